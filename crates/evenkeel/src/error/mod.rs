@@ -1,0 +1,198 @@
+//! The one verdict on a failure.
+
+mod config;
+mod kind;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use config::ConfigError;
+pub use kind::ErrorKind;
+
+type Source = dyn std::error::Error + Send + Sync;
+
+/// A failed call. It is one pointer wide and cheap to clone.
+///
+/// `Display` includes the provider's message. `Debug` and [`summary`](Self::summary) leave that and the body
+/// out, because providers echo keys and prompts.
+///
+/// ```
+/// use evenkeel::{Error, ErrorKind};
+/// use std::time::Duration;
+///
+/// let error = Error::new(ErrorKind::RateLimited, "slow down").with_retry_after(Duration::from_secs(2));
+/// assert!(error.is_retryable());
+/// assert_eq!(error.to_string(), "rate_limited: slow down");
+/// ```
+#[derive(Clone)]
+pub struct Error(Arc<Inner>);
+
+#[derive(Clone)]
+struct Inner {
+    kind: ErrorKind,
+    message: Cow<'static, str>,
+    source: Option<Arc<Source>>,
+    status: Option<u16>,
+    retry_after: Option<Duration>,
+    attempts: u32,
+    unsent: bool,
+    #[cfg(feature = "http")]
+    reply: Option<Reply>,
+}
+
+/// What the provider sent, kept so that it can be passed on unchanged.
+#[cfg(feature = "http")]
+#[derive(Clone)]
+pub(crate) struct Reply {
+    pub(crate) headers: http::HeaderMap,
+    pub(crate) body: bytes::Bytes,
+}
+
+impl Error {
+    /// An error of a known kind.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Inner {
+            kind,
+            message: message.into().into(),
+            source: None,
+            status: None,
+            retry_after: None,
+            attempts: 0,
+            unsent: false,
+            #[cfg(feature = "http")]
+            reply: None,
+        }))
+    }
+
+    /// Wraps any error as [`ErrorKind::Other`], which is never retried.
+    pub fn other(error: impl Into<Box<Source>>) -> Self {
+        let error = error.into();
+        Self::new(ErrorKind::Other, error.to_string()).with_source(error)
+    }
+
+    /// Sets the least time to wait before calling again.
+    #[must_use]
+    pub fn with_retry_after(self, wait: Duration) -> Self {
+        self.edit(|inner| inner.retry_after = Some(wait))
+    }
+
+    /// Sets the HTTP status of the reply.
+    #[must_use]
+    pub fn with_status(self, status: u16) -> Self {
+        self.edit(|inner| inner.status = Some(status))
+    }
+
+    /// Keeps the underlying error, for [`source`](std::error::Error::source).
+    #[must_use]
+    pub fn with_source(self, source: impl Into<Box<Source>>) -> Self {
+        self.edit(|inner| inner.source = Some(source.into().into()))
+    }
+
+    /// States that the request never left, as after a failed connect. Repeating it then costs nothing and
+    /// is safe even if it has side effects.
+    #[must_use]
+    pub fn unsent(self) -> Self {
+        self.edit(|inner| inner.unsent = true)
+    }
+
+    /// Why the call failed.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether the same call may succeed shortly.
+    pub fn is_retryable(&self) -> bool {
+        self.0.kind.is_retryable()
+    }
+
+    /// Whether the request is known never to have left.
+    pub fn is_unsent(&self) -> bool {
+        self.0.unsent
+    }
+
+    /// The message, which is the provider's own if it sent one.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The least time to wait before calling again, if one is known.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    /// The HTTP status of the reply, which is 200 for an error that came inside a success.
+    pub fn status(&self) -> Option<u16> {
+        self.0.status
+    }
+
+    /// The body of the provider's reply.
+    #[cfg(feature = "http")]
+    pub fn body(&self) -> Option<&[u8]> {
+        self.0.reply.as_ref().map(|reply| &reply.body[..])
+    }
+
+    /// How many calls were made before giving up.
+    pub fn attempts(&self) -> u32 {
+        self.0.attempts
+    }
+
+    /// The cause in a few words that are safe to log: nothing in it was written by the provider.
+    pub fn summary(&self) -> Cow<'_, str> {
+        #[cfg(feature = "http")]
+        if let (Some(_), Some(status)) = (&self.0.reply, self.0.status) {
+            return match status {
+                200..300 => format!("a failure inside HTTP {status}").into(),
+                _ => format!("HTTP {status}").into(),
+            };
+        }
+        Cow::Borrowed(&self.0.message)
+    }
+
+    pub(crate) fn with_attempts(self, attempts: u32) -> Self {
+        self.edit(|inner| inner.attempts = attempts)
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn with_reply(self, reply: Reply) -> Self {
+        self.edit(|inner| inner.reply = Some(reply))
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn reply(&self) -> Option<&Reply> {
+        self.0.reply.as_ref()
+    }
+
+    fn edit(mut self, change: impl FnOnce(&mut Inner)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.kind {
+            ErrorKind::Other => f.write_str(&self.0.message),
+            kind => write!(f, "{kind}: {}", self.0.message),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Error")
+            .field("kind", &self.0.kind)
+            .field("summary", &self.summary())
+            .field("status", &self.0.status)
+            .field("retry_after", &self.0.retry_after)
+            .field("attempts", &self.0.attempts)
+            .finish_non_exhaustive()
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}

@@ -1,0 +1,9 @@
+//! Keeps LLM calls working when providers rate-limit, stall, fail inside a 200 or go down.
+
+mod error;
+mod policy;
+#[cfg(feature = "router")]
+pub mod router;
+
+pub use error::{ConfigError, Error, ErrorKind};
+pub use policy::backoff::Backoff;

@@ -1,0 +1,10 @@
+//! Pure state machines. Each is given the time and its random draws, and does no I/O.
+
+pub(crate) mod backoff;
+
+/// Runs a property on a fixed seed, so that a failure repeats everywhere.
+#[cfg(test)]
+pub(crate) fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
