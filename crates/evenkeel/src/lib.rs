@@ -7,3 +7,4 @@ pub mod router;
 
 pub use error::{ConfigError, Error, ErrorKind};
 pub use policy::backoff::Backoff;
+pub use policy::retry_state::{Failure, ResetPolicy, RetryState, RetryStateBuilder};

@@ -1,6 +1,7 @@
 //! Pure state machines. Each is given the time and its random draws, and does no I/O.
 
 pub(crate) mod backoff;
+pub(crate) mod retry_state;
 
 /// Runs a property on a fixed seed, so that a failure repeats everywhere.
 #[cfg(test)]
