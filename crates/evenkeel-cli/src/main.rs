@@ -1,3 +1,15 @@
-//! The `evenkeel` command.
+//! The `evenkeel` binary: a gateway, a batch runner, and tools to check and rehearse their policies.
 
-fn main() {}
+mod commands;
+mod exit;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    commands::Cli::parse().run().unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        exit::BAD_INPUT.into()
+    })
+}
