@@ -2,6 +2,8 @@
 
 mod error;
 mod policy;
+#[cfg(feature = "http")]
+mod provider;
 #[cfg(feature = "router")]
 pub mod router;
 

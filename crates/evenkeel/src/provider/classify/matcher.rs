@@ -1,0 +1,156 @@
+//! What a row of the table can ask about a reply.
+
+use std::ops::Range;
+use std::sync::{LazyLock, OnceLock};
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode};
+use regex::bytes::{Regex, RegexBuilder};
+
+use super::envelope::Envelope;
+use crate::ErrorKind;
+
+/// Regular expressions, of which any may match. They see lower-case words with single spaces between them,
+/// one code or sentence a line, so `rate limit` finds `RateLimit` and `.*` stays within a sentence.
+pub(super) type Phrases = &'static [&'static str];
+
+/// A reply, made ready for the table.
+pub(super) struct Evidence {
+    /// For an error inside a 2xx, the status that the body claims, if it does.
+    pub status: u16,
+    pub is_error: bool,
+    pub should_retry: bool,
+    pub wait: Option<Duration>,
+    codes: String,
+    /// The codes, then the messages.
+    pub text: String,
+}
+
+impl Evidence {
+    pub fn new(status: StatusCode, headers: &HeaderMap, envelope: &Envelope, wait: Option<Duration>) -> Self {
+        let codes: String = envelope.codes.iter().map(|code| words(&split_camel_case(code))).collect();
+        let prose: String = envelope.messages.iter().map(|message| words(&without_echoes(message))).collect();
+        Self {
+            status: envelope.status.filter(|_| status.is_success()).unwrap_or(status.as_u16()),
+            is_error: envelope.is_error || !status.is_success(),
+            should_retry: headers.get("x-should-retry").is_some_and(|value| value == "true"),
+            wait,
+            text: format!("{codes}{prose}"),
+            codes,
+        }
+    }
+}
+
+/// One row: a reply is of this kind if every condition holds.
+pub(super) struct Rule {
+    pub name: &'static str,
+    pub kind: ErrorKind,
+    conditions: Vec<Condition>,
+}
+
+type Condition = Box<dyn Fn(&Evidence) -> bool + Send + Sync>;
+
+pub(super) fn rule(name: &'static str, kind: ErrorKind) -> Rule {
+    Rule { name, kind, conditions: Vec::new() }
+}
+
+impl Rule {
+    pub fn matches(&self, reply: &Evidence) -> bool {
+        self.conditions.iter().all(|holds| holds(reply))
+    }
+
+    pub fn when(mut self, condition: impl Fn(&Evidence) -> bool + Send + Sync + 'static) -> Self {
+        self.conditions.push(Box::new(condition));
+        self
+    }
+
+    pub fn status(self, any_of: &'static [u16]) -> Self {
+        self.when(|reply| any_of.contains(&reply.status))
+    }
+
+    pub fn status_in(self, range: Range<u16>) -> Self {
+        self.when(move |reply| range.contains(&reply.status))
+    }
+
+    pub fn unless_status(self, any_of: &'static [u16]) -> Self {
+        self.when(|reply| !any_of.contains(&reply.status))
+    }
+
+    /// A structured field has one of the phrases.
+    pub fn code(self, phrases: Phrases) -> Self {
+        let pattern = Pattern::new(phrases);
+        self.when(move |reply| pattern.find(&reply.codes).is_some())
+    }
+
+    /// A structured field or a message has one of the phrases.
+    pub fn says(self, phrases: Phrases) -> Self {
+        let pattern = Pattern::new(phrases);
+        self.when(move |reply| pattern.find(&reply.text).is_some())
+    }
+
+    pub fn unless(self, phrases: Phrases) -> Self {
+        let pattern = Pattern::new(phrases);
+        self.when(move |reply| pattern.find(&reply.text).is_none())
+    }
+
+    /// One of the phrases comes before any of `others`. A reply gives the cause first, and advice after it.
+    pub fn says_before(self, phrases: Phrases, others: Phrases) -> Self {
+        let (pattern, others) = (Pattern::new(phrases), Pattern::new(others));
+        self.when(move |reply| {
+            pattern
+                .find(&reply.text)
+                .is_some_and(|at| others.find(&reply.text).is_none_or(|other| at < other))
+        })
+    }
+}
+
+/// Phrases that are compiled when a reply first gets as far as their row.
+struct Pattern {
+    phrases: Phrases,
+    compiled: OnceLock<Regex>,
+}
+
+impl Pattern {
+    fn new(phrases: Phrases) -> Self {
+        Self { phrases, compiled: OnceLock::new() }
+    }
+
+    fn find(&self, text: &str) -> Option<usize> {
+        let compiled = self.compiled.get_or_init(|| regex(&self.phrases.join("|")));
+        compiled.find(text.as_bytes()).map(|found| found.start())
+    }
+}
+
+/// Matches bytes, which needs no Unicode tables: Chinese phrases are plain literals.
+#[expect(clippy::expect_used, reason = "patterns are constants, and a test compiles them all")]
+pub(super) fn regex(pattern: &str) -> Regex {
+    RegexBuilder::new(pattern).unicode(false).multi_line(true).build().expect("a valid pattern")
+}
+
+/// Drops the parts of a message that quote the request.
+fn without_echoes(message: &str) -> String {
+    static ECHO: LazyLock<Regex> = LazyLock::new(|| {
+        let to_the_end = r#"(?s:(?:['"](?:input|content|failed_generation)['"]: |input_value=).*)"#;
+        let quoted =
+            r#"\b(?:value|got|received|parameter|argument|property|field|name):? (?:'[^']*'|"[^"]*")"#;
+        regex(&format!("{to_the_end}|{quoted}"))
+    });
+    String::from_utf8_lossy(&ECHO.replace_all(message.as_bytes(), b"")).into_owned()
+}
+
+fn split_camel_case(code: &str) -> String {
+    let mut split = String::new();
+    for c in code.chars() {
+        if c.is_ascii_uppercase() && split.ends_with(|last: char| last.is_ascii_lowercase()) {
+            split.push(' ');
+        }
+        split.push(if c == '.' { ' ' } else { c });
+    }
+    split
+}
+
+/// Puts text in the form that [`Phrases`] describes.
+fn words(text: &str) -> String {
+    let text = text.to_lowercase().replace(['`', '\'', '’', '"'], "").replace(['_', '-'], " ");
+    text.split_whitespace().collect::<Vec<_>>().join(" ").replace(". ", "\n") + "\n"
+}

@@ -1,0 +1,86 @@
+//! The table that gives a failed reply its kind. The first row that fits wins.
+//!
+//! To teach it a new reply, record the reply in `tests/fixtures/provider-replies.jsonl`, then add a phrase to
+//! a list in `words`, or a row here.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use regex::bytes::Regex;
+
+use super::matcher::{Evidence, Rule, regex, rule};
+use super::words::*;
+use crate::ErrorKind::{self, *};
+
+const HOUR: Duration = Duration::from_secs(60 * 60);
+
+#[rustfmt::skip]
+pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
+    rule("redirect", InvalidRequest).status_in(300..400),
+    rule("no-answer", InvalidResponse).when(|reply| !reply.is_error),
+
+    // Structured fields that leave no doubt, whatever the status.
+    rule("in-flight-budget", RateLimited).code(&["in flight"]),
+    rule("money-code", QuotaExhausted).code(MONEY_CODES),
+    rule("context-code", ContextLength).code(CONTEXT_CODES),
+    rule("policy-code", ContentFiltered).code(POLICY_CODES),
+    rule("blocked-prompt", ContentFiltered).code(&["^blocked prompt$"]),
+    rule("payment-required", QuotaExhausted).status(&[402]),
+
+    // Limits that no wait will get past.
+    rule("limit-of-zero", QuotaExhausted).status(&[429]).says(&[r"\blimit:? 0(,|\.?$)"]),
+    rule("larger-than-limit", RequestTooLarge).when(asks_for_more_than_the_limit),
+
+    // The period tells "slow down" from "come back tomorrow". It goes before money, as throttles advertise plans.
+    rule("long-period-code", QuotaExhausted).code(LONG_PERIOD),
+    rule("short-period", RateLimited).unless_status(&[400, 401, 413, 422]).says(A_LIMIT).says_before(SHORT_PERIOD, LONG_PERIOD),
+    rule("long-period", QuotaExhausted).says(A_LIMIT).says(LONG_PERIOD),
+    rule("money", QuotaExhausted).says(MONEY),
+
+    // Faults of the request, which come under almost any status.
+    rule("context", ContextLength).unless_status(&[429]).says(CONTEXT),
+    rule("too-large", RequestTooLarge).says(TOO_LARGE),
+    rule("policy", ContentFiltered).unless_status(&[401, 429]).says(POLICY),
+    rule("bad-key", Auth).unless_status(&[429]).says(BAD_KEY),
+    rule("no-such-model", ModelNotFound).unless_status(&[401, 429]).says(NO_SUCH_MODEL),
+    rule("wrong-path", InvalidRequest).says(&["unexpected endpoint|invalid url|unknown (request )?url"]),
+    rule("missing-model", ModelNotFound).status(&[404, 410]).says(&[r"\b(model|deployment|engine)\b"]),
+
+    // Limits that name no period.
+    rule("capacity", Overloaded).unless_status(&[400, 401, 403, 404, 422]).says(CAPACITY),
+    rule("limit-with-wait", RateLimited).status(&[429]).when(|reply| reply.wait.is_some()),
+    rule("slow-down", RateLimited).unless_status(&[401, 422]).says(SLOW_DOWN),
+    rule("resource-exhausted", RateLimited).code(&["resource exhausted"]),
+    rule("quota", QuotaExhausted).says(QUOTA_SPENT),
+
+    rule("generation-failed", ServerError).says(&["failed during generation"]),
+
+    // Nothing in the body decided, so the status does.
+    rule("status-429", RateLimited).status(&[429]),
+    rule("status-auth", Auth).status(&[401, 403, 407]),
+    rule("status-413", RequestTooLarge).status(&[413]),
+    rule("status-timeout", Timeout).status(&[408, 499, 504, 522, 524]),
+    rule("status-overloaded", Overloaded).status(&[498, 503, 529]),
+    rule("told-to-retry", ServerError).when(|reply| reply.should_retry),
+    rule("status-transient", ServerError).status(&[409, 424, 425]),
+    rule("status-4xx", InvalidRequest).status_in(400..500),
+]);
+
+/// The name and kind of the first row that fits.
+pub(super) fn first_match(reply: &Evidence) -> (&'static str, ErrorKind) {
+    match RULES.iter().find(|rule| rule.matches(reply)) {
+        Some(Rule { kind: RateLimited, .. }) if reply.wait >= Some(HOUR) => ("long-wait", QuotaExhausted),
+        Some(rule) => (rule.name, rule.kind),
+        None => ("anything-else", ServerError),
+    }
+}
+
+/// "Limit 7000, Used 0, Requested ~12903" cannot pass however long the caller waits.
+fn asks_for_more_than_the_limit(reply: &Evidence) -> bool {
+    static FIGURES: LazyLock<Regex> = LazyLock::new(|| regex(r"\blimit:? (\d+),.* requested:? ~?(\d+)"));
+    FIGURES.captures(reply.text.as_bytes()).is_some_and(|figures| {
+        let [limit, requested] =
+            figures.extract().1.map(|digits| str::from_utf8(digits).ok()?.parse::<u64>().ok());
+        limit.is_some() && requested > limit
+    })
+}
