@@ -36,7 +36,7 @@ const FIELDS: &[(Role, &[&str])] = &[
     (Role::Code, &["statuscode", "httpstatuscode", "rawstatuscode", "httpcode", "code", "status", "object"]),
     (Role::Code, &["type", "errortype", "errorcode", "reason", "quotaid", "limitsource", "blockreason"]),
     (Role::Message, &["message", "msg", "errormessage", "errormsg", "statusmsg", "blockreasonmessage"]),
-    (Role::Message, &["error", "errors", "detail", "details", "title", "raw"]),
+    (Role::Message, &["error", "errors", "detail", "details", "title", "raw", "errordescription"]),
     (Role::Nested, &["response", "choices", "promptfeedback", "baseresp", "innererror"]),
     (Role::Nested, &["metadata", "headers", "violations"]),
     (Role::Hint, &["retrydelay", "retryafter", "retryafterms", "retryafterseconds", "resetsinseconds"]),

@@ -16,7 +16,7 @@ pub(super) type Phrases = &'static [&'static str];
 
 /// A reply, made ready for the table.
 pub(super) struct Evidence {
-    /// For an error inside a 2xx, the status that the body claims, if it does.
+    /// For an error inside a 2xx, the status that the body claims, or else 200.
     pub status: u16,
     pub is_error: bool,
     pub should_retry: bool,
@@ -31,7 +31,7 @@ impl Evidence {
         let codes: String = envelope.codes.iter().map(|code| words(&split_camel_case(code))).collect();
         let prose: String = envelope.messages.iter().map(|message| words(&without_echoes(message))).collect();
         Self {
-            status: envelope.status.filter(|_| status.is_success()).unwrap_or(status.as_u16()),
+            status: if status.is_success() { envelope.status.unwrap_or(200) } else { status.as_u16() },
             is_error: envelope.is_error || !status.is_success(),
             should_retry: headers.get("x-should-retry").is_some_and(|value| value == "true"),
             wait,
@@ -88,6 +88,7 @@ impl Rule {
         self.when(move |reply| pattern.find(&reply.text).is_some())
     }
 
+    /// Neither a structured field nor a message has any of the phrases.
     pub fn unless(self, phrases: Phrases) -> Self {
         let pattern = Pattern::new(phrases);
         self.when(move |reply| pattern.find(&reply.text).is_none())

@@ -19,16 +19,25 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
     rule("redirect", InvalidRequest).status_in(300..400),
     rule("no-answer", InvalidResponse).when(|reply| !reply.is_error),
 
-    // Structured fields that leave no doubt, whatever the status.
+    // Throttles dressed as bills: OpenRouter's 402 for calls in flight, and Alibaba's copy of OpenAI's wording.
     rule("in-flight-budget", RateLimited).code(&["in flight"]),
+    rule("token-rate-link", RateLimited).says(&["error code#token limit"]).unless(&[r"\bfree\b"]),
+
+    // Structured fields that leave no doubt, whatever the status.
     rule("money-code", QuotaExhausted).code(MONEY_CODES),
     rule("context-code", ContextLength).code(CONTEXT_CODES),
     rule("policy-code", ContentFiltered).code(POLICY_CODES),
     rule("blocked-prompt", ContentFiltered).code(&["^blocked prompt$"]),
+    rule("model-code", ModelNotFound).code(NO_SUCH_MODEL_CODES),
     rule("payment-required", QuotaExhausted).status(&[402]),
 
+    // Mistakes in the request whose words would mislead the rows below.
+    rule("bad-link", InvalidRequest).status(&[400, 422]).says(BAD_LINK),
+    rule("field-too-long", InvalidRequest).code(&["above max length"]).unless(&[r"content:|input:"]),
+    rule("output-cap", InvalidRequest).status(&[400, 422]).says(OUTPUT_CAP).unless(THE_INPUT),
+
     // Limits that no wait will get past.
-    rule("limit-of-zero", QuotaExhausted).status(&[429]).says(&[r"\blimit:? 0(,|\.?$)"]),
+    rule("limit-of-zero", QuotaExhausted).status(&[403, 429]).says(&[r"\blimit(:| of)? 0(,|\.?$)"]),
     rule("larger-than-limit", RequestTooLarge).when(asks_for_more_than_the_limit),
 
     // The period tells "slow down" from "come back tomorrow". It goes before money, as throttles advertise plans.
@@ -37,23 +46,34 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
     rule("long-period", QuotaExhausted).says(A_LIMIT).says(LONG_PERIOD),
     rule("money", QuotaExhausted).says(MONEY),
 
-    // Faults of the request, which come under almost any status.
+    // Faults of the request or the account, which come under almost any status.
     rule("context", ContextLength).unless_status(&[429]).says(CONTEXT),
     rule("too-large", RequestTooLarge).says(TOO_LARGE),
+    rule("shut-out", Auth).says(SHUT_OUT).unless(SLOW_DOWN),
     rule("policy", ContentFiltered).unless_status(&[401, 429]).says(POLICY),
     rule("bad-key", Auth).unless_status(&[429]).says(BAD_KEY),
     rule("no-such-model", ModelNotFound).unless_status(&[401, 429]).says(NO_SUCH_MODEL),
     rule("wrong-path", InvalidRequest).says(&["unexpected endpoint|invalid url|unknown (request )?url"]),
-    rule("missing-model", ModelNotFound).status(&[404, 410]).says(&[r"\b(model|deployment|engine)\b"]),
+    rule("missing-model", ModelNotFound).status(&[404, 410]).says(SERVES_A_MODEL),
 
-    // Limits that name no period.
-    rule("capacity", Overloaded).unless_status(&[400, 401, 403, 404, 422]).says(CAPACITY),
-    rule("limit-with-wait", RateLimited).status(&[429]).when(|reply| reply.wait.is_some()),
+    // Limits that name no period, from the plainest words to the vaguest.
+    rule("out-of-service", Overloaded).status(&[400]).says(OUT_OF_SERVICE),
+    rule("capacity", Overloaded).unless_status(&[400, 401, 403, 404, 422]).says(CAPACITY).unless(&["your capacity"]),
+    rule("limit-with-wait", RateLimited).status(&[429]).when(names_a_wait),
+    rule("quota-with-wait", RateLimited).status(&[200, 403]).says(A_LIMIT).when(names_a_wait),
+    rule("allowance", QuotaExhausted).says(ALLOWANCE_SPENT),
     rule("slow-down", RateLimited).unless_status(&[401, 422]).says(SLOW_DOWN),
     rule("resource-exhausted", RateLimited).code(&["resource exhausted"]),
     rule("quota", QuotaExhausted).says(QUOTA_SPENT),
+    rule("pay-up", QuotaExhausted).status(&[200, 400, 403, 429]).says(PAY_UP),
 
-    rule("generation-failed", ServerError).says(&["failed during generation"]),
+    rule("generation-failed", ServerError).says(&["failed during generation|has crashed|out of memory"]),
+    rule("timed-out", Timeout).status(&[200, 500]).says(&["timed out|timeout|deadline (exceeded|expired)|超时"]),
+
+    // An error inside a 200 may claim no status, and then its type stands in for one.
+    rule("permission-code", Auth).status(&[200]).code(&["permission|forbidden|access denied"]),
+    rule("unavailable-code", Overloaded).status(&[200]).code(&["unavailable"]),
+    rule("request-code", InvalidRequest).status(&[200]).code(BAD_REQUEST_CODES),
 
     // Nothing in the body decided, so the status does.
     rule("status-429", RateLimited).status(&[429]),
@@ -73,6 +93,10 @@ pub(super) fn first_match(reply: &Evidence) -> (&'static str, ErrorKind) {
         Some(rule) => (rule.name, rule.kind),
         None => ("anything-else", ServerError),
     }
+}
+
+fn names_a_wait(reply: &Evidence) -> bool {
+    reply.wait.is_some()
 }
 
 /// "Limit 7000, Used 0, Requested ~12903" cannot pass however long the caller waits.

@@ -10,12 +10,12 @@ use super::envelope::Envelope;
 use super::matcher::regex;
 
 /// No limit lasts longer than a month, so a longer wait is a mistake, such as a timestamp sent as seconds.
-const MAX_WAIT: Duration = Duration::from_secs(35 * 24 * 60 * 60);
+pub(super) const MAX_WAIT: Duration = Duration::from_secs(35 * 24 * 60 * 60);
 
 /// "Try again in 7m12s", "retry after 1 minute and 30 seconds", "resets in ~5s", "请 20 秒后重试".
 static IN_PROSE: LazyLock<Regex> = LazyLock::new(|| {
-    let lead = "again|retry|retrying|resets?|wait|available|back";
-    let filler = r"[ :~-]|in|after|for|about|approximately|at least";
+    let lead = "again|retry|retrying|resets?|wait|wait for|available|back";
+    let filler = r"[ :~-]|in|after|about|approximately|at least";
     let unit = "milliseconds?|seconds?|minutes?|hours?|days?|secs?|mins?|hrs?|ms|s|m|h|d";
     let part = format!(r"\d+(?:\.\d+)? ?(?:{unit})");
     regex(&format!(
