@@ -1,7 +1,10 @@
 //! The `evenkeel` binary: a gateway, a batch runner, and tools to check and rehearse their policies.
 
+mod client;
 mod commands;
 mod exit;
+mod sim;
+mod toml_file;
 
 use std::process::ExitCode;
 

@@ -1,5 +1,7 @@
 //! The command line. Each subcommand has a file here that reads its flags and calls the part that does the work.
 
+mod mock;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -13,10 +15,14 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Mock(mock::Args),
+}
 
 impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self.command {}
+        match self.command {
+            Command::Mock(args) => args.run(),
+        }
     }
 }

@@ -1,0 +1,53 @@
+//! `evenkeel mock`
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+
+use crate::sim::{Mock, Scenario};
+
+const EXAMPLES: &str = "\
+Examples:
+  evenkeel mock                          about one call in seven fails
+  evenkeel mock --scenario streams       streams fail, stall and end short inside a 200
+  evenkeel mock --scenario incident.toml --listen 127.0.0.1:9000
+
+Any key and any model will do. The scenario's clock starts at the first request. Its second provider is
+under /2 (http://127.0.0.1:8081/2/v1), its third under /3, and so on.";
+
+/// Serve a simulated provider that fails on purpose, in the OpenAI, Anthropic and Gemini dialects
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// brownout, squeeze, outage, billing, blackout, streams, demo, or a scenario file
+    #[arg(long, value_name = "NAME|FILE", default_value = "demo")]
+    scenario: String,
+    /// The address to listen on; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8081")]
+    listen: SocketAddr,
+    /// One seed gives the same prompts the same faults
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let scenario = Scenario::load(&self.scenario)?;
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let listener = TcpListener::bind(self.listen)
+                .await
+                .with_context(|| format!("cannot listen on {}; choose another with --listen", self.listen))?;
+            let url = format!("http://{}", listener.local_addr()?);
+            eprintln!("listening on {url}\nscenario {}: {}\n", scenario.name, scenario.description);
+            eprintln!("  OpenAI     base_url=\"{url}/v1\"\n  Anthropic  base_url=\"{url}\"");
+            eprintln!("  Gemini     http_options={{\"base_url\": \"{url}\"}}");
+            tokio::select! {
+                () = Mock::new(&scenario, self.seed).serve(listener) => {}
+                interrupted = tokio::signal::ctrl_c() => interrupted?,
+            }
+            Ok(ExitCode::SUCCESS)
+        })
+    }
+}

@@ -1,0 +1,116 @@
+//! What a request asks for, read from its path and body.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+/// The start of a prompt decides its luck. Prompts that share this much share one sequence of draws.
+const IDENTIFYING_BYTES: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Api {
+    Chat,
+    Completions,
+    Embeddings,
+    Responses,
+    Messages,
+    Gemini,
+}
+
+impl Api {
+    /// Only the end of the path counts, so any base URL will do.
+    pub fn of(path: &str) -> Option<Self> {
+        const ENDINGS: [(&str, Api); 7] = [
+            ("/chat/completions", Api::Chat),
+            ("/completions", Api::Completions),
+            ("/embeddings", Api::Embeddings),
+            ("/responses", Api::Responses),
+            ("/messages", Api::Messages),
+            (":generateContent", Api::Gemini),
+            (":streamGenerateContent", Api::Gemini),
+        ];
+        ENDINGS.iter().find(|(ending, _)| path.ends_with(ending)).map(|&(_, api)| api)
+    }
+}
+
+pub struct Ask {
+    pub api: Api,
+    /// As a JSON string, quotes included.
+    pub model: String,
+    pub stream: bool,
+    pub wants_stream_usage: bool,
+    pub input_tokens: u32,
+    pub max_tokens: Option<u32>,
+    /// How many texts to embed.
+    pub inputs: usize,
+    pub prompt_hash: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a JSON object")]
+struct Fields<'a> {
+    #[serde(borrow)]
+    model: Option<Cow<'a, str>>,
+    #[serde(borrow, alias = "input", alias = "prompt", alias = "contents")]
+    messages: Option<&'a RawValue>,
+    #[serde(borrow, alias = "instructions", alias = "systemInstruction")]
+    system: Option<&'a RawValue>,
+    stream: Option<bool>,
+    stream_options: Option<Options>,
+    max_tokens: Option<u32>,
+    #[serde(alias = "max_output_tokens")]
+    max_completion_tokens: Option<u32>,
+    #[serde(rename = "generationConfig")]
+    generation_config: Option<Options>,
+}
+
+#[derive(Deserialize)]
+struct Options {
+    include_usage: Option<bool>,
+    #[serde(rename = "maxOutputTokens")]
+    max_output_tokens: Option<u32>,
+}
+
+impl Ask {
+    /// The error is the message for a 400.
+    pub fn read(api: Api, path: &str, body: &[u8]) -> Result<Self, String> {
+        let fields: Fields<'_> = serde_json::from_slice(body)
+            .map_err(|error| format!("The body is not a valid request: {error}"))?;
+        let prompt = fields.messages.ok_or("The body has no messages, input, prompt or contents.")?.get();
+        let in_path = path.rsplit_once("/models/").and_then(|(_, rest)| rest.split(':').next());
+        let model = fields.model.as_deref().or(in_path).unwrap_or("simulated");
+        let bytes = prompt.len() + fields.system.map_or(0, |system| system.get().len());
+        Ok(Self {
+            api,
+            model: serde_json::Value::from(model).to_string(),
+            stream: match api {
+                Api::Gemini => path.ends_with(":streamGenerateContent"),
+                Api::Embeddings => false,
+                _ => fields.stream == Some(true),
+            },
+            wants_stream_usage: fields.stream_options.and_then(|options| options.include_usage) == Some(true),
+            input_tokens: u32::try_from(bytes / 4).unwrap_or(u32::MAX).max(1),
+            max_tokens: (fields.max_tokens.or(fields.max_completion_tokens))
+                .or(fields.generation_config.and_then(|config| config.max_output_tokens)),
+            inputs: if api == Api::Embeddings { count_inputs(prompt)? } else { 1 },
+            prompt_hash: fnv1a(prompt.bytes().take(IDENTIFYING_BYTES)),
+        })
+    }
+}
+
+/// A list of numbers is one tokenised text; any other list is several texts.
+fn count_inputs(input: &str) -> Result<usize, &'static str> {
+    let items: Vec<&RawValue> = serde_json::from_str(input).unwrap_or_default();
+    match items.first() {
+        Some(first) if !first.get().starts_with(|c: char| c.is_ascii_digit()) => {
+            Some(items.len()).filter(|&count| count <= 2048).ok_or("'input' must have at most 2048 items.")
+        }
+        _ => Ok(1),
+    }
+}
+
+/// The standard library's hash may change between releases, and a seed must keep its result.
+fn fnv1a(bytes: impl Iterator<Item = u8>) -> u64 {
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
+}

@@ -1,0 +1,137 @@
+//! How each API words an answer and an error. Answers are formatted, not built as trees, because a simulation
+//! makes millions.
+
+mod chat;
+mod gemini;
+mod messages;
+mod openai;
+mod responses;
+
+use std::ops::Range;
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderMap, HeaderValue, request};
+
+use super::ask::{Api, Ask};
+use super::fate::Fate;
+
+pub trait Dialect: Sync {
+    /// The body of a plain answer.
+    fn whole(&self, answer: &Answer<'_>) -> String;
+    /// The events before the first token.
+    fn preamble(&self, answer: &Answer<'_>) -> String;
+    /// The text event numbered `index`.
+    fn delta(&self, answer: &Answer<'_>, index: u32, text: &str) -> String;
+    /// The events that finish a stream of `deltas` text events.
+    fn end(&self, answer: &Answer<'_>, deltas: u32) -> String;
+    /// A server's failure inside a stream.
+    fn error_event(&self, answer: &Answer<'_>) -> String;
+
+    fn ping(&self) -> &'static str {
+        ": keep-alive\n\n"
+    }
+
+    /// A status and a body.
+    fn error(&self, problem: Problem<'_>) -> (u16, String) {
+        openai::error(problem)
+    }
+
+    /// Adds the headers that tell of rate limits, in a scenario that began at the date `start`.
+    fn describe_quota(&self, fate: &Fate, _start: SystemTime, headers: &mut HeaderMap) {
+        openai::describe_quota(fate, headers);
+    }
+
+    fn models(&self) -> String {
+        openai::MODELS.to_owned()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Problem<'a> {
+    RateLimited(Duration),
+    NoCredit,
+    Overloaded,
+    ServerError,
+    TooLarge,
+    BadRequest(&'a str),
+    NotFound,
+}
+
+const NOT_FOUND: &str = "The simulated provider has no such method and path.";
+
+pub struct Answer<'a> {
+    pub ask: &'a Ask,
+    pub fate: &'a Fate,
+}
+
+impl<'a> Answer<'a> {
+    pub fn new(ask: &'a Ask, fate: &'a Fate) -> Self {
+        Self { ask, fate }
+    }
+
+    fn text(&self) -> String {
+        words(0..self.fate.output_tokens)
+    }
+
+    /// Input, output and total tokens.
+    fn usage(&self) -> (u32, u32, u32) {
+        let (input, output) = (self.ask.input_tokens, self.fate.output_tokens);
+        (input, output, input.saturating_add(output))
+    }
+}
+
+pub fn of(api: Api) -> &'static dyn Dialect {
+    match api {
+        Api::Chat | Api::Completions | Api::Embeddings => &chat::Chat,
+        Api::Responses => &responses::Responses,
+        Api::Messages => &messages::Messages,
+        Api::Gemini => &gemini::Gemini,
+    }
+}
+
+/// The dialect of a request that is not a model call.
+pub fn guess(head: &request::Parts) -> &'static dyn Dialect {
+    if head.headers.contains_key("anthropic-version") {
+        of(Api::Messages)
+    } else if head.headers.contains_key("x-goog-api-key") || head.uri.path().contains("/v1beta/") {
+        of(Api::Gemini)
+    } else {
+        of(Api::Chat)
+    }
+}
+
+/// These tokens of the one answer that every prompt gets, at a word for each token.
+pub fn words(tokens: Range<u32>) -> String {
+    const WORDS: [&str; 12] = [
+        " This",
+        " is",
+        " a",
+        " simulated",
+        " answer.",
+        " No",
+        " model",
+        " was",
+        " called",
+        " to",
+        " write",
+        " it.",
+    ];
+    let mut text = String::with_capacity(tokens.len() * 6);
+    text.extend(tokens.map(|n| if n == 0 { WORDS[0].trim_start() } else { WORDS[n as usize % WORDS.len()] }));
+    text
+}
+
+/// A server-sent event whose name is repeated as its `type`. `fields` starts with a comma, or is empty.
+fn typed_event(name: &str, fields: std::fmt::Arguments<'_>) -> String {
+    format!("event: {name}\ndata: {{\"type\":\"{name}\"{fields}}}\n\n")
+}
+
+fn set(headers: &mut HeaderMap, name: &'static str, value: impl ToString) {
+    if let Ok(value) = HeaderValue::try_from(value.to_string()) {
+        headers.insert(name, value);
+    }
+}
+
+fn whole_seconds(wait: Duration) -> u128 {
+    wait.as_millis().div_ceil(1000)
+}

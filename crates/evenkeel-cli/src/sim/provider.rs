@@ -1,0 +1,152 @@
+//! Acts out each call's fate as HTTP, on tokio's clock.
+
+use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use evenkeel::router::{Body, Payload, Sending, Transport};
+use evenkeel::{Error, ErrorKind};
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::ask::{Api, Ask};
+use super::dialect::{self, Answer, Dialect, Problem};
+use super::fate::{Fate, Fates, Outcome};
+use super::playback::{pause, play, stall};
+use super::scenario::{Fault, Scenario};
+
+/// A stream's text comes in at most this many events, which keeps long simulations quick.
+const MAX_TEXT_EVENTS: u32 = 8;
+
+/// A provider that behaves as a scenario says. One seed gives one behaviour.
+pub struct Provider {
+    fates: Mutex<Fates>,
+    /// When the scenario began, by tokio's clock and by the calendar.
+    start: OnceLock<(Instant, SystemTime)>,
+}
+
+impl Provider {
+    /// The provider behind the deployment at `position` in the route, counted from 0.
+    pub fn new(scenario: &Scenario, position: usize, seed: u64) -> Self {
+        Self { fates: Mutex::new(Fates::new(scenario, position, seed)), start: OnceLock::new() }
+    }
+
+    /// Starts the scenario's clock, at the date `today`, unless it is running. The first call also does.
+    pub fn start(&self, today: SystemTime) -> (Instant, SystemTime) {
+        *self.start.get_or_init(|| (Instant::now(), today))
+    }
+
+    async fn serve(&self, request: Request<Payload>) -> Result<Response<Body>, Error> {
+        let (head, payload) = request.into_parts();
+        let path = head.uri.path();
+        let Some(api) = Api::of(path).filter(|_| head.method == Method::POST) else {
+            let dialect = dialect::guess(&head);
+            return Ok(match head.method {
+                Method::GET if path.ends_with("/models") => json(StatusCode::OK, dialect.models()),
+                _ => refusal(dialect, Problem::NotFound),
+            });
+        };
+        let dialect = dialect::of(api);
+        let ask = match Ask::read(api, path, &payload.into_bytes()) {
+            Ok(ask) => ask,
+            Err(message) => return Ok(refusal(dialect, Problem::BadRequest(&message))),
+        };
+        let (started, date) = self.start(SystemTime::UNIX_EPOCH);
+        let fate = self.fates.lock().decide(&ask, started.elapsed());
+        let mut response = act(dialect, &ask, &fate).await?;
+        dialect.describe_quota(&fate, date, response.headers_mut());
+        Ok(response)
+    }
+}
+
+impl Transport for Provider {
+    fn send(&self, request: Request<Payload>) -> Sending<'_> {
+        Box::pin(self.serve(request))
+    }
+}
+
+async fn act(dialect: &dyn Dialect, ask: &Ask, fate: &Fate) -> Result<Response<Body>, Error> {
+    let answer = Answer::new(ask, fate);
+    let problem = match fate.outcome {
+        Outcome::Fault(Fault::Unreachable) => {
+            return Err(Error::new(ErrorKind::Network, "the simulated provider refused to connect").unsent());
+        }
+        Outcome::Fault(Fault::Reset) => {
+            pause(fate.latency).await;
+            return Err(Error::new(ErrorKind::Network, "the simulated provider reset the connection"));
+        }
+        Outcome::Fault(Fault::Hang) => std::future::pending().await,
+        Outcome::Fault(Fault::RateLimited) => Problem::RateLimited(fate.retry_after.unwrap_or_default()),
+        Outcome::Fault(Fault::NoCredit) => Problem::NoCredit,
+        Outcome::Fault(Fault::Overloaded) => Problem::Overloaded,
+        Outcome::Fault(Fault::ServerError) => Problem::ServerError,
+        Outcome::TooLarge => Problem::TooLarge,
+        Outcome::Answer | Outcome::Fault(Fault::ErrorInside | Fault::Stall | Fault::Cut) => {
+            return Ok(if ask.stream { streamed(dialect, &answer) } else { plain(dialect, &answer).await });
+        }
+    };
+    pause(fate.latency).await;
+    Ok(refusal(dialect, problem))
+}
+
+async fn plain(dialect: &dyn Dialect, answer: &Answer<'_>) -> Response<Body> {
+    let fate = answer.fate;
+    match fate.outcome {
+        Outcome::Fault(Fault::Stall) => json(StatusCode::OK, stall(String::new(), "\n")),
+        Outcome::Fault(Fault::ErrorInside) => {
+            pause(fate.latency).await;
+            json(StatusCode::OK, dialect.error(Problem::ServerError).1)
+        }
+        outcome => {
+            pause(fate.latency.saturating_add(fate.generation)).await;
+            let whole = Bytes::from(dialect.whole(answer));
+            let sent = if outcome == Outcome::Answer { whole.len() } else { whole.len() / 2 };
+            json(StatusCode::OK, whole.slice(..sent))
+        }
+    }
+}
+
+fn streamed(dialect: &dyn Dialect, answer: &Answer<'_>) -> Response<Body> {
+    let fate = answer.fate;
+    let mut pieces = vec![(Duration::ZERO, dialect.preamble(answer))];
+    match fate.outcome {
+        Outcome::Fault(Fault::Stall) => return events(stall(dialect.preamble(answer), dialect.ping())),
+        Outcome::Fault(Fault::ErrorInside) => pieces.push((fate.latency, dialect.error_event(answer))),
+        outcome => {
+            let count = fate.output_tokens.clamp(1, MAX_TEXT_EVENTS);
+            let sent = if outcome == Outcome::Answer { count } else { count.div_ceil(2) };
+            let boundary = |event| fate.output_tokens * event / count;
+            pieces.extend((0..sent).map(|event| {
+                let wait = if event == 0 { fate.latency } else { fate.generation / (count - 1) };
+                (wait, dialect.delta(answer, event, &dialect::words(boundary(event)..boundary(event + 1))))
+            }));
+            if outcome == Outcome::Answer {
+                pieces.push((Duration::ZERO, dialect.end(answer, count)));
+            }
+        }
+    }
+    events(play(pieces.into_iter().map(|(wait, text)| (wait, text.into()))))
+}
+
+pub fn refusal(dialect: &dyn Dialect, problem: Problem<'_>) -> Response<Body> {
+    let (status, body) = dialect.error(problem);
+    json(StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), body)
+}
+
+fn json(status: StatusCode, body: impl Into<Body>) -> Response<Body> {
+    let mut response = typed("application/json", body.into());
+    *response.status_mut() = status;
+    response
+}
+
+fn events(body: Body) -> Response<Body> {
+    typed("text/event-stream", body)
+}
+
+fn typed(content_type: &'static str, body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}

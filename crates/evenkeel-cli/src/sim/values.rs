@@ -1,0 +1,115 @@
+//! The values in a scenario file. Each checks its range as it is read, so that an error has a line.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::de::{Error, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+const MAX_SPAN: Duration = Duration::from_secs(7 * 24 * 3600);
+const MAX_TOKENS: u32 = 2_000_000;
+
+/// A length of time with a unit, such as `"300ms"`.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub struct Span(pub Duration);
+
+impl Span {
+    pub const fn millis(millis: u64) -> Self {
+        Self(Duration::from_millis(millis))
+    }
+
+    pub fn parse(text: &str) -> Result<Self, String> {
+        match humantime::parse_duration(text) {
+            Ok(span) if span <= MAX_SPAN => Ok(Self(span)),
+            Ok(_) => Err("must be at most 7 days".into()),
+            Err(error) => Err(format!("{error}; write a duration like \"300ms\" or \"2m\"")),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)
+            .map_err(|_| D::Error::custom("write a duration in quotes and with a unit, like \"300ms\""))?;
+        Self::parse(&text).map_err(D::Error::custom)
+    }
+}
+
+/// A part of a whole, from 0 to 1.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Share(pub f64);
+
+impl TryFrom<f64> for Share {
+    type Error = &'static str;
+
+    fn try_from(share: f64) -> Result<Self, Self::Error> {
+        (0.0..=1.0).contains(&share).then_some(Self(share)).ok_or("must be from 0 to 1; write 17% as 0.17")
+    }
+}
+
+/// Requests a second.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Rate(pub f64);
+
+impl TryFrom<f64> for Rate {
+    type Error = &'static str;
+
+    fn try_from(rate: f64) -> Result<Self, Self::Error> {
+        (0.001..=10_000.0).contains(&rate).then_some(Self(rate)).ok_or("must be from 0.001 to 10000")
+    }
+}
+
+/// A number of tokens, or a range `[least, most]` to draw from evenly.
+#[derive(Clone, Copy)]
+pub struct Tokens {
+    pub least: u32,
+    pub most: u32,
+}
+
+impl Tokens {
+    pub const fn exactly(count: u32) -> Self {
+        Self { least: count, most: count }
+    }
+
+    pub fn draw(self, rng: &mut fastrand::Rng) -> u32 {
+        rng.u32(self.least..=self.most)
+    }
+
+    fn checked<E: Error>(least: i64, most: i64) -> Result<Self, E> {
+        match (u32::try_from(least), u32::try_from(most)) {
+            (Ok(least @ 1..), Ok(most @ ..=MAX_TOKENS)) if least <= most => Ok(Self { least, most }),
+            _ => Err(E::custom(format!(
+                "must be from 1 to {MAX_TOKENS}, and in a range the least comes first"
+            ))),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Tokens {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(CountOrRange)
+    }
+}
+
+struct CountOrRange;
+
+impl<'de> Visitor<'de> for CountOrRange {
+    type Value = Tokens;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a number of tokens, or a range like [100, 2000]")
+    }
+
+    fn visit_i64<E: Error>(self, count: i64) -> Result<Tokens, E> {
+        Tokens::checked(count, count)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut range: A) -> Result<Tokens, A::Error> {
+        match (range.next_element()?, range.next_element()?, range.next_element::<i64>()?) {
+            (Some(least), Some(most), None) => Tokens::checked(least, most),
+            _ => Err(Error::custom("a range has two numbers, like [100, 2000]")),
+        }
+    }
+}
