@@ -40,7 +40,7 @@ const FIELDS: &[(Role, &[&str])] = &[
     (Role::Nested, &["response", "choices", "promptfeedback", "baseresp", "innererror"]),
     (Role::Nested, &["metadata", "headers", "violations"]),
     (Role::Hint, &["retrydelay", "retryafter", "retryafterms", "retryafterseconds", "resetsinseconds"]),
-    (Role::Hint, &["quotaresetdelay", "xratelimitreset"]),
+    (Role::Hint, &["quotaresetdelay", "resetseconds", "xratelimitreset"]),
 ];
 
 /// The fields that make a 2xx body an error. An answer has a `type` and a `status` too.
@@ -150,7 +150,8 @@ impl Envelope {
 
     fn prose(&mut self, text: &str) {
         let text = text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)].trim();
-        if !text.is_empty() && self.messages.len() < MAX_MESSAGES {
+        let is_new = !text.is_empty() && self.messages.iter().all(|message| message != text);
+        if is_new && self.messages.len() < MAX_MESSAGES {
             self.is_error = true;
             self.messages.push(text.to_owned());
         }

@@ -40,13 +40,14 @@ pub(crate) fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8], now
     let envelope = Envelope::read(status, headers, body);
     let wait = wait::find(headers, &envelope, now);
     let (rule, kind) = rules::first_match(&Evidence::new(status, headers, &envelope, wait));
-    let message = match envelope.messages.first() {
-        Some(message) => message.chars().take(MAX_MESSAGE_CHARS).collect(),
-        None if kind == ErrorKind::InvalidResponse => format!("HTTP {} without an answer", status.as_u16()),
-        None => match envelope.codes.first() {
-            Some(code) => format!("HTTP {} ({code})", status.as_u16()),
-            None => format!("HTTP {}", status.as_u16()),
-        },
+    let message = match (&envelope.messages[..], envelope.codes.first()) {
+        ([], _) if kind == ErrorKind::InvalidResponse => {
+            format!("HTTP {} without an answer", status.as_u16())
+        }
+        ([], Some(code)) => format!("HTTP {} ({code})", status.as_u16()),
+        ([], None) => format!("HTTP {}", status.as_u16()),
+        // A gateway's own message ("Provider returned error") says little without the one inside it.
+        (messages, _) => messages.join("; ").chars().take(MAX_MESSAGE_CHARS).collect(),
     };
     Verdict { kind, wait, rule, message }
 }

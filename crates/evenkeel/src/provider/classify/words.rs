@@ -38,8 +38,9 @@ pub(super) const MONEY: Phrases = &[
     r"\b(insufficient|not (have )?enough|out of|no|no more|have any|negative|positive) (\w+ )?(balance|credits?|funds)\b",
     r"\b(balance|credits?|funds|wallet)\b.*(too low|insufficient|not enough|exhausted|depleted|used up|expired|r[au]n out)",
     r"(used|exceeded|exhausted|depleted|requires more) .*\bcredits\b",
-    r"(spend|spending|credit|billing|budget|cost|hard) (limit|cap)|budget.*exceeded|exceeded.*budget",
-    "payment (is )?required|past due|overdue|arrear|good standing",
+    r"(spend|spending|credit|billing|budget|cost|hard) (limit|cap)",
+    r"budget (\w+ ){0,2}(exceeded|exhausted|reached|used up)|\b(exceeded|exhausted|over|out of) ?(\w+ ){0,2}budget",
+    "(payment|extra usage) (is )?required|past due|overdue|arrear|good standing",
     "billing.*(not active|disabled|be enabled)|enable billing|suspended.*(billing|pay)",
     r"\b(subscription|plan|trial) (has |is )?(expired|ended|inactive)|\b(no|not have an?) (active|valid) .*subscription",
     "余额.*(不足|不够|用尽|用完|耗尽)|欠费|(套餐|订阅).*(到期|过期|失效)",
@@ -116,14 +117,14 @@ pub(super) const TOO_LARGE: Phrases = &[
 
 pub(super) const POLICY_CODES: Phrases = &[
     "content (filter|policy|blocked)|policy violation|moderation|prohibited|safety|guardrail",
-    "data inspection|sensitive",
+    "data inspection|sensitive|censor",
 ];
 
 pub(super) const POLICY: Phrases = &[
     "content (management |filtering |safety )?(policy|policies|filter|moderation)|usage (policy|policies|guidelines)",
     r"\b(flagged|nsfw)\b|safety (system|filter|check)|(blocked|rejected).*(safety|guardrail|moderation)",
     r"(inappropriate|unsafe|sensitive|harmful|prohibited) (content|information|words)|(input|output) (new )?sensitive",
-    r"content.*\brisk\b|high risk",
+    r"content.*\b(risk|blocked)\b|high risk",
     "敏感|违规|不安全|内容审核|内容审查",
 ];
 
@@ -138,6 +139,7 @@ pub(super) const BAD_KEY: Phrases = &[
 pub(super) const SHUT_OUT: Phrases = &[
     r"\b(account|organization|access)( has been| was| is)? (disabled|deactivated|suspended|restricted|terminated|banned)",
     r"organization must be verified|\b(location|country|territory) (is )?not supported",
+    "(available|supported) in your (region|country)|^operation not allowed|account is not authorized",
 ];
 
 pub(super) const NO_SUCH_MODEL_CODES: Phrases =
@@ -147,7 +149,8 @@ pub(super) const NO_SUCH_MODEL: Phrases = &[
     r"\b(model|deployment)s?\b.*(not found|not exist|doesnt exist|no longer (available|exists))",
     r"\bmodel\b.*(decommissioned|end of life|has been (deprecated|removed|retired))",
     r"(unknown|invalid|unsupported|no such) model\b|not a valid model|model (id|identifier|name) is invalid",
-    "requested model.* is not (supported|available)|no models? loaded",
+    "(^|requested |^the .*)model (is )?(disabled|not (supported|available))|no models? loaded",
+    "(requested model|model id) .* (is not|isnt) (supported|available)",
     "模型.*(不存在|已下线)",
 ];
 
