@@ -4,9 +4,11 @@ mod error;
 mod policy;
 #[cfg(feature = "http")]
 mod provider;
+mod retry;
 #[cfg(feature = "router")]
 pub mod router;
 
 pub use error::{ConfigError, Error, ErrorKind};
 pub use policy::backoff::Backoff;
 pub use policy::retry_state::{Failure, ResetPolicy, RetryState, RetryStateBuilder};
+pub use retry::{Retry, RetryEvent, retry};

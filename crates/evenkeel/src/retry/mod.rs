@@ -1,0 +1,223 @@
+//! One call, repeated while it fails in a way that may pass.
+
+mod event;
+mod schedule;
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+pub use event::RetryEvent;
+use pin_project_lite::pin_project;
+use schedule::Schedule;
+use tokio::time::Sleep;
+
+use crate::{Backoff, ConfigError, Error};
+
+/// Calls `operation` until it succeeds, fails in a way that will not pass, or runs out of attempts.
+///
+/// By default it makes 3 attempts, repeats errors that are [retryable](Error::is_retryable), and waits a
+/// jittered 500 ms that doubles each time. It always waits at least an error's
+/// [`retry_after`](Error::retry_after). The last error is returned as it was, with its
+/// [`attempts`](Error::attempts) filled in. A call that succeeds at once allocates nothing and needs no timer.
+///
+/// ```
+/// use evenkeel::{Error, ErrorKind, retry};
+/// use std::time::Duration;
+///
+/// # async fn complete(_: &str) -> Result<String, Error> { Ok("Hello".into()) }
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Error> {
+/// let text = retry(|| complete("Say hello")).await?;
+///
+/// let text = retry(|| complete("Say hello"))
+///     .max_attempts(5)
+///     .when(|error| matches!(error.kind(), ErrorKind::RateLimited | ErrorKind::Timeout))
+///     .fixed_delay(Duration::from_secs(1))
+///     .max_jitter(Duration::from_millis(400))
+///     .on_retry(|event| eprintln!("attempt {} failed: {}", event.attempt(), event.error().summary()))
+///     .await?;
+/// # assert_eq!(text, "Hello");
+/// # Ok(())
+/// # }
+/// ```
+pub fn retry<F, Fut, T>(operation: F) -> Retry<F, Fut>
+where
+    F: FnMut() -> Fut,
+    Fut: Future<Output = Result<T, Error>>,
+{
+    Retry {
+        call: None,
+        progress: Progress { operation, schedule: Schedule::DEFAULT, attempts: 0, sleep: None },
+        when: Error::is_retryable,
+        delay_with: |_| None,
+        on_retry: |_| {},
+    }
+}
+
+pin_project! {
+    /// The future that [`retry`] returns, and its settings, which may be given in any order.
+    ///
+    /// The last three type parameters are the closures given to [`when`](Self::when),
+    /// [`delay_with`](Self::delay_with) and [`on_retry`](Self::on_retry). Dropping it cancels the attempt or
+    /// the wait in progress.
+    #[must_use = "nothing is called until this is awaited"]
+    pub struct Retry<
+        F,
+        Fut,
+        When = fn(&Error) -> bool,
+        Delay = fn(&Error) -> Option<Duration>,
+        Notify = fn(&RetryEvent<'_>),
+    > {
+        #[pin]
+        call: Option<Fut>,
+        progress: Progress<F>,
+        when: When,
+        delay_with: Delay,
+        on_retry: Notify,
+    }
+}
+
+struct Progress<F> {
+    operation: F,
+    schedule: Schedule,
+    attempts: u32,
+    /// Boxed, so that a call that succeeds does not carry a timer around.
+    sleep: Option<Pin<Box<Sleep>>>,
+}
+
+impl<F, Fut, When, Delay, Notify> Retry<F, Fut, When, Delay, Notify> {
+    /// The most calls to make, the first included: 3 by default. With 0, nothing is called and the result is
+    /// an error.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.progress.schedule.max_attempts = attempts;
+        self
+    }
+
+    /// Waits exactly `delay` between attempts, in place of the [`backoff`](Self::backoff).
+    pub fn fixed_delay(self, delay: Duration) -> Self {
+        self.backoff(Backoff::constant(delay).jitter(false))
+    }
+
+    /// How the wait grows: by default, [exponentially](Backoff::exponential) from 500 ms.
+    pub fn backoff(mut self, backoff: Backoff) -> Self {
+        self.progress.schedule.backoff = backoff;
+        self
+    }
+
+    /// Adds between zero and `jitter` to each wait, so that callers who failed together drift apart.
+    pub fn max_jitter(mut self, jitter: Duration) -> Self {
+        self.progress.schedule.max_jitter = jitter;
+        self
+    }
+
+    /// The longest wait, jitter included. An error whose [`retry_after`](Error::retry_after) is longer is
+    /// returned at once.
+    ///
+    /// Unless it is set, the backoff's growth and `retry_after` are held to 60 s (or the backoff's first delay,
+    /// if longer), and a delay or jitter that you chose is never shortened.
+    pub fn max_delay(mut self, delay: Duration) -> Self {
+        self.progress.schedule.max_delay = Some(delay);
+        self
+    }
+
+    /// Which errors to repeat, in place of [`Error::is_retryable`]. It is asked once for each failure.
+    pub fn when<W>(self, when: W) -> Retry<F, Fut, W, Delay, Notify>
+    where
+        W: FnMut(&Error) -> bool,
+    {
+        let Self { call, progress, delay_with, on_retry, .. } = self;
+        Retry { call, progress, when, delay_with, on_retry }
+    }
+
+    /// Works out each wait from the error. Return a `Duration`, or an `Option` whose `None` leaves that wait
+    /// to the [`backoff`](Self::backoff).
+    ///
+    /// ```
+    /// # use evenkeel::{Error, ErrorKind, retry};
+    /// # use std::time::Duration;
+    /// # async fn complete() -> Result<(), Error> { Ok(()) }
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Error> {
+    /// retry(complete)
+    ///     .delay_with(|error| (error.kind() == ErrorKind::Overloaded).then_some(Duration::from_secs(10)))
+    ///     .await
+    /// # }
+    /// ```
+    pub fn delay_with<D, Wait>(self, delay_with: D) -> Retry<F, Fut, When, D, Notify>
+    where
+        D: FnMut(&Error) -> Wait,
+        Wait: Into<Option<Duration>>,
+    {
+        let Self { call, progress, when, on_retry, .. } = self;
+        Retry { call, progress, when, delay_with, on_retry }
+    }
+
+    /// Called before each wait, and so not for the last failure.
+    pub fn on_retry<N>(self, on_retry: N) -> Retry<F, Fut, When, Delay, N>
+    where
+        N: FnMut(&RetryEvent<'_>),
+    {
+        let Self { call, progress, when, delay_with, .. } = self;
+        Retry { call, progress, when, delay_with, on_retry }
+    }
+}
+
+impl<F, Fut, T, When, Delay, Wait, Notify> Future for Retry<F, Fut, When, Delay, Notify>
+where
+    F: FnMut() -> Fut,
+    Fut: Future<Output = Result<T, Error>>,
+    When: FnMut(&Error) -> bool,
+    Delay: FnMut(&Error) -> Wait,
+    Wait: Into<Option<Duration>>,
+    Notify: FnMut(&RetryEvent<'_>),
+{
+    type Output = Result<T, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let Progress { operation, schedule, attempts, sleep } = this.progress;
+        loop {
+            let Some(call) = this.call.as_mut().as_pin_mut() else {
+                if let Some(sleep) = sleep {
+                    ready!(sleep.as_mut().poll(cx));
+                } else if schedule.max_attempts == 0 {
+                    return Poll::Ready(Err(no_attempts()));
+                }
+                *attempts = attempts.saturating_add(1);
+                this.call.set(Some(operation()));
+                continue;
+            };
+            let error = match ready!(call.poll(cx)) {
+                Ok(value) => return Poll::Ready(Ok(value)),
+                Err(error) => error,
+            };
+            // Whatever the failed attempt holds, such as a permit, is not kept through the wait.
+            this.call.set(None);
+
+            let error = error.with_attempts(*attempts);
+            if !((this.when)(&error) && schedule.allows_another(*attempts, &error)) {
+                return Poll::Ready(Err(error));
+            }
+            let delay = schedule.wait(*attempts, &error, (this.delay_with)(&error).into());
+            (this.on_retry)(&RetryEvent { attempt: *attempts, error: &error, delay });
+            *sleep = Some(Box::pin(tokio::time::sleep(delay)));
+        }
+    }
+}
+
+#[cold]
+fn no_attempts() -> Error {
+    ConfigError::new("max_attempts", "counts the first call too, so it must be at least 1").into()
+}
+
+impl<F, Fut, When, Delay, Notify> fmt::Debug for Retry<F, Fut, When, Delay, Notify> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Retry")
+            .field("schedule", &self.progress.schedule)
+            .field("attempts", &self.progress.attempts)
+            .finish_non_exhaustive()
+    }
+}
