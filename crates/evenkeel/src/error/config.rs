@@ -12,6 +12,11 @@ impl ConfigError {
         Self { setting, problem: problem.into() }
     }
 
+    #[cold]
+    pub(crate) fn no_attempts() -> Self {
+        Self::new("max_attempts", "counts the first call too, so it must be at least 1")
+    }
+
     /// The name of the builder method that took the value.
     pub fn setting(&self) -> &str {
         self.setting

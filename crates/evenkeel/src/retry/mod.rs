@@ -184,7 +184,7 @@ where
                 if let Some(sleep) = sleep {
                     ready!(sleep.as_mut().poll(cx));
                 } else if schedule.max_attempts == 0 {
-                    return Poll::Ready(Err(no_attempts()));
+                    return Poll::Ready(Err(ConfigError::no_attempts().into()));
                 }
                 *attempts = attempts.saturating_add(1);
                 this.call.set(Some(operation()));
@@ -206,11 +206,6 @@ where
             *sleep = Some(Box::pin(tokio::time::sleep(delay)));
         }
     }
-}
-
-#[cold]
-fn no_attempts() -> Error {
-    ConfigError::new("max_attempts", "counts the first call too, so it must be at least 1").into()
 }
 
 impl<F, Fut, When, Delay, Notify> fmt::Debug for Retry<F, Fut, When, Delay, Notify> {

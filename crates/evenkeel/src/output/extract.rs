@@ -1,0 +1,126 @@
+//! Finds the JSON in a reply. Problems are worded for the model, which is shown them.
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
+
+const MAX_REPLY: usize = 16 << 20;
+/// Each bracket in prose that is never closed costs one pass over the reply.
+const MAX_STRAY_BRACKETS: usize = 32;
+
+/// The one `T` in `reply`.
+pub(super) fn read<T: DeserializeOwned>(reply: &str) -> Result<T, String> {
+    if reply.len() > MAX_REPLY {
+        return Err(format!("the reply is longer than {} MiB", MAX_REPLY >> 20));
+    }
+    let mut found: Option<(T, &str)> = None;
+    // The longest candidate is the likeliest to have been meant as the answer.
+    let (mut longest, mut problem) = (0, "the reply holds no JSON".to_owned());
+    for json in candidates(after_reasoning(reply)) {
+        match (deserialize(json), &found) {
+            (Ok(value), None) => found = Some((value, json)),
+            (Ok(_), Some((_, first))) if same_value(first, json) => {}
+            (Ok(_), Some(_)) => return Err("the reply holds several different answers; give one".to_owned()),
+            (Err(why), _) if json.len() > longest => (longest, problem) = (json.len(), why),
+            (Err(_), _) => {}
+        }
+    }
+    found.map(|(value, _)| value).ok_or(problem)
+}
+
+fn deserialize<T: DeserializeOwned>(json: &str) -> Result<T, String> {
+    // Syntax first: a cut or a stray comma explains more than the missing field that follows from it.
+    serde_json::from_str::<IgnoredAny>(json).map_err(|error| match error.is_eof() {
+        true => "the JSON is cut short".to_owned(),
+        false => format!("the JSON is malformed: {error}"),
+    })?;
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
+        .map_err(|error| format!("the JSON has the wrong shape: {error}"))
+}
+
+fn same_value(a: &str, b: &str) -> bool {
+    a == b || matches!([a, b].map(serde_json::from_str::<Value>), [Ok(a), Ok(b)] if a == b)
+}
+
+/// Reasoning holds drafts, which are not the answer even when no answer follows.
+fn after_reasoning(reply: &str) -> &str {
+    let reply = reply.trim_start_matches('\u{feff}').trim();
+    match reply.strip_prefix("<think>") {
+        Some(rest) => rest.split_once("</think>").map_or("", |(_, answer)| answer),
+        None => reply,
+    }
+}
+
+/// What is fenced outranks what is in the prose, where `[1]` is a citation.
+fn candidates(text: &str) -> Vec<&str> {
+    let fenced: Vec<_> = fenced_blocks(text).into_iter().flat_map(values).collect();
+    if fenced.is_empty() { values(text) } else { fenced }
+}
+
+/// The contents of each code fence that is marked as JSON or not marked. The last may be left open.
+fn fenced_blocks(text: &str) -> Vec<&str> {
+    let (mut blocks, mut open, mut offset) = (Vec::new(), None, 0);
+    for line in text.split_inclusive('\n') {
+        let label = line.trim().strip_prefix("```").map(|label| label.trim_start_matches('`').trim());
+        if let Some(label) = label.filter(|label| !label.contains(['`', '{', '['])) {
+            let is_json = label.is_empty() || label.to_ascii_lowercase().starts_with("json");
+            match open.take() {
+                None => open = Some((offset + line.len(), is_json)),
+                Some((start, true)) => blocks.push(&text[start..offset]),
+                Some((_, false)) => {}
+            }
+        }
+        offset += line.len();
+    }
+    if let Some((start, true)) = open {
+        blocks.push(&text[start..]);
+    }
+    blocks
+}
+
+/// All of `text` if it is JSON, or else each outermost pair of brackets. It never looks inside a broken
+/// value, where a part could pass for the whole.
+fn values(text: &str) -> Vec<&str> {
+    let mut rest = text.trim();
+    if serde_json::from_str::<IgnoredAny>(rest).is_ok() {
+        return vec![rest];
+    }
+    let (mut found, mut strays) = (Vec::new(), 0);
+    while let Some(start) = rest.find(['{', '[']) {
+        rest = &rest[start..];
+        let length = match bracketed_length(rest) {
+            Some(length) => length,
+            None if strays < MAX_STRAY_BRACKETS && is_prose(&rest[1..]) => {
+                strays += 1;
+                rest = &rest[1..];
+                continue;
+            }
+            None => rest.len(),
+        };
+        found.push(&rest[..length]);
+        rest = &rest[length..];
+    }
+    found
+}
+
+/// Whether what follows an open bracket is words, as after `:-[`, and not the start of a value or a key.
+fn is_prose(text: &str) -> bool {
+    let after_word = text.trim_start().trim_start_matches(|c: char| c.is_alphanumeric() || "_-.".contains(c));
+    !after_word.starts_with(['"', '\'', '{', '[', ',', ':', '/'])
+}
+
+/// The length of `text` up to the bracket that closes its first character.
+fn bracketed_length(text: &str) -> Option<usize> {
+    let (mut depth, mut in_string) = (0_usize, false);
+    let mut bytes = text.bytes().enumerate();
+    while let Some((index, byte)) = bytes.next() {
+        match (byte, in_string) {
+            (b'\\', true) => _ = bytes.next(),
+            (b'"', _) => in_string = !in_string,
+            (b'{' | b'[', false) => depth += 1,
+            (b'}' | b']', false) if depth == 1 => return Some(index + 1),
+            (b'}' | b']', false) => depth -= 1,
+            _ => {}
+        }
+    }
+    None
+}

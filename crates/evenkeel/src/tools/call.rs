@@ -1,0 +1,104 @@
+use std::fmt;
+use std::str::FromStr;
+
+use super::LedgerError;
+use super::canonical::canonical;
+
+/// Names the scheme. Any change to what is hashed needs a new one, or recorded calls would run again.
+const SCHEME: &str = "v1-";
+/// 160 bits, which keeps a key short enough for payment APIs' idempotency headers.
+const HEX_DIGITS: usize = 40;
+const MAX_NAME: usize = 1024;
+
+/// One use of a tool within one operation: the thing that must happen once.
+///
+/// The provider's tool-call id is no part of it, because that changes when a turn is retried.
+#[derive(Clone, Debug)]
+pub struct ToolCall {
+    pub(super) key: ToolKey,
+    pub(super) operation: String,
+    pub(super) tool: String,
+    pub(super) subject: Option<String>,
+    pub(super) idempotent: bool,
+}
+
+impl ToolCall {
+    /// A call that is told apart by its `arguments`, which are JSON as the model wrote it. Key order,
+    /// whitespace, escapes and the spelling of numbers make no difference.
+    ///
+    /// `operation` is your id for the piece of work, and stays the same across retries and restarts. It and
+    /// `tool` are 1 to 1,024 bytes. The arguments are at most 16 MiB and 128 levels deep, and are not stored.
+    pub fn new(operation: &str, tool: &str, arguments: &str) -> Result<Self, LedgerError> {
+        Self::hashed([operation, tool, "arguments", &canonical(arguments)?])
+    }
+
+    /// A call that is told apart by its `subject`, such as an invoice number, so that it stays the same call
+    /// when the model rewords the other arguments. The subject is 1 to 1,024 bytes, and is stored.
+    pub fn keyed(operation: &str, tool: &str, subject: &str) -> Result<Self, LedgerError> {
+        check_name("subject", subject)?;
+        Ok(Self { subject: Some(subject.to_owned()), ..Self::hashed([operation, tool, "subject", subject])? })
+    }
+
+    /// Declares that running the tool twice with one [`ToolKey`] does no harm, so that it is run again when
+    /// its outcome is unknown.
+    #[must_use]
+    pub fn idempotent(mut self) -> Self {
+        self.idempotent = true;
+        self
+    }
+
+    /// The key under which the call is recorded.
+    pub fn key(&self) -> &ToolKey {
+        &self.key
+    }
+
+    fn hashed(fields @ [operation, tool, ..]: [&str; 4]) -> Result<Self, LedgerError> {
+        check_name("operation id", operation)?;
+        check_name("tool name", tool)?;
+        let mut hasher = blake3::Hasher::new();
+        for field in fields {
+            hasher.update(&(field.len() as u64).to_le_bytes()).update(field.as_bytes());
+        }
+        let key = ToolKey(format!("{SCHEME}{}", &hasher.finalize().to_hex()[..HEX_DIGITS]));
+        Ok(Self { key, operation: operation.into(), tool: tool.into(), subject: None, idempotent: false })
+    }
+}
+
+/// An empty name would merge unrelated calls, and PostgreSQL cannot store a NUL.
+fn check_name(what: &str, name: &str) -> Result<(), LedgerError> {
+    if name.is_empty() || name.len() > MAX_NAME || name.contains('\0') {
+        return Err(LedgerError::Invalid(format!("the {what} must be 1 to {MAX_NAME} bytes, with no NUL")));
+    }
+    Ok(())
+}
+
+/// The identity of a [`ToolCall`]: 43 ASCII characters, the same in every process and release. Pass it
+/// downstream as an `Idempotency-Key`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ToolKey(String);
+
+impl ToolKey {
+    /// The key as text, which [`parse`](str::parse) reads back.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for ToolKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl FromStr for ToolKey {
+    type Err = LedgerError;
+
+    fn from_str(text: &str) -> Result<Self, LedgerError> {
+        match text.strip_prefix(SCHEME) {
+            Some(hash) if hash.len() == HEX_DIGITS && hash.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+                Ok(Self(text.to_ascii_lowercase()))
+            }
+            _ => Err(LedgerError::Invalid(format!("a tool key is `{SCHEME}` and {HEX_DIGITS} hex digits"))),
+        }
+    }
+}
