@@ -9,6 +9,8 @@ mod http1;
 mod http2;
 mod origin;
 mod pool;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 use std::path::Path;

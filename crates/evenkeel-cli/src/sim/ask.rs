@@ -52,8 +52,10 @@ pub struct Ask {
 struct Fields<'a> {
     #[serde(borrow)]
     model: Option<Cow<'a, str>>,
-    #[serde(borrow, alias = "input", alias = "prompt", alias = "contents")]
+    #[serde(borrow, alias = "input", alias = "contents")]
     messages: Option<&'a RawValue>,
+    #[serde(borrow)]
+    prompt: Option<&'a RawValue>,
     #[serde(borrow, alias = "instructions", alias = "systemInstruction")]
     system: Option<&'a RawValue>,
     stream: Option<bool>,
@@ -77,7 +79,11 @@ impl Ask {
     pub fn read(api: Api, path: &str, body: &[u8]) -> Result<Self, String> {
         let fields: Fields<'_> = serde_json::from_slice(body)
             .map_err(|error| format!("The body is not a valid request: {error}"))?;
-        let prompt = fields.messages.ok_or("The body has no messages, input, prompt or contents.")?.get();
+        let prompt = fields
+            .messages
+            .or(fields.prompt)
+            .ok_or("The body has no messages, input, prompt or contents.")?
+            .get();
         let in_path = path.rsplit_once("/models/").and_then(|(_, rest)| rest.split(':').next());
         let model = fields.model.as_deref().or(in_path).unwrap_or("simulated");
         let bytes = prompt.len() + fields.system.map_or(0, |system| system.get().len());

@@ -8,6 +8,8 @@ mod playback;
 mod provider;
 mod quota;
 mod scenario;
+#[cfg(test)]
+mod tests;
 mod values;
 
 pub use mock::Mock;

@@ -82,7 +82,10 @@ async fn act(dialect: &dyn Dialect, ask: &Ask, fate: &Fate) -> Result<Response<B
         Outcome::Fault(Fault::NoCredit) => Problem::NoCredit,
         Outcome::Fault(Fault::Overloaded) => Problem::Overloaded,
         Outcome::Fault(Fault::ServerError) => Problem::ServerError,
-        Outcome::TooLarge => Problem::TooLarge,
+        Outcome::TooLarge => Problem::TooLarge {
+            limit: fate.meter.tokens.map_or(0, |bucket| bucket.limit as u64),
+            requested: answer.usage().2,
+        },
         Outcome::Answer | Outcome::Fault(Fault::ErrorInside | Fault::Stall | Fault::Cut) => {
             return Ok(if ask.stream { streamed(dialect, &answer) } else { plain(dialect, &answer).await });
         }

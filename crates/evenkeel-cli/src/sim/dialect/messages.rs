@@ -64,7 +64,7 @@ impl Dialect for Messages {
             Problem::NoCredit => {
                 (400, "invalid_request_error", "Your credit balance is too low to access the Anthropic API.")
             }
-            Problem::TooLarge => (413, "request_too_large", "Request exceeds the maximum size."),
+            Problem::TooLarge { .. } => (413, "request_too_large", "Request exceeds the maximum size."),
             Problem::Overloaded => (529, "overloaded_error", "Overloaded"),
             Problem::ServerError => (500, "api_error", "Internal server error"),
             Problem::BadRequest(message) => (400, "invalid_request_error", message),
@@ -92,6 +92,7 @@ impl Dialect for Messages {
     fn models(&self) -> String {
         let model = json!({
             "type": "model", "id": "simulated", "display_name": "Simulated", "created_at": "2026-01-01T00:00:00Z",
+            "lifecycle": "active",
         });
         json!({"data": [model], "has_more": false, "first_id": "simulated", "last_id": "simulated"})
             .to_string()

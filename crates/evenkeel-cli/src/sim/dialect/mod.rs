@@ -52,7 +52,7 @@ pub enum Problem<'a> {
     NoCredit,
     Overloaded,
     ServerError,
-    TooLarge,
+    TooLarge { limit: u64, requested: u32 },
     BadRequest(&'a str),
     NotFound,
 }
@@ -74,7 +74,7 @@ impl<'a> Answer<'a> {
     }
 
     /// Input, output and total tokens.
-    fn usage(&self) -> (u32, u32, u32) {
+    pub fn usage(&self) -> (u32, u32, u32) {
         let (input, output) = (self.ask.input_tokens, self.fate.output_tokens);
         (input, output, input.saturating_add(output))
     }

@@ -20,10 +20,10 @@ pub fn error(problem: Problem<'_>) -> (u16, String) {
             let message = "You exceeded your current quota, please check your plan and billing details.";
             (429, "insufficient_quota", Some("insufficient_quota"), message.into())
         }
-        Problem::TooLarge => {
-            let message = "Request too large for this model on tokens per min (TPM). \
-                           The input or output tokens must be reduced in order to run successfully.";
-            (429, "tokens", Some("rate_limit_exceeded"), message.into())
+        Problem::TooLarge { limit, requested } => {
+            let message =
+                format!("Request too large on tokens per min (TPM): Limit {limit}, Requested {requested}.");
+            (429, "tokens", Some("rate_limit_exceeded"), message)
         }
         Problem::Overloaded => (503, "server_error", None, "The engine is currently overloaded.".into()),
         Problem::ServerError => (500, "server_error", None, SERVER_ERROR.into()),

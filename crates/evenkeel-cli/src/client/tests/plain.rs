@@ -1,0 +1,186 @@
+use std::time::Duration;
+
+use evenkeel::ErrorKind;
+use futures_util::FutureExt;
+use tokio::io::AsyncWriteExt;
+use tokio::join;
+use tokio::net::{TcpSocket, TcpStream};
+
+use super::*;
+
+const CHUNKED: &[u8] = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n3\r\none\r\n";
+
+async fn answer(socket: &mut TcpStream, reply: &[u8]) -> String {
+    let request = read_through(socket, "{}").await;
+    socket.write_all(reply).await.unwrap();
+    request
+}
+
+async fn accept_and_answer(listener: &TcpListener, reply: &[u8]) -> (TcpStream, String) {
+    let mut socket = listener.accept().await.unwrap().0;
+    let request = answer(&mut socket, reply).await;
+    (socket, request)
+}
+
+async fn pass(time: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(time).await;
+    tokio::time::resume();
+}
+
+/// A client with one pooled connection, and the server's end of it.
+async fn warmed_up() -> (Client, String, TcpListener, TcpStream) {
+    let (client, (listener, port)) = (direct(), listen().await);
+    let url = format!("http://127.0.0.1:{port}/v1");
+    let (reply, (socket, _)) = join!(fetch(&client, post(&url, true)), accept_and_answer(&listener, OK));
+    assert_eq!(reply.unwrap(), "ok");
+    (client, url, listener, socket)
+}
+
+enum Death {
+    Close,
+    Reset,
+    CloseInsideTheHead,
+}
+
+/// The result of a call whose pooled connection dies once the request is read. A fresh one would answer.
+async fn call_that_meets(death: Death, idle: Duration, replayable: bool) -> Result<String, Error> {
+    let (client, url, listener, mut socket) = warmed_up().await;
+    pass(idle).await;
+    tokio::spawn(async move {
+        read_through(&mut socket, "{}").await;
+        match death {
+            Death::Close => {}
+            Death::Reset => socket.set_zero_linger().unwrap(),
+            Death::CloseInsideTheHead => socket.write_all(b"HTTP/1.1 200 O").await.unwrap(),
+        }
+        drop(socket);
+        accept_and_answer(&listener, OK).await
+    });
+    fetch(&client, post(&url, replayable)).await
+}
+
+#[tokio::test]
+async fn a_request_names_its_host_and_only_its_path() {
+    let (client, (listener, port)) = (direct(), listen().await);
+    let request = post(&format!("http://127.0.0.1:{port}/v1/chat?a=b"), true);
+    let (_, (_, seen)) = join!(fetch(&client, request), accept_and_answer(&listener, OK));
+    assert_eq!(
+        seen,
+        format!("POST /v1/chat?a=b HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\ncontent-length: 2\r\n\r\n{{}}")
+    );
+}
+
+#[tokio::test]
+async fn one_connection_serves_plain_empty_and_chunked_replies_in_turn() {
+    let (client, url, _listener, mut socket) = warmed_up().await;
+    let chunked = [CHUNKED, b"3\r\ntwo\r\n0\r\n\r\n"].concat();
+    for (reply, text) in
+        [(&chunked[..], "onetwo"), (b"HTTP/1.1 204 No Content\r\n\r\n", ""), (OK, "ok")].repeat(100)
+    {
+        let (got, _) = join!(fetch(&client, post(&url, false)), answer(&mut socket, reply));
+        assert_eq!(got.unwrap(), text);
+    }
+}
+
+#[tokio::test]
+async fn a_reply_far_larger_than_the_buffers_arrives_whole() {
+    let (client, url, _listener, mut socket) = warmed_up().await;
+    let text = "0123456789".repeat(2_000_000);
+    let reply = format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{text}", text.len());
+    tokio::spawn(async move { answer(&mut socket, reply.as_bytes()).await });
+    assert!(fetch(&client, post(&url, true)).await.unwrap() == text);
+}
+
+#[tokio::test]
+async fn a_connection_closed_while_idle_costs_nothing_even_with_side_effects() {
+    let (client, url, listener, mut socket) = warmed_up().await;
+    socket.shutdown().await.unwrap();
+    // The sweeper hangs up in turn, which shows that the close has been seen.
+    pass(Duration::from_secs(6)).await;
+    assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
+    let (reply, _) = join!(fetch(&client, post(&url, false)), accept_and_answer(&listener, OK));
+    assert_eq!(reply.unwrap(), "ok");
+}
+
+#[tokio::test]
+async fn a_close_that_crosses_the_request_is_resent() {
+    assert_eq!(call_that_meets(Death::Close, Duration::ZERO, true).await.unwrap(), "ok");
+}
+
+#[tokio::test]
+async fn a_request_with_side_effects_is_never_resent() {
+    let error = call_that_meets(Death::Close, Duration::from_secs(2), false).await.unwrap_err();
+    assert_eq!((error.kind(), error.is_unsent()), (ErrorKind::Network, false));
+}
+
+#[tokio::test]
+async fn a_reset_is_resent_after_idleness_and_reported_on_a_busy_connection() {
+    assert_eq!(call_that_meets(Death::Reset, Duration::from_secs(2), true).await.unwrap(), "ok");
+    let error = call_that_meets(Death::Reset, Duration::ZERO, true).await.unwrap_err();
+    assert!(!error.is_unsent() && error.message().contains("reset"), "{error}");
+}
+
+#[tokio::test]
+async fn nothing_is_resent_once_the_reply_has_begun() {
+    let error = call_that_meets(Death::CloseInsideTheHead, Duration::from_secs(2), true).await.unwrap_err();
+    assert!(error.message().starts_with("broken reply from 127.0.0.1:"), "{error}");
+}
+
+#[tokio::test]
+async fn a_body_that_ends_short_is_an_error() {
+    for reply in [CHUNKED, &OK[..OK.len() - 1]] {
+        let (client, url, _listener, mut socket) = warmed_up().await;
+        let (got, _) =
+            join!(fetch(&client, post(&url, true)), async move { answer(&mut socket, reply).await });
+        assert_eq!(got.unwrap_err().kind(), ErrorKind::Network);
+    }
+}
+
+#[tokio::test]
+async fn dropping_the_future_hangs_up() {
+    let (client, url, _listener, mut socket) = warmed_up().await;
+    assert!(client.send(post(&url, true)).now_or_never().is_none());
+    read_through(&mut socket, "{}").await;
+    assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn dropping_the_body_hangs_up() {
+    let (client, url, _listener, mut socket) = warmed_up().await;
+    let (response, _) = join!(client.send(post(&url, true)), answer(&mut socket, CHUNKED));
+    let mut body = response.unwrap().into_body();
+    assert_eq!(body.frame().await.unwrap().unwrap().into_data().unwrap(), "one");
+    drop(body);
+    assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn an_idle_connection_is_closed_within_a_minute() {
+    let (_client, _, _listener, mut socket) = warmed_up().await;
+    pass(Duration::from_secs(56)).await;
+    assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn a_refused_connection_is_unsent_and_its_message_has_no_query() {
+    let bound_but_deaf = TcpSocket::new_v4().unwrap();
+    bound_but_deaf.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let address = bound_but_deaf.local_addr().unwrap();
+    let error = fetch(&direct(), post(&format!("http://{address}/v1?key=secret"), false)).await.unwrap_err();
+    assert!(error.is_unsent());
+    assert!(
+        error.message().starts_with(&format!("cannot connect to {address}: Connection refused")),
+        "{error}"
+    );
+}
+
+#[tokio::test]
+async fn plain_http_goes_to_the_proxy_whole_and_with_credentials() {
+    let ((proxy, proxy_port), (_provider, port)) = (listen().await, listen().await);
+    let proxies = Matcher::builder().http(format!("http://me:pw@127.0.0.1:{proxy_port}")).build();
+    let (client, url) = (Client::with_proxies(None, proxies).unwrap(), format!("http://127.0.0.1:{port}/v1"));
+    let (_, (_, seen)) = join!(fetch(&client, post(&url, true)), accept_and_answer(&proxy, OK));
+    assert!(seen.starts_with(&format!("POST {url} HTTP/1.1")), "{seen}");
+    assert!(seen.contains("proxy-authorization: Basic bWU6cHc="), "{seen}");
+}
