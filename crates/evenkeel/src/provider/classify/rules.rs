@@ -67,7 +67,7 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
     rule("quota", QuotaExhausted).says(QUOTA_SPENT),
     rule("pay-up", QuotaExhausted).status(&[200, 400, 403, 429]).says(PAY_UP),
 
-    rule("generation-failed", ServerError).says(&["failed during generation|has crashed|out of memory"]),
+    rule("generation-failed", ServerError).says(GENERATION_FAILED),
     rule("timed-out", Timeout).status(&[200, 500]).says(&["timed out|timeout|deadline (exceeded|expired)|超时"]),
 
     // An error inside a 200 may claim no status, and then its type stands in for one.

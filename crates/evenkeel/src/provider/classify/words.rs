@@ -140,6 +140,7 @@ pub(super) const SHUT_OUT: Phrases = &[
     r"\b(account|organization|access)( has been| was| is)? (disabled|deactivated|suspended|restricted|terminated|banned)",
     r"organization must be verified|\b(location|country|territory) (is )?not supported",
     "(available|supported) in your (region|country)|^operation not allowed|account is not authorized",
+    "terms (acceptance )?required|(accept|agreed? to) .*terms",
 ];
 
 pub(super) const NO_SUCH_MODEL_CODES: Phrases =
@@ -156,11 +157,15 @@ pub(super) const NO_SUCH_MODEL: Phrases = &[
 
 /// What a 404 may name when it means the model and not the path.
 pub(super) const SERVES_A_MODEL: Phrases =
-    &[r"\b(model|deployment|engine|function)\b|no endpoints|endpoint.*not exist"];
+    &[r"\b(model|deployment|engine|function)\b|\bno (\w+ )?(endpoints|providers)|endpoint.*not exist"];
 
 /// The provider could not fetch a link in the request. What follows is another server's error.
 pub(super) const BAD_LINK: Phrases =
     &[r"(error|timeout|failed|unable|cannot) (while |to )?(download|fetch)\w* .*(image|file|url|http)"];
+
+/// Local servers report their own failures as a 400 or a 422. The "input" that they fail to parse is the model's.
+pub(super) const GENERATION_FAILED: Phrases =
+    &["failed during generation|has crashed|out of memory|^terminated$|failed to parse input at pos"];
 
 pub(super) const BAD_REQUEST_CODES: Phrases =
     &["invalid (request|argument|param|prompt|value|image|input)|bad request|validation"];
