@@ -4,8 +4,10 @@
 //! echoed input from swaying the verdict.
 
 use std::collections::BTreeMap;
+use std::{fmt, iter};
 
 use http::{HeaderMap, StatusCode};
+use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 /// A larger body is not read, and its status decides.
@@ -92,7 +94,7 @@ impl Envelope {
             Some(b'n' | b't' | b'f') => return,
             Some(b'{') => self.object(json, depth),
             Some(b'[') => {
-                for item in serde_json::from_str::<Vec<&RawValue>>(json).unwrap_or_default() {
+                for (_, item) in members(json) {
                     self.value(item, (name, role), depth + 1);
                 }
             }
@@ -116,9 +118,7 @@ impl Envelope {
     }
 
     fn object(&mut self, json: &str, depth: usize) {
-        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json).unwrap_or_default();
-        let fields: BTreeMap<String, &RawValue> = fields
-            .into_iter()
+        let fields: BTreeMap<String, &RawValue> = members(json)
             .map(|(name, value)| (name.to_ascii_lowercase().replace(['_', '-'], ""), value))
             .collect();
         // A choice's `message` is the model's answer.
@@ -164,4 +164,31 @@ fn split_at_json(text: &str) -> Option<(&str, &RawValue, &str)> {
     let mut values = serde_json::Deserializer::from_str(rest).into_iter::<&RawValue>();
     let json = values.next()?.ok()?;
     Some((before, json, rest.get(values.byte_offset()..)?))
+}
+
+/// The first members of an object, or items of an array, which have no names. The rest are skipped, so a body
+/// of a million values takes no more memory than a small one.
+fn members(json: &str) -> impl Iterator<Item = (String, &RawValue)> {
+    serde_json::Deserializer::from_str(json).deserialize_any(FirstMembers).unwrap_or_default().into_iter()
+}
+
+struct FirstMembers;
+
+impl<'de> Visitor<'de> for FirstMembers {
+    type Value = Vec<(String, &'de RawValue)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object or an array")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let first = iter::from_fn(|| map.next_entry().transpose()).take(MAX_VALUES).collect();
+        IgnoredAny.visit_map(map).and(first)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        let first = iter::from_fn(|| items.next_element().transpose()).take(MAX_VALUES);
+        let first = first.map(|item| Ok((String::new(), item?))).collect();
+        IgnoredAny.visit_seq(items).and(first)
+    }
 }

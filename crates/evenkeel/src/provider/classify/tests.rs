@@ -193,6 +193,16 @@ fn huge_and_deep_bodies_fall_back_on_their_status() {
 }
 
 #[test]
+fn an_error_is_found_ahead_of_any_number_of_other_values() {
+    let others: String = (0..10_000).map(|n| format!(r#","k{n}":0"#)).collect();
+    let object = format!(r#"{{"error":"Insufficient balance"{others}}}"#);
+    let array = format!("[{}{}]", saying("Insufficient balance"), ",0".repeat(10_000));
+    for body in [object, array] {
+        assert_eq!(read(429, &[], body).kind, QuotaExhausted);
+    }
+}
+
+#[test]
 fn a_long_message_is_cut_between_characters() {
     assert_eq!(read(500, &[], saying(&"错".repeat(5000))).message, "错".repeat(MAX_MESSAGE_CHARS));
 }
