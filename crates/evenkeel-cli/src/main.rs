@@ -1,5 +1,6 @@
 //! The `evenkeel` binary: a gateway, a batch runner, and tools to check and rehearse their policies.
 
+mod batch;
 mod client;
 mod commands;
 mod exit;

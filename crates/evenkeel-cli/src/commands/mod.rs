@@ -1,5 +1,9 @@
 //! The command line. Each subcommand has a file here that reads its flags and calls the part that does the work.
 
+mod batch;
+mod batch_export;
+mod batch_make;
+mod batch_status;
 mod mock;
 
 use std::process::ExitCode;
@@ -16,12 +20,14 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Batch(batch::Args),
     Mock(mock::Args),
 }
 
 impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
+            Command::Batch(args) => args.run(),
             Command::Mock(args) => args.run(),
         }
     }

@@ -1,0 +1,195 @@
+//! Jobs: loading one, finding it again, and its running totals.
+
+use anyhow::{Result, ensure};
+use sqlx::Row;
+use sqlx::any::AnyRow;
+
+use super::dialect::Dialect;
+use super::{ROWS_PER_INSERT, Store, Transaction, sql};
+
+/// Lines are sent to the store once this many bytes have been gathered, however few they are.
+const BYTES_PER_INSERT: usize = 1 << 20;
+
+pub(super) const TOTALS: &str = "lines, answered, dead, input_tokens, output_tokens, nanodollars";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct JobId(pub(super) i64);
+
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub id: JobId,
+    pub name: String,
+    /// A hash of the input, by which a changed file is noticed.
+    pub digest: String,
+    pub totals: Totals,
+}
+
+/// A job's progress, over all its workers and runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub lines: i64,
+    pub answered: i64,
+    pub dead: i64,
+    pub spent: Spent,
+}
+
+/// The tokens of answers, and the cost of all calls, failed ones included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Spent {
+    pub input_tokens: i64,
+    pub output_tokens: i64,
+    pub nanodollars: i64,
+}
+
+/// One request.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Line {
+    pub custom_id: String,
+    pub url: String,
+    /// `name: value` lines. Only calls that the gateway queued have any.
+    pub headers: String,
+    /// Who may read the result, for a call that the gateway queued.
+    pub owner: String,
+    pub body: Vec<u8>,
+}
+
+impl Totals {
+    pub(super) fn read(row: &AnyRow) -> Result<Self> {
+        let spent = Spent {
+            input_tokens: row.try_get(3)?,
+            output_tokens: row.try_get(4)?,
+            nanodollars: row.try_get(5)?,
+        };
+        Ok(Self { lines: row.try_get(0)?, answered: row.try_get(1)?, dead: row.try_get(2)?, spent })
+    }
+
+    pub fn left(&self) -> i64 {
+        self.lines - self.answered - self.dead
+    }
+}
+
+impl Spent {
+    pub fn add(&mut self, more: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+        self.nanodollars = self.nanodollars.saturating_add(more.nanodollars);
+    }
+
+    pub fn dollars(&self) -> f64 {
+        self.nanodollars as f64 / 1e9
+    }
+}
+
+impl Store {
+    /// Every job, the oldest first.
+    pub async fn jobs(&self) -> Result<Vec<Job>> {
+        let mut transaction = self.read().await?;
+        let select = format!("SELECT {TOTALS}, job, name, digest FROM evenkeel_batch_jobs ORDER BY job");
+        let rows = sql(select).fetch_all(&mut *transaction).await?;
+        transaction.commit().await?;
+        let job = |row: &AnyRow| {
+            let (id, name, digest) = (JobId(row.try_get(6)?), row.try_get(7)?, row.try_get(8)?);
+            Ok(Job { id, name, digest, totals: Totals::read(row)? })
+        };
+        rows.iter().map(job).collect()
+    }
+
+    pub async fn job(&self, name: &str) -> Result<Option<Job>> {
+        Ok(self.jobs().await?.into_iter().find(|job| job.name == name))
+    }
+
+    /// The job of this name, which is made from `lines` if it is new. It is loaded whole or not at all, and
+    /// of several workers that start together one loads it while the others wait.
+    pub async fn load(
+        &self,
+        name: &str,
+        digest: &str,
+        lines: impl Iterator<Item = Result<Line>>,
+    ) -> Result<Job> {
+        if let Some(job) = self.job(name).await? {
+            return Ok(job);
+        }
+        let mut transaction = self.write().await?;
+        let claim = "INSERT INTO evenkeel_batch_jobs (name, digest, lines) VALUES ($1, $2, 0)
+                     ON CONFLICT (name) DO NOTHING RETURNING job";
+        if let Some(row) = sql(claim).bind(name).bind(digest).fetch_all(&mut *transaction).await?.first() {
+            self.fill(&mut transaction, JobId(row.try_get(0)?), lines).await?;
+        }
+        transaction.commit().await?;
+        self.job(name).await?.ok_or_else(|| anyhow::anyhow!("the job was deleted while it was being loaded"))
+    }
+
+    async fn fill(
+        &self,
+        transaction: &mut Transaction<'_>,
+        job: JobId,
+        lines: impl Iterator<Item = Result<Line>>,
+    ) -> Result<()> {
+        let (mut group, mut bytes, mut count) = (Vec::new(), 0, 0);
+        for line in lines {
+            let line = line?;
+            bytes += line.body.len();
+            group.push((count, line));
+            count += 1;
+            if group.len() == ROWS_PER_INSERT || bytes >= BYTES_PER_INSERT {
+                self.insert_lines(transaction, job, std::mem::take(&mut group)).await?;
+                bytes = 0;
+            }
+        }
+        if !group.is_empty() {
+            self.insert_lines(transaction, job, group).await?;
+        }
+        let enqueue = "INSERT INTO evenkeel_batch_queue (job, line)
+                       SELECT job, line FROM evenkeel_batch_lines WHERE job = $1";
+        let queued = sql(enqueue).bind(job.0).execute(&mut **transaction).await?.rows_affected();
+        ensure!(i64::try_from(queued) == Ok(count), "{queued} of {count} lines were queued");
+        let counted = sql("UPDATE evenkeel_batch_jobs SET lines = $2 WHERE job = $1");
+        counted.bind(job.0).bind(count).execute(&mut **transaction).await?;
+        if self.dialect == Dialect::Postgres && count > 0 {
+            // Until autovacuum comes by, the planner would take the tables for empty and scan them.
+            let analyze = "ANALYZE (SKIP_LOCKED) evenkeel_batch_queue, evenkeel_batch_lines (job, line)";
+            sqlx::raw_sql(analyze).execute(&mut **transaction).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn insert_lines(
+        &self,
+        transaction: &mut Transaction<'_>,
+        job: JobId,
+        lines: Vec<(i64, Line)>,
+    ) -> Result<()> {
+        let values = self.dialect.values(lines.len(), 7, "");
+        let mut insert = sql(format!("INSERT INTO evenkeel_batch_lines VALUES {values}"));
+        for (number, line) in lines {
+            insert = insert.bind(job.0).bind(number).bind(line.custom_id).bind(line.url);
+            insert = insert.bind(line.headers).bind(line.owner).bind(line.body);
+        }
+        insert.execute(&mut **transaction).await?;
+        Ok(())
+    }
+
+    /// Queues the dead letters among the first `end` lines afresh, and says how many there were.
+    pub async fn redrive(&self, job: JobId, end: i64) -> Result<i64> {
+        let mut transaction = self.write().await?;
+        let delete =
+            "DELETE FROM evenkeel_batch_results WHERE job = $1 AND line < $2 AND kind <> '' RETURNING line";
+        let dead = numbers(sql(delete).bind(job.0).bind(end).fetch_all(&mut *transaction).await?)?;
+        let enqueue = format!(
+            "INSERT INTO evenkeel_batch_queue (job, line)
+             SELECT job, line FROM evenkeel_batch_lines WHERE job = $1 AND {}",
+            self.dialect.line_is_listed()
+        );
+        let count = dead.len() as i64;
+        sql(enqueue).bind(job.0).bind(self.dialect.list(dead)).execute(&mut *transaction).await?;
+        let counted = sql("UPDATE evenkeel_batch_jobs SET dead = dead - $2 WHERE job = $1");
+        counted.bind(job.0).bind(count).execute(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(count)
+    }
+}
+
+/// The first column of each row.
+pub(super) fn numbers(rows: Vec<AnyRow>) -> Result<Vec<i64>> {
+    rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
+}

@@ -1,0 +1,241 @@
+//! Leasing and settling lines. A worker does all of it in one transaction at a time, so the faster calls end,
+//! the more of them share a commit.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::Result;
+use sqlx::Row;
+
+use super::jobs::{TOTALS, numbers};
+use super::{JobId, Line, Outcome, ROWS_PER_INSERT, Spent, Store, Totals, Transaction, millis, sql};
+
+/// Marks a worker's leases. Every write checks it, so a worker that has lost a lease changes nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct WorkerId(i64);
+
+impl WorkerId {
+    pub fn random() -> Self {
+        Self(fastrand::i64(1..))
+    }
+}
+
+/// What has been held against a line so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Record {
+    /// Deliveries that it has used up.
+    pub deliveries: i64,
+    /// Times that it was refused while others were answered.
+    pub strikes: i64,
+}
+
+pub struct Lease {
+    pub number: i64,
+    pub record: Record,
+    pub line: Line,
+}
+
+/// How a lease ends.
+pub enum Fate {
+    Settled(Outcome),
+    /// Back to the queue, out of sight for `wait`.
+    Deferred {
+        wait: Duration,
+        record: Record,
+    },
+}
+
+/// All that a worker has for the store and wants from it.
+pub struct Exchange {
+    pub job: JobId,
+    pub worker: WorkerId,
+    pub visibility_timeout: Duration,
+    pub ended: Vec<(i64, Fate)>,
+    pub spent: Spent,
+    pub renew: Vec<i64>,
+    /// How many lines to lease, the lowest in `among` first.
+    pub want: usize,
+    pub among: Range<i64>,
+}
+
+pub struct Exchanged {
+    pub leases: Vec<Lease>,
+    pub totals: Totals,
+}
+
+/// The lines that are not settled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Backlog {
+    pub lines: i64,
+    pub leased: i64,
+    /// Those that wait for a later delivery.
+    pub delayed: i64,
+    /// Those that have a strike.
+    pub struck: i64,
+    /// How long until the first can be leased.
+    pub next_in: Duration,
+}
+
+impl Store {
+    /// It is safe to repeat after an error: what was committed the first time is no longer leased.
+    pub async fn exchange(&self, exchange: &Exchange) -> Result<Exchanged> {
+        let mut transaction = self.write().await?;
+        let (answered, dead) = self.settle(&mut transaction, exchange).await?;
+        self.defer(&mut transaction, exchange).await?;
+        self.renew(&mut transaction, exchange).await?;
+        let leases = self.lease(&mut transaction, exchange).await?;
+
+        // Last, because every worker of the job needs this row.
+        let count = format!(
+            "UPDATE evenkeel_batch_jobs SET answered = answered + $2, dead = dead + $3,
+                 input_tokens = input_tokens + $4, output_tokens = output_tokens + $5, nanodollars = nanodollars + $6
+             WHERE job = $1 RETURNING {TOTALS}"
+        );
+        let Spent { input_tokens, output_tokens, nanodollars } = exchange.spent;
+        let count = sql(count).bind(exchange.job.0).bind(answered).bind(dead);
+        let count = count.bind(input_tokens).bind(output_tokens).bind(nanodollars);
+        let rows = count.fetch_all(&mut *transaction).await?;
+        let totals = Totals::read(rows.first().ok_or_else(|| anyhow::anyhow!("the job has been deleted"))?)?;
+        transaction.commit().await?;
+        Ok(Exchanged { leases, totals })
+    }
+
+    async fn settle(&self, transaction: &mut Transaction<'_>, exchange: &Exchange) -> Result<(i64, i64)> {
+        let mut outcomes: Vec<_> = (exchange.ended.iter())
+            .filter_map(|(number, fate)| match fate {
+                Fate::Settled(outcome) => Some((*number, outcome)),
+                Fate::Deferred { .. } => None,
+            })
+            .collect();
+        if outcomes.is_empty() {
+            return Ok((0, 0));
+        }
+        let delete = format!("DELETE FROM evenkeel_batch_queue WHERE {} RETURNING line", self.still_leased());
+        let list = self.dialect.list(outcomes.iter().map(|(number, _)| *number));
+        let delete = sql(delete).bind(exchange.job.0).bind(list).bind(exchange.worker.0);
+        let held: HashSet<_> = numbers(delete.fetch_all(&mut **transaction).await?)?.into_iter().collect();
+        outcomes.retain(|(number, _)| held.contains(number));
+
+        let now = format!(",{}", self.dialect.now());
+        for group in outcomes.chunks(ROWS_PER_INSERT) {
+            let values = self.dialect.values(group.len(), 9, &now);
+            let mut insert = sql(format!("INSERT INTO evenkeel_batch_results VALUES {values}"));
+            for (number, outcome) in group {
+                insert = insert.bind(exchange.job.0).bind(number).bind(&outcome.kind).bind(&outcome.flaw);
+                insert = insert.bind(i64::from(outcome.status)).bind(&outcome.request_id);
+                // PostgreSQL's text cannot hold a NUL, and a provider's message may.
+                insert = insert.bind(&outcome.content_type).bind(outcome.message.replace('\0', " "));
+                insert = insert.bind(&outcome.body[..]);
+            }
+            insert.execute(&mut **transaction).await?;
+        }
+        let answered = outcomes.iter().filter(|(_, outcome)| outcome.is_answer()).count();
+        Ok((answered as i64, (outcomes.len() - answered) as i64))
+    }
+
+    async fn defer(&self, transaction: &mut Transaction<'_>, exchange: &Exchange) -> Result<()> {
+        let mut alike = BTreeMap::<_, Vec<i64>>::new();
+        for (number, fate) in &exchange.ended {
+            if let Fate::Deferred { wait, record } = fate {
+                alike.entry((millis(*wait), *record)).or_default().push(*number);
+            }
+        }
+        for ((wait, record), lines) in alike {
+            let update = format!(
+                "UPDATE evenkeel_batch_queue SET worker = 0, due = {} + $4, deliveries = $5, strikes = $6 WHERE {}",
+                self.dialect.now(),
+                self.still_leased()
+            );
+            let update =
+                sql(update).bind(exchange.job.0).bind(self.dialect.list(lines)).bind(exchange.worker.0);
+            update
+                .bind(wait)
+                .bind(record.deliveries)
+                .bind(record.strikes)
+                .execute(&mut **transaction)
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn renew(&self, transaction: &mut Transaction<'_>, exchange: &Exchange) -> Result<()> {
+        if exchange.renew.is_empty() {
+            return Ok(());
+        }
+        let update = format!(
+            "UPDATE evenkeel_batch_queue SET due = {} + $4 WHERE {}",
+            self.dialect.now(),
+            self.still_leased()
+        );
+        let list = self.dialect.list(exchange.renew.iter().copied());
+        let update = sql(update).bind(exchange.job.0).bind(list).bind(exchange.worker.0);
+        update.bind(millis(exchange.visibility_timeout)).execute(&mut **transaction).await?;
+        Ok(())
+    }
+
+    async fn lease(&self, transaction: &mut Transaction<'_>, exchange: &Exchange) -> Result<Vec<Lease>> {
+        if exchange.want == 0 {
+            return Ok(Vec::new());
+        }
+        let (now, skip_locked) = (self.dialect.now(), self.dialect.skip_locked());
+        // As an array, PostgreSQL runs the subquery exactly once, whatever its statistics say.
+        let (open, close) = (self.dialect.pick("IN (", "= ANY(ARRAY("), self.dialect.pick(")", "))"));
+        let take = format!(
+            "UPDATE evenkeel_batch_queue SET worker = $2, due = {now} + $3 WHERE job = $1 AND line {open}
+                 SELECT line FROM evenkeel_batch_queue WHERE job = $1 AND line >= $4 AND line < $5 AND due <= {now}
+                 ORDER BY line LIMIT $6 {skip_locked}{close}
+             RETURNING line, deliveries, strikes"
+        );
+        let take =
+            sql(take).bind(exchange.job.0).bind(exchange.worker.0).bind(millis(exchange.visibility_timeout));
+        let take = take.bind(exchange.among.start).bind(exchange.among.end).bind(exchange.want as i64);
+        let mut records = BTreeMap::<i64, _>::new();
+        for row in take.fetch_all(&mut **transaction).await? {
+            records.insert(row.try_get(0)?, Record { deliveries: row.try_get(1)?, strikes: row.try_get(2)? });
+        }
+        if records.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        let select = format!(
+            "SELECT line, url, headers, body FROM evenkeel_batch_lines WHERE job = $1 AND {} ORDER BY line",
+            self.dialect.line_is_listed()
+        );
+        let select = sql(select).bind(exchange.job.0).bind(self.dialect.list(records.keys().copied()));
+        let mut leases = Vec::with_capacity(records.len());
+        for row in select.fetch_all(&mut **transaction).await? {
+            let number = row.try_get(0)?;
+            let (url, headers, body) = (row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
+            let record = records.get(&number).copied().unwrap_or_default();
+            leases.push(Lease { number, record, line: Line { url, headers, body, ..Line::default() } });
+        }
+        Ok(leases)
+    }
+
+    /// The lines of job `$1` that are listed in `$2` and that nobody has leased since worker `$3`.
+    fn still_leased(&self) -> String {
+        format!("job = $1 AND {} AND worker = $3", self.dialect.line_is_listed())
+    }
+
+    /// What is left of the first `end` lines.
+    pub async fn backlog(&self, job: JobId, end: i64) -> Result<Backlog> {
+        let now = self.dialect.now();
+        let select = format!(
+            "SELECT count(*), count(*) FILTER (WHERE worker <> 0 AND due > {now}),
+                 count(*) FILTER (WHERE worker = 0 AND due > {now}), count(*) FILTER (WHERE strikes > 0),
+                 coalesce(min(due), 0) - {now}
+             FROM evenkeel_batch_queue WHERE job = $1 AND line < $2"
+        );
+        let mut transaction = self.read().await?;
+        let row = sql(select).bind(job.0).bind(end).fetch_one(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(Backlog {
+            lines: row.try_get(0)?,
+            leased: row.try_get(1)?,
+            delayed: row.try_get(2)?,
+            struck: row.try_get(3)?,
+            next_in: Duration::from_millis(row.try_get::<i64, _>(4)?.try_into().unwrap_or(0)),
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! Reading what became of the lines.
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use sqlx::Row;
+use sqlx::any::AnyRow;
+
+use super::{JobId, Store, sql};
+
+pub(super) const OUTCOME: &str = "r.kind, r.flaw, r.status, r.request_id, r.content_type, r.message, r.body";
+
+/// An answer or a dead letter.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Outcome {
+    /// The failure's kind; empty for an answer.
+    pub kind: String,
+    /// What is wrong with an answer (`cut`, `refused` or `empty`), if anything.
+    pub flaw: String,
+    /// The provider's status; 0 if it gave no reply.
+    pub status: u16,
+    pub request_id: String,
+    pub content_type: String,
+    pub message: String,
+    pub body: Bytes,
+}
+
+pub struct Settled {
+    pub number: i64,
+    pub custom_id: String,
+    pub outcome: Outcome,
+}
+
+/// The dead letters of one kind, or the answers with one flaw.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trouble {
+    pub name: String,
+    pub is_dead: bool,
+    pub count: i64,
+    /// The `custom_id` of the first.
+    pub example: String,
+}
+
+impl Outcome {
+    pub fn is_answer(&self) -> bool {
+        self.kind.is_empty()
+    }
+
+    pub(super) fn read(row: &AnyRow) -> Result<Self> {
+        Ok(Self {
+            kind: row.try_get(0)?,
+            flaw: row.try_get(1)?,
+            status: row.try_get::<i64, _>(2)?.try_into()?,
+            request_id: row.try_get(3)?,
+            content_type: row.try_get(4)?,
+            message: row.try_get(5)?,
+            body: row.try_get::<Vec<u8>, _>(6)?.into(),
+        })
+    }
+}
+
+impl Store {
+    /// Hands over each result among the first `end` lines, in input order, as they stood at one moment.
+    pub async fn results(
+        &self,
+        job: JobId,
+        end: i64,
+        mut each: impl FnMut(Settled) -> Result<()>,
+    ) -> Result<()> {
+        let select = format!(
+            "SELECT {OUTCOME}, line, custom_id FROM evenkeel_batch_results r JOIN evenkeel_batch_lines USING (job, line)
+             WHERE job = $1 AND line < $2 ORDER BY line"
+        );
+        let blame = |error: sqlx::Error| self.blame(error.into());
+        let mut transaction = self.read().await.map_err(|error| self.blame(error))?;
+        let mut rows = sql(select).bind(job.0).bind(end).fetch(&mut *transaction);
+        while let Some(row) = rows.try_next().await.map_err(blame)? {
+            each(Settled {
+                number: row.try_get(7)?,
+                custom_id: row.try_get(8)?,
+                outcome: Outcome::read(&row)?,
+            })?;
+        }
+        drop(rows);
+        transaction.commit().await.map_err(|error| self.blame(error))
+    }
+
+    /// What went wrong among the first `end` lines, the commonest first.
+    pub async fn troubles(&self, job: JobId, end: i64) -> Result<Vec<Trouble>> {
+        let select = "SELECT kind, flaw, lines,
+                          (SELECT custom_id FROM evenkeel_batch_lines WHERE job = $1 AND line = earliest)
+                      FROM (SELECT kind, flaw, count(*) AS lines, min(line) AS earliest FROM evenkeel_batch_results
+                            WHERE job = $1 AND line + 0 < $2 AND (kind <> '' OR flaw <> '') GROUP BY kind, flaw) t
+                      ORDER BY lines DESC, kind, flaw";
+        let mut transaction = self.read().await?;
+        let rows = sql(select).bind(job.0).bind(end).fetch_all(&mut *transaction).await?;
+        transaction.commit().await?;
+        let trouble = |row: &AnyRow| {
+            let kind: String = row.try_get(0)?;
+            let is_dead = !kind.is_empty();
+            let name = if is_dead { kind } else { row.try_get(1)? };
+            Ok(Trouble { name, is_dead, count: row.try_get(2)?, example: row.try_get(3)? })
+        };
+        rows.iter().map(trouble).collect()
+    }
+}

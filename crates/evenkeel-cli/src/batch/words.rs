@@ -1,0 +1,41 @@
+//! Numbers as people read them.
+
+use std::time::Duration;
+
+use indicatif::HumanCount;
+
+pub fn count(number: i64) -> String {
+    HumanCount(number.max(0).unsigned_abs()).to_string()
+}
+
+/// `1 line`, `2,000 lines`.
+pub fn counted(number: i64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+pub fn money(dollars: f64) -> String {
+    let places = if dollars > 0.0 && dollars < 1.0 { 4 } else { 2 };
+    format!("${dollars:.places$}")
+}
+
+/// The two largest units, rounded up to a second.
+pub fn span(duration: Duration) -> String {
+    let seconds = duration.as_secs_f64().ceil() as u64;
+    match seconds {
+        0..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        3600..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+        _ => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+/// Quoted where a shell needs it.
+pub fn shell_word(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:=@,+".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+/// Text from a file or a provider, cut short and with nothing in it that a terminal would obey.
+pub fn harmless(text: &str) -> String {
+    text.chars().take(300).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}

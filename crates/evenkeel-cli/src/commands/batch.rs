@@ -1,0 +1,39 @@
+//! `evenkeel batch`
+
+use std::process::ExitCode;
+
+use super::{batch_export, batch_make, batch_status};
+
+const EXAMPLES: &str = "\
+Examples:
+  evenkeel batch run --demo --output answers.jsonl
+  evenkeel batch make reviews.csv --model gpt-4o-mini --prompt 'Is this happy? {{text}}' --output in.jsonl
+  evenkeel batch run in.jsonl --config evenkeel.toml --output answers.csv
+  evenkeel batch status --store answers.queue.db";
+
+/// Run a file of requests through a durable queue, at the provider's pace
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Make(batch_make::Args),
+    Status(batch_status::Args),
+    Export(batch_export::Args),
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            match self.command {
+                Command::Make(args) => args.run(),
+                Command::Status(args) => args.run().await,
+                Command::Export(args) => args.run().await,
+            }
+        })
+    }
+}

@@ -1,0 +1,53 @@
+//! `evenkeel batch export`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::bail;
+
+use crate::batch::output::Output;
+use crate::batch::report::{find_jobs, names};
+use crate::batch::store::{Location, Store};
+use crate::batch::words::counted;
+
+const EXAMPLES: &str = "\
+Examples:
+  evenkeel batch export --store answers.queue.db --output answers.csv
+  evenkeel batch export --store postgres://batch@db/jobs --job reviews --output so-far.jsonl";
+
+/// Write the results that a job has so far, even while it runs
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The queue: a SQLite file or a postgres:// URL
+    #[arg(long, value_name = "FILE|URL")]
+    store: Location,
+    /// The job, if the store has several
+    #[arg(long, value_name = "NAME")]
+    job: Option<String>,
+    /// Where to write the answers: a sheet of ids and answers if it ends in .csv, else Batch JSONL
+    #[arg(long, value_name = "FILE")]
+    output: PathBuf,
+    /// Where to write dead letters [default: beside the output, as .errors.jsonl]
+    #[arg(long, value_name = "FILE")]
+    errors: Option<PathBuf>,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let output = Output::new(self.output, self.errors, None, &self.store)?;
+        let store = Store::open(&self.store).await?;
+        let jobs = find_jobs(&store, self.job.as_deref()).await?;
+        let [job] = &jobs[..] else {
+            bail!("the store has the jobs {}: choose one with --job", names(&jobs))
+        };
+        let written = output.write(&store, job, i64::MAX).await?;
+        store.close().await;
+        eprintln!("{}", output.describe(written));
+        let left = job.totals.lines - written.answers - written.dead;
+        if left > 0 {
+            eprintln!("The job is not finished: {} to go.", counted(left, "line"));
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
