@@ -47,6 +47,7 @@ fn fences_prose_and_reasoning_around_the_json_are_passed_over() {
         "```python\nx = {\"name\": \"Bob\", \"age\": 1}\n```\n```json\n@\n```",
         "Like {\"name\": \"Bob\", \"age\": 1}:\n```json\n@\n```",
         "<think>{\"name\": \"Bob\", \"age\": 1}</think>\n@",
+        "JSON:\n\n@\n\nTo read it:\n\n```python\nname = data[\"name\"]\n```\n\nThis will",
         "@\nAgain: @",
     ] {
         let person: Result<Person, _> = Validator::new().parse(&wrapping.replace('@', ADA));
@@ -70,6 +71,7 @@ fn a_part_of_a_broken_value_never_passes_for_the_whole() {
         ("[@, ", "cut short"),
         (r#"{"boss": @}"#, "missing field `name`"),
         ("<think>Perhaps @", "no JSON"),
+        ("[JSON]Bob, aged 52, is a baker.", "no JSON"),
         (r#"@ or {"name": "Bob", "age": 1}"#, "several different answers"),
     ] {
         let problem = problem::<Person>(&reply.replace('@', ADA));
@@ -100,7 +102,7 @@ fn the_reply_stays_out_of_what_is_logged() {
 #[test]
 fn huge_and_deep_replies_are_refused() {
     assert!(problem::<Person>(&" ".repeat((16 << 20) + 1)).contains("16 MiB"));
-    assert!(problem::<Person>(&"{ a b ".repeat(20_000)).contains("malformed"));
+    assert!(problem::<Person>(&"{ a b ".repeat(20_000)).contains("no JSON"));
     let deep = "[".repeat(100_000) + &"]".repeat(100_000);
     assert!(problem::<serde_json::Value>(&deep).contains("recursion limit"));
 }

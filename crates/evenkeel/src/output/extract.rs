@@ -30,7 +30,7 @@ pub(super) fn read<T: DeserializeOwned>(reply: &str) -> Result<T, String> {
 fn deserialize<T: DeserializeOwned>(json: &str) -> Result<T, String> {
     // Syntax first: a cut or a stray comma explains more than the missing field that follows from it.
     serde_json::from_str::<IgnoredAny>(json).map_err(|error| match error.is_eof() {
-        true => "the JSON is cut short".to_owned(),
+        true => "the JSON is cut short; make it briefer".to_owned(),
         false => format!("the JSON is malformed: {error}"),
     })?;
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
@@ -62,9 +62,9 @@ fn fenced_blocks(text: &str) -> Vec<&str> {
     for line in text.split_inclusive('\n') {
         let label = line.trim().strip_prefix("```").map(|label| label.trim_start_matches('`').trim());
         if let Some(label) = label.filter(|label| !label.contains(['`', '{', '['])) {
-            let is_json = label.is_empty() || label.to_ascii_lowercase().starts_with("json");
+            let is_wanted = label.is_empty() || label.to_ascii_lowercase().starts_with("json");
             match open.take() {
-                None => open = Some((offset + line.len(), is_json)),
+                None => open = Some((offset + line.len(), is_wanted)),
                 Some((start, true)) => blocks.push(&text[start..offset]),
                 Some((_, false)) => {}
             }
@@ -81,7 +81,7 @@ fn fenced_blocks(text: &str) -> Vec<&str> {
 /// value, where a part could pass for the whole.
 fn values(text: &str) -> Vec<&str> {
     let mut rest = text.trim();
-    if serde_json::from_str::<IgnoredAny>(rest).is_ok() {
+    if is_json(rest) {
         return vec![rest];
     }
     let (mut found, mut strays) = (Vec::new(), 0);
@@ -96,10 +96,17 @@ fn values(text: &str) -> Vec<&str> {
             }
             None => rest.len(),
         };
-        found.push(&rest[..length]);
+        // A model that wrote `[Answer]` is better told that there is no JSON than that it is malformed.
+        if !is_prose(&rest[1..]) || is_json(&rest[..length]) {
+            found.push(&rest[..length]);
+        }
         rest = &rest[length..];
     }
     found
+}
+
+fn is_json(text: &str) -> bool {
+    serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
 /// Whether what follows an open bracket is words, as after `:-[`, and not the start of a value or a key.
