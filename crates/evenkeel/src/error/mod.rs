@@ -107,7 +107,7 @@ impl Error {
         self.0.kind.is_retryable()
     }
 
-    /// Whether the request is known never to have left.
+    /// Whether the last attempt is known never to have left.
     pub fn is_unsent(&self) -> bool {
         self.0.unsent
     }
@@ -148,6 +148,11 @@ impl Error {
             };
         }
         Cow::Borrowed(&self.0.message)
+    }
+
+    /// The wait that the provider named. One of zero says nothing, and would make a hot loop.
+    pub(crate) fn named_wait(&self) -> Option<Duration> {
+        self.0.retry_after.filter(|wait| !wait.is_zero())
     }
 
     pub(crate) fn with_attempts(self, attempts: u32) -> Self {

@@ -1,0 +1,77 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::admission::Line;
+use crate::policy::parking::Parking;
+use crate::policy::quota::Quota;
+use crate::recent::Recent;
+
+/// The most forwarded keys whose state one shared quota remembers.
+const MOST_KEYS: usize = 8192;
+
+/// What a provider has said about the quota that some calls draw on.
+#[derive(Debug)]
+pub(crate) struct Account {
+    pub(super) learned: Line,
+    pub(super) standing: Mutex<Standing>,
+}
+
+#[derive(Debug)]
+pub(super) struct Standing {
+    pub(super) parking: Parking,
+    pub(super) paused_until: Option<Instant>,
+}
+
+impl Account {
+    pub(super) fn new() -> Arc<Self> {
+        let standing = Mutex::new(Standing { parking: Parking::new(), paused_until: None });
+        Arc::new(Self { learned: Line::new(Quota::default()), standing })
+    }
+
+    /// Keeps every caller away until `until`. The longest pause wins.
+    pub(super) fn pause(&self, until: Instant) {
+        let mut standing = self.standing.lock();
+        standing.paused_until = standing.paused_until.max(Some(until));
+    }
+
+    pub(super) fn pause_left(&self, now: Instant) -> Option<Duration> {
+        self.standing.lock().paused_until.filter(|&until| now < until).map(|until| until - now)
+    }
+}
+
+/// One provider account that several pipelines or deployments draw on. Clones are the same account.
+///
+/// ```
+/// use evenkeel::{Pipeline, SharedQuota};
+///
+/// let account = SharedQuota::new("openai");
+/// let chat = Pipeline::builder("chat").quota(&account).build()?;
+/// let summaries = Pipeline::builder("summaries").quota(&account).build()?;
+/// # Ok::<(), evenkeel::ConfigError>(())
+/// ```
+#[derive(Clone)]
+pub struct SharedQuota {
+    pub(crate) name: Arc<str>,
+    by_key: Arc<Mutex<Recent<u128, Arc<Account>>>>,
+}
+
+impl SharedQuota {
+    /// A new account. Its name identifies it to the other members of a fleet.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into().into(), by_key: Arc::new(Mutex::new(Recent::new(MOST_KEYS))) }
+    }
+
+    pub(super) fn account(&self, tenant: u128) -> Arc<Account> {
+        self.by_key.lock().get_or_insert(tenant, Account::new)
+    }
+}
+
+impl fmt::Debug for SharedQuota {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SharedQuota").field(&self.name).finish()
+    }
+}

@@ -1,0 +1,130 @@
+//! Decides when a call may go: after any pause, within the learned quota and the set rates, with a permit.
+
+mod line;
+mod slots;
+mod waiter;
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+pub(super) use line::Line;
+pub(super) use slots::Slots;
+use waiter::Waiter;
+
+use super::{Call, Scope, Size};
+use crate::policy::quota::{Cost, Mark};
+use crate::spend::Nanos;
+use crate::{Error, ErrorKind};
+
+/// Waits for the call's turn, or refuses it as soon as that is known to come too late.
+pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> Result<Admission, Error> {
+    let (target, account) = (&scope.target, &scope.account);
+    let mut waiter = Waiter::new(call, target, now);
+    loop {
+        // Nobody queues for what would refuse them at the end.
+        scope.check_gates(waiter.now)?;
+        check_limits(scope, call)?;
+        waiter.check_deadline()?;
+
+        let cost = call.size.quota_cost();
+        let mut admission = Admission::new(scope.clone(), cost, now);
+        if let Some(pause) = account.pause_left(waiter.now) {
+            waiter.sit_out(pause).await?;
+            continue;
+        }
+        account.learned.reserve(cost, &mut waiter, "the provider's quota").await?;
+        admission.has_quota = true;
+        if let Some(rates) = &target.rates {
+            rates.reserve(cost, &mut waiter, "the configured rate").await?;
+            admission.has_rate = true;
+        }
+        if let Some(slots) = &target.slots {
+            slots.acquire(&mut waiter).await?;
+            admission.has_slot = true;
+        }
+
+        // A pause that began meanwhile is sat out without the permit, which other scopes may need.
+        if !waiter.has_waited || account.pause_left(waiter.now).is_none() {
+            waiter.check_deadline()?;
+            admission.granted = waiter.now;
+            return Ok(admission);
+        }
+    }
+}
+
+fn check_limits(scope: &Scope, call: &Call<'_>) -> Result<(), Error> {
+    let (target, size) = (&scope.target, call.size);
+    if let Some(limit) = target.settings.tokens_per_minute
+        && size.input > limit
+    {
+        let message = format!("the input, about {} tokens, is above `tokens_per_minute` ({limit})", size.input);
+        return Err(Error::new(ErrorKind::RequestTooLarge, message));
+    }
+    match &target.spend {
+        // Reading costs nothing, so it goes on when the money is gone.
+        Some(_) if size.is_free && call.is_replayable => Ok(()),
+        Some(limit) => limit.check(priced(scope, size)?.0, target.env.date()),
+        None => Ok(()),
+    }
+}
+
+/// What a call is known to be able to cost, and what to set aside for it.
+pub(super) fn priced(scope: &Scope, size: Size) -> Result<(Nanos, Nanos), Error> {
+    if size.is_free {
+        return Ok((0, 0));
+    }
+    scope.cost(size.declared()).zip(scope.cost(size.generous())).ok_or_else(|| {
+        let message = format!("the model {:?} has no known price, and a spend limit is set; set its `price`", scope.model);
+        Error::new(ErrorKind::BudgetExceeded, message)
+    })
+}
+
+/// All that a call has been granted. Dropping it gives back the permit, and whatever was never sent.
+#[derive(Debug)]
+pub(super) struct Admission {
+    pub(super) scope: Arc<Scope>,
+    pub(super) arrived: Instant,
+    pub(super) granted: Instant,
+    cost: Cost,
+    has_quota: bool,
+    has_rate: bool,
+    has_slot: bool,
+}
+
+impl Admission {
+    fn new(scope: Arc<Scope>, cost: Cost, now: Instant) -> Self {
+        Self { scope, arrived: now, granted: now, cost, has_quota: false, has_rate: false, has_slot: false }
+    }
+
+    /// Spends the reservations.
+    pub(super) fn send(&mut self) -> Mark {
+        (self.has_quota, self.has_rate) = (false, false);
+        if let Some(rates) = &self.scope.target.rates {
+            rates.send(self.cost, self.granted);
+        }
+        self.scope.account.learned.send(self.cost, self.granted)
+    }
+
+    /// Corrects the set rate by what was really used. The learned quota hears that from the provider.
+    pub(super) fn settle(&self, tokens: u64, now: Instant) {
+        if let Some(rates) = &self.scope.target.rates {
+            rates.change(|quota| quota.settle(self.cost, tokens, now));
+        }
+    }
+}
+
+impl Drop for Admission {
+    fn drop(&mut self) {
+        let target = &self.scope.target;
+        if self.has_quota {
+            self.scope.account.learned.change(|quota| quota.refund(self.cost));
+        }
+        if let (true, Some(rates)) = (self.has_rate, &target.rates) {
+            rates.change(|quota| quota.refund(self.cost));
+        }
+        if let (true, Some(slots)) = (self.has_slot, &target.slots) {
+            slots.release();
+        }
+    }
+}

@@ -1,0 +1,85 @@
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::pipeline::{Call, Target};
+use crate::time::{Short, after};
+use crate::{Error, ErrorKind};
+
+/// A call on its way in, and how long it is prepared to wait.
+pub(in crate::pipeline) struct Waiter<'a> {
+    call: &'a Call<'a>,
+    target: &'a Target,
+    since: Instant,
+    /// Read again only after a wait, so that a call that never waits reads the clock once.
+    pub(super) now: Instant,
+    pub(super) has_waited: bool,
+}
+
+impl<'a> Waiter<'a> {
+    pub(super) fn new(call: &'a Call<'a>, target: &'a Target, now: Instant) -> Self {
+        Self { call, target, since: now, now, has_waited: false }
+    }
+
+    pub(super) fn check_deadline(&self) -> Result<(), Error> {
+        if self.now < self.call.deadline {
+            return Ok(());
+        }
+        let message = format!("the deadline came after {} in the queue", Short(self.now - self.since));
+        Err(Error::new(ErrorKind::Timeout, message))
+    }
+
+    /// Refuses a wait for `what` that is known to be too long.
+    pub(super) fn check_wait(&self, wait: Duration, what: &str) -> Result<(), Error> {
+        if after(self.now, wait) < self.call.gives_up_at(self.since) { Ok(()) } else { Err(too_long(wait, what)) }
+    }
+
+    /// Refuses a place behind `waiting` others if the queue is full.
+    pub(super) fn check_room(&self, waiting: u32) -> Result<(), Error> {
+        let queue = self.target.settings.queue;
+        if waiting < queue {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::QueueFull, format!("its queue of {queue} calls is full")))
+    }
+
+    /// Waits for a pause that the provider named to end.
+    pub(super) async fn sit_out(&mut self, pause: Duration) -> Result<(), Error> {
+        const WHAT: &str = "the pause that the provider asked for";
+        if pause > self.target.settings.max_delay {
+            return Err(too_long(pause, WHAT));
+        }
+        self.check_wait(pause, WHAT)?;
+        sleep(self.target.env.spread(pause, self.call.gives_up_at(self.since) - self.now)).await;
+        self.woke();
+        Ok(())
+    }
+
+    /// Waits for `turn`, for as long as that is worth it.
+    pub(super) async fn queue<T>(&mut self, turn: impl Future<Output = T>) -> Result<T, Error> {
+        let mut turn = pin!(turn);
+        loop {
+            let result = timeout_at(self.call.gives_up_at(self.since), &mut turn).await;
+            self.woke();
+            if let Ok(value) = result {
+                return Ok(value);
+            }
+            self.check_deadline()?;
+            // The fallback that the wait was cut short for may have failed since.
+            if self.call.can_spill() {
+                let message = format!("it was still queued after {}", Short(self.now - self.since));
+                return Err(Error::new(ErrorKind::QueueFull, message));
+            }
+        }
+    }
+
+    pub(super) fn woke(&mut self) {
+        (self.now, self.has_waited) = (Instant::now(), true);
+    }
+}
+
+fn too_long(wait: Duration, what: &str) -> Error {
+    let message = format!("{what} would hold this call for {}, which is longer than it may wait", Short(wait));
+    Error::new(ErrorKind::RateLimited, message).with_retry_after(wait)
+}

@@ -1,0 +1,223 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Env, Event, Pipeline, Preset, Settings, SharedQuota, Target};
+use crate::policy::breaker::BreakerSettings;
+use crate::{Backoff, ConfigError, Price, SpendLimit};
+
+/// The policy for one deployment. Start with [`Pipeline::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PipelineBuilder {
+    pub(crate) name: Arc<str>,
+    pub(crate) env: Env,
+    pub(crate) quota: Option<SharedQuota>,
+    pub(crate) spend: Option<SpendLimit>,
+    chosen: Chosen,
+}
+
+/// The values that were set by hand.
+#[derive(Clone, Copy, Debug, Default)]
+struct Chosen {
+    preset: Option<Preset>,
+    total: Option<Duration>,
+    attempt: Option<Duration>,
+    first_token: Option<Duration>,
+    idle: Option<Duration>,
+    max_attempts: Option<u32>,
+    backoff: Option<Backoff>,
+    max_delay: Option<Duration>,
+    retry_budget: Option<f64>,
+    breaker: Option<bool>,
+    failure_ratio: Option<f64>,
+    min_throughput: Option<u32>,
+    window: Option<Duration>,
+    break_duration: Option<Duration>,
+    queue: Option<u32>,
+    requests_per_minute: Option<u64>,
+    tokens_per_minute: Option<u64>,
+    burst: Option<Duration>,
+    price: Option<Price>,
+    concurrency: Option<u32>,
+}
+
+impl PipelineBuilder {
+    pub(super) fn new(name: Arc<str>) -> Self {
+        Self { name, env: Env::default(), quota: None, spend: None, chosen: Chosen::default() }
+    }
+
+    /// Chooses the defaults. Without it they are [`Preset::Patient`].
+    pub fn preset(mut self, preset: Preset) -> Self {
+        self.chosen.preset = Some(preset);
+        self
+    }
+
+    /// Bounds a whole call, queueing and waits included. For a stream it runs until the first token.
+    pub fn total_timeout(mut self, limit: Duration) -> Self {
+        self.chosen.total = Some(limit);
+        self
+    }
+
+    /// Bounds one attempt, from sending to its last byte.
+    pub fn attempt_timeout(mut self, limit: Duration) -> Self {
+        self.chosen.attempt = Some(limit);
+        self
+    }
+
+    /// Bounds one attempt at a stream until its first token. The default is the attempt timeout.
+    pub fn first_token_timeout(mut self, limit: Duration) -> Self {
+        self.chosen.first_token = Some(limit);
+        self
+    }
+
+    /// Bounds the gap between a stream's tokens.
+    pub fn idle_timeout(mut self, limit: Duration) -> Self {
+        self.chosen.idle = Some(limit);
+        self
+    }
+
+    /// The most calls to make, the first included.
+    pub fn max_attempts(mut self, calls: u32) -> Self {
+        self.chosen.max_attempts = Some(calls);
+        self
+    }
+
+    /// How long to wait between attempts when the provider names no wait.
+    pub fn backoff(mut self, backoff: Backoff) -> Self {
+        self.chosen.backoff = Some(backoff);
+        self
+    }
+
+    /// Caps the backoff. If the provider names a longer wait, the call fails at once with that wait.
+    pub fn max_delay(mut self, limit: Duration) -> Self {
+        self.chosen.max_delay = Some(limit);
+        self
+    }
+
+    /// The load that retries may add over 10 s, as a share of first attempts (0.5), beyond ten retries.
+    pub fn retry_budget(mut self, share: f64) -> Self {
+        self.chosen.retry_budget = Some(share);
+        self
+    }
+
+    /// Whether the breaker may open by itself. On by default.
+    pub fn breaker(mut self, enabled: bool) -> Self {
+        self.chosen.breaker = Some(enabled);
+        self
+    }
+
+    /// The share of failures in the window at which the breaker opens (0.5).
+    pub fn failure_ratio(mut self, ratio: f64) -> Self {
+        self.chosen.failure_ratio = Some(ratio);
+        self
+    }
+
+    /// The fewest outcomes that the ratio is judged on. As many failures in a row also open the breaker.
+    pub fn min_throughput(mut self, calls: u32) -> Self {
+        self.chosen.min_throughput = Some(calls);
+        self
+    }
+
+    /// How far back the breaker looks (30 s).
+    pub fn breaker_window(mut self, span: Duration) -> Self {
+        self.chosen.window = Some(span);
+        self
+    }
+
+    /// How long the breaker stays open before it lets one probe through.
+    pub fn break_duration(mut self, span: Duration) -> Self {
+        self.chosen.break_duration = Some(span);
+        self
+    }
+
+    /// Lets `running` calls run at once, and `waiting` more wait in order. No permit is held in a backoff.
+    pub fn concurrency(mut self, running: u32, waiting: u32) -> Self {
+        self.chosen.concurrency = Some(running);
+        self.queue(waiting)
+    }
+
+    /// How many calls may wait for a permit or a rate (1024). The rest fail at once as `queue_full`.
+    pub fn queue(mut self, waiting: u32) -> Self {
+        self.chosen.queue = Some(waiting);
+        self
+    }
+
+    /// Holds attempts to a rate.
+    pub fn requests_per_minute(mut self, limit: u64) -> Self {
+        self.chosen.requests_per_minute = Some(limit);
+        self
+    }
+
+    /// Holds tokens to a rate: an estimate is reserved, and then settled on the reported usage.
+    pub fn tokens_per_minute(mut self, limit: u64) -> Self {
+        self.chosen.tokens_per_minute = Some(limit);
+        self
+    }
+
+    /// How much of the rates' allowance can be saved up (a minute's).
+    pub fn burst(mut self, span: Duration) -> Self {
+        self.chosen.burst = Some(span);
+        self
+    }
+
+    /// What the model charges. With the `prices` feature the default is from a bundled table, by name.
+    pub fn price(mut self, price: Price) -> Self {
+        self.chosen.price = Some(price);
+        self
+    }
+
+    /// Shares pauses, learned quota and parking with every other pipeline that draws on `quota`.
+    pub fn quota(mut self, quota: &SharedQuota) -> Self {
+        self.quota = Some(quota.clone());
+        self
+    }
+
+    /// Counts every attempt against `limit`, and refuses calls once it is reached.
+    pub fn spend_limit(mut self, limit: &SpendLimit) -> Self {
+        self.spend = Some(limit.clone());
+        self
+    }
+
+    /// Calls `listener` for each attempt, retry and breaker change. It runs on the call's task, so keep it quick.
+    pub fn on_event(mut self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
+        self.env.listener = Some(Arc::new(listener));
+        self
+    }
+
+    /// Makes the pipeline, or names a setting that is out of range or contradicts another.
+    pub fn build(self) -> Result<Pipeline, ConfigError> {
+        Pipeline::new(Target::new(self, None)?)
+    }
+
+    pub(crate) fn settings(&self) -> Result<Settings, ConfigError> {
+        let chosen = self.chosen;
+        let preset = chosen.preset.unwrap_or_default().settings();
+        let total = chosen.total.unwrap_or(preset.total);
+        let attempt = chosen.attempt.unwrap_or(preset.attempt.min(total));
+        let max_delay = chosen.max_delay.unwrap_or(preset.max_delay);
+        let settings = Settings {
+            max_attempts: chosen.max_attempts.unwrap_or(preset.max_attempts),
+            backoff: chosen.backoff.unwrap_or(Backoff::exponential(preset.backoff.delay.min(max_delay))),
+            max_delay,
+            retry_budget: chosen.retry_budget.unwrap_or(preset.retry_budget),
+            total,
+            attempt,
+            first_token: chosen.first_token.unwrap_or(attempt),
+            idle: chosen.idle.unwrap_or(preset.idle),
+            breaker: BreakerSettings {
+                enabled: chosen.breaker.unwrap_or(preset.breaker.enabled),
+                failure_ratio: chosen.failure_ratio.unwrap_or(preset.breaker.failure_ratio),
+                min_throughput: chosen.min_throughput.unwrap_or(preset.breaker.min_throughput),
+                window: chosen.window.unwrap_or(preset.breaker.window),
+                break_duration: chosen.break_duration.unwrap_or(preset.breaker.break_duration),
+            },
+            concurrency: chosen.concurrency,
+            queue: chosen.queue.unwrap_or(preset.queue),
+            requests_per_minute: chosen.requests_per_minute,
+            tokens_per_minute: chosen.tokens_per_minute,
+            burst: chosen.burst.unwrap_or(preset.burst),
+            price: chosen.price,
+        };
+        settings.check().map(|()| settings)
+    }
+}

@@ -1,0 +1,129 @@
+//! What the driver needs to know about a request.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::policy::quota::{Cost, Mark};
+use crate::spend::Nanos;
+use crate::time::after;
+use crate::{Error, ErrorKind, Usage};
+
+/// The output assumed for quotas and missing usage, unless the cap is lower.
+const TYPICAL_OUTPUT: u64 = 256;
+/// The output that money is set aside for when a request names no cap.
+const LONG_OUTPUT: u64 = 4096;
+
+/// One request's visit to one deployment.
+pub(crate) struct Call<'a> {
+    pub(crate) deadline: Instant,
+    pub(crate) size: Size,
+    pub(crate) is_replayable: bool,
+    pub(crate) is_stream: bool,
+    /// Set for a hedge beside the same deployment, and by callers that redeliver on their own.
+    pub(crate) tries_once: bool,
+    pub(crate) is_hedge: bool,
+    pub(crate) spill: Option<Spill<'a>>,
+    pub(crate) progress: Option<&'a Progress>,
+    pub(crate) tally: Option<&'a Arc<Tally>>,
+}
+
+/// The way on to other deployments.
+#[derive(Clone, Copy)]
+pub(crate) struct Spill<'a> {
+    pub(crate) after: Duration,
+    /// Whether one that stands behind would take a call now.
+    pub(crate) is_open: &'a (dyn Fn() -> bool + Sync),
+}
+
+impl Call<'_> {
+    pub(super) fn can_spill(&self) -> bool {
+        self.spill.is_some_and(|spill| (spill.is_open)())
+    }
+
+    /// When a wait that began at `since` stops being worth it.
+    pub(super) fn gives_up_at(&self, since: Instant) -> Instant {
+        match self.spill {
+            Some(spill) if (spill.is_open)() => after(since, spill.after).min(self.deadline),
+            _ => self.deadline,
+        }
+    }
+}
+
+/// Whether a request that failed with `error` may be sent again, here or elsewhere.
+pub(super) fn may_repeat(is_replayable: bool, error: &Error) -> bool {
+    let was_refused = matches!(error.kind(), ErrorKind::RateLimited | ErrorKind::QuotaExhausted)
+        && matches!(error.status(), None | Some(429));
+    is_replayable || error.is_unsent() || was_refused
+}
+
+/// How large a request is, in tokens.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Size {
+    pub(crate) input: u64,
+    pub(crate) output_cap: Option<u64>,
+    /// Anthropic's way: neither the output cap nor input read from the cache counts against a rate.
+    pub(crate) counts_only_use: bool,
+    /// Not billed by the token, as a model list is not.
+    pub(crate) is_free: bool,
+}
+
+impl Size {
+    pub(super) fn quota_cost(self) -> Cost {
+        let held = self.output_cap.filter(|_| !self.counts_only_use).unwrap_or(0);
+        Cost::request(self.input, held, self.typical().output)
+    }
+
+    pub(super) fn counted_tokens(self, usage: Usage) -> u64 {
+        let exempt = if self.counts_only_use { usage.cache_read } else { 0 };
+        usage.input.saturating_sub(exempt).saturating_add(usage.output)
+    }
+
+    pub(crate) fn typical(self) -> Usage {
+        Usage::new(self.input, self.output_cap.unwrap_or(u64::MAX).min(TYPICAL_OUTPUT))
+    }
+
+    /// The most that the request itself says it may use.
+    pub(crate) fn declared(self) -> Usage {
+        Usage::new(self.input, self.output_cap.unwrap_or(0))
+    }
+
+    pub(super) fn generous(self) -> Usage {
+        Usage::new(self.input, self.output_cap.unwrap_or(LONG_OUTPUT))
+    }
+}
+
+/// One attempt, as the code that makes it sees it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sent {
+    pub(crate) number: u32,
+    pub(crate) at: Instant,
+    /// When the answer, or a stream's first token, is due.
+    pub(crate) due: Instant,
+    pub(crate) mark: Mark,
+}
+
+/// What a running attempt has learned, kept outside it so that a timeout does not lose it.
+#[derive(Debug, Default)]
+pub(crate) struct Progress(pub(crate) Mutex<Notes>);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Notes {
+    pub(crate) usage: Option<Usage>,
+    pub(crate) first_token: Option<Instant>,
+}
+
+/// Sums over all of a request's attempts, at every deployment.
+#[derive(Debug, Default)]
+pub(crate) struct Tally(pub(crate) Mutex<Sums>);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Sums {
+    pub(crate) attempts: u32,
+    /// Of the answer alone.
+    pub(crate) usage: Usage,
+    /// Waste included. `None` until an attempt at a known price has ended.
+    pub(crate) cost: Option<Nanos>,
+}

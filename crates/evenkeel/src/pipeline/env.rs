@@ -1,0 +1,78 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Event;
+use crate::policy::backoff::scale;
+
+const MOST_SPREAD: Duration = Duration::from_millis(900);
+
+type Listener = dyn Fn(&Event<'_>) + Send + Sync;
+
+/// The world outside the engine: chance, the date, and whoever is listening. A simulation replaces them all.
+#[derive(Clone, Default)]
+pub(crate) struct Env {
+    pub(crate) listener: Option<Arc<Listener>>,
+    simulated: Option<Arc<Simulated>>,
+}
+
+struct Simulated {
+    rng: Mutex<fastrand::Rng>,
+    start: Instant,
+    start_date: SystemTime,
+}
+
+impl Env {
+    /// Draws from `seed`, and lets the date follow tokio's clock from `date`.
+    #[cfg(feature = "router")]
+    pub(crate) fn simulate(&mut self, seed: u64, date: SystemTime) {
+        let rng = Mutex::new(fastrand::Rng::with_seed(seed));
+        self.simulated = Some(Arc::new(Simulated { rng, start: Instant::now(), start_date: date }));
+    }
+
+    /// This, with `outer`'s clock and chance, and heard by both listeners.
+    #[cfg(feature = "router")]
+    pub(crate) fn within(self, outer: &Self) -> Self {
+        let listener = match (self.listener, outer.listener.clone()) {
+            (Some(inner), Some(outer)) => Some(Arc::new(move |event: &Event<'_>| {
+                inner(event);
+                outer(event);
+            }) as Arc<Listener>),
+            (inner, outer) => inner.or(outer),
+        };
+        Self { listener, simulated: outer.simulated.clone() }
+    }
+
+    /// A number in `[0, 1)`.
+    pub(crate) fn draw(&self) -> f64 {
+        self.simulated.as_ref().map_or_else(fastrand::f64, |simulated| simulated.rng.lock().f64())
+    }
+
+    /// A named wait and a little more, so that callers do not all return at once, but still within `patience`.
+    pub(crate) fn spread(&self, wait: Duration, patience: Duration) -> Duration {
+        let room = (wait.min(patience.saturating_sub(wait)) / 2).min(MOST_SPREAD);
+        wait.saturating_add(scale(room, self.draw()))
+    }
+
+    pub(crate) fn date(&self) -> SystemTime {
+        match &self.simulated {
+            Some(simulated) => simulated.start_date + simulated.start.elapsed(),
+            None => crate::time::wall_clock(),
+        }
+    }
+
+    pub(crate) fn emit<'a>(&self, event: impl FnOnce() -> Event<'a>) {
+        if let Some(listener) = &self.listener {
+            listener(&event());
+        }
+    }
+}
+
+impl fmt::Debug for Env {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Env").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,39 @@
+//! The one async driver. [`drive()`] shows the order of the stages, and each stage is in the file with its name.
+//!
+//! State lives at three levels. A [`Target`] holds what the operator set for a deployment. A [`Scope`] holds
+//! the health of one model and key there. An [`Account`](account::Account) holds what the provider has said about
+//! the quota that a scope draws on.
+
+mod account;
+mod admission;
+mod builder;
+mod call;
+mod drive;
+mod env;
+mod event;
+mod fallback;
+mod retry;
+mod scope;
+mod settings;
+#[cfg(feature = "router")]
+mod status;
+mod target;
+mod ticket;
+mod timeout;
+mod typed;
+
+pub use account::SharedQuota;
+pub use builder::PipelineBuilder;
+pub(crate) use call::{Call, Progress, Sent, Size, Spill, Tally};
+pub(crate) use drive::drive;
+pub(crate) use env::Env;
+pub use event::{BreakerState, CacheUse, Event, Outcome};
+pub(crate) use fallback::{Plan, SPILL_AFTER, first_answer};
+pub(crate) use scope::Scope;
+pub use settings::{Preset, Settings};
+#[cfg(feature = "router")]
+pub use status::{DeploymentStatus, QuotaStatus, ScopeStatus};
+pub(crate) use target::Target;
+pub(crate) use ticket::Ticket;
+pub(crate) use timeout::Watchdog;
+pub use typed::{Attempt, Fallback, Guarded, Part, Pipeline, Registry, Request};

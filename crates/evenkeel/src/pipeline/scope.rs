@@ -1,0 +1,215 @@
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::account::Account;
+use super::{BreakerState, Event, Size, Target};
+use crate::policy::breaker::{Breaker, Health};
+use crate::policy::budget::RetryBudget;
+use crate::policy::gate::{Change, Pass};
+use crate::spend::Nanos;
+use crate::time::{Short, after};
+use crate::{Error, ErrorKind, Price, Usage};
+
+/// One model at one deployment, under one key. Its trouble is no other scope's.
+#[derive(Debug)]
+pub(crate) struct Scope {
+    pub(crate) target: Arc<Target>,
+    pub(crate) model: Box<str>,
+    /// A hash of the forwarded key, or zero.
+    pub(crate) tenant: u128,
+    pub(super) account: Arc<Account>,
+    pub(super) record: Arc<Mutex<Record>>,
+    price: OnceLock<Option<Price>>,
+}
+
+/// How recent calls went.
+#[derive(Debug)]
+pub(super) struct Record {
+    pub(super) breaker: Breaker,
+    budget: RetryBudget,
+}
+
+/// A call's way through both gates.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Passes {
+    parking: Pass,
+    breaker: Pass,
+}
+
+impl Scope {
+    pub(crate) fn new(target: Arc<Target>, model: &str, tenant: u128) -> Self {
+        let settings = &target.settings;
+        let record = Record { breaker: Breaker::new(settings.breaker), budget: RetryBudget::new(settings.retry_budget) };
+        let account = target.quota.as_ref().map_or_else(Account::new, |quota| quota.account(tenant));
+        Self { target, model: model.into(), tenant, account, record: Arc::new(Mutex::new(record)), price: OnceLock::new() }
+    }
+
+    /// The same scope under a new policy, with all that it has learned.
+    #[cfg(feature = "router")]
+    pub(crate) fn moved_to(&self, target: Arc<Target>) -> Self {
+        let mut moved = Self::new(target, &self.model, self.tenant);
+        if moved.target.quota.is_none() && self.target.quota.is_none() {
+            moved.account = self.account.clone();
+        }
+        let mut record = self.record.lock();
+        record.breaker.configure(moved.target.settings.breaker);
+        record.budget.ratio = moved.target.settings.retry_budget;
+        Self { record: self.record.clone(), ..moved }
+    }
+
+    /// The state, and the time until it next lets a call through.
+    pub(crate) fn state(&self, now: Instant) -> (BreakerState, Option<Duration>) {
+        if self.target.live.is_held.load(Relaxed) {
+            return (BreakerState::Held, None);
+        }
+        if let Some(wait) = self.account.standing.lock().parking.gate.refusal(now) {
+            return (BreakerState::Parked, Some(wait));
+        }
+        let gate = &self.record.lock().breaker.gate;
+        match gate.tripped_until() {
+            None => (BreakerState::Closed, None),
+            Some(until) if now < until => (BreakerState::Open, gate.refusal(now)),
+            Some(_) => (BreakerState::HalfOpen, gate.refusal(now)),
+        }
+    }
+
+    /// Refuses a call that the breaker, parking or a hold would refuse now.
+    pub(super) fn check_gates(&self, now: Instant) -> Result<(), Error> {
+        match self.state(now) {
+            (BreakerState::Closed | BreakerState::HalfOpen, None) => Ok(()),
+            (state, wait) => Err(refusal(state, wait)),
+        }
+    }
+
+    /// Whether a call would be let through within `patience`, as far as gates and pauses can tell.
+    pub(crate) fn is_usable(&self, patience: Duration) -> bool {
+        let now = Instant::now();
+        self.check_gates(now).is_ok() && self.account.pause_left(now).is_none_or(|left| left <= patience)
+    }
+
+    /// Takes a call through the gates, as the probe if one is due. A first attempt adds to the retry budget.
+    pub(super) fn enter(&self, first: Option<Size>, now: Instant) -> Result<Passes, Error> {
+        if self.target.live.is_held.load(Relaxed) {
+            return Err(refusal(BreakerState::Held, None));
+        }
+        let (mut standing, mut record) = (self.account.standing.lock(), self.record.lock());
+        let parking = standing.parking.gate.enter(now).map_err(|wait| refusal(BreakerState::Parked, Some(wait)))?;
+        let breaker = record.breaker.gate.enter(now).map_err(|wait| {
+            standing.parking.gate.leave(parking);
+            refusal(BreakerState::Open, Some(wait))
+        })?;
+        if let Some(size) = first {
+            record.budget.deposit(size.input, now);
+        }
+        Ok(Passes { parking, breaker })
+    }
+
+    /// Takes in what a call says about the provider's health and the account.
+    pub(super) fn leave(&self, passes: Passes, health: Health, error: Option<&Error>, now: Instant) {
+        let named = error.and_then(Error::named_wait);
+        if let (Some(wait), Some(error)) = (named, error)
+            && error.is_retryable()
+        {
+            self.account.pause(after(now, wait));
+        }
+        let is_exhausted = error.is_some_and(|error| error.kind() == ErrorKind::QuotaExhausted);
+        if is_exhausted || passes.parking.is_probe {
+            let change = self.update_parking(passes.parking, is_exhausted, health, named, now);
+            self.announce(change, BreakerState::Parked);
+        }
+        let change = self.record.lock().breaker.record(passes.breaker, health, now);
+        self.announce(change, BreakerState::Open);
+    }
+
+    fn update_parking(&self, pass: Pass, is_exhausted: bool, health: Health, named: Option<Duration>, now: Instant) -> Option<Change> {
+        let parking = &mut self.account.standing.lock().parking;
+        if is_exhausted {
+            return parking.exhausted(pass, named, self.target.env.draw(), now);
+        }
+        if health == Health::Good {
+            return parking.answered(pass);
+        }
+        parking.gate.leave(pass);
+        None
+    }
+
+    fn announce(&self, change: Option<Change>, tripped: BreakerState) {
+        let Some(change) = change else { return };
+        let (deployment, model) = (&*self.target.name, &*self.model);
+        let (state, wait) = match change {
+            Change::Tripped(wait) => (tripped, Some(wait)),
+            Change::Reset => (BreakerState::Closed, None),
+        };
+        match (tripped, wait) {
+            (BreakerState::Parked, Some(wait)) => tracing::warn!(deployment, model, "parked for {}: quota_exhausted", Short(wait)),
+            (BreakerState::Parked, None) => tracing::info!(deployment, model, "no longer parked"),
+            (_, Some(wait)) => tracing::warn!(deployment, model, "breaker opened; next probe in {}", Short(wait)),
+            (_, None) => tracing::info!(deployment, model, "breaker closed"),
+        }
+        self.target.env.emit(|| Event::Breaker { deployment, model, state, wait });
+    }
+
+    /// Closes the breaker, and ends parking and any pause.
+    pub(crate) fn reset(&self) {
+        self.record.lock().breaker.reset();
+        let mut standing = self.account.standing.lock();
+        standing.parking.reset();
+        standing.paused_until = None;
+    }
+
+    pub(super) fn failures_in_a_row(&self) -> u32 {
+        self.record.lock().breaker.failures_in_a_row()
+    }
+
+    /// Pays for a retry or a hedge from the retry budget, if there is room.
+    pub(crate) fn take_retry(&self, size: Size, now: Instant) -> bool {
+        self.record.lock().budget.withdraw(size.input, now)
+    }
+
+    /// Learns the quota from the headers of the reply to the call at `mark`.
+    #[cfg(feature = "http")]
+    pub(crate) fn observe(&self, headers: &http::HeaderMap, mark: crate::policy::quota::Mark) {
+        let readings = crate::provider::quota_readings(headers, || self.target.env.date());
+        if readings.iter().any(Option::is_some) {
+            let now = Instant::now();
+            self.account.learned.change(|quota| {
+                readings.into_iter().flatten().for_each(|reading| quota.observe(reading, mark, now));
+            });
+        }
+    }
+
+    /// What `usage` costs here, if the price is known.
+    pub(crate) fn cost(&self, usage: Usage) -> Option<Nanos> {
+        let price = self.price.get_or_init(|| self.target.settings.price.or_else(|| self.listed_price())).as_ref()?;
+        #[cfg(feature = "prices")]
+        if self.target.settings.price.is_none() && usage.input > crate::spend::table::FLAT_UP_TO {
+            let base_url = self.target.base_url.as_deref();
+            let exact = crate::spend::table::nanos(&self.model, base_url, usage, self.target.env.date());
+            return exact.or(Some(price.nanos(usage)));
+        }
+        Some(price.nanos(usage))
+    }
+
+    fn listed_price(&self) -> Option<Price> {
+        #[cfg(feature = "prices")]
+        return crate::spend::table::price(&self.model, self.target.base_url.as_deref(), self.target.env.date());
+        #[cfg(not(feature = "prices"))]
+        None
+    }
+}
+
+fn refusal(state: BreakerState, wait: Option<Duration>) -> Error {
+    let error = match state {
+        BreakerState::Held => Error::new(ErrorKind::CircuitOpen, "it is held out of service"),
+        BreakerState::Parked => Error::new(ErrorKind::QuotaExhausted, "it is parked, as its credit or quota is spent"),
+        _ => Error::new(ErrorKind::CircuitOpen, "the breaker is open, as too many recent calls failed"),
+    };
+    match wait {
+        Some(wait) => error.with_retry_after(wait),
+        None => error,
+    }
+}

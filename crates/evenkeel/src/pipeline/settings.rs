@@ -1,0 +1,129 @@
+use std::time::Duration;
+
+use crate::policy::breaker::BreakerSettings;
+use crate::time::Short;
+use crate::{Backoff, ConfigError, Price};
+
+const MOST_ATTEMPTS: u32 = 1000;
+const MOST_CALLS: u32 = 1_000_000;
+
+/// Defaults for every setting. A default shrinks to fit a value that is set by hand.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Preset {
+    /// Cuts no call that works without it: 8 attempts from 1 s apart, 10 minutes for each and 15 in all.
+    #[default]
+    Patient,
+    /// For when a person is waiting: 4 attempts from 2 s apart, 20 s for each and 45 s in all.
+    Interactive,
+}
+
+/// One deployment's policy, with every default filled in. The builder's methods describe the fields.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[expect(missing_docs, reason = "reachable only through `internal`")]
+pub struct Settings {
+    pub max_attempts: u32,
+    pub backoff: Backoff,
+    pub max_delay: Duration,
+    pub retry_budget: f64,
+    pub total: Duration,
+    pub attempt: Duration,
+    pub first_token: Duration,
+    pub idle: Duration,
+    pub breaker: BreakerSettings,
+    pub concurrency: Option<u32>,
+    pub queue: u32,
+    pub requests_per_minute: Option<u64>,
+    pub tokens_per_minute: Option<u64>,
+    pub burst: Duration,
+    pub price: Option<Price>,
+}
+
+impl Preset {
+    pub(crate) fn settings(self) -> Settings {
+        let secs = Duration::from_secs;
+        let (max_attempts, delay, max_delay, total, attempt, min_throughput, break_duration) = match self {
+            Self::Patient => (8, secs(1), secs(60), secs(900), secs(600), 20, secs(10)),
+            Self::Interactive => (4, secs(2), secs(20), secs(45), secs(20), 10, secs(30)),
+        };
+        Settings {
+            max_attempts,
+            backoff: Backoff::exponential(delay),
+            max_delay,
+            retry_budget: 0.5,
+            total,
+            attempt,
+            first_token: attempt,
+            idle: attempt,
+            breaker: BreakerSettings {
+                enabled: true,
+                failure_ratio: 0.5,
+                min_throughput,
+                window: secs(30),
+                break_duration,
+            },
+            concurrency: None,
+            queue: 1024,
+            requests_per_minute: None,
+            tokens_per_minute: None,
+            burst: secs(60),
+            price: None,
+        }
+    }
+}
+
+impl Settings {
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
+        let breaker = self.breaker;
+        within("max_attempts", self.max_attempts, 1, MOST_ATTEMPTS)?;
+        within("retry_budget", self.retry_budget, 0.0, f64::from(MOST_ATTEMPTS))?;
+        within("min_throughput", breaker.min_throughput, 1, MOST_CALLS)?;
+        within("concurrency", self.concurrency.unwrap_or(1), 1, MOST_CALLS)?;
+        within("queue", self.queue, 0, MOST_CALLS)?;
+        within("requests_per_minute", self.requests_per_minute.unwrap_or(1), 1, 1_000_000_000_000)?;
+        within("tokens_per_minute", self.tokens_per_minute.unwrap_or(1), 1, 1_000_000_000_000)?;
+        if !(breaker.failure_ratio > 0.0 && breaker.failure_ratio <= 1.0) {
+            let problem = format!("is {}, but must be above 0 and at most 1: half is 0.5", breaker.failure_ratio);
+            return Err(ConfigError::new("failure_ratio", problem));
+        }
+        if self.price.is_some_and(|price| !price.is_valid()) {
+            return Err(ConfigError::new("price", "must be from 0 to 1000000 US dollars for a million tokens"));
+        }
+
+        let spans = [
+            ("total_timeout", self.total),
+            ("attempt_timeout", self.attempt),
+            ("first_token_timeout", self.first_token),
+            ("idle_timeout", self.idle),
+            ("breaker_window", breaker.window),
+            ("break_duration", breaker.break_duration),
+            ("burst", self.burst),
+        ];
+        if let Some((name, _)) = spans.into_iter().find(|(_, span)| *span < Duration::from_millis(1)) {
+            return Err(ConfigError::new(name, "must be at least 1ms"));
+        }
+        no_longer("attempt_timeout", self.attempt, "total_timeout", self.total)?;
+        no_longer("first_token_timeout", self.first_token, "total_timeout", self.total)?;
+        no_longer("backoff", self.backoff.delay, "max_delay", self.max_delay)
+    }
+
+    /// The waits between attempts that name none, without jitter.
+    pub fn waits(self) -> impl Iterator<Item = Duration> {
+        (1..self.max_attempts).map(move |failures| self.backoff.jitter(false).wait(failures, self.max_delay, 0.0))
+    }
+}
+
+fn within<T: PartialOrd + std::fmt::Display>(name: &'static str, value: T, least: T, most: T) -> Result<(), ConfigError> {
+    if value >= least && value <= most {
+        return Ok(());
+    }
+    Err(ConfigError::new(name, format!("is {value}, but must be from {least} to {most}")))
+}
+
+fn no_longer(name: &'static str, span: Duration, bound: &str, most: Duration) -> Result<(), ConfigError> {
+    if span <= most {
+        return Ok(());
+    }
+    let problem = format!("is {}, above `{bound}` ({}); lower it or raise that", Short(span), Short(most));
+    Err(ConfigError::new(name, problem))
+}

@@ -1,0 +1,92 @@
+//! A snapshot of a deployment, for the status page and the batch runner's progress line.
+#![expect(missing_docs, reason = "reachable only through `internal`")]
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::admission::Line;
+use super::{BreakerState, Scope, Settings, Target};
+use crate::policy::quota::Unit;
+
+#[derive(Clone, Debug)]
+pub struct DeploymentStatus {
+    pub name: Arc<str>,
+    pub settings: Settings,
+    pub is_held: bool,
+    pub in_flight: u32,
+    /// Calls that wait for a permit.
+    pub queued: u32,
+    /// Calls that wait for a configured rate.
+    pub waiting_for_rate: u32,
+    pub rates: Vec<QuotaStatus>,
+    pub scopes: Vec<ScopeStatus>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ScopeStatus {
+    pub model: String,
+    pub has_forwarded_key: bool,
+    pub state: BreakerState,
+    /// The time until that state lets a call through.
+    pub wait: Option<Duration>,
+    pub pause: Option<Duration>,
+    pub failures_in_a_row: u32,
+    /// Calls that wait for the learned quota, in any scope that shares it.
+    pub waiting_for_quota: u32,
+    pub quotas: Vec<QuotaStatus>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct QuotaStatus {
+    pub unit: &'static str,
+    pub remaining: f64,
+    pub limit: f64,
+}
+
+impl Target {
+    pub(crate) fn status(&self, scopes: &[Arc<Scope>]) -> DeploymentStatus {
+        let now = Instant::now();
+        let (waiting_for_rate, rates) = self.rates.as_deref().map(|line| line_status(line, now)).unwrap_or_default();
+        DeploymentStatus {
+            name: self.name.clone(),
+            settings: self.settings,
+            is_held: self.live.is_held.load(Relaxed),
+            in_flight: self.live.in_flight.load(Relaxed),
+            queued: self.slots.as_ref().map_or(0, |slots| slots.waiting()),
+            waiting_for_rate,
+            rates,
+            scopes: scopes.iter().map(|scope| scope_status(scope, now)).collect(),
+        }
+    }
+}
+
+fn scope_status(scope: &Scope, now: Instant) -> ScopeStatus {
+    let (state, wait) = scope.state(now);
+    let (waiting_for_quota, quotas) = line_status(&scope.account.learned, now);
+    ScopeStatus {
+        model: scope.model.to_string(),
+        has_forwarded_key: scope.tenant != 0,
+        state,
+        wait,
+        pause: scope.account.pause_left(now),
+        failures_in_a_row: scope.failures_in_a_row(),
+        waiting_for_quota,
+        quotas,
+    }
+}
+
+fn line_status(line: &Line, now: Instant) -> (u32, Vec<QuotaStatus>) {
+    let mut state = line.state.lock();
+    let name = |unit| match unit {
+        Unit::Requests => "requests",
+        Unit::Tokens => "tokens",
+        Unit::InputTokens => "input_tokens",
+        Unit::OutputTokens => "output_tokens",
+    };
+    let waiting = state.waiting;
+    let levels = state.quota.levels(now);
+    (waiting, levels.map(|(unit, remaining, limit)| QuotaStatus { unit: name(unit), remaining, limit }).collect())
+}

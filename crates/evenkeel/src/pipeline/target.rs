@@ -1,0 +1,65 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use tokio::time::Instant;
+
+use super::admission::{Line, Slots};
+use super::{Env, PipelineBuilder, Settings, SharedQuota};
+use crate::policy::quota::{Quota, Unit};
+use crate::{ConfigError, SpendLimit};
+
+/// One deployment: its policy, and the limits that the operator set on it.
+#[derive(Debug)]
+pub(crate) struct Target {
+    pub(crate) name: Arc<str>,
+    pub(crate) settings: Settings,
+    pub(crate) env: Env,
+    pub(crate) live: Arc<Live>,
+    pub(crate) quota: Option<SharedQuota>,
+    pub(super) slots: Option<Arc<Slots>>,
+    pub(super) rates: Option<Arc<Line>>,
+    pub(super) spend: Option<SpendLimit>,
+    /// Says whose prices apply.
+    #[cfg_attr(not(feature = "prices"), expect(dead_code))]
+    pub(super) base_url: Option<String>,
+}
+
+/// What stays true of a deployment whatever its settings become.
+#[derive(Debug, Default)]
+pub(crate) struct Live {
+    pub(crate) is_held: AtomicBool,
+    pub(super) in_flight: AtomicU32,
+}
+
+impl Target {
+    pub(crate) fn new(builder: PipelineBuilder, base_url: Option<String>) -> Result<Self, ConfigError> {
+        let settings = builder.settings()?;
+        let limits = [(Unit::Requests, settings.requests_per_minute), (Unit::Tokens, settings.tokens_per_minute)];
+        let limits: Vec<_> = limits.into_iter().filter_map(|(unit, limit)| Some((unit, limit?))).collect();
+        let rates = (!limits.is_empty()).then(|| Quota::fixed(limits, settings.burst, Instant::now()));
+        Ok(Self {
+            name: builder.name,
+            settings,
+            env: builder.env,
+            live: Arc::default(),
+            quota: builder.quota,
+            slots: settings.concurrency.map(|permits| Arc::new(Slots::new(permits))),
+            rates: rates.map(|quota| Arc::new(Line::new(quota))),
+            spend: builder.spend,
+            base_url,
+        })
+    }
+
+    /// Takes over the permits and allowances that calls to `old` are using, where the limits are unchanged.
+    #[cfg(feature = "router")]
+    pub(crate) fn inherit(&mut self, old: &Self) {
+        let rates = |settings: &Settings| (settings.requests_per_minute, settings.tokens_per_minute, settings.burst);
+        self.live = old.live.clone();
+        if self.settings.concurrency == old.settings.concurrency {
+            self.slots = old.slots.clone();
+        }
+        if rates(&self.settings) == rates(&old.settings) {
+            self.rates = old.rates.clone();
+        }
+    }
+}

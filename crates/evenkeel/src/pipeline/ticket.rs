@@ -1,0 +1,229 @@
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tracing::Span;
+use tracing::field::Empty;
+
+use super::admission::{Admission, priced};
+use super::call::Notes;
+use super::scope::Passes;
+use super::{Call, Event, Outcome, Progress, Scope, Sent, Size, Tally};
+use crate::policy::breaker::Health;
+use crate::spend::{Hold, Nanos, dollars};
+use crate::time::after;
+use crate::{Error, ErrorKind, Usage};
+
+/// One attempt, from sending to its last byte. However it ends, a drop included, it is accounted exactly once.
+#[derive(Debug)]
+pub(crate) struct Ticket {
+    admission: Admission,
+    passes: Passes,
+    sent: Sent,
+    size: Size,
+    /// The attempt timeout that applies, whether or not the deadline comes first.
+    limit: Duration,
+    notes: Notes,
+    hold: Option<Hold>,
+    tally: Option<Arc<Tally>>,
+    span: Span,
+    stage: Stage,
+    is_hedge: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    Running,
+    /// The breaker has counted it as good, since a probe must not last as long as its stream.
+    Flowing,
+    Ended,
+}
+
+impl Ticket {
+    /// Takes an admitted call through the breaker and the spend limit.
+    pub(super) fn issue(mut admission: Admission, call: &Call<'_>, number: u32) -> Result<Self, Error> {
+        let (scope, now) = (&admission.scope, admission.granted);
+        let passes = scope.enter((number == 1 && !call.is_hedge).then_some(call.size), now)?;
+        let hold = set_aside(scope, call.size).inspect_err(|_| scope.leave(passes, Health::Unknown, None, now))?;
+
+        let target = &scope.target;
+        target.live.in_flight.fetch_add(1, Relaxed);
+        if let Some(tally) = call.tally {
+            tally.0.lock().attempts += 1;
+        }
+        let span = tracing::info_span!(
+            "attempt",
+            otel.kind = "client",
+            otel.status_code = Empty,
+            evenkeel.deployment = &*target.name,
+            evenkeel.attempt = i64::from(number),
+            gen_ai.request.model = &*scope.model,
+            gen_ai.usage.input_tokens = Empty,
+            gen_ai.usage.output_tokens = Empty,
+            "error.type" = Empty,
+        );
+        let limit = if call.is_stream { target.settings.first_token } else { target.settings.attempt };
+        let sent = Sent { number, at: now, due: after(now, limit).min(call.deadline), mark: admission.send() };
+        Ok(Self {
+            admission,
+            passes,
+            sent,
+            size: call.size,
+            limit,
+            notes: Notes::default(),
+            hold,
+            tally: call.tally.cloned(),
+            span,
+            stage: Stage::Running,
+            is_hedge: call.is_hedge,
+        })
+    }
+
+    pub(super) fn sent(&self) -> Sent {
+        self.sent
+    }
+
+    pub(super) fn span(&self) -> Span {
+        self.span.clone()
+    }
+
+    pub(crate) fn scope(&self) -> &Scope {
+        &self.admission.scope
+    }
+
+    /// Takes what the attempt has noted since the last time.
+    pub(crate) fn absorb(&mut self, progress: Option<&Progress>) {
+        if let Some(progress) = progress {
+            let Notes { usage, first_token } = std::mem::take(&mut *progress.0.lock());
+            self.notes = Notes { usage: usage.or(self.notes.usage), first_token: self.notes.first_token.or(first_token) };
+        }
+    }
+
+    #[cfg(feature = "router")]
+    pub(crate) fn set_usage(&mut self, usage: Usage) {
+        self.notes.usage = Some(usage);
+    }
+
+    /// Says that a stream's tokens are reaching the caller.
+    pub(crate) fn flows(&mut self) {
+        if self.stage == Stage::Running {
+            let now = Instant::now();
+            self.stage = Stage::Flowing;
+            self.notes.first_token.get_or_insert(now);
+            self.scope().leave(self.passes, Health::Good, None, now);
+        }
+    }
+
+    pub(crate) fn answered(mut self) {
+        self.end(Outcome::Answered);
+    }
+
+    pub(crate) fn failed(mut self, error: &Error) {
+        self.end(Outcome::Failed(error));
+    }
+
+    fn end(&mut self, outcome: Outcome<'_>) {
+        let now = Instant::now();
+        let error = if let Outcome::Failed(error) = outcome { Some(error) } else { None };
+        let health = self.health(outcome, now);
+        let scope = &self.admission.scope;
+        if self.stage == Stage::Running || error.is_some() {
+            scope.leave(self.passes, health, error, now);
+        }
+        self.stage = Stage::Ended;
+
+        let target = &scope.target;
+        let usage = self.billed(outcome);
+        let wants_cost = self.hold.is_some() || self.tally.is_some() || target.env.listener.is_some();
+        let cost = if wants_cost && !self.size.is_free { scope.cost(usage) } else { None };
+        target.live.in_flight.fetch_sub(1, Relaxed);
+        self.admission.settle(self.size.counted_tokens(usage), now);
+        if let (Some(hold), Some(limit)) = (self.hold.take(), &target.spend) {
+            limit.settle(hold, cost.unwrap_or(0), target.env.date());
+        }
+        self.report(outcome, usage, cost, now);
+    }
+
+    /// What the outcome says about the provider.
+    fn health(&self, outcome: Outcome<'_>, now: Instant) -> Health {
+        let is_flowing = self.stage == Stage::Flowing;
+        // A caller with little patience must not open the breaker on everyone else.
+        let had_time = is_flowing || now - self.sent.at >= self.limit / 2;
+        let is_bad = match outcome {
+            Outcome::Answered => return Health::Good,
+            Outcome::Cancelled => had_time && self.notes.first_token.is_none(),
+            Outcome::Failed(error) => match error.kind() {
+                ErrorKind::RateLimited => error.named_wait().is_none(),
+                ErrorKind::Timeout => had_time || now < self.sent.due,
+                kind => kind.is_retryable(),
+            },
+        };
+        match (is_bad, is_flowing) {
+            (false, _) => Health::Unknown,
+            (true, false) => Health::Bad,
+            (true, true) => Health::TurnedBad,
+        }
+    }
+
+    /// The tokens that the provider will charge for.
+    fn billed(&self, outcome: Outcome<'_>) -> Usage {
+        use ErrorKind::{InvalidResponse, Network, ServerError, Timeout};
+        let read = Usage::new(self.size.input, 0);
+        match outcome {
+            _ if self.size.is_free => Usage::default(),
+            Outcome::Answered => self.notes.usage.unwrap_or(self.size.typical()),
+            Outcome::Cancelled => self.notes.usage.unwrap_or(read),
+            Outcome::Failed(error) => {
+                let was_read = matches!(error.kind(), ServerError | Timeout | Network | InvalidResponse)
+                    && !error.is_unsent();
+                let was_read = was_read || self.notes.first_token.is_some();
+                if was_read { self.notes.usage.unwrap_or(read) } else { Usage::default() }
+            }
+        }
+    }
+
+    fn report(&self, outcome: Outcome<'_>, usage: Usage, cost: Option<Nanos>, now: Instant) {
+        if let Some(tally) = &self.tally {
+            let mut sums = tally.0.lock();
+            sums.cost = cost.map(|cost| cost.saturating_add(sums.cost.unwrap_or(0))).or(sums.cost);
+            if matches!(outcome, Outcome::Answered) {
+                sums.usage = usage;
+            }
+        }
+        if !self.span.is_disabled() {
+            // Signed, because OpenTelemetry has no unsigned attributes.
+            let signed = |tokens: u64| i64::try_from(tokens).unwrap_or(i64::MAX);
+            self.span.record("gen_ai.usage.input_tokens", signed(usage.input));
+            self.span.record("gen_ai.usage.output_tokens", signed(usage.output));
+            outcome.record_on(&self.span);
+        }
+        let scope = self.scope();
+        scope.target.env.emit(|| Event::Attempt {
+            deployment: &scope.target.name,
+            model: &scope.model,
+            number: self.sent.number,
+            is_hedge: self.is_hedge,
+            outcome,
+            queued: self.sent.at - self.admission.arrived,
+            elapsed: now - self.sent.at,
+            first_token: self.notes.first_token.map(|at| at - self.sent.at),
+            usage,
+            cost: cost.map(dollars),
+        });
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        if self.stage != Stage::Ended {
+            self.end(Outcome::Cancelled);
+        }
+    }
+}
+
+fn set_aside(scope: &Scope, size: Size) -> Result<Option<Hold>, Error> {
+    let Some(limit) = scope.target.spend.as_ref().filter(|_| !size.is_free) else { return Ok(None) };
+    let (known, likely) = priced(scope, size)?;
+    limit.reserve(known, likely, scope.target.env.date()).map(Some)
+}

@@ -1,0 +1,79 @@
+//! The attempt, first-token and idle timeouts.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::{Call, Sent};
+use crate::time::{Short, after};
+use crate::{Error, ErrorKind};
+
+/// Fails `attempt` when it is due, unless tokens have begun to flow.
+pub(super) async fn bound<T>(
+    attempt: impl Future<Output = Result<T, Error>>,
+    sent: Sent,
+    call: &Call<'_>,
+) -> Result<T, Error> {
+    let mut attempt = pin!(attempt);
+    // Made only if the attempt has to wait.
+    let mut timer = pin!(None::<Sleep>);
+    poll_fn(|cx| {
+        if let Poll::Ready(result) = attempt.as_mut().poll(cx) {
+            return Poll::Ready(result);
+        }
+        if timer.is_none() {
+            timer.set(Some(sleep_until(sent.due)));
+        }
+        let is_due = timer.as_mut().as_pin_mut().is_some_and(|timer| timer.poll(cx).is_ready());
+        if !is_due || call.progress.is_some_and(|progress| progress.0.lock().first_token.is_some()) {
+            return Poll::Pending;
+        }
+        let awaited = if call.is_stream { "first token" } else { "answer" };
+        let cause = if sent.due == call.deadline { ", when the deadline came" } else { "" };
+        let message = format!("no {awaited} after {}{cause}", Short(sent.due - sent.at));
+        Poll::Ready(Err(Error::new(ErrorKind::Timeout, message)))
+    })
+    .await
+}
+
+/// Bounds the gap between a stream's tokens. Time spent waiting for the reader does not count.
+#[derive(Debug)]
+pub(crate) struct Watchdog {
+    limit: Duration,
+    due: Option<Instant>,
+    with_reader_since: Option<Instant>,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl Watchdog {
+    pub(crate) fn new(limit: Duration) -> Self {
+        Self { limit, due: None, with_reader_since: None, timer: None }
+    }
+
+    /// Starts a new gap of at most `limit`, from when the stream is next waited on.
+    pub(crate) fn restart(&mut self, limit: Duration) {
+        (self.limit, self.due, self.with_reader_since) = (limit, None, None);
+    }
+
+    /// Stops the clock while the reader has something that was not a token.
+    pub(crate) fn hand_to_reader(&mut self) {
+        self.with_reader_since = self.due.map(|_| Instant::now());
+    }
+
+    /// To be called whenever the stream has no token to give.
+    pub(crate) fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
+        let now = Instant::now();
+        let away = self.with_reader_since.take().map_or(Duration::ZERO, |since| now - since);
+        let due = self.due.map_or(after(now, self.limit), |due| after(due, away));
+        self.due = Some(due);
+        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(due)));
+        if timer.deadline() != due {
+            timer.as_mut().reset(due);
+        }
+        let stalled = || Error::new(ErrorKind::Timeout, format!("the stream stalled for {}", Short(self.limit)));
+        timer.as_mut().poll(cx).map(|()| stalled())
+    }
+}

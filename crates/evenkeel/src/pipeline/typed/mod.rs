@@ -1,0 +1,125 @@
+//! The engine for Rust closures that return any type.
+
+mod chain;
+mod request;
+mod stream;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures_core::Stream;
+use tokio::time::Instant;
+
+pub use chain::{Fallback, Registry};
+pub use request::{Attempt, Request};
+pub use stream::{Guarded, Part};
+
+use super::admission::priced;
+use super::{BreakerState, Call, PipelineBuilder, Scope, Size, Target, drive};
+use crate::time::after;
+use crate::{ConfigError, Error};
+
+/// Every defence for one deployment, in a fixed order: total timeout, retry, admission, breaker, attempt timeout.
+///
+/// Clones share one breaker, queue and quota, so make one for each deployment and keep it.
+///
+/// ```
+/// use evenkeel::{Error, Pipeline};
+/// use std::time::Duration;
+/// # async fn complete(prompt: &str) -> Result<String, Error> { Ok(prompt.to_uppercase()) }
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Error> {
+///
+/// let pipeline = Pipeline::builder("gpt-4o")
+///     .total_timeout(Duration::from_secs(45))
+///     .attempt_timeout(Duration::from_secs(20))
+///     .max_attempts(4)
+///     .concurrency(8, 32)
+///     .build()?;
+/// let text = pipeline.call(|| complete("hello")).await?;
+/// # assert_eq!(text, "HELLO"); Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Pipeline {
+    scope: Arc<Scope>,
+}
+
+impl Pipeline {
+    /// Starts a pipeline. Its name appears in events and spans, and is the model's name for listed prices.
+    pub fn builder(name: impl Into<String>) -> PipelineBuilder {
+        PipelineBuilder::new(name.into().into())
+    }
+
+    pub(super) fn new(target: Target) -> Result<Self, ConfigError> {
+        let name = target.name.clone();
+        let scope = Arc::new(Scope::new(Arc::new(target), &name, 0));
+        if scope.target.spend.is_some() && priced(&scope, Size::default()).is_err() {
+            return Err(ConfigError::new("price", format!("is not known for {name:?}, and `spend_limit` needs it")));
+        }
+        Ok(Self { scope })
+    }
+
+    /// The name that it was built with.
+    pub fn name(&self) -> &str {
+        &self.scope.target.name
+    }
+
+    /// Runs `operation`, afresh for each attempt. It must be safe to repeat; see [`request`](Self::request) if not.
+    pub async fn call<T, F, Fut>(&self, mut operation: F) -> Result<T, Error>
+    where
+        F: FnMut() -> Fut,
+        Fut: Future<Output = Result<T, Error>>,
+    {
+        let now = Instant::now();
+        let call = Call {
+            deadline: after(now, self.scope.target.settings.total),
+            size: Size::default(),
+            is_replayable: true,
+            is_stream: false,
+            tries_once: false,
+            is_hedge: false,
+            spill: None,
+            progress: None,
+            tally: None,
+        };
+        let (answer, ticket) = drive(&self.scope, &call, now, |_| operation()).await?;
+        ticket.answered();
+        Ok(answer)
+    }
+
+    /// Opens a stream, and retries unseen until its first item. See [`Request::stream`].
+    pub async fn stream<T, S, F, Fut>(&self, mut open: F) -> Result<Guarded<S, T>, Error>
+    where
+        F: FnMut() -> Fut,
+        Fut: Future<Output = Result<S, Error>>,
+        S: Stream<Item = Result<T, Error>>,
+    {
+        self.request().stream(|_| open()).await
+    }
+
+    /// Starts a call that says more about itself: its size, its deadline, or that it has side effects.
+    pub fn request(&self) -> Request<'_> {
+        Request::new(std::slice::from_ref(&self.scope))
+    }
+
+    /// Whether calls are going through.
+    pub fn breaker_state(&self) -> BreakerState {
+        self.scope.state(Instant::now()).0
+    }
+
+    /// Refuses every call as `circuit_open` until [`close_breaker`](Self::close_breaker).
+    pub fn hold_breaker_open(&self) {
+        self.scope.target.live.is_held.store(true, Relaxed);
+    }
+
+    /// Lets calls through again at once, whatever was stopping them: a hold, failures, parking or a pause.
+    pub fn close_breaker(&self) {
+        self.scope.target.live.is_held.store(false, Relaxed);
+        self.scope.reset();
+    }
+}
+
+impl std::fmt::Debug for Pipeline {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Pipeline").field("name", &self.name()).finish_non_exhaustive()
+    }
+}

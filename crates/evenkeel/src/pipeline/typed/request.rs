@@ -1,0 +1,196 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_core::Stream;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::stream::{self, Guarded, Part};
+use crate::pipeline::{Plan, Progress, Scope, Sent, Size, Ticket, first_answer};
+use crate::{Error, Usage};
+
+/// One call, described. Start with [`Pipeline::request`](super::Pipeline::request).
+///
+/// ```
+/// use evenkeel::{Error, Pipeline, Usage};
+/// use std::time::Duration;
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Error> {
+///
+/// let pipeline = Pipeline::builder("gpt-4o").tokens_per_minute(30_000).build()?;
+/// let text = pipeline
+///     .request()
+///     .tokens(1200)
+///     .timeout(Duration::from_secs(10))
+///     .call(|attempt| async move {
+///         attempt.report_usage(Usage::new(1180, 42));
+///         Ok(format!("answered on attempt {}", attempt.number()))
+///     })
+///     .await?;
+/// # assert_eq!(text, "answered on attempt 1"); Ok(()) }
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Request<'a> {
+    scopes: &'a [Arc<Scope>],
+    size: Size,
+    timeout: Option<Duration>,
+    is_replayable: bool,
+    pub(super) spill_after: Duration,
+    pub(super) hedge_after: Option<Duration>,
+}
+
+impl<'a> Request<'a> {
+    pub(super) fn new(scopes: &'a [Arc<Scope>]) -> Self {
+        let size = Size::default();
+        Self { scopes, size, timeout: None, is_replayable: true, spill_after: Duration::MAX, hedge_after: None }
+    }
+
+    /// An estimate of the input, for rates, the retry budget and spend. Bytes ÷ 4 is close enough.
+    pub fn tokens(mut self, input: u64) -> Self {
+        self.size.input = input;
+        self
+    }
+
+    /// The cap on the output, which is reserved until the real usage is reported.
+    pub fn max_output_tokens(mut self, cap: u64) -> Self {
+        self.size.output_cap = Some(cap);
+        self
+    }
+
+    /// Shortens the total timeout for this call.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = Some(limit);
+        self
+    }
+
+    /// With `false`, the call is repeated only if it provably was not processed: after an
+    /// [unsent](Error::unsent) error or a rate limit.
+    pub fn replayable(mut self, is_replayable: bool) -> Self {
+        self.is_replayable = is_replayable;
+        self
+    }
+
+    /// Runs `operation`, afresh for each attempt.
+    pub async fn call<T, F, Fut>(self, operation: F) -> Result<T, Error>
+    where
+        F: FnMut(Attempt) -> Fut,
+        Fut: Future<Output = Result<T, Error>>,
+    {
+        let (answer, ticket) = self.run(false, operation).await?;
+        ticket.answered();
+        Ok(answer)
+    }
+
+    /// Opens a stream, and retries unseen until its first item.
+    ///
+    /// After that nothing is retried: an error or a stall is the stream's last item. The permit is held until
+    /// the stream ends or is dropped.
+    pub async fn stream<T, S, F, Fut>(self, open: F) -> Result<Guarded<S, T>, Error>
+    where
+        F: FnMut(Attempt) -> Fut,
+        Fut: Future<Output = Result<S, Error>>,
+        S: Stream<Item = Result<T, Error>>,
+    {
+        self.guard(None, open).await
+    }
+
+    /// As [`stream`](Self::stream), with `part` to say what each item is. A preamble is held back until the
+    /// first token, and a stream that ends before its [`Part::Last`] is an error.
+    pub async fn stream_with<T, S, F, Fut>(self, part: fn(&T) -> Part, open: F) -> Result<Guarded<S, T>, Error>
+    where
+        F: FnMut(Attempt) -> Fut,
+        Fut: Future<Output = Result<S, Error>>,
+        S: Stream<Item = Result<T, Error>>,
+    {
+        self.guard(Some(part), open).await
+    }
+
+    async fn guard<T, S, F, Fut>(self, part: Option<fn(&T) -> Part>, mut open: F) -> Result<Guarded<S, T>, Error>
+    where
+        F: FnMut(Attempt) -> Fut,
+        Fut: Future<Output = Result<S, Error>>,
+        S: Stream<Item = Result<T, Error>>,
+    {
+        let start = |attempt: Attempt| stream::start(attempt.progress.clone(), part, open(attempt));
+        let (started, ticket) = self.run(true, start).await?;
+        Ok(started.guard(ticket))
+    }
+
+    async fn run<T, Fut>(self, is_stream: bool, operation: impl FnMut(Attempt) -> Fut) -> Result<(T, Ticket), Error>
+    where
+        Fut: Future<Output = Result<T, Error>>,
+    {
+        let plan = Plan {
+            scopes: self.scopes,
+            arrived: Instant::now(),
+            timeout: self.timeout,
+            size: self.size,
+            is_replayable: self.is_replayable,
+            is_stream,
+            tries_once: false,
+            spill_after: self.spill_after,
+            hedge_after: self.hedge_after,
+            tally: None,
+        };
+        // A hedge shares the closure with the visit beside it.
+        let operation = Mutex::new(operation);
+        let progress = |index: usize| wants_usage(&self.scopes[index]).then(Arc::default);
+        let attempt = |index: usize, sent, progress| {
+            (operation.lock())(Attempt { scope: self.scopes[index].clone(), sent, progress })
+        };
+        first_answer(&plan, progress, attempt).await.1
+    }
+}
+
+/// Where nothing reads the usage, no room is allocated for it.
+fn wants_usage(scope: &Scope) -> bool {
+    let target = &scope.target;
+    target.settings.tokens_per_minute.is_some()
+        || target.spend.is_some()
+        || target.env.listener.is_some()
+        || tracing::span_enabled!(tracing::Level::INFO)
+}
+
+/// One attempt: which it is, how long it has, and where to report what the provider said.
+#[derive(Clone)]
+pub struct Attempt {
+    scope: Arc<Scope>,
+    sent: Sent,
+    progress: Option<Arc<Progress>>,
+}
+
+impl Attempt {
+    /// Which attempt at this pipeline it is, from 1.
+    pub fn number(&self) -> u32 {
+        self.sent.number
+    }
+
+    /// The name of the pipeline that it goes through, which tells a [`Fallback`](super::Fallback)'s apart.
+    pub fn pipeline(&self) -> &str {
+        &self.scope.target.name
+    }
+
+    /// The time until it is cut off, or for a stream until its first token is due.
+    pub fn time_left(&self) -> Duration {
+        self.sent.due - Instant::now()
+    }
+
+    /// Reports the tokens used, in place of the estimate. The last report counts.
+    pub fn report_usage(&self, usage: Usage) {
+        if let Some(progress) = &self.progress {
+            progress.0.lock().usage = Some(usage);
+        }
+    }
+
+    /// Reports a reply's headers, so that later calls are paced by the rate limits that they state.
+    #[cfg(feature = "http")]
+    pub fn report_headers(&self, headers: &http::HeaderMap) {
+        self.scope.observe(headers, self.sent.mark);
+    }
+}
+
+impl std::fmt::Debug for Attempt {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Attempt").field("pipeline", &self.pipeline()).field("number", &self.number()).finish()
+    }
+}

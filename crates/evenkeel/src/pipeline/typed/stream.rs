@@ -1,0 +1,144 @@
+use std::collections::VecDeque;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_core::Stream;
+use futures_util::StreamExt;
+
+use crate::pipeline::{Progress, Ticket, Watchdog};
+use crate::{Error, ErrorKind};
+
+/// The most items that are held back before the first token.
+const MOST_HELD: usize = 10_000;
+
+/// What an item of a stream is. See [`Request::stream_with`](super::Request::stream_with).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Part {
+    /// A header or a ping, which shows no progress.
+    Preamble,
+    /// Generated text, reasoning or tool arguments.
+    Token,
+    /// The item that says the answer is whole. Others, such as the usage, may follow it.
+    Last,
+}
+
+/// A stream that has reached its first token. An error or a stall is its last item.
+#[must_use]
+pub struct Guarded<S, T> {
+    held: VecDeque<T>,
+    /// Both go when the stream ends, which hangs up and frees the permit.
+    running: Option<(Pin<Box<S>>, Ticket)>,
+    part: Option<fn(&T) -> Part>,
+    is_whole: bool,
+    watchdog: Watchdog,
+    progress: Option<Arc<Progress>>,
+}
+
+/// A stream at its first token, not yet joined with its ticket.
+pub(super) struct Started<S, T> {
+    stream: Pin<Box<S>>,
+    held: VecDeque<T>,
+    part: Option<fn(&T) -> Part>,
+    is_whole: bool,
+    progress: Option<Arc<Progress>>,
+}
+
+/// Opens a stream and reads it up to its first token.
+pub(super) async fn start<T, S: Stream<Item = Result<T, Error>>>(
+    progress: Option<Arc<Progress>>,
+    part: Option<fn(&T) -> Part>,
+    opening: impl Future<Output = Result<S, Error>>,
+) -> Result<Started<S, T>, Error> {
+    let mut stream = Box::pin(opening.await?);
+    let mut held = VecDeque::new();
+    while held.len() < MOST_HELD {
+        let item = stream.next().await.ok_or_else(|| invalid("the stream ended before its first token"))??;
+        let seen = part.map_or(Part::Token, |part| part(&item));
+        held.push_back(item);
+        if seen != Part::Preamble {
+            return Ok(Started { stream, held, part, is_whole: seen == Part::Last, progress });
+        }
+    }
+    Err(invalid(format!("the stream gave {MOST_HELD} items and no token")))
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidResponse, message)
+}
+
+impl<S, T> Started<S, T> {
+    pub(super) fn guard(self, mut ticket: Ticket) -> Guarded<S, T> {
+        ticket.flows();
+        let Self { stream, held, part, is_whole, progress } = self;
+        let watchdog = Watchdog::new(ticket.scope().target.settings.idle);
+        Guarded { held, running: Some((stream, ticket)), part, is_whole, watchdog, progress }
+    }
+}
+
+impl<S, T> Guarded<S, T> {
+    fn take_ticket(&mut self) -> Option<Ticket> {
+        let (_, mut ticket) = self.running.take()?;
+        ticket.absorb(self.progress.as_deref());
+        Some(ticket)
+    }
+
+    fn end(&mut self, error: Option<Error>) -> Option<Result<T, Error>> {
+        let ticket = self.take_ticket()?;
+        let Some(error) = error else {
+            ticket.answered();
+            return None;
+        };
+        let error = error.with_attempts(ticket.sent().number);
+        ticket.failed(&error);
+        Some(Err(error))
+    }
+}
+
+impl<T, S: Stream<Item = Result<T, Error>>> Stream for Guarded<S, T> {
+    type Item = Result<T, Error>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = self.get_mut();
+        if let Some(item) = this.held.pop_front() {
+            return Poll::Ready(Some(Ok(item)));
+        }
+        let Some((stream, ticket)) = &mut this.running else { return Poll::Ready(None) };
+        let error = match stream.as_mut().poll_next(cx) {
+            Poll::Ready(Some(Ok(item))) => {
+                match this.part.map_or(Part::Token, |part| part(&item)) {
+                    Part::Preamble => this.watchdog.hand_to_reader(),
+                    seen => {
+                        this.is_whole |= seen == Part::Last;
+                        this.watchdog.restart(ticket.scope().target.settings.idle);
+                    }
+                }
+                return Poll::Ready(Some(Ok(item)));
+            }
+            Poll::Ready(Some(Err(error))) => Some(error),
+            Poll::Ready(None) if this.is_whole || this.part.is_none() => None,
+            Poll::Ready(None) => Some(invalid("the stream ended before its last item")),
+            Poll::Pending => Some(std::task::ready!(this.watchdog.poll_expired(cx))).filter(|_| !this.is_whole),
+        };
+        Poll::Ready(this.end(error))
+    }
+}
+
+// The stream is pinned in a box of its own, and items are never pinned.
+impl<S, T> Unpin for Guarded<S, T> {}
+
+impl<S, T> Drop for Guarded<S, T> {
+    fn drop(&mut self) {
+        if let Some(ticket) = self.take_ticket().filter(|_| self.is_whole) {
+            ticket.answered();
+        }
+    }
+}
+
+impl<S, T> fmt::Debug for Guarded<S, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guarded").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,41 @@
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::time::after;
+
+const SLICES: usize = 10;
+
+/// Counts over a sliding span of time, which moves on a tenth at a time.
+#[derive(Debug)]
+pub(crate) struct Window<T> {
+    slices: [T; SLICES],
+    slice: Duration,
+    newest_ends: Option<Instant>,
+}
+
+impl<T: Copy + Default> Window<T> {
+    pub(crate) fn new(span: Duration) -> Self {
+        Self { slices: [T::default(); SLICES], slice: span / SLICES as u32, newest_ends: None }
+    }
+
+    /// The counts, newest first, with all that is older than the span forgotten.
+    pub(crate) fn at(&mut self, now: Instant) -> &mut [T; SLICES] {
+        for _ in 0..SLICES {
+            match self.newest_ends {
+                Some(end) if now < end => return &mut self.slices,
+                Some(end) => self.newest_ends = Some(after(end, self.slice)),
+                None => break,
+            }
+            self.slices.rotate_right(1);
+            self.slices[0] = T::default();
+        }
+        self.slices = [T::default(); SLICES];
+        self.newest_ends = Some(after(now, self.slice));
+        &mut self.slices
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.newest_ends = None;
+    }
+}

@@ -1,0 +1,164 @@
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::period::unix_seconds;
+use super::{Nanos, Period, dollars};
+use crate::{ConfigError, Error, ErrorKind};
+
+/// A hard limit on what the pipelines that share it may spend in each period.
+///
+/// Calls in flight are reserved, and wasted attempts count. Clones share one total.
+///
+/// ```
+/// use evenkeel::{Period, Pipeline, Price, SpendLimit};
+///
+/// let limit = SpendLimit::new(25.0, Period::Day)?;
+/// let pipeline = Pipeline::builder("gpt-4o").price(Price::new(2.50, 10.00)).spend_limit(&limit).build()?;
+/// assert_eq!(limit.spent(), 0.0);
+/// # Ok::<(), evenkeel::ConfigError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct SpendLimit(Arc<Mutex<Books>>);
+
+#[derive(Debug)]
+struct Books {
+    limit: Nanos,
+    per: Period,
+    total: Total,
+    reserved: Nanos,
+    #[cfg(feature = "spend-file")]
+    file: Option<super::file::SpendFile>,
+}
+
+/// What has been spent in the period that holds the Unix time `as_of`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Total {
+    pub(super) as_of: u64,
+    pub(super) spent: Nanos,
+}
+
+/// Money set aside for one call in flight. The attempt's ticket always settles it.
+#[derive(Debug)]
+pub(crate) struct Hold(Nanos);
+
+impl SpendLimit {
+    /// A limit of `dollars` for each period, kept in memory.
+    pub fn new(dollars: f64, per: Period) -> Result<Self, ConfigError> {
+        Ok(Self(Arc::new(Mutex::new(Books {
+            limit: checked_limit(dollars)?,
+            per,
+            total: Total::default(),
+            reserved: 0,
+            #[cfg(feature = "spend-file")]
+            file: None,
+        }))))
+    }
+
+    /// Keeps the total in the file at `path`, so that it survives a restart or a kill, and goes on from what
+    /// is there. Only one process can use a file at a time.
+    #[cfg(feature = "spend-file")]
+    pub fn with_file(self, path: impl AsRef<std::path::Path>) -> Result<Self, ConfigError> {
+        let (file, total) = super::file::SpendFile::open(path.as_ref())?;
+        let mut books = self.0.lock();
+        (books.file, books.total) = (Some(file), total);
+        drop(books);
+        Ok(self)
+    }
+
+    /// Changes the limit and its period, keeping what has been spent.
+    pub fn set(&self, dollars: f64, per: Period) -> Result<(), ConfigError> {
+        let limit = checked_limit(dollars)?;
+        let mut books = self.0.lock();
+        (books.limit, books.per) = (limit, per);
+        Ok(())
+    }
+
+    /// The limit, in US dollars.
+    pub fn limit(&self) -> f64 {
+        dollars(self.0.lock().limit)
+    }
+
+    /// What finished attempts have cost in this period, in US dollars.
+    pub fn spent(&self) -> f64 {
+        dollars(self.books_at(crate::time::wall_clock()).total.spent)
+    }
+
+    /// Refuses a call that may cost `known` if that does not fit beside what is spent and reserved.
+    pub(crate) fn check(&self, known: Nanos, now: SystemTime) -> Result<(), Error> {
+        self.books_at(now).check(known)
+    }
+
+    /// As [`check`](Self::check), then sets `likely` aside, which adds a guess for an uncapped answer.
+    pub(crate) fn reserve(&self, known: Nanos, likely: Nanos, now: SystemTime) -> Result<Hold, Error> {
+        let mut books = self.books_at(now);
+        books.check(known)?;
+        let hold = likely.min(books.limit);
+        books.reserved += hold;
+        // A limit that could not survive a restart is not the one that was asked for.
+        if let Err(cause) = books.save() {
+            books.reserved -= hold;
+            let message = format!("the spend file cannot be written, so the limit cannot be kept: {cause}");
+            return Err(Error::new(ErrorKind::BudgetExceeded, message));
+        }
+        Ok(Hold(hold))
+    }
+
+    pub(crate) fn settle(&self, hold: Hold, cost: Nanos, now: SystemTime) {
+        let mut books = self.books_at(now);
+        books.reserved -= hold.0;
+        books.total.spent = books.total.spent.saturating_add(cost);
+        if let Err(cause) = books.save() {
+            tracing::error!("the spend file cannot be written: {cause}");
+        }
+    }
+
+    fn books_at(&self, now: SystemTime) -> MutexGuard<'_, Books> {
+        let (mut books, now) = (self.0.lock(), unix_seconds(now));
+        // A clock that steps back must not reopen a period.
+        if now > books.total.as_of {
+            let same_period = books.per.around(now).contains(&books.total.as_of);
+            books.total = Total { as_of: now, spent: if same_period { books.total.spent } else { 0 } };
+        }
+        books
+    }
+}
+
+impl Books {
+    fn check(&self, known: Nanos) -> Result<(), Error> {
+        let Total { as_of, spent } = self.total;
+        let fits = |taken: Nanos| taken < self.limit && taken.saturating_add(known) <= self.limit;
+        if fits(spent.saturating_add(self.reserved)) {
+            return Ok(());
+        }
+        let message = format!(
+            "the spend limit of ${} leaves no room for this call: ${:.4} is spent, ${:.4} is reserved for calls \
+             in flight, and it may cost ${:.4}",
+            dollars(self.limit),
+            dollars(spent),
+            dollars(self.reserved),
+            dollars(known),
+        );
+        // Reservations usually settle for less, so a call that only they keep out may soon fit.
+        let wait = if fits(spent) { 1 } else { self.per.around(as_of).end - as_of };
+        Err(Error::new(ErrorKind::BudgetExceeded, message).with_retry_after(Duration::from_secs(wait)))
+    }
+
+    /// Reservations are written as spent: after a kill, the calls that were in flight are still billed.
+    fn save(&mut self) -> std::io::Result<()> {
+        #[cfg(feature = "spend-file")]
+        if let Some(file) = &mut self.file {
+            return file.write(Total { spent: self.total.spent.saturating_add(self.reserved), ..self.total });
+        }
+        Ok(())
+    }
+}
+
+fn checked_limit(dollars: f64) -> Result<Nanos, ConfigError> {
+    if dollars > 0.0 && dollars <= 1e9 {
+        Ok((dollars * 1e9).round() as Nanos)
+    } else {
+        Err(ConfigError::new("limit", format!("is {dollars}, but must be above 0 and at most a billion US dollars")))
+    }
+}

@@ -1,0 +1,21 @@
+//! What calls cost, and a hard limit on the total.
+
+#[cfg(feature = "spend-file")]
+mod file;
+mod limit;
+mod period;
+mod price;
+#[cfg(feature = "prices")]
+pub(crate) mod table;
+
+pub(crate) use limit::Hold;
+pub use limit::SpendLimit;
+pub use period::Period;
+pub use price::Price;
+
+/// Billionths of a US dollar. Totals are integers so that they add up exactly.
+pub(crate) type Nanos = u64;
+
+pub(crate) fn dollars(nanos: Nanos) -> f64 {
+    nanos as f64 / 1e9
+}
