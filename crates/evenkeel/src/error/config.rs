@@ -5,11 +5,33 @@ use std::fmt;
 pub struct ConfigError {
     setting: &'static str,
     problem: String,
+    deployment: Option<String>,
+    route: Option<String>,
 }
 
 impl ConfigError {
     pub(crate) fn new(setting: &'static str, problem: impl Into<String>) -> Self {
-        Self { setting, problem: problem.into() }
+        Self { setting, problem: problem.into(), deployment: None, route: None }
+    }
+
+    #[cfg(feature = "router")]
+    pub(crate) fn in_deployment(self, name: &str) -> Self {
+        Self { deployment: Some(name.to_owned()), ..self }
+    }
+
+    #[cfg(feature = "router")]
+    pub(crate) fn in_route(self, name: &str) -> Self {
+        Self { route: Some(name.to_owned()), ..self }
+    }
+
+    /// The router's deployment that the setting is in, if any.
+    pub fn deployment(&self) -> Option<&str> {
+        self.deployment.as_deref()
+    }
+
+    /// The router's route that the setting is in, if any.
+    pub fn route(&self) -> Option<&str> {
+        self.route.as_deref()
     }
 
     #[cold]
@@ -30,6 +52,11 @@ impl ConfigError {
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.deployment, &self.route) {
+            (Some(name), _) => write!(f, "deployment {name:?}: ")?,
+            (_, Some(name)) => write!(f, "route {name:?}: ")?,
+            _ => {}
+        }
         write!(f, "`{}` {}", self.setting, self.problem)
     }
 }

@@ -46,8 +46,12 @@ struct Inner {
 #[cfg(feature = "http")]
 #[derive(Clone)]
 pub(crate) struct Reply {
+    #[cfg_attr(not(feature = "router"), expect(dead_code))]
     pub(crate) headers: http::HeaderMap,
     pub(crate) body: bytes::Bytes,
+    /// The whole stream event whose data the body is.
+    #[cfg(feature = "router")]
+    pub(crate) event: Option<bytes::Bytes>,
 }
 
 impl Error {
@@ -160,11 +164,22 @@ impl Error {
     }
 
     #[cfg(feature = "http")]
-    pub(crate) fn with_reply(self, reply: Reply) -> Self {
+    pub(crate) fn with_reply(self, headers: http::HeaderMap, body: bytes::Bytes) -> Self {
+        let reply = Reply {
+            headers,
+            body,
+            #[cfg(feature = "router")]
+            event: None,
+        };
         self.edit(|inner| inner.reply = Some(reply))
     }
 
-    #[cfg(feature = "http")]
+    #[cfg(feature = "router")]
+    pub(crate) fn with_event(self, event: Option<bytes::Bytes>) -> Self {
+        self.edit(|inner| inner.reply.iter_mut().for_each(|reply| reply.event.clone_from(&event)))
+    }
+
+    #[cfg(feature = "router")]
     pub(crate) fn reply(&self) -> Option<&Reply> {
         self.0.reply.as_ref()
     }

@@ -126,4 +126,7 @@ pub(crate) struct Sums {
     pub(crate) usage: Usage,
     /// Waste included. `None` until an attempt at a known price has ended.
     pub(crate) cost: Option<Nanos>,
+    /// A provider has rejected the key.
+    pub(crate) was_denied: bool,
+    pub(crate) was_answered: bool,
 }

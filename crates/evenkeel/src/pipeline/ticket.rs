@@ -187,8 +187,10 @@ impl Ticket {
         if let Some(tally) = &self.tally {
             let mut sums = tally.0.lock();
             sums.cost = cost.map(|cost| cost.saturating_add(sums.cost.unwrap_or(0))).or(sums.cost);
-            if matches!(outcome, Outcome::Answered) {
-                sums.usage = usage;
+            match outcome {
+                Outcome::Answered => (sums.usage, sums.was_answered) = (usage, true),
+                Outcome::Failed(error) => sums.was_denied |= error.kind() == ErrorKind::Auth,
+                Outcome::Cancelled => {}
             }
         }
         if !self.span.is_disabled() {

@@ -1,5 +1,23 @@
-//! Reads what providers send.
+//! Reads what providers send, and knows the shapes of their APIs.
 
 mod classify;
+#[cfg(feature = "router")]
+pub(crate) mod dialect;
+#[cfg(feature = "router")]
+pub(crate) mod endpoint;
+#[cfg(feature = "router")]
+mod estimate;
+#[cfg(feature = "router")]
+mod json;
+mod quota;
+#[cfg(feature = "router")]
+pub(crate) mod reply;
+#[cfg(feature = "router")]
+pub(crate) mod request;
+#[cfg(feature = "router")]
+pub(crate) mod stream;
+#[cfg(feature = "router")]
+mod usage;
 
 pub(crate) use classify::{Verdict, classify, failure, parse_duration};
+pub(crate) use quota::quota_readings;

@@ -1,11 +1,11 @@
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use http_body::{Frame, SizeHint};
 
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 /// The body of a reply, whole or streamed. Dropping it hangs up on the provider.
 pub struct Body(Repr);
@@ -19,6 +19,22 @@ impl Body {
     /// Wraps a body that arrives in pieces.
     pub fn new(body: impl http_body::Body<Data = Bytes, Error = Error> + Send + 'static) -> Self {
         Self(Repr::Streamed(Box::pin(body)))
+    }
+
+    pub(super) fn as_whole(&self) -> Option<&Bytes> {
+        if let Repr::Whole(bytes) = &self.0 { Some(bytes) } else { None }
+    }
+
+    /// The next piece of data. Trailers are skipped.
+    pub(super) fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Error>>> {
+        loop {
+            match ready!(http_body::Body::poll_frame(Pin::new(&mut *self), cx)).map(|frame| frame.map(Frame::into_data)) {
+                Some(Ok(Ok(data))) => return Poll::Ready(Some(Ok(data))),
+                Some(Ok(Err(_trailers))) => {}
+                Some(Err(error)) => return Poll::Ready(Some(Err(error))),
+                None => return Poll::Ready(None),
+            }
+        }
     }
 }
 
@@ -65,4 +81,35 @@ impl fmt::Debug for Body {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Body").finish_non_exhaustive()
     }
+}
+
+/// Collects chunks, and copies nothing if there is only one.
+#[derive(Debug, Default)]
+pub(super) struct Pile {
+    only: Bytes,
+    joined: BytesMut,
+}
+
+impl Pile {
+    pub(super) fn push(&mut self, chunk: Bytes) {
+        if self.len() == 0 {
+            self.only = chunk;
+        } else if !chunk.is_empty() {
+            self.joined.extend_from_slice(&std::mem::take(&mut self.only));
+            self.joined.extend_from_slice(&chunk);
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.only.len() + self.joined.len()
+    }
+
+    pub(super) fn take(&mut self) -> Bytes {
+        let Self { only, joined } = std::mem::take(self);
+        if joined.is_empty() { only } else { joined.freeze() }
+    }
+}
+
+pub(super) fn too_large(what: &str, limit: usize) -> Error {
+    Error::new(ErrorKind::InvalidResponse, format!("{what} is over the limit of {} MiB", limit >> 20))
 }

@@ -1,7 +1,133 @@
 //! An HTTP request in and a response out, over any [`Transport`].
+//!
+//! A [`Router`] is the whole engine for callers that speak a provider's HTTP API. The gateway, the adapters, the
+//! batch runner and the simulator are each one of these. It passes bytes through, and never fails: an error is a
+//! response in the caller's own dialect, with the [`Error`](crate::Error) in its extensions.
+//!
+//! ```
+//! use evenkeel::Pipeline;
+//! use evenkeel::router::{Body, Deployment, Payload, Route, Router, Sending, Transport};
+//! use http::{Request, Response};
+//!
+//! struct Canned;
+//!
+//! impl Transport for Canned {
+//!     fn send(&self, request: Request<Payload>) -> Sending<'_> {
+//!         let (status, body) = match request.uri().host() {
+//!             Some("main.example") => (402, r#"{"error":{"message":"Insufficient balance"}}"#),
+//!             _ => (200, r#"{"choices":[{"message":{"content":"Hello"}}]}"#),
+//!         };
+//!         let response = Response::builder().status(status).body(Body::from(body.to_owned()));
+//!         Box::pin(async { response.map_err(evenkeel::Error::other) })
+//!     }
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let router = Router::builder()
+//!     .deployment(Deployment::new("https://main.example/v1", Pipeline::builder("main")))
+//!     .deployment(Deployment::new("https://spare.example/v1", Pipeline::builder("spare")).model("small"))
+//!     .route(Route::new("*", ["main", "spare"]))
+//!     .build(Canned)?;
+//! let response = router.call(Request::post("/v1/chat/completions").body(r#"{"model":"large"}"#.into())?).await;
+//! assert_eq!(response.headers()["x-evenkeel-deployment"], "spare");
+//! # Ok(()) }
+//! ```
 
+mod address;
+mod answer;
+mod attempt;
 mod body;
+mod builder;
+mod cache;
+mod deployment;
+mod flow;
+mod guard;
+mod headers;
+pub(crate) mod hooks;
+mod job;
+mod key;
+mod record;
+mod relay;
+mod respond;
+mod route;
+mod table;
 mod transport;
+mod upstream;
 
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use tracing::Instrument;
+
+pub use crate::provider::endpoint::Api;
 pub use body::Body;
+pub use builder::RouterBuilder;
+pub use cache::Cache;
+pub use deployment::{Commit, Deployment};
+pub use route::Route;
 pub use transport::{Payload, Sending, Transport};
+
+use crate::pipeline::Env;
+use crate::provider::endpoint::Endpoint;
+use job::Job;
+use record::Record;
+use table::Table;
+
+/// Routes, fallback, hedging, the cache and every deployment's pipeline. Clones share all state.
+#[derive(Clone)]
+pub struct Router {
+    table: Arc<Table>,
+    transport: Arc<dyn Transport>,
+}
+
+impl Router {
+    /// Starts a router with no deployments.
+    pub fn builder() -> RouterBuilder {
+        RouterBuilder::default()
+    }
+
+    /// Answers `request`, of whose URI only the path and query are used. Dropping the future or the response's
+    /// body stops the provider's call.
+    pub async fn call(&self, request: Request<Bytes>) -> Response<Body> {
+        let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
+        let mut record = Record::start(self.table.clone(), &endpoint);
+        let job = match Job::read(request, endpoint, &self.table, &mut record) {
+            Ok(job) => job,
+            Err(error) => return respond::failure(error.into(), record),
+        };
+        let span = record.span.clone();
+        match job.keep_alive(&self.table) {
+            Some(every) => {
+                let router = self.clone();
+                let answering = async move { router.answer(job).await }.instrument(span);
+                respond::with_keep_alives(Box::pin(answering), every, record).await
+            }
+            None => respond::with(self.answer(job).instrument(span).await, record),
+        }
+    }
+
+    /// The same router, with all its state, over another transport.
+    #[must_use]
+    pub fn with_transport(&self, transport: impl Transport) -> Self {
+        Self { table: self.table.clone(), transport: Arc::new(transport) }
+    }
+
+    /// Takes a deployment out of service, or puts it back with its breakers closed. False if there is none of
+    /// that name.
+    pub fn hold(&self, deployment: &str, is_held: bool) -> bool {
+        self.table.upstream(deployment).map(|upstream| upstream.hold(is_held)).is_some()
+    }
+
+    fn env(&self) -> &Env {
+        &self.table.env
+    }
+}
+
+impl fmt::Debug for Router {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.table.upstreams.iter().map(|upstream| upstream.name()).collect();
+        f.debug_struct("Router").field("deployments", &names).finish_non_exhaustive()
+    }
+}

@@ -16,7 +16,6 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 
-use crate::error::Reply;
 use crate::{Error, ErrorKind};
 use envelope::Envelope;
 use matcher::Evidence;
@@ -55,7 +54,7 @@ pub(crate) fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8], now
 /// The error for a failed reply, which it keeps so that it can be passed on unchanged.
 pub(crate) fn failure(status: StatusCode, headers: HeaderMap, body: Bytes, now: SystemTime) -> Error {
     let Verdict { kind, wait, message, .. } = classify(status, &headers, &body, now);
-    let error = Error::new(kind, message).with_status(status.as_u16()).with_reply(Reply { headers, body });
+    let error = Error::new(kind, message).with_status(status.as_u16()).with_reply(headers, body);
     match wait {
         Some(wait) => error.with_retry_after(wait),
         None => error,
@@ -84,8 +83,7 @@ impl Error {
     /// assert_eq!(error.kind(), ErrorKind::QuotaExhausted);
     /// ```
     pub fn from_response(status: StatusCode, headers: &HeaderMap, body: impl AsRef<[u8]>) -> Self {
-        #[expect(clippy::disallowed_methods, reason = "a caller outside the router has no clock to inject")]
-        let now = SystemTime::now();
+        let now = crate::time::wall_clock();
         failure(status, headers.clone(), Bytes::copy_from_slice(body.as_ref()), now)
     }
 }

@@ -1,0 +1,43 @@
+//! Looking at JSON values without building them. Providers disagree on types, so most fields are kept raw.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+/// A field that may be missing, null or of any type.
+pub(super) type Field<'a> = Option<&'a RawValue>;
+
+/// Whether a field has something in it, as Python's `if` would judge.
+pub(super) fn is_set(field: Field<'_>) -> bool {
+    field.is_some_and(|raw| {
+        let text = raw.get();
+        let inner = text.strip_prefix(['[', '{']).map_or("?", str::trim_start);
+        !matches!(text, "\"\"" | "false" | "0") && !matches!(inner, "]" | "}")
+    })
+}
+
+/// Whether a field is the string `word`.
+pub(super) fn is(field: Field<'_>, word: &str) -> bool {
+    plain_text(field) == Some(word)
+}
+
+/// A string field as it was written, escapes and all.
+pub(super) fn plain_text(field: Field<'_>) -> Option<&str> {
+    field?.get().strip_prefix('"')?.strip_suffix('"')
+}
+
+/// A field as a `T`, if it is one.
+pub(super) fn read<'a, T: Deserialize<'a>>(field: Field<'a>) -> Option<T> {
+    serde_json::from_str(field?.get()).ok()
+}
+
+/// Parses an object. serde would also fill a struct from an array.
+pub(super) fn object<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
+    if !json.trim_ascii_start().starts_with(b"{") {
+        return Err(serde::de::Error::custom("it is not an object"));
+    }
+    serde_json::from_slice(json)
+}
+
+pub(super) fn is_json(bytes: &[u8]) -> bool {
+    serde_json::from_slice::<serde::de::IgnoredAny>(bytes).is_ok()
+}

@@ -1,0 +1,156 @@
+//! A look at the top level of a request's JSON. The prompt is checked as JSON and skipped, never built.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use memchr::memmem;
+use serde::Deserialize;
+
+use super::estimate::input_tokens;
+use super::json::{Field, is, is_set, object, plain_text, read};
+
+const LONGEST_MODEL: usize = 1024;
+/// Keys, at any depth, whose value is something that the provider keeps.
+const STORED_AT_ANY_DEPTH: [&str; 7] =
+    ["file_id\"", "file_ids\"", "vector_store_ids\"", "training_file\"", "fileUri\"", "file_uri\"", "container_id\""];
+
+/// What the engine needs to know of a request's body.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Peek {
+    pub(crate) model: Option<String>,
+    /// Where the model's name stands, quotes included.
+    pub(crate) model_at: Option<Range<usize>>,
+    pub(crate) streams: bool,
+    pub(crate) input_tokens: u64,
+    pub(crate) output_cap: Option<u64>,
+    /// It has the provider run remote tools, or append to a stored conversation.
+    pub(crate) has_side_effects: bool,
+    /// It is answered with a job to poll.
+    pub(crate) is_background: bool,
+    /// The id of the response, conversation or cached content that it continues.
+    pub(crate) continues: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct TopLevel<'a> {
+    #[serde(borrow)]
+    model: Field<'a>,
+    stream: Field<'a>,
+    n: Field<'a>,
+    max_tokens: Field<'a>,
+    max_completion_tokens: Field<'a>,
+    max_output_tokens: Field<'a>,
+    #[serde(alias = "generationConfig", alias = "inferenceConfig")]
+    generation_config: Field<'a>,
+    tools: Field<'a>,
+    mcp_servers: Field<'a>,
+    background: Field<'a>,
+    conversation: Field<'a>,
+    previous_response_id: Field<'a>,
+    container: Field<'a>,
+    #[serde(alias = "cachedContent")]
+    cached_content: Field<'a>,
+}
+
+#[derive(Deserialize)]
+struct GenerationConfig {
+    #[serde(alias = "maxOutputTokens", alias = "maxTokens")]
+    max_output_tokens: Option<f64>,
+}
+
+#[derive(Deserialize)]
+struct Tool<'a> {
+    #[serde(borrow)]
+    r#type: Field<'a>,
+    #[serde(alias = "mcpServers")]
+    mcp_servers: Field<'a>,
+}
+
+#[derive(Deserialize)]
+struct WithId<'a> {
+    #[serde(borrow)]
+    id: Field<'a>,
+}
+
+/// Reads `body`, or says why it cannot be a model call. The message never quotes the body.
+pub(crate) fn peek(body: &[u8]) -> Result<Peek, String> {
+    let top: TopLevel<'_> = object(body).map_err(|cause| format!("the body is not the JSON of a request: {cause}"))?;
+    let model = match top.model {
+        Some(raw) if raw.get().len() > LONGEST_MODEL => return Err(format!("`model` is over {LONGEST_MODEL} bytes")),
+        Some(_) => Some(read::<String>(top.model).ok_or("`model` must be a string")?),
+        None => None,
+    };
+    let model_at = top.model.map(|raw| {
+        let start = raw.get().as_ptr().addr() - body.as_ptr().addr();
+        start..start + raw.get().len()
+    });
+    let cap = read(top.max_completion_tokens.or(top.max_output_tokens).or(top.max_tokens))
+        .or_else(|| read::<GenerationConfig>(top.generation_config)?.max_output_tokens);
+    let choices = read::<f64>(top.n).unwrap_or(1.0).max(1.0);
+    let continues = [top.previous_response_id, top.conversation, top.container, top.cached_content]
+        .into_iter()
+        .find_map(|field| plain_text(field).or_else(|| plain_text(read::<WithId<'_>>(field)?.id)).filter(|id| !id.is_empty()));
+    Ok(Peek {
+        model,
+        model_at,
+        streams: top.stream.is_some_and(|raw| raw.get() == "true"),
+        input_tokens: input_tokens(body),
+        output_cap: cap.filter(|&cap| cap >= 0.0).map(|cap| (cap * choices).min(1e12) as u64),
+        has_side_effects: is_set(top.mcp_servers) || is_set(top.conversation) || has_remote_tool(top.tools),
+        is_background: is_set(top.background),
+        continues: continues.map(str::to_owned),
+    })
+}
+
+fn has_remote_tool(tools: Field<'_>) -> bool {
+    let is_remote = |tool: &Tool<'_>| is(tool.r#type, "mcp") || is(tool.r#type, "mcp_toolset") || is_set(tool.mcp_servers);
+    // Tools that mention MCP and cannot be read are taken to be remote, which is the safe mistake.
+    tools.is_some_and(|raw| raw.get().contains("mcp"))
+        && read::<Vec<Tool<'_>>>(tools).is_none_or(|tools| tools.iter().any(is_remote))
+}
+
+/// The first stored file that `body` names. In JSON text a quote is escaped, so a prompt cannot pass for a key.
+pub(crate) fn stored_file(body: &[u8]) -> Option<Cow<'_, str>> {
+    let mut ends = STORED_AT_ANY_DEPTH.iter().flat_map(|key| memmem::find_iter(body, key).map(|at| at + key.len()));
+    ends.find_map(|end| {
+        let value = body[end..].trim_ascii_start().strip_prefix(b":")?.trim_ascii_start();
+        let text = value.strip_prefix(b"[").unwrap_or(value).trim_ascii_start().strip_prefix(b"\"")?;
+        Some(String::from_utf8_lossy(&text[..memchr::memchr(b'"', text)?]))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_top_level_model_counts() {
+        let body = r#"{"metadata":{"model":"no"}, "mod\u0065l" : "a\u0062", "max_tokens":10, "n":3}"#;
+        let seen = peek(body.as_bytes()).unwrap();
+        assert_eq!((seen.model.as_deref(), seen.output_cap), (Some("ab"), Some(30)));
+        assert_eq!(&body[seen.model_at.unwrap()], r#""a\u0062""#);
+    }
+
+    #[test]
+    fn a_body_that_cannot_be_routed_is_refused_without_quoting_it() {
+        for body in [r#"{"model":"a","model":"secret"}"#, r#"["secret"]"#, r#"{"model":["secret"]}"#, r#""secret""#, "{} secret", ""] {
+            assert!(!peek(body.as_bytes()).unwrap_err().contains("secret"), "{body}");
+        }
+    }
+
+    #[test]
+    fn side_effects_are_seen_in_structure_and_not_in_words() {
+        let has = |body: &str| peek(body.as_bytes()).unwrap().has_side_effects;
+        assert!(has(r#"{"tools":[{"type":"function"},{"type":"mcp"}]}"#));
+        assert!(has(r#"{"mcp_servers":[{"url":"x"}]}"#));
+        assert!(has(r#"{"conversation":{"id":"conv_1"}}"#));
+        assert!(!has(r#"{"tools":[{"type":"function","name":"mcp"}],"mcp_servers":[ ],"conversation":null}"#));
+    }
+
+    #[test]
+    fn a_file_is_found_at_any_depth_but_not_in_a_prompt_or_a_schema() {
+        assert_eq!(stored_file(br#"{"input":[{"content":[{"file_id": "file-1"}]}]}"#).as_deref(), Some("file-1"));
+        assert_eq!(stored_file(br#"{"tools":[{"vector_store_ids":["vs_1"]}]}"#).as_deref(), Some("vs_1"));
+        assert_eq!(stored_file(br#"{"input":"\"file_id\":\"x\"","properties":{"file_id":{}},"required":["file_id"]}"#), None);
+    }
+}

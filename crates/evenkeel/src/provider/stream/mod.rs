@@ -1,0 +1,172 @@
+//! The stream grammars: which events are tokens, which end the answer, and which are failures.
+
+mod chat;
+mod gemini;
+mod messages;
+mod responses;
+pub(crate) mod sse;
+
+use serde::Deserialize;
+
+use super::dialect::Dialect;
+use super::estimate::text_tokens;
+use super::json::{Field, is_json, is_set, object};
+use crate::{Error, Usage};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Grammar {
+    Chat,
+    Responses,
+    Messages,
+    Gemini,
+}
+
+/// What one event means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sign {
+    /// A preamble or a ping.
+    Quiet,
+    /// A token, or the reason that the tokens have stopped.
+    Progress,
+    /// The answer is whole, and nothing more is due.
+    End,
+    /// The event is the provider's error.
+    Failure,
+    Garbled,
+}
+
+/// Follows one stream.
+#[derive(Debug)]
+pub(crate) struct Reader {
+    grammar: Grammar,
+    /// One bit for each choice that has begun and not finished.
+    open_choices: u128,
+    has_finish: bool,
+    reported: Option<Usage>,
+    estimated_output: u64,
+    /// The id of the response that the provider is storing.
+    pub(crate) id: Option<String>,
+}
+
+impl Reader {
+    pub(crate) fn new(grammar: Grammar) -> Self {
+        Self { grammar, open_choices: 0, has_finish: false, reported: None, estimated_output: 0, id: None }
+    }
+
+    pub(crate) fn read(&mut self, event: &sse::Event<'_>) -> Sign {
+        let sign = match (&*event.data, self.grammar) {
+            _ if event.name == b"error" || event.is_bare => Ok(Sign::Failure),
+            (b"", _) => Ok(Sign::Quiet),
+            (b"[DONE]", Grammar::Chat) => Ok(Sign::End),
+            (b"[DONE]", _) => Ok(if self.is_whole() { Sign::End } else { Sign::Garbled }),
+            (data, Grammar::Chat) => chat::read(self, data),
+            (data, Grammar::Responses) => responses::read(self, event.name, data),
+            (data, Grammar::Messages) => messages::read(self, event.name, data),
+            (data, Grammar::Gemini) => gemini::read(self, data),
+        };
+        let sign = sign.unwrap_or_else(|_| match &*event.data {
+            data if has_error(data) => Sign::Failure,
+            // JSON of a shape that is new to us may well be a token, so it is passed on as one.
+            data if is_json(data) => Sign::Progress,
+            _ if matches!(event.name, b"ping" | b"keepalive") => Sign::Quiet,
+            _ => Sign::Garbled,
+        });
+        if sign == Sign::End {
+            (self.has_finish, self.open_choices) = (true, 0);
+        }
+        sign
+    }
+
+    /// Whether the answer would be whole if the stream ended now.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.has_finish && self.open_choices == 0
+    }
+
+    /// The usage so far: as reported, and estimated where it was not.
+    pub(crate) fn usage(&self, estimated_input: u64) -> Usage {
+        let mut usage = self.reported.unwrap_or_default();
+        if usage.input == 0 {
+            usage.input = estimated_input;
+        }
+        if usage.output == 0 || !self.is_whole() {
+            usage.output = usage.output.max(self.estimated_output);
+        }
+        usage
+    }
+
+    /// Counts the fields that hold generated output, and says whether any does.
+    fn count<'a>(&mut self, fields: impl IntoIterator<Item = Field<'a>>) -> bool {
+        let bytes: usize = fields.into_iter().filter(|field| is_set(*field)).flatten().map(|raw| raw.get().len()).sum();
+        // Quotes are not output, and a megabyte of image is not a megabyte of text.
+        self.estimated_output += text_tokens(bytes.saturating_sub(2)).min(4096);
+        bytes > 0
+    }
+
+    fn note_choice(&mut self, index: Option<u32>, has_token: bool, has_finished: bool) {
+        let bit = 1 << (index.unwrap_or(0) % u128::BITS);
+        self.has_finish |= has_finished;
+        if has_finished {
+            self.open_choices &= !bit;
+        } else if has_token || !self.has_finish {
+            self.open_choices |= bit;
+        }
+    }
+}
+
+fn progress_if(has_progress: bool) -> Sign {
+    if has_progress { Sign::Progress } else { Sign::Quiet }
+}
+
+fn has_error(data: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Envelope<'a> {
+        #[serde(borrow)]
+        error: Field<'a>,
+    }
+    // Gemini's compatible endpoint wraps it in a list.
+    let data = data.strip_prefix(b"[").and_then(|data| data.strip_suffix(b"]")).unwrap_or(data);
+    object::<Envelope<'_>>(data).is_ok_and(|envelope| is_set(envelope.error))
+}
+
+impl Grammar {
+    /// Bytes that keep a connection busy, and that the SDK skips. Gemini's would try to parse a comment.
+    pub(crate) fn keep_alive(self) -> &'static [u8] {
+        if self == Self::Gemini { b"\n\n" } else { b": keep-alive\n\n" }
+    }
+
+    /// The events that end a failed stream: the provider's own if it sent one, and ours unless that makes the
+    /// official SDK raise.
+    pub(crate) fn last_words(self, error: &Error, message: &str) -> Vec<u8> {
+        let theirs = error.reply().and_then(|reply| reply.event.as_deref()).unwrap_or_default();
+        let mut words = theirs.to_vec();
+        if !sse::events(theirs).any(|event| self.raises(&event)) {
+            words.extend(self.error_event(error, message).into_bytes());
+        }
+        words
+    }
+
+    fn raises(self, event: &sse::Event<'_>) -> bool {
+        let is_in_form = match self {
+            Self::Messages => event.name == b"error",
+            Self::Gemini => event.data.starts_with(br#"{"error":"#),
+            Self::Chat | Self::Responses => event.data.starts_with(b"{"),
+        };
+        is_in_form && has_error(&event.data)
+    }
+
+    fn error_event(self, error: &Error, message: &str) -> String {
+        let kind = error.kind();
+        let envelope = |dialect: Dialect| dialect.envelope(kind.status(), kind.as_str(), message);
+        match self {
+            Self::Chat => format!("data: {}\n\n", envelope(Dialect::OpenAi)),
+            Self::Gemini => format!("data: {}\n\n", envelope(Dialect::Gemini)),
+            Self::Messages => format!("event: error\ndata: {}\n\n", envelope(Dialect::Anthropic)),
+            // Both the documented flat form and the nested one that the SDK raises on.
+            Self::Responses => {
+                let (text, nested) = (serde_json::Value::from(message), envelope(Dialect::OpenAi));
+                let flat = format!(r#""type":"error","code":"{kind}","message":{text},"param":null,"sequence_number":0"#);
+                format!("event: error\ndata: {{{flat},{}\n\n", &nested[1..])
+            }
+        }
+    }
+}

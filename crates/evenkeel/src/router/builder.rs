@@ -1,0 +1,121 @@
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::cache::Store;
+use super::table::Table;
+use super::upstream::Upstream;
+use super::{Cache, Deployment, Route, Router, Transport};
+use crate::pipeline::Env;
+use crate::{ConfigError, Event};
+
+/// The deployments, routes and cache of a [`Router`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct RouterBuilder {
+    deployments: Vec<Deployment>,
+    routes: Vec<Route>,
+    cache: Option<Cache>,
+    env: Env,
+    previous: Option<Router>,
+}
+
+impl RouterBuilder {
+    /// Adds a deployment.
+    pub fn deployment(mut self, deployment: Deployment) -> Self {
+        self.deployments.push(deployment);
+        self
+    }
+
+    /// Adds a route. With none, every request goes to all the deployments, in the order of adding.
+    pub fn route(mut self, route: Route) -> Self {
+        self.routes.push(route);
+        self
+    }
+
+    /// Turns the cache on.
+    pub fn cache(mut self, cache: Cache) -> Self {
+        self.cache = Some(cache);
+        self
+    }
+
+    /// Calls `listener` for each request, attempt, retry and breaker change. It runs on the call's task, so keep
+    /// it quick.
+    pub fn on_event(mut self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
+        self.env.listener = Some(Arc::new(listener));
+        self
+    }
+
+    /// Goes on from the state of a router that this one replaces: the breakers, pauses, quotas and permits of
+    /// each deployment that keeps its name, URL and key, and the cache if nothing that decides an answer changed.
+    pub fn replacing(mut self, previous: &Router) -> Self {
+        self.previous = Some(previous.clone());
+        self
+    }
+
+    pub(super) fn simulate(mut self, seed: u64, date: SystemTime) -> Self {
+        self.env.simulate(seed, date);
+        self
+    }
+
+    /// Makes the router, or names a setting that is wrong and the deployment or route that it is in.
+    pub fn build(self, transport: impl Transport) -> Result<Router, ConfigError> {
+        let Self { deployments, mut routes, cache, env, previous } = self;
+        let previous = previous.as_ref().map(|router| &*router.table);
+        if deployments.is_empty() {
+            return Err(ConfigError::new("deployments", "is empty; add at least one"));
+        }
+        let mut upstreams: Vec<Upstream> = Vec::new();
+        for deployment in deployments {
+            let name = deployment.policy.name.clone();
+            if upstreams.iter().any(|upstream| upstream.name() == &*name) {
+                return Err(ConfigError::new("name", "is given twice").in_deployment(&name));
+            }
+            let old = previous.and_then(|table| table.upstream(&name));
+            upstreams.push(Upstream::new(deployment, &env, old).map_err(|error| error.in_deployment(&name))?);
+        }
+
+        if routes.is_empty() {
+            routes.push(Route::new("*", upstreams.iter().map(Upstream::name)));
+        }
+        let members = routes.iter().map(|route| members(route, &routes, &upstreams).map_err(|error| error.in_route(&route.model)));
+        let members = members.collect::<Result<_, _>>()?;
+        let homes = previous.map(|table| table.homes.clone()).unwrap_or_default();
+        let mut table = Table { upstreams, routes, members, cache: None, homes, env };
+        if let Some(cache) = cache {
+            let kept = previous.filter(|old| gives_same_answers(old, &table)).and_then(|old| old.cache.clone());
+            table.cache = Some(kept.filter(|kept| kept.settings == cache).map_or_else(|| Store::new(cache), Ok)?);
+        }
+        Ok(Router { table: Arc::new(table), transport: Arc::new(transport) })
+    }
+}
+
+fn members(route: &Route, routes: &[Route], upstreams: &[Upstream]) -> Result<Vec<usize>, ConfigError> {
+    let wrong = |problem: String| ConfigError::new("deployments", problem);
+    if routes.iter().filter(|other| other.model == route.model).count() > 1 {
+        return Err(ConfigError::new("model", "has two routes"));
+    }
+    if route.hedge_after.is_some_and(|wait| wait.is_zero()) {
+        return Err(ConfigError::new("hedge_after", "must be above zero, or every call would be sent twice"));
+    }
+    if route.deployments.is_empty() {
+        return Err(wrong("is empty; name at least one".into()));
+    }
+    let mut members = Vec::new();
+    for name in &route.deployments {
+        let known: Vec<_> = upstreams.iter().map(Upstream::name).collect();
+        match known.iter().position(|known| known == name) {
+            None => return Err(wrong(format!("names {name:?}, which is not a deployment; there are {known:?}"))),
+            Some(index) if members.contains(&index) => return Err(wrong(format!("names {name:?} twice; each is visited once"))),
+            Some(index) => members.push(index),
+        }
+    }
+    Ok(members)
+}
+
+fn gives_same_answers(old: &Table, new: &Table) -> bool {
+    fn same<T>(old: &[T], new: &[T], is_same: impl Fn(&T, &T) -> bool) -> bool {
+        old.len() == new.len() && old.iter().zip(new).all(|(old, new)| is_same(old, new))
+    }
+    same(&old.upstreams, &new.upstreams, Upstream::answers_like)
+        && same(&old.routes, &new.routes, |old, new| old.model == new.model && old.deployments == new.deployments)
+}

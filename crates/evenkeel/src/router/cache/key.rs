@@ -1,0 +1,40 @@
+use crate::router::Job;
+use crate::router::key::digest;
+
+/// A hash of everything that could change the answer, the caller's keys included.
+pub(super) fn of(job: &Job) -> u128 {
+    let mut headers: Vec<_> = job.headers.iter().filter(|(name, _)| !is_incidental(name.as_str())).collect();
+    headers.sort_by_key(|(name, _)| name.as_str());
+    let headers = headers.into_iter().flat_map(|(name, value)| [name.as_str().as_bytes(), value.as_bytes()]);
+    let (path, query) = (job.uri.path(), job.uri.query().unwrap_or_default());
+    digest([path.as_bytes(), query.as_bytes(), &job.body].into_iter().chain(headers))
+}
+
+/// Headers count unless they are known not to matter: a needless miss is cheaper than a wrong hit.
+fn is_incidental(name: &str) -> bool {
+    let whole = [
+        "accept",
+        "accept-encoding",
+        "baggage",
+        "cache-control",
+        "connection",
+        "content-length",
+        "content-type",
+        "date",
+        "expect",
+        "forwarded",
+        "host",
+        "idempotency-key",
+        "prefer",
+        "transfer-encoding",
+        "user-agent",
+        "via",
+        "x-evenkeel-timeout",
+        "x-goog-api-client",
+        "x-real-ip",
+        "x-server-timeout",
+    ];
+    let starts = ["x-stainless-", "x-forwarded-", "x-envoy-", "x-b3-", "x-datadog-", "sec-"];
+    let parts = ["trace", "request-id", "correlation"];
+    whole.contains(&name) || starts.iter().any(|start| name.starts_with(start)) || parts.iter().any(|part| name.contains(part))
+}

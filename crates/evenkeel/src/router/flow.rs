@@ -1,0 +1,120 @@
+//! Bodies that are still arriving after the commit. Each holds its attempt's ticket to the end.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Frame, SizeHint};
+
+use super::Body;
+use super::guard::Guard;
+use super::table::Home;
+use crate::Error;
+use crate::pipeline::{Ticket, Watchdog};
+
+type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
+
+/// A stream in a known grammar.
+pub(super) struct Flowing {
+    guard: Box<Guard>,
+    ticket: Option<Ticket>,
+    home: Option<Home>,
+}
+
+impl Flowing {
+    pub(super) fn new(guard: Box<Guard>, ticket: Ticket, home: Option<Home>) -> Self {
+        let mut flowing = Self { guard, ticket: Some(ticket), home };
+        flowing.catch_up();
+        flowing
+    }
+
+    /// Passes on what the guard has learned. SDKs hang up at the last event, so that is where the attempt ends.
+    fn catch_up(&mut self) {
+        if let Some((id, home)) = self.guard.reader.id.take().zip(self.home.as_ref()) {
+            home.remember(&id);
+        }
+        let Some(ticket) = &mut self.ticket else { return };
+        ticket.set_usage(self.guard.usage());
+        if self.guard.has_started {
+            ticket.flows();
+        }
+        if let Some(ticket) = self.ticket.take_if(|_| self.guard.has_ended) {
+            ticket.answered();
+        }
+    }
+}
+
+impl http_body::Body for Flowing {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        let next = ready!(self.guard.poll_next(cx));
+        self.catch_up();
+        if let Some(Err(error)) = &next
+            && let Some(ticket) = self.ticket.take()
+        {
+            ticket.failed(error);
+        }
+        Poll::Ready(next.map(|next| next.map(Frame::data)))
+    }
+}
+
+impl Drop for Flowing {
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket.take_if(|_| self.guard.reader.is_whole()) {
+            ticket.answered();
+        }
+    }
+}
+
+/// Any other body, with an idle timeout.
+pub(super) struct Piped {
+    running: Option<(Body, Ticket)>,
+    watchdog: Watchdog,
+}
+
+impl Piped {
+    pub(super) fn new(body: Body, mut ticket: Ticket) -> Self {
+        ticket.flows();
+        let watchdog = Watchdog::new(ticket.scope().target.settings.idle);
+        let mut piped = Self { running: Some((body, ticket)), watchdog };
+        piped.end_if_read(false);
+        piped
+    }
+
+    /// A body of known length is not polled again after its last byte.
+    fn end_if_read(&mut self, is_over: bool) {
+        if let Some((_, ticket)) = self.running.take_if(|(body, _)| is_over || http_body::Body::is_end_stream(body)) {
+            ticket.answered();
+        }
+    }
+}
+
+impl http_body::Body for Piped {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        let this = self.get_mut();
+        let Some((body, ticket)) = &mut this.running else { return Poll::Ready(None) };
+        let next = match body.poll_data(cx) {
+            Poll::Ready(next) => next,
+            Poll::Pending => Some(Err(ready!(this.watchdog.poll_expired(cx)))),
+        };
+        this.watchdog.restart(ticket.scope().target.settings.idle);
+        match &next {
+            Some(Err(error)) => this.running.take().into_iter().for_each(|(_, ticket)| ticket.failed(error)),
+            next => this.end_if_read(next.is_none()),
+        }
+        Poll::Ready(next.map(|next| next.map(Frame::data)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.running.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.running.as_ref().map_or(SizeHint::with_exact(0), |(body, _)| body.size_hint())
+    }
+}

@@ -1,0 +1,139 @@
+//! Keys: the one that is stored for a deployment, and the ones that callers bring.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use parking_lot::Mutex;
+use secrecy::ExposeSecret;
+
+use super::deployment::KeySource;
+use crate::ConfigError;
+
+const LONGEST_KEY: u64 = 64 << 10;
+
+pub(super) enum Key {
+    None,
+    Caller,
+    Stored(Forms),
+    /// With the last good value, for the moment in which the file is being replaced.
+    File(PathBuf, Mutex<Forms>),
+}
+
+/// A key as each kind of header carries it.
+#[derive(Clone, PartialEq)]
+pub(super) struct Forms {
+    bare: HeaderValue,
+    bearer: HeaderValue,
+}
+
+impl Key {
+    pub(super) fn new(source: KeySource) -> Result<Self, ConfigError> {
+        Ok(match source {
+            KeySource::None => Self::None,
+            KeySource::Caller => Self::Caller,
+            KeySource::Value(key) => {
+                Self::Stored(Forms::new(key.expose_secret()).map_err(|problem| ConfigError::new("api_key", problem))?)
+            }
+            KeySource::File(path) => {
+                let unusable = |problem| ConfigError::new("api_key_file", format!("{} {problem}", path.display()));
+                let forms = Forms::read(&path).map_err(unusable)?;
+                Self::File(path, Mutex::new(forms))
+            }
+        })
+    }
+
+    pub(super) fn is_stored(&self) -> bool {
+        matches!(self, Self::Stored(_) | Self::File(..))
+    }
+
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::None, Self::None) | (Self::Caller, Self::Caller) => true,
+            (Self::Stored(ours), Self::Stored(theirs)) => ours == theirs,
+            (Self::File(ours, _), Self::File(theirs, _)) => ours == theirs,
+            _ => false,
+        }
+    }
+
+    /// The stored key as a value for `header`.
+    pub(super) fn value(&self, header: &HeaderName) -> Option<HeaderValue> {
+        let pick = |forms: &Forms| if header == AUTHORIZATION { forms.bearer.clone() } else { forms.bare.clone() };
+        match self {
+            Self::None | Self::Caller => None,
+            Self::Stored(forms) => Some(pick(forms)),
+            // Reading a small file costs about what checking its date would, and misses no change.
+            Self::File(path, last) => {
+                let (fresh, mut last) = (Forms::read(path), last.lock());
+                if let Ok(fresh) = fresh {
+                    *last = fresh;
+                }
+                Some(pick(&last))
+            }
+        }
+    }
+}
+
+impl Forms {
+    fn new(key: &str) -> Result<Self, String> {
+        let key = key.trim_start_matches('\u{feff}').trim();
+        if key.is_empty() || !key.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+            return Err("must hold one key, on one line, in printable ASCII".into());
+        }
+        let secret = |text: &str| sensitive(text).ok_or("cannot be sent in a header");
+        Ok(Self { bare: secret(key)?, bearer: secret(&format!("Bearer {key}"))? })
+    }
+
+    fn read(path: &Path) -> Result<Self, String> {
+        let text = std::fs::File::open(path).and_then(|file| std::io::read_to_string(file.take(LONGEST_KEY + 1)));
+        match text.map_err(|cause| format!("cannot be read: {cause}"))? {
+            text if text.len() as u64 > LONGEST_KEY => Err(format!("is over {LONGEST_KEY} bytes, so it is no key")),
+            text => Self::new(&text),
+        }
+    }
+}
+
+/// A header value that `Debug` hides and HTTP/2 never indexes.
+pub(super) fn sensitive(text: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_str(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+pub(super) fn is_key_header(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    matches!(name, "authorization" | "cookie" | "x-amz-security-token" | "ocp-apim-subscription-key")
+        || name.ends_with("api-key")
+        || name.ends_with("apikey")
+}
+
+pub(super) fn is_key_parameter(pair: &str) -> bool {
+    let name = pair.split('=').next().unwrap_or(pair);
+    // An escaped name could spell any of them.
+    name.contains('%') && !name.contains("%5B")
+        || ["key", "api_key", "api-key", "apikey", "access_token"].iter().any(|key| name.eq_ignore_ascii_case(key))
+}
+
+/// Stands for the account that a caller's key belongs to. Cookies change too often to be part of it.
+pub(super) fn tenant(headers: &HeaderMap, query: Option<&str>) -> u128 {
+    let names_account = |name: &HeaderName| {
+        (is_key_header(name) && name != "cookie") || matches!(name.as_str(), "openai-organization" | "openai-project")
+    };
+    let in_headers = headers.iter().filter(|(name, _)| names_account(name)).map(|(_, value)| value.as_bytes());
+    let in_query = query.unwrap_or_default().split('&').filter(|pair| is_key_parameter(pair)).map(str::as_bytes);
+    let mut parts: Vec<_> = in_headers.chain(in_query).collect();
+    parts.sort_unstable();
+    digest(parts)
+}
+
+/// A cryptographic hash of a list, so that no two lists can be made to share one.
+pub(super) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u128 {
+    let mut hasher = blake3::Hasher::new();
+    for part in parts {
+        hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
+    }
+    let mut first_half = [0; 16];
+    first_half.copy_from_slice(&hasher.finalize().as_bytes()[..16]);
+    u128::from_le_bytes(first_half)
+}

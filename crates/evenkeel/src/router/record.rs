@@ -1,0 +1,105 @@
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use tracing::Span;
+use tracing::field::Empty;
+
+use super::Table;
+use super::answer::Head;
+use crate::pipeline::Tally;
+use crate::provider::dialect::Dialect;
+use crate::provider::endpoint::{Endpoint, Purpose};
+use crate::provider::stream::Grammar;
+use crate::{CacheUse, Error, Event, Outcome};
+
+/// What became of one request. It lives until the last byte, and reports when it is dropped.
+pub(super) struct Record {
+    table: Arc<Table>,
+    pub(super) dialect: Dialect,
+    pub(super) grammar: Option<Grammar>,
+    pub(super) arrived: Instant,
+    pub(super) tally: Arc<Tally>,
+    pub(super) span: Span,
+    pub(super) route: Option<usize>,
+    pub(super) deployment: Option<Arc<str>>,
+    pub(super) cache: CacheUse,
+    is_fallback: bool,
+    /// `None` until it ends, and if the caller hangs up first.
+    pub(super) result: Option<Result<(), Error>>,
+}
+
+impl Record {
+    pub(super) fn start(table: Arc<Table>, endpoint: &Endpoint) -> Self {
+        let operation = match (endpoint.purpose, endpoint.dialect) {
+            (Purpose::Generate, Dialect::Gemini) => Some("generate_content"),
+            (Purpose::Generate, _) => Some("chat"),
+            (Purpose::Embed, _) => Some("embeddings"),
+            _ => None,
+        };
+        let span = tracing::info_span!(
+            "request",
+            otel.status_code = Empty,
+            gen_ai.operation.name = operation,
+            gen_ai.request.model = Empty,
+            evenkeel.attempts = Empty,
+            evenkeel.cache = Empty,
+            "error.type" = Empty,
+        );
+        Self {
+            table,
+            dialect: endpoint.dialect,
+            grammar: endpoint.grammar(),
+            arrived: Instant::now(),
+            tally: Arc::default(),
+            span,
+            route: None,
+            deployment: None,
+            cache: CacheUse::Miss,
+            is_fallback: false,
+            result: None,
+        }
+    }
+
+    pub(super) fn answered_by(&mut self, head: &Head) {
+        (self.deployment, self.cache, self.is_fallback) = (Some(head.deployment.clone()), head.cache, head.is_fallback);
+    }
+
+    /// The message of an error of ours, which names the deployment and the cause.
+    pub(super) fn explain(&self, error: &Error) -> String {
+        let tried = match self.tally.0.lock().attempts {
+            0 | 1 => String::new(),
+            attempts => format!(" (after {attempts} attempts)"),
+        };
+        match &self.deployment {
+            Some(name) => format!("evenkeel: deployment `{name}`: {}{tried}", error.message()),
+            None => format!("evenkeel: {}", error.message()),
+        }
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        let sums = *self.tally.0.lock();
+        let outcome = match &self.result {
+            Some(Err(error)) => Outcome::Failed(error),
+            Some(Ok(())) => Outcome::Answered,
+            // An SDK hangs up at a stream's last event, without waiting for the end of the body.
+            None if sums.was_answered => Outcome::Answered,
+            None => Outcome::Cancelled,
+        };
+        if !self.span.is_disabled() {
+            self.span.record("evenkeel.attempts", i64::from(sums.attempts)).record("evenkeel.cache", self.cache.as_str());
+            outcome.record_on(&self.span);
+        }
+        let took_more = sums.attempts > 1 || (self.is_fallback && self.cache == CacheUse::Miss);
+        self.table.env.emit(|| Event::Request {
+            route: self.route.map(|route| &*self.table.routes[route].model),
+            deployment: self.deployment.as_deref(),
+            outcome,
+            attempts: sums.attempts,
+            was_rescued: matches!(outcome, Outcome::Answered) && (took_more || self.cache == CacheUse::Stale),
+            cache: self.cache,
+            elapsed: self.arrived.elapsed(),
+        });
+    }
+}

@@ -1,0 +1,194 @@
+//! A deployment at work: its checked settings, its scopes, and the requests that it is sent.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Request};
+use parking_lot::Mutex;
+use secrecy::ExposeSecret;
+
+use super::address::BaseUrl;
+use super::key::{Key, digest, sensitive, tenant};
+use super::{Api, Commit, Deployment, Job, Payload, headers};
+use crate::pipeline::{Env, Scope, Target};
+use crate::provider::endpoint::{Endpoint, Purpose, after_version};
+use crate::recent::Recent;
+use crate::{ConfigError, Error, ErrorKind};
+
+/// The most pairs of model and forwarded key whose state one deployment remembers.
+const MOST_SCOPES: usize = 8192;
+
+pub(super) struct Upstream {
+    pub(super) target: Arc<Target>,
+    pub(super) commit: Commit,
+    pub(super) keep_alive: Option<Duration>,
+    pub(super) base_url: BaseUrl,
+    key: Key,
+    auth_header: Option<HeaderName>,
+    model: Option<String>,
+    headers: Vec<(HeaderName, HeaderValue)>,
+    apis: Option<Vec<Api>>,
+    allow_paths: Vec<String>,
+    scopes: Mutex<Recent<u128, Arc<Scope>>>,
+}
+
+impl Upstream {
+    /// With `old`, goes on from its state if that was the same provider under the same key.
+    pub(super) fn new(mut deployment: Deployment, env: &Env, old: Option<&Self>) -> Result<Self, ConfigError> {
+        check(&deployment)?;
+        let base_url = BaseUrl::parse(&deployment.base_url)?;
+        let key = Key::new(deployment.key)?;
+        let headers = deployment.headers.iter().map(|(name, value)| {
+            let unsendable = || ConfigError::new("headers", format!("has a value for {name:?} that cannot be sent"));
+            Ok((header_name("headers", name)?, sensitive(value.expose_secret()).ok_or_else(unsendable)?))
+        });
+        let headers = headers.collect::<Result<_, ConfigError>>()?;
+        let auth_header = deployment.auth_header.map(|name| header_name("auth_header", &name)).transpose()?;
+
+        deployment.policy.env = deployment.policy.env.within(env);
+        let mut target = Target::new(deployment.policy, Some(base_url.shown()))?;
+        old.inspect(|old| target.inherit(&old.target));
+        let target = Arc::new(target);
+        let mut scopes = Recent::new(MOST_SCOPES);
+        for scope in old.filter(|old| old.base_url == base_url && old.key.is_same_as(&key)).map(Self::scopes).unwrap_or_default() {
+            scopes.insert(scope_key(&scope.model, scope.tenant), Arc::new(scope.moved_to(target.clone())));
+        }
+        Ok(Self {
+            target,
+            commit: deployment.commit,
+            keep_alive: deployment.keep_alive,
+            base_url,
+            key,
+            auth_header,
+            model: deployment.model,
+            headers,
+            apis: deployment.apis,
+            allow_paths: deployment.allow_paths,
+            scopes: Mutex::new(scopes),
+        })
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.target.name
+    }
+
+    pub(super) fn answers_like(&self, other: &Self) -> bool {
+        (&self.base_url, &self.model, &self.headers) == (&other.base_url, &other.model, &other.headers)
+    }
+
+    pub(super) fn serves(&self, endpoint: &Endpoint) -> bool {
+        self.apis.as_ref().is_none_or(|apis| match endpoint.api {
+            Some(api) => apis.contains(&api),
+            None => apis.iter().any(|api| api.dialect() == endpoint.dialect),
+        })
+    }
+
+    pub(super) fn lends_key_to(&self, job: &Job) -> bool {
+        let is_below = |path: &str, allowed: &str| {
+            path.strip_prefix(allowed.trim_end_matches('/')).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        let path = job.uri.path();
+        let covers = |allowed: &String| is_below(path, allowed) || is_below(after_version(path), &allowed[1..]);
+        job.endpoint.purpose != Purpose::Other || !self.key.is_stored() || self.allow_paths.iter().any(covers)
+    }
+
+    /// The model that the provider will be asked for.
+    pub(super) fn model_for<'a>(&'a self, job: &'a Job) -> &'a str {
+        let replacement = self.model.as_deref().filter(|_| job.model().is_some() || job.endpoint.is_model_call());
+        replacement.or(job.model()).unwrap_or_default()
+    }
+
+    pub(super) fn scope(&self, job: &Job) -> Arc<Scope> {
+        let model = self.model_for(job);
+        let tenant = if self.forwards_key() { tenant(&job.headers, job.uri.query()) } else { 0 };
+        let key = scope_key(model, tenant);
+        self.scopes.lock().get_or_insert(key, || Arc::new(Scope::new(self.target.clone(), model, tenant)))
+    }
+
+    pub(super) fn scopes(&self) -> Vec<Arc<Scope>> {
+        self.scopes.lock().values().cloned().collect()
+    }
+
+    pub(super) fn hold(&self, is_held: bool) {
+        self.target.live.is_held.store(is_held, Relaxed);
+        if !is_held {
+            self.scopes().iter().for_each(|scope| scope.reset());
+        }
+    }
+
+    fn forwards_key(&self) -> bool {
+        matches!(self.key, Key::Caller)
+    }
+
+    /// The caller's request, as this deployment is sent it.
+    pub(super) fn request(&self, job: &Job) -> Result<Request<Payload>, Error> {
+        let address = self.base_url.join(&job.uri, &job.endpoint, self.model.as_deref(), self.forwards_key());
+        let unfit = || Error::new(ErrorKind::InvalidRequest, "the path and the deployment's `model` make no URL").unsent();
+        let address = address.ok_or_else(unfit)?;
+
+        let mut headers = headers::for_provider(&job.headers, self.forwards_key());
+        let key_header = match &self.auth_header {
+            Some(name) => name.clone(),
+            None if address.is_azure => HeaderName::from_static("api-key"),
+            None => job.endpoint.dialect.key_header(),
+        };
+        if let Some(key) = self.key.value(&key_header) {
+            headers.insert(key_header, key);
+        }
+        for (name, value) in &self.headers {
+            headers.insert(name, value.clone());
+        }
+
+        let mut request = Request::new(self.payload(job, address.lost_model));
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (job.method.clone(), address.uri, headers);
+        Ok(request)
+    }
+
+    fn payload(&self, job: &Job, path_lost_model: bool) -> Payload {
+        let body = &job.body;
+        let name = || serde_json::Value::from(self.model_for(job)).to_string();
+        let is_expected_in_body = job.endpoint.is_model_call() && (job.endpoint.model.is_none() || path_lost_model);
+        let (at, text) = match job.peek.model_at.clone() {
+            _ if self.model.is_none() && !path_lost_model => return Payload::new(body.clone(), job.is_replayable),
+            Some(at) => (at, name()),
+            None if is_expected_in_body => {
+                // Last, so that it wins over a `"model": null`.
+                let end = body.trim_ascii_end().len() - 1;
+                let comma = if body[..end].trim_ascii_end().ends_with(b"{") { "" } else { "," };
+                (end..end, format!("{comma}\"model\":{}", name()))
+            }
+            None => return Payload::new(body.clone(), job.is_replayable),
+        };
+        Payload::spliced([body.slice(..at.start), Bytes::from(text), body.slice(at.end..)], job.is_replayable)
+    }
+}
+
+fn scope_key(model: &str, tenant: u128) -> u128 {
+    digest([model.as_bytes()]) ^ tenant.rotate_left(64)
+}
+
+fn header_name(setting: &'static str, name: &str) -> Result<HeaderName, ConfigError> {
+    name.parse().map_err(|_| ConfigError::new(setting, format!("has {name:?}, which is not a header's name")))
+}
+
+fn check(deployment: &Deployment) -> Result<(), ConfigError> {
+    let name = &deployment.policy.name;
+    if !(1..=64).contains(&name.len()) || !name.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ') {
+        return Err(ConfigError::new("name", "must be 1 to 64 printable ASCII characters, since it is sent in a header"));
+    }
+    if deployment.model.as_deref() == Some("") {
+        return Err(ConfigError::new("model", "is empty; leave it out to keep the request's own"));
+    }
+    if deployment.apis.as_ref().is_some_and(Vec::is_empty) {
+        return Err(ConfigError::new("apis", "is empty; leave it out for all of them"));
+    }
+    if deployment.keep_alive.is_some_and(|every| every < Duration::from_millis(1)) {
+        return Err(ConfigError::new("keep_alive", "must be at least 1ms"));
+    }
+    match deployment.allow_paths.iter().find(|path| !path.starts_with('/')) {
+        Some(path) => Err(ConfigError::new("allow_paths", format!("has {path:?}; a path starts with /, as /v1/files does"))),
+        None => Ok(()),
+    }
+}
