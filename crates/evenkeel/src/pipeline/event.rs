@@ -94,7 +94,9 @@ impl Outcome<'_> {
         match self {
             Self::Answered => span,
             Self::Cancelled => span.record("error.type", "cancelled"),
-            Self::Failed(error) => span.record("error.type", error.kind().as_str()).record("otel.status_code", "error"),
+            Self::Failed(error) => {
+                span.record("error.type", error.kind().as_str()).record("otel.status_code", "error")
+            }
         };
     }
 }

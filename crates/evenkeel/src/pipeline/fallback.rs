@@ -92,7 +92,12 @@ impl Plan<'_> {
         let next = self.in_time(start).next().filter(|_| may_move)?;
         if error.attempts() > 0 {
             let deployment = &*self.scopes[next].target.name;
-            tracing::warn!(deployment, "falling back after {} ({})", error.kind(), error.summary().escape_debug());
+            tracing::warn!(
+                deployment,
+                "falling back after {} ({})",
+                error.kind(),
+                error.summary().escape_debug()
+            );
         }
         Some(next)
     }
@@ -115,7 +120,8 @@ impl Plan<'_> {
             is_stream: self.is_stream,
             tries_once: self.tries_once || role == Role::Twin,
             is_hedge: role != Role::InTurn,
-            spill: (index + 1 < self.scopes.len()).then_some(Spill { after: self.spill_after, is_open: &is_open }),
+            spill: (index + 1 < self.scopes.len())
+                .then_some(Spill { after: self.spill_after, is_open: &is_open }),
             progress: progress.as_deref(),
             tally: self.tally,
         };
@@ -125,7 +131,11 @@ impl Plan<'_> {
 }
 
 /// As the loop in [`first_answer`], but with up to two visits at once. The loser is dropped, which hangs up.
-async fn race<T, Fut>(plan: &Plan<'_>, hedge_after: Duration, visit: impl Fn(usize, Role) -> Fut) -> Visited<T>
+async fn race<T, Fut>(
+    plan: &Plan<'_>,
+    hedge_after: Duration,
+    visit: impl Fn(usize, Role) -> Fut,
+) -> Visited<T>
 where
     Fut: Future<Output = Visited<T>>,
 {
@@ -140,7 +150,11 @@ where
                     return Poll::Ready(Some((place, visited)));
                 }
             }
-            if may_hedge && running.len() == 1 { timer.as_mut().poll(cx).map(|()| None) } else { Poll::Pending }
+            if may_hedge && running.len() == 1 {
+                timer.as_mut().poll(cx).map(|()| None)
+            } else {
+                Poll::Pending
+            }
         })
         .await;
 
@@ -191,7 +205,11 @@ impl Failures {
         let wait = |error: &Error| error.retry_after().unwrap_or(Duration::MAX);
         let is_only_a_refusal = error.attempts() == 0 && error.kind().allows_fallback();
         let (index, error) = match self.chosen.take() {
-            Some(earlier) if is_only_a_refusal && (earlier.1.attempts() > 0 || wait(&earlier.1) <= wait(&error)) => earlier,
+            Some(earlier)
+                if is_only_a_refusal && (earlier.1.attempts() > 0 || wait(&earlier.1) <= wait(&error)) =>
+            {
+                earlier
+            }
             _ => (index, error),
         };
         self.chosen.insert((index, error.with_attempts(self.attempts))).clone()

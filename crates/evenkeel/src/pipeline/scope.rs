@@ -43,9 +43,19 @@ pub(super) struct Passes {
 impl Scope {
     pub(crate) fn new(target: Arc<Target>, model: &str, tenant: u128) -> Self {
         let settings = &target.settings;
-        let record = Record { breaker: Breaker::new(settings.breaker), budget: RetryBudget::new(settings.retry_budget) };
+        let record = Record {
+            breaker: Breaker::new(settings.breaker),
+            budget: RetryBudget::new(settings.retry_budget),
+        };
         let account = target.quota.as_ref().map_or_else(Account::new, |quota| quota.account(tenant));
-        Self { target, model: model.into(), tenant, account, record: Arc::new(Mutex::new(record)), price: OnceLock::new() }
+        Self {
+            target,
+            model: model.into(),
+            tenant,
+            account,
+            record: Arc::new(Mutex::new(record)),
+            price: OnceLock::new(),
+        }
     }
 
     /// The same scope under a new policy, with all that it has learned.
@@ -97,7 +107,8 @@ impl Scope {
             return Err(refusal(BreakerState::Held, None));
         }
         let (mut standing, mut record) = (self.account.standing.lock(), self.record.lock());
-        let parking = standing.parking.gate.enter(now).map_err(|wait| refusal(BreakerState::Parked, Some(wait)))?;
+        let parking =
+            standing.parking.gate.enter(now).map_err(|wait| refusal(BreakerState::Parked, Some(wait)))?;
         let breaker = record.breaker.gate.enter(now).map_err(|wait| {
             standing.parking.gate.leave(parking);
             refusal(BreakerState::Open, Some(wait))
@@ -125,7 +136,14 @@ impl Scope {
         self.announce(change, BreakerState::Open);
     }
 
-    fn update_parking(&self, pass: Pass, is_exhausted: bool, health: Health, named: Option<Duration>, now: Instant) -> Option<Change> {
+    fn update_parking(
+        &self,
+        pass: Pass,
+        is_exhausted: bool,
+        health: Health,
+        named: Option<Duration>,
+        now: Instant,
+    ) -> Option<Change> {
         let parking = &mut self.account.standing.lock().parking;
         if is_exhausted {
             return parking.exhausted(pass, named, self.target.env.draw(), now);
@@ -145,9 +163,13 @@ impl Scope {
             Change::Reset => (BreakerState::Closed, None),
         };
         match (tripped, wait) {
-            (BreakerState::Parked, Some(wait)) => tracing::warn!(deployment, model, "parked for {}: quota_exhausted", Short(wait)),
+            (BreakerState::Parked, Some(wait)) => {
+                tracing::warn!(deployment, model, "parked for {}: quota_exhausted", Short(wait))
+            }
             (BreakerState::Parked, None) => tracing::info!(deployment, model, "no longer parked"),
-            (_, Some(wait)) => tracing::warn!(deployment, model, "breaker opened; next probe in {}", Short(wait)),
+            (_, Some(wait)) => {
+                tracing::warn!(deployment, model, "breaker opened; next probe in {}", Short(wait))
+            }
             (_, None) => tracing::info!(deployment, model, "breaker closed"),
         }
         self.target.env.emit(|| Event::Breaker { deployment, model, state, wait });
@@ -184,7 +206,8 @@ impl Scope {
 
     /// What `usage` costs here, if the price is known.
     pub(crate) fn cost(&self, usage: Usage) -> Option<Nanos> {
-        let price = self.price.get_or_init(|| self.target.settings.price.or_else(|| self.listed_price())).as_ref()?;
+        let price =
+            self.price.get_or_init(|| self.target.settings.price.or_else(|| self.listed_price())).as_ref()?;
         #[cfg(feature = "prices")]
         if self.target.settings.price.is_none() && usage.input > crate::spend::table::FLAT_UP_TO {
             let base_url = self.target.base_url.as_deref();
@@ -196,7 +219,11 @@ impl Scope {
 
     fn listed_price(&self) -> Option<Price> {
         #[cfg(feature = "prices")]
-        return crate::spend::table::price(&self.model, self.target.base_url.as_deref(), self.target.env.date());
+        return crate::spend::table::price(
+            &self.model,
+            self.target.base_url.as_deref(),
+            self.target.env.date(),
+        );
         #[cfg(not(feature = "prices"))]
         None
     }
@@ -205,7 +232,9 @@ impl Scope {
 fn refusal(state: BreakerState, wait: Option<Duration>) -> Error {
     let error = match state {
         BreakerState::Held => Error::new(ErrorKind::CircuitOpen, "it is held out of service"),
-        BreakerState::Parked => Error::new(ErrorKind::QuotaExhausted, "it is parked, as its credit or quota is spent"),
+        BreakerState::Parked => {
+            Error::new(ErrorKind::QuotaExhausted, "it is parked, as its credit or quota is spent")
+        }
         _ => Error::new(ErrorKind::CircuitOpen, "the breaker is open, as too many recent calls failed"),
     };
     match wait {

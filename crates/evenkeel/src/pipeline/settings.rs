@@ -83,11 +83,15 @@ impl Settings {
         within("requests_per_minute", self.requests_per_minute.unwrap_or(1), 1, 1_000_000_000_000)?;
         within("tokens_per_minute", self.tokens_per_minute.unwrap_or(1), 1, 1_000_000_000_000)?;
         if !(breaker.failure_ratio > 0.0 && breaker.failure_ratio <= 1.0) {
-            let problem = format!("is {}, but must be above 0 and at most 1: half is 0.5", breaker.failure_ratio);
+            let problem =
+                format!("is {}, but must be above 0 and at most 1: half is 0.5", breaker.failure_ratio);
             return Err(ConfigError::new("failure_ratio", problem));
         }
         if self.price.is_some_and(|price| !price.is_valid()) {
-            return Err(ConfigError::new("price", "must be from 0 to 1000000 US dollars for a million tokens"));
+            return Err(ConfigError::new(
+                "price",
+                "must be from 0 to 1000000 US dollars for a million tokens",
+            ));
         }
 
         let spans = [
@@ -109,11 +113,17 @@ impl Settings {
 
     /// The waits between attempts that name none, without jitter.
     pub fn waits(self) -> impl Iterator<Item = Duration> {
-        (1..self.max_attempts).map(move |failures| self.backoff.jitter(false).wait(failures, self.max_delay, 0.0))
+        (1..self.max_attempts)
+            .map(move |failures| self.backoff.jitter(false).wait(failures, self.max_delay, 0.0))
     }
 }
 
-fn within<T: PartialOrd + std::fmt::Display>(name: &'static str, value: T, least: T, most: T) -> Result<(), ConfigError> {
+fn within<T: PartialOrd + std::fmt::Display>(
+    name: &'static str,
+    value: T,
+    least: T,
+    most: T,
+) -> Result<(), ConfigError> {
     if value >= least && value <= most {
         return Ok(());
     }

@@ -49,7 +49,8 @@ pub struct QuotaStatus {
 impl Target {
     pub(crate) fn status(&self, scopes: &[Arc<Scope>]) -> DeploymentStatus {
         let now = Instant::now();
-        let (waiting_for_rate, rates) = self.rates.as_deref().map(|line| line_status(line, now)).unwrap_or_default();
+        let (waiting_for_rate, rates) =
+            self.rates.as_deref().map(|line| line_status(line, now)).unwrap_or_default();
         DeploymentStatus {
             name: self.name.clone(),
             settings: self.settings,
@@ -88,5 +89,8 @@ fn line_status(line: &Line, now: Instant) -> (u32, Vec<QuotaStatus>) {
     };
     let waiting = state.waiting;
     let levels = state.quota.levels(now);
-    (waiting, levels.map(|(unit, remaining, limit)| QuotaStatus { unit: name(unit), remaining, limit }).collect())
+    (
+        waiting,
+        levels.map(|(unit, remaining, limit)| QuotaStatus { unit: name(unit), remaining, limit }).collect(),
+    )
 }

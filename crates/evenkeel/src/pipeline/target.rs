@@ -34,7 +34,8 @@ pub(crate) struct Live {
 impl Target {
     pub(crate) fn new(builder: PipelineBuilder, base_url: Option<String>) -> Result<Self, ConfigError> {
         let settings = builder.settings()?;
-        let limits = [(Unit::Requests, settings.requests_per_minute), (Unit::Tokens, settings.tokens_per_minute)];
+        let limits =
+            [(Unit::Requests, settings.requests_per_minute), (Unit::Tokens, settings.tokens_per_minute)];
         let limits: Vec<_> = limits.into_iter().filter_map(|(unit, limit)| Some((unit, limit?))).collect();
         let rates = (!limits.is_empty()).then(|| Quota::fixed(limits, settings.burst, Instant::now()));
         Ok(Self {
@@ -53,7 +54,8 @@ impl Target {
     /// Takes over the permits and allowances that calls to `old` are using, where the limits are unchanged.
     #[cfg(feature = "router")]
     pub(crate) fn inherit(&mut self, old: &Self) {
-        let rates = |settings: &Settings| (settings.requests_per_minute, settings.tokens_per_minute, settings.burst);
+        let rates =
+            |settings: &Settings| (settings.requests_per_minute, settings.tokens_per_minute, settings.burst);
         self.live = old.live.clone();
         if self.settings.concurrency == old.settings.concurrency {
             self.slots = old.slots.clone();

@@ -45,7 +45,8 @@ impl Ticket {
     pub(super) fn issue(mut admission: Admission, call: &Call<'_>, number: u32) -> Result<Self, Error> {
         let (scope, now) = (&admission.scope, admission.granted);
         let passes = scope.enter((number == 1 && !call.is_hedge).then_some(call.size), now)?;
-        let hold = set_aside(scope, call.size).inspect_err(|_| scope.leave(passes, Health::Unknown, None, now))?;
+        let hold =
+            set_aside(scope, call.size).inspect_err(|_| scope.leave(passes, Health::Unknown, None, now))?;
 
         let target = &scope.target;
         target.live.in_flight.fetch_add(1, Relaxed);
@@ -64,7 +65,8 @@ impl Ticket {
             "error.type" = Empty,
         );
         let limit = if call.is_stream { target.settings.first_token } else { target.settings.attempt };
-        let sent = Sent { number, at: now, due: after(now, limit).min(call.deadline), mark: admission.send() };
+        let sent =
+            Sent { number, at: now, due: after(now, limit).min(call.deadline), mark: admission.send() };
         Ok(Self {
             admission,
             passes,
@@ -96,7 +98,10 @@ impl Ticket {
     pub(crate) fn absorb(&mut self, progress: Option<&Progress>) {
         if let Some(progress) = progress {
             let Notes { usage, first_token } = std::mem::take(&mut *progress.0.lock());
-            self.notes = Notes { usage: usage.or(self.notes.usage), first_token: self.notes.first_token.or(first_token) };
+            self.notes = Notes {
+                usage: usage.or(self.notes.usage),
+                first_token: self.notes.first_token.or(first_token),
+            };
         }
     }
 

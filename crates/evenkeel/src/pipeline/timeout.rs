@@ -73,7 +73,8 @@ impl Watchdog {
         if timer.deadline() != due {
             timer.as_mut().reset(due);
         }
-        let stalled = || Error::new(ErrorKind::Timeout, format!("the stream stalled for {}", Short(self.limit)));
+        let stalled =
+            || Error::new(ErrorKind::Timeout, format!("the stream stalled for {}", Short(self.limit)));
         timer.as_mut().poll(cx).map(|()| stalled())
     }
 }

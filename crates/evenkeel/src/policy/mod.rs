@@ -1,7 +1,13 @@
 //! Pure state machines. Each is given the time and its random draws, and does no I/O.
 
 pub(crate) mod backoff;
+pub(crate) mod breaker;
+pub(crate) mod budget;
+pub(crate) mod gate;
+pub(crate) mod parking;
+pub(crate) mod quota;
 pub(crate) mod retry_state;
+mod window;
 
 /// Runs a property on a fixed seed, so that a failure repeats everywhere.
 #[cfg(test)]

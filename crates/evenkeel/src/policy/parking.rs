@@ -19,7 +19,13 @@ impl Parking {
     }
 
     /// Parks for the wait that the provider named, or else for longer each time.
-    pub(crate) fn exhausted(&mut self, pass: Pass, named: Option<Duration>, draw: f64, now: Instant) -> Option<Change> {
+    pub(crate) fn exhausted(
+        &mut self,
+        pass: Pass,
+        named: Option<Duration>,
+        draw: f64,
+        now: Instant,
+    ) -> Option<Change> {
         // Calls that were already in flight all bring the same news, and must not each double the wait.
         let is_news = self.gate.leave(pass);
         let wait = match named {

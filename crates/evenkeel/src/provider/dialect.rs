@@ -23,14 +23,20 @@ impl Dialect {
     pub(crate) fn envelope(self, status: u16, kind: &str, message: &str) -> String {
         let message = serde_json::Value::from(message);
         match self {
-            Self::OpenAi => format!(r#"{{"error":{{"message":{message},"type":"{kind}","param":null,"code":"{kind}"}}}}"#),
+            Self::OpenAi => {
+                format!(r#"{{"error":{{"message":{message},"type":"{kind}","param":null,"code":"{kind}"}}}}"#)
+            }
             Self::Anthropic => {
                 let name = anthropic_type(status);
-                format!(r#"{{"type":"error","error":{{"type":"{name}","message":{message},"code":"{kind}"}}}}"#)
+                format!(
+                    r#"{{"type":"error","error":{{"type":"{name}","message":{message},"code":"{kind}"}}}}"#
+                )
             }
             Self::Gemini => {
                 let name = google_status(status);
-                format!(r#"{{"error":{{"code":{status},"message":{message},"status":"{name}","reason":"{kind}"}}}}"#)
+                format!(
+                    r#"{{"error":{{"code":{status},"message":{message},"status":"{name}","reason":"{kind}"}}}}"#
+                )
             }
         }
     }

@@ -66,7 +66,9 @@ impl Endpoint {
             None => after_version(path),
         };
         let known = match *method {
-            Method::POST => by_tail(tail).map(|(purpose, api)| Self::new(purpose, api)).or_else(|| by_verb(path, tail)),
+            Method::POST => {
+                by_tail(tail).map(|(purpose, api)| Self::new(purpose, api)).or_else(|| by_verb(path, tail))
+            }
             _ => None,
         };
         if let Some(known) = known {
@@ -75,12 +77,18 @@ impl Endpoint {
         let lists = *method == Method::GET && (tail == "models" || tail.starts_with("models/"));
         let dialect = if headers.contains_key("anthropic-version") {
             Dialect::Anthropic
-        } else if headers.contains_key("x-goog-api-key") || (path.contains("/v1beta/") && !path.contains("/openai/")) {
+        } else if headers.contains_key("x-goog-api-key")
+            || (path.contains("/v1beta/") && !path.contains("/openai/"))
+        {
             Dialect::Gemini
         } else {
             Dialect::OpenAi
         };
-        Self { dialect, model: azure, ..Self::new(if lists { Purpose::ListModels } else { Purpose::Other }, None) }
+        Self {
+            dialect,
+            model: azure,
+            ..Self::new(if lists { Purpose::ListModels } else { Purpose::Other }, None)
+        }
     }
 
     fn new(purpose: Purpose, api: Option<Api>) -> Self {
@@ -128,10 +136,14 @@ fn by_verb(path: &str, tail: &str) -> Option<Endpoint> {
     let (head, verb) = path.rsplit_once(if tail.starts_with("model/") { '/' } else { ':' })?;
     let (collection, name) = head.rsplit_once('/')?;
     let (purpose, api) = match (collection.rsplit('/').next()?, verb) {
-        ("models" | "tunedModels" | "endpoints", "generateContent" | "streamGenerateContent") => (Generate, Some(Api::Gemini)),
+        ("models" | "tunedModels" | "endpoints", "generateContent" | "streamGenerateContent") => {
+            (Generate, Some(Api::Gemini))
+        }
         ("models", "embedContent" | "batchEmbedContents") => (Embed, Some(Api::Gemini)),
         ("models", "countTokens") => (Inspect, Some(Api::Gemini)),
-        ("models", "rawPredict" | "streamRawPredict") if collection.contains("/anthropic/") => (Generate, Some(Api::Messages)),
+        ("models", "rawPredict" | "streamRawPredict") if collection.contains("/anthropic/") => {
+            (Generate, Some(Api::Messages))
+        }
         ("model", "converse" | "converse-stream") => (Generate, None),
         _ => return None,
     };
@@ -180,7 +192,12 @@ mod tests {
 
     #[test]
     fn model_calls_are_known_under_any_prefix() {
-        for path in ["/v1/chat/completions", "/chat/completions/", "/api/v1/completions", "/v1beta/openai/chat/completions"] {
+        for path in [
+            "/v1/chat/completions",
+            "/chat/completions/",
+            "/api/v1/completions",
+            "/v1beta/openai/chat/completions",
+        ] {
             assert_eq!(post(path), (Purpose::Generate, Some(Api::Chat), None), "{path}");
         }
         assert_eq!(post("/v1/v1/messages"), (Purpose::Generate, Some(Api::Messages), None));
@@ -189,14 +206,25 @@ mod tests {
 
     #[test]
     fn the_model_is_found_in_the_path() {
-        assert_eq!(post("/openai/deployments/big/embeddings"), (Purpose::Embed, Some(Api::Embeddings), Some("big")));
-        assert_eq!(post("/v1beta/models/flash:countTokens"), (Purpose::Inspect, Some(Api::Gemini), Some("flash")));
+        assert_eq!(
+            post("/openai/deployments/big/embeddings"),
+            (Purpose::Embed, Some(Api::Embeddings), Some("big"))
+        );
+        assert_eq!(
+            post("/v1beta/models/flash:countTokens"),
+            (Purpose::Inspect, Some(Api::Gemini), Some("flash"))
+        );
         assert_eq!(post("/model/nova-v1:0/converse"), (Purpose::Generate, None, Some("nova-v1:0")));
     }
 
     #[test]
     fn look_alikes_with_side_effects_are_not_model_calls() {
-        for path in ["/v1/threads/t1/messages", "/v1/messages/batches", "/v1/responses/r1/cancel", "/v1beta/models/m:batchGenerateContent"] {
+        for path in [
+            "/v1/threads/t1/messages",
+            "/v1/messages/batches",
+            "/v1/responses/r1/cancel",
+            "/v1beta/models/m:batchGenerateContent",
+        ] {
             assert_eq!(post(path).0, Purpose::Other, "{path}");
         }
     }

@@ -35,7 +35,8 @@ fn is_base64(byte: &u8) -> bool {
 fn introduces_file(before: &[u8]) -> bool {
     let key = before.strip_suffix(b"\"").and_then(|before| before.trim_ascii_end().strip_suffix(b":"));
     let keys: [&[u8]; 4] = [b"data\"", b"bytes\"", b"signature\"", b"encrypted_content\""];
-    before.ends_with(b"base64,") || key.is_some_and(|key| keys.iter().any(|name| key.trim_ascii_end().ends_with(name)))
+    before.ends_with(b"base64,")
+        || key.is_some_and(|key| keys.iter().any(|name| key.trim_ascii_end().ends_with(name)))
 }
 
 #[cfg(test)]
@@ -45,7 +46,9 @@ mod tests {
     #[test]
     fn files_are_not_text() {
         let image = "iVBORw0KGgo+/".repeat(100_000);
-        for body in [format!(r#"{{"url":"data:image/png;base64,{image}"}}"#), format!(r#"{{"data": "{image}"}}"#)] {
+        for body in
+            [format!(r#"{{"url":"data:image/png;base64,{image}"}}"#), format!(r#"{{"data": "{image}"}}"#)]
+        {
             assert!((1000..1020).contains(&input_tokens(body.as_bytes())));
         }
     }

@@ -26,7 +26,9 @@ pub(crate) fn quota_readings(headers: &HeaderMap, now: impl Fn() -> SystemTime) 
     let mut stated = [[Stated::default(); 2]; 4];
     for (name, value) in headers {
         let prefixes = ["x-ratelimit-", "anthropic-ratelimit-", "x-rate-limit-", "ratelimit-"];
-        let Some(words) = prefixes.iter().find_map(|prefix| name.as_str().strip_prefix(prefix)) else { continue };
+        let Some(words) = prefixes.iter().find_map(|prefix| name.as_str().strip_prefix(prefix)) else {
+            continue;
+        };
         let (Some((field, unit, period)), Ok(value)) = (read_name(words), value.to_str()) else { continue };
         let stated = &mut stated[unit as usize][usize::from(period.is_some_and(|period| period > MINUTE))];
         // The day's and the hour's figures must not be mixed.
@@ -38,14 +40,19 @@ pub(crate) fn quota_readings(headers: &HeaderMap, now: impl Fn() -> SystemTime) 
             "limit" => stated.limit = count(value).filter(|&limit| limit >= 1.0),
             "remaining" => stated.remaining = count(value),
             "reset" => stated.reset = Some(value),
-            _ => stated.period = count(value).map(seconds).filter(|period| (1..=86_400).contains(&period.as_secs())),
+            _ => {
+                stated.period =
+                    count(value).map(seconds).filter(|period| (1..=86_400).contains(&period.as_secs()))
+            }
         }
     }
     UNITS.map(|unit| {
         let stated = stated[unit as usize].into_iter().find(|stated| stated.remaining.is_some())?;
         let reset = stated.reset.and_then(|reset| time_until(reset, || sent_at(headers, now())));
         // Nothing left of an unknown limit, for an unknown time, is no pace to follow.
-        let remaining = stated.remaining.filter(|&remaining| remaining > 0.0 || stated.limit.is_some() || reset.is_some())?;
+        let remaining = stated
+            .remaining
+            .filter(|&remaining| remaining > 0.0 || stated.limit.is_some() || reset.is_some())?;
         Some(Reading { unit, limit: stated.limit, remaining, reset, period: stated.period })
     })
 }
@@ -82,14 +89,17 @@ fn time_until(reset: &str, now: impl Fn() -> SystemTime) -> Option<Duration> {
         Some(millis) if millis > 1e12 => until(UNIX_EPOCH + Duration::from_millis(millis as u64)),
         Some(unix) if unix > 1e9 => until(UNIX_EPOCH + Duration::from_secs_f64(unix)),
         Some(count) => seconds(count),
-        None => parse_duration(reset).or_else(|| Some(until(reset.parse::<jiff::Timestamp>().ok()?.into())))?,
+        None => {
+            parse_duration(reset).or_else(|| Some(until(reset.parse::<jiff::Timestamp>().ok()?.into())))?
+        }
     };
     (wait <= LONGEST_RESET).then_some(wait)
 }
 
 /// The provider's own clock if ours is off, since its reset times are by that.
 fn sent_at(headers: &HeaderMap, now: SystemTime) -> SystemTime {
-    let date = headers.get(http::header::DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+    let date =
+        headers.get(http::header::DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
     date.filter(|&date| !now.duration_since(date).is_ok_and(|gap| gap.as_secs() < 2)).unwrap_or(now)
 }
 
@@ -101,22 +111,32 @@ mod tests {
     const NOW: u64 = 1_767_225_600;
 
     fn read(headers: &[(&'static str, &str)]) -> Vec<(Unit, Option<f64>, f64, Option<f64>)> {
-        let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let headers =
+            headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
         let readings = quota_readings(&headers, || UNIX_EPOCH + Duration::from_secs(NOW));
-        let plain = |one: Reading| (one.unit, one.limit, one.remaining, one.reset.map(|reset| reset.as_secs_f64()));
+        let plain =
+            |one: Reading| (one.unit, one.limit, one.remaining, one.reset.map(|reset| reset.as_secs_f64()));
         readings.into_iter().flatten().map(plain).collect()
     }
 
     #[test]
     fn each_providers_spelling_is_read() {
-        let openai = [("x-ratelimit-limit-tokens", "60"), ("x-ratelimit-remaining-tokens", "5"), ("x-ratelimit-reset-tokens", "1m0.5s")];
+        let openai = [
+            ("x-ratelimit-limit-tokens", "60"),
+            ("x-ratelimit-remaining-tokens", "5"),
+            ("x-ratelimit-reset-tokens", "1m0.5s"),
+        ];
         assert_eq!(read(&openai), [(Unit::Tokens, Some(60.0), 5.0, Some(60.5))]);
         let anthropic = [
             ("anthropic-ratelimit-input-tokens-remaining", "9000"),
             ("anthropic-ratelimit-input-tokens-reset", "2026-01-01T00:00:07Z"),
         ];
         assert_eq!(read(&anthropic), [(Unit::InputTokens, None, 9000.0, Some(7.0))]);
-        let mistral = [("x-ratelimit-limit-req-minute", "30"), ("x-ratelimit-remaining-req-minute", "2"), ("x-ratelimit-tokens-query-cost", "9")];
+        let mistral = [
+            ("x-ratelimit-limit-req-minute", "30"),
+            ("x-ratelimit-remaining-req-minute", "2"),
+            ("x-ratelimit-tokens-query-cost", "9"),
+        ];
         assert_eq!(read(&mistral), [(Unit::Requests, Some(30.0), 2.0, None)]);
         let unix = [("x-ratelimit-remaining", "3"), ("x-ratelimit-reset", "1767225604000")];
         assert_eq!(read(&unix), [(Unit::Requests, None, 3.0, Some(4.0))]);
@@ -135,7 +155,10 @@ mod tests {
     #[test]
     fn junk_says_nothing() {
         for junk in ["-1", "NaN", "inf", "1e300", "", "soon"] {
-            assert_eq!(read(&[("x-ratelimit-limit-tokens", junk), ("x-ratelimit-remaining-tokens", junk)]), []);
+            assert_eq!(
+                read(&[("x-ratelimit-limit-tokens", junk), ("x-ratelimit-remaining-tokens", junk)]),
+                []
+            );
             let reset = [("x-ratelimit-remaining-tokens", "1"), ("x-ratelimit-reset-tokens", junk)];
             assert_eq!(read(&reset), [(Unit::Tokens, None, 1.0, None)]);
         }

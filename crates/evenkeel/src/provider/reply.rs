@@ -51,7 +51,8 @@ pub(crate) fn answer<'a>(endpoint: &Endpoint, body: &'a [u8]) -> Option<Answer<'
     let Ok(top) = top else {
         // Unusual but whole: a bare list of scores, or text that is not UTF-8.
         let is_list = body.trim_ascii_start().starts_with(b"[");
-        return (is_json(body) && if is_list { !generates } else { str::from_utf8(body).is_err() }).then(Answer::default);
+        return (is_json(body) && if is_list { !generates } else { str::from_utf8(body).is_err() })
+            .then(Answer::default);
     };
 
     let choices = top.choices.as_deref().unwrap_or_default();

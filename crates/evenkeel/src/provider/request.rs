@@ -11,8 +11,15 @@ use super::json::{Field, is, is_set, object, plain_text, read};
 
 const LONGEST_MODEL: usize = 1024;
 /// Keys, at any depth, whose value is something that the provider keeps.
-const STORED_AT_ANY_DEPTH: [&str; 7] =
-    ["file_id\"", "file_ids\"", "vector_store_ids\"", "training_file\"", "fileUri\"", "file_uri\"", "container_id\""];
+const STORED_AT_ANY_DEPTH: [&str; 7] = [
+    "file_id\"",
+    "file_ids\"",
+    "vector_store_ids\"",
+    "training_file\"",
+    "fileUri\"",
+    "file_uri\"",
+    "container_id\"",
+];
 
 /// What the engine needs to know of a request's body.
 #[derive(Debug, Default, PartialEq)]
@@ -74,9 +81,12 @@ struct WithId<'a> {
 
 /// Reads `body`, or says why it cannot be a model call. The message never quotes the body.
 pub(crate) fn peek(body: &[u8]) -> Result<Peek, String> {
-    let top: TopLevel<'_> = object(body).map_err(|cause| format!("the body is not the JSON of a request: {cause}"))?;
+    let top: TopLevel<'_> =
+        object(body).map_err(|cause| format!("the body is not the JSON of a request: {cause}"))?;
     let model = match top.model {
-        Some(raw) if raw.get().len() > LONGEST_MODEL => return Err(format!("`model` is over {LONGEST_MODEL} bytes")),
+        Some(raw) if raw.get().len() > LONGEST_MODEL => {
+            return Err(format!("`model` is over {LONGEST_MODEL} bytes"));
+        }
         Some(_) => Some(read::<String>(top.model).ok_or("`model` must be a string")?),
         None => None,
     };
@@ -89,7 +99,11 @@ pub(crate) fn peek(body: &[u8]) -> Result<Peek, String> {
     let choices = read::<f64>(top.n).unwrap_or(1.0).max(1.0);
     let continues = [top.previous_response_id, top.conversation, top.container, top.cached_content]
         .into_iter()
-        .find_map(|field| plain_text(field).or_else(|| plain_text(read::<WithId<'_>>(field)?.id)).filter(|id| !id.is_empty()));
+        .find_map(|field| {
+            plain_text(field)
+                .or_else(|| plain_text(read::<WithId<'_>>(field)?.id))
+                .filter(|id| !id.is_empty())
+        });
     Ok(Peek {
         model,
         model_at,
@@ -103,7 +117,9 @@ pub(crate) fn peek(body: &[u8]) -> Result<Peek, String> {
 }
 
 fn has_remote_tool(tools: Field<'_>) -> bool {
-    let is_remote = |tool: &Tool<'_>| is(tool.r#type, "mcp") || is(tool.r#type, "mcp_toolset") || is_set(tool.mcp_servers);
+    let is_remote = |tool: &Tool<'_>| {
+        is(tool.r#type, "mcp") || is(tool.r#type, "mcp_toolset") || is_set(tool.mcp_servers)
+    };
     // Tools that mention MCP and cannot be read are taken to be remote, which is the safe mistake.
     tools.is_some_and(|raw| raw.get().contains("mcp"))
         && read::<Vec<Tool<'_>>>(tools).is_none_or(|tools| tools.iter().any(is_remote))
@@ -111,7 +127,8 @@ fn has_remote_tool(tools: Field<'_>) -> bool {
 
 /// The first stored file that `body` names. In JSON text a quote is escaped, so a prompt cannot pass for a key.
 pub(crate) fn stored_file(body: &[u8]) -> Option<Cow<'_, str>> {
-    let mut ends = STORED_AT_ANY_DEPTH.iter().flat_map(|key| memmem::find_iter(body, key).map(|at| at + key.len()));
+    let mut ends =
+        STORED_AT_ANY_DEPTH.iter().flat_map(|key| memmem::find_iter(body, key).map(|at| at + key.len()));
     ends.find_map(|end| {
         let value = body[end..].trim_ascii_start().strip_prefix(b":")?.trim_ascii_start();
         let text = value.strip_prefix(b"[").unwrap_or(value).trim_ascii_start().strip_prefix(b"\"")?;
@@ -133,7 +150,14 @@ mod tests {
 
     #[test]
     fn a_body_that_cannot_be_routed_is_refused_without_quoting_it() {
-        for body in [r#"{"model":"a","model":"secret"}"#, r#"["secret"]"#, r#"{"model":["secret"]}"#, r#""secret""#, "{} secret", ""] {
+        for body in [
+            r#"{"model":"a","model":"secret"}"#,
+            r#"["secret"]"#,
+            r#"{"model":["secret"]}"#,
+            r#""secret""#,
+            "{} secret",
+            "",
+        ] {
             assert!(!peek(body.as_bytes()).unwrap_err().contains("secret"), "{body}");
         }
     }
@@ -144,13 +168,23 @@ mod tests {
         assert!(has(r#"{"tools":[{"type":"function"},{"type":"mcp"}]}"#));
         assert!(has(r#"{"mcp_servers":[{"url":"x"}]}"#));
         assert!(has(r#"{"conversation":{"id":"conv_1"}}"#));
-        assert!(!has(r#"{"tools":[{"type":"function","name":"mcp"}],"mcp_servers":[ ],"conversation":null}"#));
+        assert!(!has(
+            r#"{"tools":[{"type":"function","name":"mcp"}],"mcp_servers":[ ],"conversation":null}"#
+        ));
     }
 
     #[test]
     fn a_file_is_found_at_any_depth_but_not_in_a_prompt_or_a_schema() {
-        assert_eq!(stored_file(br#"{"input":[{"content":[{"file_id": "file-1"}]}]}"#).as_deref(), Some("file-1"));
+        assert_eq!(
+            stored_file(br#"{"input":[{"content":[{"file_id": "file-1"}]}]}"#).as_deref(),
+            Some("file-1")
+        );
         assert_eq!(stored_file(br#"{"tools":[{"vector_store_ids":["vs_1"]}]}"#).as_deref(), Some("vs_1"));
-        assert_eq!(stored_file(br#"{"input":"\"file_id\":\"x\"","properties":{"file_id":{}},"required":["file_id"]}"#), None);
+        assert_eq!(
+            stored_file(
+                br#"{"input":"\"file_id\":\"x\"","properties":{"file_id":{}},"required":["file_id"]}"#
+            ),
+            None
+        );
     }
 }

@@ -41,7 +41,8 @@ struct Details {
 pub(super) fn usage(field: Field<'_>) -> Option<Usage> {
     let stated: Stated = read(field)?;
     let whole = |count: Option<f64>| count.unwrap_or(0.0).clamp(0.0, MOST_TOKENS) as u64;
-    let details = stated.prompt_tokens_details.or(stated.input_tokens_details).and_then(|one| one.cached_tokens);
+    let details =
+        stated.prompt_tokens_details.or(stated.input_tokens_details).and_then(|one| one.cached_tokens);
     let cache_write = whole(stated.cache_creation_input_tokens);
     let cache_read = whole(details.or(stated.prompt_cache_hit_tokens).or(stated.cache_read_input_tokens));
     let mut output = whole(stated.completion_tokens.or(stated.output_tokens)) + whole(stated.thoughts);

@@ -30,9 +30,13 @@ impl BaseUrl {
     pub(super) fn parse(text: &str) -> Result<Self, ConfigError> {
         // The text is never quoted, since it may hold a password.
         let wrong = |problem| ConfigError::new("base_url", problem);
-        let uri: Uri = text.trim().parse().map_err(|_| wrong("is not a URL; write it like https://api.openai.com/v1"))?;
+        let uri: Uri = text
+            .trim()
+            .parse()
+            .map_err(|_| wrong("is not a URL; write it like https://api.openai.com/v1"))?;
         let scheme = uri.scheme().filter(|&scheme| *scheme == Scheme::HTTP || *scheme == Scheme::HTTPS);
-        let (Some(scheme), Some(authority)) = (scheme, uri.authority().filter(|one| !one.host().is_empty())) else {
+        let (Some(scheme), Some(authority)) = (scheme, uri.authority().filter(|one| !one.host().is_empty()))
+        else {
             return Err(wrong("must start with https:// or http:// and a host"));
         };
         if authority.as_str().contains('@') {
@@ -51,7 +55,13 @@ impl BaseUrl {
     }
 
     /// `model` replaces one that the path names. The caller's key stays in the query only with `forwards_key`.
-    pub(super) fn join(&self, asked: &Uri, endpoint: &Endpoint, model: Option<&str>, forwards_key: bool) -> Option<Address> {
+    pub(super) fn join(
+        &self,
+        asked: &Uri,
+        endpoint: &Endpoint,
+        model: Option<&str>,
+        forwards_key: bool,
+    ) -> Option<Address> {
         let renamed = endpoint.model.clone().zip(model).map(|(name, model)| {
             let mut path = asked.path().to_owned();
             path.replace_range(name, model.strip_prefix("models/").unwrap_or(model));
@@ -78,11 +88,15 @@ impl BaseUrl {
                 || (lost_model && name(pair) == Some("api-version"))
                 || ours.clone().any(|own| name(own) == name(pair))
         };
-        let theirs = asked.query().into_iter().flat_map(|query| query.split('&')).filter(|pair| !is_dropped(pair));
+        let theirs =
+            asked.query().into_iter().flat_map(|query| query.split('&')).filter(|pair| !is_dropped(pair));
         for (index, pair) in theirs.chain(ours.clone()).enumerate() {
             target.extend([if index == 0 { "?" } else { "&" }, pair]);
         }
-        let uri = Uri::builder().scheme(self.scheme.clone()).authority(self.authority.clone()).path_and_query(target);
+        let uri = Uri::builder()
+            .scheme(self.scheme.clone())
+            .authority(self.authority.clone())
+            .path_and_query(target);
         Some(Address { uri: uri.build().ok()?, is_azure, lost_model })
     }
 }
@@ -124,7 +138,8 @@ mod tests {
     fn join(base: &str, asked: &str, model: Option<&str>) -> String {
         let asked: Uri = asked.parse().unwrap();
         let endpoint = Endpoint::of(&http::Method::POST, asked.path(), &http::HeaderMap::new());
-        let address = BaseUrl::parse(&format!("https://host{base}")).unwrap().join(&asked, &endpoint, model, false);
+        let address =
+            BaseUrl::parse(&format!("https://host{base}")).unwrap().join(&asked, &endpoint, model, false);
         address.unwrap().uri.to_string().strip_prefix("https://host").unwrap().to_owned()
     }
 
@@ -139,7 +154,11 @@ mod tests {
             ("/openai/v1", "/openai/v1/responses", "/openai/v1/responses"),
             ("/anthropic", "/v1/messages", "/anthropic/v1/messages"),
             ("/v1", "/v1/messages?beta=true", "/v1/messages?beta=true"),
-            ("/v1beta", "/v1beta/models/m:countTokens?key=secret&alt=sse", "/v1beta/models/m:countTokens?alt=sse"),
+            (
+                "/v1beta",
+                "/v1beta/models/m:countTokens?key=secret&alt=sse",
+                "/v1beta/models/m:countTokens?alt=sse",
+            ),
             ("/v1", "//other.example/x", "/v1//other.example/x"),
         ] {
             assert_eq!(join(base, asked, None), expected);
@@ -152,12 +171,24 @@ mod tests {
         assert_eq!(join("", asked, Some("other")), asked.replace("big", "other"));
         assert_eq!(join("/openai", asked, None), asked);
         assert_eq!(join("/v1", asked, None), "/v1/chat/completions");
-        assert_eq!(join("/openai/deployments/big?api-version=1", "/v1/chat/completions?api-version=0", None), asked);
+        assert_eq!(
+            join("/openai/deployments/big?api-version=1", "/v1/chat/completions?api-version=0", None),
+            asked
+        );
     }
 
     #[test]
     fn no_spelling_of_dots_climbs() {
-        for path in ["/v1/../x", "/..", "/v1/%2e%2E/x", "/v1/.%2e%2fx", "/v1/%252e%252e/x", "/v1/..;/x", "/v1/..%5Cx", "*"] {
+        for path in [
+            "/v1/../x",
+            "/..",
+            "/v1/%2e%2E/x",
+            "/v1/.%2e%2fx",
+            "/v1/%252e%252e/x",
+            "/v1/..;/x",
+            "/v1/..%5Cx",
+            "*",
+        ] {
             assert!(check_path(path).is_err(), "{path}");
         }
         assert!(check_path("/v1/models/gpt-4.1..x%20").is_ok());

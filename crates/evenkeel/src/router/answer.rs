@@ -83,7 +83,8 @@ impl Router {
             Reply::Events(guard) => Body::new(Flowing::new(guard, ticket, home)),
             Reply::Opaque(body) => Body::new(Piped::new(body, ticket)),
         };
-        let head = Head { status, headers, deployment, is_fallback: index > 0, is_events, cache: CacheUse::Miss };
+        let head =
+            Head { status, headers, deployment, is_fallback: index > 0, is_events, cache: CacheUse::Miss };
         Ok(Answer { head, body })
     }
 }

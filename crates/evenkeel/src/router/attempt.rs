@@ -66,7 +66,8 @@ pub(super) async fn attempt(
             }
         }
         (Shape::Document, _) => {
-            let limit = if job.endpoint.purpose == Purpose::Embed { LARGEST_EMBEDDINGS } else { LARGEST_REPLY };
+            let limit =
+                if job.endpoint.purpose == Purpose::Embed { LARGEST_EMBEDDINGS } else { LARGEST_REPLY };
             let bytes = read(body, limit).await?;
             let Some(answer) = reply::answer(&job.endpoint, &bytes).filter(|_| status.is_success()) else {
                 return Err(failure(status, headers, bytes, router.env().date()));

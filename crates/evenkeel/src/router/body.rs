@@ -28,7 +28,9 @@ impl Body {
     /// The next piece of data. Trailers are skipped.
     pub(super) fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Error>>> {
         loop {
-            match ready!(http_body::Body::poll_frame(Pin::new(&mut *self), cx)).map(|frame| frame.map(Frame::into_data)) {
+            match ready!(http_body::Body::poll_frame(Pin::new(&mut *self), cx))
+                .map(|frame| frame.map(Frame::into_data))
+            {
                 Some(Ok(Ok(data))) => return Poll::Ready(Some(Ok(data))),
                 Some(Ok(Err(_trailers))) => {}
                 Some(Err(error)) => return Poll::Ready(Some(Err(error))),

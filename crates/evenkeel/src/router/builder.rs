@@ -77,13 +77,17 @@ impl RouterBuilder {
         if routes.is_empty() {
             routes.push(Route::new("*", upstreams.iter().map(Upstream::name)));
         }
-        let members = routes.iter().map(|route| members(route, &routes, &upstreams).map_err(|error| error.in_route(&route.model)));
+        let members = routes
+            .iter()
+            .map(|route| members(route, &routes, &upstreams).map_err(|error| error.in_route(&route.model)));
         let members = members.collect::<Result<_, _>>()?;
         let homes = previous.map(|table| table.homes.clone()).unwrap_or_default();
         let mut table = Table { upstreams, routes, members, cache: None, homes, env };
         if let Some(cache) = cache {
-            let kept = previous.filter(|old| gives_same_answers(old, &table)).and_then(|old| old.cache.clone());
-            table.cache = Some(kept.filter(|kept| kept.settings == cache).map_or_else(|| Store::new(cache), Ok)?);
+            let kept =
+                previous.filter(|old| gives_same_answers(old, &table)).and_then(|old| old.cache.clone());
+            table.cache =
+                Some(kept.filter(|kept| kept.settings == cache).map_or_else(|| Store::new(cache), Ok)?);
         }
         Ok(Router { table: Arc::new(table), transport: Arc::new(transport) })
     }
@@ -104,8 +108,12 @@ fn members(route: &Route, routes: &[Route], upstreams: &[Upstream]) -> Result<Ve
     for name in &route.deployments {
         let known: Vec<_> = upstreams.iter().map(Upstream::name).collect();
         match known.iter().position(|known| known == name) {
-            None => return Err(wrong(format!("names {name:?}, which is not a deployment; there are {known:?}"))),
-            Some(index) if members.contains(&index) => return Err(wrong(format!("names {name:?} twice; each is visited once"))),
+            None => {
+                return Err(wrong(format!("names {name:?}, which is not a deployment; there are {known:?}")));
+            }
+            Some(index) if members.contains(&index) => {
+                return Err(wrong(format!("names {name:?} twice; each is visited once")));
+            }
             Some(index) => members.push(index),
         }
     }
@@ -117,5 +125,7 @@ fn gives_same_answers(old: &Table, new: &Table) -> bool {
         old.len() == new.len() && old.iter().zip(new).all(|(old, new)| is_same(old, new))
     }
     same(&old.upstreams, &new.upstreams, Upstream::answers_like)
-        && same(&old.routes, &new.routes, |old, new| old.model == new.model && old.deployments == new.deployments)
+        && same(&old.routes, &new.routes, |old, new| {
+            old.model == new.model && old.deployments == new.deployments
+        })
 }

@@ -85,7 +85,9 @@ impl Piped {
 
     /// A body of known length is not polled again after its last byte.
     fn end_if_read(&mut self, is_over: bool) {
-        if let Some((_, ticket)) = self.running.take_if(|(body, _)| is_over || http_body::Body::is_end_stream(body)) {
+        if let Some((_, ticket)) =
+            self.running.take_if(|(body, _)| is_over || http_body::Body::is_end_stream(body))
+        {
             ticket.answered();
         }
     }

@@ -66,7 +66,12 @@ impl Guard {
     }
 
     /// Reads on until `commit`. A failure before that is the attempt's, and can be retried unseen.
-    pub(super) async fn hold(&mut self, commit: Commit, headers: &HeaderMap, progress: &Progress) -> Result<(), Error> {
+    pub(super) async fn hold(
+        &mut self,
+        commit: Commit,
+        headers: &HeaderMap,
+        progress: &Progress,
+    ) -> Result<(), Error> {
         loop {
             poll_fn(|cx| self.poll_source(cx, headers)).await;
             let mut notes = progress.0.lock();
@@ -80,7 +85,9 @@ impl Guard {
             let limit = if self.has_started { LARGEST_REPLY } else { LARGEST_PREAMBLE };
             match self.failure.take() {
                 Some(error) => return Err(error),
-                None if self.ready.len() > limit => return Err(too_large("the part that is held back", limit)),
+                None if self.ready.len() > limit => {
+                    return Err(too_large("the part that is held back", limit));
+                }
                 None if self.has_ended => return Ok(()),
                 None => {}
             }

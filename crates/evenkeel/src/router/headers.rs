@@ -10,7 +10,14 @@ fn stops_here(name: &HeaderName) -> bool {
     let name = name.as_str();
     matches!(
         name,
-        "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade" | "content-length" | "alt-svc"
+        "connection"
+            | "keep-alive"
+            | "te"
+            | "trailer"
+            | "transfer-encoding"
+            | "upgrade"
+            | "content-length"
+            | "alt-svc"
     ) || name.starts_with("proxy-")
         || name.starts_with("x-evenkeel-")
 }
@@ -41,7 +48,8 @@ pub(super) fn for_provider(asked: &HeaderMap, forwards_key: bool) -> HeaderMap {
 /// Makes a provider's headers fit to pass on.
 pub(super) fn for_caller(headers: &mut HeaderMap) {
     let lists_more = lists_headers(headers);
-    let is_dropped = |name: &&HeaderName| stops_here(name) || (lists_more && is_named_by_connection(headers, name));
+    let is_dropped =
+        |name: &&HeaderName| stops_here(name) || (lists_more && is_named_by_connection(headers, name));
     let dropped: Vec<_> = headers.keys().filter(is_dropped).cloned().collect();
     for name in dropped {
         headers.remove(name);

@@ -75,7 +75,12 @@ pub fn simulate(builder: RouterBuilder, seed: u64, date: SystemTime) -> RouterBu
 }
 
 /// An error for a request that never reached the router, in the request's dialect.
-pub fn refusal(request: &http::request::Parts, status: u16, kind: ErrorKind, message: &str) -> Response<Body> {
+pub fn refusal(
+    request: &http::request::Parts,
+    status: u16,
+    kind: ErrorKind,
+    message: &str,
+) -> Response<Body> {
     let dialect = Endpoint::of(&request.method, request.uri.path(), &request.headers).dialect;
     let (status, mut headers, body) = respond::ours(dialect, status, kind, &format!("evenkeel: {message}"));
     headers.insert("x-evenkeel-error", http::HeaderValue::from_static(kind.as_str()));

@@ -44,7 +44,12 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub(super) fn read(request: Request<Bytes>, endpoint: Endpoint, table: &Table, record: &mut Record) -> Result<Self, Error> {
+    pub(super) fn read(
+        request: Request<Bytes>,
+        endpoint: Endpoint,
+        table: &Table,
+        record: &mut Record,
+    ) -> Result<Self, Error> {
         let mut job = Self::unrouted(request, endpoint, record.arrived, record.tally.clone())?;
         record.span.record("gen_ai.request.model", job.model());
         job.route = table.route_for(&job)?;
@@ -53,7 +58,12 @@ impl Job {
         Ok(job)
     }
 
-    pub(super) fn unrouted(request: Request<Bytes>, endpoint: Endpoint, arrived: Instant, tally: Arc<Tally>) -> Result<Self, Error> {
+    pub(super) fn unrouted(
+        request: Request<Bytes>,
+        endpoint: Endpoint,
+        arrived: Instant,
+        tally: Arc<Tally>,
+    ) -> Result<Self, Error> {
         let (head, body) = request.into_parts();
         if head.uri.path().len() > LONGEST_PATH {
             return Err(invalid(format!("the path is over {LONGEST_PATH} bytes")));
@@ -66,8 +76,11 @@ impl Job {
         };
 
         let streams = endpoint.streams || peek.streams;
-        let asks_for_sse = || head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "alt=sse"));
-        let wants_events = streams && endpoint.grammar().is_some() && (endpoint.dialect != Dialect::Gemini || asks_for_sse());
+        let asks_for_sse =
+            || head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "alt=sse"));
+        let wants_events = streams
+            && endpoint.grammar().is_some()
+            && (endpoint.dialect != Dialect::Gemini || asks_for_sse());
         let is_billed = matches!(endpoint.purpose, Purpose::Generate | Purpose::Embed | Purpose::Rerank);
         let size = Size {
             input: if is_billed { peek.input_tokens } else { 0 },
@@ -76,7 +89,8 @@ impl Job {
             is_free: !is_billed,
         };
         Ok(Self {
-            is_replayable: (is_model_call && !peek.has_side_effects) || matches!(head.method, Method::GET | Method::HEAD),
+            is_replayable: (is_model_call && !peek.has_side_effects)
+                || matches!(head.method, Method::GET | Method::HEAD),
             tries_once: head.extensions.get::<TryOnce>().is_some(),
             timeout: timeout(&head.headers, streams)?,
             method: head.method,
@@ -101,8 +115,10 @@ impl Job {
     }
 
     pub(super) fn is_cacheable(&self) -> bool {
-        let directives = self.headers.get_all(CACHE_CONTROL).into_iter().filter_map(|value| value.to_str().ok());
-        let opts_out = |word: &str| word.eq_ignore_ascii_case("no-cache") || word.eq_ignore_ascii_case("no-store");
+        let directives =
+            self.headers.get_all(CACHE_CONTROL).into_iter().filter_map(|value| value.to_str().ok());
+        let opts_out =
+            |word: &str| word.eq_ignore_ascii_case("no-cache") || word.eq_ignore_ascii_case("no-store");
         self.endpoint.is_model_call()
             && self.is_replayable
             && !self.peek.is_background
@@ -125,9 +141,12 @@ fn timeout(headers: &HeaderMap, streams: bool) -> Result<Option<Duration>, Error
     let ours = headers.get("x-evenkeel-timeout").map(|value| {
         let text = value.to_str().ok().filter(|text| text.ends_with(char::is_alphabetic));
         let limit = text.and_then(parse_duration).filter(|limit| !limit.is_zero());
-        limit.ok_or_else(|| invalid("`x-evenkeel-timeout` must be a duration with a unit, such as 800ms or 30s"))
+        limit.ok_or_else(|| {
+            invalid("`x-evenkeel-timeout` must be a duration with a unit, such as 800ms or 30s")
+        })
     });
-    let stated = |name: &&str| headers.get(*name)?.to_str().ok()?.parse::<f64>().ok().filter(|&limit| limit > 0.0);
+    let stated =
+        |name: &&str| headers.get(*name)?.to_str().ok()?.parse::<f64>().ok().filter(|&limit| limit > 0.0);
     let theirs = SDK_TIMEOUTS.iter().filter(|_| !streams).filter_map(stated).map(seconds);
     // A little sooner, so that the SDK hears the cause instead of timing out and trying again.
     let theirs = theirs.map(|limit| limit - (limit / 20).min(Duration::from_millis(100)));

@@ -33,11 +33,12 @@ impl Key {
         Ok(match source {
             KeySource::None => Self::None,
             KeySource::Caller => Self::Caller,
-            KeySource::Value(key) => {
-                Self::Stored(Forms::new(key.expose_secret()).map_err(|problem| ConfigError::new("api_key", problem))?)
-            }
+            KeySource::Value(key) => Self::Stored(
+                Forms::new(key.expose_secret()).map_err(|problem| ConfigError::new("api_key", problem))?,
+            ),
             KeySource::File(path) => {
-                let unusable = |problem| ConfigError::new("api_key_file", format!("{} {problem}", path.display()));
+                let unusable =
+                    |problem| ConfigError::new("api_key_file", format!("{} {problem}", path.display()));
                 let forms = Forms::read(&path).map_err(unusable)?;
                 Self::File(path, Mutex::new(forms))
             }
@@ -59,7 +60,8 @@ impl Key {
 
     /// The stored key as a value for `header`.
     pub(super) fn value(&self, header: &HeaderName) -> Option<HeaderValue> {
-        let pick = |forms: &Forms| if header == AUTHORIZATION { forms.bearer.clone() } else { forms.bare.clone() };
+        let pick =
+            |forms: &Forms| if header == AUTHORIZATION { forms.bearer.clone() } else { forms.bare.clone() };
         match self {
             Self::None | Self::Caller => None,
             Self::Stored(forms) => Some(pick(forms)),
@@ -86,9 +88,12 @@ impl Forms {
     }
 
     fn read(path: &Path) -> Result<Self, String> {
-        let text = std::fs::File::open(path).and_then(|file| std::io::read_to_string(file.take(LONGEST_KEY + 1)));
+        let text =
+            std::fs::File::open(path).and_then(|file| std::io::read_to_string(file.take(LONGEST_KEY + 1)));
         match text.map_err(|cause| format!("cannot be read: {cause}"))? {
-            text if text.len() as u64 > LONGEST_KEY => Err(format!("is over {LONGEST_KEY} bytes, so it is no key")),
+            text if text.len() as u64 > LONGEST_KEY => {
+                Err(format!("is over {LONGEST_KEY} bytes, so it is no key"))
+            }
             text => Self::new(&text),
         }
     }
@@ -112,16 +117,21 @@ pub(super) fn is_key_parameter(pair: &str) -> bool {
     let name = pair.split('=').next().unwrap_or(pair);
     // An escaped name could spell any of them.
     name.contains('%') && !name.contains("%5B")
-        || ["key", "api_key", "api-key", "apikey", "access_token"].iter().any(|key| name.eq_ignore_ascii_case(key))
+        || ["key", "api_key", "api-key", "apikey", "access_token"]
+            .iter()
+            .any(|key| name.eq_ignore_ascii_case(key))
 }
 
 /// Stands for the account that a caller's key belongs to. Cookies change too often to be part of it.
 pub(super) fn tenant(headers: &HeaderMap, query: Option<&str>) -> u128 {
     let names_account = |name: &HeaderName| {
-        (is_key_header(name) && name != "cookie") || matches!(name.as_str(), "openai-organization" | "openai-project")
+        (is_key_header(name) && name != "cookie")
+            || matches!(name.as_str(), "openai-organization" | "openai-project")
     };
-    let in_headers = headers.iter().filter(|(name, _)| names_account(name)).map(|(_, value)| value.as_bytes());
-    let in_query = query.unwrap_or_default().split('&').filter(|pair| is_key_parameter(pair)).map(str::as_bytes);
+    let in_headers =
+        headers.iter().filter(|(name, _)| names_account(name)).map(|(_, value)| value.as_bytes());
+    let in_query =
+        query.unwrap_or_default().split('&').filter(|pair| is_key_parameter(pair)).map(str::as_bytes);
     let mut parts: Vec<_> = in_headers.chain(in_query).collect();
     parts.sort_unstable();
     digest(parts)

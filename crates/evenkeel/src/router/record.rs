@@ -61,7 +61,8 @@ impl Record {
     }
 
     pub(super) fn answered_by(&mut self, head: &Head) {
-        (self.deployment, self.cache, self.is_fallback) = (Some(head.deployment.clone()), head.cache, head.is_fallback);
+        (self.deployment, self.cache, self.is_fallback) =
+            (Some(head.deployment.clone()), head.cache, head.is_fallback);
     }
 
     /// The message of an error of ours, which names the deployment and the cause.
@@ -88,7 +89,9 @@ impl Drop for Record {
             None => Outcome::Cancelled,
         };
         if !self.span.is_disabled() {
-            self.span.record("evenkeel.attempts", i64::from(sums.attempts)).record("evenkeel.cache", self.cache.as_str());
+            self.span
+                .record("evenkeel.attempts", i64::from(sums.attempts))
+                .record("evenkeel.cache", self.cache.as_str());
             outcome.record_on(&self.span);
         }
         let took_more = sums.attempts > 1 || (self.is_fallback && self.cache == CacheUse::Miss);

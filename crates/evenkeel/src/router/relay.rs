@@ -49,7 +49,9 @@ impl Relay {
                 Poll::Pending => {
                     ready!(timer.as_mut().poll(cx));
                     timer.as_mut().reset(after(Instant::now(), *every));
-                    Poll::Ready(self.record.grammar.map(|grammar| Ok(Bytes::from_static(grammar.keep_alive()))))
+                    Poll::Ready(
+                        self.record.grammar.map(|grammar| Ok(Bytes::from_static(grammar.keep_alive()))),
+                    )
                 }
                 Poll::Ready(Err(Failure { error, deployment })) => {
                     self.record.deployment = deployment;
@@ -61,7 +63,10 @@ impl Relay {
                     if head.is_events {
                         return self.poll_next(cx);
                     }
-                    Poll::Ready(Some(Err(Error::new(ErrorKind::InvalidResponse, "the answer is not a stream"))))
+                    Poll::Ready(Some(Err(Error::new(
+                        ErrorKind::InvalidResponse,
+                        "the answer is not a stream",
+                    ))))
                 }
             },
         }
@@ -83,7 +88,10 @@ impl http_body::Body for Relay {
     type Data = Bytes;
     type Error = Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let last = match ready!(self.poll_next(cx)) {
             Some(Ok(bytes)) => return Poll::Ready(Some(Ok(Frame::data(bytes)))),
             Some(Err(error)) => Some(self.fail(error).map(Frame::data)),

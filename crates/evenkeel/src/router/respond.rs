@@ -36,13 +36,18 @@ pub(super) fn with(result: Result<Answer, Failure>, mut record: Record) -> Respo
 }
 
 /// As [`with`], but if the answer takes longer than `every`, opens as a 200 and goes on behind keep-alives.
-pub(super) async fn with_keep_alives(mut answering: Answering, every: Duration, record: Record) -> Response<Body> {
+pub(super) async fn with_keep_alives(
+    mut answering: Answering,
+    every: Duration,
+    record: Record,
+) -> Response<Body> {
     if let Ok(result) = timeout(every, &mut answering).await {
         return with(result, record);
     }
     let headers = [(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache")];
     let headers = headers.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))).collect();
-    stamped(StatusCode::OK, headers, (), &record, false).map(|()| Body::new(Relay::waiting(answering, every, record)))
+    stamped(StatusCode::OK, headers, (), &record, false)
+        .map(|()| Body::new(Relay::waiting(answering, every, record)))
 }
 
 pub(super) fn failure(Failure { error, deployment }: Failure, mut record: Record) -> Response<Body> {
@@ -62,7 +67,9 @@ pub(super) fn failure(Failure { error, deployment }: Failure, mut record: Record
     if let Some(wait) = error.retry_after() {
         let millis = u64::try_from(wait.as_micros().div_ceil(1000)).unwrap_or(u64::MAX);
         headers.insert("retry-after-ms", millis.into());
-        let is_in_seconds = |value: &HeaderValue| value.to_str().is_ok_and(|text| text.parse::<u32>().is_ok_and(|secs| secs > 0));
+        let is_in_seconds = |value: &HeaderValue| {
+            value.to_str().is_ok_and(|text| text.parse::<u32>().is_ok_and(|secs| secs > 0))
+        };
         if !headers.get(RETRY_AFTER).is_some_and(is_in_seconds) {
             headers.insert(RETRY_AFTER, millis.div_ceil(1000).into());
         }
@@ -85,7 +92,9 @@ fn providers_own(error: &Error, dialect: Dialect) -> Option<(StatusCode, HeaderM
     }
     match (error.kind(), dialect) {
         // Gemini's SDK expects a blocked prompt as a 200.
-        (ErrorKind::ContentFiltered, Dialect::Gemini) => Some((status, headers, reply.event.as_ref().unwrap_or(&reply.body).clone().into())),
+        (ErrorKind::ContentFiltered, Dialect::Gemini) => {
+            Some((status, headers, reply.event.as_ref().unwrap_or(&reply.body).clone().into()))
+        }
         (ErrorKind::InvalidResponse, _) => None,
         (kind, _) => {
             headers.remove(CONTENT_ENCODING);
@@ -96,13 +105,28 @@ fn providers_own(error: &Error, dialect: Dialect) -> Option<(StatusCode, HeaderM
 }
 
 /// An error of ours, in the caller's dialect.
-pub(super) fn ours(dialect: Dialect, status: u16, kind: ErrorKind, message: &str) -> (StatusCode, HeaderMap, Body) {
+pub(super) fn ours(
+    dialect: Dialect,
+    status: u16,
+    kind: ErrorKind,
+    message: &str,
+) -> (StatusCode, HeaderMap, Body) {
     let body = dialect.envelope(status, kind.as_str(), message).into();
-    (StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY), HeaderMap::from_iter([(CONTENT_TYPE, JSON)]), body)
+    (
+        StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY),
+        HeaderMap::from_iter([(CONTENT_TYPE, JSON)]),
+        body,
+    )
 }
 
 /// A response with our headers added. The cost is known only once the request `is_over`.
-fn stamped<B>(status: StatusCode, mut headers: HeaderMap, body: B, record: &Record, is_over: bool) -> Response<B> {
+fn stamped<B>(
+    status: StatusCode,
+    mut headers: HeaderMap,
+    body: B,
+    record: &Record,
+    is_over: bool,
+) -> Response<B> {
     let sums = *record.tally.0.lock();
     headers::for_caller(&mut headers);
     headers.insert(ATTEMPTS, sums.attempts.into());
@@ -110,7 +134,8 @@ fn stamped<B>(status: StatusCode, mut headers: HeaderMap, body: B, record: &Reco
     if let Some(name) = record.deployment.as_deref().and_then(|name| HeaderValue::from_str(name).ok()) {
         headers.insert(DEPLOYMENT, name);
     }
-    let cost = if record.cache == CacheUse::Hit { Some(0) } else { sums.cost.filter(|_| is_over) }.map(dollars);
+    let cost =
+        if record.cache == CacheUse::Hit { Some(0) } else { sums.cost.filter(|_| is_over) }.map(dollars);
     if let Some(cost) = cost.and_then(|cost| HeaderValue::try_from(cost.to_string()).ok()) {
         headers.insert(COST, cost);
     }

@@ -57,7 +57,8 @@ impl Table {
     }
 
     pub(super) fn home_for(&self, job: &Job, deployment: &Arc<str>) -> Option<Home> {
-        (self.upstreams.len() > 1 && job.method == Method::POST).then(|| Home(self.homes.clone(), deployment.clone()))
+        (self.upstreams.len() > 1 && job.method == Method::POST)
+            .then(|| Home(self.homes.clone(), deployment.clone()))
     }
 
     pub(super) fn route_for(&self, job: &Job) -> Result<usize, Error> {
@@ -66,7 +67,10 @@ impl Table {
         let first = (job.model().is_none() && !job.endpoint.is_model_call()).then_some(0);
         job.model().and_then(named).or_else(|| named("*")).or(first).ok_or_else(|| {
             let known: Vec<_> = self.routes.iter().map(|route| &route.model).collect();
-            let message = format!("no route serves the model {:?}; there are {known:?}", job.model().unwrap_or_default());
+            let message = format!(
+                "no route serves the model {:?}; there are {known:?}",
+                job.model().unwrap_or_default()
+            );
             Error::new(ErrorKind::ModelNotFound, message)
         })
     }
@@ -75,12 +79,17 @@ impl Table {
         let mut candidates = self.members[job.route].clone();
         candidates.retain(|&index| self.upstreams[index].serves(&job.endpoint));
         let Some(&first) = candidates.first() else {
-            let message = format!("no deployment of the route {:?} has this API in its `apis`", self.routes[job.route].model);
+            let message = format!(
+                "no deployment of the route {:?} has this API in its `apis`",
+                self.routes[job.route].model
+            );
             return Err(Error::new(ErrorKind::ModelNotFound, message));
         };
         // Vectors from two models cannot be compared.
         if job.endpoint.purpose == Purpose::Embed {
-            candidates.retain(|&index| self.upstreams[index].model_for(job) == self.upstreams[first].model_for(job));
+            candidates.retain(|&index| {
+                self.upstreams[index].model_for(job) == self.upstreams[first].model_for(job)
+            });
         }
         if self.upstreams.len() > 1
             && let Some(home) = self.home_of_stored_state(job)
@@ -91,7 +100,8 @@ impl Table {
         }
         candidates.retain(|&index| self.upstreams[index].lends_key_to(job));
         if candidates.is_empty() {
-            let message = "a stored key is lent only to model calls and the model list; `allow_paths` can name more";
+            let message =
+                "a stored key is lent only to model calls and the model list; `allow_paths` can name more";
             return Err(Error::new(ErrorKind::Auth, message).with_status(403));
         }
         Ok(candidates)
@@ -104,9 +114,15 @@ impl Table {
             self.upstreams.iter().position(|upstream| upstream.name() == &*name)
         };
         if job.endpoint.purpose == Purpose::Other {
-            let mut ids = after_version(job.uri.path()).split('/').filter(|part| part.contains(|c: char| c.is_ascii_digit())).peekable();
+            let mut ids = after_version(job.uri.path())
+                .split('/')
+                .filter(|part| part.contains(|c: char| c.is_ascii_digit()))
+                .peekable();
             let segments = || job.uri.path().split(['/', ':']);
-            if job.method != Method::POST || ids.peek().is_some() || segments().any(|part| home(part).is_some()) {
+            if job.method != Method::POST
+                || ids.peek().is_some()
+                || segments().any(|part| home(part).is_some())
+            {
                 return Some(segments().find_map(home));
             }
         }

@@ -36,12 +36,17 @@ pub(super) struct Upstream {
 
 impl Upstream {
     /// With `old`, goes on from its state if that was the same provider under the same key.
-    pub(super) fn new(mut deployment: Deployment, env: &Env, old: Option<&Self>) -> Result<Self, ConfigError> {
+    pub(super) fn new(
+        mut deployment: Deployment,
+        env: &Env,
+        old: Option<&Self>,
+    ) -> Result<Self, ConfigError> {
         check(&deployment)?;
         let base_url = BaseUrl::parse(&deployment.base_url)?;
         let key = Key::new(deployment.key)?;
         let headers = deployment.headers.iter().map(|(name, value)| {
-            let unsendable = || ConfigError::new("headers", format!("has a value for {name:?} that cannot be sent"));
+            let unsendable =
+                || ConfigError::new("headers", format!("has a value for {name:?} that cannot be sent"));
             Ok((header_name("headers", name)?, sensitive(value.expose_secret()).ok_or_else(unsendable)?))
         });
         let headers = headers.collect::<Result<_, ConfigError>>()?;
@@ -52,7 +57,11 @@ impl Upstream {
         old.inspect(|old| target.inherit(&old.target));
         let target = Arc::new(target);
         let mut scopes = Recent::new(MOST_SCOPES);
-        for scope in old.filter(|old| old.base_url == base_url && old.key.is_same_as(&key)).map(Self::scopes).unwrap_or_default() {
+        for scope in old
+            .filter(|old| old.base_url == base_url && old.key.is_same_as(&key))
+            .map(Self::scopes)
+            .unwrap_or_default()
+        {
             scopes.insert(scope_key(&scope.model, scope.tenant), Arc::new(scope.moved_to(target.clone())));
         }
         Ok(Self {
@@ -87,16 +96,19 @@ impl Upstream {
 
     pub(super) fn lends_key_to(&self, job: &Job) -> bool {
         let is_below = |path: &str, allowed: &str| {
-            path.strip_prefix(allowed.trim_end_matches('/')).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            path.strip_prefix(allowed.trim_end_matches('/'))
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
         let path = job.uri.path();
-        let covers = |allowed: &String| is_below(path, allowed) || is_below(after_version(path), &allowed[1..]);
+        let covers =
+            |allowed: &String| is_below(path, allowed) || is_below(after_version(path), &allowed[1..]);
         job.endpoint.purpose != Purpose::Other || !self.key.is_stored() || self.allow_paths.iter().any(covers)
     }
 
     /// The model that the provider will be asked for.
     pub(super) fn model_for<'a>(&'a self, job: &'a Job) -> &'a str {
-        let replacement = self.model.as_deref().filter(|_| job.model().is_some() || job.endpoint.is_model_call());
+        let replacement =
+            self.model.as_deref().filter(|_| job.model().is_some() || job.endpoint.is_model_call());
         replacement.or(job.model()).unwrap_or_default()
     }
 
@@ -125,7 +137,10 @@ impl Upstream {
     /// The caller's request, as this deployment is sent it.
     pub(super) fn request(&self, job: &Job) -> Result<Request<Payload>, Error> {
         let address = self.base_url.join(&job.uri, &job.endpoint, self.model.as_deref(), self.forwards_key());
-        let unfit = || Error::new(ErrorKind::InvalidRequest, "the path and the deployment's `model` make no URL").unsent();
+        let unfit = || {
+            Error::new(ErrorKind::InvalidRequest, "the path and the deployment's `model` make no URL")
+                .unsent()
+        };
         let address = address.ok_or_else(unfit)?;
 
         let mut headers = headers::for_provider(&job.headers, self.forwards_key());
@@ -142,16 +157,20 @@ impl Upstream {
         }
 
         let mut request = Request::new(self.payload(job, address.lost_model));
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (job.method.clone(), address.uri, headers);
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+            (job.method.clone(), address.uri, headers);
         Ok(request)
     }
 
     fn payload(&self, job: &Job, path_lost_model: bool) -> Payload {
         let body = &job.body;
         let name = || serde_json::Value::from(self.model_for(job)).to_string();
-        let is_expected_in_body = job.endpoint.is_model_call() && (job.endpoint.model.is_none() || path_lost_model);
+        let is_expected_in_body =
+            job.endpoint.is_model_call() && (job.endpoint.model.is_none() || path_lost_model);
         let (at, text) = match job.peek.model_at.clone() {
-            _ if self.model.is_none() && !path_lost_model => return Payload::new(body.clone(), job.is_replayable),
+            _ if self.model.is_none() && !path_lost_model => {
+                return Payload::new(body.clone(), job.is_replayable);
+            }
             Some(at) => (at, name()),
             None if is_expected_in_body => {
                 // Last, so that it wins over a `"model": null`.
@@ -176,7 +195,10 @@ fn header_name(setting: &'static str, name: &str) -> Result<HeaderName, ConfigEr
 fn check(deployment: &Deployment) -> Result<(), ConfigError> {
     let name = &deployment.policy.name;
     if !(1..=64).contains(&name.len()) || !name.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ') {
-        return Err(ConfigError::new("name", "must be 1 to 64 printable ASCII characters, since it is sent in a header"));
+        return Err(ConfigError::new(
+            "name",
+            "must be 1 to 64 printable ASCII characters, since it is sent in a header",
+        ));
     }
     if deployment.model.as_deref() == Some("") {
         return Err(ConfigError::new("model", "is empty; leave it out to keep the request's own"));
@@ -188,7 +210,10 @@ fn check(deployment: &Deployment) -> Result<(), ConfigError> {
         return Err(ConfigError::new("keep_alive", "must be at least 1ms"));
     }
     match deployment.allow_paths.iter().find(|path| !path.starts_with('/')) {
-        Some(path) => Err(ConfigError::new("allow_paths", format!("has {path:?}; a path starts with /, as /v1/files does"))),
+        Some(path) => Err(ConfigError::new(
+            "allow_paths",
+            format!("has {path:?}; a path starts with /, as /v1/files does"),
+        )),
         None => Ok(()),
     }
 }

@@ -42,9 +42,17 @@ impl SpendFile {
 
     fn try_open(path: &Path) -> Result<(Self, Total), String> {
         let unusable = |cause: io::Error| format!("cannot be used: {cause}");
-        let file = File::options().read(true).write(true).create(true).truncate(false).open(path).map_err(unusable)?;
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)
+            .map_err(unusable)?;
         file.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => "is in use by another process; give each its own, or share a fleet".into(),
+            TryLockError::WouldBlock => {
+                "is in use by another process; give each its own, or share a fleet".into()
+            }
             TryLockError::Error(cause) => unusable(cause),
         })?;
         let mut text = String::new();
@@ -54,7 +62,11 @@ impl SpendFile {
     }
 
     pub(super) fn write(&mut self, total: Total) -> io::Result<()> {
-        let mut line = serde_json::to_vec(&Record { version: VERSION, as_of: total.as_of, spent_nano_usd: total.spent })?;
+        let mut line = serde_json::to_vec(&Record {
+            version: VERSION,
+            as_of: total.as_of,
+            spent_nano_usd: total.spent,
+        })?;
         line.resize(self.length - 1, b' ');
         line.push(b'\n');
         self.file.rewind()?;
@@ -66,10 +78,13 @@ fn parse(text: &str) -> Result<Total, String> {
     if text.is_empty() {
         return Ok(Total::default());
     }
-    let foreign = |cause| format!("is not a spend file ({cause}); name another file, or delete it to start from $0");
+    let foreign =
+        |cause| format!("is not a spend file ({cause}); name another file, or delete it to start from $0");
     let Versioned { version } = serde_json::from_str(text).map_err(foreign)?;
     if version != VERSION {
-        return Err(format!("has format version {version}, and this release reads {VERSION}; upgrade evenkeel"));
+        return Err(format!(
+            "has format version {version}, and this release reads {VERSION}; upgrade evenkeel"
+        ));
     }
     let record: Record = serde_json::from_str(text).map_err(foreign)?;
     Ok(Total { as_of: record.as_of, spent: record.spent_nano_usd })

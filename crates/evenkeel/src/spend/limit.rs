@@ -159,6 +159,9 @@ fn checked_limit(dollars: f64) -> Result<Nanos, ConfigError> {
     if dollars > 0.0 && dollars <= 1e9 {
         Ok((dollars * 1e9).round() as Nanos)
     } else {
-        Err(ConfigError::new("limit", format!("is {dollars}, but must be above 0 and at most a billion US dollars")))
+        Err(ConfigError::new(
+            "limit",
+            format!("is {dollars}, but must be above 0 and at most a billion US dollars"),
+        ))
     }
 }

@@ -29,7 +29,8 @@ impl Period {
             // 1 January 1970 was a Thursday.
             Self::Week => ((now + 3 * DAY) % (7 * DAY), 7 * DAY),
             Self::Month => {
-                let date = Offset::UTC.to_datetime(Timestamp::from_second(now as i64).unwrap_or_default()).date();
+                let date =
+                    Offset::UTC.to_datetime(Timestamp::from_second(now as i64).unwrap_or_default()).date();
                 (now % DAY + (date.day() as u64 - 1) * DAY, date.days_in_month() as u64 * DAY)
             }
         };

@@ -52,6 +52,8 @@ impl Price {
     }
 
     pub(crate) fn is_valid(self) -> bool {
-        [self.input, self.output, self.cache_read, self.cache_write].iter().all(|price| (0.0..=1e6).contains(price))
+        [self.input, self.output, self.cache_read, self.cache_write]
+            .iter()
+            .all(|price| (0.0..=1e6).contains(price))
     }
 }

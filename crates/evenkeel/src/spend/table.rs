@@ -19,7 +19,8 @@ pub(crate) fn nanos(model: &str, base_url: Option<&str>, usage: Usage, now: Syst
         (UsageKey::CACHE_WRITE_TOKENS, usage.cache_write as f64),
     ]);
     let request = PriceRequest::new(model, &usage).with_timestamp(now);
-    let at_provider = base_url.and_then(|url| genai_prices::calculate(&request.clone().with_provider_api_url(url)).ok());
+    let at_provider =
+        base_url.and_then(|url| genai_prices::calculate(&request.clone().with_provider_api_url(url)).ok());
     let found = at_provider.or_else(|| genai_prices::calculate(&request).ok())?;
     Some((found.total_price * 1e9).round() as Nanos)
 }

@@ -58,7 +58,8 @@ fn check_limits(scope: &Scope, call: &Call<'_>) -> Result<(), Error> {
     if let Some(limit) = target.settings.tokens_per_minute
         && size.input > limit
     {
-        let message = format!("the input, about {} tokens, is above `tokens_per_minute` ({limit})", size.input);
+        let message =
+            format!("the input, about {} tokens, is above `tokens_per_minute` ({limit})", size.input);
         return Err(Error::new(ErrorKind::RequestTooLarge, message));
     }
     match &target.spend {
@@ -75,7 +76,10 @@ pub(super) fn priced(scope: &Scope, size: Size) -> Result<(Nanos, Nanos), Error>
         return Ok((0, 0));
     }
     scope.cost(size.declared()).zip(scope.cost(size.generous())).ok_or_else(|| {
-        let message = format!("the model {:?} has no known price, and a spend limit is set; set its `price`", scope.model);
+        let message = format!(
+            "the model {:?} has no known price, and a spend limit is set; set its `price`",
+            scope.model
+        );
         Error::new(ErrorKind::BudgetExceeded, message)
     })
 }

@@ -32,7 +32,11 @@ impl<'a> Waiter<'a> {
 
     /// Refuses a wait for `what` that is known to be too long.
     pub(super) fn check_wait(&self, wait: Duration, what: &str) -> Result<(), Error> {
-        if after(self.now, wait) < self.call.gives_up_at(self.since) { Ok(()) } else { Err(too_long(wait, what)) }
+        if after(self.now, wait) < self.call.gives_up_at(self.since) {
+            Ok(())
+        } else {
+            Err(too_long(wait, what))
+        }
     }
 
     /// Refuses a place behind `waiting` others if the queue is full.
@@ -80,6 +84,7 @@ impl<'a> Waiter<'a> {
 }
 
 fn too_long(wait: Duration, what: &str) -> Error {
-    let message = format!("{what} would hold this call for {}, which is longer than it may wait", Short(wait));
+    let message =
+        format!("{what} would hold this call for {}, which is longer than it may wait", Short(wait));
     Error::new(ErrorKind::RateLimited, message).with_retry_after(wait)
 }

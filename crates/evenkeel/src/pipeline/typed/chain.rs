@@ -110,13 +110,18 @@ impl Registry {
     }
 
     /// The named pipelines in order of preference.
-    pub fn fallback(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Fallback, ConfigError> {
+    pub fn fallback(
+        &self,
+        names: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Fallback, ConfigError> {
         let find = |name: &str| {
-            let unknown = || ConfigError::new("fallback", format!("names {name:?}, which is not in the registry"));
+            let unknown =
+                || ConfigError::new("fallback", format!("names {name:?}, which is not in the registry"));
             self.get(name).ok_or_else(unknown)
         };
         let mut pipelines = names.into_iter().map(|name| find(name.as_ref()));
-        let first = pipelines.next().ok_or_else(|| ConfigError::new("fallback", "needs at least one name"))??;
+        let first =
+            pipelines.next().ok_or_else(|| ConfigError::new("fallback", "needs at least one name"))??;
         pipelines.try_fold(Fallback::new(&first), |chain, next| Ok(chain.or(&next?)))
     }
 }

@@ -53,7 +53,10 @@ impl Pipeline {
         let name = target.name.clone();
         let scope = Arc::new(Scope::new(Arc::new(target), &name, 0));
         if scope.target.spend.is_some() && priced(&scope, Size::default()).is_err() {
-            return Err(ConfigError::new("price", format!("is not known for {name:?}, and `spend_limit` needs it")));
+            return Err(ConfigError::new(
+                "price",
+                format!("is not known for {name:?}, and `spend_limit` needs it"),
+            ));
         }
         Ok(Self { scope })
     }

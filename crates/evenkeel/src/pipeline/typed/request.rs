@@ -42,7 +42,14 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     pub(super) fn new(scopes: &'a [Arc<Scope>]) -> Self {
         let size = Size::default();
-        Self { scopes, size, timeout: None, is_replayable: true, spill_after: Duration::MAX, hedge_after: None }
+        Self {
+            scopes,
+            size,
+            timeout: None,
+            is_replayable: true,
+            spill_after: Duration::MAX,
+            hedge_after: None,
+        }
     }
 
     /// An estimate of the input, for rates, the retry budget and spend. Bytes ÷ 4 is close enough.
@@ -96,7 +103,11 @@ impl<'a> Request<'a> {
 
     /// As [`stream`](Self::stream), with `part` to say what each item is. A preamble is held back until the
     /// first token, and a stream that ends before its [`Part::Last`] is an error.
-    pub async fn stream_with<T, S, F, Fut>(self, part: fn(&T) -> Part, open: F) -> Result<Guarded<S, T>, Error>
+    pub async fn stream_with<T, S, F, Fut>(
+        self,
+        part: fn(&T) -> Part,
+        open: F,
+    ) -> Result<Guarded<S, T>, Error>
     where
         F: FnMut(Attempt) -> Fut,
         Fut: Future<Output = Result<S, Error>>,
@@ -105,7 +116,11 @@ impl<'a> Request<'a> {
         self.guard(Some(part), open).await
     }
 
-    async fn guard<T, S, F, Fut>(self, part: Option<fn(&T) -> Part>, mut open: F) -> Result<Guarded<S, T>, Error>
+    async fn guard<T, S, F, Fut>(
+        self,
+        part: Option<fn(&T) -> Part>,
+        mut open: F,
+    ) -> Result<Guarded<S, T>, Error>
     where
         F: FnMut(Attempt) -> Fut,
         Fut: Future<Output = Result<S, Error>>,
@@ -116,7 +131,11 @@ impl<'a> Request<'a> {
         Ok(started.guard(ticket))
     }
 
-    async fn run<T, Fut>(self, is_stream: bool, operation: impl FnMut(Attempt) -> Fut) -> Result<(T, Ticket), Error>
+    async fn run<T, Fut>(
+        self,
+        is_stream: bool,
+        operation: impl FnMut(Attempt) -> Fut,
+    ) -> Result<(T, Ticket), Error>
     where
         Fut: Future<Output = Result<T, Error>>,
     {

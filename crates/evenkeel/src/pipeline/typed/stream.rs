@@ -55,7 +55,8 @@ pub(super) async fn start<T, S: Stream<Item = Result<T, Error>>>(
     let mut stream = Box::pin(opening.await?);
     let mut held = VecDeque::new();
     while held.len() < MOST_HELD {
-        let item = stream.next().await.ok_or_else(|| invalid("the stream ended before its first token"))??;
+        let item =
+            stream.next().await.ok_or_else(|| invalid("the stream ended before its first token"))??;
         let seen = part.map_or(Part::Token, |part| part(&item));
         held.push_back(item);
         if seen != Part::Preamble {
@@ -120,7 +121,9 @@ impl<T, S: Stream<Item = Result<T, Error>>> Stream for Guarded<S, T> {
             Poll::Ready(Some(Err(error))) => Some(error),
             Poll::Ready(None) if this.is_whole || this.part.is_none() => None,
             Poll::Ready(None) => Some(invalid("the stream ended before its last item")),
-            Poll::Pending => Some(std::task::ready!(this.watchdog.poll_expired(cx))).filter(|_| !this.is_whole),
+            Poll::Pending => {
+                Some(std::task::ready!(this.watchdog.poll_expired(cx))).filter(|_| !this.is_whole)
+            }
         };
         Poll::Ready(this.end(error))
     }

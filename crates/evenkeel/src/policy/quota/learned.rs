@@ -77,7 +77,14 @@ impl Learned {
         self.charge(unit, cost).min(most) + headroom
     }
 
-    pub(super) fn observe(&mut self, bucket: &mut Bucket, reading: Reading, mark: Mark, sent: Cost, now: Instant) {
+    pub(super) fn observe(
+        &mut self,
+        bucket: &mut Bucket,
+        reading: Reading,
+        mark: Mark,
+        sent: Cost,
+        now: Instant,
+    ) {
         let Reading { unit, remaining, .. } = reading;
         let since = |earlier: Mark, mut later: Cost| {
             later -= earlier.sent;
@@ -98,7 +105,8 @@ impl Learned {
         if let Some((previous, was_remaining)) = self.newest.replace((mark, remaining))
             && mark.at - previous.at <= DENSE
         {
-            let refill = if self.is_window { 0.0 } else { (mark.at - previous.at).as_secs_f64() * bucket.per_second };
+            let refill =
+                if self.is_window { 0.0 } else { (mark.at - previous.at).as_secs_f64() * bucket.per_second };
             let counted = (was_remaining + refill).min(bucket.capacity) - remaining;
             self.counted = (self.counted * 0.9 + counted).max(0.0);
             self.estimated = self.estimated * 0.9 + estimate(unit, since(previous, mark.sent));
@@ -116,13 +124,21 @@ impl Learned {
         let capacity = reading.limit.unwrap_or(bucket.capacity).max(reading.remaining);
         let spent = capacity - reading.remaining;
         let usual = capacity / reading.period.map_or(60.0, |period| period.as_secs_f64());
-        let reset = reading.reset.map(|reset| reset.as_secs_f64()).filter(|&reset| reset > 0.0 && spent > 0.0);
-        let fits_a_minute = reset.is_none_or(|reset| (spent / usual - reset).abs() <= ROUNDING + 0.05 * reset);
+        let reset =
+            reading.reset.map(|reset| reset.as_secs_f64()).filter(|&reset| reset > 0.0 && spent > 0.0);
+        let fits_a_minute =
+            reset.is_none_or(|reset| (spent / usual - reset).abs() <= ROUNDING + 0.05 * reset);
         let steady = reset.filter(|_| !fits_a_minute).map_or(usual, |reset| spent / reset);
 
         let full_at = reading.reset.map(|reset| after(now, reset));
         if let Some(full_at) = full_at {
-            self.learn_window(Anchor { at: now, full_at, remaining: reading.remaining, per_second: steady, fits_a_minute });
+            self.learn_window(Anchor {
+                at: now,
+                full_at,
+                remaining: reading.remaining,
+                per_second: steady,
+                fits_a_minute,
+            });
         }
         bucket.refills_at = full_at.filter(|_| self.is_window);
         bucket.per_second = if self.is_window { usual } else { steady };
@@ -135,12 +151,15 @@ impl Learned {
 
         self.own_spending.advance(now);
         let debt = self.own_spending.capacity - self.own_spending.level;
-        self.own_spending = Bucket { level: capacity - debt, ..Bucket::full(capacity, bucket.per_second, now) };
+        self.own_spending =
+            Bucket { level: capacity - debt, ..Bucket::full(capacity, bucket.per_second, now) };
     }
 
     /// Under a steady refill, spending pushes the reset time back. In a fixed window it stands still.
     fn learn_window(&mut self, reading: Anchor) {
-        let Some(anchor) = self.anchor.filter(|anchor| (anchor.full_at - reading.at).as_secs_f64() > ROUNDING) else {
+        let Some(anchor) =
+            self.anchor.filter(|anchor| (anchor.full_at - reading.at).as_secs_f64() > ROUNDING)
+        else {
             self.anchor = Some(reading);
             return;
         };
@@ -150,8 +169,8 @@ impl Learned {
         }
         let expected = anchor.remaining + (reading.at - anchor.at).as_secs_f64() * anchor.per_second;
         let shortfall = expected - reading.remaining - 1.0;
-        self.is_window |=
-            shortfall > 2.0 * ROUNDING * anchor.per_second && !(anchor.fits_a_minute && reading.fits_a_minute);
+        self.is_window |= shortfall > 2.0 * ROUNDING * anchor.per_second
+            && !(anchor.fits_a_minute && reading.fits_a_minute);
     }
 }
 

@@ -92,10 +92,18 @@ pub(crate) struct Quota {
 
 impl Quota {
     /// Limits for each minute, with `burst` of allowance saved up.
-    pub(crate) fn fixed(limits: impl IntoIterator<Item = (Unit, u64)>, burst: Duration, now: Instant) -> Self {
+    pub(crate) fn fixed(
+        limits: impl IntoIterator<Item = (Unit, u64)>,
+        burst: Duration,
+        now: Instant,
+    ) -> Self {
         let meter = |(unit, per_minute): (Unit, u64)| {
             let per_second = per_minute as f64 / 60.0;
-            Meter { unit, bucket: Bucket::full(per_second * burst.as_secs_f64(), per_second, now), learned: None }
+            Meter {
+                unit,
+                bucket: Bucket::full(per_second * burst.as_secs_f64(), per_second, now),
+                learned: None,
+            }
         };
         Self { meters: limits.into_iter().map(meter).collect(), ..Self::default() }
     }

@@ -54,7 +54,9 @@ pub(super) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Sign>
         }
         reader.reported = usage(choice.usage).or(reader.reported);
         let delta = choice.delta.unwrap_or_default();
-        let reasoning = [delta.reasoning, delta.reasoning_content, delta.reasoning_details].into_iter().find(|one| is_set(*one));
+        let reasoning = [delta.reasoning, delta.reasoning_content, delta.reasoning_details]
+            .into_iter()
+            .find(|one| is_set(*one));
         let has_token = reader.count([
             choice.text,
             delta.content,

@@ -59,7 +59,13 @@ pub(super) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Sign>
     for candidate in chunk.candidates.unwrap_or_default() {
         let parts = candidate.content.and_then(|content| content.parts).unwrap_or_default();
         let has_token = reader.count(parts.iter().flat_map(|part| {
-            [part.text, part.function_call, part.inline_data, part.executable_code, part.code_execution_result]
+            [
+                part.text,
+                part.function_call,
+                part.inline_data,
+                part.executable_code,
+                part.code_execution_result,
+            ]
         }));
         let has_finished = is_set(candidate.finish_reason);
         reader.note_choice(candidate.index, has_token, has_finished);

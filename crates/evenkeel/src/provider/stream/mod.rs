@@ -96,7 +96,8 @@ impl Reader {
 
     /// Counts the fields that hold generated output, and says whether any does.
     fn count<'a>(&mut self, fields: impl IntoIterator<Item = Field<'a>>) -> bool {
-        let bytes: usize = fields.into_iter().filter(|field| is_set(*field)).flatten().map(|raw| raw.get().len()).sum();
+        let bytes: usize =
+            fields.into_iter().filter(|field| is_set(*field)).flatten().map(|raw| raw.get().len()).sum();
         // Quotes are not output, and a megabyte of image is not a megabyte of text.
         self.estimated_output += text_tokens(bytes.saturating_sub(2)).min(4096);
         bytes > 0
@@ -164,7 +165,9 @@ impl Grammar {
             // Both the documented flat form and the nested one that the SDK raises on.
             Self::Responses => {
                 let (text, nested) = (serde_json::Value::from(message), envelope(Dialect::OpenAi));
-                let flat = format!(r#""type":"error","code":"{kind}","message":{text},"param":null,"sequence_number":0"#);
+                let flat = format!(
+                    r#""type":"error","code":"{kind}","message":{text},"param":null,"sequence_number":0"#
+                );
                 format!("event: error\ndata: {{{flat},{}\n\n", &nested[1..])
             }
         }

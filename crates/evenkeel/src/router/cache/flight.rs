@@ -58,7 +58,12 @@ impl Drop for Listing {
     }
 }
 
-pub(super) async fn join(store: &Arc<Store>, router: &Router, key: u128, job: Job) -> Result<Answer, Failure> {
+pub(super) async fn join(
+    store: &Arc<Store>,
+    router: &Router,
+    key: u128,
+    job: Job,
+) -> Result<Answer, Failure> {
     let key = (key, job.timeout, job.tries_once);
     let (flight, unused_job) = {
         let mut board = store.flights.0.lock();
@@ -84,7 +89,9 @@ pub(super) async fn join(store: &Arc<Store>, router: &Router, key: u128, job: Jo
             Ok(Answer { head: Head { cache, ..head }, body })
         }
         // Not the provider's doing: the first caller's own transport has gone.
-        (Err(failure), Some(job)) if failure.error.kind() == ErrorKind::Other => router.ask_providers(&job).await,
+        (Err(failure), Some(job)) if failure.error.kind() == ErrorKind::Other => {
+            router.ask_providers(&job).await
+        }
         (Err(failure), _) => Err(failure),
     }
 }

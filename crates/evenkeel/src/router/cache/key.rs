@@ -36,5 +36,7 @@ fn is_incidental(name: &str) -> bool {
     ];
     let starts = ["x-stainless-", "x-forwarded-", "x-envoy-", "x-b3-", "x-datadog-", "sec-"];
     let parts = ["trace", "request-id", "correlation"];
-    whole.contains(&name) || starts.iter().any(|start| name.starts_with(start)) || parts.iter().any(|part| name.contains(part))
+    whole.contains(&name)
+        || starts.iter().any(|start| name.starts_with(start))
+        || parts.iter().any(|part| name.contains(part))
 }

@@ -64,7 +64,8 @@ struct BySize;
 
 impl quick_cache::Weighter<u128, Arc<Entry>> for BySize {
     fn weight(&self, _: &u128, entry: &Arc<Entry>) -> u64 {
-        let headers: usize = entry.head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + OVERHEAD).sum();
+        let headers: usize =
+            entry.head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + OVERHEAD).sum();
         (entry.body.len() + headers + 2 * OVERHEAD) as u64
     }
 }
@@ -75,7 +76,11 @@ impl Store {
             return Err(ConfigError::new("max_size", "must be at least 1KiB"));
         }
         let expected_entries = (settings.max_size / 4096).clamp(16, 1 << 20) as usize;
-        let entries = Mutex::new(quick_cache::unsync::Cache::with_weighter(expected_entries, settings.max_size, BySize));
+        let entries = Mutex::new(quick_cache::unsync::Cache::with_weighter(
+            expected_entries,
+            settings.max_size,
+            BySize,
+        ));
         Ok(Arc::new(Self { settings, entries, flights: flight::Flights::default() }))
     }
 
@@ -87,7 +92,13 @@ impl Store {
         flight::join(self, router, key, job).await.or_else(|failure| {
             let kind = failure.error.kind();
             let is_outage = kind.is_retryable()
-                || matches!(kind, ErrorKind::QuotaExhausted | ErrorKind::CircuitOpen | ErrorKind::QueueFull | ErrorKind::BudgetExceeded);
+                || matches!(
+                    kind,
+                    ErrorKind::QuotaExhausted
+                        | ErrorKind::CircuitOpen
+                        | ErrorKind::QueueFull
+                        | ErrorKind::BudgetExceeded
+                );
             let oldest = self.settings.ttl.saturating_add(self.settings.stale_if_error);
             let may_stand_in = is_outage && !tally.0.lock().was_denied;
             may_stand_in.then(|| self.find(key, oldest, CacheUse::Stale)).flatten().ok_or(failure)
@@ -95,14 +106,17 @@ impl Store {
     }
 
     fn find(&self, key: u128, younger_than: Duration, cache: CacheUse) -> Option<Answer> {
-        let entry = self.entries.lock().get(&key).filter(|entry| entry.stored.elapsed() < younger_than)?.clone();
+        let entry =
+            self.entries.lock().get(&key).filter(|entry| entry.stored.elapsed() < younger_than)?.clone();
         Some(Answer { head: Head { cache, ..entry.head.clone() }, body: entry.body.clone().into() })
     }
 
     /// `body` and the headers are copied, since slices would keep the whole of their read buffers alive.
     fn keep(&self, key: u128, head: &Head, body: Vec<u8>) {
         let headers = head.headers.iter().filter(|(name, _)| *name != http::header::SET_COOKIE);
-        let headers = headers.filter_map(|(name, value)| Some((name.clone(), value.as_bytes().try_into().ok()?))).collect();
+        let headers = headers
+            .filter_map(|(name, value)| Some((name.clone(), value.as_bytes().try_into().ok()?)))
+            .collect();
         let head = Head { headers, deployment: head.deployment.clone(), ..*head };
         self.entries.lock().insert(key, Arc::new(Entry { head, body: body.into(), stored: Instant::now() }));
     }

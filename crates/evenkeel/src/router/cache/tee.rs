@@ -36,7 +36,16 @@ struct State {
 impl Tee {
     pub(super) fn new(source: Body, head: Head, tally: Arc<Tally>, listing: Listing) -> Arc<Self> {
         let (chunks, waiting) = Default::default();
-        let state = State { source: Ok(source), head, tally, listing: Some(listing), chunks, forgotten: 0, size: 0, waiting };
+        let state = State {
+            source: Ok(source),
+            head,
+            tally,
+            listing: Some(listing),
+            chunks,
+            forgotten: 0,
+            size: 0,
+            waiting,
+        };
         Arc::new(Self(Mutex::new(state)))
     }
 
