@@ -3,7 +3,10 @@
 mod batch;
 mod client;
 mod commands;
+mod config;
 mod exit;
+mod gateway;
+mod logging;
 mod sim;
 mod toml_file;
 

@@ -1,4 +1,11 @@
 //! What only the `evenkeel` binary needs. None of it is covered by the compatibility promise.
 
-pub use crate::pipeline::{DeploymentStatus, QuotaStatus, ScopeStatus, Settings};
-pub use crate::router::hooks::{Estimate, Receipt, TryOnce, estimate, refusal, simulate, status};
+pub use crate::pipeline::{DEFAULT_QUEUE, DeploymentStatus, QuotaStatus, ScopeStatus, Settings};
+pub use crate::router::hooks::{
+    Estimate, HoldsClientKey, Receipt, TryOnce, estimate, refusal, simulate, status,
+};
+
+/// The wait after a first failure under `preset`.
+pub fn first_delay(preset: crate::Preset) -> std::time::Duration {
+    preset.settings().backoff.delay
+}

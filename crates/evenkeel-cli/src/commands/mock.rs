@@ -41,8 +41,7 @@ impl Args {
                 .with_context(|| format!("cannot listen on {}; choose another with --listen", self.listen))?;
             let url = format!("http://{}", listener.local_addr()?);
             eprintln!("listening on {url}\nscenario {}: {}\n", scenario.name, scenario.description);
-            eprintln!("  OpenAI     base_url=\"{url}/v1\"\n  Anthropic  base_url=\"{url}\"");
-            eprintln!("  Gemini     http_options={{\"base_url\": \"{url}\"}}");
+            super::print_base_urls(&url);
             tokio::select! {
                 () = Mock::new(&scenario, self.seed).serve(listener) => {}
                 interrupted = tokio::signal::ctrl_c() => interrupted?,

@@ -5,6 +5,7 @@ mod batch_export;
 mod batch_make;
 mod batch_status;
 mod mock;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -20,6 +21,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Serve(serve::Args),
     Batch(batch::Args),
     Mock(mock::Args),
 }
@@ -27,8 +29,15 @@ enum Command {
 impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
+            Command::Serve(args) => args.run(),
             Command::Batch(args) => args.run(),
             Command::Mock(args) => args.run(),
         }
     }
+}
+
+/// Prints what to give each official SDK, so that it calls `url`.
+fn print_base_urls(url: &str) {
+    eprintln!("  OpenAI     base_url=\"{url}/v1\"\n  Anthropic  base_url=\"{url}\"");
+    eprintln!("  Gemini     http_options={{\"base_url\": \"{url}\"}}\n");
 }

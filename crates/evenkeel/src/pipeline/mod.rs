@@ -30,6 +30,8 @@ pub(crate) use env::Env;
 pub use event::{BreakerState, CacheUse, Event, Outcome};
 pub(crate) use fallback::{Plan, SPILL_AFTER, first_answer};
 pub(crate) use scope::Scope;
+#[cfg(feature = "router")]
+pub use settings::DEFAULT_QUEUE;
 pub use settings::{Preset, Settings};
 #[cfg(feature = "router")]
 pub use status::{DeploymentStatus, QuotaStatus, ScopeStatus};

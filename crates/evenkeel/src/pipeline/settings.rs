@@ -4,6 +4,8 @@ use crate::policy::breaker::BreakerSettings;
 use crate::time::Short;
 use crate::{Backoff, ConfigError, Price};
 
+/// How many calls may wait, unless `queue` is set.
+pub const DEFAULT_QUEUE: u32 = 1024;
 const MOST_ATTEMPTS: u32 = 1000;
 const MOST_CALLS: u32 = 1_000_000;
 
@@ -63,7 +65,7 @@ impl Preset {
                 break_duration,
             },
             concurrency: None,
-            queue: 1024,
+            queue: DEFAULT_QUEUE,
             requests_per_minute: None,
             tokens_per_minute: None,
             burst: secs(60),

@@ -17,6 +17,10 @@ use crate::{Error, ErrorKind, Usage};
 #[derive(Clone, Copy, Debug)]
 pub struct TryOnce;
 
+/// A request extension: where a provider's key would stand, it has the gateway's own, which must not be forwarded.
+#[derive(Clone, Copy, Debug)]
+pub struct HoldsClientKey;
+
 /// A response extension: what the request had cost when its headers were sent.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Receipt {

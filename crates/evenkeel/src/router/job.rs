@@ -9,7 +9,7 @@ use http::{HeaderMap, Method, Request, Uri};
 use tokio::time::Instant;
 
 use super::address::check_path;
-use super::hooks::TryOnce;
+use super::hooks::{HoldsClientKey, TryOnce};
 use super::{Record, Table};
 use crate::pipeline::{Size, Tally};
 use crate::provider::dialect::Dialect;
@@ -35,6 +35,7 @@ pub(super) struct Job {
     pub(super) wants_events: bool,
     pub(super) is_replayable: bool,
     pub(super) tries_once: bool,
+    pub(super) holds_client_key: bool,
     pub(super) arrived: Instant,
     pub(super) timeout: Option<Duration>,
     pub(super) tally: Arc<Tally>,
@@ -92,6 +93,7 @@ impl Job {
             is_replayable: (is_model_call && !peek.has_side_effects)
                 || matches!(head.method, Method::GET | Method::HEAD),
             tries_once: head.extensions.get::<TryOnce>().is_some(),
+            holds_client_key: head.extensions.get::<HoldsClientKey>().is_some(),
             timeout: timeout(&head.headers, streams)?,
             method: head.method,
             uri: head.uri,

@@ -130,7 +130,7 @@ impl Upstream {
         }
     }
 
-    fn forwards_key(&self) -> bool {
+    pub(super) fn forwards_key(&self) -> bool {
         matches!(self.key, Key::Caller)
     }
 

@@ -1,0 +1,108 @@
+//! `evenkeel serve`
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::print_base_urls;
+use crate::config::Config;
+use crate::gateway::{self, Gateway};
+
+const EXAMPLES: &str = "\
+Examples:
+  evenkeel serve --demo                                  no key, and about one call in seven is rescued
+  evenkeel serve --upstream https://api.openai.com/v1    callers bring their own keys
+  evenkeel serve --config evenkeel.toml --listen 0.0.0.0:8080
+
+SIGHUP reloads the config. SIGTERM or Ctrl-C lets calls in progress finish, and a second one stops at once.";
+
+/// Run the gateway, which an SDK uses by changing its base URL
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, group = clap::ArgGroup::new("source").required(true))]
+pub struct Args {
+    /// The config file
+    #[arg(long, value_name = "FILE", group = "source")]
+    config: Option<PathBuf>,
+    /// One provider's base URL, called with the default policy and each caller's own key
+    #[arg(long, value_name = "URL", group = "source")]
+    upstream: Option<String>,
+    /// A simulated provider that fails on purpose
+    #[arg(long, group = "source")]
+    demo: bool,
+    /// The address to listen on, in place of the config's or 127.0.0.1:8080; port 0 picks a free one
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        crate::logging::start();
+        // Each open stream takes two descriptors, and the usual soft limit is 1024.
+        let _ = rlimit::increase_nofile_limit(u64::MAX);
+        let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+        let mut builder =
+            if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+        builder.enable_all().build()?.block_on(self.serve())?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn config(&self) -> anyhow::Result<Config> {
+        let config = match (&self.config, &self.upstream) {
+            (Some(path), _) => Config::load(path),
+            (_, Some(url)) => Config::upstream(url, None),
+            _ => Config::demo(),
+        };
+        Ok(config?.listening_on(self.listen))
+    }
+
+    async fn serve(&self) -> anyhow::Result<()> {
+        let config = self.config()?;
+        let address = config.file.server.listen;
+        let gateway = Gateway::new(config)?;
+        let (mut hangups, mut terminations, mut interrupts) = (
+            signal(SignalKind::hangup())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        );
+        let listener = gateway::bind(address)?;
+        self.greet(listener.local_addr()?);
+
+        let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+        let signals = async {
+            let mut stop = Some(stop);
+            loop {
+                tokio::select! {
+                    _ = hangups.recv() => self.reload(&gateway),
+                    _ = terminations.recv() => if stop.take().is_none() { return },
+                    _ = interrupts.recv() => if stop.take().is_none() { return },
+                }
+            }
+        };
+        tokio::select! {
+            () = gateway::serve(&gateway, listener, async { drop(stopped.await) }) => {}
+            () = signals => {}
+        }
+        Ok(())
+    }
+
+    fn reload(&self, gateway: &Gateway) {
+        match self.config().and_then(|config| gateway.reload(config)) {
+            Ok(()) => tracing::info!("the config is reloaded"),
+            Err(error) => tracing::error!("the old config stays, since the new one is refused: {error:#}"),
+        }
+    }
+
+    fn greet(&self, address: SocketAddr) {
+        let url = format!("http://{address}");
+        eprintln!("listening on {url}\n");
+        print_base_urls(&url);
+        if self.demo {
+            let body = r#"{"model":"demo","messages":[{"role":"user","content":"Hello"}]}"#;
+            eprintln!("Any key and any model will do. Try this a few times:\n");
+            eprintln!("  curl -i {url}/v1/chat/completions -d '{body}'\n");
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The gateway: the router behind an HTTP server, with keys, limits and a few routes of its own.
+
+mod connection;
+mod door;
+mod intake;
+mod own;
+mod server;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use evenkeel::ErrorKind;
+use evenkeel::router::{Body, Router};
+use http::request::Parts;
+use http::{Request, Response};
+use hyper::body::Incoming;
+use parking_lot::RwLock;
+
+pub use server::{bind, serve};
+
+use crate::config::{Config, Shared};
+use door::Door;
+use intake::Intake;
+use own::OwnRoute;
+
+pub struct Gateway {
+    current: RwLock<Arc<Setup>>,
+    intake: Intake,
+    is_draining: AtomicBool,
+}
+
+/// All that a reload replaces. A call keeps the one that it began with.
+struct Setup {
+    config: Config,
+    shared: Shared,
+    door: Door,
+    router: Router,
+}
+
+/// Why a request goes no further than the gateway.
+struct Refusal {
+    status: u16,
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Refusal {
+    fn new(status: u16, kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { status, kind, message: message.into() }
+    }
+
+    fn answer(self, request: &Parts) -> Response<Body> {
+        evenkeel::internal::refusal(request, self.status, self.kind, &self.message)
+    }
+}
+
+impl Setup {
+    fn new(config: Config, previous: Option<&Self>) -> anyhow::Result<Self> {
+        config.verify()?;
+        let door = Door::new(config.access()?, config.file.server.listen);
+        let mut shared = previous.map(|previous| previous.shared.clone()).unwrap_or_default();
+        let mut builder = config.router(&mut shared)?;
+        if let Some(previous) = previous {
+            builder = builder.replacing(&previous.router);
+        }
+        Ok(Self { router: config.connect(builder)?, config, shared, door })
+    }
+}
+
+impl Gateway {
+    pub fn new(config: Config) -> anyhow::Result<Arc<Self>> {
+        let current = RwLock::new(Arc::new(Setup::new(config, None)?));
+        Ok(Arc::new(Self { current, intake: Intake::default(), is_draining: AtomicBool::new(false) }))
+    }
+
+    /// Takes `config` for new calls, or changes nothing if it is bad.
+    pub fn reload(&self, config: Config) -> anyhow::Result<()> {
+        let old = self.setup();
+        let (was, is) = (&old.config.file.server, &config.file.server);
+        anyhow::ensure!(
+            (was.listen, was.max_connections) == (is.listen, is.max_connections),
+            "`listen` and `max_connections` change only at a restart"
+        );
+        let setup = Arc::new(Setup::new(config, Some(&old))?);
+        *self.current.write() = setup;
+        Ok(())
+    }
+
+    fn setup(&self) -> Arc<Setup> {
+        self.current.read().clone()
+    }
+
+    /// `is_surplus` is set on a connection past the limit, which is served only the gateway's own routes.
+    async fn answer(&self, request: Request<Incoming>, is_surplus: bool) -> Response<Body> {
+        let (setup, (mut head, body)) = (self.setup(), request.into_parts());
+        if let Some(route) = OwnRoute::of(head.uri.path()) {
+            return route.answer(self, &setup, &head).unwrap_or_else(|refusal| refusal.answer(&head));
+        }
+        if let Err(refusal) = setup.door.admit_call(&mut head).and_then(|()| self.check_room(is_surplus)) {
+            return refusal.answer(&head);
+        }
+        match self.intake.read(body, &setup.config.file.server).await {
+            Ok(body) => setup.router.call(Request::from_parts(head, body)).await,
+            Err(refusal) => refusal.answer(&head),
+        }
+    }
+
+    fn check_room(&self, is_surplus: bool) -> Result<(), Refusal> {
+        let message = match (is_surplus, self.is_draining.load(Relaxed)) {
+            (false, _) => return Ok(()),
+            (true, true) => "this gateway is shutting down",
+            (true, false) => "this gateway has as many connections as `max_connections` allows",
+        };
+        Err(Refusal::new(503, ErrorKind::Overloaded, message))
+    }
+}
