@@ -1,6 +1,7 @@
 //! What only the `evenkeel` binary needs. None of it is covered by the compatibility promise.
 
 pub use crate::pipeline::{DEFAULT_QUEUE, DeploymentStatus, QuotaStatus, ScopeStatus, Settings};
+pub use crate::provider::rule;
 pub use crate::router::hooks::{
     Estimate, HoldsClientKey, Receipt, TryOnce, estimate, refusal, simulate, status,
 };

@@ -4,6 +4,7 @@ mod batch;
 mod batch_export;
 mod batch_make;
 mod batch_status;
+mod explain;
 mod mock;
 mod serve;
 
@@ -23,6 +24,7 @@ pub struct Cli {
 enum Command {
     Serve(serve::Args),
     Batch(batch::Args),
+    Explain(explain::Args),
     Mock(mock::Args),
 }
 
@@ -31,6 +33,7 @@ impl Cli {
         match self.command {
             Command::Serve(args) => args.run(),
             Command::Batch(args) => args.run(),
+            Command::Explain(args) => args.run(),
             Command::Mock(args) => args.run(),
         }
     }

@@ -19,5 +19,7 @@ pub(crate) mod stream;
 #[cfg(feature = "router")]
 mod usage;
 
+#[cfg(feature = "router")]
+pub use classify::rule;
 pub(crate) use classify::{Verdict, classify, failure, parse_duration};
 pub(crate) use quota::quota_readings;

@@ -61,6 +61,15 @@ pub(crate) fn failure(status: StatusCode, headers: HeaderMap, body: Bytes, now: 
     }
 }
 
+/// The name of the row that gave `error` its kind. A failure that holds no reply was found by the stream guard.
+#[cfg(feature = "router")]
+pub fn rule(error: &Error) -> &'static str {
+    let status = error.status().and_then(|status| StatusCode::from_u16(status).ok());
+    error.reply().zip(status).map_or("stream-guard", |(reply, status)| {
+        classify(status, &reply.headers, &reply.body, crate::time::wall_clock()).rule
+    })
+}
+
 impl Error {
     /// Reads a failed reply from any provider: its kind, its message and the wait it asks for.
     ///
