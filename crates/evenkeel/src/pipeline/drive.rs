@@ -19,25 +19,27 @@ pub(crate) async fn drive<T, Fut>(
 where
     Fut: Future<Output = Result<T, Error>>,
 {
-    let mut made = 0;
+    let (mut made, mut failure) = (0, None);
     let error = loop {
         let admitted = admit(scope, call, now).await;
         let mut ticket = match admitted.and_then(|admission| Ticket::issue(admission, call, made + 1)) {
             Ok(ticket) => ticket,
-            Err(refusal) => break refusal.unsent(),
+            Err(refusal) => break retry::refused(refusal, failure),
         };
         made += 1;
 
         let (sent, span) = (ticket.sent(), ticket.span());
         let running = span.in_scope(|| attempt(sent)).instrument(span);
+        let listening = ticket.listen(call.progress);
         let result = timeout::bound(running, sent, call).await;
-        ticket.absorb(call.progress);
+        drop(listening);
         let error = match result {
             Ok(answer) => return Ok((answer, ticket)),
             Err(error) => error,
         };
         ticket.failed(&error);
 
+        failure = Some(error.clone());
         match retry::next_wait(scope, call, made, error) {
             Ok(wait) => sleep(wait).await,
             Err(error) => break error,

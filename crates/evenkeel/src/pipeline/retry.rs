@@ -33,7 +33,7 @@ pub(super) fn next_wait(scope: &Scope, call: &Call<'_>, made: u32, error: Error)
     if wait > patience || after(now, wait) >= call.deadline {
         return Err(error);
     }
-    scope.check_gates(now).map_err(|refusal| refusal.with_source(error.clone()))?;
+    scope.check_gates(now).map_err(|refusal| refused(refusal, Some(error.clone())))?;
 
     // Neither adds to the provider's load: it asked for this retry, or never saw the attempt.
     let is_free = named.is_some() || error.is_unsent();
@@ -54,4 +54,13 @@ pub(super) fn next_wait(scope: &Scope, call: &Call<'_>, made: u32, error: Error)
     let (deployment, model) = (&*target.name, &*scope.model);
     target.env.emit(|| Event::Retry { deployment, model, attempt: made, error: &error, delay: wait });
     Ok(wait)
+}
+
+/// A refusal to make an attempt. It is unsent unless the `failure` before it may have been processed.
+pub(super) fn refused(refusal: Error, failure: Option<Error>) -> Error {
+    match failure {
+        None => refusal.unsent(),
+        Some(failure) if may_repeat(false, &failure) => refusal.unsent().with_source(failure),
+        Some(failure) => refusal.with_source(failure),
+    }
 }

@@ -94,6 +94,11 @@ impl Ticket {
         &self.admission.scope
     }
 
+    /// Absorbs `progress` when the guard is dropped, so that a hang-up does not lose it.
+    pub(super) fn listen<'a>(&'a mut self, progress: Option<&'a Progress>) -> Listening<'a> {
+        Listening(self, progress)
+    }
+
     /// Takes what the attempt has noted since the last time.
     pub(crate) fn absorb(&mut self, progress: Option<&Progress>) {
         if let Some(progress) = progress {
@@ -226,6 +231,14 @@ impl Drop for Ticket {
         if self.stage != Stage::Ended {
             self.end(Outcome::Cancelled);
         }
+    }
+}
+
+pub(super) struct Listening<'a>(&'a mut Ticket, Option<&'a Progress>);
+
+impl Drop for Listening<'_> {
+    fn drop(&mut self) {
+        self.0.absorb(self.1);
     }
 }
 

@@ -119,13 +119,12 @@ impl<T, S: Stream<Item = Result<T, Error>>> Stream for Guarded<S, T> {
                 return Poll::Ready(Some(Ok(item)));
             }
             Poll::Ready(Some(Err(error))) => Some(error),
-            Poll::Ready(None) if this.is_whole || this.part.is_none() => None,
+            Poll::Ready(None) if this.part.is_none() => None,
             Poll::Ready(None) => Some(invalid("the stream ended before its last item")),
-            Poll::Pending => {
-                Some(std::task::ready!(this.watchdog.poll_expired(cx))).filter(|_| !this.is_whole)
-            }
+            Poll::Pending => Some(std::task::ready!(this.watchdog.poll_expired(cx))),
         };
-        Poll::Ready(this.end(error))
+        // Nothing that goes wrong after the last item takes the answer away.
+        Poll::Ready(this.end(error.filter(|_| !this.is_whole)))
     }
 }
 

@@ -31,7 +31,9 @@ pub(crate) struct Cost([f64; 4]);
 impl Cost {
     /// One request. `held` is the output that counts before it is generated, and `likely` a guess at all of it.
     pub(crate) fn request(input: u64, held: u64, likely: u64) -> Self {
-        Self([1.0, input as f64 + held as f64, input as f64, likely as f64])
+        // Far above any model's limit, and small enough that running sums stay exact.
+        let [input, held, likely] = [input, held, likely].map(|tokens| tokens.min(u32::MAX.into()) as f64);
+        Self([1.0, input + held, input, likely])
     }
 
     pub(crate) fn of(self, unit: Unit) -> f64 {
