@@ -1,9 +1,10 @@
-//! What only the `evenkeel` binary needs. None of it is covered by the compatibility promise.
+//! What only the `evenkeel` binary and the adapters need. None of it is covered by the compatibility promise.
 
 pub use crate::pipeline::{DEFAULT_QUEUE, DeploymentStatus, QuotaStatus, ScopeStatus, Settings};
 pub use crate::provider::rule;
+pub use crate::recent::Recent;
 pub use crate::router::hooks::{
-    Estimate, HoldsClientKey, Receipt, TryOnce, estimate, refusal, simulate, status,
+    Estimate, HoldsClientKey, NoKeepAlives, Receipt, TryOnce, estimate, refusal, simulate, status,
 };
 
 /// The wait after a first failure under `preset`.

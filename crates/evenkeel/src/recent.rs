@@ -5,18 +5,20 @@ use std::collections::BTreeMap;
 /// Entries live in two generations. When the young one is full the old one is dropped, and a look-up moves
 /// an entry back to the young one.
 #[derive(Debug)]
-pub(crate) struct Recent<K, V> {
+pub struct Recent<K, V> {
     young: BTreeMap<K, V>,
     old: BTreeMap<K, V>,
     capacity: usize,
 }
 
-impl<K: Ord + Copy, V: Clone> Recent<K, V> {
-    pub(crate) fn new(capacity: usize) -> Self {
+impl<K: Ord + Clone, V: Clone> Recent<K, V> {
+    /// An empty map that will hold at most `capacity` entries.
+    pub fn new(capacity: usize) -> Self {
         Self { young: BTreeMap::new(), old: BTreeMap::new(), capacity }
     }
 
-    pub(crate) fn get(&mut self, key: K) -> Option<V> {
+    /// The value at `key`, which now counts as used.
+    pub fn get(&mut self, key: K) -> Option<V> {
         if let Some(value) = self.young.get(&key) {
             return Some(value.clone());
         }
@@ -26,14 +28,15 @@ impl<K: Ord + Copy, V: Clone> Recent<K, V> {
     }
 
     pub(crate) fn get_or_insert(&mut self, key: K, make: impl FnOnce() -> V) -> V {
-        self.get(key).unwrap_or_else(|| {
+        self.get(key.clone()).unwrap_or_else(|| {
             let value = make();
             self.insert(key, value.clone());
             value
         })
     }
 
-    pub(crate) fn insert(&mut self, key: K, value: V) {
+    /// Adds an entry, which may push out the ones longest unused.
+    pub fn insert(&mut self, key: K, value: V) {
         if self.young.len() >= self.capacity / 2 {
             self.old = std::mem::take(&mut self.young);
         }

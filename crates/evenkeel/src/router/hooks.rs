@@ -21,6 +21,10 @@ pub struct TryOnce;
 #[derive(Clone, Copy, Debug)]
 pub struct HoldsClientKey;
 
+/// A request extension: a held stream is never opened early, so every attempt starts before the response does.
+#[derive(Clone, Copy, Debug)]
+pub struct NoKeepAlives;
+
 /// A response extension: what the request had cost when its headers were sent.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Receipt {

@@ -92,13 +92,14 @@ impl Router {
     /// body stops the provider's call.
     pub async fn call(&self, request: Request<Bytes>) -> Response<Body> {
         let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
+        let may_keep_alive = request.extensions().get::<hooks::NoKeepAlives>().is_none();
         let mut record = Record::start(self.table.clone(), &endpoint);
         let job = match Job::read(request, endpoint, &self.table, &mut record) {
             Ok(job) => job,
             Err(error) => return respond::failure(error.into(), record),
         };
         let span = record.span.clone();
-        match job.keep_alive(&self.table) {
+        match job.keep_alive(&self.table).filter(|_| may_keep_alive) {
             Some(every) => {
                 let router = self.clone();
                 let answering = async move { router.answer(job).await }.instrument(span);
