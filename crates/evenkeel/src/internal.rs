@@ -1,10 +1,11 @@
 //! What only the `evenkeel` binary and the adapters need. None of it is covered by the compatibility promise.
 
-pub use crate::pipeline::{DEFAULT_QUEUE, DeploymentStatus, QuotaStatus, ScopeStatus, Settings};
+pub use crate::pipeline::{DEFAULT_QUEUE, DeploymentStatus, QuotaStatus, ScopeStatus, Settings, may_repeat};
 pub use crate::provider::rule;
 pub use crate::recent::Recent;
 pub use crate::router::hooks::{
-    Estimate, HoldsClientKey, NoKeepAlives, Receipt, TryOnce, estimate, refusal, simulate, status,
+    Departure, Estimate, HoldsClientKey, NoKeepAlives, Receipt, TryOnce, estimate, refusal, simulate, status,
+    without_keys,
 };
 
 /// The wait after a first failure under `preset`.

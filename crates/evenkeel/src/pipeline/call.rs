@@ -53,7 +53,7 @@ impl Call<'_> {
 }
 
 /// Whether a request that failed with `error` may be sent again, here or elsewhere.
-pub(super) fn may_repeat(is_replayable: bool, error: &Error) -> bool {
+pub fn may_repeat(is_replayable: bool, error: &Error) -> bool {
     let was_refused = matches!(error.kind(), ErrorKind::RateLimited | ErrorKind::QuotaExhausted)
         && matches!(error.status(), None | Some(429));
     is_replayable || error.is_unsent() || was_refused

@@ -24,6 +24,8 @@ mod typed;
 
 pub use account::SharedQuota;
 pub use builder::PipelineBuilder;
+#[cfg(feature = "router")]
+pub use call::may_repeat;
 pub(crate) use call::{Call, Progress, Sent, Size, Spill, Tally};
 pub(crate) use drive::drive;
 pub(crate) use env::Env;

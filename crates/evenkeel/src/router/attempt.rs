@@ -46,6 +46,9 @@ pub(super) async fn attempt(
     sent: Sent,
     progress: Arc<Progress>,
 ) -> Result<(StatusCode, HeaderMap, Reply), Error> {
+    if let Some(departure) = &job.departure {
+        departure.0.get_or_init(|| sent.at);
+    }
     let sending = router.transport.send(upstream.request(job)?);
     let (status, headers, body) = sending.await.map(|response| {
         let (head, body) = response.into_parts();

@@ -1,12 +1,13 @@
 //! What the binary needs of a router beyond its public API.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use http::{Request, Response};
 use tokio::time::Instant;
 
+use super::key::is_key_parameter;
 use super::{Body, Job, Router, RouterBuilder, respond};
 use crate::pipeline::DeploymentStatus;
 use crate::provider::endpoint::Endpoint;
@@ -24,6 +25,11 @@ pub struct HoldsClientKey;
 /// A request extension: a held stream is never opened early, so every attempt starts before the response does.
 #[derive(Clone, Copy, Debug)]
 pub struct NoKeepAlives;
+
+/// A request extension that is given the time at which the request first left for a provider. Until then,
+/// dropping the call costs nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Departure(pub Arc<OnceLock<Instant>>);
 
 /// A response extension: what the request had cost when its headers were sent.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,6 +59,10 @@ pub struct Estimate {
     pub is_replayable: bool,
     /// Whether it asks for a stream.
     pub streams: bool,
+    /// Whether it is a call to a model.
+    pub is_model_call: bool,
+    /// Whether any deployment that could take it would be sent the caller's key.
+    pub forwards_key: bool,
 }
 
 /// Reads and routes `request` as [`Router::call`] would, and sends nothing.
@@ -60,7 +70,8 @@ pub fn estimate(router: &Router, request: Request<Bytes>) -> Result<Estimate, Er
     let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
     let mut job = Job::unrouted(request, endpoint, Instant::now(), Arc::default())?;
     job.route = router.table.route_for(&job)?;
-    let scope = router.table.upstreams[router.table.candidates(&job)?[0]].scope(&job);
+    let candidates = router.table.candidates(&job)?;
+    let scope = router.table.upstreams[candidates[0]].scope(&job);
     Ok(Estimate {
         deployment: scope.target.name.clone(),
         typical: job.size.typical(),
@@ -69,7 +80,18 @@ pub fn estimate(router: &Router, request: Request<Bytes>) -> Result<Estimate, Er
         declared_cost: scope.cost(job.size.declared()).map(dollars),
         is_replayable: job.is_replayable,
         streams: job.streams,
+        is_model_call: job.endpoint.is_model_call(),
+        forwards_key: candidates.iter().any(|&index| router.table.upstreams[index].forwards_key()),
     })
+}
+
+/// The path and query, less any key in the query.
+pub fn without_keys(uri: &http::Uri) -> String {
+    let pairs = uri.query().into_iter().flat_map(|query| query.split('&'));
+    match pairs.filter(|pair| !is_key_parameter(pair)).collect::<Vec<_>>().join("&") {
+        query if query.is_empty() => uri.path().to_owned(),
+        query => format!("{}?{query}", uri.path()),
+    }
 }
 
 /// Every deployment's settings and state.

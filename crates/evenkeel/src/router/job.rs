@@ -9,7 +9,7 @@ use http::{HeaderMap, Method, Request, Uri};
 use tokio::time::Instant;
 
 use super::address::check_path;
-use super::hooks::{HoldsClientKey, TryOnce};
+use super::hooks::{Departure, HoldsClientKey, TryOnce};
 use super::{Record, Table};
 use crate::pipeline::{Size, Tally};
 use crate::provider::dialect::Dialect;
@@ -36,6 +36,7 @@ pub(super) struct Job {
     pub(super) is_replayable: bool,
     pub(super) tries_once: bool,
     pub(super) holds_client_key: bool,
+    pub(super) departure: Option<Departure>,
     pub(super) arrived: Instant,
     pub(super) timeout: Option<Duration>,
     pub(super) tally: Arc<Tally>,
@@ -94,6 +95,7 @@ impl Job {
                 || matches!(head.method, Method::GET | Method::HEAD),
             tries_once: head.extensions.get::<TryOnce>().is_some(),
             holds_client_key: head.extensions.get::<HoldsClientKey>().is_some(),
+            departure: head.extensions.get().cloned(),
             timeout: timeout(&head.headers, streams)?,
             method: head.method,
             uri: head.uri,
