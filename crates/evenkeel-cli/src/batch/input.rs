@@ -191,7 +191,7 @@ fn parse(text: &str) -> Result<Line> {
     if options.stream.is_some_and(|stream| stream.get() == "true") || url.contains(":streamGenerateContent") {
         bail!("it asks for a stream, and a batch keeps whole answers: take `stream` out");
     }
-    Ok(Line { custom_id, url, body: body.into(), ..Line::default() })
+    Ok(Line { custom_id, url, body: body.to_owned().into(), ..Line::default() })
 }
 
 fn is_path(url: &str) -> bool {

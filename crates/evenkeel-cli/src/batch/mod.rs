@@ -1,10 +1,14 @@
 //! The batch runner: a durable queue, drained through the same router as the gateway.
 
 mod answer;
-mod input;
+pub mod forecast;
+pub mod input;
 pub mod make;
 pub mod output;
+mod progress;
 pub mod report;
+pub mod run;
 pub mod store;
 mod text;
 pub mod words;
+pub mod worker;

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::{batch_export, batch_make, batch_status};
+use super::{batch_export, batch_make, batch_run, batch_status};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -21,6 +21,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    Run(batch_run::Args),
     Make(batch_make::Args),
     Status(batch_status::Args),
     Export(batch_export::Args),
@@ -30,6 +31,7 @@ impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             match self.command {
+                Command::Run(args) => args.run().await,
                 Command::Make(args) => args.run(),
                 Command::Status(args) => args.run().await,
                 Command::Export(args) => args.run().await,

@@ -3,6 +3,7 @@
 mod batch;
 mod batch_export;
 mod batch_make;
+mod batch_run;
 mod batch_status;
 mod explain;
 mod mock;

@@ -62,6 +62,7 @@ impl Args {
         let config = self.config()?;
         let address = config.file.server.listen;
         let gateway = Gateway::new(config)?;
+        gateway.open_queue().await?;
         let (mut hangups, mut terminations, mut interrupts) = (
             signal(SignalKind::hangup())?,
             signal(SignalKind::terminate())?,

@@ -11,6 +11,7 @@ mod values;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+pub use build::Nowhere;
 pub use shared::Shared;
 
 use crate::toml_file;

@@ -3,11 +3,12 @@
 mod connection;
 mod door;
 mod intake;
+mod later;
 mod own;
 mod server;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use evenkeel::ErrorKind;
 use evenkeel::router::{Body, Router};
@@ -26,6 +27,7 @@ use own::OwnRoute;
 pub struct Gateway {
     current: RwLock<Arc<Setup>>,
     intake: Intake,
+    later: OnceLock<later::Later>,
     is_draining: AtomicBool,
 }
 
@@ -70,7 +72,12 @@ impl Setup {
 impl Gateway {
     pub fn new(config: Config) -> anyhow::Result<Arc<Self>> {
         let current = RwLock::new(Arc::new(Setup::new(config, None)?));
-        Ok(Arc::new(Self { current, intake: Intake::default(), is_draining: AtomicBool::new(false) }))
+        Ok(Arc::new(Self {
+            current,
+            intake: Intake::default(),
+            later: OnceLock::new(),
+            is_draining: AtomicBool::new(false),
+        }))
     }
 
     /// Takes `config` for new calls, or changes nothing if it is bad.
@@ -80,6 +87,10 @@ impl Gateway {
         anyhow::ensure!(
             (was.listen, was.max_connections) == (is.listen, is.max_connections),
             "`listen` and `max_connections` change only at a restart"
+        );
+        anyhow::ensure!(
+            old.config.file.batch.store == config.file.batch.store,
+            "`store` changes only at a restart"
         );
         let setup = Arc::new(Setup::new(config, Some(&old))?);
         *self.current.write() = setup;
@@ -93,6 +104,9 @@ impl Gateway {
     /// `is_surplus` is set on a connection past the limit, which is served only the gateway's own routes.
     async fn answer(&self, request: Request<Incoming>, is_surplus: bool) -> Response<Body> {
         let (setup, (mut head, body)) = (self.setup(), request.into_parts());
+        if let Some(response) = self.fetch(&setup, &head).await {
+            return response;
+        }
         if let Some(route) = OwnRoute::of(head.uri.path()) {
             return route.answer(self, &setup, &head).unwrap_or_else(|refusal| refusal.answer(&head));
         }
@@ -100,7 +114,7 @@ impl Gateway {
             return refusal.answer(&head);
         }
         match self.intake.read(body, &setup.config.file.server).await {
-            Ok(body) => setup.router.call(Request::from_parts(head, body)).await,
+            Ok(body) => self.call(&setup, Request::from_parts(head, body)).await,
             Err(refusal) => refusal.answer(&head),
         }
     }

@@ -44,7 +44,10 @@ pub async fn serve(gateway: &Arc<Gateway>, listener: TcpListener, stop: impl Fut
             humantime::format_duration(limit)
         );
         // Once this waits, new connections find no permit, and so are surplus.
-        if timeout(limit, regular.acquire_many(most)).await.is_err() {
+        if timeout(limit, async { tokio::join!(regular.acquire_many(most), gateway.queue_is_idle()) })
+            .await
+            .is_err()
+        {
             tracing::warn!("`drain_timeout` has passed; cutting the calls that are left");
         }
     });

@@ -1,6 +1,7 @@
 //! Jobs: loading one, finding it again, and its running totals.
 
 use anyhow::{Result, ensure};
+use bytes::Bytes;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
@@ -50,7 +51,7 @@ pub struct Line {
     pub headers: String,
     /// Who may read the result, for a call that the gateway queued.
     pub owner: String,
-    pub body: Vec<u8>,
+    pub body: Bytes,
 }
 
 impl Totals {
@@ -163,7 +164,7 @@ impl Store {
         let mut insert = sql(format!("INSERT INTO evenkeel_batch_lines VALUES {values}"));
         for (number, line) in lines {
             insert = insert.bind(job.0).bind(number).bind(line.custom_id).bind(line.url);
-            insert = insert.bind(line.headers).bind(line.owner).bind(line.body);
+            insert = insert.bind(line.headers).bind(line.owner).bind(Vec::from(line.body));
         }
         insert.execute(&mut **transaction).await?;
         Ok(())

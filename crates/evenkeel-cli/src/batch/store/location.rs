@@ -5,6 +5,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use crate::config::Config;
+
 /// A SQLite file or a PostgreSQL database. It is shown without the password.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Location {
@@ -13,6 +15,12 @@ pub enum Location {
 }
 
 impl Location {
+    /// `[batch] store`, if it is set. A relative path starts at the config file.
+    pub fn configured(config: &Config) -> Option<Self> {
+        let text = config.file.batch.store.as_ref()?;
+        if text.contains("://") { text.parse().ok() } else { Some(Self::File(config.resolve(text))) }
+    }
+
     pub fn file(&self) -> Option<&Path> {
         match self {
             Self::File(path) => Some(path),

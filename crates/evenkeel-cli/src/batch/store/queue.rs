@@ -206,7 +206,8 @@ impl Store {
         let mut leases = Vec::with_capacity(records.len());
         for row in select.fetch_all(&mut **transaction).await? {
             let number = row.try_get(0)?;
-            let (url, headers, body) = (row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
+            let (url, headers, body) =
+                (row.try_get(1)?, row.try_get(2)?, row.try_get::<Vec<u8>, _>(3)?.into());
             let record = records.get(&number).copied().unwrap_or_default();
             leases.push(Lease { number, record, line: Line { url, headers, body, ..Line::default() } });
         }

@@ -48,7 +48,7 @@ on_both_stores!(
 );
 
 fn line(number: i64) -> Line {
-    let body = format!("{{\"n\":{number}}}").into_bytes();
+    let body = format!("{{\"n\":{number}}}").into();
     Line { custom_id: format!("id-{number}"), url: "/v1/embeddings".into(), body, ..Line::default() }
 }
 

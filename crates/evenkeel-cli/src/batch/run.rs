@@ -1,0 +1,158 @@
+//! One run of a job at the terminal: load it, drain it, write it out and say what to do next.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use evenkeel::router::Router;
+use evenkeel::{Error, ErrorKind};
+use tokio::sync::watch;
+
+use super::input::Input;
+use super::output::Output;
+use super::progress::{Progress, say};
+use super::report::Report;
+use super::store::{Job, Location, Store};
+use super::words::{counted, harmless, shell_word};
+use super::worker::{Ending, Policy, Stop, Worker};
+use crate::exit;
+
+pub struct Run {
+    pub router: Router,
+    pub policy: Policy,
+    pub input: Input,
+    pub output: Output,
+    pub store: Location,
+    pub name: String,
+    /// The lines from this one on are left for a later run.
+    pub end: i64,
+    pub redrive: bool,
+}
+
+impl Run {
+    /// Gives the exit code. An error means that nothing was called.
+    pub async fn go(self) -> Result<u8> {
+        let store = Arc::new(Store::create(&self.store).await?);
+        let start = self.prepare(&store).await?;
+        let code = self.work(&store, start).await.unwrap_or_else(|error| {
+            say(format_args!(
+                "Paused: {error:#}\nWhat was saved is safe. Put that right, and resume with:\n  {}",
+                command()
+            ));
+            exit::PAUSED
+        });
+        store.close().await;
+        Ok(code)
+    }
+
+    async fn prepare(&self, store: &Store) -> Result<Report> {
+        let job = store.load(&self.name, &self.input.digest, self.input.read()?).await;
+        let job = job.map_err(|error| store.blame(error))?;
+        ensure!(
+            job.digest == self.input.digest,
+            "the store {} has a job named {:?} with other requests in it. To resume that job, restore its input; \
+             to start a new one, name it with --job",
+            self.store,
+            self.name
+        );
+        if self.redrive {
+            let dead = store.redrive(job.id, self.end).await.map_err(|error| store.blame(error))?;
+            say(format_args!("Queued {} again.", counted(dead, "dead letter")));
+        }
+        let start = Report::read(store, &job, self.end).await?;
+        let (name, left) = (harmless(&self.name), counted(start.backlog.lines, "line"));
+        say(format_args!("{name}: {left} to run, queued in {}", self.store));
+        Ok(start)
+    }
+
+    async fn work(&self, store: &Arc<Store>, start: Report) -> Result<u8> {
+        let (job, mut stop) = (&start.job, signals()?);
+        let goal = job.totals.answered + job.totals.dead + start.backlog.lines;
+        let mut progress = Progress::new(self.router.clone(), goal);
+        let worker = Worker::new(store.clone(), self.router.clone(), self.policy, job.clone(), self.end);
+        let ending = worker.run(stop.clone(), move |view| progress.show(&view)).await?;
+
+        stop.mark_unchanged();
+        tokio::select! {
+            code = self.conclude(store, job, ending) => code,
+            Ok(()) = stop.changed() => Ok(stopped()),
+        }
+    }
+
+    async fn conclude(&self, store: &Store, job: &Job, ending: Ending) -> Result<u8> {
+        let report = Report::read(store, job, self.end).await?;
+        say(&report);
+        match ending {
+            Ending::Stopped => return Ok(stopped()),
+            Ending::Paused(error) => {
+                let (kind, message) = (error.kind(), harmless(error.message()));
+                say(format_args!(
+                    "Paused by {kind}: {message}\nNo line has failed of it. {}:\n  {}",
+                    remedy(&error),
+                    command()
+                ));
+                return Ok(exit::PAUSED);
+            }
+            Ending::Drained => {}
+        }
+        let written = self.output.write(store, job, self.end).await?;
+        say(self.output.describe(written));
+        if self.end < job.totals.lines {
+            say(format_args!(
+                "--limit left {} out. Run it again without that to do them.",
+                counted(job.totals.lines - self.end, "line")
+            ));
+        }
+        if written.dead == 0 {
+            return Ok(0);
+        }
+        say(format_args!("To try the dead letters again:\n  {} --redrive", command()));
+        Ok(exit::DEAD_LETTERS)
+    }
+}
+
+fn stopped() -> u8 {
+    say(format_args!("Stopped. Resume with:\n  {}", command()));
+    exit::INTERRUPTED
+}
+
+fn remedy(error: &Error) -> &'static str {
+    match error.kind() {
+        ErrorKind::Auth => "Check the key, and resume with",
+        ErrorKind::QuotaExhausted => "Add credit or wait for the quota, and resume with",
+        ErrorKind::BudgetExceeded => "Change `[spend]` or wait for its next period, and resume with",
+        _ => "When the provider is back, resume with",
+    }
+}
+
+/// The command that was typed, without `--redrive` or a password.
+fn command() -> String {
+    let words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let shown = words.filter(|word| word != "--redrive").map(|word| {
+        let may_be_secret = word.contains('@') || word.contains("password=");
+        shell_word(&if may_be_secret { Location::File(word.into()).to_string() } else { word })
+    });
+    shown.collect::<Vec<_>>().join(" ")
+}
+
+/// The first Ctrl-C or SIGTERM stops the run gently, and the next at once.
+fn signals() -> Result<watch::Receiver<Stop>> {
+    #[cfg(unix)]
+    let mut signals = {
+        use tokio::signal::unix::{SignalKind, signal};
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+    };
+    #[cfg(windows)]
+    let mut signals = (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?);
+
+    let (sender, receiver) = watch::channel(Stop::No);
+    tokio::spawn(async move {
+        for stop in std::iter::once(Stop::Gently).chain(std::iter::repeat(Stop::Now)) {
+            tokio::select! {
+                _ = signals.0.recv() => {}
+                _ = signals.1.recv() => {}
+            }
+            sender.send_replace(stop);
+        }
+    });
+    Ok(receiver)
+}

@@ -1,0 +1,42 @@
+//! Takes an exchange to the store, and waits out a brief loss of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::batch::store::{Backlog, Exchange, Exchanged, Store};
+
+/// Long enough for a database to restart. The answers in hand are paid for, so they are worth the wait.
+const PATIENCE: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_millis(250);
+/// A network that drops packets gives no error.
+const SILENCE: Duration = Duration::from_secs(120);
+
+pub struct Trip {
+    pub sent: Exchange,
+    pub got: Exchanged,
+    /// What is left, if a whole sweep found fewer lines than were wanted.
+    pub backlog: Option<Backlog>,
+}
+
+pub async fn carry(store: Arc<Store>, sent: Exchange) -> Result<Trip> {
+    let got = persist(&store, || store.exchange(&sent)).await?;
+    let is_dry = sent.among.start == 0 && got.leases.len() < sent.want;
+    let backlog = match is_dry {
+        true => Some(persist(&store, || store.backlog(sent.job, sent.among.end)).await?),
+        false => None,
+    };
+    Ok(Trip { sent, got, backlog })
+}
+
+async fn persist<T, Fut: Future<Output = Result<T>>>(store: &Store, ask: impl Fn() -> Fut) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match timeout(SILENCE, ask()).await.unwrap_or_else(|_| Err(anyhow!("it stopped answering"))) {
+            Err(_) if Instant::now() < deadline => sleep(PAUSE).await,
+            result => return result.map_err(|error| store.blame(error)),
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! What a caller needs to read a queued call's reply.
+
+use std::fmt;
+
+use anyhow::{Result, anyhow};
+
+/// A line's number and a secret. With the secret, even callers that have no key cannot read each other's replies.
+pub(super) struct Claim {
+    pub(super) line: i64,
+    secret: u128,
+}
+
+impl Claim {
+    pub(super) fn new() -> Result<Self> {
+        let mut secret = [0; 16];
+        let random = rustls::crypto::ring::default_provider().secure_random;
+        random.fill(&mut secret).map_err(|_| anyhow!("the system gives no random numbers"))?;
+        Ok(Self { line: 0, secret: u128::from_le_bytes(secret) })
+    }
+
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (line, secret) = text.split_once('-')?;
+        Some(Self { line: line.parse().ok()?, secret: u128::from_str_radix(secret, 16).ok()? })
+    }
+
+    /// What the store keeps. Neither the secret nor the client key can be worked out from it.
+    pub(super) fn owner(&self, client_key: Option<blake3::Hash>) -> String {
+        let key = client_key.map_or([0; 32], Into::into);
+        blake3::keyed_hash(&key, &self.secret.to_le_bytes()).to_string()
+    }
+}
+
+impl fmt::Display for Claim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{:032x}", self.line, self.secret)
+    }
+}

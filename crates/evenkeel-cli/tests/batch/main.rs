@@ -1,0 +1,10 @@
+//! The batch runner as a user meets it: the real binary, real stores and a provider on a real socket.
+#![cfg(unix)]
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "helpers fail the test")]
+
+mod bench;
+mod faults;
+mod files;
+mod kills;
+mod later;
+mod provider;
