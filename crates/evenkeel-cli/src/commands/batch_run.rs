@@ -77,9 +77,14 @@ impl Args {
             (_, Some(url)) => Config::upstream(url, self.api_key_env.as_deref())?,
             _ => Config::demo()?,
         };
+        // The engine logs every failed call, which would bury the progress.
+        if std::env::var_os("RUST_LOG").is_some() {
+            crate::logging::start();
+        }
+        let mut shared = Shared::default();
         let router = match self.dry_run {
             true => config.build(config.rehearsal()?, Nowhere)?,
-            false => config.connect(config.router(&mut Shared::default())?)?,
+            false => config.connect(config.router(&mut shared)?)?,
         };
         let store = self.store.clone().or_else(|| Location::configured(&config));
         let store = store.unwrap_or_else(|| Location::File(self.output.with_extension("queue.db")));

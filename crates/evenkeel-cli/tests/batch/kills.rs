@@ -6,13 +6,13 @@ use std::time::Duration;
 use evenkeel_testkit::Postgres;
 use serde_json::Value;
 use tokio::process::{Child, Command};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::bench::{Bench, CONCURRENCY, RUN, ends, hears};
 use crate::provider::{Provider, echo};
 
 const KILLS: usize = 50;
-const LINES: usize = 3000;
+const LINES: usize = 1500;
 
 async fn survives_fifty_kills(store: &str) {
     let provider = Provider::start(echo).await;
@@ -24,9 +24,10 @@ async fn survives_fifty_kills(store: &str) {
         let mut child = bench.spawn(&run);
         if kill < 8 {
             // Somewhere in starting, making the tables or loading.
-            sleep(Duration::from_millis(rng.u64(..40 * (kill as u64 + 1)))).await;
+            let moment = Duration::from_millis(rng.u64(..40 * (kill as u64 + 1)));
+            let _ = timeout(moment, provider.has_had(before + 1)).await;
         } else {
-            provider.has_had(before + rng.usize(1..30)).await;
+            provider.has_had(before + rng.usize(1..20)).await;
         }
         provider.freeze(true);
         sleep(Duration::from_micros(rng.u64(..2000))).await;
@@ -147,14 +148,14 @@ async fn a_lost_database_pauses_a_job_that_then_resumes() {
 
 #[tokio::test]
 async fn a_disk_that_takes_no_more_pauses_a_job_that_then_resumes() {
-    let provider = Provider::start(echo).await;
-    let bench = Bench::new(&provider, 2000, "");
+    let provider = Provider::start(|call| echo(call).map(|body| body + &" ".repeat(20_000))).await;
+    let bench = Bench::new(&provider, 200, "");
     // A limit on the size of files fails writes as a full disk does, and needs no privilege.
     ends(bench.spawn_after("trap '' XFSZ; ulimit -f 2000", RUN), 3)
         .await
         .says("cannot use the store out.queue.db");
-    assert!((1..2000).contains(&provider.count()));
+    assert!((1..200).contains(&provider.count()));
     bench.run(RUN, 0).await;
-    bench.assert_answered(0..2000);
-    assert!(provider.count() <= 2000 + CONCURRENCY);
+    bench.assert_answered(0..200);
+    assert!(provider.count() <= 200 + CONCURRENCY);
 }

@@ -63,10 +63,6 @@ impl Totals {
         };
         Ok(Self { lines: row.try_get(0)?, answered: row.try_get(1)?, dead: row.try_get(2)?, spent })
     }
-
-    pub fn left(&self) -> i64 {
-        self.lines - self.answered - self.dead
-    }
 }
 
 impl Spent {

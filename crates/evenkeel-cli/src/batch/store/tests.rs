@@ -196,7 +196,7 @@ async fn only_the_dead_are_redriven(location: &Location) {
     assert_eq!(worker.store.redrive(worker.job, 3).await.unwrap(), 1);
     assert_eq!(worker.lease(4, HOUR).await, [1]);
     let totals = worker.end(Vec::new()).await;
-    assert_eq!((totals.answered, totals.dead, totals.left()), (2, 1, 1));
+    assert_eq!((totals.answered, totals.dead, totals.lines), (2, 1, 4));
 }
 
 async fn repeating_an_exchange_settles_nothing_twice(location: &Location) {

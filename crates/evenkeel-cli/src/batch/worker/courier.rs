@@ -17,14 +17,13 @@ const SILENCE: Duration = Duration::from_secs(120);
 pub struct Trip {
     pub sent: Exchange,
     pub got: Exchanged,
-    /// What is left, if a whole sweep found fewer lines than were wanted.
+    /// What is left, counted at the start of each sweep.
     pub backlog: Option<Backlog>,
 }
 
 pub async fn carry(store: Arc<Store>, sent: Exchange) -> Result<Trip> {
     let got = persist(&store, || store.exchange(&sent)).await?;
-    let is_dry = sent.among.start == 0 && got.leases.len() < sent.want;
-    let backlog = match is_dry {
+    let backlog = match sent.among.start == 0 && sent.want > 0 {
         true => Some(persist(&store, || store.backlog(sent.job, sent.among.end)).await?),
         false => None,
     };

@@ -84,7 +84,7 @@ impl Judge {
         self.drought = None;
     }
 
-    /// `backlog` is known once no line is left that could be leased now.
+    /// `backlog` is what was left when this sweep of the queue began.
     pub fn failed(
         &mut self,
         delivery: Delivery,
@@ -147,6 +147,10 @@ impl Judge {
             drought.rounds = drought.rounds.saturating_add(1);
         }
         let is_our_pacing = error.kind() == ErrorKind::RateLimited && error.attempts() == 0;
+        if is_strike {
+            // A 403 that has proved to be the line's was not the account's.
+            drought.account_fault.take_if(|fault| fault.kind() == ErrorKind::Auth);
+        }
         if is_account_fault(error) && !is_strike {
             drought.account_fault = Some(error.clone());
         } else if is_strike || is_our_pacing || error.kind() == ErrorKind::QuotaExhausted {

@@ -81,7 +81,10 @@ pub struct Worker {
 
     /// The queue is swept from the first line to the last and round again, so a line that failed waits its turn.
     cursor: i64,
+    /// What was left when the sweep began.
     backlog: Option<Backlog>,
+    /// The same, while none of it can be leased.
+    out_of_reach: Option<Backlog>,
     look_at: Instant,
     renew_at: Instant,
 }
@@ -107,6 +110,7 @@ impl Worker {
             recall: watch::Sender::new(false),
             cursor: 0,
             backlog: None,
+            out_of_reach: None,
             look_at: now,
             renew_at: now + policy.visibility_timeout / 3,
         }
@@ -236,8 +240,9 @@ impl Worker {
         if sent.want > 0 {
             let last = got.leases.last().filter(|_| got.leases.len() == sent.want);
             self.cursor = last.map_or(0, |lease| lease.number + 1);
-            self.backlog = backlog;
-            let wait = backlog.map_or(Duration::ZERO, |backlog| backlog.next_in.clamp(TICK / 20, TICK));
+            self.backlog = backlog.or(self.backlog);
+            self.out_of_reach = backlog.filter(|_| last.is_none());
+            let wait = self.out_of_reach.map_or(Duration::ZERO, |left| left.next_in.clamp(TICK / 20, TICK));
             self.look_at = Instant::now() + wait;
         }
         // After the machine has slept, a lease that ran out can come back while its call is still open.
@@ -264,7 +269,7 @@ impl Worker {
         View {
             totals: self.job.totals,
             open_calls: self.calls.len(),
-            backlog: self.backlog,
+            backlog: self.out_of_reach,
             obstacle: self.judge.obstacle(),
             is_stopping: self.is_stopping(),
         }

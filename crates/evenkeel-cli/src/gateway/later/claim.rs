@@ -13,8 +13,8 @@ pub(super) struct Claim {
 impl Claim {
     pub(super) fn new() -> Result<Self> {
         let mut secret = [0; 16];
-        let random = rustls::crypto::ring::default_provider().secure_random;
-        random.fill(&mut secret).map_err(|_| anyhow!("the system gives no random numbers"))?;
+        getrandom::fill(&mut secret)
+            .map_err(|cause| anyhow!("the system gives no random numbers: {cause}"))?;
         Ok(Self { line: 0, secret: u128::from_le_bytes(secret) })
     }
 
