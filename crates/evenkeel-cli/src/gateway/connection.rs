@@ -22,7 +22,7 @@ const MAX_BUFFER: usize = 256 << 10;
 /// For the next request's headers. Above the minute for which common load balancers reuse a connection.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
 const SURPLUS_HEADER_TIMEOUT: Duration = Duration::from_secs(2);
-const LINGER: Duration = Duration::from_secs(2);
+const LINGER: Duration = Duration::from_secs(5);
 /// For a caller that has stopped reading, or has vanished, and so holds a permit for nothing.
 #[cfg(target_os = "linux")]
 const WRITE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -66,7 +66,7 @@ pub(super) async fn serve(
     drop(connection);
 
     // Closing with a refused body unread would reset the connection, and the caller would never see why.
-    if socket.try_read(&mut [0]).is_ok_and(|read| read > 0) {
+    if !gateway.is_draining.load(Relaxed) {
         let _ = timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
     }
 }

@@ -1,0 +1,10 @@
+//! The gateway as a process, over real sockets. Anything that depends on time is tested on the library's router.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "in a test's helper, a panic is the report")]
+
+mod config;
+mod keys;
+mod lifecycle;
+mod limits;
+mod process;
+mod provider;
+mod wire;
