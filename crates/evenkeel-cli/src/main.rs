@@ -7,6 +7,7 @@ mod config;
 mod exit;
 mod gateway;
 mod logging;
+mod observe;
 mod sim;
 mod toml_file;
 

@@ -20,6 +20,7 @@ use parking_lot::RwLock;
 pub use server::{bind, serve};
 
 use crate::config::{Config, Shared};
+use crate::observe::{Observer, Snapshot};
 use door::Door;
 use intake::Intake;
 use own::OwnRoute;
@@ -37,6 +38,7 @@ struct Setup {
     shared: Shared,
     door: Door,
     router: Router,
+    observer: Observer,
 }
 
 /// Why a request goes no further than the gateway.
@@ -61,11 +63,21 @@ impl Setup {
         config.verify()?;
         let door = Door::new(config.access()?, config.file.server.listen);
         let mut shared = previous.map(|previous| previous.shared.clone()).unwrap_or_default();
-        let mut builder = config.router(&mut shared)?;
+        let observer = previous.map(|previous| previous.observer.clone()).unwrap_or_default();
+        let mut builder = config.router(&mut shared)?.on_event(observer.listener());
         if let Some(previous) = previous {
             builder = builder.replacing(&previous.router);
         }
-        Ok(Self { router: config.connect(builder)?, config, shared, door })
+        Ok(Self { router: config.connect(builder)?, config, shared, door, observer })
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        self.observer.snapshot(&self.config, &self.router, self.shared.spend_limit())
+    }
+
+    fn turn_away(&self, call: &Parts, refusal: Refusal) -> Response<Body> {
+        self.observer.refused(refusal.kind, &refusal.message);
+        refusal.answer(call)
     }
 }
 
@@ -111,11 +123,11 @@ impl Gateway {
             return route.answer(self, &setup, &head).unwrap_or_else(|refusal| refusal.answer(&head));
         }
         if let Err(refusal) = setup.door.admit_call(&mut head).and_then(|()| self.check_room(is_surplus)) {
-            return refusal.answer(&head);
+            return setup.turn_away(&head, refusal);
         }
         match self.intake.read(body, &setup.config.file.server).await {
             Ok(body) => self.call(&setup, Request::from_parts(head, body)).await,
-            Err(refusal) => refusal.answer(&head),
+            Err(refusal) => setup.turn_away(&head, refusal),
         }
     }
 

@@ -9,10 +9,13 @@ use http::request::Parts;
 use http::{HeaderValue, Method, Response};
 
 use super::{Gateway, Refusal, Setup};
+use crate::observe::METRICS_TYPE;
 
 pub(super) enum OwnRoute<'a> {
     Health,
     Ready,
+    Metrics,
+    Status,
     Hold { deployment: &'a str },
     Unknown,
 }
@@ -22,6 +25,8 @@ impl<'a> OwnRoute<'a> {
         Some(match path {
             "/healthz" => Self::Health,
             "/readyz" => Self::Ready,
+            "/metrics" => Self::Metrics,
+            "/_evenkeel/status" => Self::Status,
             _ => {
                 let rest = path.strip_prefix("/_evenkeel")?;
                 let held = rest.strip_prefix("/deployments/").and_then(|rest| rest.strip_suffix("/hold"));
@@ -41,12 +46,31 @@ impl<'a> OwnRoute<'a> {
                 Err(Refusal::new(503, ErrorKind::Overloaded, "this gateway is shutting down"))
             }
             Self::Health | Self::Ready => Ok(reply("text/plain", "ok\n".to_owned())),
+            Self::Metrics => {
+                setup.door.admit(request)?;
+                only_reads(request).map(|()| reply(METRICS_TYPE, setup.snapshot().metrics()))
+            }
+            Self::Status => {
+                setup.door.admit(request)?;
+                only_reads(request)?;
+                let with_history =
+                    request.uri.query().is_some_and(|query| query.split('&').any(|key| key == "history"));
+                let status = setup.snapshot().status(gateway.is_draining.load(Relaxed), with_history);
+                Ok(reply("application/json", status.to_string()))
+            }
             Self::Hold { deployment } => hold(setup, request, deployment),
             Self::Unknown => {
                 setup.door.admit(request)?;
                 Err(Refusal::new(404, ErrorKind::InvalidRequest, "the gateway has no such route"))
             }
         }
+    }
+}
+
+fn only_reads(request: &Parts) -> Result<(), Refusal> {
+    match request.method {
+        Method::GET | Method::HEAD => Ok(()),
+        _ => Err(Refusal::new(405, ErrorKind::InvalidRequest, "this route takes only GET")),
     }
 }
 

@@ -1,0 +1,225 @@
+//! What has happened, added up. The config names every key here but the models, and those are capped.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use evenkeel::{BreakerState, CacheUse, ErrorKind, Event, Outcome, Usage};
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::clipped;
+use super::failures::{Failure, Failures};
+use super::histogram::Histogram;
+use super::history::History;
+use super::sums::{Bill, Ending, Traffic};
+
+/// The most models that one deployment's bills name. The rest share [`OTHER_MODELS`].
+pub(super) const MOST_MODELS: usize = 50;
+const OTHER_MODELS: &str = "other";
+/// The route of a request that was refused before it had one.
+const NO_ROUTE: &str = "";
+
+type ByName<T> = BTreeMap<Box<str>, T>;
+
+#[derive(Clone)]
+pub(super) struct Books {
+    started: Instant,
+    pub(super) uptime: Duration,
+    pub(super) routes: ByName<RouteBook>,
+    pub(super) deployments: ByName<DeploymentBook>,
+    pub(super) total: Traffic,
+    pub(super) history: History<Traffic>,
+    pub(super) failures: Failures,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct RouteBook {
+    pub(super) requests: BTreeMap<Ending, u64>,
+    pub(super) rescued: u64,
+    pub(super) retried: u64,
+    pub(super) cache_hits: u64,
+    pub(super) stale_answers: u64,
+    pub(super) duration: Histogram,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct DeploymentBook {
+    pub(super) attempts: BTreeMap<Ending, u64>,
+    pub(super) retries: BTreeMap<ErrorKind, u64>,
+    pub(super) hedges: u64,
+    pub(super) openings: u64,
+    pub(super) parkings: u64,
+    pub(super) duration: Histogram,
+    pub(super) first_token: Histogram,
+    pub(super) queue_wait: Histogram,
+    pub(super) retry_wait: Histogram,
+    pub(super) bills: ByName<Bill>,
+    pub(super) history: History<Calls>,
+    pub(super) last_fault: Option<ErrorKind>,
+}
+
+/// The attempts that say something about a deployment's health.
+#[derive(Clone, Copy, Default, Serialize)]
+pub(super) struct Calls {
+    pub(super) answered: u64,
+    pub(super) failed: u64,
+}
+
+impl Default for Books {
+    fn default() -> Self {
+        Self {
+            started: Instant::now(),
+            uptime: Duration::ZERO,
+            routes: ByName::new(),
+            deployments: ByName::new(),
+            total: Traffic::default(),
+            history: History::default(),
+            failures: Failures::default(),
+        }
+    }
+}
+
+impl Books {
+    pub(super) fn note(&mut self, event: &Event<'_>) {
+        self.uptime = self.started.elapsed();
+        match *event {
+            Event::Attempt {
+                deployment,
+                model,
+                is_hedge,
+                outcome,
+                queued,
+                elapsed,
+                first_token,
+                usage,
+                cost,
+                ..
+            } => {
+                let (ending, uptime) = (Ending::of(outcome), self.uptime);
+                let bill = Bill::new(ending, usage, cost);
+                edit(&mut self.deployments, deployment, |book| {
+                    book.end_attempt(ending, elapsed, uptime);
+                    book.hedges += u64::from(is_hedge);
+                    book.queue_wait.add(queued);
+                    first_token.inspect(|&time| book.first_token.add(time));
+                    // A made-up model is refused for free, and so takes none of the names.
+                    if usage != Usage::default() {
+                        book.charge(model, &bill);
+                    }
+                });
+                self.total.bill.add(&bill);
+                self.history.at(uptime).bill.add(&bill);
+                self.list(outcome, false, deployment, model);
+            }
+            Event::Retry { deployment, error, delay, .. } => {
+                edit(&mut self.deployments, deployment, |book| {
+                    *book.retries.entry(error.kind()).or_default() += 1;
+                    book.retry_wait.add(delay);
+                })
+            }
+            Event::Breaker { deployment, state, .. } => edit(&mut self.deployments, deployment, |book| {
+                book.openings += u64::from(state == BreakerState::Open);
+                book.parkings += u64::from(state == BreakerState::Parked);
+            }),
+            Event::Request { route, deployment, outcome, attempts, was_rescued, cache, elapsed, .. } => {
+                let traffic = Traffic {
+                    rescued: was_rescued.into(),
+                    retried: (attempts > 1).into(),
+                    ..Traffic::of_one(Ending::of(outcome), elapsed)
+                };
+                self.end_request(route.unwrap_or(NO_ROUTE), Ending::of(outcome), cache, elapsed, &traffic);
+                self.list(outcome, true, deployment.unwrap_or_default(), "");
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn note_refusal(&mut self, kind: ErrorKind, cause: &str) {
+        self.uptime = self.started.elapsed();
+        let (ending, elapsed) = (Ending::Failed(kind), Duration::ZERO);
+        self.end_request(NO_ROUTE, ending, CacheUse::Miss, elapsed, &Traffic::of_one(ending, elapsed));
+        let failure = Failure { kind, reached_caller: true, deployment: "", model: "", cause };
+        self.failures.add(failure, self.uptime);
+    }
+
+    fn end_request(
+        &mut self,
+        route: &str,
+        ending: Ending,
+        cache: CacheUse,
+        elapsed: Duration,
+        one: &Traffic,
+    ) {
+        edit(&mut self.routes, route, |book| {
+            *book.requests.entry(ending).or_default() += 1;
+            book.rescued += one.rescued;
+            book.retried += one.retried;
+            book.cache_hits += u64::from(cache == CacheUse::Hit);
+            book.stale_answers += u64::from(cache == CacheUse::Stale);
+            if ending == Ending::Answered {
+                book.duration.add(elapsed);
+            }
+        });
+        self.total.add(one);
+        self.history.at(self.uptime).add(one);
+    }
+
+    fn list(&mut self, outcome: Outcome<'_>, reached_caller: bool, deployment: &str, model: &str) {
+        if let Outcome::Failed(error) = outcome {
+            let (kind, cause) = (error.kind(), &*error.summary());
+            self.failures.add(Failure { kind, reached_caller, deployment, model, cause }, self.uptime);
+        }
+    }
+
+    /// Brings the histories up to now, and starts a book for each name that has none.
+    pub(super) fn open<'a>(&mut self, routes: Vec<&str>, deployments: impl Iterator<Item = &'a str>) {
+        self.uptime = self.started.elapsed();
+        self.history.at(self.uptime);
+        routes.into_iter().chain([NO_ROUTE]).for_each(|route| edit(&mut self.routes, route, |_| {}));
+        for name in deployments {
+            edit(&mut self.deployments, name, |book| {
+                book.history.at(self.uptime);
+                edit(&mut book.bills, OTHER_MODELS, |_| {});
+            });
+        }
+    }
+
+    pub(super) fn deployment(&self, name: &str) -> Option<&DeploymentBook> {
+        self.deployments.get(name)
+    }
+}
+
+/// As `entry(name).or_default()`, but copies the name only the first time.
+fn edit<T: Default>(map: &mut ByName<T>, name: &str, change: impl FnOnce(&mut T)) {
+    match map.get_mut(name) {
+        Some(value) => change(value),
+        None => change(map.entry(name.into()).or_default()),
+    }
+}
+
+impl DeploymentBook {
+    fn end_attempt(&mut self, ending: Ending, elapsed: Duration, uptime: Duration) {
+        use ErrorKind::{ContextLength, RequestTooLarge};
+        *self.attempts.entry(ending).or_default() += 1;
+        match ending {
+            Ending::Answered => {
+                self.duration.add(elapsed);
+                self.history.at(uptime).answered += 1;
+            }
+            Ending::Failed(kind)
+                if kind.allows_fallback() && !matches!(kind, ContextLength | RequestTooLarge) =>
+            {
+                self.last_fault = Some(kind);
+                self.history.at(uptime).failed += 1;
+            }
+            // The caller's doing.
+            Ending::Failed(_) | Ending::Cancelled => {}
+        }
+    }
+
+    fn charge(&mut self, model: &str, bill: &Bill) {
+        let model = clipped(model);
+        let has_room = self.bills.len() < MOST_MODELS || self.bills.contains_key(model);
+        edit(&mut self.bills, if has_room { model } else { OTHER_MODELS }, |sum| sum.add(bill));
+    }
+}

@@ -1,0 +1,73 @@
+//! Seeing what the gateway does: metrics, the status and its page, and traces.
+//!
+//! The router's events are added up in [`Books`]. A [`Snapshot`] joins those with the router's present state,
+//! and the metrics and the status are two views of it.
+
+mod books;
+mod failures;
+mod health;
+mod histogram;
+mod history;
+mod metrics;
+mod status;
+mod sums;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use evenkeel::router::Router;
+use evenkeel::{ErrorKind, Event, SpendLimit};
+use parking_lot::Mutex;
+
+pub use metrics::METRICS_TYPE;
+
+use crate::config::Config;
+use books::Books;
+use health::Condition;
+
+/// Listens to a router and to its successors. An answered call costs it two short locks and no allocation.
+#[derive(Clone, Default)]
+pub struct Observer(Arc<Mutex<Books>>);
+
+/// All that is known at one moment.
+pub struct Snapshot {
+    books: Books,
+    deployments: Vec<Condition>,
+    spend_limit: Option<SpendLimit>,
+}
+
+impl Observer {
+    pub fn listener(&self) -> impl Fn(&Event<'_>) + Send + Sync + 'static {
+        let books = self.0.clone();
+        move |event| books.lock().note(event)
+    }
+
+    /// Counts a call that the gateway turned away before the router saw it.
+    pub fn refused(&self, kind: ErrorKind, message: &str) {
+        self.0.lock().note_refusal(kind, message);
+    }
+
+    pub fn snapshot(&self, config: &Config, router: &Router, spend_limit: Option<&SpendLimit>) -> Snapshot {
+        let mut books = self.0.lock().clone();
+        // Prometheus sees no increase in a series that is born above zero, so each is shown from the start.
+        let mut routes: Vec<_> = config.routes().map(|(model, _)| model.as_str()).collect();
+        if routes.is_empty() {
+            routes.push("*");
+        }
+        books.open(routes, config.deployments().map(|(name, _)| name.as_str()));
+
+        let deployments = evenkeel::internal::status(router).into_iter().map(|status| {
+            let shares_quota =
+                config.file.deployments.get(&*status.name).is_some_and(|own| own.quota.is_some());
+            Condition::new(books.deployment(&status.name), status, shares_quota)
+        });
+        Snapshot { deployments: deployments.collect(), books, spend_limit: spend_limit.cloned() }
+    }
+}
+
+/// The start of a text that a caller chose.
+fn clipped(text: &str) -> &str {
+    const LONGEST: usize = 200;
+    &text[..text.floor_char_boundary(LONGEST)]
+}

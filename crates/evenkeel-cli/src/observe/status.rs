@@ -1,0 +1,87 @@
+//! The status, as JSON. The page is drawn from nothing else.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::failures::Entry;
+use super::health::Condition;
+use super::history::STEP;
+use super::sums::Traffic;
+use super::{Snapshot, clipped};
+
+/// The most troubled scopes that are listed for one deployment.
+const MOST_SCOPES: usize = 10;
+
+impl Snapshot {
+    pub fn status(&self, is_draining: bool, with_history: bool) -> Value {
+        let books = &self.books;
+        let mut recent = Traffic::default();
+        books.history.steps().iter().for_each(|step| recent.add(step));
+        let spend_limit = self.spend_limit.as_ref();
+        let mut status = json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "uptime_seconds": seconds(books.uptime),
+            "draining": is_draining,
+            "total": books.total,
+            "recent": recent,
+            "spend_limit": spend_limit.map(|limit| json!({ "dollars": limit.limit(), "spent": limit.spent() })),
+            "deployments": self.deployments.iter().map(deployment).collect::<Value>(),
+            "failures": books.failures.0.iter().map(|entry| failure(entry, books.uptime)).collect::<Value>(),
+        });
+        if with_history {
+            let calls = self.deployments.iter().filter_map(|one| {
+                Some((&*one.status.name, json!(books.deployment(&one.status.name)?.history.steps())))
+            });
+            status["history"] = json!({
+                "step_seconds": STEP.as_secs(),
+                "traffic": books.history.steps(),
+                "deployments": calls.collect::<Value>(),
+            });
+        }
+        status
+    }
+}
+
+fn deployment(condition: &Condition) -> Value {
+    let (status, verdict) = (&condition.status, condition.verdict());
+    let quotas = condition.quotas().map(|(source, quota)| {
+        json!({ "source": source, "unit": quota.unit, "remaining": quota.remaining, "limit": quota.limit })
+    });
+    let troubled = condition.troubled().take(MOST_SCOPES).map(|scope| {
+        json!({
+            "model": clipped(&scope.model),
+            "forwarded_key": scope.has_forwarded_key,
+            "breaker": scope.state.as_str(),
+            "wait_seconds": scope.wait.max(scope.pause).map(seconds),
+        })
+    });
+    json!({
+        "name": *status.name,
+        "health": verdict.health,
+        "reason": verdict.reason,
+        "wait_seconds": verdict.wait.map(seconds),
+        "in_flight": status.in_flight,
+        "concurrency": status.settings.concurrency,
+        "queued": status.queued + status.waiting_for_rate + condition.waiting_for_quota,
+        "quotas": quotas.collect::<Value>(),
+        "troubled": troubled.collect::<Value>(),
+    })
+}
+
+fn failure(Entry { failure, count, at }: &Entry, uptime: Duration) -> Value {
+    let named = |name: &str| if name.is_empty() { Value::Null } else { name.into() };
+    json!({
+        "kind": failure.kind.as_str(),
+        "cause": failure.cause,
+        "deployment": named(&failure.deployment),
+        "model": named(&failure.model),
+        "reached_caller": failure.reached_caller,
+        "count": count,
+        "seconds_ago": seconds(uptime.saturating_sub(*at)),
+    })
+}
+
+fn seconds(time: Duration) -> f64 {
+    time.as_millis() as f64 / 1000.0
+}
