@@ -5,9 +5,34 @@ use std::io::{IsTerminal, stderr};
 use tracing::Level;
 use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Layer, Registry, fmt};
 
-/// Logs at the level in `RUST_LOG`, or else `info`.
+use crate::observe::traces::Traces;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// Logs text at the level in `RUST_LOG`, or else `info`.
 pub fn start() {
+    tracing_subscriber::registry().with(lines(Format::Text)).init();
+}
+
+/// As [`start`], and sends traces until the result is dropped, if the environment names a collector.
+pub fn start_with_traces(format: Format) -> Option<Traces> {
+    let log = tracing_subscriber::registry().with(lines(format));
+    let traces = Traces::from_env();
+    match &traces {
+        Ok(Some(traces)) => log.with(traces.layer()).init(),
+        _ => log.init(),
+    }
+    // These variables are often set for a whole cluster, and must not keep the gateway from serving.
+    traces.inspect_err(|error| tracing::error!("traces are off: {error:#}")).ok().flatten()
+}
+
+fn lines(format: Format) -> impl Layer<Registry> {
     let wanted: Option<Targets> = std::env::var("RUST_LOG").ok().and_then(|text| text.parse().ok());
     let wanted = wanted.unwrap_or_else(|| Targets::new().with_default(Level::INFO));
     // Other crates' lines could hold a key or a prompt. Spans stay off, since making them costs every call.
@@ -16,9 +41,25 @@ pub fn start() {
             && line.target().starts_with("evenkeel")
             && wanted.would_enable(line.target(), line.level())
     });
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(stderr)
-        .with_ansi(stderr().is_terminal())
-        .with_target(false);
-    tracing_subscriber::registry().with(lines.with_filter(ours)).init();
+    let layer = fmt::layer().with_writer(stderr).with_target(false);
+    let layer = match format {
+        Format::Text => layer.with_ansi(stderr().is_terminal()).boxed(),
+        Format::Json => {
+            layer.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed()
+        }
+    };
+    layer.with_filter(ours)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_log_alone_makes_no_spans() {
+        for format in [Format::Text, Format::Json] {
+            let _guard = tracing_subscriber::registry().with(lines(format)).set_default();
+            assert!(tracing::info_span!("request").is_disabled());
+        }
+    }
 }

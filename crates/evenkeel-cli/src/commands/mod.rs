@@ -5,6 +5,7 @@ mod batch_export;
 mod batch_make;
 mod batch_run;
 mod batch_status;
+mod completions;
 mod explain;
 mod mock;
 mod serve;
@@ -27,6 +28,7 @@ enum Command {
     Batch(batch::Args),
     Explain(explain::Args),
     Mock(mock::Args),
+    Completions(completions::Args),
 }
 
 impl Cli {
@@ -36,6 +38,7 @@ impl Cli {
             Command::Batch(args) => args.run(),
             Command::Explain(args) => args.run(),
             Command::Mock(args) => args.run(),
+            Command::Completions(args) => args.run(),
         }
     }
 }

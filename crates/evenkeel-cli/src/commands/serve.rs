@@ -10,6 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::print_base_urls;
 use crate::config::Config;
 use crate::gateway::{self, Gateway};
+use crate::logging::{self, Format};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,11 +36,15 @@ pub struct Args {
     /// The address to listen on, in place of the config's or 127.0.0.1:8080; port 0 picks a free one
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
+    /// How the log on standard error is written; RUST_LOG sets its level
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t = Format::Text)]
+    log_format: Format,
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        crate::logging::start();
+        // Dropped after the runtime, so that the spans of calls that an exit cuts are sent too.
+        let _traces = logging::start_with_traces(self.log_format);
         // Each open stream takes two descriptors, and the usual soft limit is 1024.
         let _ = rlimit::increase_nofile_limit(u64::MAX);
         let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
@@ -98,6 +103,9 @@ impl Args {
 
     fn greet(&self, address: SocketAddr) {
         let url = format!("http://{address}");
+        if self.log_format == Format::Json {
+            return tracing::info!("listening on {url}");
+        }
         eprintln!("listening on {url}\n");
         print_base_urls(&url);
         if self.demo {

@@ -6,6 +6,7 @@ use evenkeel::{Error, PipelineBuilder};
 use super::policy::{self, Set};
 use super::{Config, Shared, file};
 use crate::client::Client;
+use crate::observe::traces::Traced;
 use crate::sim::{Provider, Scenario};
 
 impl Config {
@@ -34,7 +35,7 @@ impl Config {
         if self.is_demo {
             return self.build(builder, Provider::new(&Scenario::demo(), 0, fastrand::u64(..)));
         }
-        self.build(builder, self.client()?)
+        self.build(builder, Traced(self.client()?))
     }
 
     /// Refuses all that `serve` would, but opens no file that a running gateway may hold.

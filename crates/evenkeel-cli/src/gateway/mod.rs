@@ -7,6 +7,7 @@ mod later;
 mod own;
 mod server;
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -20,6 +21,7 @@ use parking_lot::RwLock;
 pub use server::{bind, serve};
 
 use crate::config::{Config, Shared};
+use crate::observe::traces::CallersTrace;
 use crate::observe::{Observer, Snapshot};
 use door::Door;
 use intake::Intake;
@@ -126,7 +128,10 @@ impl Gateway {
             return setup.turn_away(&head, refusal);
         }
         match self.intake.read(body, &setup.config.file.server).await {
-            Ok(body) => self.call(&setup, Request::from_parts(head, body)).await,
+            Ok(body) => {
+                let trace = CallersTrace::of(&head.headers);
+                trace.around(pin!(self.call(&setup, Request::from_parts(head, body)))).await
+            }
             Err(refusal) => setup.turn_away(&head, refusal),
         }
     }

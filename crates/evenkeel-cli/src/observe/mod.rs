@@ -13,6 +13,7 @@ mod status;
 mod sums;
 #[cfg(test)]
 mod tests;
+pub mod traces;
 
 use std::sync::Arc;
 

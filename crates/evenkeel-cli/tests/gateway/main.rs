@@ -7,4 +7,5 @@ mod lifecycle;
 mod limits;
 mod process;
 mod provider;
+mod traces;
 mod wire;

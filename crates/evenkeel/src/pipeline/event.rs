@@ -88,19 +88,6 @@ pub enum Outcome<'a> {
     Cancelled,
 }
 
-impl Outcome<'_> {
-    /// Marks a span that has `error.type` and `otel.status_code` fields.
-    pub(crate) fn record_on(self, span: &tracing::Span) {
-        match self {
-            Self::Answered => span,
-            Self::Cancelled => span.record("error.type", "cancelled"),
-            Self::Failed(error) => {
-                span.record("error.type", error.kind().as_str()).record("otel.status_code", "error")
-            }
-        };
-    }
-}
-
 /// Whether a deployment is taking calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -15,6 +15,7 @@ mod fallback;
 mod retry;
 mod scope;
 mod settings;
+pub(crate) mod span;
 #[cfg(feature = "router")]
 mod status;
 mod target;

@@ -19,8 +19,7 @@ pub(crate) struct Target {
     pub(super) slots: Option<Arc<Slots>>,
     pub(super) rates: Option<Arc<Line>>,
     pub(super) spend: Option<SpendLimit>,
-    /// Says whose prices apply.
-    #[cfg_attr(not(feature = "prices"), expect(dead_code))]
+    /// Says whose prices apply, and where a span's call went.
     pub(super) base_url: Option<String>,
 }
 
@@ -49,6 +48,15 @@ impl Target {
             spend: builder.spend,
             base_url,
         })
+    }
+
+    /// The host and port that calls go to, if they are known.
+    pub(super) fn server(&self) -> Option<(&str, u16)> {
+        let (scheme, rest) = self.base_url.as_deref()?.split_once("://")?;
+        let authority = rest.split('/').next()?;
+        let stated = authority.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
+        let (host, port) = stated.unwrap_or((authority, if scheme == "https" { 443 } else { 80 }));
+        Some((host.trim_matches(['[', ']']), port))
     }
 
     /// Takes over the permits and allowances that calls to `old` are using, where the limits are unchanged.

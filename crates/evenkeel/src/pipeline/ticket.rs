@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use tracing::Span;
-use tracing::field::Empty;
 
 use super::admission::{Admission, priced};
 use super::call::Notes;
 use super::scope::Passes;
-use super::{Call, Event, Outcome, Progress, Scope, Sent, Size, Tally};
+use super::{Call, Event, Outcome, Progress, Scope, Sent, Size, Tally, span};
 use crate::policy::breaker::Health;
 use crate::spend::{Hold, Nanos, dollars};
 use crate::time::after;
@@ -28,6 +27,7 @@ pub(crate) struct Ticket {
     hold: Option<Hold>,
     tally: Option<Arc<Tally>>,
     span: Span,
+    request_span: Option<Box<Span>>,
     stage: Stage,
     is_hedge: bool,
 }
@@ -53,17 +53,7 @@ impl Ticket {
         if let Some(tally) = call.tally {
             tally.0.lock().attempts += 1;
         }
-        let span = tracing::info_span!(
-            "attempt",
-            otel.kind = "client",
-            otel.status_code = Empty,
-            evenkeel.deployment = &*target.name,
-            evenkeel.attempt = i64::from(number),
-            gen_ai.request.model = &*scope.model,
-            gen_ai.usage.input_tokens = Empty,
-            gen_ai.usage.output_tokens = Empty,
-            "error.type" = Empty,
-        );
+        let span = span::attempt(scope, number, call.is_hedge);
         let limit = if call.is_stream { target.settings.first_token } else { target.settings.attempt };
         let sent =
             Sent { number, at: now, due: after(now, limit).min(call.deadline), mark: admission.send() };
@@ -77,6 +67,7 @@ impl Ticket {
             hold,
             tally: call.tally.cloned(),
             span,
+            request_span: None,
             stage: Stage::Running,
             is_hedge: call.is_hedge,
         })
@@ -88,6 +79,11 @@ impl Ticket {
 
     pub(super) fn span(&self) -> Span {
         self.span.clone()
+    }
+
+    /// Has the request's span end as this attempt does, which for a stream is later.
+    pub(super) fn concludes(&mut self, request: Span) {
+        self.request_span = Some(Box::new(request));
     }
 
     pub(crate) fn scope(&self) -> &Scope {
@@ -203,12 +199,13 @@ impl Ticket {
                 Outcome::Cancelled => {}
             }
         }
+        let first_token = self.notes.first_token.map(|at| at - self.sent.at);
         if !self.span.is_disabled() {
-            // Signed, because OpenTelemetry has no unsigned attributes.
-            let signed = |tokens: u64| i64::try_from(tokens).unwrap_or(i64::MAX);
-            self.span.record("gen_ai.usage.input_tokens", signed(usage.input));
-            self.span.record("gen_ai.usage.output_tokens", signed(usage.output));
-            outcome.record_on(&self.span);
+            self.span.record("evenkeel.first_token_seconds", first_token.map(|time| time.as_secs_f64()));
+            span::end(&self.span, outcome, usage, cost);
+        }
+        if let Some(request) = &self.request_span {
+            span::end(request, outcome, usage, None);
         }
         let scope = self.scope();
         scope.target.env.emit(|| Event::Attempt {
@@ -219,7 +216,7 @@ impl Ticket {
             outcome,
             queued: self.sent.at - self.admission.arrived,
             elapsed: now - self.sent.at,
-            first_token: self.notes.first_token.map(|at| at - self.sent.at),
+            first_token,
             usage,
             cost: cost.map(dollars),
         });

@@ -53,7 +53,7 @@ impl Job {
         record: &mut Record,
     ) -> Result<Self, Error> {
         let mut job = Self::unrouted(request, endpoint, record.arrived, record.tally.clone())?;
-        record.span.record("gen_ai.request.model", job.model());
+        record.describe(&job);
         job.route = table.route_for(&job)?;
         record.route = Some(job.route);
         job.candidates = table.candidates(&job)?;

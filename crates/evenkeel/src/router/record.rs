@@ -2,11 +2,10 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 use tracing::Span;
-use tracing::field::Empty;
 
-use super::Table;
 use super::answer::Head;
-use crate::pipeline::Tally;
+use super::{Job, Table};
+use crate::pipeline::{Tally, span};
 use crate::provider::dialect::Dialect;
 use crate::provider::endpoint::{Endpoint, Purpose};
 use crate::provider::stream::Grammar;
@@ -30,34 +29,47 @@ pub(super) struct Record {
 
 impl Record {
     pub(super) fn start(table: Arc<Table>, endpoint: &Endpoint) -> Self {
-        let operation = match (endpoint.purpose, endpoint.dialect) {
-            (Purpose::Generate, Dialect::Gemini) => Some("generate_content"),
-            (Purpose::Generate, _) => Some("chat"),
-            (Purpose::Embed, _) => Some("embeddings"),
-            _ => None,
-        };
-        let span = tracing::info_span!(
-            "request",
-            otel.status_code = Empty,
-            gen_ai.operation.name = operation,
-            gen_ai.request.model = Empty,
-            evenkeel.attempts = Empty,
-            evenkeel.cache = Empty,
-            "error.type" = Empty,
-        );
         Self {
             table,
             dialect: endpoint.dialect,
             grammar: endpoint.grammar(),
             arrived: Instant::now(),
             tally: Arc::default(),
-            span,
+            span: span::request(),
             route: None,
             deployment: None,
             cache: CacheUse::Miss,
             is_fallback: false,
             result: None,
         }
+    }
+
+    /// Names the span. Its provider is the one whose API is spoken, and each attempt says where it went.
+    pub(super) fn describe(&self, job: &Job) {
+        if self.span.is_disabled() {
+            return;
+        }
+        self.span.record("gen_ai.request.model", job.model());
+        let path = job.uri.path();
+        let operation = match (job.endpoint.purpose, self.dialect) {
+            (Purpose::Generate, Dialect::Gemini) => "generate_content",
+            (Purpose::Generate, _) if path.contains("/completions") && !path.contains("/chat/") => {
+                "text_completion"
+            }
+            (Purpose::Generate, _) => "chat",
+            (Purpose::Embed, _) => "embeddings",
+            _ => return,
+        };
+        let provider = match self.dialect {
+            Dialect::OpenAi => "openai",
+            Dialect::Anthropic => "anthropic",
+            Dialect::Gemini => "gcp.gemini",
+        };
+        self.span
+            .record("otel.name", format!("{operation} {}", job.model().unwrap_or_default()).trim_end())
+            .record("gen_ai.operation.name", operation)
+            .record("gen_ai.provider.name", provider)
+            .record("gen_ai.request.stream", job.streams.then_some(true));
     }
 
     pub(super) fn answered_by(&mut self, head: &Head) {
@@ -90,9 +102,10 @@ impl Drop for Record {
         };
         if !self.span.is_disabled() {
             self.span
+                .record("evenkeel.deployment", self.deployment.as_deref())
                 .record("evenkeel.attempts", i64::from(sums.attempts))
                 .record("evenkeel.cache", self.cache.as_str());
-            outcome.record_on(&self.span);
+            span::end(&self.span, outcome, sums.usage, sums.cost);
         }
         let took_more = sums.attempts > 1 || (self.is_fallback && self.cache == CacheUse::Miss);
         self.table.env.emit(|| Event::Request {

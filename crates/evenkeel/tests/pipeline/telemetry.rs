@@ -62,7 +62,7 @@ async fn a_lost_race_is_reported_as_cancelled() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_attempt_is_a_span_around_the_operation() {
+async fn the_request_and_each_attempt_are_spans_around_the_operation() {
     let log = tempfile::NamedTempFile::new().unwrap();
     let subscriber =
         tracing_subscriber::fmt().with_span_events(FmtSpan::CLOSE).with_writer(log.reopen().unwrap());
@@ -78,12 +78,13 @@ async fn each_attempt_is_a_span_around_the_operation() {
     call.await.unwrap();
 
     let log = std::fs::read_to_string(log).unwrap();
-    let expected: [&[&str]; 5] = [
+    let expected: [&[&str]; 6] = [
         &["attempt{", "evenkeel.deployment=\"main\"", "evenkeel.attempt=1", "inside"],
         &["evenkeel.attempt=1", "error.type=\"overloaded\"", "close"],
         &["WARN", "attempt 1 of 3 failed: overloaded"],
         &["evenkeel.attempt=2", "inside"],
-        &["evenkeel.attempt=2", "usage.input_tokens=12", "usage.output_tokens=34", "close"],
+        &["request{", "evenkeel.attempt=2", "close"],
+        &["request.model=\"main\"", "usage.input_tokens=12", "usage.output_tokens=34", "close"],
     ];
     assert_eq!(log.lines().count(), expected.len(), "{log}");
     for (line, parts) in log.lines().zip(expected) {

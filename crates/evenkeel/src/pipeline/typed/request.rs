@@ -1,13 +1,15 @@
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_core::Stream;
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use super::stream::{self, Guarded, Part};
-use crate::pipeline::{Plan, Progress, Scope, Sent, Size, Ticket, first_answer};
-use crate::{Error, Usage};
+use crate::pipeline::{Plan, Progress, Scope, Sent, Size, Ticket, first_answer, span};
+use crate::{Error, Outcome, Usage};
 
 /// One call, described. Start with [`Pipeline::request`](super::Pipeline::request).
 ///
@@ -157,7 +159,18 @@ impl<'a> Request<'a> {
         let attempt = |index: usize, sent, progress| {
             (operation.lock())(Attempt { scope: self.scopes[index].clone(), sent, progress })
         };
-        first_answer(&plan, progress, attempt).await.1
+        let (span, answering) = (span::request(), pin!(first_answer(&plan, progress, attempt)));
+        if span.is_disabled() {
+            return answering.await.1;
+        }
+        span.record("gen_ai.request.model", self.scopes.first().map(|scope| &*scope.model))
+            .record("gen_ai.request.stream", is_stream.then_some(true));
+        let mut result = answering.instrument(span.clone()).await.1;
+        match &mut result {
+            Ok((_, ticket)) => ticket.concludes(span),
+            Err(error) => span::end(&span, Outcome::Failed(error), Usage::default(), None),
+        }
+        result
     }
 }
 
