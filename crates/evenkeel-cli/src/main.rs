@@ -5,9 +5,11 @@ mod client;
 mod commands;
 mod config;
 mod exit;
+mod figures;
 mod gateway;
 mod logging;
 mod observe;
+mod review;
 mod sim;
 mod toml_file;
 

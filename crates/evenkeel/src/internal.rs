@@ -4,9 +4,12 @@ pub use crate::pipeline::{DEFAULT_QUEUE, DeploymentStatus, QuotaStatus, ScopeSta
 pub use crate::provider::rule;
 pub use crate::recent::Recent;
 pub use crate::router::hooks::{
-    Departure, Estimate, HoldsClientKey, NoKeepAlives, Receipt, TryOnce, estimate, refusal, simulate, status,
-    without_keys,
+    Departure, Estimate, HoldsClientKey, NoKeepAlives, Receipt, SIMULATED_DEPLOYMENT, TryOnce, estimate,
+    refusal, simulate, status, without_keys,
 };
+pub use crate::router::outline::{RouteOutline, Stop, outline};
+#[cfg(feature = "spend-file")]
+pub use crate::spend::check_spend_file;
 
 /// The wait after a first failure under `preset`.
 pub fn first_delay(preset: crate::Preset) -> std::time::Duration {

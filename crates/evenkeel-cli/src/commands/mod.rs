@@ -5,14 +5,19 @@ mod batch_export;
 mod batch_make;
 mod batch_run;
 mod batch_status;
+mod check;
 mod completions;
 mod explain;
 mod mock;
 mod serve;
+mod simulate;
 
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use serde::Serialize;
 
 /// Keeps LLM calls working when providers rate-limit, stall, fail inside a 200 or go down.
 #[derive(Parser)]
@@ -26,7 +31,9 @@ pub struct Cli {
 enum Command {
     Serve(serve::Args),
     Batch(batch::Args),
+    Check(check::Args),
     Explain(explain::Args),
+    Simulate(simulate::Args),
     Mock(mock::Args),
     Completions(completions::Args),
 }
@@ -36,11 +43,20 @@ impl Cli {
         match self.command {
             Command::Serve(args) => args.run(),
             Command::Batch(args) => args.run(),
+            Command::Check(args) => args.run(),
             Command::Explain(args) => args.run(),
+            Command::Simulate(args) => args.run(),
             Command::Mock(args) => args.run(),
             Command::Completions(args) => args.run(),
         }
     }
+}
+
+/// Prints a command's result for people, or for programs.
+fn print_result(result: &(impl Display + Serialize), as_json: bool) -> anyhow::Result<ExitCode> {
+    let text = if as_json { serde_json::to_string(result)? } else { result.to_string() };
+    writeln!(io::stdout(), "{text}")?;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Prints what to give each official SDK, so that it calls `url`.

@@ -1,5 +1,6 @@
 //! Makes routers from a config.
 
+use evenkeel::internal::check_spend_file;
 use evenkeel::router::{Payload, Router, RouterBuilder, Sending, Transport};
 use evenkeel::{Error, PipelineBuilder};
 
@@ -38,10 +39,14 @@ impl Config {
         self.build(builder, Traced(self.client()?))
     }
 
-    /// Refuses all that `serve` would, but opens no file that a running gateway may hold.
+    /// Refuses all that `serve` would, but locks no file that a running gateway may hold.
     pub fn verify(&self) -> anyhow::Result<()> {
         self.verify_router()?;
         self.access()?;
+        if let Some(path) = self.file.spend.as_ref().and_then(|spend| spend.file.as_ref()) {
+            check_spend_file(&self.resolve(path))
+                .map_err(|error| self.source.wrong(&["spend", error.setting()], error.problem()))?;
+        }
         self.client().map(drop)
     }
 

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub use build::Nowhere;
 pub use shared::Shared;
+pub use values::Api;
 
 use crate::toml_file;
 use file::{Deployment, File, Route};

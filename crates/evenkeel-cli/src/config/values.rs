@@ -63,7 +63,7 @@ impl<'de> Deserialize<'de> for Size {
 /// Declares an enum as the file spells it, with its conversion to the library's enum of the same variants.
 macro_rules! choice {
     ($name:ident => $library:ty { $($(#[$attribute:meta])* $variant:ident),+ }) => {
-        #[derive(Clone, Copy, Default, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, clap::ValueEnum)]
         #[serde(rename_all = "snake_case")]
         pub enum $name { $($(#[$attribute])* $variant),+ }
 

@@ -100,7 +100,7 @@ impl Ask {
             max_tokens: (fields.max_tokens.or(fields.max_completion_tokens))
                 .or(fields.generation_config.and_then(|config| config.max_output_tokens)),
             inputs: if api == Api::Embeddings { count_inputs(prompt)? } else { 1 },
-            prompt_hash: fnv1a(prompt.bytes().take(IDENTIFYING_BYTES)),
+            prompt_hash: hash_prompt(prompt),
         })
     }
 }
@@ -116,7 +116,8 @@ fn count_inputs(input: &str) -> Result<usize, &'static str> {
     }
 }
 
-/// The standard library's hash may change between releases, and a seed must keep its result.
-fn fnv1a(bytes: impl Iterator<Item = u8>) -> u64 {
+/// FNV-1a: the standard library's hash may change between releases, and a seed must keep its result.
+pub fn hash_prompt(json: &str) -> u64 {
+    let bytes = json.bytes().take(IDENTIFYING_BYTES);
     bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
 }

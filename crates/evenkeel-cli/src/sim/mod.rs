@@ -7,6 +7,8 @@ mod mock;
 mod playback;
 mod provider;
 mod quota;
+mod rehearsal;
+mod report;
 mod scenario;
 #[cfg(test)]
 mod tests;
@@ -14,4 +16,5 @@ mod values;
 
 pub use mock::Mock;
 pub use provider::Provider;
+pub use rehearsal::Rehearsal;
 pub use scenario::Scenario;

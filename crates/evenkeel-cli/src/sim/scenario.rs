@@ -48,7 +48,7 @@ pub struct Load {
     pub input_tokens: Tokens,
     pub output_tokens: Tokens,
     /// How long a caller waits for the whole answer before hanging up.
-    pub patience: Option<Span>,
+    pub patience: Span,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -119,7 +119,7 @@ impl Default for Load {
             stream: false,
             input_tokens: Tokens::exactly(500),
             output_tokens: Tokens::exactly(100),
-            patience: None,
+            patience: Span::millis(600_000),
         }
     }
 }

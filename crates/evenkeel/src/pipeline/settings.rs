@@ -115,8 +115,12 @@ impl Settings {
 
     /// The waits between attempts that name none, without jitter.
     pub fn waits(self) -> impl Iterator<Item = Duration> {
-        (1..self.max_attempts)
-            .map(move |failures| self.backoff.jitter(false).wait(failures, self.max_delay, 0.0))
+        Self { backoff: self.backoff.jitter(false), ..self }.jittered_waits(0.0)
+    }
+
+    /// A `draw` of 0 gives the shortest waits, and 1 the longest.
+    pub fn jittered_waits(self, draw: f64) -> impl Iterator<Item = Duration> {
+        (1..self.max_attempts).map(move |failures| self.backoff.wait(failures, self.max_delay, draw))
     }
 }
 

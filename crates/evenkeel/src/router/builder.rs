@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::cache::Store;
+use super::hooks::SIMULATED_DEPLOYMENT;
 use super::table::Table;
 use super::upstream::Upstream;
 use super::{Cache, Deployment, Route, Router, Transport};
@@ -54,6 +55,9 @@ impl RouterBuilder {
 
     pub(super) fn simulate(mut self, seed: u64, date: SystemTime) -> Self {
         self.env.simulate(seed, date);
+        for deployment in &mut self.deployments {
+            deployment.headers.push((SIMULATED_DEPLOYMENT.into(), (*deployment.policy.name).into()));
+        }
         self
     }
 

@@ -99,6 +99,9 @@ pub fn status(router: &Router) -> Vec<DeploymentStatus> {
     router.table.upstreams.iter().map(|upstream| upstream.target.status(&upstream.scopes())).collect()
 }
 
+/// The header in which a simulated router tells its transport which deployment a call is for.
+pub const SIMULATED_DEPLOYMENT: &str = "x-evenkeel-deployment";
+
 /// Makes a router repeat exactly on a paused clock: its draws come from `seed`, and its date starts at `date`.
 pub fn simulate(builder: RouterBuilder, seed: u64, date: SystemTime) -> RouterBuilder {
     builder.simulate(seed, date)

@@ -46,6 +46,7 @@ mod headers;
 pub(crate) mod hooks;
 mod job;
 mod key;
+pub(crate) mod outline;
 mod record;
 mod relay;
 mod respond;

@@ -27,9 +27,9 @@ pub(super) struct Upstream {
     pub(super) base_url: BaseUrl,
     key: Key,
     auth_header: Option<HeaderName>,
-    model: Option<String>,
+    pub(super) model: Option<String>,
     headers: Vec<(HeaderName, HeaderValue)>,
-    apis: Option<Vec<Api>>,
+    pub(super) apis: Option<Vec<Api>>,
     allow_paths: Vec<String>,
     scopes: Mutex<Recent<u128, Arc<Scope>>>,
 }

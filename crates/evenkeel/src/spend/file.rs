@@ -37,11 +37,10 @@ pub(super) struct SpendFile {
 
 impl SpendFile {
     pub(super) fn open(path: &Path) -> Result<(Self, Total), ConfigError> {
-        Self::try_open(path).map_err(|cause| ConfigError::new("file", format!("{} {cause}", path.display())))
+        Self::try_open(path).map_err(|cause| refusal(path, &cause))
     }
 
     fn try_open(path: &Path) -> Result<(Self, Total), String> {
-        let unusable = |cause: io::Error| format!("cannot be used: {cause}");
         let file = File::options()
             .read(true)
             .write(true)
@@ -55,10 +54,8 @@ impl SpendFile {
             }
             TryLockError::Error(cause) => unusable(cause),
         })?;
-        let mut text = String::new();
-        (&file).take(MOST_BYTES).read_to_string(&mut text).map_err(unusable)?;
-        let total = parse(text.trim_start_matches('\u{feff}').trim())?;
-        Ok((Self { file, length: text.len().max(LENGTH) }, total))
+        let (length, total) = read(&file)?;
+        Ok((Self { file, length: length.max(LENGTH) }, total))
     }
 
     pub(super) fn write(&mut self, total: Total) -> io::Result<()> {
@@ -72,6 +69,33 @@ impl SpendFile {
         self.file.rewind()?;
         self.file.write_all(&line)
     }
+}
+
+/// Refuses a spend file that could not be opened, without making it or taking its lock.
+#[cfg(feature = "router")]
+pub fn check_spend_file(path: &Path) -> Result<(), ConfigError> {
+    let has_folder = || path.with_file_name(".").is_dir();
+    let checked = match File::options().read(true).write(true).open(path) {
+        Ok(file) => read(&file).map(drop),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound && has_folder() => Ok(()),
+        Err(cause) => Err(unusable(cause)),
+    };
+    checked.map_err(|cause| refusal(path, &cause))
+}
+
+fn refusal(path: &Path, cause: &str) -> ConfigError {
+    ConfigError::new("file", format!("{} {cause}", path.display()))
+}
+
+fn unusable(cause: io::Error) -> String {
+    format!("cannot be used: {cause}")
+}
+
+/// The file's length and its total.
+fn read(file: &File) -> Result<(usize, Total), String> {
+    let mut text = String::new();
+    file.take(MOST_BYTES).read_to_string(&mut text).map_err(unusable)?;
+    Ok((text.len(), parse(text.trim_start_matches('\u{feff}').trim())?))
 }
 
 fn parse(text: &str) -> Result<Total, String> {

@@ -8,6 +8,8 @@ mod price;
 #[cfg(feature = "prices")]
 pub(crate) mod table;
 
+#[cfg(all(feature = "spend-file", feature = "router"))]
+pub use file::check_spend_file;
 pub(crate) use limit::Hold;
 pub use limit::SpendLimit;
 pub use period::Period;

@@ -1,0 +1,48 @@
+//! `evenkeel check`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use evenkeel::Usage;
+
+use super::print_result;
+use crate::config::Config;
+use crate::review::Review;
+
+const EXAMPLES: &str = "\
+Examples:
+  evenkeel check --config evenkeel.toml
+  evenkeel check --config evenkeel.toml --model gpt-4o --input-tokens 20000 --json
+
+It calls nothing, and is safe beside a running gateway. The exit code is 2 for a config that `serve` would
+refuse, and otherwise 0, with or without warnings.";
+
+/// Check a config, state each route's worst case, and warn of policies that defeat themselves
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The config file
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// The model whose price applies on the route "*"
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// The input of the request that is priced
+    #[arg(long, value_name = "N", default_value_t = 1000)]
+    input_tokens: u32,
+    /// Its output
+    #[arg(long, value_name = "N", default_value_t = 500)]
+    output_tokens: u32,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let config = Config::load(&self.config)?;
+        config.verify()?;
+        let size = Usage::new(self.input_tokens.into(), self.output_tokens.into());
+        print_result(&Review::of(&config, self.model.as_deref(), size)?, self.json)
+    }
+}

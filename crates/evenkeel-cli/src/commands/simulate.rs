@@ -1,0 +1,63 @@
+//! `evenkeel simulate`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+
+use super::print_result;
+use crate::config::{Api, Config};
+use crate::sim::{Rehearsal, Scenario};
+
+const EXAMPLES: &str = "\
+Examples:
+  evenkeel simulate --config evenkeel.toml --scenario brownout
+  evenkeel simulate --config evenkeel.toml --scenario incident.toml --report incident.html
+  evenkeel simulate --config evenkeel.toml --scenario squeeze --model gpt-4o-mini --seed 7 --json
+
+It runs on virtual time, reads no key and calls nothing.";
+
+/// Rehearse a config against an incident, beside no retries and a stock SDK's retries
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The config file
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// brownout, squeeze, outage, billing, blackout, streams, demo, or a scenario file
+    #[arg(long, value_name = "NAME|FILE")]
+    scenario: String,
+    /// One seed gives one result, byte for byte
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    /// The model that requests ask for, which picks the route [default: the first route's, or gpt-4o for "*"]
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// The API that they call [default: the first that the route's first deployment serves]
+    #[arg(long, value_enum)]
+    api: Option<Api>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Also write one HTML file with timelines
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let (config, scenario) = (Config::load(&self.config)?, Scenario::load(&self.scenario)?);
+        if let Some(page) = self.report.as_ref().and_then(|path| path.canonicalize().ok()) {
+            let inputs = [self.config.clone(), self.scenario.clone().into()];
+            let is_input = inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == page));
+            anyhow::ensure!(!is_input, "--report would overwrite {}; name another file", page.display());
+        }
+        let report = Rehearsal::new(&config, &scenario, self.model.as_deref(), self.api, self.seed)?.run()?;
+        let printed = print_result(&report, self.json);
+        if let Some(path) = &self.report {
+            std::fs::write(path, report.page().to_string())
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        printed
+    }
+}

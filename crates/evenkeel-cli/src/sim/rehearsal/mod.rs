@@ -1,0 +1,103 @@
+//! One load against one scenario, three times: through the config's router, a stock SDK, and no retries at all.
+
+mod baseline;
+mod load;
+mod routed;
+mod score;
+#[cfg(test)]
+mod tests;
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, ensure};
+use clap::ValueEnum;
+use evenkeel::internal::{Stop, estimate, outline, simulate};
+
+use super::Scenario;
+use super::report::{Baselines, Report};
+use crate::config::{Api, Config, Nowhere};
+use load::{Target, arrivals};
+pub use score::{Moment, Score};
+
+const MOST_REQUESTS: f64 = 10_000_000.0;
+const DEFAULT_MODEL: &str = "gpt-4o";
+
+pub struct Rehearsal<'a> {
+    config: &'a Config,
+    scenario: &'a Scenario,
+    seed: u64,
+    target: Target,
+    route: String,
+    /// The route's deployments that serve the API. Never empty.
+    stops: Vec<Stop>,
+    /// What the router's estimate adds to a prompt for the JSON around it.
+    envelope_tokens: u64,
+}
+
+/// 1 January 2029, on which an hour, a day, a week and a month all begin. Prices and spend periods depend on it.
+fn start_date() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(1_861_920_000)
+}
+
+impl<'a> Rehearsal<'a> {
+    pub fn new(
+        config: &'a Config,
+        scenario: &'a Scenario,
+        model: Option<&str>,
+        api: Option<Api>,
+        seed: u64,
+    ) -> anyhow::Result<Self> {
+        let load = &scenario.load;
+        ensure!(
+            load.duration.0.as_secs_f64() * load.requests_per_second.0 <= MOST_REQUESTS,
+            "{}: `load.duration` times `load.requests_per_second` is above the limit of {MOST_REQUESTS} requests",
+            scenario.name
+        );
+        let router = config.build(simulate(config.rehearsal()?, seed, start_date()), Nowhere)?;
+        let first_route = config.routes().next().map(|(name, _)| name.as_str()).filter(|&name| name != "*");
+        let model = model.or(first_route).unwrap_or(DEFAULT_MODEL);
+
+        let routes = outline(&router, Some(model));
+        let named = |name: &str| routes.iter().find(|route| route.name == name);
+        let route = named(model).or_else(|| named("*")).with_context(|| {
+            let known: Vec<_> = routes.iter().map(|route| &route.name).collect();
+            format!("--model: no route serves {model:?}; there are {known:?}")
+        })?;
+        let served = || Api::value_variants().iter().copied().find(|&api| route.stops[0].serves(api.into()));
+        let api = api.or_else(served).unwrap_or(Api::Chat);
+        let target = Target { api, model: model.to_owned() };
+
+        // This also refuses an API that no deployment of the route serves.
+        let first = arrivals(load, seed).next().context("the load has no requests")?;
+        let request = first.request(load, &target).context("--model cannot stand in a Gemini path")?;
+        let estimated = estimate(&router, request)?.typical.input;
+        Ok(Self {
+            config,
+            scenario,
+            seed,
+            envelope_tokens: estimated.saturating_sub(first.ask(load, &target).input_tokens.into()),
+            target,
+            route: route.name.clone(),
+            stops: route.stops.iter().filter(|stop| stop.serves(api.into())).cloned().collect(),
+        })
+    }
+
+    pub fn run(self) -> anyhow::Result<Report> {
+        let duration = self.scenario.load.duration.0;
+        Ok(Report {
+            config: routed::run(&self)?,
+            baselines: Baselines {
+                no_retries: baseline::run(&self, baseline::NO_RETRIES),
+                stock_sdk: baseline::run(&self, baseline::SDK_RETRIES),
+            },
+            scenario: self.scenario.name.clone(),
+            description: self.scenario.description.clone(),
+            seed: self.seed,
+            route: self.route,
+            model: self.target.model,
+            deployments: self.stops.iter().map(|stop| stop.name.to_string()).collect(),
+            duration,
+            step: score::step_for(duration),
+        })
+    }
+}

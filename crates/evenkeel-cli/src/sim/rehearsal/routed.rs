@@ -1,0 +1,113 @@
+//! The config's own run: the real router over the simulated providers, on tokio's paused clock.
+
+use std::sync::Arc;
+
+use anyhow::ensure;
+use bytes::Bytes;
+use evenkeel::internal::{SIMULATED_DEPLOYMENT, simulate};
+use evenkeel::router::{Payload, Router, Sending, Transport};
+use evenkeel::{Error, Event, Outcome};
+use http::Request;
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::load::arrivals;
+use super::score::{Call, GAVE_UP, Score, Scorer};
+use super::{Rehearsal, start_date};
+use crate::sim::Provider;
+
+/// The memory that waiting requests may take, each reckoned at its body and `BYTES_BESIDE_BODY`.
+const MOST_WAITING_BYTES: usize = 1 << 30;
+const BYTES_BESIDE_BODY: usize = 8 << 10;
+
+pub fn run(rehearsal: &Rehearsal<'_>) -> anyhow::Result<Score> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
+    runtime.block_on(offer_load(rehearsal))
+}
+
+async fn offer_load(rehearsal: &Rehearsal<'_>) -> anyhow::Result<Score> {
+    let Rehearsal { config, scenario, seed, target, stops, .. } = rehearsal;
+    let (load, start) = (&scenario.load, Instant::now());
+    let names: Vec<Arc<str>> = stops.iter().map(|stop| stop.name.clone()).collect();
+    let providers = names.iter().enumerate().map(|(position, name)| {
+        let provider = Provider::new(scenario, position, *seed);
+        provider.start(start_date());
+        (name.clone(), provider)
+    });
+    let providers = Providers(providers.collect());
+
+    let scorer = Arc::new(Mutex::new(Scorer::new(load.duration.0, names.len())));
+    let listening = scorer.clone();
+    let builder =
+        config.rehearsal()?.on_event(move |event| note(&mut listening.lock(), event, &names, start));
+    let router = config.build(simulate(builder, *seed, start_date()), providers)?;
+
+    let (mut callers, mut waiting_bytes) = (JoinSet::new(), 0);
+    for arrival in arrivals(load, *seed) {
+        sleep_until(start + arrival.at).await;
+        while let Some(freed) = callers.try_join_next() {
+            waiting_bytes -= freed?;
+        }
+        let request = arrival.request(load, target)?;
+        let bytes = request.body().len() + BYTES_BESIDE_BODY;
+        waiting_bytes += bytes;
+        ensure!(
+            waiting_bytes <= MOST_WAITING_BYTES,
+            "{}: {} requests are waiting at once, which is over the limit of {} GiB; lower \
+             `load.requests_per_second`, `load.input_tokens` or `load.patience`",
+            scenario.name,
+            callers.len(),
+            MOST_WAITING_BYTES >> 30
+        );
+        let (router, patience) = (router.clone(), load.patience.0);
+        callers.spawn(async move {
+            // Hanging up drops the request, which the listener hears of.
+            let _ = timeout(patience, read_answer(&router, request)).await;
+            bytes
+        });
+    }
+    callers.join_all().await;
+    Ok(scorer.lock().score())
+}
+
+async fn read_answer(router: &Router, request: Request<Bytes>) {
+    let mut body = router.call(request).await.into_body();
+    while let Some(Ok(_)) = body.frame().await {}
+}
+
+/// The figures come from the events that feed the gateway's metrics.
+fn note(scorer: &mut Scorer, event: &Event<'_>, names: &[Arc<str>], start: Instant) {
+    match *event {
+        Event::Attempt { deployment, outcome, elapsed, usage, cost, .. } => scorer.call(Call {
+            deployment: names.iter().position(|name| **name == *deployment).unwrap_or_default(),
+            sent_at: start.elapsed() - elapsed,
+            was_used: matches!(outcome, Outcome::Answered),
+            billed: usage,
+            cost,
+        }),
+        Event::Request { outcome, elapsed, .. } => {
+            let error = match outcome {
+                Outcome::Answered => None,
+                Outcome::Failed(error) => Some(error.kind().as_str()),
+                _ => Some(GAVE_UP),
+            };
+            scorer.request(start.elapsed() - elapsed, elapsed, error);
+        }
+        _ => {}
+    }
+}
+
+/// One provider for each deployment, whatever its URL.
+struct Providers(Vec<(Arc<str>, Provider)>);
+
+impl Transport for Providers {
+    fn send(&self, request: Request<Payload>) -> Sending<'_> {
+        let wanted = request.headers().get(SIMULATED_DEPLOYMENT);
+        match self.0.iter().find(|(name, _)| wanted.is_some_and(|wanted| wanted == &**name)) {
+            Some((_, provider)) => provider.send(request),
+            None => Box::pin(async { Err(Error::other("the deployment is not on the simulated route")) }),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+use clap::ValueEnum;
+use serde_json::{Value, json};
+
+use super::*;
+
+const ONE: &str = "[deployments.a]\nbase_url = 'http://a.invalid/v1'\nprice = { input = 2, output = 10 }\n";
+const TWO: &str = "[deployments.b]\nbase_url = 'http://a.invalid/v1'\n";
+const QUICK: &str = "retry.delay = '500ms'\ntimeouts = { total = '50s', attempt = '3s' }\n";
+const ONCE: &str = "retry.max_attempts = 1\nbreaker.enabled = false\n";
+
+fn attempt(config: &str, scenario: &str, api: Option<Api>, seed: u64) -> anyhow::Result<Report> {
+    let scenario = if scenario.contains('=') {
+        Scenario::parse("test.toml", scenario)?
+    } else {
+        Scenario::load(scenario)?
+    };
+    Rehearsal::new(&Config::parse("config.toml", config.into())?, &scenario, None, api, seed)?.run()
+}
+
+fn rehearse(config: &str, scenario: &str) -> Report {
+    attempt(config, scenario, None, 1).unwrap()
+}
+
+fn faulty(load: &str, faults: &str) -> String {
+    format!("[load]\nduration = '5s'\n{load}\n[[providers]]\n[[providers.phases]]\nfaults = {{ {faults} }}")
+}
+
+#[test]
+fn one_seed_gives_one_result_and_another_seed_another() {
+    let config = format!(
+        "{QUICK}{ONE}concurrency = 9\n{TWO}[routes.'*']\ndeployments = ['a', 'b']\nhedge_after = '1s'"
+    );
+    let printed = |seed| {
+        let report = attempt(&config, "brownout", None, seed).unwrap();
+        format!("{}{}", json!(report), report.page())
+    };
+    assert_eq!(printed(7), printed(7));
+    assert_ne!(
+        printed(7).replace("seed 7", "").replace("\"seed\":7", ""),
+        printed(8).replace("seed 8", "").replace("\"seed\":8", "")
+    );
+}
+
+/// The yardstick is worked out without the router, so each checks the other.
+#[test]
+fn a_config_that_never_retries_scores_as_no_retries_does() {
+    let faults = "overloaded = 0.1, server_error = 0.1, reset = 0.1, unreachable = 0.1, error_inside = 0.1, \
+                  hang = 0.05, stall = 0.05";
+    for &api in Api::value_variants() {
+        for load in ["patience = '9s'", "patience = '9s'\nstream = true"] {
+            let report = attempt(&format!("{ONCE}{ONE}"), &faulty(load, faults), Some(api), 1).unwrap();
+            let figures = |score: &Score| {
+                let Value::Object(mut figures) = json!(score) else { panic!() };
+                // A provider that reports its usage before it fails is believed, in place of the estimate.
+                figures
+                    .retain(|key, _| !load.contains("stream") || !["waste", "spend"].contains(&key.as_str()));
+                figures
+            };
+            assert_eq!(figures(&report.config), figures(&report.baselines.no_retries), "{api:?}, {load}");
+        }
+    }
+}
+
+#[test]
+fn retries_rescue_a_brownout_and_a_stock_sdk_waits_on_its_hangs() {
+    let Report { config, baselines, .. } = rehearse(&format!("{QUICK}{ONE}"), "brownout");
+    assert_eq!((config.requests, config.success_rate), (300, 1.0));
+    assert!((1.15..1.35).contains(&config.calls_per_request), "{}", config.calls_per_request);
+    assert!((0.72..0.88).contains(&baselines.no_retries.success_rate));
+    assert_eq!(baselines.stock_sdk.latency.max, 60.0);
+}
+
+#[test]
+fn each_deployment_has_its_own_provider_even_at_one_url() {
+    let Report { config, baselines, .. } = rehearse(&format!("{ONE}{TWO}"), "billing");
+    assert_eq!((config.success_rate, &config.calls_by_deployment[..]), (1.0, &[1, 200][..]));
+    assert_eq!((baselines.stock_sdk.success_rate, baselines.stock_sdk.calls_per_request), (0.0, 3.0));
+}
+
+#[test]
+fn a_cut_stream_is_a_failure_unless_the_config_commits_at_the_end() {
+    let scenario = faulty("stream = true", "cut = 0.2");
+    let seen = rehearse(ONE, &scenario);
+    assert_eq!(seen.config.errors, seen.baselines.stock_sdk.errors);
+    assert!(seen.config.errors["invalid_response"] > 0);
+    assert_eq!(rehearse(&format!("streams.commit = 'end'\n{ONE}"), &scenario).config.success_rate, 1.0);
+}
+
+#[test]
+fn a_spend_limit_is_kept_without_its_file() {
+    let config = format!("spend = {{ limit = 0.021, file = '/no/such/folder/spend' }}\n{ONE}");
+    let score = rehearse(&config, "load.requests_per_second = 1").config;
+    assert_eq!((score.spend, score.errors["budget_exceeded"]), (Some(0.02), 50));
+}
+
+#[test]
+fn what_cannot_be_rehearsed_is_refused_by_name() {
+    let refusal = |config: &str, scenario, api| attempt(config, scenario, api, 1).err().unwrap().to_string();
+    let flood = "load = { duration = '7d', requests_per_second = 100 }";
+    assert!(refusal(ONE, flood, None).contains("limit of 10000000 requests"));
+    let chat_only = format!("{ONE}apis = ['chat']");
+    assert!(refusal(&chat_only, "demo", Some(Api::Gemini)).contains("`apis`"));
+}
+
+#[test]
+fn a_name_stays_text_on_the_page() {
+    let config =
+        "[deployments.'<b>&']\nbase_url = 'http://a.invalid'\n[routes.'<script>']\ndeployments = ['<b>&']";
+    let page = rehearse(config, "description = '</p><img>'\nload.duration = '1s'").page().to_string();
+    assert!(
+        page.contains("&lt;b&gt;&amp;") && page.contains("&lt;script&gt;") && page.contains("&lt;img&gt;")
+    );
+    assert!(!["<b>", "<script", "<img"].iter().any(|tag| page.contains(tag)));
+}

@@ -1,0 +1,91 @@
+//! `evenkeel check` and `evenkeel simulate`, run as a user runs them.
+
+#![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
+
+use std::fs;
+use std::process::{Command, Output};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+const PLAIN: &str = "[deployments.main]\nbase_url = 'http://main.invalid/v1'\n";
+
+struct Folder(TempDir);
+
+impl Folder {
+    fn with_config(text: &str) -> Self {
+        let folder = Self(tempfile::tempdir().unwrap());
+        fs::write(folder.0.path().join("evenkeel.toml"), text).unwrap();
+        folder
+    }
+
+    fn run(&self, words: &str) -> Output {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_evenkeel"));
+        command
+            .args(words.split(' '))
+            .args(["--config", "evenkeel.toml"])
+            .current_dir(&self.0)
+            .output()
+            .unwrap()
+    }
+
+    fn printed(&self, words: &str) -> String {
+        let output = self.run(words);
+        assert_eq!((output.status.code(), String::from_utf8_lossy(&output.stderr)), (Some(0), "".into()));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn refusal(&self, words: &str) -> String {
+        let output = self.run(words);
+        assert_eq!(output.status.code(), Some(2));
+        String::from_utf8(output.stderr).unwrap()
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap()
+    }
+}
+
+#[test]
+fn check_refuses_in_the_words_of_serve() {
+    for text in [
+        format!("retry.max_atempts = 3\n{PLAIN}"),
+        format!("{PLAIN}api_key_env = 'EVENKEEL_TEST_UNSET'"),
+        format!("{PLAIN}api_key_file = 'no-such-key'"),
+        format!("spend = {{ limit = 1, file = 'no/such/folder' }}\n{PLAIN}"),
+        format!("spend = {{ limit = 1, file = 'evenkeel.toml' }}\n{PLAIN}"),
+    ] {
+        let folder = Folder::with_config(&text);
+        assert_eq!(folder.refusal("check"), folder.refusal("serve --listen 127.0.0.1:0"), "{text}");
+    }
+}
+
+#[test]
+fn check_passes_with_warnings_and_makes_no_file() {
+    let folder =
+        Folder::with_config(&format!("spend = {{ limit = 1, file = 'spend' }}\n{PLAIN}concurrency = 1"));
+    let words = folder.printed("check --model gpt-4o");
+    assert!(words.contains("at most 8") && words.contains('$') && words.ends_with("1 warning.\n"), "{words}");
+    let review: Value = folder.printed("check --json").parse().unwrap();
+    assert_eq!(review["routes"]["*"]["seconds_if_all_hang"], 900.0);
+    assert_eq!(review["warnings"].as_array().unwrap().len(), 1);
+    assert_eq!(fs::read_dir(&folder.0).unwrap().count(), 1);
+}
+
+#[test]
+fn simulate_needs_no_key_and_repeats_from_process_to_process() {
+    let folder = Folder::with_config(&format!("{PLAIN}api_key_env = 'EVENKEEL_TEST_UNSET'"));
+    let run = |page| folder.printed(&format!("simulate --scenario squeeze --json --report {page}"));
+    assert_eq!(run("a.html"), run("b.html"));
+    assert_eq!(folder.read("a.html"), folder.read("b.html"));
+    assert_eq!(folder.read("a.html").matches("<svg").count(), 4);
+}
+
+#[test]
+fn simulate_names_what_is_wrong_and_overwrites_no_input() {
+    let folder = Folder::with_config(&format!("{PLAIN}[routes.small]\ndeployments = ['main']"));
+    assert!(folder.refusal("simulate --scenario brownot").contains("brownout, squeeze"));
+    assert!(folder.refusal("simulate --scenario demo --model large").contains(r#"there are ["small"]"#));
+    assert!(folder.refusal("simulate --scenario demo --report ./evenkeel.toml").contains("would overwrite"));
+    assert!(folder.read("evenkeel.toml").starts_with(PLAIN));
+}
