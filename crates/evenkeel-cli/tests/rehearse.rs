@@ -47,23 +47,9 @@ impl Folder {
 }
 
 #[test]
-fn check_refuses_in_the_words_of_serve() {
-    for text in [
-        format!("retry.max_atempts = 3\n{PLAIN}"),
-        format!("{PLAIN}api_key_env = 'EVENKEEL_TEST_UNSET'"),
-        format!("{PLAIN}api_key_file = 'no-such-key'"),
-        format!("spend = {{ limit = 1, file = 'no/such/folder' }}\n{PLAIN}"),
-        format!("spend = {{ limit = 1, file = 'evenkeel.toml' }}\n{PLAIN}"),
-    ] {
-        let folder = Folder::with_config(&text);
-        assert_eq!(folder.refusal("check"), folder.refusal("serve --listen 127.0.0.1:0"), "{text}");
-    }
-}
-
-#[test]
 fn check_passes_with_warnings_and_makes_no_file() {
-    let folder =
-        Folder::with_config(&format!("spend = {{ limit = 1, file = 'spend' }}\n{PLAIN}concurrency = 1"));
+    let files = "spend = { limit = 1, file = 'spend' }\nbatch.store = 'queue.db'";
+    let folder = Folder::with_config(&format!("{files}\n{PLAIN}concurrency = 1"));
     let words = folder.printed("check --model gpt-4o");
     assert!(words.contains("at most 8") && words.contains('$') && words.ends_with("1 warning.\n"), "{words}");
     let review: Value = folder.printed("check --json").parse().unwrap();

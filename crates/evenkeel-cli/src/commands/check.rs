@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use evenkeel::Usage;
 
 use super::print_result;
+use crate::batch::store::{Location, Store};
 use crate::config::Config;
 use crate::review::Review;
 
@@ -42,6 +43,10 @@ impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let config = Config::load(&self.config)?;
         config.verify()?;
+        if let Some(location) = Location::configured(&config) {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(Store::check(&location))?;
+        }
         let size = Usage::new(self.input_tokens.into(), self.output_tokens.into());
         print_result(&Review::of(&config, self.model.as_deref(), size)?, self.json)
     }

@@ -3,13 +3,18 @@ use crate::provider::{ANSWER, Provider, SERVER_ERROR};
 
 const MAIN: &str = "[deployments.main]\nbase_url = 'http://127.0.0.1:1/v1'\n";
 
-fn refusal(command: &str, config: &str) -> String {
+/// What `serve` says of `config`, which `check` must say too.
+fn refusal(config: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("a.toml"), config).unwrap();
-    let mut run = evenkeel(&[("SET", "sk-1"), ("COMMAS", ",")]);
-    let output = run.args([command, "--config", "a.toml"]).current_dir(&folder).output().unwrap();
-    assert_eq!(output.status.code(), Some(2), "{config}");
-    String::from_utf8(output.stderr).unwrap()
+    let [checked, served] = ["check", "serve"].map(|command| {
+        let mut run = evenkeel(&[("SET", "sk-1"), ("COMMAS", ",")]);
+        let output = run.args([command, "--config", "a.toml"]).current_dir(&folder).output().unwrap();
+        assert_eq!(output.status.code(), Some(2), "{command}: {config}");
+        String::from_utf8(output.stderr).unwrap()
+    });
+    assert_eq!(checked, served);
+    served
 }
 
 #[test]
@@ -61,12 +66,17 @@ fn a_bad_config_is_refused_with_its_line_its_key_and_the_fix() {
         ("[deployments.b]", "line 3: `deployments.b.base_url` is missing"),
         ("[spend]\nlimit = -1", "line 4: `spend.limit` is -1"),
         ("[spend]\nlimit = 1\nper = '2d'", "expected one of `1h`, `1d`, `1w`, `month`"),
+        ("[spend]\nlimit = 1\nfile = 'no/folder'", "line 5: `spend.file` no/folder cannot be used"),
+        ("[spend]\nlimit = 1\nfile = 'a.toml'", "line 5: `spend.file` a.toml"),
+        ("[batch]\nstore = 'no/folder'", "cannot use the store no/folder: No such file"),
+        ("[batch]\nstore = 'a.toml'", "file is not a database"),
+        ("[batch]\nstore = 'mysql://me:sk-secret@host'", "a store is a file's path or a postgres:// URL"),
         ("[cache]\nmax_size = '1B'", "line 4: `cache.max_size` must be at least 1KiB"),
     ] {
-        let message = refusal("serve", &format!("{MAIN}{rest}"));
+        let message = refusal(&format!("{MAIN}{rest}"));
         assert!(message.contains(expected) && !message.contains("sk-secret"), "{rest}\n{message}");
     }
-    assert!(refusal("serve", "").contains("add [deployments.NAME]"));
+    assert!(refusal("").contains("add [deployments.NAME]"));
 }
 
 #[tokio::test]

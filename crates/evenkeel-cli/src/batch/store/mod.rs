@@ -70,6 +70,23 @@ impl Store {
         Ok(store)
     }
 
+    /// Refuses a store that [`create`](Self::create) would, without making it or calling a server.
+    pub async fn check(location: &Location) -> Result<()> {
+        let store = Self::at(location);
+        let checking = async {
+            location.url()?;
+            match location.file() {
+                Some(path) if path.exists() => schema::exists(&store).await.map(drop),
+                // Reading the folder fails in the same words as making a file in it.
+                Some(path) => Ok(path.with_file_name(".").metadata().map(drop)?),
+                None => Ok(()),
+            }
+        };
+        let checked = checking.await.map_err(|error| store.blame(error));
+        store.close().await;
+        checked
+    }
+
     fn at(location: &Location) -> Self {
         sqlx::any::install_default_drivers();
         let dialect = if location.file().is_some() { Dialect::Sqlite } else { Dialect::Postgres };
