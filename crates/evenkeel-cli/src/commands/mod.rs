@@ -19,9 +19,16 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use serde::Serialize;
 
+const EXAMPLES: &str = "\
+Examples:
+  evenkeel serve --demo                              try the gateway and its status page, with no key
+  evenkeel serve --config evenkeel.toml              run it for real
+  evenkeel batch run --demo --output answers.jsonl   try the batch runner
+  evenkeel help serve                                each command has examples of its own";
+
 /// Keeps LLM calls working when providers rate-limit, stall, fail inside a 200 or go down.
 #[derive(Parser)]
-#[command(name = "evenkeel", version)]
+#[command(name = "evenkeel", version, after_help = EXAMPLES)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -63,4 +70,35 @@ fn print_result(result: &(impl Display + Serialize), as_json: bool) -> anyhow::R
 fn print_base_urls(url: &str) {
     eprintln!("  OpenAI     base_url=\"{url}/v1\"\n  Anthropic  base_url=\"{url}\"");
     eprintln!("  Gemini     http_options={{\"base_url\": \"{url}\"}}\n");
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    /// The words of each `evenkeel` command in a help text, up to a pipe, a redirection or a remark.
+    fn examples(help: &str) -> Vec<Vec<String>> {
+        let help: String = help.split("\\\n").map(str::trim_start).collect();
+        let lines = help.lines().filter(|line| line.starts_with("  "));
+        let commands = lines.filter_map(|line| line[line.find(" evenkeel ")?..].split("  ").next());
+        let words =
+            |command| shlex::Shlex::new(command).take_while(|word| !["|", ">", "<"].contains(&&**word));
+        commands.map(|command| words(command).collect()).collect()
+    }
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        let mut commands = vec![Cli::command()];
+        while let Some(command) = commands.pop() {
+            let examples = examples(&command.get_after_help().map(ToString::to_string).unwrap_or_default());
+            assert!(!examples.is_empty(), "`{}` has no example", command.get_name());
+            for words in examples {
+                let error = Cli::try_parse_from(&words).err().filter(clap::Error::use_stderr);
+                assert!(error.is_none(), "{words:?}: {}", error.unwrap());
+            }
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
 }

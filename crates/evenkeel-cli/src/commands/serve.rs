@@ -108,6 +108,7 @@ impl Args {
         }
         eprintln!("listening on {url}\n");
         print_base_urls(&url);
+        eprintln!("The status page is at {url}/_evenkeel/\n");
         if self.demo {
             let body = r#"{"model":"demo","messages":[{"role":"user","content":"Hello"}]}"#;
             eprintln!("Any key and any model will do. Try this a few times:\n");

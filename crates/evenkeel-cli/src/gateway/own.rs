@@ -4,18 +4,20 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use evenkeel::ErrorKind;
 use evenkeel::router::Body;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION};
 use http::request::Parts;
-use http::{HeaderValue, Method, Response};
+use http::{HeaderValue, Method, Response, StatusCode};
 
 use super::{Gateway, Refusal, Setup};
-use crate::observe::METRICS_TYPE;
+use crate::observe::{METRICS_TYPE, PageFile};
 
 pub(super) enum OwnRoute<'a> {
     Health,
     Ready,
     Metrics,
     Status,
+    Page(PageFile),
+    PageWithoutSlash,
     Hold { deployment: &'a str },
     Unknown,
 }
@@ -27,8 +29,12 @@ impl<'a> OwnRoute<'a> {
             "/readyz" => Self::Ready,
             "/metrics" => Self::Metrics,
             "/_evenkeel/status" => Self::Status,
+            "/_evenkeel" => Self::PageWithoutSlash,
             _ => {
                 let rest = path.strip_prefix("/_evenkeel")?;
+                if let Some(file) = PageFile::at(rest) {
+                    return Some(Self::Page(file));
+                }
                 let held = rest.strip_prefix("/deployments/").and_then(|rest| rest.strip_suffix("/hold"));
                 held.map_or(Self::Unknown, |deployment| Self::Hold { deployment })
             }
@@ -58,6 +64,8 @@ impl<'a> OwnRoute<'a> {
                 let status = setup.snapshot().status(gateway.is_draining.load(Relaxed), with_history);
                 Ok(reply("application/json", status.to_string()))
             }
+            Self::Page(file) => only_reads(request).map(|()| file.response()),
+            Self::PageWithoutSlash => only_reads(request).map(|()| to_the_page()),
             Self::Hold { deployment } => hold(setup, request, deployment),
             Self::Unknown => {
                 setup.door.admit(request)?;
@@ -72,6 +80,14 @@ fn only_reads(request: &Parts) -> Result<(), Refusal> {
         Method::GET | Method::HEAD => Ok(()),
         _ => Err(Refusal::new(405, ErrorKind::InvalidRequest, "this route takes only GET")),
     }
+}
+
+/// The address is relative, as the page's own are, so that a proxy may serve it under a prefix.
+fn to_the_page() -> Response<Body> {
+    let mut response = reply("text/plain", String::new());
+    *response.status_mut() = StatusCode::TEMPORARY_REDIRECT;
+    response.headers_mut().insert(LOCATION, HeaderValue::from_static("_evenkeel/"));
+    response
 }
 
 fn hold(setup: &Setup, request: &Parts, deployment: &str) -> Result<Response<Body>, Refusal> {

@@ -9,6 +9,7 @@ mod health;
 mod histogram;
 mod history;
 mod metrics;
+mod page;
 mod status;
 mod sums;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use evenkeel::{ErrorKind, Event, SpendLimit};
 use parking_lot::Mutex;
 
 pub use metrics::METRICS_TYPE;
+pub use page::PageFile;
 
 use crate::config::Config;
 use books::Books;

@@ -1,0 +1,25 @@
+// The only ways in which the page makes elements. Strings become text nodes, never markup.
+
+export const byId = (id) => document.getElementById(id);
+
+/** `html("p.quiet", "text", child)`. A child that is false, null or "" is left out. */
+export function html(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const node = document.createElement(tag);
+  node.classList.add(...classes);
+  node.append(...children.filter(Boolean));
+  return node;
+}
+
+export function svg(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  Object.entries(attributes).forEach(([name, value]) => node.setAttribute(name, value));
+  node.append(...children);
+  return node;
+}
+
+/** Replaces what `node` holds, unless the reader is selecting text in it. */
+export function fill(node, children) {
+  const selection = getSelection();
+  if (selection.isCollapsed || !node.contains(selection.anchorNode)) node.replaceChildren(...children.filter(Boolean));
+}
