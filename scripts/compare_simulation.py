@@ -2,8 +2,8 @@
 """Checks that `evenkeel simulate` tells the truth.
 
 For each built-in scenario it runs the simulator, then offers the same load in real time to `evenkeel serve` in front
-of `evenkeel mock`, on loopback and with the same config. It prints both results as a Markdown table, and fails if they
-differ by more than 3 points of success rate or 10% of calls for each request.
+of `evenkeel mock`, on loopback and with the same config. It prints the means over a few seeds as a Markdown table, and
+fails if they differ by more than 3 points of success rate or 10% of calls for each request.
 """
 
 import argparse
@@ -16,10 +16,11 @@ import sys
 import tempfile
 import time
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -36,6 +37,10 @@ breaker = { failure_ratio = 0.5, min_throughput = 20, window = "10s", break_dura
 class Result:
     success_rate: float
     calls_per_request: float
+
+    @staticmethod
+    def mean(runs: Sequence["Result"]) -> "Result":
+        return Result(fmean(run.success_rate for run in runs), fmean(run.calls_per_request for run in runs))
 
     def agrees_with(self, real: "Result") -> bool:
         return (
@@ -117,20 +122,26 @@ def compare(binary: Path, scenario: str, seed: int) -> tuple[Result, Result]:
             return Result(report["success_rate"], report["calls_per_request"]), offer(port, load)
 
 
+def compare_means(binary: Path, scenario: str, seeds: int) -> tuple[Result, Result]:
+    """A real gateway's jitter has no seed, and moves a blackout's few calls by a tenth from run to run."""
+    simulated, real = zip(*(compare(binary, scenario, seed + 1) for seed in range(seeds)), strict=True)
+    return Result.mean(simulated), Result.mean(real)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", type=Path, default=ROOT / "target/debug/evenkeel")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seeds", type=int, default=5)
     args = parser.parse_args()
     print("| Scenario | Answered, simulated | Answered, real | Calls a request, simulated | Calls a request, real |")
     print("|---|---|---|---|---|")
     apart = []
-    for scenario in SCENARIOS:
-        simulated, real = compare(args.binary, scenario, args.seed)
+    with ThreadPoolExecutor(len(SCENARIOS)) as pool:
+        results = list(pool.map(lambda scenario: compare_means(args.binary, scenario, args.seeds), SCENARIOS))
+    for scenario, (simulated, real) in zip(SCENARIOS, results, strict=True):
         print(
             f"| `{scenario}` | {simulated.success_rate:.1%} | {real.success_rate:.1%} "
-            f"| {simulated.calls_per_request:.3f} | {real.calls_per_request:.3f} |",
-            flush=True,
+            f"| {simulated.calls_per_request:.3f} | {real.calls_per_request:.3f} |"
         )
         if not simulated.agrees_with(real):
             apart.append(scenario)
