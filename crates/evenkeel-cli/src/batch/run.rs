@@ -12,8 +12,8 @@ use super::output::Output;
 use super::progress::{Progress, say};
 use super::report::Report;
 use super::store::{Job, Location, Store};
-use super::words::{counted, harmless, shell_word};
-use super::worker::{Ending, Policy, Stop, Worker};
+use super::words::{counted, harmless, shell_word, span};
+use super::worker::{Ending, LONGEST_WAIT, Policy, Stop, Worker};
 use crate::exit;
 
 pub struct Run {
@@ -84,9 +84,13 @@ impl Run {
         match ending {
             Ending::Stopped => return Ok(stopped()),
             Ending::Paused(error) => {
-                let (kind, message) = (error.kind(), harmless(error.message()));
+                // Not the provider's own words, which can quote the key or a prompt.
+                let (kind, cause) = (error.kind(), harmless(&error.summary()));
+                let wait = error.retry_after().filter(|&wait| wait > LONGEST_WAIT);
+                let wait =
+                    wait.map(|wait| format!(" It names a wait of {}.", span(wait))).unwrap_or_default();
                 say(format_args!(
-                    "Paused by {kind}: {message}\nNo line has failed of it. {}:\n  {}",
+                    "Paused by {kind}: {cause}.{wait}\nNo line has failed of it. {}:\n  {}",
                     remedy(&error),
                     command()
                 ));

@@ -45,6 +45,13 @@ async fn a_fault_of_the_account_pauses_the_job_and_kills_no_line() {
 }
 
 #[tokio::test]
+async fn a_key_that_the_provider_quotes_is_not_printed() {
+    let provider = Provider::start(|_| failure(401, "no such key: sk-s3cret")).await;
+    let ended = Bench::new(&provider, 1, "").run(RUN, 3).await;
+    assert!(!ended.says("Paused by auth: HTTP 401").stderr.contains("s3cret"));
+}
+
+#[tokio::test]
 async fn the_spend_limit_pauses_the_job() {
     let provider = Provider::start(echo).await;
     // Each answer costs two cents.
@@ -71,6 +78,17 @@ async fn a_line_that_alone_is_refused_dies_and_holds_up_no_other() {
 }
 
 #[tokio::test]
+async fn a_line_above_the_token_rate_dies_unsent_and_holds_up_no_other() {
+    let provider = Provider::start(echo).await;
+    let bench = Bench::new(&provider, 10, "");
+    bench.write("evenkeel.toml", &(bench.read("evenkeel.toml") + "\ntokens_per_minute = 10000"));
+    bench.write("in.jsonl", &bench.read("in.jsonl").replace("item 0", &"word ".repeat(50_000)));
+    bench.run(RUN, 1).await.says("1 dead: request_too_large (first: id-0)");
+    bench.assert_answered(1..10);
+    assert_eq!(provider.count(), 9);
+}
+
+#[tokio::test]
 async fn refusals_of_every_line_use_up_no_delivery() {
     let provider =
         Provider::start(
@@ -93,6 +111,22 @@ async fn a_quota_that_names_its_reset_is_waited_out() {
     let bench = Bench::new(&provider, 30, "batch.max_deliveries = 1");
     bench.run(RUN, 0).await;
     assert_eq!(provider.count(), 31);
+}
+
+#[tokio::test]
+async fn a_wait_of_more_than_a_day_pauses_the_job() {
+    for (status, code) in [(429, "rate_limit_exceeded"), (429, "insufficient_quota"), (503, "overloaded")] {
+        let provider = Provider::start(move |_| {
+            let mut refusal = failure(status, code);
+            refusal.headers_mut().insert("retry-after", (7 * 86_400).into());
+            refusal
+        })
+        .await;
+        let bench = Bench::new(&provider, 30, "batch.max_deliveries = 1");
+        bench.run(RUN, 3).await.says("0 of 30 done, 0 dead").says("It names a wait of ");
+        provider.switch(echo);
+        bench.run(RUN, 0).await;
+    }
 }
 
 #[tokio::test]

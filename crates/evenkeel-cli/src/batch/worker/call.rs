@@ -11,6 +11,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, Limited};
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use crate::batch::answer::Answer;
 use crate::batch::store::{Line, Outcome, Spent};
@@ -51,16 +52,30 @@ pub fn request(line: &Line) -> Result<Request<Bytes>, Error> {
     request.body(line.body.clone()).map_err(|error| Error::new(ErrorKind::InvalidRequest, error.to_string()))
 }
 
-pub async fn call(router: Router, line: Line, mut recall: watch::Receiver<bool>) -> Called {
+/// A call that has not left within `longest_wait` is handed to the router afresh, which gives it a new deadline.
+pub async fn call(
+    router: Router,
+    line: Line,
+    longest_wait: Duration,
+    mut recall: watch::Receiver<bool>,
+) -> Called {
     let departure = Departure::default();
-    let mut sending = pin!(send(&router, &line, departure.clone()));
-    let (reply, spent) = tokio::select! {
-        biased;
-        _ = async { recall.wait_for(|is_recalled| *is_recalled).await.is_ok() } => match departure.0.get() {
-            Some(_) => sending.await,
-            None => (Reply::Recalled, Spent::default()),
-        },
-        sent = &mut sending => sent,
+    let (reply, spent) = loop {
+        let mut sending = pin!(send(&router, &line, departure.clone()));
+        let is_recalled = tokio::select! {
+            biased;
+            _ = async { recall.wait_for(|is_recalled| *is_recalled).await.is_ok() } => true,
+            sent = timeout(longest_wait, &mut sending) => match sent {
+                Ok(sent) => break sent,
+                Err(_) => false,
+            },
+        };
+        if departure.0.get().is_some() {
+            break sending.await;
+        }
+        if is_recalled {
+            break (Reply::Recalled, Spent::default());
+        }
     };
     Called { reply, spent, latency: departure.0.get().map(|left| left.elapsed()) }
 }
@@ -124,5 +139,51 @@ fn spent(receipt: Receipt) -> Spent {
         input_tokens: tokens(receipt.usage.input),
         output_tokens: tokens(receipt.usage.output),
         nanodollars: (receipt.cost.unwrap_or(0.0).min(1e4) * 1e9).round() as i64,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use evenkeel::internal::status;
+    use evenkeel::router::{Payload, Sending, Transport};
+    use futures_util::future::join_all;
+
+    use super::*;
+    use crate::batch::worker::Policy;
+    use crate::config::Config;
+
+    struct Slow;
+
+    impl Transport for Slow {
+        fn send(&self, _: Request<Payload>) -> Sending<'_> {
+            Box::pin(async {
+                tokio::time::sleep(Duration::from_secs(15)).await;
+                Ok(Response::new(Bytes::from(r#"{"choices":[{"message":{"content":"hi"}}]}"#).into()))
+            })
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn waiting_for_a_quota_does_not_use_up_the_time_to_answer() {
+        for timeouts in ["total = '45s', attempt = '20s'", "total = '21s'"] {
+            let text = format!(
+                "timeouts = {{ {timeouts} }}
+                 deployments.slow = {{ base_url = 'http://slow.invalid', requests_per_minute = 60, burst = '1s' }}"
+            );
+            let config = Config::parse("test", text).unwrap();
+            let router = config.build(config.rehearsal().unwrap(), Slow).unwrap();
+            let longest_wait = Policy::new(&config, &status(&router), 1).unwrap().longest_wait();
+            let line = Line {
+                url: "/v1/chat/completions".into(),
+                body: r#"{"model":"m"}"#.into(),
+                ..Line::default()
+            };
+            let recall = watch::Sender::new(false);
+            let calls =
+                (0..100).map(|_| call(router.clone(), line.clone(), longest_wait, recall.subscribe()));
+            let sent: Vec<_> =
+                join_all(calls).await.into_iter().filter(|called| called.latency.is_some()).collect();
+            assert!(sent.len() >= 20 && sent.iter().all(|called| matches!(called.reply, Reply::Answer(_))));
+        }
     }
 }

@@ -11,8 +11,8 @@ use crate::batch::store::{Backlog, Record};
 
 /// Refusals that cost a line nothing, although others were answered meanwhile.
 const FREE_STRIKES: i64 = 5;
-/// A quota that resets within this is waited for.
-const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+/// A longer wait than this, named by the provider, pauses the job.
+pub const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 /// The router keeps to a longer wait by itself. In the store it would outlast a new key or a new provider.
 pub const LONGEST_DEFERRAL: Duration = Duration::from_secs(60);
 /// Rounds of refusals that show a fault to be the account's, where one refusal does not.
@@ -194,6 +194,6 @@ fn is_account_fault(error: &Error) -> bool {
         }
         // The wait is a second where only the reservations of calls in flight stand in the way.
         ErrorKind::BudgetExceeded => outlasts(Duration::from_secs(1)),
-        _ => false,
+        _ => error.retry_after().is_some_and(|named| named > LONGEST_WAIT),
     }
 }

@@ -21,8 +21,8 @@ use super::store::{Backlog, Exchange, Fate, Job, Lease, Record, Spent, Store, To
 pub use call::request;
 use call::{Called, Reply};
 use courier::Trip;
-pub use judge::LONGEST_DEFERRAL;
 use judge::{Delivery, Judge, Verdict, is_refusal};
+pub use judge::{LONGEST_DEFERRAL, LONGEST_WAIT};
 use pace::Pace;
 pub use policy::Policy;
 
@@ -170,7 +170,12 @@ impl Worker {
             && let Some(lease) = self.ready.pop_front()
         {
             let (delivery, round) = (self.judge.start(lease.number, lease.record), self.pace.round());
-            let calling = call::call(self.router.clone(), lease.line, self.recall.subscribe());
+            let calling = call::call(
+                self.router.clone(),
+                lease.line,
+                self.policy.longest_wait(),
+                self.recall.subscribe(),
+            );
             self.calls.spawn(async move { (delivery, round, calling.await) });
         }
     }

@@ -55,6 +55,13 @@ impl Policy {
         self.settings.total
     }
 
+    /// How long a call may wait in the router and still have time for its attempt. `total` covers both, so a call
+    /// that left late would be paid for and then cut.
+    pub(super) fn longest_wait(&self) -> Duration {
+        let Settings { total, attempt, .. } = self.settings;
+        total.saturating_sub(attempt).max(total / 4)
+    }
+
     /// The wait before a line's next delivery: as a rule, what `[retry]` would wait after as many failures.
     pub(super) fn backoff(&self, failures: i64) -> Duration {
         let failures = failures.clamp(0, 64) as u32;
