@@ -17,11 +17,12 @@ impl Dialect {
     }
 
     /// Run on each new connection. In WAL mode, `NORMAL` loses no commit to a kill and does not wait for the disk.
+    /// PostgreSQL is to drop a worker that freezes inside a transaction, whose locks would stop all the others.
     pub(super) fn settings(self) -> &'static str {
         self.pick(
             "PRAGMA busy_timeout = 300000; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000;
              PRAGMA journal_size_limit = 33554432",
-            "SET client_min_messages = warning",
+            "SET client_min_messages = warning; SET idle_in_transaction_session_timeout = '15s'",
         )
     }
 

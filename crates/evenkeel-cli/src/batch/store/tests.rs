@@ -252,3 +252,14 @@ async fn a_newer_store_is_refused(location: &Location) {
         assert!(opened.err().unwrap().to_string().contains("a newer evenkeel wrote it"));
     }
 }
+
+#[tokio::test]
+async fn a_worker_that_freezes_inside_a_transaction_does_not_stop_the_others_for_good() {
+    let server = Postgres::start();
+    let location = server.url().parse().unwrap();
+    let (other, frozen) = (Worker::join(&location, 1).await, Store::at(&location));
+    let mut unfinished = frozen.write().await.unwrap();
+    sql("UPDATE evenkeel_batch_jobs SET dead = 0").execute(&mut *unfinished).await.unwrap();
+    assert_eq!(tokio::time::timeout(Duration::from_secs(180), other.lease(1, HOUR)).await.unwrap(), [0]);
+    assert!(unfinished.commit().await.is_err());
+}

@@ -31,10 +31,13 @@ pub async fn carry(store: Arc<Store>, sent: Exchange) -> Result<Trip> {
 }
 
 async fn persist<T, Fut: Future<Output = Result<T>>>(store: &Store, ask: impl Fn() -> Fut) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+    // From the first failure, which after the machine has slept can be a long silence on a dead connection.
+    let mut failing_since = None;
     loop {
         match timeout(SILENCE, ask()).await.unwrap_or_else(|_| Err(anyhow!("it stopped answering"))) {
-            Err(_) if Instant::now() < deadline => sleep(PAUSE).await,
+            Err(_) if failing_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {
+                sleep(PAUSE).await
+            }
             result => return result.map_err(|error| store.blame(error)),
         }
     }
