@@ -206,7 +206,11 @@ fn is_path(url: &str) -> bool {
 fn describe(error: serde_json::Error) -> anyhow::Error {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-    let hint = if error.is_eof() { " (a request must be whole on one line)" } else { "" };
+    let hint = match cause {
+        _ if error.is_eof() => " (a request must be whole on one line)",
+        "trailing characters" => " (each request needs a line of its own, ended by LF or CRLF)",
+        _ => "",
+    };
     anyhow!("bad JSON at column {}: {cause}{hint}", error.column())
 }
 
@@ -239,6 +243,7 @@ mod tests {
         for (bad, cause) in [
             (GOOD.to_owned(), "the custom_id \"é\" is on line 1 too"),
             ("{\"custom_id\": ".to_owned(), "whole on one line"),
+            (format!("{GOOD}\r{GOOD}"), "a line of its own"),
             ("[1]".to_owned(), "not a JSON object"),
             (GOOD.replace("\"é\"", "7"), "must be a string"),
             (GOOD.replace("\"é\"", "\"\""), "the id is empty"),

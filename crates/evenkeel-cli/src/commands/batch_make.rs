@@ -55,10 +55,17 @@ impl Args {
             max_tokens: self.max_tokens,
             id_column: self.id_column.as_deref(),
         };
-        let requests = counted(make(&self.table, &recipe, &self.output)?, "request");
+        let made = make(&self.table, &recipe, &self.output)?;
+        if let Some((rows, first)) = made.gaps {
+            eprintln!(
+                "warning: an empty cell went into the prompt of {} (first: {first:?})",
+                counted(rows, "row")
+            );
+        }
+        let requests = counted(made.requests, "request");
         let file = shell_word(&self.output.to_string_lossy());
         eprintln!("Wrote {requests} to {file}. To see what they would cost:");
-        eprintln!("  evenkeel batch run {file} --config evenkeel.toml --output answers.csv --dry-run");
+        eprintln!("  evenkeel batch run {file} --upstream BASE_URL --output answers.csv --dry-run");
         Ok(ExitCode::SUCCESS)
     }
 }

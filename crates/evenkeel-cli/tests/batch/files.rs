@@ -28,6 +28,15 @@ async fn a_sheet_comes_back_as_a_sheet_through_each_api() {
 }
 
 #[tokio::test]
+async fn a_row_with_nothing_for_the_prompt_is_pointed_out() {
+    let bench = Bench::new(&Provider::start(echo).await, 0, "");
+    bench.write("table.csv", "id,text,price\na,hi,1\nTotal,,1\n");
+    let make = "batch make table.csv --model m --prompt '{{text}}' --id-column id --output in.jsonl";
+    bench.run(make, 0).await.says("the prompt of 1 row (first: \"Total\")");
+    assert_eq!(bench.rows("in.jsonl").len(), 2);
+}
+
+#[tokio::test]
 async fn a_limit_runs_the_first_lines_and_the_rest_follow_later() {
     let provider = Provider::start(echo).await;
     let bench = Bench::new(&provider, 30, "");

@@ -36,8 +36,14 @@ pub struct Recipe<'a> {
     pub id_column: Option<&'a str>,
 }
 
-/// Writes one request for each row, and says how many.
-pub fn make(table: &Path, recipe: &Recipe, output: &Path) -> Result<i64> {
+pub struct Made {
+    pub requests: i64,
+    /// How many prompts were given an empty cell, as a row of totals does, and the id of the first.
+    pub gaps: Option<(i64, String)>,
+}
+
+/// Writes one request for each row.
+pub fn make(table: &Path, recipe: &Recipe, output: &Path) -> Result<Made> {
     ensure_distinct(&[("the table", Some(table)), ("--output", Some(output))])?;
     ensure!(
         recipe.api != Api::Embeddings || (recipe.system.is_none() && recipe.max_tokens.is_none()),
@@ -46,16 +52,21 @@ pub fn make(table: &Path, recipe: &Recipe, output: &Path) -> Result<i64> {
     let (prompt, system) = (Template::parse(recipe.prompt), recipe.system.map(Template::parse));
     let mut columns: Vec<_> = prompt.columns().chain(system.iter().flat_map(Template::columns)).collect();
     ensure!(!columns.is_empty(), "the prompt names no {{{{column}}}}, so every request would be the same");
+    let placeholders = columns.len();
     columns.extend(recipe.id_column);
 
-    let (mut file, mut ids) = (WholeFile::create(output)?, HashSet::new());
+    let (mut file, mut ids, mut gaps) = (WholeFile::create(output)?, HashSet::new(), None);
     Table::open(table, &columns)?.for_each(|cells| {
+        let has_gap = cells[..placeholders].iter().any(|cell| cell.trim().is_empty());
         let mut cells = cells.iter().copied();
         let (prompt, system) =
             (prompt.fill(&mut cells), system.as_ref().map(|system| system.fill(&mut cells)));
         let id = cells.next().map_or_else(|| format!("row-{}", ids.len() + 1), |id| id.trim().to_owned());
         check_id(&id)?;
         ensure!(ids.insert(fingerprint(&id)), "the id {id:?} is on an earlier row too");
+        if has_gap {
+            gaps.get_or_insert_with(|| (0, id.clone())).0 += 1;
+        }
         let (url, body) = recipe.request(prompt, system);
         let line = format!(
             "{{\"custom_id\":{},\"method\":\"POST\",\"url\":\"{url}\",\"body\":{body}}}\n",
@@ -66,7 +77,7 @@ pub fn make(table: &Path, recipe: &Recipe, output: &Path) -> Result<i64> {
     })?;
     ensure!(!ids.is_empty(), "{} has no rows below its header", table.display());
     file.finish()?;
-    Ok(ids.len() as i64)
+    Ok(Made { requests: ids.len() as i64, gaps })
 }
 
 impl Recipe<'_> {

@@ -1,7 +1,7 @@
 //! Reading chosen columns from a CSV file as spreadsheets save it.
 
 use std::cmp::Reverse;
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -100,7 +100,7 @@ fn rows(path: &Path, separator: u8) -> Result<impl Iterator<Item = Result<String
         row => {
             let position = row.as_ref().map_or_else(csv::Error::position, StringRecord::position);
             Some(Err(anyhow!(
-                "{}: it is not UTF-8 text: save the sheet as \"CSV UTF-8\"",
+                "{}: it is not UTF-8 text, or holds a NUL: save the sheet as \"CSV UTF-8\"",
                 place(path, position)
             )))
         }
@@ -126,7 +126,23 @@ fn missing_column(path: &Path, columns: &[&str], rows: &[StringRecord]) -> anyho
 }
 
 fn place(path: &Path, position: Option<&csv::Position>) -> String {
-    format!("{}, line {}", path.display(), position.map_or(1, csv::Position::line))
+    let line = line_at(path, position.map_or(0, csv::Position::byte));
+    line.map_or_else(|_| path.display().to_string(), |line| format!("{}, line {line}", path.display()))
+}
+
+/// The line that an editor shows for the row read from `start` on. The csv crate's own count stops short of empty
+/// lines, and of the second half of a CRLF.
+fn line_at(path: &Path, start: u64) -> Result<u64> {
+    let (mut line, mut previous) = (1, 0);
+    for (offset, byte) in (0..).zip(BufReader::new(text::open(path)?).bytes()) {
+        match (previous, byte?) {
+            (b'\r', b'\n') => previous = b'\n',
+            (_, byte @ (b'\r' | b'\n')) => (line, previous) = (line + 1, byte),
+            _ if offset >= start => break,
+            (_, byte) => previous = byte,
+        }
+    }
+    Ok(line)
 }
 
 fn is_blank(cell: &str) -> bool {
@@ -168,6 +184,8 @@ mod tests {
         for (saved, cause) in [
             (&b"id;body\n1;a, b, c\n"[..], "no column \"text\"; its columns are \"id\", \"body\""),
             (b"id,text\n1,a, b\n", "line 2: it has 3 cells"),
+            (b"\xef\xbb\xbfid,text\r\n1,\"a\r\nb\"\r\n\r\n2,a, b\r\n", "line 5: it has 3 cells"),
+            (b"id,text\r\r1,a, b\r", "line 3: it has 3 cells"),
             (b"id,text\n1\n", "line 2: it ends before the column \"text\""),
             (b"id,text\n1,\"a\n2,b\n", "line 2: a quote is opened"),
             (b"id,text\n1,caf\xe9\n", "line 2: it is not UTF-8"),
