@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::admission::Line;
+use super::watched::{Trouble, Watched};
 use crate::policy::parking::Parking;
 use crate::policy::quota::Quota;
 use crate::recent::Recent;
@@ -17,7 +18,7 @@ const MOST_KEYS: usize = 8192;
 #[derive(Debug)]
 pub(crate) struct Account {
     pub(super) learned: Line,
-    pub(super) standing: Mutex<Standing>,
+    pub(super) standing: Watched<Standing>,
 }
 
 #[derive(Debug)]
@@ -26,9 +27,15 @@ pub(super) struct Standing {
     pub(super) paused_until: Option<Instant>,
 }
 
+impl Trouble for Standing {
+    fn has_trouble(&self) -> bool {
+        self.parking.gate.tripped_until().is_some() || self.paused_until.is_some()
+    }
+}
+
 impl Account {
     pub(super) fn new() -> Arc<Self> {
-        let standing = Mutex::new(Standing { parking: Parking::new(), paused_until: None });
+        let standing = Watched::new(Standing { parking: Parking::new(), paused_until: None });
         Arc::new(Self { learned: Line::new(Quota::default()), standing })
     }
 
@@ -39,7 +46,9 @@ impl Account {
     }
 
     pub(super) fn pause_left(&self, now: Instant) -> Option<Duration> {
-        self.standing.lock().paused_until.filter(|&until| now < until).map(|until| until - now)
+        let mut standing = self.standing.if_troubled()?;
+        standing.paused_until.take_if(|until| *until <= now);
+        standing.paused_until.map(|until| until - now)
     }
 }
 

@@ -22,6 +22,7 @@ mod target;
 mod ticket;
 mod timeout;
 mod typed;
+mod watched;
 
 pub use account::SharedQuota;
 pub use builder::PipelineBuilder;

@@ -2,10 +2,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::account::Account;
+use super::watched::{Trouble, Watched};
 use super::{BreakerState, Event, Size, Target};
 use crate::policy::breaker::{Breaker, Health};
 use crate::policy::budget::RetryBudget;
@@ -22,7 +22,7 @@ pub(crate) struct Scope {
     /// A hash of the forwarded key, or zero.
     pub(crate) tenant: u128,
     pub(super) account: Arc<Account>,
-    pub(super) record: Arc<Mutex<Record>>,
+    pub(super) record: Arc<Watched<Record>>,
     price: OnceLock<Option<Price>>,
 }
 
@@ -31,6 +31,12 @@ pub(crate) struct Scope {
 pub(super) struct Record {
     pub(super) breaker: Breaker,
     budget: RetryBudget,
+}
+
+impl Trouble for Record {
+    fn has_trouble(&self) -> bool {
+        self.breaker.gate.tripped_until().is_some()
+    }
 }
 
 /// A call's way through both gates.
@@ -53,7 +59,7 @@ impl Scope {
             model: model.into(),
             tenant,
             account,
-            record: Arc::new(Mutex::new(record)),
+            record: Arc::new(Watched::new(record)),
             price: OnceLock::new(),
         }
     }
@@ -76,10 +82,13 @@ impl Scope {
         if self.target.live.is_held.load(Relaxed) {
             return (BreakerState::Held, None);
         }
-        if let Some(wait) = self.account.standing.lock().parking.gate.refusal(now) {
+        if let Some(wait) =
+            self.account.standing.if_troubled().and_then(|standing| standing.parking.gate.refusal(now))
+        {
             return (BreakerState::Parked, Some(wait));
         }
-        let gate = &self.record.lock().breaker.gate;
+        let Some(record) = self.record.if_troubled() else { return (BreakerState::Closed, None) };
+        let gate = &record.breaker.gate;
         match gate.tripped_until() {
             None => (BreakerState::Closed, None),
             Some(until) if now < until => (BreakerState::Open, gate.refusal(now)),

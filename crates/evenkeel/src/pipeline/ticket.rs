@@ -42,6 +42,7 @@ enum Stage {
 
 impl Ticket {
     /// Takes an admitted call through the breaker and the spend limit.
+    #[inline]
     pub(super) fn issue(mut admission: Admission, call: &Call<'_>, number: u32) -> Result<Self, Error> {
         let (scope, now) = (&admission.scope, admission.granted);
         let passes = scope.enter((number == 1 && !call.is_hedge).then_some(call.size), now)?;
@@ -121,6 +122,7 @@ impl Ticket {
         }
     }
 
+    #[inline]
     pub(crate) fn answered(mut self) {
         self.end(Outcome::Answered);
     }
