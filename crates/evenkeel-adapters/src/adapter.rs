@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use evenkeel::internal::{NoKeepAlives, Recent};
+use evenkeel::internal::{NoKeepAlives, Recent, with_transport};
 use evenkeel::router::{Body, Deployment, Payload, Router, RouterBuilder, Sending, Transport};
 use evenkeel::{ConfigError, Error, ErrorKind, Pipeline, PipelineBuilder};
 use http::{Request, Response, Uri};
@@ -72,7 +72,7 @@ impl Adapter {
     where
         B: http_body::Body<Error: Into<BoxError>>,
     {
-        let router = self.router_for(request.uri())?.with_transport(transport);
+        let router = with_transport(&self.router_for(request.uri())?, transport);
         let (mut head, body) = request.into_parts();
         // No load balancer stands between us and the caller, who is better served by a failure's real status.
         head.extensions.insert(NoKeepAlives);

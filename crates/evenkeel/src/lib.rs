@@ -63,3 +63,9 @@ pub use policy::retry_state::{Failure, ResetPolicy, RetryState, RetryStateBuilde
 pub use retry::{Retry, RetryEvent, retry};
 pub use spend::{Period, Price, SpendLimit};
 pub use usage::Usage;
+
+/// Runs the manual's code as tests.
+#[cfg(all(doctest, feature = "json"))]
+#[doc = include_str!("../../../docs/library.md")]
+#[doc = include_str!("../../../docs/agents.md")]
+struct Manual;

@@ -84,7 +84,8 @@ impl ErrorKind {
     }
 
     /// The HTTP status that stands for this kind when the provider gave none that does.
-    pub const fn status(self) -> u16 {
+    #[cfg(feature = "router")]
+    pub(crate) const fn status(self) -> u16 {
         use ErrorKind::*;
         match self {
             RateLimited | QuotaExhausted | QueueFull | BudgetExceeded => 429,

@@ -9,7 +9,7 @@ use std::time::Duration;
 /// // 1 s, 2 s, 4 s and so on, exactly.
 /// let backoff = Backoff::exponential(Duration::from_secs(1)).jitter(false);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Backoff {
     growth: Growth,
     pub(crate) delay: Duration,

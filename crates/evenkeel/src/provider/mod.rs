@@ -20,6 +20,8 @@ pub(crate) mod stream;
 mod usage;
 
 #[cfg(feature = "router")]
+pub(crate) use classify::failure;
+pub(crate) use classify::parse_duration;
+#[cfg(feature = "router")]
 pub use classify::rule;
-pub(crate) use classify::{Verdict, classify, failure, parse_duration};
 pub(crate) use quota::quota_readings;

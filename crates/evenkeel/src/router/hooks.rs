@@ -94,6 +94,11 @@ pub fn without_keys(uri: &http::Uri) -> String {
     }
 }
 
+/// The same router, with all its state, over another transport.
+pub fn with_transport(router: &Router, transport: impl super::Transport) -> Router {
+    Router { table: router.table.clone(), transport: Arc::new(transport) }
+}
+
 /// Every deployment's settings and state.
 pub fn status(router: &Router) -> Vec<DeploymentStatus> {
     router.table.upstreams.iter().map(|upstream| upstream.target.status(&upstream.scopes())).collect()

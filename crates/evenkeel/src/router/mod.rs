@@ -110,12 +110,6 @@ impl Router {
         }
     }
 
-    /// The same router, with all its state, over another transport.
-    #[must_use]
-    pub fn with_transport(&self, transport: impl Transport) -> Self {
-        Self { table: self.table.clone(), transport: Arc::new(transport) }
-    }
-
     /// Takes a deployment out of service, or puts it back with its breakers closed. False if there is none of
     /// that name.
     pub fn hold(&self, deployment: &str, is_held: bool) -> bool {

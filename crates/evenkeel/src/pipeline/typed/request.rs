@@ -30,7 +30,7 @@ use crate::{Error, Outcome, Usage};
 ///     .await?;
 /// # assert_eq!(text, "answered on attempt 1"); Ok(()) }
 /// ```
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Request<'a> {
     scopes: &'a [Arc<Scope>],

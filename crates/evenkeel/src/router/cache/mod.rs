@@ -19,7 +19,7 @@ use crate::{CacheUse, ConfigError, ErrorKind};
 const OVERHEAD: usize = 96;
 
 /// The settings of a router's cache, which is kept in memory and never crosses callers' keys.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Cache {
     ttl: Duration,
