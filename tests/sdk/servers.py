@@ -33,7 +33,7 @@ def evenkeel(*arguments: str | Path, **env: str) -> Iterator[str]:
         log = Path(file.name)
         process = subprocess.Popen([EVENKEEL, *arguments, "--listen", "127.0.0.1:0"], stderr=file, env=env)
         try:
-            while not (listening := re.search(r"listening on (\S+)\n", log.read_text())):
+            while not (listening := re.search(r'listening on (\S+?)["\n]', log.read_text())):
                 assert process.poll() is None, f"{arguments[0]} did not start"
                 time.sleep(0.005)
             yield listening[1]

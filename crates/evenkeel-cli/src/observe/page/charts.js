@@ -104,7 +104,7 @@ class Chart {
     this.design = design;
     const plot = html("div.plot", this.#drawing, this.#cursor);
     const legend = design.series.map(([name, tone]) => html(`span.key.${tone}`, name));
-    const caption = html("figcaption", html("h2", design.title), ...legend);
+    const caption = html("figcaption", html("h2", design.title), html("div", ...legend));
     this.node = html("figure.card", caption, html("div.chart", this.#values, plot, this.#times));
 
     const point = (event) => {

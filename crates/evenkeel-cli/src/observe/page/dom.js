@@ -18,8 +18,7 @@ export function svg(tag, attributes, ...children) {
   return node;
 }
 
-/** Replaces what `node` holds, unless the reader is selecting text in it. */
-export function fill(node, children) {
+export function hasSelection(node) {
   const selection = getSelection();
-  if (selection.isCollapsed || !node.contains(selection.anchorNode)) node.replaceChildren(...children.filter(Boolean));
+  return !selection.isCollapsed && node.contains(selection.anchorNode);
 }

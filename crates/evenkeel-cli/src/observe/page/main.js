@@ -1,7 +1,7 @@
 // Fetches the status again and again, and asks for a key when the gateway does.
 
 import { charts } from "./charts.js";
-import { byId, fill, html } from "./dom.js";
+import { byId, hasSelection, html } from "./dom.js";
 import * as sections from "./sections.js";
 import { clock, span } from "./words.js";
 
@@ -20,10 +20,12 @@ function draw() {
   const { tone, title, detail } = sections.verdict(status);
   document.title = `${title} · evenkeel`;
   byId("about").textContent = `${status.version} · up ${span(status.uptime_seconds)}`;
-  fill(byId("verdict"), [html(`h1.${tone}`, title), html("p.quiet", detail)]);
-  fill(byId("totals"), sections.totals(status[byId("period").querySelector(":checked").value], status.spend_limit));
-  fill(byId("deployments"), sections.deployments(status));
-  fill(byId("failures"), sections.failures(status.failures));
+  const period = byId("period").querySelector(":checked").value;
+  byId("verdict").replaceChildren(html(`h1.${tone}`, title), html("p.quiet", detail));
+  byId("totals").replaceChildren(...sections.totals(status[period], status.spend_limit));
+  byId("deployments").replaceChildren(...sections.deployments(status));
+  // A failure holds still while it is being copied.
+  if (!hasSelection(byId("failures"))) byId("failures").replaceChildren(...sections.failures(status.failures));
   charts.forEach((chart) => chart.draw(status.history));
 }
 

@@ -2,7 +2,7 @@
 
 import { strip } from "./charts.js";
 import { html } from "./dom.js";
-import { ago, clock, count, counted, dollars, share, span } from "./words.js";
+import { ago, brief, clock, count, counted, dollars, share, span } from "./words.js";
 
 const LATELY_SECONDS = 30;
 /** From the worst. */
@@ -64,7 +64,7 @@ export function deployments(status) {
   return status.deployments.map((one) => {
     const load = `${count(one.in_flight)}${one.concurrency ? ` of ${count(one.concurrency)}` : ""} in flight`;
     const quotas = one.quotas.map(({ source, unit, remaining, limit }) =>
-      meter(`${source === "config" ? "Our" : "Provider's"} ${unit.replaceAll("_", " ")}`, remaining, limit, count),
+      meter(`${source === "config" ? "Configured" : "Provider's"} ${unit.replaceAll("_", " ")}`, remaining, limit, brief),
     );
     const until = one.wait_seconds && html("b", ` Next try in ${span(one.wait_seconds)}, at ${clock(one.wait_seconds)}.`);
     return html(
@@ -73,13 +73,15 @@ export function deployments(status) {
       strip(calls[one.name], seconds),
       html("div.quotas", ...quotas, quotas.length === 0 && html("span.quiet", "No quota is known")),
       html("div.load.quiet", load, one.queued > 0 && `, ${count(one.queued)} waiting`),
-      one.reason && html("p.reason", one.reason, until, ...one.troubled.filter((scope) => scope.model).map(troubled)),
+      one.reason && html("p.reason", one.reason, until, ...one.troubled.map(troubled)),
     );
   });
 }
 
-function troubled({ model, breaker, forwarded_key: isOneCallers }) {
-  return html("span.scope", html("code", model), ` ${BREAKERS[breaker]}`, isOneCallers && " for one caller's key");
+/** The reason has already given the state of the first. */
+function troubled({ model, breaker, forwarded_key: isOneCallers }, _, [worst]) {
+  const state = breaker !== worst.breaker && ` ${BREAKERS[breaker]}`;
+  return html("span.scope", html("code", model || "any model"), state, isOneCallers && " for one caller's key");
 }
 
 export function failures(entries) {

@@ -1,0 +1,73 @@
+"""A gateway with something of everything to show."""
+
+import contextlib
+import json
+import urllib.error
+import urllib.request
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from servers import evenkeel
+
+ROOT = Path(__file__).parents[2]
+KEY = "ck-watcher"
+SCENARIO = """
+[load]
+output_tokens = 5
+[[providers]]
+latency = "1ms"
+quota = { tokens_per_minute = 900000 }
+[[providers]]
+latency = "1ms"
+phases = [{ faults = { server_error = 1 } }]
+"""
+CONFIG = """
+server.client_keys_env = "CLIENTS"
+retry = {{ max_attempts = 2, delay = "1ms" }}
+breaker = {{ min_throughput = 3, break_duration = "10m", window = "10m" }}
+spend = {{ limit = 500, per = "month" }}
+
+[deployments.primary]
+base_url = "{mock}/2/v1"
+price = {{ input = 1000, output = 1000 }}
+
+[deployments.backup]
+base_url = "{mock}/v1"
+concurrency = 8
+price = {{ input = 1000, output = 1000 }}
+
+[routes.lonely]
+deployments = ["primary"]
+
+[routes."*"]
+deployments = ["primary", "backup"]
+"""
+
+
+@dataclass
+class Gateway:
+    """`primary` always fails and `backup` always answers, but the model `lonely` has no backup."""
+
+    url: str
+
+    def send(self, path: str, body: object = None) -> tuple[int, str]:
+        data = None if body is None else json.dumps(body).encode()
+        headers = {"authorization": f"Bearer {KEY}", "content-type": "application/json"}
+        try:
+            with urllib.request.urlopen(urllib.request.Request(self.url + path, data, headers)) as reply:
+                return reply.status, reply.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
+
+    def chat(self, model: str = "gpt-4o", *, stream: bool = False) -> int:
+        messages = [{"role": "user", "content": "a private prompt"}]
+        return self.send("/v1/chat/completions", {"model": model, "messages": messages, "stream": stream})[0]
+
+
+@contextlib.contextmanager
+def running(folder: Path, mock: str) -> Iterator[Gateway]:
+    config = folder / "evenkeel.toml"
+    config.write_text(CONFIG.format(mock=mock))
+    with evenkeel("serve", "--config", config, CLIENTS=KEY) as url:
+        yield Gateway(url)
