@@ -26,6 +26,7 @@
 //! | pace a poller or a reconnecting stream | [`RetryState`] | |
 //! | classify a provider's reply, and follow its rate-limit headers | `Error::from_response`, `Attempt::report_headers` | `http` |
 //! | do all of that for raw HTTP requests | `router::Router` | `router` |
+//! | share limits, pauses and breakers between processes | `Fleet` | `fleet` |
 //! | read a reply into a checked type | `output::Validator` | `json` |
 //! | run a tool once, however often its turn is repeated | `tools::Ledger` | `json`, `sqlite` or `postgres` |
 //!
@@ -34,6 +35,8 @@
 //! tested with `#[tokio::test(start_paused = true)]`.
 
 mod error;
+#[cfg(feature = "fleet")]
+mod fleet;
 #[cfg(feature = "router")]
 #[doc(hidden)]
 pub mod internal;
@@ -54,6 +57,8 @@ pub mod tools;
 mod usage;
 
 pub use error::{ConfigError, Error, ErrorKind};
+#[cfg(feature = "fleet")]
+pub use fleet::{Fleet, FleetBuilder};
 pub use pipeline::{
     Attempt, BreakerState, CacheUse, Event, Fallback, Guarded, Outcome, Part, Pipeline, PipelineBuilder,
     Preset, Registry, Request, SharedQuota,

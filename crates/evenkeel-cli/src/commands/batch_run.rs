@@ -110,7 +110,9 @@ impl Args {
         let _ = rlimit::increase_nofile_limit(u64::MAX);
         let run =
             Run { router, policy, input, output, store, name: self.job_name(), end, redrive: self.redrive };
-        Ok(run.go().await?.into())
+        let ending = run.go().await;
+        shared.leave_fleet().await;
+        Ok(ending?.into())
     }
 
     /// A demo has a name of its own, so that a real run never resumes from its made-up answers.

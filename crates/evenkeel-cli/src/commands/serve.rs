@@ -91,6 +91,7 @@ impl Args {
             () = gateway::serve(&gateway, listener, async { drop(stopped.await) }) => {}
             () = signals => {}
         }
+        gateway.leave_fleet().await;
         Ok(())
     }
 

@@ -16,6 +16,9 @@ impl Config {
         // First without lasting effects, so that a bad reload leaves the running limit as it was.
         self.verify_router()?;
         self.limit_spend(shared, true)?;
+        if shared.fleet.is_none() {
+            shared.fleet = self.fleet(true)?;
+        }
         self.builder(shared, true)
     }
 
@@ -51,11 +54,13 @@ impl Config {
     }
 
     fn verify_router(&self) -> anyhow::Result<()> {
+        self.fleet(true)?;
         self.build(self.builder(&mut Shared::default(), true)?, Nowhere).map(drop)
     }
 
     /// Refuses a policy that is wrong in itself, whatever the environment holds.
     pub(super) fn verify_policies(&self) -> anyhow::Result<()> {
+        self.fleet(false)?;
         self.build(self.rehearsal()?, Nowhere).map(drop)
     }
 
@@ -100,6 +105,7 @@ impl Config {
     fn policy(&self, name: &str, own: &file::Deployment, shared: &mut Shared) -> PipelineBuilder {
         policy::pipeline(&self.file, name, own)
             .set(shared.spend_limit(), PipelineBuilder::spend_limit)
+            .set(shared.fleet.as_ref(), PipelineBuilder::fleet)
             .set(own.quota.as_ref().map(|name| shared.quota(name)), PipelineBuilder::quota)
     }
 }

@@ -21,6 +21,7 @@ pub struct File {
     pub routes: BTreeMap<String, Route>,
     pub cache: Option<Cache>,
     pub spend: Option<Spend>,
+    pub fleet: Option<Fleet>,
     pub batch: Batch,
 }
 
@@ -152,6 +153,16 @@ pub struct Spend {
     #[serde(default)]
     pub per: Period,
     pub file: Option<PathBuf>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(deny_unknown_fields)]
+pub struct Fleet {
+    pub url: Option<String>,
+    pub url_env: Option<String>,
+    pub namespace: Option<String>,
+    pub lease: Option<Span>,
+    pub ca_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Deserialize, PartialEq)]

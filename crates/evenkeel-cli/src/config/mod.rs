@@ -3,6 +3,7 @@
 mod build;
 mod checks;
 pub mod file;
+mod fleet;
 mod policy;
 mod shared;
 mod source;

@@ -3,19 +3,27 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use evenkeel::{ConfigError, Period, SharedQuota, SpendLimit};
+use evenkeel::{ConfigError, Fleet, Period, SharedQuota, SpendLimit};
 
-/// The accounts and the spend total that a router's successor goes on with. A reload works on a clone, and keeps
+/// The accounts, spend total and fleet that a router's successor goes on with. A reload works on a clone, and keeps
 /// it only if the new config is good.
 #[derive(Clone, Default)]
 pub struct Shared {
     quotas: BTreeMap<String, SharedQuota>,
     spend: Option<(Option<PathBuf>, SpendLimit)>,
+    pub fleet: Option<Fleet>,
 }
 
 impl Shared {
     pub fn spend_limit(&self) -> Option<&SpendLimit> {
         self.spend.as_ref().map(|(_, limit)| limit)
+    }
+
+    /// Gives the fleet the last of the spend, and this process's place. Call it before exiting.
+    pub async fn leave_fleet(self) {
+        if let Some(fleet) = self.fleet {
+            fleet.leave().await;
+        }
     }
 
     pub(super) fn quota(&mut self, name: &str) -> &SharedQuota {

@@ -106,9 +106,14 @@ impl Gateway {
             old.config.file.batch.store == config.file.batch.store,
             "`store` changes only at a restart"
         );
+        anyhow::ensure!(old.config.file.fleet == config.file.fleet, "`[fleet]` changes only at a restart");
         let setup = Arc::new(Setup::new(config, Some(&old))?);
         *self.current.write() = setup;
         Ok(())
+    }
+
+    pub async fn leave_fleet(&self) {
+        self.setup().shared.clone().leave_fleet().await;
     }
 
     fn setup(&self) -> Arc<Setup> {

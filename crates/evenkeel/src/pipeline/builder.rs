@@ -13,6 +13,8 @@ pub struct PipelineBuilder {
     pub(crate) env: Env,
     pub(crate) quota: Option<SharedQuota>,
     pub(crate) spend: Option<SpendLimit>,
+    #[cfg(feature = "fleet")]
+    pub(super) fleet: Option<crate::Fleet>,
     chosen: Chosen,
 }
 
@@ -43,7 +45,15 @@ struct Chosen {
 
 impl PipelineBuilder {
     pub(super) fn new(name: Arc<str>) -> Self {
-        Self { name, env: Env::default(), quota: None, spend: None, chosen: Chosen::default() }
+        Self {
+            name,
+            env: Env::default(),
+            quota: None,
+            spend: None,
+            #[cfg(feature = "fleet")]
+            fleet: None,
+            chosen: Chosen::default(),
+        }
     }
 
     /// Chooses the defaults. Without it they are [`Preset::Patient`].
@@ -175,6 +185,14 @@ impl PipelineBuilder {
     /// Counts every attempt against `limit`, and refuses calls once it is reached.
     pub fn spend_limit(mut self, limit: &SpendLimit) -> Self {
         self.spend = Some(limit.clone());
+        self
+    }
+
+    /// Shares the concurrency, rates, spend, pauses, parking and open breaker with every pipeline of this name in
+    /// `fleet`. The limits are then the whole fleet's, and the queue's length is each member's.
+    #[cfg(feature = "fleet")]
+    pub fn fleet(mut self, fleet: &crate::Fleet) -> Self {
+        self.fleet = Some(fleet.clone());
         self
     }
 

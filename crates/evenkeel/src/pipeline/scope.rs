@@ -1,3 +1,6 @@
+#[cfg(feature = "fleet")]
+mod fleet;
+
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -24,6 +27,8 @@ pub(crate) struct Scope {
     pub(super) account: Arc<Account>,
     pub(super) record: Arc<Watched<Record>>,
     price: OnceLock<Option<Price>>,
+    #[cfg(feature = "fleet")]
+    watch: Option<Box<crate::fleet::Watch>>,
 }
 
 /// How recent calls went.
@@ -55,6 +60,8 @@ impl Scope {
         };
         let account = target.quota.as_ref().map_or_else(Account::new, |quota| quota.account(tenant));
         Self {
+            #[cfg(feature = "fleet")]
+            watch: fleet::watch(&target, model, tenant),
             target,
             model: model.into(),
             tenant,
@@ -79,6 +86,8 @@ impl Scope {
 
     /// The state, and the time until it next lets a call through.
     pub(crate) fn state(&self, now: Instant) -> (BreakerState, Option<Duration>) {
+        #[cfg(feature = "fleet")]
+        self.hear_fleet(now);
         if self.target.live.is_held.load(Relaxed) {
             return (BreakerState::Held, None);
         }
@@ -135,14 +144,22 @@ impl Scope {
             && error.is_retryable()
         {
             self.account.pause(after(now, wait));
+            #[cfg(feature = "fleet")]
+            self.tell_fleet(crate::fleet::Gate::Pause, None, now);
         }
         let is_exhausted = error.is_some_and(|error| error.kind() == ErrorKind::QuotaExhausted);
         if is_exhausted || passes.parking.is_probe {
             let change = self.update_parking(passes.parking, is_exhausted, health, named, now);
             self.announce(change, BreakerState::Parked);
+            #[cfg(feature = "fleet")]
+            self.tell_fleet(crate::fleet::Gate::Parking, change, now);
         }
         let change = self.record.lock().breaker.record(passes.breaker, health, now);
         self.announce(change, BreakerState::Open);
+        #[cfg(feature = "fleet")]
+        if change.is_some() {
+            self.tell_fleet(crate::fleet::Gate::Breaker, change, now);
+        }
     }
 
     fn update_parking(
@@ -186,6 +203,8 @@ impl Scope {
 
     /// Closes the breaker, and ends parking and any pause.
     pub(crate) fn reset(&self) {
+        #[cfg(feature = "fleet")]
+        self.reset_fleet();
         self.record.lock().breaker.reset();
         let mut standing = self.account.standing.lock();
         standing.parking.reset();

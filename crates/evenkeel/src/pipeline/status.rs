@@ -51,12 +51,20 @@ impl Target {
         let now = Instant::now();
         let (waiting_for_rate, rates) =
             self.rates.as_deref().map(|line| line_status(line, now)).unwrap_or_default();
+        let queued = self.slots.as_ref().map_or(0, |slots| slots.waiting());
+        #[cfg(feature = "fleet")]
+        let (queued, waiting_for_rate, rates) = match &self.seat {
+            None => (queued, waiting_for_rate, rates),
+            // A fleet has one line for permits and rates alike.
+            Some(seat) if self.settings.concurrency.is_some() => (seat.queued(), 0, quotas(seat.levels(now))),
+            Some(seat) => (0, seat.queued(), quotas(seat.levels(now))),
+        };
         DeploymentStatus {
             name: self.name.clone(),
             settings: self.settings,
             is_held: self.live.is_held.load(Relaxed),
             in_flight: self.live.in_flight.load(Relaxed),
-            queued: self.slots.as_ref().map_or(0, |slots| slots.waiting()),
+            queued,
             waiting_for_rate,
             rates,
             scopes: scopes.iter().map(|scope| scope_status(scope, now)).collect(),
@@ -81,16 +89,15 @@ fn scope_status(scope: &Scope, now: Instant) -> ScopeStatus {
 
 fn line_status(line: &Line, now: Instant) -> (u32, Vec<QuotaStatus>) {
     let mut state = line.state.lock();
+    (state.waiting, quotas(state.quota.levels(now)))
+}
+
+fn quotas(levels: impl Iterator<Item = (Unit, f64, f64)>) -> Vec<QuotaStatus> {
     let name = |unit| match unit {
         Unit::Requests => "requests",
         Unit::Tokens => "tokens",
         Unit::InputTokens => "input_tokens",
         Unit::OutputTokens => "output_tokens",
     };
-    let waiting = state.waiting;
-    let levels = state.quota.levels(now);
-    (
-        waiting,
-        levels.map(|(unit, remaining, limit)| QuotaStatus { unit: name(unit), remaining, limit }).collect(),
-    )
+    levels.map(|(unit, remaining, limit)| QuotaStatus { unit: name(unit), remaining, limit }).collect()
 }

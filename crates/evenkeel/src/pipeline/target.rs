@@ -19,6 +19,9 @@ pub(crate) struct Target {
     pub(super) slots: Option<Arc<Slots>>,
     pub(super) rates: Option<Arc<Line>>,
     pub(super) spend: Option<SpendLimit>,
+    /// Stands in for `slots` and `rates`.
+    #[cfg(feature = "fleet")]
+    pub(super) seat: Option<Arc<crate::fleet::Seat>>,
     /// Says whose prices apply, and where a span's call went.
     pub(super) base_url: Option<String>,
 }
@@ -37,15 +40,22 @@ impl Target {
             [(Unit::Requests, settings.requests_per_minute), (Unit::Tokens, settings.tokens_per_minute)];
         let limits: Vec<_> = limits.into_iter().filter_map(|(unit, limit)| Some((unit, limit?))).collect();
         let rates = (!limits.is_empty()).then(|| Quota::fixed(limits, settings.burst, Instant::now()));
+        let slots = settings.concurrency.map(|permits| Arc::new(Slots::new(permits)));
+        #[cfg(feature = "fleet")]
+        let seat = builder.fleet.map(|fleet| fleet.seat(&builder.name, &settings, builder.spend.clone()));
+        #[cfg(feature = "fleet")]
+        let (slots, rates) = if seat.is_some() { (None, None) } else { (slots, rates) };
         Ok(Self {
             name: builder.name,
             settings,
             env: builder.env,
             live: Arc::default(),
             quota: builder.quota,
-            slots: settings.concurrency.map(|permits| Arc::new(Slots::new(permits))),
+            slots,
             rates: rates.map(|quota| Arc::new(Line::new(quota))),
             spend: builder.spend,
+            #[cfg(feature = "fleet")]
+            seat,
             base_url,
         })
     }
@@ -65,6 +75,10 @@ impl Target {
         let rates =
             |settings: &Settings| (settings.requests_per_minute, settings.tokens_per_minute, settings.burst);
         self.live = old.live.clone();
+        #[cfg(feature = "fleet")]
+        if self.seat.is_some() || old.seat.is_some() {
+            return;
+        }
         if self.settings.concurrency == old.settings.concurrency {
             self.slots = old.slots.clone();
         }

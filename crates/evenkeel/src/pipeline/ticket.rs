@@ -150,6 +150,8 @@ impl Ticket {
         if let (Some(hold), Some(limit)) = (self.hold.take(), &target.spend) {
             limit.settle(hold, cost.unwrap_or(0), target.env.date());
         }
+        #[cfg(feature = "fleet")]
+        self.admission.bill(self.size.counted_tokens(usage), cost);
         self.report(outcome, usage, cost, now);
     }
 

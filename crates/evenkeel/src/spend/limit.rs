@@ -125,24 +125,62 @@ impl SpendLimit {
     }
 }
 
+/// A limit's terms and total, for a fleet to go on from.
+#[cfg(feature = "fleet")]
+pub(crate) struct Standing {
+    pub(crate) limit: Nanos,
+    pub(crate) per: Period,
+    /// The end of the period, in Unix seconds.
+    pub(crate) ends: u64,
+    pub(crate) spent: Nanos,
+}
+
+#[cfg(feature = "fleet")]
+impl SpendLimit {
+    pub(crate) fn standing(&self, now: SystemTime) -> Standing {
+        let Books { limit, per, total, .. } = *self.books_at(now);
+        Standing { limit, per, ends: per.around(total.as_of).end, spent: total.spent }
+    }
+
+    /// Takes up the fleet's total, if that is for the same period and higher.
+    pub(crate) fn raise(&self, per: Period, ends: u64, spent: Nanos, now: SystemTime) {
+        let mut books = self.books_at(now);
+        if books.per == per && per.around(books.total.as_of).end == ends {
+            books.total.spent = books.total.spent.max(spent);
+        }
+    }
+
+    /// The error for a call that may cost `known`, for which the fleet's books have no room.
+    pub(crate) fn refusal(&self, spent: Nanos, reserved: Nanos, known: Nanos, now: SystemTime) -> Error {
+        self.books_at(now).refusal(spent, reserved, known)
+    }
+}
+
 impl Books {
     fn check(&self, known: Nanos) -> Result<(), Error> {
-        let Total { as_of, spent } = self.total;
-        let fits = |taken: Nanos| taken < self.limit && taken.saturating_add(known) <= self.limit;
-        if fits(spent.saturating_add(self.reserved)) {
+        if self.fits(self.total.spent.saturating_add(self.reserved), known) {
             return Ok(());
         }
+        Err(self.refusal(self.total.spent, self.reserved, known))
+    }
+
+    fn fits(&self, taken: Nanos, known: Nanos) -> bool {
+        taken < self.limit && taken.saturating_add(known) <= self.limit
+    }
+
+    fn refusal(&self, spent: Nanos, reserved: Nanos, known: Nanos) -> Error {
+        let as_of = self.total.as_of;
         let message = format!(
             "the spend limit of ${} leaves no room for this call: ${:.4} is spent, ${:.4} is reserved for calls \
              in flight, and it may cost ${:.4}",
             dollars(self.limit),
             dollars(spent),
-            dollars(self.reserved),
+            dollars(reserved),
             dollars(known),
         );
         // Reservations usually settle for less, so a call that only they keep out may soon fit.
-        let wait = if fits(spent) { 1 } else { self.per.around(as_of).end - as_of };
-        Err(Error::new(ErrorKind::BudgetExceeded, message).with_retry_after(Duration::from_secs(wait)))
+        let wait = if self.fits(spent, known) { 1 } else { self.per.around(as_of).end - as_of };
+        Error::new(ErrorKind::BudgetExceeded, message).with_retry_after(Duration::from_secs(wait))
     }
 
     /// Reservations are written as spent: after a kill, the calls that were in flight are still billed.

@@ -13,6 +13,8 @@ pub use file::check_spend_file;
 pub(crate) use limit::Hold;
 pub use limit::SpendLimit;
 pub use period::Period;
+#[cfg(feature = "fleet")]
+pub(crate) use period::unix_seconds;
 pub use price::Price;
 
 /// Billionths of a US dollar. Totals are integers so that they add up exactly.

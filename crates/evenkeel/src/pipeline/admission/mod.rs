@@ -1,5 +1,7 @@
 //! Decides when a call may go: after any pause, within the learned quota and the set rates, with a permit.
 
+#[cfg(feature = "fleet")]
+mod fleet;
 mod line;
 mod slots;
 mod waiter;
@@ -42,6 +44,11 @@ pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> 
         if let Some(slots) = &target.slots {
             slots.acquire(&mut waiter).await?;
             admission.has_slot = true;
+        }
+        #[cfg(feature = "fleet")]
+        if let Some(seat) = &target.seat {
+            admission.claim = Box::pin(fleet::claim(seat, scope, call, &mut waiter)).await?;
+            scope.hear_fleet(waiter.now);
         }
 
         // A pause that began meanwhile is sat out without the permit, which other scopes may need.
@@ -94,11 +101,23 @@ pub(super) struct Admission {
     has_quota: bool,
     has_rate: bool,
     has_slot: bool,
+    #[cfg(feature = "fleet")]
+    claim: Option<Box<crate::fleet::Claim>>,
 }
 
 impl Admission {
     fn new(scope: Arc<Scope>, cost: Cost, now: Instant) -> Self {
-        Self { scope, arrived: now, granted: now, cost, has_quota: false, has_rate: false, has_slot: false }
+        Self {
+            scope,
+            arrived: now,
+            granted: now,
+            cost,
+            has_quota: false,
+            has_rate: false,
+            has_slot: false,
+            #[cfg(feature = "fleet")]
+            claim: None,
+        }
     }
 
     /// Spends the reservations.
@@ -114,6 +133,16 @@ impl Admission {
     pub(super) fn settle(&self, tokens: u64, now: Instant) {
         if let Some(rates) = &self.scope.target.rates {
             rates.change(|quota| quota.settle(self.cost, tokens, now));
+        }
+    }
+}
+
+#[cfg(feature = "fleet")]
+impl Admission {
+    /// Notes what the call used, which the fleet is told when the permit goes back.
+    pub(super) fn bill(&mut self, tokens: u64, cost: Option<Nanos>) {
+        if let Some(claim) = &mut self.claim {
+            claim.used = Some((tokens, cost.unwrap_or(0)));
         }
     }
 }

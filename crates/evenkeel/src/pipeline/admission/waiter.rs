@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind};
 pub(in crate::pipeline) struct Waiter<'a> {
     call: &'a Call<'a>,
     target: &'a Target,
-    since: Instant,
+    pub(super) since: Instant,
     /// Read again only after a wait, so that a call that never waits reads the clock once.
     pub(super) now: Instant,
     pub(super) has_waited: bool,
@@ -83,7 +83,7 @@ impl<'a> Waiter<'a> {
     }
 }
 
-fn too_long(wait: Duration, what: &str) -> Error {
+pub(super) fn too_long(wait: Duration, what: &str) -> Error {
     let message =
         format!("{what} would hold this call for {}, which is longer than it may wait", Short(wait));
     Error::new(ErrorKind::RateLimited, message).with_retry_after(wait)

@@ -2,21 +2,21 @@ use tokio::time::Instant;
 
 /// An allowance that refills steadily. It may be overdrawn, which makes later calls wait longer.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Bucket {
-    pub(super) capacity: f64,
+pub(crate) struct Bucket {
+    pub(crate) capacity: f64,
     pub(super) per_second: f64,
-    pub(super) level: f64,
+    pub(crate) level: f64,
     pub(super) stamp: Instant,
     /// Set for a fixed window: nothing comes back before this time, and then everything does.
     pub(super) refills_at: Option<Instant>,
 }
 
 impl Bucket {
-    pub(super) fn full(capacity: f64, per_second: f64, now: Instant) -> Self {
+    pub(crate) fn full(capacity: f64, per_second: f64, now: Instant) -> Self {
         Self { capacity, per_second, level: capacity, stamp: now, refills_at: None }
     }
 
-    pub(super) fn advance(&mut self, now: Instant) {
+    pub(crate) fn advance(&mut self, now: Instant) {
         let refill = match self.refills_at {
             Some(at) if now < at => 0.0,
             Some(_) => f64::INFINITY,
@@ -28,12 +28,12 @@ impl Bucket {
     }
 
     /// Adds to the level, or takes from it if `amount` is negative.
-    pub(super) fn give(&mut self, amount: f64) {
+    pub(crate) fn give(&mut self, amount: f64) {
         self.level = (self.level + amount).min(self.capacity);
     }
 
     /// Seconds until `amount` will have been available in all.
-    pub(super) fn seconds_until(&self, amount: f64) -> f64 {
+    pub(crate) fn seconds_until(&self, amount: f64) -> f64 {
         // Sums of floats drift, and a shortfall that small must not cost a wait.
         if amount <= self.level + 1e-6 {
             return 0.0;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::time::seconds;
-use bucket::Bucket;
+pub(crate) use bucket::Bucket;
 use learned::Learned;
 pub(crate) use learned::Reading;
 

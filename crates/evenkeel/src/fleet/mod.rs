@@ -1,0 +1,110 @@
+//! Limits, gates and spend that several processes share through Redis or Valkey.
+//!
+//! Calls never talk to the server. They write to the [`Ledger`], and one task, the [`link`], sends what is new
+//! there to one atomic script and brings the news back. The ledger holds all that this member has claimed, so it
+//! can serve calls alone in an outage, and tell a server that comes back everything again.
+
+mod board;
+mod builder;
+mod ledger;
+mod link;
+mod pool;
+mod purse;
+mod seat;
+mod server;
+mod wire;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use board::Board;
+pub(crate) use board::{Gate, Watch};
+pub use builder::FleetBuilder;
+use ledger::{Ledger, Mode};
+pub(crate) use pool::Verdict;
+pub(crate) use seat::{Claim, Seat};
+use server::Server;
+
+/// This process's membership of a fleet, which shares limits through Redis or Valkey. Clones are one member.
+///
+/// Pipelines of the same name share their concurrency, rates, pauses, parking and open breakers across the fleet.
+/// All of its spend limits with the same period count against one total. While the server cannot be reached,
+/// calls go on within this member's share of each limit.
+///
+/// ```
+/// use evenkeel::{Fleet, Pipeline};
+///
+/// let fleet = Fleet::builder("redis://127.0.0.1:6379").namespace("checkout").build()?;
+/// let pipeline = Pipeline::builder("gpt-4o").concurrency(8, 32).fleet(&fleet).build()?;
+/// # Ok::<(), evenkeel::ConfigError>(())
+/// ```
+#[derive(Clone)]
+pub struct Fleet {
+    member: Arc<Member>,
+    /// The link leaves when this is set, and ends when the last clone is dropped.
+    is_leaving: watch::Sender<bool>,
+}
+
+/// What calls and the link have in common.
+struct Member {
+    id: String,
+    server: Server,
+    ledger: Mutex<Ledger>,
+    board: Board,
+    has_link: AtomicBool,
+}
+
+impl Fleet {
+    /// Starts on a member of the fleet at `url`: `redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]`, or `rediss://` for
+    /// TLS. The password appears in no error, log or `Debug` output.
+    pub fn builder(url: impl Into<String>) -> FleetBuilder {
+        FleetBuilder::new(url.into())
+    }
+
+    fn new(server: Server) -> Self {
+        // Not `fastrand`, which a program may have seeded alike in every replica.
+        let id = format!("{:016x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()));
+        let member =
+            Member { id, server, ledger: Mutex::default(), board: Board::new(), has_link: false.into() };
+        Self { member: Arc::new(member), is_leaving: watch::Sender::new(false) }
+    }
+
+    /// Whether limits are being shared now. If not, this member keeps to its share of them.
+    pub fn is_connected(&self) -> bool {
+        self.member.ledger.lock().mode == Mode::Joined
+    }
+
+    /// How many members there were when the server last said, this one included.
+    pub fn members(&self) -> u32 {
+        self.member.ledger.lock().members
+    }
+
+    /// Reports the last of the spend and leaves for good. Await it before the process exits, or the others will
+    /// wait out the lease and bill the last calls at what was reserved for them. It gives up on a stalled server.
+    pub async fn leave(&self) {
+        self.is_leaving.send_replace(true);
+        let mut is_sharing = self.member.ledger.lock().is_sharing.subscribe();
+        let _ = is_sharing.wait_for(|is_sharing| !is_sharing).await;
+    }
+
+    /// Starts the link on the current runtime, unless it is running or there is none.
+    fn start(&self) {
+        if !self.member.has_link.load(Relaxed)
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+            && !self.member.has_link.swap(true, Relaxed)
+        {
+            runtime.spawn(link::run(self.member.clone(), self.is_leaving.subscribe()));
+        }
+    }
+}
+
+impl fmt::Debug for Fleet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let server = &self.member.server;
+        f.debug_struct("Fleet").field("server", &server.address).field("keys", &server.prefix).finish()
+    }
+}

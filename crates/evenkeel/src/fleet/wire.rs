@@ -1,0 +1,183 @@
+//! What a member and the script say to each other, as JSON. Members of different releases share keys and
+//! channels, so a change that an older one would misread needs a new [`VERSION`].
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::spend::Nanos;
+
+/// Part of every key's and channel's name.
+pub(super) const VERSION: u32 = 1;
+
+pub(super) const SCRIPT: &str = concat!(
+    include_str!("script/start.lua"),
+    include_str!("script/spend.lua"),
+    include_str!("script/line.lua"),
+    include_str!("script/gates.lua"),
+    include_str!("script/members.lua"),
+);
+
+/// Requests, then tokens.
+pub(super) type Amounts = [f64; 2];
+
+/// A deployment's limits. Zero is no limit.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(super) struct Terms {
+    pub(super) line: String,
+    pub(super) concurrency: u32,
+    pub(super) per_minute: [u64; 2],
+    pub(super) burst_ms: f64,
+}
+
+/// All that one call needs of the fleet.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Want {
+    pub(super) id: u64,
+    pub(super) terms: Terms,
+    pub(super) cost: Amounts,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) money: Option<Money>,
+}
+
+/// A call goes if `known` fits under `limit`, and then `likely` is set aside for it.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(super) struct Money {
+    pub(super) per: Per,
+    pub(super) limit: Nanos,
+    pub(super) known: Nanos,
+    pub(super) likely: Nanos,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Per {
+    Hour,
+    Day,
+    Week,
+    Month,
+}
+
+/// A spend total as a member last saw it. The script's numbers are all floats.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub(super) struct Seen {
+    /// The end of its period, in Unix seconds.
+    pub(super) ends: u64,
+    /// When the server began it, or zero if it is not from the server.
+    pub(super) born: u64,
+    pub(super) spent: f64,
+    /// How much of the member's own running sum is in it.
+    pub(super) counted: f64,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "step", rename_all = "snake_case")]
+pub(super) enum Step {
+    /// Starts a session, and drops the claims of the last. `members` is how many there were then.
+    Join {
+        members: u32,
+    },
+    /// Stays a member for another lease, and clears away those that have not.
+    Beat,
+    Leave,
+    /// Takes a place in a line, unless the rates alone would hold it for longer than its patience.
+    Ask {
+        claim: Want,
+        patience_ms: f64,
+    },
+    /// Counts a call that began before this session.
+    Resume {
+        claim: Want,
+    },
+    /// Ends a claim, whether it is waiting or running.
+    Release {
+        id: u64,
+        unused: Amounts,
+    },
+    /// Renews leases, and serves the line.
+    Tend {
+        terms: Terms,
+        renew: Vec<u64>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        first_waiting: Option<u64>,
+    },
+    /// Lowers the rates' allowances to what an outage has left of them.
+    Drain {
+        terms: Terms,
+        levels: Amounts,
+    },
+    /// Reports the member's running sum, and the total as it knows it.
+    Spend {
+        per: Per,
+        own: Nanos,
+        seen: Seen,
+        is_joining: bool,
+    },
+    /// Shuts a gate for a while, or opens it.
+    Gate {
+        gate: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        left_ms: Option<f64>,
+    },
+}
+
+/// Comes in the reply to a batch, or on a channel when another member's batch gave rise to it.
+#[derive(Debug, Deserialize)]
+#[serde(tag = "news", rename_all = "snake_case")]
+pub(super) enum News {
+    Granted {
+        line: String,
+        id: u64,
+    },
+    Queued {
+        line: String,
+        id: u64,
+        wait_ms: f64,
+    },
+    Late {
+        line: String,
+        id: u64,
+        wait_ms: f64,
+    },
+    Unaffordable {
+        line: String,
+        id: u64,
+        spent: f64,
+        reserved: f64,
+    },
+    /// This member's claim is first in the line, and the rates will allow it then.
+    Wake {
+        line: String,
+        in_ms: f64,
+    },
+    Levels {
+        line: String,
+        levels: Amounts,
+    },
+    Members {
+        count: u32,
+    },
+    Spent {
+        per: Per,
+        seen: Seen,
+        held_by_others: f64,
+    },
+    Gate {
+        gate: String,
+        left_ms: Option<f64>,
+        from: String,
+    },
+    /// The server has lost this session or some of its state.
+    Forgotten,
+    /// From a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+pub(super) fn to_ms(span: Duration) -> f64 {
+    span.as_secs_f64() * 1000.0
+}
+
+pub(super) fn from_ms(count: f64) -> Duration {
+    crate::time::seconds(count / 1000.0)
+}

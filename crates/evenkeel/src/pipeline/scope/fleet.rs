@@ -1,0 +1,90 @@
+//! Keeps a scope's pause, parking and breaker in step with the fleet's.
+
+use tokio::time::Instant;
+
+use super::{BreakerState, Change, Scope, Target};
+use crate::fleet::{Gate, Watch};
+
+/// The URL is part of a scope's name, so that a deployment that is pointed elsewhere starts afresh.
+pub(super) fn watch(target: &Target, model: &str, tenant: u128) -> Option<Box<Watch>> {
+    let fleet = &target.seat.as_ref()?.fleet;
+    let (url, tenant) = (target.base_url.as_deref().unwrap_or_default(), tenant.to_le_bytes());
+    let scope = [target.name.as_bytes(), url.as_bytes(), model.as_bytes(), &tenant];
+    Some(Box::new(match &target.quota {
+        Some(quota) => Watch::new(fleet, &[quota.name.as_bytes(), &tenant], &scope),
+        None => Watch::new(fleet, &scope, &scope),
+    }))
+}
+
+impl Scope {
+    /// Takes in what other members have found out. It asks the server nothing.
+    #[inline]
+    pub(in crate::pipeline) fn hear_fleet(&self, now: Instant) {
+        if let Some(watch) = &self.watch {
+            self.catch_up(watch, now);
+        }
+    }
+
+    fn catch_up(&self, watch: &Watch, now: Instant) {
+        for (gate, until) in watch.news() {
+            let old = self.shut_until(gate);
+            let change = match until {
+                Some(_) if gate == Gate::Breaker && !self.target.settings.breaker.enabled => None,
+                Some(until) if until > now && Some(until) > old => {
+                    self.shut(gate, until);
+                    (old <= Some(now)).then(|| Change::Tripped(until - now))
+                }
+                None if old.is_some() => {
+                    self.open(gate);
+                    Some(Change::Reset)
+                }
+                _ => None,
+            };
+            match gate {
+                Gate::Pause => {}
+                Gate::Parking => self.announce(change, BreakerState::Parked),
+                Gate::Breaker => self.announce(change, BreakerState::Open),
+            }
+        }
+    }
+
+    /// Passes on how `gate` stands after a call that may have moved it.
+    #[inline]
+    pub(super) fn tell_fleet(&self, gate: Gate, change: Option<Change>, now: Instant) {
+        let Some(watch) = &self.watch else { return };
+        let until = self.shut_until(gate).filter(|&until| until > now);
+        if until.is_some() || change == Some(Change::Reset) {
+            watch.announce(gate, until, now);
+        }
+    }
+
+    pub(super) fn reset_fleet(&self) {
+        if let Some(watch) = &self.watch {
+            Gate::ALL.into_iter().for_each(|gate| watch.announce(gate, None, Instant::now()));
+        }
+    }
+
+    fn shut_until(&self, gate: Gate) -> Option<Instant> {
+        match gate {
+            Gate::Pause => self.account.standing.lock().paused_until,
+            Gate::Parking => self.account.standing.lock().parking.gate.tripped_until(),
+            Gate::Breaker => self.record.lock().breaker.gate.tripped_until(),
+        }
+    }
+
+    fn shut(&self, gate: Gate, until: Instant) {
+        match gate {
+            Gate::Pause => self.account.pause(until),
+            Gate::Parking => self.account.standing.lock().parking.gate.trip(until),
+            Gate::Breaker => self.record.lock().breaker.gate.trip(until),
+        }
+    }
+
+    fn open(&self, gate: Gate) {
+        match gate {
+            Gate::Pause => self.account.standing.lock().paused_until = None,
+            Gate::Parking => self.account.standing.lock().parking.reset(),
+            Gate::Breaker => self.record.lock().breaker.reset(),
+        }
+    }
+}
