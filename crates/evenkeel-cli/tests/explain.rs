@@ -68,7 +68,8 @@ fn line_endings_a_bom_and_earlier_replies_change_nothing() {
 #[test]
 fn a_bad_paste_is_refused_with_its_place_and_cause() {
     let too_many_headers = format!("HTTP/2 429\n{}", "a: b\n".repeat(1001));
-    let cases: [(&[u8], &str); 7] = [
+    let cases: [(&[u8], &str); 8] = [
+        (b"HTTP/2 200\ra: b\r\r{}", "line 1: lines end in a bare carriage return"),
         (b" \n", "standard input: it is empty"),
         (b"\n{\"error\":{}}", "line 2: expected a status line"),
         (b"HTTP/1.1 Too Many", "line 1: expected a three-digit status"),

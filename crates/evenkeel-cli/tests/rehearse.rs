@@ -68,6 +68,19 @@ fn simulate_needs_no_key_and_repeats_from_process_to_process() {
 }
 
 #[test]
+fn a_scenario_that_would_rehearse_nothing_does_not_pass_in_silence() {
+    let folder = Folder::with_config(PLAIN);
+    let late = "load.duration = '1s'\nproviders = [{ phases = [{ from = '10m', faults.hang = 1 }] }]";
+    fs::write(folder.0.path().join("late.toml"), late).unwrap();
+    fs::write(folder.0.path().join("empty.toml"), "\u{feff}\r\n").unwrap();
+    assert!(folder.refusal("simulate --scenario empty.toml").contains("empty.toml is empty"));
+    let warned = folder.run("simulate --scenario late.toml");
+    assert!(
+        warned.status.success() && warned.stderr.starts_with(b"warning: late.toml: a phase begins after")
+    );
+}
+
+#[test]
 fn simulate_names_what_is_wrong_and_overwrites_no_input() {
     let folder = Folder::with_config(&format!("{PLAIN}[routes.small]\ndeployments = ['main']"));
     assert!(folder.refusal("simulate --scenario brownot").contains("brownout, squeeze"));

@@ -52,6 +52,12 @@ impl Args {
             let is_input = inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == page));
             anyhow::ensure!(!is_input, "--report would overwrite {}; name another file", page.display());
         }
+        if scenario.outlasts_its_load() {
+            eprintln!(
+                "warning: {}: a phase begins after the last request; raise `load.duration`",
+                scenario.name
+            );
+        }
         let report = Rehearsal::new(&config, &scenario, self.model.as_deref(), self.api, self.seed)?.run()?;
         let printed = print_result(&report, self.json);
         if let Some(path) = &self.report {

@@ -4,6 +4,7 @@ use std::f64::consts::TAU;
 use std::time::Duration;
 
 use fastrand::Rng;
+use toml::Spanned;
 
 use super::ask::{Api, Ask};
 use super::quota::{Meter, Refusal};
@@ -97,7 +98,7 @@ impl Fates {
 
     /// Draws from a log-normal distribution with the provider's ratio of 99th percentile to median.
     fn spread(&self, median: Duration, luck: &mut Rng) -> Duration {
-        let Some(p99) = self.behaviour.latency_p99 else { return median };
+        let Some(p99) = self.behaviour.latency_p99.as_ref().map(Spanned::get_ref) else { return median };
         let sigma =
             p99.0.div_duration_f64(self.behaviour.latency.0.max(Duration::from_millis(1))).ln() / Z_99;
         let normal = (-2.0 * (1.0 - luck.f64()).ln()).sqrt() * (TAU * luck.f64()).cos();

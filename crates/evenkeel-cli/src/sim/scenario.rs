@@ -9,7 +9,7 @@ use anyhow::{bail, ensure};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::values::{Rate, Share, Span, Tokens};
+use super::values::{Rate, Share, Span, Tokens, above_zero, tables};
 use crate::toml_file;
 
 const VERSION: u32 = 1;
@@ -35,12 +35,14 @@ pub struct Scenario {
     pub description: String,
     pub load: Load,
     /// By position in the route.
+    #[serde(deserialize_with = "tables")]
     providers: Vec<Behaviour>,
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Load {
+    #[serde(deserialize_with = "above_zero")]
     pub duration: Span,
     pub requests_per_second: Rate,
     pub arrivals: Arrivals,
@@ -48,6 +50,7 @@ pub struct Load {
     pub input_tokens: Tokens,
     pub output_tokens: Tokens,
     /// How long a caller waits for the whole answer before hanging up.
+    #[serde(deserialize_with = "above_zero")]
     pub patience: Span,
 }
 
@@ -63,9 +66,10 @@ pub enum Arrivals {
 pub struct Behaviour {
     /// The median time to the first token.
     pub latency: Span,
-    pub latency_p99: Option<Span>,
+    pub latency_p99: Option<Spanned<Span>>,
     pub token_interval: Span,
     pub quota: Quota,
+    #[serde(deserialize_with = "tables")]
     phases: Vec<Spanned<Phase>>,
 }
 
@@ -153,7 +157,9 @@ impl Scenario {
             let names = BUILT_IN.map(|(name, _)| name).join(", ");
             bail!("the scenario {name} is neither a file nor one of those built in: {names}");
         }
-        Self::parse(name, &toml_file::read(path)?)
+        let text = toml_file::read(path)?;
+        ensure!(!text.trim().is_empty(), "{name} is empty; a scenario has a [load] or [[providers]]");
+        Self::parse(name, &text)
     }
 
     pub fn parse(name: &str, text: &str) -> anyhow::Result<Self> {
@@ -170,8 +176,10 @@ impl Scenario {
 
         let scenario = Self { name: name.to_owned(), ..toml_file::parse(name, text)? };
         for (provider, number) in scenario.providers.iter().zip(1..) {
-            let tail_is_slower = provider.latency_p99.is_none_or(|p99| p99 >= provider.latency);
-            ensure!(tail_is_slower, "{name}: provider {number}: `latency_p99` must be at least `latency`");
+            if let Some(p99) = provider.latency_p99.as_ref().filter(|p99| *p99.get_ref() < provider.latency) {
+                let line = toml_file::line_of(text, p99.span().start);
+                bail!("{name}, line {line}: `latency_p99` must be at least `latency`");
+            }
             let phases = provider.phases.len();
             ensure!(phases <= MAX_PHASES, "{name}: provider {number} has more than {MAX_PHASES} phases");
             for phase in &provider.phases {
@@ -181,6 +189,12 @@ impl Scenario {
             }
         }
         Ok(scenario)
+    }
+
+    /// Whether a phase begins only after the last request has arrived, which is most likely a mistake.
+    pub fn outlasts_its_load(&self) -> bool {
+        let mut phases = self.providers.iter().flat_map(|provider| &provider.phases);
+        phases.any(|phase| phase.get_ref().from >= self.load.duration)
     }
 
     /// A deployment that the scenario does not describe is as quick as the first, with no faults or quota.

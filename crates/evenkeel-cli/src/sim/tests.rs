@@ -54,7 +54,14 @@ fn a_bad_scenario_is_refused_with_its_place_and_cause() {
         ("[load]\ninput_tokens = [9, 1]", "line 2: `load.input_tokens`: must be from 1 to"),
         ("[laod]", "line 1: unknown field `laod`"),
         ("version = 2\nnew_key = 1", "has version 2"),
-        ("[[providers]]\nlatency_p99 = \"1ms\"", "provider 1: `latency_p99` must be at least"),
+        ("[[providers]]\nlatency_p99 = \"1ms\"", "line 2: `latency_p99` must be at least"),
+        ("[load]\nduration = \"0s\"", "line 2: `load.duration`: must be above zero"),
+        ("[load]\npatience = \"0s\"", "line 2: `load.patience`: must be above zero"),
+        ("[providers]", "line 1: `providers`: invalid type: map, expected a list; begin each provider"),
+        (
+            "[[providers]]\n[providers.phases]",
+            "line 2: `providers.phases`: invalid type: map, expected a list",
+        ),
         (
             &format!("{phase}faults = {{ hang = 17 }}"),
             "line 4: `providers.phases.faults.hang`: must be from 0",

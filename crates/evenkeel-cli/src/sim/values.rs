@@ -1,8 +1,10 @@
 //! The values in a scenario file. Each checks its range as it is read, so that an error has a line.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::time::Duration;
 
+use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
@@ -33,6 +35,31 @@ impl<'de> Deserialize<'de> for Span {
             .map_err(|_| D::Error::custom("write a duration in quotes and with a unit, like \"300ms\""))?;
         Self::parse(&text).map_err(D::Error::custom)
     }
+}
+
+pub fn above_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Span, D::Error> {
+    let span = Span::deserialize(deserializer)?;
+    if span.0.is_zero() { Err(D::Error::custom("must be above zero")) } else { Ok(span) }
+}
+
+/// A list of tables. Of `[providers]` in single brackets, serde would say only "expected a sequence".
+pub fn tables<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    struct Tables<T>(PhantomData<T>);
+
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for Tables<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str(
+                "a list; begin each provider with [[providers]], and each phase with [[providers.phases]]",
+            )
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Vec<T>, A::Error> {
+            Vec::deserialize(SeqAccessDeserializer::new(list))
+        }
+    }
+    deserializer.deserialize_seq(Tables(PhantomData))
 }
 
 /// A part of a whole, from 0 to 1.

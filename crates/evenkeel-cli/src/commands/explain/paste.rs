@@ -84,6 +84,7 @@ fn status(line: &str) -> anyhow::Result<StatusCode> {
         line.starts_with("HTTP/"),
         "expected a status line such as `HTTP/1.1 429 Too Many Requests`; run curl with -i to get one"
     );
+    ensure!(!line.contains('\r'), "lines end in a bare carriage return; save the file with LF or CRLF");
     let code = line.split_whitespace().nth(1).and_then(|code| code.parse().ok());
     code.context("expected a three-digit status after the HTTP version")
 }

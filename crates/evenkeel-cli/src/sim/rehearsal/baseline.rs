@@ -20,7 +20,8 @@ pub const SDK_RETRIES: u32 = 2;
 
 const SDK_TIMEOUT: Duration = Duration::from_secs(600);
 const SDK_FIRST_BACKOFF: Duration = Duration::from_millis(500);
-const SDK_LONGEST_NAMED_WAIT: Duration = Duration::from_secs(60);
+/// OpenAI's SDK gives up rather than wait longer. Anthropic's does not.
+const OPENAI_LONGEST_NAMED_WAIT: Duration = Duration::from_secs(120);
 
 /// How one call ends, as the SDK sees it.
 struct Ending {
@@ -62,7 +63,9 @@ pub fn run(rehearsal: &Rehearsal<'_>, retries: u32) -> Score {
         scorer.call(Call { deployment: 0, sent_at: now, was_used, billed, cost: stops[0].cost(billed) });
 
         let retry_at = (ending.is_retried && retried < retries)
-            .then(|| ends_at.saturating_add(wait_before_retry(&fate, retried, &mut jitter)));
+            .then(|| wait_before_retry(ask.api, &fate, retried, &mut jitter))
+            .flatten()
+            .map(|wait| ends_at.saturating_add(wait));
         match retry_at {
             _ if retry_at.unwrap_or(ends_at) > gives_up_at => {
                 scorer.request(arrival.at, load.patience.0, Some(GAVE_UP))
@@ -74,9 +77,16 @@ pub fn run(rehearsal: &Rehearsal<'_>, retries: u32) -> Score {
     scorer.score()
 }
 
-fn wait_before_retry(fate: &Fate, retried: u32, jitter: &mut Rng) -> Duration {
-    let named = fate.retry_after.filter(|wait| !wait.is_zero() && *wait <= SDK_LONGEST_NAMED_WAIT);
-    named.unwrap_or_else(|| (SDK_FIRST_BACKOFF * (1 << retried)).mul_f64(1.0 - jitter.f64() / 4.0))
+/// `None` if the SDK gives up.
+fn wait_before_retry(api: Api, fate: &Fate, retried: u32, jitter: &mut Rng) -> Option<Duration> {
+    match (api, fate.retry_after.filter(|wait| !wait.is_zero())) {
+        // Gemini names its wait in the body, where no SDK looks.
+        (Api::Gemini, _) | (_, None) => {
+            Some((SDK_FIRST_BACKOFF * (1 << retried)).mul_f64(1.0 - jitter.f64() / 4.0))
+        }
+        (Api::Messages, Some(wait)) => Some(Duration::from_secs_f64(wait.as_secs_f64().ceil())),
+        (_, Some(wait)) => (wait <= OPENAI_LONGEST_NAMED_WAIT).then_some(wait),
+    }
 }
 
 impl Ending {

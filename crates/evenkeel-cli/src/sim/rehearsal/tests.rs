@@ -71,6 +71,20 @@ fn retries_rescue_a_brownout_and_a_stock_sdk_waits_on_its_hangs() {
 }
 
 #[test]
+fn a_stock_sdk_waits_as_its_dialect_tells_it() {
+    let calls_and_seconds = |api, wait| {
+        let scenario = faulty("", "rate_limited = 1") + &format!("\nretry_after = '{wait}'");
+        let sdk = attempt(&format!("{ONCE}{ONE}"), &scenario, Some(api), 1).unwrap().baselines.stock_sdk;
+        (sdk.calls_per_request, sdk.latency.max)
+    };
+    assert_eq!(calls_and_seconds(Api::Chat, "200ms"), (3.0, 0.4));
+    assert_eq!(calls_and_seconds(Api::Chat, "3m"), (1.0, 0.0));
+    assert_eq!(calls_and_seconds(Api::Messages, "200ms"), (3.0, 2.0));
+    assert_eq!(calls_and_seconds(Api::Messages, "3m"), (3.0, 360.0));
+    assert!(matches!(calls_and_seconds(Api::Gemini, "3m"), (3.0, 1.125..=1.5)));
+}
+
+#[test]
 fn each_deployment_has_its_own_provider_even_at_one_url() {
     let Report { config, baselines, .. } = rehearse(&format!("{ONE}{TWO}"), "billing");
     assert_eq!((config.success_rate, &config.calls_by_deployment[..]), (1.0, &[1, 200][..]));
