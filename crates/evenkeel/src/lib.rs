@@ -33,6 +33,10 @@
 //! No feature is on by default, and without them there is no HTTP stack, TLS or database. The `evenkeel-adapters`
 //! crate puts the router under tower, reqwest or async-openai. All waits are on tokio's clock, so a policy can be
 //! tested with `#[tokio::test(start_paused = true)]`.
+#![cfg_attr(
+    not(feature = "router"),
+    allow(dead_code, reason = "the engine has parts that only the router calls")
+)]
 
 mod error;
 #[cfg(feature = "fleet")]

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 const FOREVER: Duration = Duration::from_secs(30 * 365 * 86_400);
 
 /// `start + duration`, for any duration.
+#[inline]
 pub(crate) fn after(start: Instant, duration: Duration) -> Instant {
     start + duration.min(FOREVER)
 }

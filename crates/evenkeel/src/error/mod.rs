@@ -46,7 +46,6 @@ struct Inner {
 #[cfg(feature = "http")]
 #[derive(Clone)]
 pub(crate) struct Reply {
-    #[cfg_attr(not(feature = "router"), expect(dead_code))]
     pub(crate) headers: http::HeaderMap,
     pub(crate) body: bytes::Bytes,
     /// The whole stream event whose data the body is.

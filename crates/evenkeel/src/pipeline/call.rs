@@ -71,6 +71,7 @@ pub(crate) struct Size {
 }
 
 impl Size {
+    #[inline]
     pub(super) fn quota_cost(self) -> Cost {
         let held = self.output_cap.filter(|_| !self.counts_only_use).unwrap_or(0);
         Cost::request(self.input, held, self.typical().output)

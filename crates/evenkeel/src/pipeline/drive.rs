@@ -9,35 +9,38 @@ use crate::Error;
 
 /// Calls one deployment until it answers or must be given up on: retry, admission, breaker, attempt timeout.
 ///
-/// An answer comes with its ticket, which holds the call's permits until the answer has been read.
+/// An answer leaves its ticket in `slot`, to hold the call's permits until the answer has been read. A ticket is
+/// large, and handing it back from future to future would cost more than all the stages do.
 pub(crate) async fn drive<T, Fut>(
     scope: &Arc<Scope>,
     call: &Call<'_>,
     mut now: Instant,
+    slot: &mut Option<Ticket>,
     mut attempt: impl FnMut(Sent) -> Fut,
-) -> Result<(T, Ticket), Error>
+) -> Result<T, Error>
 where
     Fut: Future<Output = Result<T, Error>>,
 {
     let (mut made, mut failure) = (0, None);
     let error = loop {
         let admitted = admit(scope, call, now).await;
-        let mut ticket = match admitted.and_then(|admission| Ticket::issue(admission, call, made + 1)) {
+        let ticket = match admitted.and_then(|admission| Ticket::issue(slot, admission, call, made + 1)) {
             Ok(ticket) => ticket,
             Err(refusal) => break retry::refused(refusal, failure),
         };
         made += 1;
 
-        let (sent, span) = (ticket.sent(), ticket.span());
-        let running = span.in_scope(|| attempt(sent)).instrument(span);
         let listening = ticket.listen(call.progress);
-        let result = timeout::bound(running, sent, call).await;
-        drop(listening);
-        let error = match result {
-            Ok(answer) => return Ok((answer, ticket)),
+        let (sent, span) = (listening.sent(), listening.span());
+        let running = span.in_scope(|| attempt(*sent)).instrument(span);
+        let error = match timeout::bound(running, sent, call).await {
+            Ok(answer) => return Ok(answer),
             Err(error) => error,
         };
-        ticket.failed(&error);
+        drop(listening);
+        if let Some(ticket) = slot.take() {
+            ticket.failed(&error);
+        }
 
         failure = Some(error.clone());
         match retry::next_wait(scope, call, made, error) {

@@ -126,7 +126,10 @@ impl Plan<'_> {
             tally: self.tally,
         };
         let attempt = |sent| attempt(index, sent, progress.clone());
-        (index, drive(&self.scopes[index], &call, Instant::now(), attempt).await)
+        let mut ticket = None;
+        let answer = drive(&self.scopes[index], &call, Instant::now(), &mut ticket, attempt).await;
+        let ticket = || ticket.ok_or_else(|| Error::other("an answer left no ticket"));
+        (index, answer.and_then(|answer| Ok((answer, ticket()?))))
     }
 }
 

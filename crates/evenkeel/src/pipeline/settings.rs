@@ -22,7 +22,7 @@ pub enum Preset {
 
 /// One deployment's policy, with every default filled in. The builder's methods describe the fields.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[expect(missing_docs, reason = "reachable only through `internal`")]
+#[allow(missing_docs, reason = "reachable only through `internal`")]
 pub struct Settings {
     pub max_attempts: u32,
     pub backoff: Backoff,

@@ -43,7 +43,12 @@ enum Stage {
 impl Ticket {
     /// Takes an admitted call through the breaker and the spend limit.
     #[inline]
-    pub(super) fn issue(mut admission: Admission, call: &Call<'_>, number: u32) -> Result<Self, Error> {
+    pub(super) fn issue<'a>(
+        slot: &'a mut Option<Self>,
+        mut admission: Admission,
+        call: &Call<'_>,
+        number: u32,
+    ) -> Result<&'a mut Self, Error> {
         let (scope, now) = (&admission.scope, admission.granted);
         let passes = scope.enter((number == 1 && !call.is_hedge).then_some(call.size), now)?;
         let hold =
@@ -58,7 +63,7 @@ impl Ticket {
         let limit = if call.is_stream { target.settings.first_token } else { target.settings.attempt };
         let sent =
             Sent { number, at: now, due: after(now, limit).min(call.deadline), mark: admission.send() };
-        Ok(Self {
+        Ok(slot.insert(Self {
             admission,
             passes,
             sent,
@@ -71,15 +76,11 @@ impl Ticket {
             request_span: None,
             stage: Stage::Running,
             is_hedge: call.is_hedge,
-        })
+        }))
     }
 
     pub(super) fn sent(&self) -> Sent {
         self.sent
-    }
-
-    pub(super) fn span(&self) -> Span {
-        self.span.clone()
     }
 
     /// Has the request's span end as this attempt does, which for a stream is later.
@@ -131,7 +132,8 @@ impl Ticket {
         self.end(Outcome::Failed(error));
     }
 
-    fn end(&mut self, outcome: Outcome<'_>) {
+    /// Accounts for the attempt where the ticket lies. Its permit is freed when it is dropped.
+    pub(super) fn end(&mut self, outcome: Outcome<'_>) {
         let now = Instant::now();
         let error = if let Outcome::Failed(error) = outcome { Some(error) } else { None };
         let health = self.health(outcome, now);
@@ -237,12 +239,24 @@ impl Drop for Ticket {
 
 pub(super) struct Listening<'a>(&'a mut Ticket, Option<&'a Progress>);
 
+impl Listening<'_> {
+    pub(super) fn sent(&self) -> &Sent {
+        &self.0.sent
+    }
+
+    #[inline]
+    pub(super) fn span(&self) -> Span {
+        self.0.span.clone()
+    }
+}
+
 impl Drop for Listening<'_> {
     fn drop(&mut self) {
         self.0.absorb(self.1);
     }
 }
 
+#[inline]
 fn set_aside(scope: &Scope, size: Size) -> Result<Option<Hold>, Error> {
     let Some(limit) = scope.target.spend.as_ref().filter(|_| !size.is_free) else { return Ok(None) };
     let (known, likely) = priced(scope, size)?;

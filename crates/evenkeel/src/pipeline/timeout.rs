@@ -1,10 +1,10 @@
 //! The attempt, first-token and idle timeouts.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{Call, Sent};
@@ -12,31 +12,53 @@ use crate::time::{Short, after};
 use crate::{Error, ErrorKind};
 
 /// Fails `attempt` when it is due, unless tokens have begun to flow.
-pub(super) async fn bound<T>(
-    attempt: impl Future<Output = Result<T, Error>>,
-    sent: Sent,
+pub(super) fn bound<'a, F>(attempt: F, sent: &'a Sent, call: &'a Call<'a>) -> Bound<'a, F> {
+    Bound { attempt, timer: None, sent, call }
+}
+
+pin_project! {
+    /// Not an `async fn`, which would hold the attempt twice.
+    pub(super) struct Bound<'a, F> {
+        #[pin]
+        attempt: F,
+        // Made only if the attempt has to wait.
+        #[pin]
+        timer: Option<Sleep>,
+        sent: &'a Sent,
+        call: &'a Call<'a>,
+    }
+}
+
+impl<T, F: Future<Output = Result<T, Error>>> Future for Bound<'_, F> {
+    type Output = Result<T, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        match this.attempt.poll(cx) {
+            Poll::Ready(result) => Poll::Ready(result),
+            Poll::Pending => poll_due(this.timer, this.sent, this.call, cx).map(Err),
+        }
+    }
+}
+
+fn poll_due(
+    mut timer: Pin<&mut Option<Sleep>>,
+    sent: &Sent,
     call: &Call<'_>,
-) -> Result<T, Error> {
-    let mut attempt = pin!(attempt);
-    // Made only if the attempt has to wait.
-    let mut timer = pin!(None::<Sleep>);
-    poll_fn(|cx| {
-        if let Poll::Ready(result) = attempt.as_mut().poll(cx) {
-            return Poll::Ready(result);
-        }
-        if timer.is_none() {
-            timer.set(Some(sleep_until(sent.due)));
-        }
-        let is_due = timer.as_mut().as_pin_mut().is_some_and(|timer| timer.poll(cx).is_ready());
-        if !is_due || call.progress.is_some_and(|progress| progress.0.lock().first_token.is_some()) {
-            return Poll::Pending;
-        }
-        let awaited = if call.is_stream { "first token" } else { "answer" };
-        let cause = if sent.due == call.deadline { ", when the deadline came" } else { "" };
-        let message = format!("no {awaited} after {}{cause}", Short(sent.due - sent.at));
-        Poll::Ready(Err(Error::new(ErrorKind::Timeout, message)))
-    })
-    .await
+    cx: &mut Context<'_>,
+) -> Poll<Error> {
+    if timer.is_none() {
+        timer.set(Some(sleep_until(sent.due)));
+    }
+    let is_due = timer.as_pin_mut().is_some_and(|timer| timer.poll(cx).is_ready());
+    if !is_due || call.progress.is_some_and(|progress| progress.0.lock().first_token.is_some()) {
+        return Poll::Pending;
+    }
+    let awaited = if call.is_stream { "first token" } else { "answer" };
+    let cause = if sent.due == call.deadline { ", when the deadline came" } else { "" };
+    let message = format!("no {awaited} after {}{cause}", Short(sent.due - sent.at));
+    Poll::Ready(Error::new(ErrorKind::Timeout, message))
 }
 
 /// Bounds the gap between a stream's tokens. Time spent waiting for the reader does not count.

@@ -15,7 +15,7 @@ pub use request::{Attempt, Request};
 pub use stream::{Guarded, Part};
 
 use super::admission::priced;
-use super::{BreakerState, Call, PipelineBuilder, Scope, Size, Target, drive};
+use super::{BreakerState, Call, Outcome, PipelineBuilder, Scope, Size, Target, drive};
 use crate::time::after;
 use crate::{ConfigError, Error};
 
@@ -84,8 +84,11 @@ impl Pipeline {
             progress: None,
             tally: None,
         };
-        let (answer, ticket) = drive(&self.scope, &call, now, |_| operation()).await?;
-        ticket.answered();
+        let mut ticket = None;
+        let answer = drive(&self.scope, &call, now, &mut ticket, |_| operation()).await?;
+        if let Some(ticket) = &mut ticket {
+            ticket.end(Outcome::Answered);
+        }
         Ok(answer)
     }
 
