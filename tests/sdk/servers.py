@@ -14,7 +14,7 @@ from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-EVENKEEL = os.environ.get("EVENKEEL_BIN", str(Path(__file__).parents[2] / "target/debug/evenkeel"))
+EVENKEEL = os.environ.get("EVENKEEL_BIN", str(Path(__file__).resolve().parents[2] / "target/debug/evenkeel"))
 ANSWER = ("This is a simulated answer.", 5)
 
 # The mock's first provider is healthy. Each of the others always has one fault.
