@@ -15,3 +15,8 @@ pub use crate::spend::check_spend_file;
 pub fn first_delay(preset: crate::Preset) -> std::time::Duration {
     preset.settings().backoff.delay
 }
+
+/// The dollars spent and reserved as of the last call, by whichever clock that went.
+pub fn books(limit: &crate::SpendLimit) -> (f64, f64) {
+    limit.spent_and_reserved()
+}

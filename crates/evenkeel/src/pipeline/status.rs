@@ -17,6 +17,7 @@ pub struct DeploymentStatus {
     pub settings: Settings,
     pub is_held: bool,
     pub in_flight: u32,
+    pub free_permits: Option<u32>,
     /// Calls that wait for a permit.
     pub queued: u32,
     /// Calls that wait for a configured rate.
@@ -65,6 +66,7 @@ impl Target {
             is_held: self.live.is_held.load(Relaxed),
             in_flight: self.live.in_flight.load(Relaxed),
             queued,
+            free_permits: self.slots.as_ref().map(|slots| slots.free()),
             waiting_for_rate,
             rates,
             scopes: scopes.iter().map(|scope| scope_status(scope, now)).collect(),

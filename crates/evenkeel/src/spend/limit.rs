@@ -85,6 +85,12 @@ impl SpendLimit {
         dollars(self.books_at(crate::time::wall_clock()).total.spent)
     }
 
+    #[cfg(feature = "router")]
+    pub(crate) fn spent_and_reserved(&self) -> (f64, f64) {
+        let books = self.0.lock();
+        (dollars(books.total.spent), dollars(books.reserved))
+    }
+
     /// Refuses a call that may cost `known` if that does not fit beside what is spent and reserved.
     pub(crate) fn check(&self, known: Nanos, now: SystemTime) -> Result<(), Error> {
         self.books_at(now).check(known)

@@ -43,6 +43,11 @@ impl Slots {
     }
 
     #[cfg(feature = "router")]
+    pub(in crate::pipeline) fn free(&self) -> u32 {
+        self.permits.available_permits() as u32
+    }
+
+    #[cfg(feature = "router")]
     pub(in crate::pipeline) fn waiting(&self) -> u32 {
         self.waiting.load(Relaxed)
     }

@@ -1,0 +1,199 @@
+//! Random configs, faults and hang-ups, and what must hold through all of them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel::router::{Cache, Commit, Deployment, Route, Router, RouterBuilder};
+use evenkeel::{Backoff, Event, Period, Pipeline, Price, SpendLimit, internal};
+use fastrand::Rng;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::grammar::{CHAT, ends_in_error};
+use crate::script::*;
+use crate::support::*;
+
+const SEEDS: u64 = 150;
+const REQUESTS: u64 = 60;
+const TOTAL: Duration = secs(20);
+const HOSTS: [&str; 3] = ["a", "b", "c"];
+
+fn millis(rng: &mut Rng, most: u64) -> Duration {
+    Duration::from_millis(rng.u64(1..=most))
+}
+
+fn deployment(name: &str, rng: &mut Rng, limit: &SpendLimit) -> Deployment {
+    let mut policy = Pipeline::builder(name)
+        .total_timeout(TOTAL)
+        .attempt_timeout(millis(rng, 8000))
+        .idle_timeout(millis(rng, 3000))
+        .max_attempts(rng.u32(1..6))
+        .backoff(Backoff::exponential(millis(rng, 1000)))
+        .min_throughput(rng.u32(2..30))
+        .break_duration(millis(rng, 5000))
+        .price(Price::new(1.0, 10.0))
+        .spend_limit(limit);
+    if rng.bool() {
+        policy = policy.concurrency(rng.u32(1..6), rng.u32(0..30));
+    }
+    if rng.bool() {
+        policy = policy
+            .requests_per_minute(rng.u64(60..600))
+            .tokens_per_minute(rng.u64(50_000..500_000))
+            .burst(secs(2));
+    }
+    let commit = [Commit::Headers, Commit::FirstToken, Commit::End][rng.usize(..3)];
+    Deployment::new(format!("http://{name}/v1"), policy).commit(commit).keep_alive(Some(millis(rng, 30_000)))
+}
+
+fn config(rng: &mut Rng, limit: &SpendLimit) -> RouterBuilder {
+    let hosts = &HOSTS[..rng.usize(1..=3)];
+    let route = Route::new("*", hosts.iter().copied()).spill_after(millis(rng, 5000));
+    let route = if rng.bool() { route.hedge_after(millis(rng, 2000)) } else { route };
+    let builder =
+        over(hosts.iter().map(|name| deployment(name, rng, limit)).collect::<Vec<_>>()).route(route);
+    if rng.bool() { builder.cache(Cache::new(millis(rng, 3000)).stale_if_error(secs(5))) } else { builder }
+}
+
+/// What the providers know.
+#[derive(Default)]
+struct Truth {
+    /// For each call, whether it may have been processed, and when the wait that it named was heard and ends.
+    calls: Vec<(bool, Option<(Instant, Instant)>)>,
+    spent: f64,
+    attempts: usize,
+    requests: u64,
+}
+
+fn fate(call: &Call, rng: &mut Rng, health: u32, truth: &mut Truth) -> Step {
+    let (latency, wait, gap) = (rng.u64(0..1500), rng.u64(1..4000), Piece::Wait(rng.u64(1..1500)));
+    let is_stream = call.text().contains("stream");
+    let draw = if rng.u32(..100) < health { 10 } else { rng.u32(..10) };
+    let heard = call.at + Duration::from_millis(latency);
+    truth.calls.push((draw > 2, (draw == 0).then_some((heard, heard + Duration::from_millis(wait)))));
+    let step = match draw {
+        0 => rate_limited(wait),
+        1 => unreachable(),
+        2 => reply(429, r#"{"error":{"message":"Too many requests"}}"#),
+        3 => return hang(),
+        4 if rng.u32(..8) == 0 => no_credit(),
+        4 | 5 => server_error(),
+        6 => reset(),
+        7 if is_stream => events([text(CHAT.preamble), gap, text(CHAT.failure)]),
+        8 if is_stream => events([text(CHAT.token), gap, text(CHAT.token)]),
+        9 if is_stream => events([text(CHAT.token), Piece::Forever(CHAT.ping.into(), 300)]),
+        7..=9 => ok().body([text(&ANSWER[..20]), gap]),
+        _ if is_stream => events([text(CHAT.preamble), text(CHAT.token), gap, text(CHAT.end)]),
+        _ => ok(),
+    };
+    step.after(latency)
+}
+
+async fn caller(router: &Router, number: u64, mut rng: Rng) -> Option<String> {
+    sleep(millis(&mut rng, 15_000)).await;
+    let (is_stream, patience) = (rng.bool(), millis(&mut rng, 60_000));
+    let mut fields = match rng.u32(..4) {
+        0 => format!(r#","tools":[{{"type":"mcp"}}],"user":{number}"#),
+        _ => format!(r#","user":{}"#, number % 20),
+    };
+    fields += if is_stream { r#","stream":true"# } else { "" };
+    let (request, deadline) = match rng.bool().then(|| millis(&mut rng, 10_000)) {
+        Some(limit) => (
+            with_header(chat_with(&fields), "x-evenkeel-timeout", &format!("{}ms", limit.as_millis())),
+            limit,
+        ),
+        None => (chat_with(&fields), TOTAL),
+    };
+    let got = timeout(patience / rng.u32(1..8), ask(router, request)).await.ok()?;
+
+    // A stream that is flowing, even unseen, may go on for its two gaps.
+    let allowed = deadline + if is_stream { secs(5) } else { Duration::from_millis(1) };
+    assert!(got.took <= allowed, "a deadline of {deadline:?} was passed: {got:?}");
+    if got.status == 200 && is_stream {
+        assert!(
+            got.body.ends_with(CHAT.end) != ends_in_error(&got.body),
+            "a cut stream ended cleanly: {got:?}"
+        );
+        assert!(got.body.matches(CHAT.preamble).count() <= 1, "two attempts were mixed: {got:?}");
+    } else {
+        assert_eq!(got.status == 200, got.body == ANSWER, "{got:?}");
+    }
+    Some(format!("{} {} {:?}", got.status, got.kind(), got.took))
+}
+
+fn check_calls(calls: &[Call], truth: &Truth) {
+    let mut processed = BTreeMap::new();
+    for (call, &(was_processed, named)) in calls.iter().zip(&truth.calls) {
+        assert!(call.closed.is_some(), "a call was left open: {call:?}");
+        if call.text().contains("mcp") {
+            assert_ne!(
+                processed.insert(call.text(), was_processed),
+                Some(true),
+                "a side effect was repeated"
+            );
+        }
+        if let Some((heard, ends)) = named.filter(|&(heard, _)| call.closed >= Some(heard)) {
+            let early =
+                calls.iter().find(|next| next.host() == call.host() && heard < next.at && next.at < ends);
+            assert!(early.is_none(), "a named wait was undercut: {call:?} {early:?}");
+        }
+    }
+    assert_eq!((truth.attempts, truth.requests), (calls.len(), REQUESTS), "an event is missing or doubled");
+}
+
+async fn run(seed: u64) -> Vec<Option<String>> {
+    let mut rng = Rng::with_seed(seed);
+    let dollars = if rng.bool() { 1000.0 } else { 0.1 };
+    let (limit, truth) =
+        (SpendLimit::new(dollars, Period::Month).unwrap(), Arc::new(Mutex::new(Truth::default())));
+    let (mut luck, health, known, heard) = (rng.fork(), rng.u32(..100), truth.clone(), truth.clone());
+    let providers = Providers::deciding(move |call| fate(call, &mut luck, health, &mut known.lock()));
+    let builder = config(&mut rng, &limit).on_event(move |event| match (event, &mut *heard.lock()) {
+        (Event::Attempt { cost, .. }, truth) => {
+            (truth.attempts, truth.spent) = (truth.attempts + 1, truth.spent + cost.unwrap())
+        }
+        (Event::Request { .. }, truth) => truth.requests += 1,
+        _ => {}
+    });
+    let router = builder.build(providers.clone()).unwrap();
+    let outcomes = join_all((0..REQUESTS).map(|number| caller(&router, number, rng.fork()))).await;
+
+    check_calls(&providers.calls(), &truth.lock());
+    let (spent, reserved) = internal::books(&limit);
+    assert!((spent - truth.lock().spent).abs() < 1e-9 && reserved == 0.0, "spend does not add up");
+    sleep(secs(600)).await;
+    for status in internal::status(&router) {
+        assert_eq!((status.in_flight, status.queued, status.waiting_for_rate), (0, 0, 0));
+        assert!(
+            status.rates.iter().all(|rate| rate.remaining == rate.limit),
+            "a reservation leaked: {status:?}"
+        );
+        assert!(status.scopes.iter().all(|scope| scope.wait.is_none()), "a probe leaked: {status:?}");
+        assert_eq!(status.free_permits, status.settings.concurrency, "a permit leaked");
+    }
+    outcomes
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_leaks_repeats_or_runs_late() {
+    let mut outcomes = Vec::new();
+    for seed in 0..SEEDS {
+        eprintln!("seed {seed}");
+        outcomes.extend(run(seed).await);
+    }
+    for seen in
+        ["200", "timeout", "circuit_open", "queue_full", "rate_limited", "quota_exhausted", "budget_exceeded"]
+    {
+        assert!(outcomes.iter().flatten().any(|outcome| outcome.contains(seen)), "no run met {seen}");
+    }
+    assert!(outcomes.contains(&None), "no caller hung up");
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_seed_gives_one_result() {
+    for seed in 0..5 {
+        assert_eq!(run(seed).await, run(seed).await);
+    }
+}

@@ -1,0 +1,15 @@
+//! The router on a paused clock, over scripted providers.
+#![cfg(feature = "router")]
+#![allow(clippy::unwrap_used, clippy::panic, reason = "in a test's helper, a panic is the report")]
+
+mod cache;
+mod calls;
+mod chaos;
+mod grammar;
+mod paths;
+mod quota;
+mod routing;
+mod script;
+mod spend;
+mod streams;
+mod support;

@@ -1,0 +1,95 @@
+//! What a provider is sent: the address, the key and the headers.
+
+use evenkeel::router::Deployment;
+use http::Request;
+
+use crate::script::*;
+use crate::support::*;
+
+async fn sent(deployment: Deployment, request: Request<bytes::Bytes>) -> Result<Call, u16> {
+    let providers = Providers::deciding(|_| ok());
+    let got = ask(&over([deployment]).build(providers.clone()).unwrap(), request).await;
+    providers.calls().pop().ok_or(got.status)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_path_is_joined_as_the_providers_own_sdk_would() {
+    let azure = "/openai/deployments/d/chat/completions?api-version=1";
+    for (base, path, expected) in [
+        ("http://a/v1", "/v1/chat/completions?x=1", "http://a/v1/chat/completions?x=1"),
+        ("http://a/v1/", "/chat/completions", "http://a/v1/chat/completions"),
+        ("http://a", "/v1/chat/completions", "http://a/v1/chat/completions"),
+        ("http://a/v1beta/openai", "/v1/chat/completions", "http://a/v1beta/openai/chat/completions"),
+        ("http://a/anthropic", "/v1/messages", "http://a/anthropic/v1/messages"),
+        ("http://a/v1", "/v1/messages", "http://a/v1/messages"),
+        (
+            "http://a/v1beta",
+            "/v1beta/models/m:generateContent?key=k",
+            "http://a/v1beta/models/m:generateContent",
+        ),
+        ("http://a/v1", azure, "http://a/v1/chat/completions"),
+        ("http://a/v1", "http://elsewhere/v1/embeddings", "http://a/v1/embeddings"),
+    ] {
+        let call = sent(Deployment::new(base, policy("a")), post(path, r#"{"model":"m"}"#)).await.unwrap();
+        assert_eq!(call.request.uri(), expected, "{base} + {path}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_cannot_climb_out_of_the_base_url() {
+    for path in ["/v1/../admin", "/v1/%2e%2E/admin", "/v1/..%2fadmin", "/v1/files/..%5c..%5cadmin"] {
+        assert_eq!(sent(at("a"), post(path, "{}")).await.unwrap_err(), 400, "{path}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stored_key_goes_in_the_dialects_header_and_the_callers_does_not() {
+    for (path, header, value) in [
+        ("/v1/chat/completions", "authorization", "Bearer stored"),
+        ("/v1/messages", "x-api-key", "stored"),
+        ("/v1beta/models/m:generateContent?key=own", "x-goog-api-key", "stored"),
+    ] {
+        let names = ["authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie", "x-evenkeel-key"];
+        let request = names
+            .iter()
+            .fold(post(path, r#"{"model":"m"}"#), |request, name| with_header(request, name, "own"));
+        let call = sent(at("a").api_key("stored"), request).await.unwrap();
+        assert_eq!(call.request.headers()[header], value);
+        assert!(
+            !call.request.headers().values().any(|value| value == "own")
+                && call.request.uri().query().is_none()
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stored_key_is_lent_only_where_it_is_allowed() {
+    let lent =
+        async |path| sent(at("a").api_key("k").allow_path("/v1/files"), post(path, "{}")).await.map(drop);
+    assert_eq!(lent("/v1/files/file-1").await, Ok(()));
+    for path in ["/v1/filesystem", "/v1/organization/admin_api_keys", "/v1/batches?x=/chat/completions"] {
+        assert_eq!(lent(path).await, Err(403), "{path}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_file_is_read_again_when_it_changes() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "\u{feff}first\r\n").unwrap();
+    let (router, providers) = scripted(over([at("a").api_key_file(file.path())]), &[&[ok()]]);
+    for next in ["", "second\n", ""] {
+        ask(&router, chat()).await;
+        std::fs::write(&file, next).unwrap();
+    }
+    let keys: Vec<_> =
+        providers.calls().iter().map(|call| call.request.headers()["authorization"].clone()).collect();
+    assert_eq!(keys, ["Bearer first", "Bearer first", "Bearer second"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_forwarded_keys_trouble_spares_the_others() {
+    let (router, _) = scripted(over([at("a").forward_key()]), &[&[no_credit(), ok()]]);
+    for (key, status) in [("broke", 402), ("other", 200), ("broke", 429)] {
+        assert_eq!(ask(&router, with_header(chat(), "authorization", key)).await.status, status);
+    }
+}
