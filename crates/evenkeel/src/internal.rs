@@ -20,3 +20,9 @@ pub fn first_delay(preset: crate::Preset) -> std::time::Duration {
 pub fn books(limit: &crate::SpendLimit) -> (f64, f64) {
     limit.spent_and_reserved()
 }
+
+/// Loads the price table, which would otherwise hold up the first answer.
+#[cfg(feature = "prices")]
+pub fn load_prices() {
+    crate::spend::table::price("gpt-4o", None, std::time::UNIX_EPOCH);
+}

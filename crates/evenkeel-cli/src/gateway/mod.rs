@@ -63,6 +63,9 @@ impl Refusal {
 impl Setup {
     fn new(config: Config, previous: Option<&Self>) -> anyhow::Result<Self> {
         config.verify()?;
+        if config.deployments().any(|(_, own)| own.price.is_none()) {
+            evenkeel::internal::load_prices();
+        }
         let door = Door::new(config.access()?, config.file.server.listen);
         let mut shared = previous.map(|previous| previous.shared.clone()).unwrap_or_default();
         let observer = previous.map(|previous| previous.observer.clone()).unwrap_or_default();

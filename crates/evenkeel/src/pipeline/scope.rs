@@ -143,7 +143,7 @@ impl Scope {
         if let (Some(wait), Some(error)) = (named, error)
             && error.is_retryable()
         {
-            self.account.pause(after(now, wait));
+            self.account.pause(after(now, wait.min(crate::policy::LONGEST_ABSENCE)));
             #[cfg(feature = "fleet")]
             self.tell_fleet(crate::fleet::Gate::Pause, None, now);
         }

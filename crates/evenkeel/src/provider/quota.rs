@@ -38,7 +38,7 @@ pub(crate) fn quota_readings(headers: &HeaderMap, now: impl Fn() -> SystemTime) 
         stated.period = stated.period.or(period);
         match field {
             "limit" => stated.limit = count(value).filter(|&limit| limit >= 1.0),
-            "remaining" => stated.remaining = count(value),
+            "remaining" => stated.remaining = count(value).map(|left| least_left(name.as_str(), unit, left)),
             "reset" => stated.reset = Some(value),
             _ => {
                 stated.period =
@@ -76,6 +76,12 @@ fn read_name(words: &str) -> Option<(&str, Unit, Option<Duration>)> {
         }
     }
     Some((field?, unit, period))
+}
+
+/// Anthropic rounds the tokens left to the nearest thousand.
+fn least_left(name: &str, unit: Unit, stated: f64) -> f64 {
+    let is_rounded = name.starts_with("anthropic-") && unit != Unit::Requests && stated % 1000.0 == 0.0;
+    if is_rounded { (stated - 500.0).max(0.0) } else { stated }
 }
 
 fn count(value: &str) -> Option<f64> {
@@ -131,7 +137,7 @@ mod tests {
             ("anthropic-ratelimit-input-tokens-remaining", "9000"),
             ("anthropic-ratelimit-input-tokens-reset", "2026-01-01T00:00:07Z"),
         ];
-        assert_eq!(read(&anthropic), [(Unit::InputTokens, None, 9000.0, Some(7.0))]);
+        assert_eq!(read(&anthropic), [(Unit::InputTokens, None, 8500.0, Some(7.0))]);
         let mistral = [
             ("x-ratelimit-limit-req-minute", "30"),
             ("x-ratelimit-remaining-req-minute", "2"),

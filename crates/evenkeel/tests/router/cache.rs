@@ -82,7 +82,7 @@ async fn the_cache_is_bounded_in_bytes() {
     let (router, _) = cached(&[reply(200, &format!("{ANSWER}{:4000}", ""))]);
     let requests = || (0..200).map(|seed| chat_with(&format!(r#","seed":{seed}"#)));
     ask_together(&router, requests()).await;
-    let hits = ask_together(&router, requests())
+    let hits = ask_together(&router, requests().rev())
         .await
         .iter()
         .filter(|got| got.header("x-evenkeel-cache") == "hit")

@@ -166,7 +166,7 @@ async fn the_provider_has_next_to_nothing_to_refuse_and_its_quota_is_used() {
             }
         }
     }
-    assert!(short.is_empty(), "{}", short.len());
+    assert!(short.is_empty(), "{short:#?}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::bucket::Bucket;
 use super::{Cost, Mark, Unit};
+use crate::policy::LONGEST_ABSENCE;
 use crate::time::after;
 
 /// Seconds of refill left unspent, to absorb rounding and calls that overtake each other.
@@ -54,6 +55,8 @@ pub(super) struct Learned {
 struct Anchor {
     at: Instant,
     full_at: Instant,
+    /// How much sooner that is if the provider counted from when the call arrived.
+    latency: Duration,
     remaining: f64,
     per_second: f64,
     fits_a_minute: bool,
@@ -63,6 +66,10 @@ impl Learned {
     pub(super) fn new(now: Instant) -> Self {
         let own_spending = Bucket::full(1.0, 1.0, now);
         Self { newest: None, counted: 0.0, estimated: 0.0, own_spending, anchor: None, is_window: false }
+    }
+
+    pub(super) fn is_stale(&self, now: Instant) -> bool {
+        self.newest.is_some_and(|(mark, _)| now - mark.at > LONGEST_ABSENCE)
     }
 
     pub(super) fn charge(&self, unit: Unit, cost: Cost) -> f64 {
@@ -135,6 +142,7 @@ impl Learned {
             self.learn_window(Anchor {
                 at: now,
                 full_at,
+                latency: now - mark.at,
                 remaining: reading.remaining,
                 per_second: steady,
                 fits_a_minute,
@@ -157,13 +165,15 @@ impl Learned {
 
     /// Under a steady refill, spending pushes the reset time back. In a fixed window it stands still.
     fn learn_window(&mut self, reading: Anchor) {
-        let Some(anchor) =
-            self.anchor.filter(|anchor| (anchor.full_at - reading.at).as_secs_f64() > ROUNDING)
+        let is_later = |time: Instant, doubt: Duration, than: Instant| {
+            (time - than).saturating_sub(doubt).as_secs_f64() > ROUNDING
+        };
+        let Some(anchor) = self.anchor.filter(|anchor| is_later(anchor.full_at, anchor.latency, reading.at))
         else {
             self.anchor = Some(reading);
             return;
         };
-        if (reading.full_at - anchor.full_at).as_secs_f64() > ROUNDING {
+        if is_later(reading.full_at, reading.latency.saturating_sub(anchor.latency), anchor.full_at) {
             (self.is_window, self.anchor) = (false, Some(reading));
             return;
         }

@@ -168,7 +168,10 @@ impl Quota {
     }
 
     fn meters_at(&mut self, now: Instant) -> impl Iterator<Item = &mut Meter> {
-        self.meters.iter_mut().for_each(|meter| meter.bucket.advance(now));
+        self.meters.retain_mut(|meter| {
+            meter.bucket.advance(now);
+            !meter.learned.as_ref().is_some_and(|learned| learned.is_stale(now))
+        });
         self.meters.iter_mut()
     }
 }
