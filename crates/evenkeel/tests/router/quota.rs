@@ -160,8 +160,9 @@ async fn the_provider_has_next_to_nothing_to_refuse_and_its_quota_is_used() {
             Case { sizes: (200, 400), others: 0.4, left_at_start: 0.1, ..usual },
         ] {
             let (refused, slowness) = case.run().await;
-            eprintln!("{refused:3} {slowness:.2} {case:?}");
-            if refused > 12 || slowness > 1.15 {
+            // A fixed window can look like a steady refill until it runs dry, which costs one refusal.
+            let most_refused = if style == Style::Window { 20 } else { 0 };
+            if refused > most_refused || slowness > 1.15 {
                 short.push((refused, slowness, case));
             }
         }

@@ -55,8 +55,6 @@ pub(super) struct Learned {
 struct Anchor {
     at: Instant,
     full_at: Instant,
-    /// How much sooner that is if the provider counted from when the call arrived.
-    latency: Duration,
     remaining: f64,
     per_second: f64,
     fits_a_minute: bool,
@@ -142,7 +140,6 @@ impl Learned {
             self.learn_window(Anchor {
                 at: now,
                 full_at,
-                latency: now - mark.at,
                 remaining: reading.remaining,
                 per_second: steady,
                 fits_a_minute,
@@ -165,15 +162,13 @@ impl Learned {
 
     /// Under a steady refill, spending pushes the reset time back. In a fixed window it stands still.
     fn learn_window(&mut self, reading: Anchor) {
-        let is_later = |time: Instant, doubt: Duration, than: Instant| {
-            (time - than).saturating_sub(doubt).as_secs_f64() > ROUNDING
-        };
-        let Some(anchor) = self.anchor.filter(|anchor| is_later(anchor.full_at, anchor.latency, reading.at))
+        let Some(anchor) =
+            self.anchor.filter(|anchor| (anchor.full_at - reading.at).as_secs_f64() > ROUNDING)
         else {
             self.anchor = Some(reading);
             return;
         };
-        if is_later(reading.full_at, reading.latency.saturating_sub(anchor.latency), anchor.full_at) {
+        if (reading.full_at - anchor.full_at).as_secs_f64() > ROUNDING {
             (self.is_window, self.anchor) = (false, Some(reading));
             return;
         }
