@@ -1,0 +1,31 @@
+//! Batch input: a file that passes the check reads back whole, and each of its lines is fit to send.
+#![no_main]
+
+#[allow(dead_code, reason = "the binary uses the rest")]
+#[path = "../../crates/evenkeel-cli/src/batch/input.rs"]
+mod input;
+#[path = "../../crates/evenkeel-cli/src/batch/text.rs"]
+mod text;
+
+/// The part of the store's row that the reader fills in.
+mod store {
+    #[derive(Default)]
+    pub struct Line {
+        pub custom_id: String,
+        pub url: String,
+        pub body: bytes::Bytes,
+        pub _rest: (),
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, data).unwrap();
+    let Ok(checked) = input::Input::check(file.path(), |_| Ok(())) else { return };
+    let lines: Vec<_> = checked.read().unwrap().map(Result::unwrap).collect();
+    assert_eq!(lines.len() as i64, checked.lines);
+    for line in lines {
+        assert!(line.url.parse::<http::Uri>().unwrap().host().is_none());
+        serde_json::from_slice::<serde::de::IgnoredAny>(&line.body).unwrap();
+    }
+});

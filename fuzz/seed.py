@@ -1,0 +1,58 @@
+"""Fills fuzz/corpus from the recorded replies and the sample batch."""
+
+import json
+from pathlib import Path
+
+HERE = Path(__file__).parent
+CRATES = HERE.parent / "crates"
+
+# In the order of `MODEL_CALLS`.
+STREAMS = [
+    'data: {"choices":[{"index":0,"delta":{"content":"a"}}]}\n\n'
+    'data: {"choices":[{"finish_reason":"stop"}],"usage":{"prompt_tokens":1}}\n\ndata: [DONE]\n\n',
+    'event: response.created\ndata: {"type":"response.created","response":{"id":"r"}}\n\n'
+    'data: {"type":"response.output_text.delta","delta":"a"}\n\ndata: {"type":"response.completed"}\n\n',
+    'event: ping\ndata: {"type":"ping"}\n\nevent: content_block_delta\ndata: {"delta":{"text":"a"}}\n\n'
+    'event: message_stop\ndata: {"type":"message_stop"}\n\n',
+    'data: {"candidates":[{"content":{"parts":[{"text":"a"}]},"finishReason":"STOP"}]}\r\n\r\n',
+]
+REQUESTS = [
+    '{"model":"m","stream":true,"n":2,"max_tokens":9,"tools":[{"type":"mcp"}],"input":[{"file_id":"f"}]}',
+    '/openai/deployments/d/chat/completions?api-version=1&key=k\n{"messages":[]}',
+    '/v1beta/models/m:generateContent\n{"generationConfig":{"maxOutputTokens":1},"cachedContent":"c"}',
+    '/v1/responses\n{"model":null,"conversation":{"id":"c"},"url":"data:image/png;base64,AAAA"}',
+]
+QUOTA = (
+    "200\nx-ratelimit-limit-tokens: 60\nx-ratelimit-remaining-tokens: 0\nx-ratelimit-reset-tokens: 1m0s\n"
+    "anthropic-ratelimit-requests-remaining: 1\nanthropic-ratelimit-requests-reset: 2030-01-01T00:00:00Z\n\n"
+    '{"choices":[{}],"usage":{"prompt_tokens":1,"total_tokens":2}}'
+)
+
+
+def recorded_replies() -> list[str]:
+    lines = (CRATES / "evenkeel/tests/fixtures/provider-replies.jsonl").read_text().splitlines()
+    return [
+        f"{reply['status']}\n"
+        + "".join(f"{name}: {value}\n" for name, value in reply["headers"].items())
+        + f"\n{reply['body']}"
+        for reply in map(json.loads, lines)
+    ]
+
+
+def main() -> None:
+    errors = ['event: error\ndata: {"error":{"type":"overloaded_error"}}\n\n', '{"error":{"code":503}}']
+    seeds = {
+        "stream": [chr(28 + api) + text for api, stream in enumerate(STREAMS) for text in [stream, *errors]],
+        "request": REQUESTS,
+        "reply": [QUOTA, *recorded_replies()],
+        "batch_lines": ["\n".join((CRATES / "evenkeel-cli/samples/reviews.jsonl").read_text().splitlines()[:2])],
+    }
+    for target, texts in seeds.items():
+        folder = HERE / "corpus" / target
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, text in enumerate(texts):
+            (folder / f"seed-{number}").write_text(text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+//! A router over one canned reply. The targets reach the parsers through it, so they also check what is done
+//! with the results.
+
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use evenkeel::router::{Body, Commit, Deployment, Payload, Router, Sending, Transport};
+use evenkeel::{Pipeline, Price};
+use http::{Request, Response};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+
+/// The model that every request is rewritten to.
+pub const MODEL: &str = "rewritten \"model\"";
+
+pub const MODEL_CALLS: [&str; 4] = [
+    "/v1/chat/completions",
+    "/v1/responses",
+    "/v1/messages",
+    "/v1beta/models/m:streamGenerateContent?alt=sse",
+];
+
+pub struct Exchange {
+    /// What the provider was sent.
+    pub sent: Vec<Request<Payload>>,
+    /// What the caller got for the last request. `None` if its connection was broken.
+    pub got: Response<Option<Bytes>>,
+}
+
+struct Canned {
+    reply: Response<Vec<Bytes>>,
+    sent: Arc<Mutex<Vec<Request<Payload>>>>,
+}
+
+impl Transport for Canned {
+    fn send(&self, request: Request<Payload>) -> Sending<'_> {
+        self.sent.lock().unwrap().push(request);
+        let frames = |chunks: Vec<Bytes>| chunks.into_iter().map(|chunk| Ok(Frame::data(chunk)));
+        let body = |chunks| Body::new(StreamBody::new(futures_util::stream::iter(frames(chunks))));
+        Box::pin(std::future::ready(Ok(self.reply.clone().map(body))))
+    }
+}
+
+/// Sends `request` `times` times on a paused clock, to a provider that always gives `reply`.
+pub fn exchange(request: Request<Bytes>, times: usize, reply: Response<Vec<Bytes>>, commit: Commit) -> Exchange {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.unwrap().block_on(async {
+        let sent = Arc::default();
+        let policy = Pipeline::builder("only").max_attempts(1).price(Price::new(1.0, 1.0));
+        let deployment = Deployment::new("http://provider/base", policy).model(MODEL).commit(commit);
+        let transport = Canned { reply, sent: Arc::clone(&sent) };
+        let router = Router::builder().deployment(deployment).build(transport).unwrap();
+        let mut got = Response::default();
+        for _ in 0..times {
+            let (head, body) = router.call(request.clone()).await.into_parts();
+            got = Response::from_parts(head, body.collect().await.ok().map(|whole| whole.to_bytes()));
+        }
+        Exchange { sent: std::mem::take(&mut sent.lock().unwrap()), got }
+    })
+}

@@ -1,0 +1,137 @@
+"""Measures what the gateway costs, on loopback. docs/performance.md has the method and the figures.
+
+Run it on an idle Linux machine with two cores or more, nginx and wrk, after `cargo build --release`.
+"""
+
+import argparse
+import asyncio
+import resource
+import socket
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from gateway_rig import ANSWER, CHAT, OPENING, STREAM, Rig, Server, canned, request
+
+ROUNDS = 5
+
+
+def calls(rig: Rig) -> None:
+    """CPU for each call, beside nginx's. The two take turns, so that a noisy moment hits both."""
+    loads = {"1 KB prompt": (1_000, False), "120 KB prompt": (120_000, False), "short stream": (1_000, True)}
+    for name, (size, streams) in loads.items():
+        with (
+            rig.provider(STREAM if streams else ANSWER) as provider,
+            rig.gateway(provider.port) as gateway,
+            rig.plain_proxy(provider.port) as nginx,
+        ):
+            body = request(size, streams)
+            rounds = [(rig.microseconds(gateway, body), rig.microseconds(nginx, body)) for _ in range(ROUNDS)]
+        ours, theirs = map(median, zip(*rounds, strict=True))
+        print(f"{name}: {ours:.1f} us, nginx {theirs:.1f} us, ratio {median(a / b for a, b in rounds):.2f}")
+
+
+def threads(rig: Rig) -> None:
+    with (
+        rig.provider(ANSWER) as provider,
+        rig.gateway(provider.port) as one,
+        rig.gateway(provider.port, cores="0,1") as two,
+    ):
+        rounds = [(rig.microseconds(one, request(1_000)), rig.microseconds(two, request(1_000))) for _ in range(ROUNDS)]
+    first, second = map(median, zip(*rounds, strict=True))
+    print(f"one thread {first:.1f} us, two {second:.1f} us, ratio {median(b / a for a, b in rounds):.2f}")
+
+
+def bodies(rig: Rig) -> None:
+    with rig.provider(ANSWER) as provider, rig.gateway(provider.port) as gateway:
+        for mebibytes in (1, 4, 16, 63):
+            cost = median(rig.microseconds(gateway, request(mebibytes << 20), connections=1) for _ in range(3))
+            print(f"{mebibytes} MiB body: {cost / mebibytes:.0f} us for each MiB")
+
+
+async def hold_streams(listener: socket.socket, proxy: Server, count: int) -> str:
+    """Opens `count` streams through `proxy` that each stop after one token, and says what that costs."""
+    writers = []
+
+    async def provide(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        writers.append(writer)
+        await reader.readuntil(b"}]}")
+        head = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+        writer.write(f"{head}{len(OPENING):x}\r\n{OPENING}\r\n".encode())
+
+    async def call(body: str) -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", proxy.port)
+        writers.append(writer)
+        writer.write(f"POST {CHAT} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode())
+        await reader.readuntil(b"word")
+
+    provider = await asyncio.start_server(provide, sock=listener.dup())
+    idle, cpu = proxy.mebibytes(), proxy.cpu_seconds()
+    for _ in range(count // 50):
+        await asyncio.gather(*(call(request(1_000, streams=True)) for _ in range(50)))
+    full, cpu = proxy.mebibytes(), proxy.cpu_seconds() - cpu
+    provider.close()
+    for writer in writers:
+        writer.close()
+    return f"{full:.0f} MiB in all; for each, {(full - idle) * 1024 / count:.1f} KiB and {cpu / count * 1e6:.0f} us"
+
+
+def streams(rig: Rig) -> None:
+    for count in (800, 2_000, 8_000):
+        for name, start in (("evenkeel", rig.gateway), ("nginx", rig.plain_proxy)):
+            with socket.create_server(("127.0.0.1", 0)) as listener, start(listener.getsockname()[1]) as proxy:
+                print(f"{count} open streams, {name}: {asyncio.run(hold_streams(listener, proxy, count))}")
+
+
+# Each call has a new model and a new key, and one in four is a stream.
+EVER_NEW = """
+count = os.time() * 1000000
+request = function()
+  count = count + 1
+  local id, streams = string.format("%.0f", count), tostring(count % 4 == 0)
+  local body = '{"model":"m' .. id .. '","stream":' .. streams .. ',"messages":[]}'
+  return wrk.format(nil, nil, {authorization = "Bearer k" .. id, ["x-streams"] = streams}, body)
+end
+"""
+
+
+def soak(rig: Rig) -> None:
+    """A million calls with the cache on, of whose attempts one in ten fails."""
+    fates = {
+        "broken": canned(500, '{"error":{"message":"internal error"}}'),
+        "broke": canned(429, '{"error":{"code":"insufficient_quota"}}'),
+        "cut": canned(200, OPENING),
+        "dropped": "return 444;",
+        "wellfalse": canned(200, ANSWER),
+        "welltrue": canned(200, STREAM),
+    }
+    choose = "split_clients $request_id $fate { 4% broken; 2% broke; 3% cut; 1% dropped; * well; }"
+    choose += "map $fate $place { well well$http_x_streams; default $fate; }"
+    places = "".join(f"location = /{name} {{ {reply} }}" for name, reply in fates.items())
+    settings = "forward_key = true\nretry.delay = '1ms'\n[cache]\nmax_size = '16MiB'\n"
+    with (
+        rig.nginx("0", f"rewrite ^ /$place; {places}", choose) as provider,
+        rig.gateway(provider.port, more=settings) as gateway,
+    ):
+        total = 0
+        while total < 1_000_000:
+            requests, errors = rig.load(gateway, EVER_NEW, 10, connections=64)
+            total += requests
+            size = f"{gateway.mebibytes():.0f} MiB, {gateway.descriptors()} descriptors"
+            print(f"{total} calls: {size}, {errors / requests:.1%} error statuses", flush=True)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (calls, threads, bodies, streams, soak)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--binary", type=Path, default=Path("target/release/evenkeel"))
+    arguments = parser.parse_args()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with tempfile.TemporaryDirectory() as folder:
+        parts[arguments.part](Rig(arguments.binary, Path(folder)))
+
+
+if __name__ == "__main__":
+    main()

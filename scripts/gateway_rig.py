@@ -1,0 +1,131 @@
+"""The processes that the gateway's benchmark runs, and what can be read off them on Linux."""
+
+import contextlib
+import json
+import os
+import re
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+CHAT = "/v1/chat/completions"
+
+
+def event(delta: dict[str, str], finish: str | None = None) -> str:
+    choice = {"index": 0, "delta": delta, "finish_reason": finish}
+    chunk = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "model": "gpt-4o", "choices": [choice]}
+    return f"data: {json.dumps(chunk)}\n\n"
+
+
+OPENING = event({"role": "assistant"}) + event({"content": "word"})
+STREAM = OPENING + event({"content": " word"}) * 11 + event({}, "stop") + "data: [DONE]\n\n"
+ANSWER = json.dumps(
+    {
+        "id": "chatcmpl-1",
+        "choices": [{"index": 0, "message": {"role": "assistant", "content": "word " * 80}, "finish_reason": "stop"}],
+        "usage": {"prompt_tokens": 250, "completion_tokens": 80, "total_tokens": 330},
+    }
+)
+
+
+def canned(status: int, text: str) -> str:
+    """nginx directives that answer with `text`."""
+    kind = "text/event-stream" if text.startswith("data:") else "application/json"
+    return f"default_type {kind}; return {status} '{text}';"
+
+
+def request(size: int, streams: bool = False) -> str:
+    """A chat call of about `size` bytes, with quotes and newlines to escape as prose has."""
+    line = 'She said "it is about time", and went back to her notes.\n'
+    content = line * (size // (len(json.dumps(line)) - 2))
+    return json.dumps({"model": "gpt-4o", "stream": streams, "messages": [{"role": "user", "content": content}]})
+
+
+@dataclass
+class Server:
+    pid: int
+    port: int
+
+    def cpu_seconds(self) -> float:
+        threads = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
+        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+    def mebibytes(self) -> float:
+        """What is resident now."""
+        return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
+
+    def descriptors(self) -> int:
+        return len(os.listdir(f"/proc/{self.pid}/fd"))
+
+
+@dataclass
+class Rig:
+    """Core 0 runs the load and the provider. Core 1 runs what is measured."""
+
+    binary: Path
+    folder: Path
+
+    @contextlib.contextmanager
+    def start(self, cores: str, command: list[str], config: str) -> Iterator[Server]:
+        """Runs `command` followed by the path of `config`, in which PORT stands for a free port."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        path = self.folder / f"{port}.conf"
+        path.write_text(config.replace("PORT", str(port)))
+        child = subprocess.Popen(["taskset", "-c", cores, *command, path], stderr=subprocess.DEVNULL)
+        try:
+            while child.poll() is None:
+                with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.02)
+            else:
+                raise SystemExit(f"{command[0]} did not start with:\n{config}")
+            yield Server(child.pid, port)
+        finally:
+            child.kill()
+            child.wait()
+
+    def nginx(self, cores: str, server: str, http: str = "") -> contextlib.AbstractContextManager[Server]:
+        config = f"""
+            daemon off; master_process off; pid {self.folder}/PORT.pid; events {{ worker_connections 32768; }}
+            http {{
+                access_log off; keepalive_requests 1000000000; client_max_body_size 0; client_body_buffer_size 256k;
+                {http}
+                server {{ listen 127.0.0.1:PORT backlog=4096; {server} }}
+            }}"""
+        return self.start(cores, ["nginx", "-e", "stderr", "-c"], config)
+
+    def provider(self, text: str) -> contextlib.AbstractContextManager[Server]:
+        return self.nginx("0", canned(200, text))
+
+    def plain_proxy(self, provider: int) -> contextlib.AbstractContextManager[Server]:
+        pool = f"upstream provider {{ server 127.0.0.1:{provider}; keepalive 256; keepalive_requests 1000000000; }}"
+        passing = 'proxy_pass http://provider; proxy_http_version 1.1; proxy_set_header Connection "";'
+        return self.nginx("1", f"location / {{ {passing} proxy_buffering off; }}", pool)
+
+    def gateway(self, provider: int, cores: str = "1", more: str = "") -> contextlib.AbstractContextManager[Server]:
+        config = f"server.listen = '127.0.0.1:PORT'\n[deployments.main]\nbase_url = 'http://127.0.0.1:{provider}/v1'\n"
+        return self.start(cores, [str(self.binary), "serve", "--config"], config + more)
+
+    def load(self, target: Server, script: str, seconds: int, connections: int = 32) -> tuple[int, int]:
+        """Runs wrk with a Lua `script`, and gives the number of requests and of error statuses."""
+        path = self.folder / "load.lua"
+        path.write_text(f'wrk.method = "POST"\nwrk.headers["content-type"] = "application/json"\n{script}')
+        flags = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"--script={path}"]
+        command = ["taskset", "-c", "0", "wrk", *flags, f"http://127.0.0.1:{target.port}{CHAT}"]
+        report = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        if "Socket errors" in report:
+            raise SystemExit(report)
+        requests, errors = (re.findall(pattern, report) for pattern in (r"(\d+) requests in", r"responses: (\d+)"))
+        return int(requests[0]), sum(map(int, errors))
+
+    def microseconds(self, target: Server, body: str, connections: int = 32) -> float:
+        """The CPU time that `target` takes for each call."""
+        before = target.cpu_seconds()
+        requests, errors = self.load(target, f"wrk.body = [[{body}]]", 2, connections)
+        if errors:
+            raise SystemExit(f"{errors} of {requests} calls failed")
+        return (target.cpu_seconds() - before) / requests * 1e6
