@@ -6,8 +6,8 @@ use std::time::Duration;
 const FIRST_WIDTH: usize = 4;
 /// Fewer answers than this say too little about latency.
 const SMALLEST_ROUND: usize = 8;
-/// Latency that grows by less than this is our own scheduling, not a queue at the provider.
-const SLACK: Duration = Duration::from_millis(20);
+/// Latency that grows by fewer seconds than this is our own scheduling, not a queue at the provider.
+const SLACK: f64 = 0.02;
 
 pub struct Pace {
     width: usize,
@@ -16,9 +16,9 @@ pub struct Pace {
     is_configured: bool,
     is_doubling: bool,
     /// The best mean latency of any round: that of a provider with no queue.
-    unloaded: Option<Duration>,
+    unloaded: f64,
     /// The width and latency from which latency last began to narrow us.
-    retreat: Option<(usize, Duration)>,
+    retreat: Option<(usize, f64)>,
     round: Round,
 }
 
@@ -28,7 +28,19 @@ struct Round {
     number: u64,
     answers: usize,
     refusals: usize,
-    latency: Duration,
+    seconds: f64,
+    squared_seconds: f64,
+}
+
+impl Round {
+    /// The mean latency, and twice its standard error. Answers differ so much in length that without the margin one
+    /// lucky round would make all the others look like queueing.
+    fn latency(&self) -> (f64, f64) {
+        let answers = self.answers as f64;
+        let mean = self.seconds / answers;
+        let variance = (self.squared_seconds / answers - mean * mean).max(0.0);
+        (mean, 2.0 * (variance / (answers - 1.0)).sqrt())
+    }
 }
 
 impl Pace {
@@ -39,7 +51,7 @@ impl Pace {
             most,
             is_configured: configured.is_some(),
             is_doubling: true,
-            unloaded: None,
+            unloaded: f64::INFINITY,
             retreat: None,
             round: Round::default(),
         }
@@ -59,10 +71,10 @@ impl Pace {
             return;
         }
         self.round.answers += 1;
-        self.round.latency = self.round.latency.saturating_add(latency);
+        self.round.seconds += latency.as_secs_f64();
+        self.round.squared_seconds += latency.as_secs_f64().powi(2);
         if self.round.answers >= self.width.max(SMALLEST_ROUND) {
-            let mean = self.round.latency / self.round.answers as u32;
-            let width = self.width_after(mean);
+            let width = self.width_after_round();
             self.begin_round(width);
         }
     }
@@ -80,21 +92,23 @@ impl Pace {
         }
     }
 
-    fn width_after(&mut self, latency: Duration) -> usize {
-        let unloaded = self.unloaded.map_or(latency, |best| best.min(latency));
-        self.unloaded = Some(unloaded);
-        let is_over = |factor| !self.is_configured && latency > unloaded.mul_f64(factor) + SLACK;
+    fn width_after_round(&mut self) -> usize {
+        let (latency, margin) = self.round.latency();
+        self.unloaded = self.unloaded.min(latency + margin);
+        let is_over = |factor| !self.is_configured && latency - margin > self.unloaded * factor + SLACK;
         let (is_strained, is_queueing) = (is_over(1.4), is_over(2.0));
         self.is_doubling &= !is_strained;
         if !is_queueing {
             self.retreat = None;
-            let step = if self.is_doubling { self.width } else { (self.width / 8).max(1) };
-            return if is_strained || self.round.refusals > 0 { self.width } else { self.width + step };
+            // Strain only slows growth. It may be longer answers, and those would hold the width for good.
+            let share = if is_strained { 16 } else { 8 };
+            let step = if self.is_doubling { self.width } else { (self.width / share).max(1) };
+            return if self.round.refusals > 0 { self.width } else { self.width + step };
         }
         let (width, before) = *self.retreat.get_or_insert((self.width, latency));
-        if self.width <= width.div_ceil(2) && latency > before.mul_f64(0.8) {
+        if self.width <= width.div_ceil(2) && latency > before * 0.8 {
             // Half the calls are no quicker, so the queue is not of our making: the work itself is slower now.
-            (self.unloaded, self.retreat) = (Some(latency), None);
+            (self.unloaded, self.retreat) = (latency + margin, None);
             return width;
         }
         self.narrower()
@@ -142,7 +156,8 @@ mod tests {
     fn a_provider_that_queues_is_kept_busy_and_no_more() {
         let (least, most) =
             settle(&mut Pace::new(None, 256), |width, _| Some((width as f64 / 20.0).max(1.0)));
-        assert!(least >= 18 && most <= 45, "{least} to {most}");
+        // Latency doubles at 40, and it takes a little more to be sure of that.
+        assert!(least >= 20 && most <= 52, "{least} to {most}");
     }
 
     #[test]
@@ -150,6 +165,28 @@ mod tests {
         let limited = |width, rng: &mut fastrand::Rng| (rng.usize(..width) < 20).then_some(1.0);
         let (least, most) = settle(&mut Pace::new(None, 256), limited);
         assert!(least >= 12 && most <= 28, "{least} to {most}");
+    }
+
+    #[test]
+    fn answers_of_very_different_lengths_are_not_taken_for_a_queue() {
+        for seed in 0..20 {
+            let (mut pace, mut rng) = (Pace::new(None, 256), fastrand::Rng::with_seed(seed));
+            for _ in 0..5000 {
+                pace.answered(
+                    pace.round(),
+                    Duration::from_secs(if rng.u8(..4) == 0 { 10 } else { rng.u64(1..4) }),
+                );
+            }
+            assert!(pace.width() >= 128, "seed {seed}: {}", pace.width());
+        }
+    }
+
+    #[test]
+    fn the_width_is_regained_after_an_outage_although_the_work_is_a_little_slower() {
+        let mut pace = Pace::new(None, 256);
+        settle(&mut pace, |_, _| Some(1.0));
+        settle(&mut pace, |_, _| None);
+        assert_eq!(settle(&mut pace, |_, _| Some(1.8)), (256, 256));
     }
 
     #[test]
