@@ -4,6 +4,7 @@ use std::io::{IsTerminal, stderr};
 
 use tracing::Level;
 use tracing_subscriber::filter::{Targets, filter_fn};
+use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Layer, Registry, fmt};
 
@@ -15,12 +16,14 @@ pub enum Format {
     Json,
 }
 
-/// Logs text at the level in `RUST_LOG`, or else `info`.
-pub fn start() {
-    tracing_subscriber::registry().with(lines(Format::Text)).init();
+/// Logs text at the level in `RUST_LOG`, or else only what a summary would not show: errors and a lost fleet.
+pub fn start_quietly(writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
+    let wanted = Targets::new().with_default(Level::ERROR).with_target("evenkeel::fleet", Level::WARN);
+    tracing_subscriber::registry().with(lines_to(writer, Format::Text, wanted)).init();
 }
 
-/// As [`start`], and sends traces until the result is dropped, if the environment names a collector.
+/// Logs at the level in `RUST_LOG`, or else `info`, and sends traces until the result is dropped, if the environment
+/// names a collector.
 pub fn start_with_traces(format: Format) -> Option<Traces> {
     let log = tracing_subscriber::registry().with(lines(format));
     let traces = Traces::from_env();
@@ -33,15 +36,23 @@ pub fn start_with_traces(format: Format) -> Option<Traces> {
 }
 
 fn lines(format: Format) -> impl Layer<Registry> {
+    lines_to(stderr, format, Targets::new().with_default(Level::INFO))
+}
+
+fn lines_to(
+    writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
+    format: Format,
+    default: Targets,
+) -> impl Layer<Registry> {
     let wanted: Option<Targets> = std::env::var("RUST_LOG").ok().and_then(|text| text.parse().ok());
-    let wanted = wanted.unwrap_or_else(|| Targets::new().with_default(Level::INFO));
+    let wanted = wanted.unwrap_or(default);
     // Other crates' lines could hold a key or a prompt. Spans stay off, since making them costs every call.
     let ours = filter_fn(move |line| {
         line.is_event()
             && line.target().starts_with("evenkeel")
             && wanted.would_enable(line.target(), line.level())
     });
-    let layer = fmt::layer().with_writer(stderr).with_target(false);
+    let layer = fmt::layer().with_writer(writer).with_target(false);
     let layer = match format {
         Format::Text => layer.with_ansi(stderr().is_terminal()).boxed(),
         Format::Json => {

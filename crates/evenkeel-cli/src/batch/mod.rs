@@ -5,7 +5,7 @@ pub mod forecast;
 pub mod input;
 pub mod make;
 pub mod output;
-mod progress;
+pub mod progress;
 pub mod report;
 pub mod run;
 pub mod store;

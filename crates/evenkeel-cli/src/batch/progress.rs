@@ -1,21 +1,38 @@
 //! A run's progress: a bar on a terminal, and plain lines anywhere else.
 
 use std::collections::VecDeque;
-use std::io::Write;
+use std::io::{self, Write};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use evenkeel::internal::{DeploymentStatus, status};
 use evenkeel::router::Router;
 use evenkeel::{BreakerState, ErrorKind};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::time::Instant;
 
 use super::words::{count, counted, money, span};
 use super::worker::View;
 
 const LINE_EVERY: Duration = Duration::from_secs(5);
+const SLOW_STORE: Duration = Duration::from_secs(2);
 /// The rate is that of this much of the recent past.
 const MEMORY: Duration = Duration::from_secs(60);
+
+static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Standard error, written so that the bar does not draw over it.
+pub struct AboveBar;
+
+impl Write for AboveBar {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        SCREEN.suspend(|| io::stderr().write_all(bytes)).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
 
 pub struct Progress {
     bar: ProgressBar,
@@ -30,7 +47,8 @@ pub struct Progress {
 impl Progress {
     pub fn new(router: Router, goal: i64) -> Self {
         let style = ProgressStyle::with_template("{bar:20} {prefix}\n{wide_msg}");
-        let bar = ProgressBar::new(goal.unsigned_abs())
+        let bar = SCREEN
+            .add(ProgressBar::new(goal.unsigned_abs()))
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
             .with_finish(ProgressFinish::AndClear);
         let line_at = Instant::now() + LINE_EVERY;
@@ -83,7 +101,7 @@ impl Progress {
 
 /// Prints a line for people. A job does not end because its terminal or its log has gone.
 pub fn say(words: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "{words}");
+    let _ = writeln!(io::stderr(), "{words}");
 }
 
 /// What the run is doing, or why it is waiting.
@@ -111,13 +129,15 @@ fn restraint(deployment: &DeploymentStatus) -> Option<String> {
         (_, _, Some(pause)) => Some(format!("`{name}` asked for a pause, {} more", span(pause))),
         _ => (scope.waiting_for_quota > 0).then(|| format!("keeping to the quota that `{name}` reports")),
     });
-    learned.or_else(|| {
-        (deployment.waiting_for_rate > 0).then(|| format!("keeping to the rate set for `{name}`"))
-    })
+    let is_limited = deployment.waiting_for_rate > 0 || deployment.queued > 0;
+    learned.or_else(|| is_limited.then(|| format!("keeping to the limits set for `{name}`")))
 }
 
 /// Why the worker starts no call.
 fn idleness(view: &View) -> Option<String> {
+    if view.store_wait > SLOW_STORE {
+        return Some(format!("the store has saved nothing for {}", span(view.store_wait)));
+    }
     if let Some(kind) = view.obstacle {
         let is_unreachable = kind == ErrorKind::Network;
         return Some(if is_unreachable {

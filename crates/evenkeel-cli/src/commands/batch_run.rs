@@ -11,6 +11,7 @@ use tempfile::NamedTempFile;
 use crate::batch::forecast::Forecast;
 use crate::batch::input::Input;
 use crate::batch::output::Output;
+use crate::batch::progress::AboveBar;
 use crate::batch::run::Run;
 use crate::batch::store::Location;
 use crate::batch::worker::Policy;
@@ -77,10 +78,7 @@ impl Args {
             (_, Some(url)) => Config::upstream(url, self.api_key_env.as_deref())?,
             _ => Config::demo()?,
         };
-        // The engine logs every failed call, which would bury the progress.
-        if std::env::var_os("RUST_LOG").is_some() {
-            crate::logging::start();
-        }
+        crate::logging::start_quietly(|| AboveBar);
         let mut shared = Shared::default();
         let router = match self.dry_run {
             true => config.build(config.rehearsal()?, Nowhere)?,

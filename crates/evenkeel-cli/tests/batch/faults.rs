@@ -52,6 +52,17 @@ async fn a_key_that_the_provider_quotes_is_not_printed() {
 }
 
 #[tokio::test]
+async fn a_worker_that_cannot_reach_its_fleet_says_so_and_goes_on() {
+    let provider = Provider::start(echo).await;
+    let hangs_up = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let bench =
+        Bench::new(&provider, 20, &format!("fleet.url = 'redis://{}'", hangs_up.local_addr().unwrap()));
+    tokio::spawn(async move { while hangs_up.accept().await.is_ok() {} });
+    bench.run(RUN, 0).await.says("the fleet's Redis is unavailable");
+    bench.assert_answered(0..20);
+}
+
+#[tokio::test]
 async fn the_spend_limit_pauses_the_job() {
     let provider = Provider::start(echo).await;
     // Each answer costs two cents.

@@ -139,6 +139,7 @@ async fn a_lost_database_pauses_a_job_that_then_resumes() {
     provider.freeze(false);
     let ended = ends(child, 3).await;
     assert!(!ended.says("cannot use the store postgres://").stderr.contains("s3cret"));
+    ended.says("waiting: the store has saved nothing");
     assert_eq!(provider.count(), CONCURRENCY, "no call is made whose answer could not be kept");
 
     server.restart();

@@ -54,6 +54,8 @@ pub struct View {
     pub backlog: Option<Backlog>,
     /// What calls are being refused with.
     pub obstacle: Option<ErrorKind>,
+    /// How long the present exchange with the store has taken.
+    pub store_wait: Duration,
     pub is_stopping: bool,
 }
 
@@ -76,6 +78,7 @@ pub struct Worker {
     spent: Spent,
     /// At most one exchange with the store, so whatever ends meanwhile shares the next commit.
     trip: JoinSet<Result<Trip>>,
+    trip_began: Instant,
     /// Tells calls that still wait inside the router not to go out.
     recall: watch::Sender<bool>,
 
@@ -107,6 +110,7 @@ impl Worker {
             ended: Vec::new(),
             spent: Spent::default(),
             trip: JoinSet::new(),
+            trip_began: now,
             recall: watch::Sender::new(false),
             cursor: 0,
             backlog: None,
@@ -221,6 +225,7 @@ impl Worker {
             exchange.renew = self.held.iter().copied().collect();
             self.renew_at = now + self.policy.visibility_timeout / 3;
         }
+        self.trip_began = now;
         self.trip.spawn(courier::carry(self.store.clone(), exchange));
     }
 
@@ -276,6 +281,7 @@ impl Worker {
             open_calls: self.calls.len(),
             backlog: self.out_of_reach,
             obstacle: self.judge.obstacle(),
+            store_wait: if self.trip.is_empty() { Duration::ZERO } else { self.trip_began.elapsed() },
             is_stopping: self.is_stopping(),
         }
     }
