@@ -139,6 +139,18 @@ tests:
             exp_annotations: {summary: 95% of this period's spend limit is used.}
       - {alertname: EvenkeelSpendLimitNear, eval_time: 5m}
 
+  - name: a replica that has lost its fleet, and not one that reconnects
+    interval: 1m
+    input_series:
+      - {series: 'evenkeel_fleet_connected{instance="a"}', values: 1 0x5}
+      - {series: 'evenkeel_fleet_connected{instance="b"}', values: 1 1 1 0 0 1}
+    alert_rule_test:
+      - alertname: EvenkeelFleetDisconnected
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a cannot use the fleet's Redis, and keeps to its share of each limit."}
+
   - name: a hold that was forgotten, and not a short one
     interval: 1m
     input_series:

@@ -77,6 +77,13 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of this period's spend limit is used."
 
+      - alert: EvenkeelFleetDisconnected
+        expr: evenkeel_fleet_connected == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the fleet's Redis, and keeps to its share of each limit."
+
       - alert: EvenkeelStillHeld
         expr: max by (job, deployment) (evenkeel_held) == 1
         for: 4h

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ server.client_keys_env = "CLIENTS"
 retry = {{ max_attempts = 2, delay = "1ms" }}
 breaker = {{ min_throughput = 3, break_duration = "10m", window = "10m" }}
 spend = {{ limit = 500, per = "month" }}
+fleet.url = "redis://127.0.0.1:{redis_port}"
 
 [deployments.primary]
 base_url = "{mock}/2/v1"
@@ -68,6 +70,9 @@ class Gateway:
 @contextlib.contextmanager
 def running(folder: Path, mock: str) -> Iterator[Gateway]:
     config = folder / "evenkeel.toml"
-    config.write_text(CONFIG.format(mock=mock))
-    with evenkeel("serve", "--config", config, CLIENTS=KEY) as url:
-        yield Gateway(url)
+    # A port that is ours and refuses connections: the fleet's metrics exist whether or not its Redis is up.
+    with socket.socket() as no_redis:
+        no_redis.bind(("127.0.0.1", 0))
+        config.write_text(CONFIG.format(mock=mock, redis_port=no_redis.getsockname()[1]))
+        with evenkeel("serve", "--config", config, CLIENTS=KEY) as url:
+            yield Gateway(url)

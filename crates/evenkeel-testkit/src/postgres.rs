@@ -1,11 +1,12 @@
 use std::fs;
-use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
 use tempfile::TempDir;
+
+use crate::{free_port, succeed};
 
 /// A PostgreSQL server on loopback with an empty database. Dropping it stops it and deletes its data.
 #[derive(Debug)]
@@ -108,16 +109,6 @@ fn postgres_id(flag: &str) -> u32 {
     let output = Command::new("id").args([flag, "postgres"]).output().expect("running `id`");
     let id = String::from_utf8_lossy(&output.stdout).trim().parse();
     id.expect("as root, this test needs the user `postgres`: install the `postgresql` package")
-}
-
-fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr()).expect("a free port").port()
-}
-
-fn succeed(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
 }
 
 #[cfg(test)]

@@ -77,7 +77,7 @@ impl Setup {
     }
 
     fn snapshot(&self) -> Snapshot {
-        self.observer.snapshot(&self.config, &self.router, self.shared.spend_limit())
+        self.observer.snapshot(&self.config, &self.router, &self.shared)
     }
 
     fn turn_away(&self, call: &Parts, refusal: Refusal) -> Response<Body> {

@@ -126,6 +126,12 @@ impl Snapshot {
             quotas().map(|(labels, quota)| (labels, quota.remaining)).collect())?;
         out.gauge("quota_limit", "The size of that quota.",
             quotas().map(|(labels, quota)| (labels, quota.limit)).collect())?;
+
+        let fleet = self.fleet.as_ref();
+        out.gauge("fleet_connected", "1 while limits are shared, and 0 while this replica keeps to its share.",
+            fleet.map(|fleet| only(fleet.is_connected().into())).unwrap_or_default())?;
+        out.gauge("fleet_members", "The members of the fleet, when last known.",
+            fleet.map(|fleet| only(fleet.members().into())).unwrap_or_default())?;
         out.gauge("build_info", "Always 1.", by("version", [(env!("CARGO_PKG_VERSION"), 1.0)]))
     }
 }

@@ -19,13 +19,13 @@ pub mod traces;
 use std::sync::Arc;
 
 use evenkeel::router::Router;
-use evenkeel::{ErrorKind, Event, SpendLimit};
+use evenkeel::{ErrorKind, Event, Fleet, SpendLimit};
 use parking_lot::Mutex;
 
 pub use metrics::METRICS_TYPE;
 pub use page::PageFile;
 
-use crate::config::Config;
+use crate::config::{Config, Shared};
 use books::Books;
 use health::Condition;
 
@@ -38,6 +38,7 @@ pub struct Snapshot {
     books: Books,
     deployments: Vec<Condition>,
     spend_limit: Option<SpendLimit>,
+    fleet: Option<Fleet>,
 }
 
 impl Observer {
@@ -51,7 +52,7 @@ impl Observer {
         self.0.lock().note_refusal(kind, message);
     }
 
-    pub fn snapshot(&self, config: &Config, router: &Router, spend_limit: Option<&SpendLimit>) -> Snapshot {
+    pub fn snapshot(&self, config: &Config, router: &Router, shared: &Shared) -> Snapshot {
         let mut books = self.0.lock().clone();
         // Prometheus sees no increase in a series that is born above zero, so each is shown from the start.
         let mut routes: Vec<_> = config.routes().map(|(model, _)| model.as_str()).collect();
@@ -65,7 +66,12 @@ impl Observer {
                 config.file.deployments.get(&*status.name).is_some_and(|own| own.quota.is_some());
             Condition::new(books.deployment(&status.name), status, shares_quota)
         });
-        Snapshot { deployments: deployments.collect(), books, spend_limit: spend_limit.cloned() }
+        Snapshot {
+            deployments: deployments.collect(),
+            books,
+            spend_limit: shared.spend_limit().cloned(),
+            fleet: shared.fleet.clone(),
+        }
     }
 }
 

@@ -18,7 +18,7 @@ impl Snapshot {
         let books = &self.books;
         let mut recent = Traffic::default();
         books.history.steps().iter().for_each(|step| recent.add(step));
-        let spend_limit = self.spend_limit.as_ref();
+        let (spend_limit, fleet) = (self.spend_limit.as_ref(), self.fleet.as_ref());
         let mut status = json!({
             "version": env!("CARGO_PKG_VERSION"),
             "uptime_seconds": seconds(books.uptime),
@@ -26,6 +26,7 @@ impl Snapshot {
             "total": books.total,
             "recent": recent,
             "spend_limit": spend_limit.map(|limit| json!({ "dollars": limit.limit(), "spent": limit.spent() })),
+            "fleet": fleet.map(|fleet| json!({ "connected": fleet.is_connected(), "members": fleet.members() })),
             "deployments": self.deployments.iter().map(deployment).collect::<Value>(),
             "failures": books.failures.0.iter().map(|entry| failure(entry, books.uptime)).collect::<Value>(),
         });

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::books::MOST_MODELS;
 use super::{Observer, Snapshot};
-use crate::config::Config;
+use crate::config::{Config, Shared};
 
 /// Does as the prompt says.
 struct Obedient;
@@ -62,7 +62,7 @@ impl Watched {
     }
 
     fn snapshot(&self) -> Snapshot {
-        self.observer.snapshot(&self.config, &self.router, None)
+        self.observer.snapshot(&self.config, &self.router, &Shared::default())
     }
 
     fn status(&self) -> Value {

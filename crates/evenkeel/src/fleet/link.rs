@@ -105,22 +105,24 @@ impl Link {
                 return Ok(());
             }
             tokio::select! {
-                Some(replies) = batches.next() => {
-                    replies?.into_iter().try_for_each(|news| self.hear(news))?;
-                    self.note_joined();
-                }
-                news = inbox.next() => self.hear(news?)?,
-                () = has_steps.notified() => {}
+                biased;
                 _ = beats.tick(), if !has_left => {
                     let now = Instant::now();
                     let renews = now - renewed + BEAT >= member.server.lease / 4;
                     renewed = if renews { now } else { renewed };
                     member.ledger.lock().beat(renews);
                 }
+                // A pause that was published before a grant must be heard before it.
+                news = inbox.next() => self.hear(news?)?,
+                Some(replies) = batches.next() => {
+                    replies?.into_iter().try_for_each(|news| self.hear(news))?;
+                    self.note_joined();
+                }
                 () = async { drop(is_leaving.wait_for(|&is_leaving| is_leaving).await) }, if !has_left => {
                     member.ledger.lock().leave();
                     has_left = true;
                 }
+                () = has_steps.notified() => {}
             }
         }
     }

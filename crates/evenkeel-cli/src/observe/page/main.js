@@ -19,7 +19,8 @@ function draw() {
   const { status } = latest;
   const { tone, title, detail } = sections.verdict(status);
   document.title = `${title} · evenkeel`;
-  byId("about").textContent = `${status.version} · up ${span(status.uptime_seconds)}`;
+  const fleet = status.fleet && (status.fleet.connected ? `fleet of ${status.fleet.members}` : "cut off from its fleet");
+  byId("about").textContent = [status.version, `up ${span(status.uptime_seconds)}`, fleet].filter(Boolean).join(" · ");
   const period = byId("period").querySelector(":checked").value;
   byId("verdict").replaceChildren(html(`h1.${tone}`, title), html("p.quiet", detail));
   byId("totals").replaceChildren(...sections.totals(status[period], status.spend_limit));
