@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 /// The start of a prompt decides its luck. Prompts that share this much share one sequence of draws.
-const IDENTIFYING_BYTES: usize = 256;
+pub const IDENTIFYING_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Api {

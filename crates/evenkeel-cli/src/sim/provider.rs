@@ -17,12 +17,22 @@ use super::fate::{Fate, Fates, Outcome};
 use super::playback::{pause, play, stall};
 use super::scenario::{Fault, Scenario};
 
-/// A stream's text comes in at most this many events, which keeps long simulations quick.
-const MAX_TEXT_EVENTS: u32 = 8;
+/// How a stream's tokens are gathered into events.
+#[derive(Clone, Copy)]
+struct Pacing {
+    fewest_events: u32,
+    /// Unless the tokens themselves are further apart.
+    longest_gap: Duration,
+}
+
+/// A stream is written out before it is played, so this bounds its memory.
+const MOST_EVENTS: u32 = 4096;
+const LIFELIKE: Pacing = Pacing { fewest_events: 8, longest_gap: Duration::from_millis(50) };
 
 /// A provider that behaves as a scenario says. One seed gives one behaviour.
 pub struct Provider {
     fates: Mutex<Fates>,
+    pacing: Pacing,
     /// When the scenario began, by tokio's clock and by the calendar.
     start: OnceLock<(Instant, SystemTime)>,
 }
@@ -30,7 +40,17 @@ pub struct Provider {
 impl Provider {
     /// The provider behind the deployment at `position` in the route, counted from 0.
     pub fn new(scenario: &Scenario, position: usize, seed: u64) -> Self {
-        Self { fates: Mutex::new(Fates::new(scenario, position, seed)), start: OnceLock::new() }
+        Self {
+            fates: Mutex::new(Fates::new(scenario, position, seed)),
+            pacing: LIFELIKE,
+            start: OnceLock::new(),
+        }
+    }
+
+    /// Sends no more events than a reader with this timeout needs, which keeps long simulations quick.
+    pub fn for_idle_timeout(self, idle: Duration) -> Self {
+        let longest_gap = (idle / 2).max(Duration::from_millis(1));
+        Self { pacing: Pacing { fewest_events: 2, longest_gap }, ..self }
     }
 
     /// Starts the scenario's clock, at the date `today`, unless it is running. The first call also does.
@@ -55,7 +75,7 @@ impl Provider {
         };
         let (started, date) = self.start(SystemTime::UNIX_EPOCH);
         let fate = self.fates.lock().decide(&ask, started.elapsed());
-        let mut response = act(dialect, &ask, &fate).await?;
+        let mut response = act(dialect, &ask, &fate, self.pacing).await?;
         dialect.describe_quota(&fate, date, response.headers_mut());
         Ok(response)
     }
@@ -67,7 +87,7 @@ impl Transport for Provider {
     }
 }
 
-async fn act(dialect: &dyn Dialect, ask: &Ask, fate: &Fate) -> Result<Response<Body>, Error> {
+async fn act(dialect: &dyn Dialect, ask: &Ask, fate: &Fate, pacing: Pacing) -> Result<Response<Body>, Error> {
     let answer = Answer::new(ask, fate);
     let problem = match fate.outcome {
         Outcome::Fault(Fault::Unreachable) => {
@@ -87,7 +107,11 @@ async fn act(dialect: &dyn Dialect, ask: &Ask, fate: &Fate) -> Result<Response<B
             requested: answer.usage().2,
         },
         Outcome::Answer | Outcome::Fault(Fault::ErrorInside | Fault::Stall | Fault::Cut) => {
-            return Ok(if ask.stream { streamed(dialect, &answer) } else { plain(dialect, &answer).await });
+            return Ok(if ask.stream {
+                streamed(dialect, &answer, pacing)
+            } else {
+                plain(dialect, &answer).await
+            });
         }
     };
     pause(fate.latency).await;
@@ -111,23 +135,30 @@ async fn plain(dialect: &dyn Dialect, answer: &Answer<'_>) -> Response<Body> {
     }
 }
 
-fn streamed(dialect: &dyn Dialect, answer: &Answer<'_>) -> Response<Body> {
+fn streamed(dialect: &dyn Dialect, answer: &Answer<'_>, pacing: Pacing) -> Response<Body> {
     let fate = answer.fate;
     let mut pieces = vec![(Duration::ZERO, dialect.preamble(answer))];
     match fate.outcome {
         Outcome::Fault(Fault::Stall) => return events(stall(dialect.preamble(answer), dialect.ping())),
         Outcome::Fault(Fault::ErrorInside) => pieces.push((fate.latency, dialect.error_event(answer))),
         outcome => {
-            let count = fate.output_tokens.clamp(1, MAX_TEXT_EVENTS);
+            let gaps = fate.generation.div_duration_f64(pacing.longest_gap).ceil() as u32;
+            let count = gaps
+                .saturating_add(1)
+                .clamp(pacing.fewest_events, MOST_EVENTS)
+                .min(fate.output_tokens.max(1));
+            let gap = fate.generation / (count - 1).max(1);
             let sent = if outcome == Outcome::Answer { count } else { count.div_ceil(2) };
-            let boundary = |event| fate.output_tokens * event / count;
+            let boundary =
+                |event| (u64::from(fate.output_tokens) * u64::from(event) / u64::from(count)) as u32;
             pieces.extend((0..sent).map(|event| {
-                let wait = if event == 0 { fate.latency } else { fate.generation / (count - 1) };
+                let wait = if event == 0 { fate.latency } else { gap };
                 (wait, dialect.delta(answer, event, &dialect::words(boundary(event)..boundary(event + 1))))
             }));
-            if outcome == Outcome::Answer {
-                pieces.push((Duration::ZERO, dialect.end(answer, count)));
-            }
+            pieces.push(match outcome {
+                Outcome::Answer => (Duration::ZERO, dialect.end(answer, count)),
+                _ => ((fate.generation / 2).saturating_sub(gap * (sent - 1)), dialect.ping().into()),
+            });
         }
     }
     events(play(pieces.into_iter().map(|(wait, text)| (wait, text.into()))))

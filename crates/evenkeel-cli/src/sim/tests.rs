@@ -45,6 +45,15 @@ fn every_built_in_scenario_is_valid() {
 }
 
 #[test]
+fn an_answer_is_the_same_wherever_it_is_split() {
+    let whole = super::dialect::words(0..26);
+    assert_eq!(whole, "This is a simulated answer. No model was called to write it. ".repeat(2) + "This is");
+    for split in 0..=26 {
+        assert_eq!(super::dialect::words(0..split) + &super::dialect::words(split..26), whole);
+    }
+}
+
+#[test]
 fn a_bad_scenario_is_refused_with_its_place_and_cause() {
     let phase = "[[providers]]\n\n[[providers.phases]]\n";
     for (text, expected) in [

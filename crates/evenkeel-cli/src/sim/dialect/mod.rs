@@ -102,22 +102,16 @@ pub fn guess(head: &request::Parts) -> &'static dyn Dialect {
 
 /// These tokens of the one answer that every prompt gets, at a word for each token.
 pub fn words(tokens: Range<u32>) -> String {
-    const WORDS: [&str; 12] = [
-        " This",
-        " is",
-        " a",
-        " simulated",
-        " answer.",
-        " No",
-        " model",
-        " was",
-        " called",
-        " to",
-        " write",
-        " it.",
-    ];
-    let mut text = String::with_capacity(tokens.len() * 6);
-    text.extend(tokens.map(|n| if n == 0 { WORDS[0].trim_start() } else { WORDS[n as usize % WORDS.len()] }));
+    const ANSWER: &str = " This is a simulated answer. No model was called to write it.";
+    const WORD_STARTS: [usize; 12] = [0, 5, 8, 10, 20, 28, 31, 37, 41, 48, 51, 57];
+    let place =
+        |token: u32| (token as usize / WORD_STARTS.len(), WORD_STARTS[token as usize % WORD_STARTS.len()]);
+    let ((first_round, start), (last_round, end)) = (place(tokens.start), place(tokens.end));
+    let rounds = last_round - first_round;
+    let mut text = ANSWER.repeat(rounds + 1);
+    text.truncate(rounds * ANSWER.len() + end);
+    // The first word of all has no space before it.
+    text.drain(..start + usize::from(tokens.start == 0 && tokens.end > 0));
     text
 }
 

@@ -1,14 +1,15 @@
 //! The requests that a scenario offers. Every policy gets the same ones at the same times.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use http::Request;
 use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Request};
 
 use crate::config::Api;
-use crate::sim::ask::{self, Ask, hash_prompt};
+use crate::sim::ask::{self, Ask, IDENTIFYING_BYTES, hash_prompt};
 use crate::sim::scenario::{Arrivals, Load};
 
 /// What each request calls.
@@ -43,37 +44,44 @@ pub fn arrivals(load: &Load, seed: u64) -> impl Iterator<Item = Arrival> {
 impl Arrival {
     /// The request as an SDK would send it.
     pub fn request(self, load: &Load, target: &Target) -> http::Result<Request<Bytes>> {
-        let (prompt, cap, stream) = (self.prompt(target.api), load.output_tokens.most, load.stream);
-        let (path, prompt_key, rest) = match target.api {
+        let (cap, stream) = (load.output_tokens.most, load.stream);
+        let opening = |key| format!(r#"{{"model":{},"{key}":"#, serde_json::Value::from(&*target.model));
+        let (path, opening, rest): (Cow<'_, str>, _, _) = match target.api {
             Api::Chat => {
                 let usage = if stream { r#","stream_options":{"include_usage":true}"# } else { "" };
-                (
-                    "/v1/chat/completions",
-                    "messages",
-                    format!(r#","max_tokens":{cap},"stream":{stream}{usage}"#),
-                )
+                let rest = format!(r#","max_tokens":{cap},"stream":{stream}{usage}}}"#);
+                ("/v1/chat/completions".into(), opening("messages"), rest)
             }
             Api::Responses => {
-                ("/v1/responses", "input", format!(r#","max_output_tokens":{cap},"stream":{stream}"#))
+                let rest = format!(r#","max_output_tokens":{cap},"stream":{stream}}}"#);
+                ("/v1/responses".into(), opening("input"), rest)
             }
             Api::Messages => {
-                ("/v1/messages", "messages", format!(r#","max_tokens":{cap},"stream":{stream}"#))
+                let rest = format!(r#","max_tokens":{cap},"stream":{stream}}}"#);
+                ("/v1/messages".into(), opening("messages"), rest)
             }
-            Api::Embeddings => ("/v1/embeddings", "input", String::new()),
+            Api::Embeddings => ("/v1/embeddings".into(), opening("input"), "}".into()),
             Api::Gemini => {
                 let method = if stream { "streamGenerateContent?alt=sse" } else { "generateContent" };
-                let body =
-                    format!(r#"{{"contents":{prompt},"generationConfig":{{"maxOutputTokens":{cap}}}}}"#);
-                return post(&format!("/v1beta/models/{}:{method}", target.model), body);
+                let rest = format!(r#","generationConfig":{{"maxOutputTokens":{cap}}}}}"#);
+                (format!("/v1beta/models/{}:{method}", target.model).into(), r#"{"contents":"#.into(), rest)
             }
         };
-        let model = serde_json::Value::from(&*target.model).to_string();
-        post(path, [r#"{"model":"#, &model, r#",""#, prompt_key, r#"":"#, &prompt, &rest, "}"].concat())
+        let (start, dots, close) = self.prompt(target.api);
+        let mut body = Vec::with_capacity(opening.len() + start.len() + dots + close.len() + rest.len());
+        body.extend_from_slice(opening.as_bytes());
+        body.extend_from_slice(start.as_bytes());
+        body.resize(body.len() + dots, b'.');
+        body.extend_from_slice(close.as_bytes());
+        body.extend_from_slice(rest.as_bytes());
+        Request::post(&*path)
+            .header(CONTENT_TYPE, HeaderValue::from_static("application/json"))
+            .body(body.into())
     }
 
     /// What a provider would read in [`request`](Self::request).
     pub fn ask(self, load: &Load, target: &Target) -> Ask {
-        let prompt = self.prompt(target.api);
+        let (start, dots, close) = self.prompt(target.api);
         Ask {
             api: match target.api {
                 Api::Chat => ask::Api::Chat,
@@ -85,28 +93,22 @@ impl Arrival {
             model: String::new(),
             stream: load.stream && target.api != Api::Embeddings,
             wants_stream_usage: true,
-            input_tokens: (prompt.len() / 4) as u32,
+            input_tokens: ((start.len() + dots + close.len()) / 4) as u32,
             max_tokens: Some(load.output_tokens.most),
             inputs: 1,
-            prompt_hash: hash_prompt(&prompt),
+            prompt_hash: hash_prompt(&[&start, &".".repeat(dots.min(IDENTIFYING_BYTES)), close].concat()),
         }
     }
 
-    /// `request 7`, padded with dots to four bytes for each token.
-    fn prompt(self, api: Api) -> String {
+    /// `request 7`, the number of dots that pad it to four bytes for each token, and what closes it.
+    fn prompt(self, api: Api) -> (String, usize, &'static str) {
         let (open, close) = match api {
             Api::Embeddings => ("\"", "\""),
             Api::Gemini => (r#"[{"parts":[{"text":""#, r#""}]}]"#),
             _ => (r#"[{"role":"user","content":""#, r#""}]"#),
         };
         let start = format!("{open}request {}", self.number);
-        let padding = (self.input_tokens as usize * 4).saturating_sub(start.len() + close.len());
-        [&start, &".".repeat(padding), close].concat()
+        let dots = (self.input_tokens as usize * 4).saturating_sub(start.len() + close.len());
+        (start, dots, close)
     }
-}
-
-fn post(path: &str, body: String) -> http::Result<Request<Bytes>> {
-    Request::post(path)
-        .header(CONTENT_TYPE, http::HeaderValue::from_static("application/json"))
-        .body(body.into())
 }

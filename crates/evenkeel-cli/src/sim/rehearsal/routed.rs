@@ -31,10 +31,10 @@ async fn offer_load(rehearsal: &Rehearsal<'_>) -> anyhow::Result<Score> {
     let Rehearsal { config, scenario, seed, target, stops, .. } = rehearsal;
     let (load, start) = (&scenario.load, Instant::now());
     let names: Vec<Arc<str>> = stops.iter().map(|stop| stop.name.clone()).collect();
-    let providers = names.iter().enumerate().map(|(position, name)| {
-        let provider = Provider::new(scenario, position, *seed);
+    let providers = stops.iter().enumerate().map(|(position, stop)| {
+        let provider = Provider::new(scenario, position, *seed).for_idle_timeout(stop.settings.idle);
         provider.start(start_date());
-        (name.clone(), provider)
+        (stop.name.clone(), provider)
     });
     let providers = Providers(providers.collect());
 
@@ -64,7 +64,7 @@ async fn offer_load(rehearsal: &Rehearsal<'_>) -> anyhow::Result<Score> {
         let (router, patience) = (router.clone(), load.patience.0);
         callers.spawn(async move {
             // Hanging up drops the request, which the listener hears of.
-            let _ = timeout(patience, read_answer(&router, request)).await;
+            let _ = timeout(patience, Box::pin(read_answer(&router, request))).await;
             bytes
         });
     }

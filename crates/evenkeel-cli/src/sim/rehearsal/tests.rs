@@ -101,6 +101,17 @@ fn a_cut_stream_is_a_failure_unless_the_config_commits_at_the_end() {
 }
 
 #[test]
+fn only_the_gap_between_tokens_meets_the_idle_timeout() {
+    let score = |token_interval| {
+        let load = "load = { duration = '1s', stream = true }";
+        let scenario = format!("{load}\nproviders = [{{ token_interval = '{token_interval}' }}]");
+        rehearse(&format!("timeouts.idle = '1s'\n{ONE}"), &scenario).config
+    };
+    assert_eq!((score("900ms").success_rate, score("1100ms").errors["timeout"]), (1.0, 10));
+    assert!((30.3..30.4).contains(&score("300ms").latency.max));
+}
+
+#[test]
 fn a_spend_limit_is_kept_without_its_file() {
     let config = format!("spend = {{ limit = 0.021, file = '/no/such/folder/spend' }}\n{ONE}");
     let score = rehearse(&config, "load.requests_per_second = 1").config;
