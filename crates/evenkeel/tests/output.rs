@@ -157,3 +157,23 @@ proptest! {
         }
     }
 }
+
+/// What SmolLM2-135M-Instruct wrote when asked for a person as JSON. The verdicts are model-labelled.
+#[test]
+fn a_small_models_real_replies_are_read_or_refused_with_the_reason() {
+    #[derive(Deserialize)]
+    struct Case {
+        reply: String,
+        person: Option<Person>,
+        problem: Option<String>,
+    }
+    let validator = Validator::new().require("name must not be empty", |p: &Person| !p.name.is_empty());
+    for line in include_str!("fixtures/small-model-replies.jsonl").lines() {
+        let case: Case = serde_json::from_str(line).unwrap();
+        let outcome = validator.parse(&case.reply);
+        assert_eq!(outcome.as_ref().ok(), case.person.as_ref(), "{line}");
+        if let Err(error) = outcome {
+            assert!(InvalidOutput::of(&error).unwrap().feedback().contains(&case.problem.unwrap()), "{line}");
+        }
+    }
+}
