@@ -14,7 +14,11 @@ pub fn counted(number: i64, noun: &str) -> String {
 }
 
 pub fn money(dollars: f64) -> String {
-    let places = if dollars > 0.0 && dollars < 1.0 { 4 } else { 2 };
+    let places = match dollars {
+        0.0 | 1.0.. => 2,
+        0.0001.. => 4,
+        _ => 6,
+    };
     format!("${dollars:.places$}")
 }
 
@@ -38,4 +42,14 @@ pub fn shell_word(word: &str) -> String {
 /// Text from a file or a provider, cut short and with nothing in it that a terminal would obey.
 pub fn harmless(text: &str) -> String {
     text.chars().take(300).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_cost_is_not_shown_as_nothing() {
+        assert_eq!([0.0, 0.000_028, 0.36, 12.5].map(money), ["$0.00", "$0.000028", "$0.3600", "$12.50"]);
+    }
 }
