@@ -68,11 +68,14 @@ impl Provider {
                 _ => refusal(dialect, Problem::NotFound),
             });
         };
-        let dialect = dialect::of(api);
-        let ask = match Ask::read(api, path, &payload.into_bytes()) {
-            Ok(ask) => ask,
-            Err(message) => return Ok(refusal(dialect, Problem::BadRequest(&message))),
-        };
+        match Ask::read(api, path, &payload.into_bytes()) {
+            Ok(ask) => self.answer(ask).await,
+            Err(message) => Ok(refusal(dialect::of(api), Problem::BadRequest(&message))),
+        }
+    }
+
+    pub async fn answer(&self, ask: Ask) -> Result<Response<Body>, Error> {
+        let dialect = dialect::of(ask.api);
         let (started, date) = self.start(SystemTime::UNIX_EPOCH);
         let fate = self.fates.lock().decide(&ask, started.elapsed());
         let mut response = act(dialect, &ask, &fate, self.pacing).await?;

@@ -2,9 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use memchr::memmem::Finder;
 use serde::Deserialize;
 
 use super::estimate::input_tokens;
@@ -128,9 +126,9 @@ fn has_remote_tool(tools: Field<'_>) -> bool {
 
 /// The first stored file that `body` names. In JSON text a quote is escaped, so a prompt cannot pass for a key.
 pub(crate) fn stored_file(body: &[u8]) -> Option<Cow<'_, str>> {
-    static KEYS: LazyLock<Vec<Finder<'static>>> =
-        LazyLock::new(|| STORED_AT_ANY_DEPTH.map(Finder::new).into());
-    let mut ends = KEYS.iter().flat_map(|key| key.find_iter(body).map(|at| at + key.needle().len()));
+    let ends_a_key =
+        |end: &usize| STORED_AT_ANY_DEPTH.iter().any(|key| body[..*end].ends_with(key.as_bytes()));
+    let mut ends = memchr::memchr_iter(b'"', body).map(|quote| quote + 1).filter(ends_a_key);
     ends.find_map(|end| {
         let value = body[end..].trim_ascii_start().strip_prefix(b":")?.trim_ascii_start();
         let text = value.strip_prefix(b"[").unwrap_or(value).trim_ascii_start().strip_prefix(b"\"")?;

@@ -5,42 +5,44 @@ use super::{Answer, Dialect, Problem};
 use crate::sim::ask::Api;
 
 const EMBEDDING_DIMENSIONS: usize = 16;
+const CHOICE: &str = r#"{"index":0,"#;
+const FINISH: &str = r#","logprobs":null,"finish_reason":"#;
+const DONE: &str = "data: [DONE]\n\n";
 
 pub struct Chat;
 
 impl Dialect for Chat {
     fn whole(&self, answer: &Answer<'_>) -> String {
-        let (text, finish) = (answer.text(), finish_reason(answer));
-        let (object, content) = match answer.ask.api {
+        let (object, open, close) = match answer.ask.api {
             Api::Embeddings => return embeddings(answer),
-            Api::Completions => ("text_completion", format!(r#""text":"{text}""#)),
-            _ => ("chat.completion", format!(r#""message":{{"role":"assistant","content":"{text}"}}"#)),
+            Api::Completions => ("text_completion", r#""text":""#, "\""),
+            _ => ("chat.completion", r#""message":{"role":"assistant","content":""#, "\"}"),
         };
-        envelope(answer, object, &choice(&content, finish), &usage(answer))
+        let (head, text, usage) = (head(answer, object), answer.text(), usage(answer));
+        [&head, CHOICE, open, &text, close, FINISH, finish_reason(answer), "}]", &usage, "}"].concat()
     }
 
     fn preamble(&self, answer: &Answer<'_>) -> String {
         match answer.ask.api {
             Api::Completions => String::new(),
-            _ => chunk(answer, &choice(r#""delta":{"role":"assistant","content":""}"#, "null"), ""),
+            _ => chunk(answer, [r#""delta":{"role":"assistant","content":""}"#, "", ""], "null"),
         }
     }
 
     fn delta(&self, answer: &Answer<'_>, _: u32, text: &str) -> String {
-        let content = match answer.ask.api {
-            Api::Completions => format!(r#""text":"{text}""#),
-            _ => format!(r#""delta":{{"content":"{text}"}}"#),
-        };
-        chunk(answer, &choice(&content, "null"), "")
+        match answer.ask.api {
+            Api::Completions => chunk(answer, [r#""text":""#, text, "\""], "null"),
+            _ => chunk(answer, [r#""delta":{"content":""#, text, "\"}"], "null"),
+        }
     }
 
     fn end(&self, answer: &Answer<'_>, _: u32) -> String {
         let nothing = if answer.ask.api == Api::Completions { r#""text":"""# } else { r#""delta":{}"# };
-        let mut events = chunk(answer, &choice(nothing, finish_reason(answer)), "");
-        if answer.ask.wants_stream_usage {
-            events += &chunk(answer, "", &usage(answer));
+        let finish = chunk(answer, [nothing, "", ""], finish_reason(answer));
+        match answer.ask.wants_stream_usage {
+            true => [&finish, "data: ", &chunk_head(answer), "]", &usage(answer), "}\n\n", DONE].concat(),
+            false => finish + DONE,
         }
-        events + "data: [DONE]\n\n"
     }
 
     fn error_event(&self, _: &Answer<'_>) -> String {
@@ -48,20 +50,18 @@ impl Dialect for Chat {
     }
 }
 
-fn envelope(answer: &Answer<'_>, object: &str, choice: &str, usage: &str) -> String {
+/// Up to the first of `choices`.
+fn head(answer: &Answer<'_>, object: &str) -> String {
     let (id, model) = (answer.fate.id, &answer.ask.model);
-    format!(
-        r#"{{"id":"chatcmpl-{id:x}","object":"{object}","created":{CREATED},"model":{model},"choices":[{choice}]{usage}}}"#
-    )
+    format!(r#"{{"id":"chatcmpl-{id:x}","object":"{object}","created":{CREATED},"model":{model},"choices":["#)
 }
 
-fn chunk(answer: &Answer<'_>, choice: &str, usage: &str) -> String {
-    let object = if answer.ask.api == Api::Completions { "text_completion" } else { "chat.completion.chunk" };
-    ["data: ", &envelope(answer, object, choice, usage), "\n\n"].concat()
+fn chunk_head(answer: &Answer<'_>) -> String {
+    head(answer, if answer.ask.api == Api::Completions { "text_completion" } else { "chat.completion.chunk" })
 }
 
-fn choice(content: &str, finish_reason: &str) -> String {
-    [r#"{"index":0,"#, content, r#","logprobs":null,"finish_reason":"#, finish_reason, "}"].concat()
+fn chunk(answer: &Answer<'_>, [open, text, close]: [&str; 3], finish_reason: &str) -> String {
+    ["data: ", &chunk_head(answer), CHOICE, open, text, close, FINISH, finish_reason, "}]}\n\n"].concat()
 }
 
 fn finish_reason(answer: &Answer<'_>) -> &'static str {

@@ -90,7 +90,7 @@ impl Arrival {
                 Api::Gemini => ask::Api::Gemini,
                 Api::Embeddings => ask::Api::Embeddings,
             },
-            model: String::new(),
+            model: r#""simulated""#.into(),
             stream: load.stream && target.api != Api::Embeddings,
             wants_stream_usage: true,
             input_tokens: ((start.len() + dots + close.len()) / 4) as u32,

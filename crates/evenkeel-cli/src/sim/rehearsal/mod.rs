@@ -7,6 +7,7 @@ mod score;
 #[cfg(test)]
 mod tests;
 
+use std::panic::resume_unwind;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
@@ -84,12 +85,16 @@ impl<'a> Rehearsal<'a> {
 
     pub fn run(self) -> anyhow::Result<Report> {
         let duration = self.scenario.load.duration.0;
-        Ok(Report {
-            config: routed::run(&self)?,
-            baselines: Baselines {
+        let (config, baselines) = std::thread::scope(|scope| {
+            let baselines = scope.spawn(|| Baselines {
                 no_retries: baseline::run(&self, baseline::NO_RETRIES),
                 stock_sdk: baseline::run(&self, baseline::SDK_RETRIES),
-            },
+            });
+            (routed::run(&self), baselines.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        });
+        Ok(Report {
+            config: config?,
+            baselines,
             scenario: self.scenario.name.clone(),
             description: self.scenario.description.clone(),
             seed: self.seed,

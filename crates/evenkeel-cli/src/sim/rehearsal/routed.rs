@@ -13,14 +13,20 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::load::arrivals;
+use super::load::{Arrival, Target, arrivals};
 use super::score::{Call, GAVE_UP, Score, Scorer};
 use super::{Rehearsal, start_date};
 use crate::sim::Provider;
+use crate::sim::scenario::Load;
 
 /// The memory that waiting requests may take, each reckoned at its body and `BYTES_BESIDE_BODY`.
 const MOST_WAITING_BYTES: usize = 1 << 30;
 const BYTES_BESIDE_BODY: usize = 8 << 10;
+
+tokio::task_local! {
+    /// The request that this task makes. The router calls its transport from the caller's task.
+    static CALLER: Arrival;
+}
 
 pub fn run(rehearsal: &Rehearsal<'_>) -> anyhow::Result<Score> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
@@ -36,7 +42,7 @@ async fn offer_load(rehearsal: &Rehearsal<'_>) -> anyhow::Result<Score> {
         provider.start(start_date());
         (stop.name.clone(), provider)
     });
-    let providers = Providers(providers.collect());
+    let providers = Providers { by_name: providers.collect(), load: load.clone(), target: target.clone() };
 
     let scorer = Arc::new(Mutex::new(Scorer::new(load.duration.0, names.len())));
     let listening = scorer.clone();
@@ -64,7 +70,7 @@ async fn offer_load(rehearsal: &Rehearsal<'_>) -> anyhow::Result<Score> {
         let (router, patience) = (router.clone(), load.patience.0);
         callers.spawn(async move {
             // Hanging up drops the request, which the listener hears of.
-            let _ = timeout(patience, Box::pin(read_answer(&router, request))).await;
+            let _ = timeout(patience, CALLER.scope(arrival, Box::pin(read_answer(&router, request)))).await;
             bytes
         });
     }
@@ -100,14 +106,22 @@ fn note(scorer: &mut Scorer, event: &Event<'_>, names: &[Arc<str>], start: Insta
 }
 
 /// One provider for each deployment, whatever its URL.
-struct Providers(Vec<(Arc<str>, Provider)>);
+struct Providers {
+    by_name: Vec<(Arc<str>, Provider)>,
+    load: Load,
+    target: Target,
+}
 
 impl Transport for Providers {
     fn send(&self, request: Request<Payload>) -> Sending<'_> {
         let wanted = request.headers().get(SIMULATED_DEPLOYMENT);
-        match self.0.iter().find(|(name, _)| wanted.is_some_and(|wanted| wanted == &**name)) {
-            Some((_, provider)) => provider.send(request),
-            None => Box::pin(async { Err(Error::other("the deployment is not on the simulated route")) }),
+        let found = self.by_name.iter().find(|(name, _)| wanted.is_some_and(|wanted| wanted == &**name));
+        // Reading the prompt back from its JSON would take a seventh of the whole run.
+        match found.zip(CALLER.try_get().ok()) {
+            Some(((_, provider), arrival)) => {
+                Box::pin(provider.answer(arrival.ask(&self.load, &self.target)))
+            }
+            None => Box::pin(async { Err(Error::other("the call is not one of the simulated load")) }),
         }
     }
 }

@@ -2,6 +2,7 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::sim::ask::{self, Ask};
 
 const ONE: &str = "[deployments.a]\nbase_url = 'http://a.invalid/v1'\nprice = { input = 2, output = 10 }\n";
 const TWO: &str = "[deployments.b]\nbase_url = 'http://a.invalid/v1'\n";
@@ -39,6 +40,22 @@ fn one_seed_gives_one_result_and_another_seed_another() {
         printed(7).replace("seed 7", "").replace("\"seed\":7", ""),
         printed(8).replace("seed 8", "").replace("\"seed\":8", "")
     );
+}
+
+/// `mock` reads the request, and the simulator skips that step.
+#[test]
+fn a_request_reads_as_the_simulator_takes_it_to() {
+    let scenario =
+        Scenario::parse("", "load = { duration = '9s', stream = true, input_tokens = [1, 99] }").unwrap();
+    let load = &scenario.load;
+    for (&api, arrival) in Api::value_variants().iter().cycle().zip(arrivals(load, 1)) {
+        let target = Target { api, model: "m".into() };
+        let (request, taken) = (arrival.request(load, &target).unwrap(), arrival.ask(load, &target));
+        let path = request.uri().path();
+        let read = Ask::read(ask::Api::of(path).unwrap(), path, request.body()).unwrap();
+        let [read, taken] = [read, taken].map(|ask| (ask.api, ask.stream, ask.input_tokens, ask.prompt_hash));
+        assert!(read == taken, "{api:?}");
+    }
 }
 
 /// The yardstick is worked out without the router, so each checks the other.
