@@ -8,7 +8,9 @@ use crate::support::*;
 /// reserves $10 and uses $4.
 async fn metered(redis: &Redis, dollars: f64, per: Period) -> (SpendLimit, Member) {
     let limit = SpendLimit::new(dollars, per).unwrap();
-    let member = Member::join(redis, policy().price(Price::new(1e6, 1e6)).spend_limit(&limit)).await;
+    let fleet = Fleet::builder(redis.url()).lease(secs(2)).build().unwrap();
+    let member =
+        Member::of(fleet, policy().price(Price::new(1e6, 1e6)).spend_limit(&limit)).connected().await;
     (limit, member)
 }
 
@@ -101,6 +103,20 @@ async fn reports_that_a_stalled_server_runs_late_count_once() {
     redis.resume();
     regrouped(&members).await;
     all_show(&limits, 20.0).await;
+}
+
+#[tokio::test]
+async fn a_stall_that_outlasts_the_lease_does_not_bill_the_living_as_dead() {
+    let (redis, llm) = (Redis::start(), Llm::new());
+    let (limits, members) = pair(&redis, 1000.0).await;
+    let calls = members.each_ref().map(|member| llm.start(member, 2));
+    llm.runs(4).await;
+    redis.stall();
+    tokio::time::sleep(secs(3)).await;
+    redis.resume();
+    regrouped(&members).await;
+    assert_eq!(llm.answer(calls).await, 4);
+    all_show(&limits, 16.0).await;
 }
 
 #[tokio::test]

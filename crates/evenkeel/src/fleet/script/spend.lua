@@ -31,7 +31,7 @@ local function open_total(per)
     redis.call('EXPIREAT', key, stored[1])
   end
   return {
-    key = key, holds = prefix .. 'holds:' .. per,
+    key = key, holds = prefix .. 'holds:' .. per, missing = prefix .. 'missing:' .. per,
     ends = tonumber(stored[1]), born = tonumber(stored[2]),
     spent = tonumber(stored[3]), restored = tonumber(stored[4]),
   }
@@ -54,15 +54,30 @@ local function change_hold(total, member, amount)
   keep(total.holds, total.ends * 1000 - now)
 end
 
+local function drop_holds(total, member)
+  redis.call('HDEL', total.holds, member)
+  redis.call('HDEL', total.missing, member)
+end
+
+-- After a long stall of the server every member has lapsed, so each is given time to come back.
+local GRACE_MS = 3000
+
+local function is_dead(total, member)
+  if redis.call('ZSCORE', MEMBERS, member) then return false end
+  redis.call('HSETNX', total.missing, member, whole(now))
+  keep(total.missing)
+  return now - number_at(total.missing, member) > GRACE_MS
+end
+
 -- The calls of a member that died are still billed. If it was only cut off, what it reports next is set
 -- against this guess.
 local function bill_the_dead(total)
   for _, member in ipairs(redis.call('HKEYS', total.holds)) do
-    if not redis.call('ZSCORE', MEMBERS, member) then
+    if is_dead(total, member) then
       local held, field = number_at(total.holds, member), 'by:' .. member
       total.spent = total.spent + held
       redis.call('HSET', total.key, field, whole(number_at(total.key, field) + held))
-      redis.call('HDEL', total.holds, member)
+      drop_holds(total, member)
     end
   end
 end
@@ -79,7 +94,7 @@ end
 -- A member reports all that it has ever spent, so a report that is repeated counts once.
 function steps.spend(step)
   local total, field = open_total(step.per), 'by:' .. me
-  if step.is_joining then redis.call('HDEL', total.holds, me) end
+  if step.is_joining then drop_holds(total, me) end
   restore(total, step.seen)
   bill_the_dead(total)
   local counted = math.max(number_at(total.key, field), step.seen.counted)
