@@ -86,11 +86,13 @@ async fn one_callers_empty_account_is_parked_everywhere_and_no_key_is_stored() {
     let (redis, provider) = (Redis::start(), Provider::start(&[NO_CREDIT, ANSWER]).await);
     let config = provider.deployment("main") + "forward_key = true";
     let (broke, solvent) = ([("authorization", "Bearer sk-broke")], [("authorization", "Bearer sk-solvent")]);
-    replica(&redis, &config).await.chat(&broke).await;
+    let first = replica(&redis, &config).await;
+    first.chat(&broke).await;
+    let gates = || Some(redis.command(&["ZRANGE", "evenkeel:v1:{default}:gates", "0", "-1"]));
+    let gate = until("the parking to be stored", async || gates().filter(|gate| !gate.is_empty())).await;
     let other = replica(&redis, &config).await;
     assert_eq!(other.chat(&broke).await.header("x-evenkeel-error"), "quota_exhausted");
     assert_eq!((other.chat(&solvent).await.status, provider.calls().len()), (200, 2));
-    let gate = redis.command(&["ZRANGE", "evenkeel:v1:{default}:gates", "0", "-1"]);
     assert!(u128::from_str_radix(&gate, 16).is_ok(), "{gate}");
 }
 
