@@ -145,7 +145,8 @@ fn echoed_input_and_model_output_do_not_sway_the_verdict() {
 #[test]
 fn waits_are_read_from_headers_and_junk_is_ignored() {
     let in_30s = "Sun, 06 Nov 1994 08:50:07 GMT";
-    let cases: &[(&[(&str, &str)], Option<u64>)] = &[
+    type Headers<'a> = &'a [(&'a str, &'a str)];
+    let cases: &[(Headers, Option<u64>)] = &[
         (&[("retry-after", "1.5")], Some(1500)),
         (&[("retry-after-ms", "250"), ("retry-after", "1")], Some(250)),
         (&[("retry-after-ms", "0"), ("retry-after", "1")], Some(1000)),
