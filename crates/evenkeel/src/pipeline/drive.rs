@@ -37,13 +37,14 @@ where
             Ok(answer) => return Ok(answer),
             Err(error) => error,
         };
+        let sent_at = sent.at;
         drop(listening);
         if let Some(ticket) = slot.take() {
             ticket.failed(&error);
         }
 
         failure = Some(error.clone());
-        match retry::next_wait(scope, call, made, error) {
+        match retry::next_wait(scope, call, made, sent_at, error) {
             Ok(wait) => sleep(wait).await,
             Err(error) => break error,
         }

@@ -12,6 +12,7 @@ mod drive;
 mod env;
 mod event;
 mod fallback;
+mod latency;
 mod retry;
 mod scope;
 mod settings;

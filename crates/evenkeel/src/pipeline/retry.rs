@@ -11,14 +11,24 @@ use crate::{Error, ErrorKind};
 const FAILURES_BEFORE_SPILL: u32 = 3;
 
 /// The wait before the next attempt, or else the error to give up with.
-pub(super) fn next_wait(scope: &Scope, call: &Call<'_>, made: u32, error: Error) -> Result<Duration, Error> {
+pub(super) fn next_wait(
+    scope: &Scope,
+    call: &Call<'_>,
+    made: u32,
+    sent_at: Instant,
+    error: Error,
+) -> Result<Duration, Error> {
     let (target, now) = (&scope.target, Instant::now());
     let settings = &target.settings;
     let has_attempts_left = made < settings.max_attempts && !call.tries_once;
     if !(has_attempts_left && error.is_retryable() && may_repeat(call.is_replayable, &error)) {
         return Err(error);
     }
-    let looks_down = error.kind() == ErrorKind::Timeout || scope.failures_in_a_row() >= FAILURES_BEFORE_SPILL;
+    // A host that never answers a connect has timed out, whatever the transport calls it.
+    let hung_connecting = error.is_unsent() && call.spill.is_some_and(|spill| now - sent_at > spill.after);
+    let looks_down = error.kind() == ErrorKind::Timeout
+        || hung_connecting
+        || scope.failures_in_a_row() >= FAILURES_BEFORE_SPILL;
     if looks_down && call.can_spill() {
         return Err(error);
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::account::Account;
+use super::latency::Latency;
 use super::watched::{Trouble, Watched};
 use super::{BreakerState, Event, Size, Target};
 use crate::policy::breaker::{Breaker, Health};
@@ -27,6 +28,8 @@ pub(crate) struct Scope {
     pub(super) account: Arc<Account>,
     pub(super) record: Arc<Watched<Record>>,
     price: OnceLock<Option<Price>>,
+    /// Of plain calls, and of streams.
+    latencies: [Latency; 2],
     #[cfg(feature = "fleet")]
     watch: Option<Box<crate::fleet::Watch>>,
 }
@@ -68,6 +71,7 @@ impl Scope {
             account,
             record: Arc::new(Watched::new(record)),
             price: OnceLock::new(),
+            latencies: Default::default(),
         }
     }
 
@@ -209,6 +213,11 @@ impl Scope {
         let mut standing = self.account.standing.lock();
         standing.parking.reset();
         standing.paused_until = None;
+    }
+
+    #[inline]
+    pub(super) fn latency(&self, is_stream: bool) -> &Latency {
+        &self.latencies[usize::from(is_stream)]
     }
 
     pub(super) fn failures_in_a_row(&self) -> u32 {

@@ -30,6 +30,7 @@ pub(crate) struct Ticket {
     request_span: Option<Box<Span>>,
     stage: Stage,
     is_hedge: bool,
+    is_stream: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +77,7 @@ impl Ticket {
             request_span: None,
             stage: Stage::Running,
             is_hedge: call.is_hedge,
+            is_stream: call.is_stream,
         }))
     }
 
@@ -142,6 +144,10 @@ impl Ticket {
             scope.leave(self.passes, health, error, now);
         }
         self.stage = Stage::Ended;
+        // Only a queue asks for the latency, so past the first call only those that queued pay to keep it.
+        if self.admission.granted != self.admission.arrived || !scope.latency(self.is_stream).is_known() {
+            self.note_latency(outcome, now);
+        }
 
         let target = &scope.target;
         let usage = self.billed(outcome);
@@ -155,6 +161,14 @@ impl Ticket {
         #[cfg(feature = "fleet")]
         self.admission.bill(self.size.counted_tokens(usage), cost);
         self.report(outcome, usage, cost, now);
+    }
+
+    fn note_latency(&self, outcome: Outcome<'_>, now: Instant) {
+        let met_deadline = now >= self.sent.due && self.sent.due - self.sent.at < self.limit;
+        let ended = (matches!(outcome, Outcome::Answered) || met_deadline).then_some(now);
+        if let Some(until) = self.notes.first_token.or(ended) {
+            self.scope().latency(self.is_stream).note(until - self.sent.at);
+        }
     }
 
     /// What the outcome says about the provider.
@@ -188,7 +202,8 @@ impl Ticket {
             Outcome::Cancelled => self.notes.usage.unwrap_or(read),
             Outcome::Failed(error) => {
                 let was_read = matches!(error.kind(), ServerError | Timeout | Network | InvalidResponse)
-                    && !error.is_unsent();
+                    && !error.is_unsent()
+                    && !matches!(error.status(), Some(400..500));
                 let was_read = was_read || self.notes.first_token.is_some();
                 if was_read { self.notes.usage.unwrap_or(read) } else { Usage::default() }
             }

@@ -45,8 +45,9 @@ async fn queueing_counts_against_the_total_and_not_the_attempt() {
     let results = join_all((0..4).map(|_| llm.through(&pipeline))).await;
     let failures: Vec<_> =
         results.into_iter().map(|result| result.is_err().then(|| failure(result))).collect();
-    assert_eq!(failures, [None, None, Some((Timeout, 1)), Some((Timeout, 0))]);
-    assert_eq!(llm.now(), 20);
+    assert_eq!(failures, [None, None, Some((Timeout, 0)), Some((Timeout, 0))]);
+    // The 4 s that were left by then are half of what an answer takes.
+    assert_eq!(llm.now(), 16);
 }
 
 #[tokio::test(start_paused = true)]

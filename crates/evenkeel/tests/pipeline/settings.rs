@@ -73,11 +73,11 @@ async fn the_longest_durations_overflow_nothing() {
     let slow = || async { Ok(stream::iter([1, 2]).then(|item| after(1, async move { Ok(item) }))) };
     assert_eq!(pipeline.stream(slow).await.unwrap().count().await, 2);
 
-    for (step, kind) in [
-        (Wait(RateLimited, u64::MAX), RateLimited),
-        (Wait(QuotaExhausted, u64::MAX), QuotaExhausted),
-        (Fail(ServerError), CircuitOpen),
-    ] {
+    let paused = boundless().build().unwrap();
+    assert_eq!(failure(play(&paused, Wait(RateLimited, u64::MAX)).await), (RateLimited, 1));
+    play(&paused, Answer).await.unwrap();
+
+    for (step, kind) in [(Wait(QuotaExhausted, u64::MAX), QuotaExhausted), (Fail(ServerError), CircuitOpen)] {
         let pipeline = boundless().min_throughput(1).backoff(Backoff::exponential(never)).build().unwrap();
         assert_eq!(failure(play(&pipeline, step).await).1, 1);
         assert_eq!(failure(play(&pipeline, Answer).await), (kind, 0));

@@ -64,8 +64,10 @@ async fn a_lost_race_is_reported_as_cancelled() {
 #[tokio::test(start_paused = true)]
 async fn the_request_and_each_attempt_are_spans_around_the_operation() {
     let log = tempfile::NamedTempFile::new().unwrap();
-    let subscriber =
-        tracing_subscriber::fmt().with_span_events(FmtSpan::CLOSE).with_writer(log.reopen().unwrap());
+    let subscriber = tracing_subscriber::fmt()
+        .with_ansi(false)
+        .with_span_events(FmtSpan::CLOSE)
+        .with_writer(log.reopen().unwrap());
     // With one subscriber, a thread that has none can switch a callsite off for all. With two, each is asked.
     let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let _guard = tracing::subscriber::set_default(subscriber.finish());

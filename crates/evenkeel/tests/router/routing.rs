@@ -151,3 +151,12 @@ async fn a_successor_keeps_the_state_of_unchanged_deployments() {
     }
     assert_eq!(providers.hosts(), ["ab", "b", "ab"].concat());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_connect_that_hangs_is_not_tried_again_while_there_is_a_fallback() {
+    for (failure, hosts) in [(unreachable().after(9000), "ab"), (unreachable(), "aaab")] {
+        let (router, providers) = pair(&[failure], &[ok()]);
+        ask(&router, chat()).await;
+        assert_eq!(providers.hosts(), hosts);
+    }
+}

@@ -24,9 +24,14 @@ fn large() -> http::Request<bytes::Bytes> {
 
 #[tokio::test(start_paused = true)]
 async fn what_the_provider_read_is_waste_and_a_refusal_is_free() {
-    for (failure, cost) in
-        [(server_error(), "3"), (hang(), "3"), (reset(), "3"), (rate_limited(1), "2"), (unreachable(), "2")]
-    {
+    for (failure, cost) in [
+        (server_error(), "3"),
+        (hang(), "3"),
+        (reset(), "3"),
+        (rate_limited(1), "2"),
+        (unreachable(), "2"),
+        (reply(409, "{}"), "2"),
+    ] {
         let got = ask(&limited(100.0, &[failure, ok()]).0, large()).await;
         assert_eq!(got.header("x-evenkeel-cost"), cost);
     }

@@ -22,7 +22,7 @@ use crate::{Error, ErrorKind};
 /// Waits for the call's turn, or refuses it as soon as that is known to come too late.
 pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> Result<Admission, Error> {
     let (target, account) = (&scope.target, &scope.account);
-    let mut waiter = Waiter::new(call, target, now);
+    let mut waiter = Waiter::new(call, scope, now);
     loop {
         // Nobody queues for what would refuse them at the end.
         scope.check_gates(waiter.now)?;
@@ -52,11 +52,14 @@ pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> 
         }
 
         // A pause that began meanwhile is sat out without the permit, which other scopes may need.
-        if !waiter.has_waited || account.pause_left(waiter.now).is_none() {
-            waiter.check_deadline()?;
+        if waiter.has_waited {
+            if account.pause_left(waiter.now).is_some() {
+                continue;
+            }
+            waiter.check_time_left()?;
             admission.granted = waiter.now;
-            return Ok(admission);
         }
+        return Ok(admission);
     }
 }
 

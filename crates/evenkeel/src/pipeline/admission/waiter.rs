@@ -3,14 +3,14 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::pipeline::{Call, Target};
+use crate::pipeline::{Call, Scope};
 use crate::time::{Short, after};
 use crate::{Error, ErrorKind};
 
 /// A call on its way in, and how long it is prepared to wait.
 pub(in crate::pipeline) struct Waiter<'a> {
     call: &'a Call<'a>,
-    target: &'a Target,
+    scope: &'a Scope,
     pub(super) since: Instant,
     /// Read again only after a wait, so that a call that never waits reads the clock once.
     pub(super) now: Instant,
@@ -18,8 +18,8 @@ pub(in crate::pipeline) struct Waiter<'a> {
 }
 
 impl<'a> Waiter<'a> {
-    pub(super) fn new(call: &'a Call<'a>, target: &'a Target, now: Instant) -> Self {
-        Self { call, target, since: now, now, has_waited: false }
+    pub(super) fn new(call: &'a Call<'a>, scope: &'a Scope, now: Instant) -> Self {
+        Self { call, scope, since: now, now, has_waited: false }
     }
 
     pub(super) fn check_deadline(&self) -> Result<(), Error> {
@@ -30,18 +30,36 @@ impl<'a> Waiter<'a> {
         Err(Error::new(ErrorKind::Timeout, message))
     }
 
+    /// Refuses a call whose turn has come too late for an answer. In a long overload that is every call at the
+    /// front of the queue, and sending them would pay for each and answer none.
+    pub(super) fn check_time_left(&self) -> Result<(), Error> {
+        self.check_deadline()?;
+        if self.now < self.last_useful_start() {
+            return Ok(());
+        }
+        let (queued, left) = (Short(self.now - self.since), Short(self.call.deadline - self.now));
+        let message = format!("after {queued} in the queue, the {left} left is too little for an answer");
+        Err(Error::new(ErrorKind::Timeout, message))
+    }
+
+    /// Other calls' latency is only a guess at this one's, so a call with half its time left always goes.
+    fn last_useful_start(&self) -> Instant {
+        let needed = self.scope.latency(self.call.is_stream).needed();
+        self.call.deadline - needed.min((self.call.deadline - self.since) / 2)
+    }
+
+    fn waits_until(&self) -> Instant {
+        self.call.gives_up_at(self.since).min(self.last_useful_start())
+    }
+
     /// Refuses a wait for `what` that is known to be too long.
     pub(super) fn check_wait(&self, wait: Duration, what: &str) -> Result<(), Error> {
-        if after(self.now, wait) < self.call.gives_up_at(self.since) {
-            Ok(())
-        } else {
-            Err(too_long(wait, what))
-        }
+        if after(self.now, wait) < self.waits_until() { Ok(()) } else { Err(too_long(wait, what)) }
     }
 
     /// Refuses a place behind `waiting` others if the queue is full.
     pub(super) fn check_room(&self, waiting: u32) -> Result<(), Error> {
-        let queue = self.target.settings.queue;
+        let queue = self.scope.target.settings.queue;
         if waiting < queue {
             return Ok(());
         }
@@ -51,11 +69,11 @@ impl<'a> Waiter<'a> {
     /// Waits for a pause that the provider named to end.
     pub(super) async fn sit_out(&mut self, pause: Duration) -> Result<(), Error> {
         const WHAT: &str = "the pause that the provider asked for";
-        if pause > self.target.settings.max_delay {
+        if pause > self.scope.target.settings.max_delay {
             return Err(too_long(pause, WHAT));
         }
         self.check_wait(pause, WHAT)?;
-        sleep(self.target.env.spread(pause, self.call.gives_up_at(self.since) - self.now)).await;
+        sleep(self.scope.target.env.spread(pause, self.waits_until() - self.now)).await;
         self.woke();
         Ok(())
     }
