@@ -3,9 +3,12 @@
 use serde::Deserialize;
 
 use super::endpoint::{Endpoint, Purpose};
-use super::json::{Field, is, is_json, is_set, object, plain_text};
+use super::json::{Field, is, is_json, is_set, object, plain_text, read};
 use super::usage::usage;
 use crate::Usage;
+
+/// Anything larger is taken for an answer without a second reading.
+const LARGEST_FLAT_ERROR: usize = 4096;
 
 /// What a good reply says about itself.
 #[derive(Debug, Default, PartialEq)]
@@ -60,15 +63,52 @@ pub(crate) fn answer<'a>(endpoint: &Endpoint, body: &'a [u8]) -> Option<Answer<'
         || is(top.r#type, "error")
         || is(top.object, "error")
         || is(top.status, "failed")
-        || choices.iter().any(|choice| is_set(choice.error) || is(choice.finish_reason, "error"));
+        || choices.iter().any(|choice| {
+            is_set(choice.error) || is(choice.finish_reason, "error") || was_cut(choice.finish_reason)
+        });
     let has_answer = !choices.is_empty()
         || top.content.is_some()
         || top.output.is_some()
         || is(top.object, "response")
         || top.candidates.is_some_and(|candidates| !candidates.is_empty());
     let is_empty = endpoint.purpose != Purpose::Generate && body.trim_ascii() == b"{}";
-    (!has_failed && !is_empty && (has_answer || !generates))
+    (!has_failed && !is_empty && (has_answer || !(generates || is_flat_error(body))))
         .then(|| Answer { usage: usage(top.usage.or(top.usage_metadata)), id: plain_text(top.id) })
+}
+
+/// Whether a `finish_reason` is vLLM's, DeepSeek's or Z.ai's way to say that the server gave up half way.
+pub(super) fn was_cut(finish_reason: Field<'_>) -> bool {
+    matches!(plain_text(finish_reason), Some("abort" | "insufficient_system_resource" | "network_error"))
+}
+
+#[derive(Deserialize)]
+struct Flat<'a> {
+    #[serde(borrow)]
+    r#type: Field<'a>,
+    #[serde(alias = "status_code")]
+    code: Field<'a>,
+    #[serde(alias = "msg", alias = "status_msg")]
+    message: Field<'a>,
+    detail: Field<'a>,
+    base_resp: Field<'a>,
+    #[serde(alias = "result", alias = "results")]
+    data: Field<'a>,
+}
+
+/// Whether `json` is an error that has no `error` field, such as `{"code":500,"message":"…"}`.
+pub(super) fn is_flat_error(json: &[u8]) -> bool {
+    let has_bad_code = |flat: &Flat<'_>| {
+        let code = flat.code.map_or("", |code| code.get().trim_matches('"'));
+        plain_text(flat.message).is_some()
+            && !["", "0", "200", "ok", "success"].iter().any(|good| code.eq_ignore_ascii_case(good))
+    };
+    json.len() <= LARGEST_FLAT_ERROR
+        && object::<Flat<'_>>(json).is_ok_and(|flat| {
+            let says_so = is(flat.r#type, "error") || plain_text(flat.detail).is_some();
+            let is_bad =
+                says_so || has_bad_code(&flat) || read(flat.base_resp).as_ref().is_some_and(has_bad_code);
+            is_bad && !is_set(flat.data)
+        })
 }
 
 #[cfg(test)]

@@ -11,13 +11,13 @@ use super::json::{Field, is, is_set, object, plain_text, read};
 const LONGEST_MODEL: usize = 1024;
 /// Keys, at any depth, whose value is something that the provider keeps.
 const STORED_AT_ANY_DEPTH: [&str; 7] = [
-    "file_id\"",
-    "file_ids\"",
-    "vector_store_ids\"",
-    "training_file\"",
-    "fileUri\"",
-    "file_uri\"",
-    "container_id\"",
+    "\"file_id\"",
+    "\"file_ids\"",
+    "\"vector_store_ids\"",
+    "\"training_file\"",
+    "\"fileUri\"",
+    "\"file_uri\"",
+    "\"container_id\"",
 ];
 
 /// What the engine needs to know of a request's body.
@@ -179,6 +179,7 @@ mod tests {
             stored_file(br#"{"input":[{"content":[{"file_id": "file-1"}]}]}"#).as_deref(),
             Some("file-1")
         );
+        assert_eq!(stored_file(br#"{"metadata":{"profile_id":"7"}}"#), None);
         assert_eq!(stored_file(br#"{"tools":[{"vector_store_ids":["vs_1"]}]}"#).as_deref(), Some("vs_1"));
         assert_eq!(
             stored_file(

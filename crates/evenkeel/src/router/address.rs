@@ -69,12 +69,21 @@ impl BaseUrl {
         });
         let path = renamed.as_deref().unwrap_or(asked.path());
         let base_is_azure = self.path.starts_with("/openai/deployments/");
+        // Azure's paths that name no deployment: `/openai/responses`, and all of `/openai/v1`.
+        let is_azures_own = path.starts_with("/openai/");
+        let leaves_azure = is_azures_own
+            && self.path != "/openai"
+            && self.path.rsplit('/').next().is_some_and(|last| is_version(last) || last == "openai");
         let (middle, rest, is_azure, lost_model) = match azure_name(path) {
             Some(name) if matches!(&*self.path, "" | "/openai") => {
                 let from = name.start - "/openai/deployments/".len() + self.path.len();
                 ("", &path[from..], true, false)
             }
             Some(name) => ("", &path[name.end..], base_is_azure, !base_is_azure),
+            None if is_azures_own && matches!(&*self.path, "" | "/openai") => {
+                ("", &path[self.path.len()..], !path.starts_with("/openai/v1/"), false)
+            }
+            None if leaves_azure => (&*self.path, &path["/openai".len()..], false, false),
             None => (&*self.path, path, base_is_azure, false),
         };
         let rest = if middle.is_empty() { rest } else { without_overlap(middle, rest, endpoint.dialect) };
@@ -85,7 +94,7 @@ impl BaseUrl {
         let ours = self.query.iter().flat_map(|query| query.split('&'));
         let is_dropped = |pair| {
             (!forwards_key && is_key_parameter(pair))
-                || (lost_model && name(pair) == Some("api-version"))
+                || ((lost_model || leaves_azure) && name(pair) == Some("api-version"))
                 || ours.clone().any(|own| name(own) == name(pair))
         };
         let theirs =

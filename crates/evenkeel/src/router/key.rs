@@ -109,6 +109,7 @@ pub(super) fn sensitive(text: &str) -> Option<HeaderValue> {
 pub(super) fn is_key_header(name: &HeaderName) -> bool {
     let name = name.as_str();
     matches!(name, "authorization" | "cookie" | "x-amz-security-token" | "ocp-apim-subscription-key")
+        || matches!(name, "x-auth-token" | "x-access-token" | "x-api-token")
         || name.ends_with("api-key")
         || name.ends_with("apikey")
 }

@@ -6,6 +6,8 @@ mod cache;
 mod calls;
 mod chaos;
 mod grammar;
+mod oddities;
+mod overload;
 mod paths;
 mod quota;
 mod routing;

@@ -27,6 +27,13 @@ async fn a_path_is_joined_as_the_providers_own_sdk_would() {
             "/v1beta/models/m:generateContent?key=k",
             "http://a/v1beta/models/m:generateContent",
         ),
+        ("http://a/v1", "/openai/responses?api-version=1", "http://a/v1/responses"),
+        ("http://a/v1", "/openai/v1/embeddings", "http://a/v1/embeddings"),
+        ("http://a/openai/v1", "/openai/v1/embeddings", "http://a/openai/v1/embeddings"),
+        ("http://a/v1beta/openai", "/openai/v1/embeddings", "http://a/v1beta/openai/embeddings"),
+        ("http://a/openai", "/openai/v1/embeddings", "http://a/openai/v1/embeddings"),
+        ("http://a", "/openai/responses?api-version=1", "http://a/openai/responses?api-version=1"),
+        ("http://a/v1/team", "/openai/embeddings", "http://a/v1/team/openai/embeddings"),
         ("http://a/v1", azure, "http://a/v1/chat/completions"),
         ("http://a/v1", "http://elsewhere/v1/embeddings", "http://a/v1/embeddings"),
     ] {
@@ -49,7 +56,15 @@ async fn a_stored_key_goes_in_the_dialects_header_and_the_callers_does_not() {
         ("/v1/messages", "x-api-key", "stored"),
         ("/v1beta/models/m:generateContent?key=own", "x-goog-api-key", "stored"),
     ] {
-        let names = ["authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie", "x-evenkeel-key"];
+        let names = [
+            "authorization",
+            "x-api-key",
+            "api-key",
+            "x-goog-api-key",
+            "cookie",
+            "x-evenkeel-key",
+            "x-auth-token",
+        ];
         let request = names
             .iter()
             .fold(post(path, r#"{"model":"m"}"#), |request, name| with_header(request, name, "own"));

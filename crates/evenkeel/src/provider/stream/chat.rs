@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use super::{Reader, Sign, progress_if};
 use crate::provider::json::{Field, is, is_set, object};
+use crate::provider::reply::{is_flat_error, was_cut};
 use crate::provider::usage::usage;
 
 #[derive(Deserialize)]
@@ -44,7 +45,7 @@ struct Delta<'a> {
 pub(super) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Sign> {
     let chunk: Chunk<'_> = object(data)?;
     reader.reported = usage(chunk.usage).or(reader.reported);
-    if is_set(chunk.error) || is(chunk.object, "error") {
+    if is_set(chunk.error) || is(chunk.object, "error") || (chunk.choices.is_none() && is_flat_error(data)) {
         return Ok(Sign::Failure);
     }
     let mut has_progress = false;
@@ -68,6 +69,9 @@ pub(super) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Sign>
             delta.images,
         ]);
         let has_finished = is_set(choice.finish_reason) && !is(choice.finish_reason, "null");
+        if has_finished && was_cut(choice.finish_reason) {
+            return Ok(Sign::Failure);
+        }
         reader.note_choice(choice.index, has_token, has_finished);
         has_progress |= has_token || has_finished;
     }
