@@ -11,7 +11,8 @@ use std::task::{Context, Poll, Waker, ready};
 use bytes::Bytes;
 use evenkeel::Error;
 use evenkeel::router::{Body, Payload};
-use http::{Request, Response};
+use http::header::CONTENT_LENGTH;
+use http::{Method, Request, Response};
 use http_body::{Body as _, Frame, SizeHint};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, Connection, SendRequest};
@@ -34,8 +35,12 @@ pub struct Exclusive {
 
 impl Exclusive {
     pub async fn handshake(socket: Socket) -> hyper::Result<Box<Self>> {
-        let (sender, driver) =
-            Builder::new().writev(true).max_buf_size(MAX_BUFFER).handshake(TokioIo::new(socket)).await?;
+        let (sender, driver) = Builder::new()
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .writev(true)
+            .max_buf_size(MAX_BUFFER)
+            .handshake(TokioIo::new(socket))
+            .await?;
         Ok(Box::new(Self { sender, driver: Some(driver), ended_inside_a_reply: false }))
     }
 
@@ -50,6 +55,12 @@ impl Exclusive {
         mut request: Request<Payload>,
     ) -> Result<Response<Body>, Failure> {
         origin.address_for_http1(&mut request);
+        // hyper leaves out a length of zero, and some servers answer 411 to a POST without one.
+        if request.body().is_end_stream()
+            && matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH)
+        {
+            request.headers_mut().insert(CONTENT_LENGTH, 0.into());
+        }
         let mut reply = pin!(self.sender.try_send_request(request));
         let outcome = poll_fn(|cx| {
             let _ = self.drive(cx);

@@ -24,6 +24,8 @@ const PING_AFTER: Duration = Duration::from_secs(20);
 /// The connection's window holds many streams' windows, so that a few slow readers cannot stall the rest.
 const STREAM_WINDOW: u32 = 256 << 10;
 const CONNECTION_WINDOW: u32 = 64 << 20;
+/// As for HTTP/1.1. hyper's default is 16 KiB.
+const MAX_HEADERS: u32 = 128 << 10;
 
 pub struct Shared {
     sender: SendRequest<Payload>,
@@ -46,6 +48,7 @@ impl Shared {
             .keep_alive_interval(PING_AFTER)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_header_list_size(MAX_HEADERS)
             .handshake(TokioIo::new(socket))
             .await?;
         let max_streams = Arc::new(AtomicUsize::new(driver.current_max_send_streams()));

@@ -11,6 +11,7 @@ use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::timeout;
@@ -64,6 +65,8 @@ pub(super) async fn serve(
     })
     .await;
     drop(connection);
+    // hyper does not do this after an error, and the end of the connection is how a caller learns of a cut.
+    let _ = socket.shutdown().await;
 
     // Closing with a refused body unread would reset the connection, and the caller would never see why.
     if !gateway.is_draining.load(Relaxed) {

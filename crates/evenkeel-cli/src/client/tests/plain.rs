@@ -184,3 +184,18 @@ async fn plain_http_goes_to_the_proxy_whole_and_with_credentials() {
     assert!(seen.starts_with(&format!("POST {url} HTTP/1.1")), "{seen}");
     assert!(seen.contains("proxy-authorization: Basic bWU6cHc="), "{seen}");
 }
+
+#[tokio::test]
+async fn an_empty_post_states_its_length_and_a_folded_header_is_read() {
+    let (client, (listener, port)) = (direct(), listen().await);
+    let url = format!("http://127.0.0.1:{port}/v1/batches/b/cancel");
+    let request = Request::post(url).body(Payload::new("".into(), false)).unwrap();
+    let (reply, seen) = join!(fetch(&client, request), async {
+        let mut socket = listener.accept().await.unwrap().0;
+        let seen = read_through(&mut socket, "\r\n\r\n").await;
+        socket.write_all(b"HTTP/1.1 200 OK\r\nvia: a,\r\n b\r\ncontent-length: 2\r\n\r\nok").await.unwrap();
+        seen
+    });
+    assert!(seen.contains("\r\ncontent-length: 0\r\n"), "{seen}");
+    assert_eq!(reply.unwrap(), "ok");
+}
