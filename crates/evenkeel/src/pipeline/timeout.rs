@@ -85,18 +85,37 @@ impl Watchdog {
         self.with_reader_since = self.due.map(|_| Instant::now());
     }
 
+    /// Starts the clock again.
+    #[inline]
+    pub(crate) fn take_from_reader(&mut self) {
+        if let Some(since) = self.with_reader_since.take() {
+            self.due = self.due.map(|due| after(due, since.elapsed()));
+        }
+    }
+
+    /// To be called for what is not a token, since a flood of pings never has to be waited on.
+    #[cfg(feature = "router")]
+    pub(crate) fn check(&mut self) -> Result<(), Error> {
+        let now = Instant::now();
+        if now <= *self.due.get_or_insert_with(|| after(now, self.limit)) {
+            Ok(())
+        } else {
+            Err(self.stalled())
+        }
+    }
+
+    fn stalled(&self) -> Error {
+        Error::new(ErrorKind::Timeout, format!("the stream stalled for {}", Short(self.limit)))
+    }
+
     /// To be called whenever the stream has no token to give.
     pub(crate) fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
-        let now = Instant::now();
-        let away = self.with_reader_since.take().map_or(Duration::ZERO, |since| now - since);
-        let due = self.due.map_or(after(now, self.limit), |due| after(due, away));
-        self.due = Some(due);
+        self.take_from_reader();
+        let due = *self.due.get_or_insert_with(|| after(Instant::now(), self.limit));
         let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(due)));
         if timer.deadline() != due {
             timer.as_mut().reset(due);
         }
-        let stalled =
-            || Error::new(ErrorKind::Timeout, format!("the stream stalled for {}", Short(self.limit)));
-        timer.as_mut().poll(cx).map(|()| stalled())
+        timer.as_mut().poll(cx).map(|()| self.stalled())
     }
 }

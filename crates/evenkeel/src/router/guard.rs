@@ -102,6 +102,7 @@ impl Guard {
 
     /// The next checked events, or the failure after the last of them.
     pub(super) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Error>>> {
+        self.watchdog.iter_mut().for_each(Watchdog::take_from_reader);
         while self.ready.len() == 0 && self.source.is_some() {
             ready!(self.poll_source(cx, &HeaderMap::new()));
         }
@@ -136,7 +137,7 @@ impl Guard {
     fn take_in(&mut self, chunk: Bytes, headers: &HeaderMap) -> Result<(), Error> {
         if self.has_ended {
             self.ready.push(chunk);
-            return Ok(());
+            return self.watchdog.as_mut().map_or(Ok(()), Watchdog::check);
         }
         let block = self.framer.push(chunk);
         self.check(block, headers)?;
@@ -188,6 +189,8 @@ impl Guard {
         if has_progress {
             let gap = if self.has_ended { GRACE } else { self.target.settings.idle };
             self.watchdog.get_or_insert_with(|| Watchdog::new(gap)).restart(gap);
+        } else if let Some(watchdog) = &mut self.watchdog {
+            watchdog.check()?;
         }
         Ok(())
     }

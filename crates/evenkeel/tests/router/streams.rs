@@ -141,3 +141,13 @@ async fn any_other_stream_is_piped_and_a_stall_breaks_it() {
         ("{}\n", true, Duration::ZERO, secs(5))
     );
 }
+
+/// On the real clock, which alone moves while nothing waits. A slow machine only makes the limit come sooner.
+#[tokio::test]
+async fn pings_that_never_pause_are_still_idleness() {
+    let pings = std::iter::repeat_n(text(CHAT.ping.repeat(1000)), 2000);
+    let flood = events([text(CHAT.token)].into_iter().chain(pings).chain([text(CHAT.end)]));
+    let deployment = tuned("a", |policy| policy.idle_timeout(Duration::from_millis(1)));
+    let got = ask(&scripted(over([deployment]), &[&[flood]]).0, CHAT.request()).await;
+    assert!(ends_in_error(&got.body) && got.body.contains("stalled"));
+}
