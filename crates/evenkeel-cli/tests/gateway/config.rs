@@ -4,7 +4,7 @@ use crate::provider::{ANSWER, Provider, SERVER_ERROR};
 const MAIN: &str = "[deployments.main]\nbase_url = 'http://127.0.0.1:1/v1'\n";
 
 /// What `serve` says of `config`, which `check` must say too.
-fn refusal(config: &str) -> String {
+pub fn refusal(config: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("a.toml"), config).unwrap();
     let [checked, served] = ["check", "serve"].map(|command| {

@@ -6,6 +6,7 @@ mod fleet;
 mod keys;
 mod lifecycle;
 mod limits;
+mod manual;
 mod process;
 mod provider;
 mod traces;
