@@ -30,6 +30,12 @@ pub(super) fn read<'a, T: Deserialize<'a>>(field: Field<'a>) -> Option<T> {
     serde_json::from_str(field?.get()).ok()
 }
 
+/// Where `value`, which was borrowed from `json`, stands in it.
+pub(super) fn span(json: &[u8], value: &RawValue) -> std::ops::Range<usize> {
+    let start = value.get().as_ptr().addr() - json.as_ptr().addr();
+    start..start + value.get().len()
+}
+
 /// Parses an object. serde would also fill a struct from an array.
 pub(super) fn object<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
     if !json.trim_ascii_start().starts_with(b"{") {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::Deserialize;
 
 use super::estimate::input_tokens;
-use super::json::{Field, is, is_set, object, plain_text, read};
+use super::json::{Field, is, is_set, object, plain_text, read, span};
 
 const LONGEST_MODEL: usize = 1024;
 /// Keys, at any depth, whose value is something that the provider keeps.
@@ -89,10 +89,7 @@ pub(crate) fn peek(body: &[u8]) -> Result<Peek, String> {
         Some(_) => Some(read::<String>(top.model).ok_or("`model` must be a string")?),
         None => None,
     };
-    let model_at = top.model.map(|raw| {
-        let start = raw.get().as_ptr().addr() - body.as_ptr().addr();
-        start..start + raw.get().len()
-    });
+    let model_at = top.model.map(|raw| span(body, raw));
     let cap = read(top.max_completion_tokens.or(top.max_output_tokens).or(top.max_tokens))
         .or_else(|| read::<GenerationConfig>(top.generation_config)?.max_output_tokens);
     let choices = read::<f64>(top.n).unwrap_or(1.0).max(1.0);

@@ -31,7 +31,7 @@ pub struct NoKeepAlives;
 #[derive(Clone, Debug, Default)]
 pub struct Departure(pub Arc<OnceLock<Instant>>);
 
-/// A response extension: what the request had cost when its headers were sent.
+/// A response extension, for a request that had a [`Departure`]: what it had cost when its headers were sent.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Receipt {
     /// Calls made, at all deployments.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CACHE_CONTROL;
-use http::{HeaderMap, Method, Request, Uri};
+use http::{HeaderMap, HeaderValue, Method, Request, Uri};
 use tokio::time::Instant;
 
 use super::address::check_path;
@@ -20,7 +20,6 @@ use crate::time::seconds;
 use crate::{Error, ErrorKind};
 
 const LONGEST_PATH: usize = 8192;
-const SDK_TIMEOUTS: [&str; 3] = ["x-stainless-timeout", "x-stainless-read-timeout", "x-server-timeout"];
 
 pub(super) struct Job {
     pub(super) method: Method,
@@ -142,17 +141,22 @@ fn invalid(message: impl Into<String>) -> Error {
 
 /// The shortest limit that the caller states. An SDK's own is for each read, so it says nothing of a stream.
 fn timeout(headers: &HeaderMap, streams: bool) -> Result<Option<Duration>, Error> {
-    let ours = headers.get("x-evenkeel-timeout").map(|value| {
-        let text = value.to_str().ok().filter(|text| text.ends_with(char::is_alphabetic));
-        let limit = text.and_then(parse_duration).filter(|limit| !limit.is_zero());
-        limit.ok_or_else(|| {
-            invalid("`x-evenkeel-timeout` must be a duration with a unit, such as 800ms or 30s")
-        })
+    let limits = headers.iter().filter_map(|(name, value)| match name.as_str() {
+        "x-evenkeel-timeout" => Some(own_timeout(value)),
+        "x-stainless-timeout" | "x-stainless-read-timeout" | "x-server-timeout" if !streams => sdk_timeout(value).map(Ok),
+        _ => None,
     });
-    let stated =
-        |name: &&str| headers.get(*name)?.to_str().ok()?.parse::<f64>().ok().filter(|&limit| limit > 0.0);
-    let theirs = SDK_TIMEOUTS.iter().filter(|_| !streams).filter_map(stated).map(seconds);
-    // A little sooner, so that the SDK hears the cause instead of timing out and trying again.
-    let theirs = theirs.map(|limit| limit - (limit / 20).min(Duration::from_millis(100)));
-    Ok(theirs.chain(ours.transpose()?).min())
+    limits.reduce(|one, other| Ok(one?.min(other?))).transpose()
+}
+
+fn own_timeout(value: &HeaderValue) -> Result<Duration, Error> {
+    let text = value.to_str().ok().filter(|text| text.ends_with(char::is_alphabetic));
+    let limit = text.and_then(parse_duration).filter(|limit| !limit.is_zero());
+    limit.ok_or_else(|| invalid("`x-evenkeel-timeout` must be a duration with a unit, such as 800ms or 30s"))
+}
+
+/// A little sooner than it says, so that the SDK hears the cause instead of timing out and trying again.
+fn sdk_timeout(value: &HeaderValue) -> Option<Duration> {
+    let limit = seconds(value.to_str().ok()?.parse().ok().filter(|&limit: &f64| limit > 0.0)?);
+    Some(limit - (limit / 20).min(Duration::from_millis(100)))
 }

@@ -95,6 +95,7 @@ impl Router {
         let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
         let may_keep_alive = request.extensions().get::<hooks::NoKeepAlives>().is_none();
         let mut record = Record::start(self.table.clone(), &endpoint);
+        record.wants_receipt = request.extensions().get::<hooks::Departure>().is_some();
         let job = match Job::read(request, endpoint, &self.table, &mut record) {
             Ok(job) => job,
             Err(error) => return respond::failure(error.into(), record),

@@ -22,6 +22,7 @@ pub(super) struct Record {
     pub(super) route: Option<usize>,
     pub(super) deployment: Option<Arc<str>>,
     pub(super) cache: CacheUse,
+    pub(super) wants_receipt: bool,
     is_fallback: bool,
     /// `None` until it ends, and if the caller hangs up first.
     pub(super) result: Option<Result<(), Error>>,
@@ -39,6 +40,7 @@ impl Record {
             route: None,
             deployment: None,
             cache: CacheUse::Miss,
+            wants_receipt: false,
             is_fallback: false,
             result: None,
         }

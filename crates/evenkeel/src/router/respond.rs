@@ -141,6 +141,8 @@ fn stamped<B>(
     }
     let mut response = Response::new(body);
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
-    response.extensions_mut().insert(Receipt { attempts: sums.attempts, usage: sums.usage, cost });
+    if record.wants_receipt {
+        response.extensions_mut().insert(Receipt { attempts: sums.attempts, usage: sums.usage, cost });
+    }
     response
 }

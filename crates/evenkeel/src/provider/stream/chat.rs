@@ -14,6 +14,7 @@ struct Chunk<'a> {
     error: Field<'a>,
     object: Field<'a>,
     usage: Field<'a>,
+    obfuscation: Field<'a>,
     choices: Option<Vec<Choice<'a>>>,
 }
 
@@ -49,7 +50,9 @@ pub(super) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Sign>
         return Ok(Sign::Failure);
     }
     let mut has_progress = false;
-    for choice in chunk.choices.unwrap_or_default() {
+    let choices = chunk.choices.unwrap_or_default();
+    let is_alone = choices.len() == 1;
+    for choice in choices {
         if is_set(choice.error) || is(choice.finish_reason, "error") {
             return Ok(Sign::Failure);
         }
@@ -58,7 +61,7 @@ pub(super) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Sign>
         let reasoning = [delta.reasoning, delta.reasoning_content, delta.reasoning_details]
             .into_iter()
             .find(|one| is_set(*one));
-        let has_token = reader.count([
+        let outputs = [
             choice.text,
             delta.content,
             reasoning.flatten(),
@@ -67,7 +70,11 @@ pub(super) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Sign>
             delta.function_call,
             delta.audio,
             delta.images,
-        ]);
+        ];
+        let has_token = reader.count(outputs);
+        if is_alone {
+            reader.expect_more(data, &outputs, &[chunk.obfuscation]);
+        }
         let has_finished = is_set(choice.finish_reason) && !is(choice.finish_reason, "null");
         if has_finished && was_cut(choice.finish_reason) {
             return Ok(Sign::Failure);

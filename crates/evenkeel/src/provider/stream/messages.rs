@@ -45,7 +45,10 @@ pub(super) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json:
         b"message_delta" => Sign::Progress,
         b"content_block_delta" => {
             let delta = event.delta.unwrap_or_default();
-            reader.count([delta.text, delta.thinking, delta.partial_json]);
+            let outputs = [delta.text, delta.thinking, delta.partial_json];
+            if reader.count(outputs) && plain_text(event.r#type).is_some() {
+                reader.expect_more(data, &outputs, &[]);
+            }
             Sign::Progress
         }
         _ => Sign::Quiet,

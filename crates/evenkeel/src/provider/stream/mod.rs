@@ -3,6 +3,7 @@
 mod chat;
 mod gemini;
 mod messages;
+mod mould;
 mod responses;
 pub(crate) mod sse;
 
@@ -44,18 +45,25 @@ pub(crate) struct Reader {
     has_finish: bool,
     reported: Option<Usage>,
     estimated_output: u64,
+    mould: mould::Mould,
     /// The id of the response that the provider is storing.
     pub(crate) id: Option<String>,
 }
 
 impl Reader {
     pub(crate) fn new(grammar: Grammar) -> Self {
-        Self { grammar, open_choices: 0, has_finish: false, reported: None, estimated_output: 0, id: None }
+        Self { grammar, open_choices: 0, has_finish: false, reported: None, estimated_output: 0, mould: mould::Mould::default(), id: None }
     }
 
     pub(crate) fn read(&mut self, event: &sse::Event<'_>) -> Sign {
+        if event.name == b"error" || event.is_bare {
+            return Sign::Failure;
+        }
+        if self.count([self.mould.fit(&event.data)]) {
+            return Sign::Progress;
+        }
+        self.mould.clear();
         let sign = match (&*event.data, self.grammar) {
-            _ if event.name == b"error" || event.is_bare => Ok(Sign::Failure),
             (b"", _) => Ok(Sign::Quiet),
             (b"[DONE]", Grammar::Chat) => Ok(Sign::End),
             (b"[DONE]", _) => Ok(if self.is_whole() { Sign::End } else { Sign::Garbled }),
@@ -101,6 +109,14 @@ impl Reader {
         // Quotes are not output, and a megabyte of image is not a megabyte of text.
         self.estimated_output += text_tokens(bytes.saturating_sub(2)).min(4096);
         bytes > 0
+    }
+
+    /// Expects more events like `data`, if only one of its `outputs` holds anything.
+    fn expect_more(&mut self, data: &[u8], outputs: &[Field<'_>], noise: &[Field<'_>]) {
+        let mut set = outputs.iter().filter(|field| is_set(**field)).flatten();
+        if let (Some(token), None) = (set.next(), set.next()) {
+            self.mould.cast(data, token, noise);
+        }
     }
 
     fn note_choice(&mut self, index: Option<u32>, has_token: bool, has_finished: bool) {

@@ -12,6 +12,8 @@ struct Event<'a> {
     r#type: Field<'a>,
     error: Field<'a>,
     delta: Field<'a>,
+    sequence_number: Field<'a>,
+    obfuscation: Field<'a>,
     response: Option<Response<'a>>,
 }
 
@@ -39,7 +41,12 @@ pub(super) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json:
             reader.id = plain_text(response.id).map(str::to_owned);
             Sign::Quiet
         }
-        name if name.ends_with(b".delta") => progress_if(reader.count([event.delta])),
+        name if name.ends_with(b".delta") => {
+            if plain_text(event.r#type).is_some() {
+                reader.expect_more(data, &[event.delta], &[event.sequence_number, event.obfuscation]);
+            }
+            progress_if(reader.count([event.delta]))
+        }
         name => progress_if(name.ends_with(b".partial_image")),
     })
 }
