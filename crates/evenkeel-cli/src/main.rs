@@ -17,9 +17,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     commands::Cli::parse().run().unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -26,7 +26,10 @@ async fn suffer(text: &str, fault: &str, seed: u64) -> (u32, f64) {
     let (router, start) = (builder.build(provider).unwrap(), Instant::now());
     let request = Request::post("/v1/chat/completions").body(r#"{"model":"m","messages":[]}"#.into());
     let response = router.call(request.unwrap()).await;
-    (response.headers()["x-evenkeel-attempts"].to_str().unwrap().parse().unwrap(), start.elapsed().as_secs_f64())
+    (
+        response.headers()["x-evenkeel-attempts"].to_str().unwrap().parse().unwrap(),
+        start.elapsed().as_secs_f64(),
+    )
 }
 
 #[tokio::test(start_paused = true)]

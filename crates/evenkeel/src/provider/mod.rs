@@ -1,5 +1,7 @@
 //! Reads what providers send, and knows the shapes of their APIs.
 
+#[cfg(feature = "router")]
+mod abridge;
 mod classify;
 #[cfg(feature = "router")]
 pub(crate) mod dialect;

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::Deserialize;
 
+use super::abridge::{Abridged, KEPT};
 use super::estimate::input_tokens;
 use super::json::{Field, is, is_set, object, plain_text, read, span};
 
@@ -80,8 +81,19 @@ struct WithId<'a> {
 
 /// Reads `body`, or says why it cannot be a model call. The message never quotes the body.
 pub(crate) fn peek(body: &[u8]) -> Result<Peek, String> {
+    let is_whole = |peek: &Peek| {
+        peek.model_at.as_ref().is_none_or(|at| at.len() < KEPT)
+            && peek.continues.as_ref().is_none_or(|id| id.len() < KEPT)
+    };
+    // Only the original can give a long name in full, or the place of an error.
+    let quick = read_top_level(&Abridged::new(body)).ok().filter(is_whole);
+    let peek = quick.map_or_else(|| read_top_level(&Abridged::whole(body)), Ok)?;
+    Ok(Peek { input_tokens: input_tokens(body), ..peek })
+}
+
+fn read_top_level(body: &Abridged<'_>) -> Result<Peek, String> {
     let top: TopLevel<'_> =
-        object(body).map_err(|cause| format!("the body is not the JSON of a request: {cause}"))?;
+        object(&body.json).map_err(|cause| format!("the body is not the JSON of a request: {cause}"))?;
     let model = match top.model {
         Some(raw) if raw.get().len() > LONGEST_MODEL => {
             return Err(format!("`model` is over {LONGEST_MODEL} bytes"));
@@ -89,7 +101,8 @@ pub(crate) fn peek(body: &[u8]) -> Result<Peek, String> {
         Some(_) => Some(read::<String>(top.model).ok_or("`model` must be a string")?),
         None => None,
     };
-    let model_at = top.model.map(|raw| span(body, raw));
+    let model_at =
+        top.model.map(|raw| span(&body.json, raw)).map(|at| body.original(at.start)..body.original(at.end));
     let cap = read(top.max_completion_tokens.or(top.max_output_tokens).or(top.max_tokens))
         .or_else(|| read::<GenerationConfig>(top.generation_config)?.max_output_tokens);
     let choices = read::<f64>(top.n).unwrap_or(1.0).max(1.0);
@@ -104,7 +117,7 @@ pub(crate) fn peek(body: &[u8]) -> Result<Peek, String> {
         model,
         model_at,
         streams: top.stream.is_some_and(|raw| raw.get() == "true"),
-        input_tokens: input_tokens(body),
+        input_tokens: 0,
         output_cap: cap.filter(|&cap| cap >= 0.0).map(|cap| (cap * choices).min(1e12) as u64),
         has_side_effects: is_set(top.mcp_servers) || is_set(top.conversation) || has_remote_tool(top.tools),
         is_background: is_set(top.background),
@@ -143,6 +156,19 @@ mod tests {
         let seen = peek(body.as_bytes()).unwrap();
         assert_eq!((seen.model.as_deref(), seen.output_cap), (Some("ab"), Some(30)));
         assert_eq!(&body[seen.model_at.unwrap()], r#""a\u0062""#);
+    }
+
+    #[test]
+    fn long_strings_hide_nothing() {
+        let (prompt, id) = ("word ".repeat(1000), "x".repeat(1000));
+        for model in ["m", &id, &r"\/".repeat(500)] {
+            let body = format!(r#"{{"input":"{prompt}","model":"{model}","more":"{prompt}"}}"#);
+            let seen = peek(body.as_bytes()).unwrap();
+            assert_eq!(seen.model.unwrap(), model.replace('\\', ""));
+            assert_eq!(body[seen.model_at.unwrap()], format!("\"{model}\""));
+        }
+        let body = format!(r#"{{"input":"{prompt}","previous_response_id":"{id}"}}"#);
+        assert_eq!(peek(body.as_bytes()).unwrap().continues, Some(id));
     }
 
     #[test]

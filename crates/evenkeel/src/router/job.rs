@@ -143,7 +143,9 @@ fn invalid(message: impl Into<String>) -> Error {
 fn timeout(headers: &HeaderMap, streams: bool) -> Result<Option<Duration>, Error> {
     let limits = headers.iter().filter_map(|(name, value)| match name.as_str() {
         "x-evenkeel-timeout" => Some(own_timeout(value)),
-        "x-stainless-timeout" | "x-stainless-read-timeout" | "x-server-timeout" if !streams => sdk_timeout(value).map(Ok),
+        "x-stainless-timeout" | "x-stainless-read-timeout" | "x-server-timeout" if !streams => {
+            sdk_timeout(value).map(Ok)
+        }
         _ => None,
     });
     limits.reduce(|one, other| Ok(one?.min(other?))).transpose()

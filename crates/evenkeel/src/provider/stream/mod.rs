@@ -52,7 +52,15 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub(crate) fn new(grammar: Grammar) -> Self {
-        Self { grammar, open_choices: 0, has_finish: false, reported: None, estimated_output: 0, mould: mould::Mould::default(), id: None }
+        Self {
+            grammar,
+            open_choices: 0,
+            has_finish: false,
+            reported: None,
+            estimated_output: 0,
+            mould: mould::Mould::default(),
+            id: None,
+        }
     }
 
     pub(crate) fn read(&mut self, event: &sse::Event<'_>) -> Sign {

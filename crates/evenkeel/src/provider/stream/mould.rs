@@ -43,7 +43,7 @@ impl Mould {
             (event, at) = (&event[span(event, value).end..], hole.end);
             token = token.or(is_token.then_some(value));
         }
-        token.filter(|_| event == &self.event[at..])
+        token.filter(|token| event == &self.event[at..] && token.get() != "null")
     }
 }
 
