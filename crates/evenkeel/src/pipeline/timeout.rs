@@ -85,7 +85,7 @@ impl Watchdog {
         self.with_reader_since = self.due.map(|_| Instant::now());
     }
 
-    /// Starts the clock again.
+    /// Starts the clock again, as the reader asks for more.
     #[inline]
     pub(crate) fn take_from_reader(&mut self) {
         if let Some(since) = self.with_reader_since.take() {
@@ -94,7 +94,6 @@ impl Watchdog {
     }
 
     /// To be called for what is not a token, since a flood of pings never has to be waited on.
-    #[cfg(feature = "router")]
     pub(crate) fn check(&mut self) -> Result<(), Error> {
         let now = Instant::now();
         if now <= *self.due.get_or_insert_with(|| after(now, self.limit)) {
@@ -110,7 +109,6 @@ impl Watchdog {
 
     /// To be called whenever the stream has no token to give.
     pub(crate) fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
-        self.take_from_reader();
         let due = *self.due.get_or_insert_with(|| after(Instant::now(), self.limit));
         let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(due)));
         if timer.deadline() != due {

@@ -87,9 +87,9 @@ async fn the_total_cuts_no_flowing_stream_and_a_slow_reader_is_not_idleness() {
     let stream = open(&pipeline, &["a..b..c..d..e..f..$"]).await.unwrap();
     assert_eq!((read(stream).await, start.elapsed()), (("abcdef$".into(), None), secs(12)));
 
-    let stream = open(&pipeline, &["a._.b..$"]).await.unwrap();
+    let stream = open(&pipeline, &["a.___.b..$"]).await.unwrap();
     let text: String = stream.then(|item| after(60, async { item })).try_collect().await.unwrap();
-    assert_eq!(text, "a_b$");
+    assert_eq!(text, "a___b$");
 }
 
 #[tokio::test(start_paused = true)]

@@ -107,10 +107,16 @@ impl<T, S: Stream<Item = Result<T, Error>>> Stream for Guarded<S, T> {
             return Poll::Ready(Some(Ok(item)));
         }
         let Some((stream, ticket)) = &mut this.running else { return Poll::Ready(None) };
+        this.watchdog.take_from_reader();
         let error = match stream.as_mut().poll_next(cx) {
             Poll::Ready(Some(Ok(item))) => {
                 match this.part.map_or(Part::Token, |part| part(&item)) {
-                    Part::Preamble => this.watchdog.hand_to_reader(),
+                    Part::Preamble => {
+                        if let Err(stalled) = this.watchdog.check() {
+                            return Poll::Ready(this.end((!this.is_whole).then_some(stalled)));
+                        }
+                        this.watchdog.hand_to_reader();
+                    }
                     seen => {
                         this.is_whole |= seen == Part::Last;
                         this.watchdog.restart(ticket.scope().target.settings.idle);
