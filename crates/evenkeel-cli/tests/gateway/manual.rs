@@ -14,7 +14,7 @@ fn quoted(text: &str) -> impl Iterator<Item = String> {
 
 /// The keys that `table` takes, as the error for an unknown one lists them.
 fn keys_of(table: &str) -> BTreeSet<String> {
-    let message = refusal("check", &format!("{table}\nunheard_of = 1"));
+    let message = refusal(&format!("{table}\nunheard_of = 1"));
     quoted(message.split_once("expected").unwrap().1.lines().next().unwrap()).collect()
 }
 
