@@ -42,7 +42,12 @@ impl Transport for Canned {
 }
 
 /// Sends `request` `times` times on a paused clock, to a provider that always gives `reply`.
-pub fn exchange(request: Request<Bytes>, times: usize, reply: Response<Vec<Bytes>>, commit: Commit) -> Exchange {
+pub fn exchange(
+    request: Request<Bytes>,
+    times: usize,
+    reply: Response<Vec<Bytes>>,
+    commit: Commit,
+) -> Exchange {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.unwrap().block_on(async {
         let sent = Arc::default();
