@@ -18,6 +18,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, Connection, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::task::coop::unconstrained;
+use tokio::task::yield_now;
 
 use super::dial::Socket;
 use super::failure::Failure;
@@ -61,6 +62,8 @@ impl Exclusive {
         {
             request.headers_mut().insert(CONTENT_LENGTH, 0.into());
         }
+        // Other calls get this far first, so that the writes leave in a run. Under load that saves CPU.
+        yield_now().await;
         let mut reply = pin!(self.sender.try_send_request(request));
         let outcome = poll_fn(|cx| {
             let _ = self.drive(cx);

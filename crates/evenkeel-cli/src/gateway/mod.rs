@@ -138,7 +138,10 @@ impl Gateway {
         match self.intake.read(body, &setup.config.file.server).await {
             Ok(body) => {
                 let trace = CallersTrace::of(&head.headers);
-                trace.around(pin!(self.call(&setup, Request::from_parts(head, body)))).await
+                let response = trace.around(pin!(self.call(&setup, Request::from_parts(head, body)))).await;
+                // As before a request is sent: other replies get this far first, and all leave in a run.
+                tokio::task::yield_now().await;
+                response
             }
             Err(refusal) => setup.turn_away(&head, refusal),
         }

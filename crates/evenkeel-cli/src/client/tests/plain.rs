@@ -1,7 +1,6 @@
 use std::time::Duration;
 
 use evenkeel::ErrorKind;
-use futures_util::FutureExt;
 use tokio::io::AsyncWriteExt;
 use tokio::join;
 use tokio::net::{TcpSocket, TcpStream};
@@ -140,8 +139,10 @@ async fn a_body_that_ends_short_is_an_error() {
 #[tokio::test]
 async fn dropping_the_future_hangs_up() {
     let (client, url, _listener, mut socket) = warmed_up().await;
-    assert!(client.send(post(&url, true)).now_or_never().is_none());
-    read_through(&mut socket, "{}").await;
+    tokio::select! {
+        _ = client.send(post(&url, true)) => panic!("nothing has answered"),
+        _ = read_through(&mut socket, "{}") => {}
+    }
     assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
 }
 
