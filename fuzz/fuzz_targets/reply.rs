@@ -23,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 
     // The second call is paced by whatever the first one learned.
     let request = Request::post(MODEL_CALLS[body.len() % 3]).body(Bytes::from("{}")).unwrap();
-    let got = exchange(request, 2, reply, Commit::FirstToken).got;
+    let got = exchange(request, 2, reply, |deployment| deployment.commit(Commit::End)).got;
     match got.extensions().get::<Error>() {
         Some(error) => {
             assert!(!got.status().is_success());

@@ -2,16 +2,19 @@
 #![no_main]
 
 use bytes::Bytes;
-use evenkeel::router::Commit;
-use evenkeel_fuzz::{MODEL, MODEL_CALLS, exchange};
+use evenkeel_fuzz::{MODEL_CALLS, exchange};
 use http::{Request, Response};
 use serde_json::{Map, Value};
+
+/// Needs escaping in a body, and fits in a path.
+const MODEL: &str = "rewritten-\"model\"";
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let newline = data.iter().position(|&byte| byte == b'\n');
     let (path, body) = newline.map_or((MODEL_CALLS[0].as_bytes(), data), |at| (&data[..at], &data[at + 1..]));
     let Ok(request) = Request::post(path).body(Bytes::copy_from_slice(body)) else { return };
-    let Some(sent) = exchange(request, 1, Response::default(), Commit::FirstToken).sent.pop() else { return };
+    let mut exchange = exchange(request, 1, Response::default(), |deployment| deployment.model(MODEL));
+    let Some(sent) = exchange.sent.pop() else { return };
 
     let uri = sent.uri();
     assert!(uri.host() == Some("provider") && uri.path().starts_with("/base/"), "{uri}");

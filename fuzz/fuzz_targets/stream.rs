@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         let request = Request::post(path).body(Bytes::from(r#"{"model":"m","stream":true}"#)).unwrap();
         let chunks = stream.chunks(size).map(Bytes::copy_from_slice).collect();
         let reply = Response::builder().header("content-type", "text/event-stream").body(chunks).unwrap();
-        exchange(request, 1, reply, commit).got
+        exchange(request, 1, reply, |deployment| deployment.commit(commit)).got
     };
 
     let (whole, split) = (play(usize::MAX, Commit::End), play(size, Commit::End));
@@ -21,7 +21,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     assert_eq!(kind, split.headers().get("x-evenkeel-error"));
     let flowing = play(size, Commit::Headers).into_body().unwrap();
     if kind.is_none() {
-        assert_eq!([whole.into_body().unwrap(), split.into_body().unwrap(), flowing], [stream; 3]);
+        // A garbled event after a whole answer is dropped, with all that follows it.
+        let whole = whole.into_body().unwrap();
+        for passed in [&whole, &split.into_body().unwrap(), &flowing] {
+            assert!(stream.starts_with(passed) && passed.trim_ascii_end() == whole.trim_ascii_end());
+        }
     } else {
         assert!(flowing.windows(5).any(|word| word == b"error") && flowing.trim_ascii_end() != flowing);
     }

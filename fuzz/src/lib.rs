@@ -4,14 +4,11 @@
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use evenkeel::router::{Body, Commit, Deployment, Payload, Router, Sending, Transport};
+use evenkeel::router::{Body, Deployment, Payload, Router, Sending, Transport};
 use evenkeel::{Pipeline, Price};
 use http::{Request, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-
-/// The model that every request is rewritten to.
-pub const MODEL: &str = "rewritten \"model\"";
 
 pub const MODEL_CALLS: [&str; 4] = [
     "/v1/chat/completions",
@@ -46,13 +43,13 @@ pub fn exchange(
     request: Request<Bytes>,
     times: usize,
     reply: Response<Vec<Bytes>>,
-    commit: Commit,
+    configure: impl FnOnce(Deployment) -> Deployment,
 ) -> Exchange {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.unwrap().block_on(async {
         let sent = Arc::default();
         let policy = Pipeline::builder("only").max_attempts(1).price(Price::new(1.0, 1.0));
-        let deployment = Deployment::new("http://provider/base", policy).model(MODEL).commit(commit);
+        let deployment = configure(Deployment::new("http://provider/base", policy));
         let transport = Canned { reply, sent: Arc::clone(&sent) };
         let router = Router::builder().deployment(deployment).build(transport).unwrap();
         let mut got = Response::default();
