@@ -29,7 +29,7 @@ pub(super) struct Standing {
 
 impl Trouble for Standing {
     fn has_trouble(&self) -> bool {
-        self.parking.gate.tripped_until().is_some() || self.paused_until.is_some()
+        !self.parking.gate.is_untouched() || self.paused_until.is_some()
     }
 }
 
@@ -45,6 +45,7 @@ impl Account {
         standing.paused_until = standing.paused_until.max(Some(until));
     }
 
+    #[inline]
     pub(super) fn pause_left(&self, now: Instant) -> Option<Duration> {
         let mut standing = self.standing.if_troubled()?;
         standing.paused_until.take_if(|until| *until <= now);

@@ -110,6 +110,7 @@ impl Scope {
     }
 
     /// Refuses a call that the breaker, parking or a hold would refuse now.
+    #[inline]
     pub(super) fn check_gates(&self, now: Instant) -> Result<(), Error> {
         match self.state(now) {
             (BreakerState::Closed | BreakerState::HalfOpen, None) => Ok(()),
@@ -128,11 +129,14 @@ impl Scope {
         if self.target.live.is_held.load(Relaxed) {
             return Err(refusal(BreakerState::Held, None));
         }
-        let (mut standing, mut record) = (self.account.standing.lock(), self.record.lock());
+        let (mut standing, mut record) = (self.account.standing.if_troubled(), self.record.lock());
         let parking =
-            standing.parking.gate.enter(now).map_err(|wait| refusal(BreakerState::Parked, Some(wait)))?;
+            standing.as_mut().map_or(Ok(Pass::default()), |standing| standing.parking.gate.enter(now));
+        let parking = parking.map_err(|wait| refusal(BreakerState::Parked, Some(wait)))?;
         let breaker = record.breaker.gate.enter(now).map_err(|wait| {
-            standing.parking.gate.leave(parking);
+            if let Some(standing) = &mut standing {
+                standing.parking.gate.leave(parking);
+            }
             refusal(BreakerState::Open, Some(wait))
         })?;
         if let Some(size) = first {

@@ -1,5 +1,5 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::AtomicBool;
 
 use tokio::time::Instant;
 
@@ -30,7 +30,9 @@ pub(crate) struct Target {
 #[derive(Debug, Default)]
 pub(crate) struct Live {
     pub(crate) is_held: AtomicBool,
-    pub(super) in_flight: AtomicU32,
+    /// Only a router's status reads it.
+    #[cfg(feature = "router")]
+    pub(super) in_flight: std::sync::atomic::AtomicU32,
 }
 
 impl Target {

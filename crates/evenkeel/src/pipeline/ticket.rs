@@ -1,4 +1,5 @@
 use std::sync::Arc;
+#[cfg(feature = "router")]
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -56,6 +57,7 @@ impl Ticket {
             set_aside(scope, call.size).inspect_err(|_| scope.leave(passes, Health::Unknown, None, now))?;
 
         let target = &scope.target;
+        #[cfg(feature = "router")]
         target.live.in_flight.fetch_add(1, Relaxed);
         if let Some(tally) = call.tally {
             tally.0.lock().attempts += 1;
@@ -153,6 +155,7 @@ impl Ticket {
         let usage = self.billed(outcome);
         let wants_cost = self.hold.is_some() || self.tally.is_some() || target.env.listener.is_some();
         let cost = if wants_cost && !self.size.is_free { scope.cost(usage) } else { None };
+        #[cfg(feature = "router")]
         target.live.in_flight.fetch_sub(1, Relaxed);
         self.admission.settle(self.size.counted_tokens(usage), now);
         if let (Some(hold), Some(limit)) = (self.hold.take(), &target.spend) {

@@ -98,6 +98,9 @@ impl Breaker {
         *count = count.saturating_add(1);
 
         let bad: u64 = slices.iter().map(|slice| u64::from(slice.bad)).sum();
+        if bad == 0 {
+            return false;
+        }
         let all = bad + slices.iter().map(|slice| u64::from(slice.good)).sum::<u64>();
         let enough = self.settings.min_throughput;
         self.failures_in_a_row >= enough

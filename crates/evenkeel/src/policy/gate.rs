@@ -15,8 +15,8 @@ pub(crate) struct Gate {
     epoch: u32,
 }
 
-/// Proof that a call went through a gate.
-#[derive(Clone, Copy, Debug)]
+/// Proof that a call went through a gate. The default is what an [untouched](Gate::is_untouched) one gives.
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Pass {
     epoch: u32,
     pub(crate) is_probe: bool,
@@ -57,6 +57,11 @@ impl Gate {
 
     pub(crate) fn tripped_until(&self) -> Option<Instant> {
         self.tripped_until
+    }
+
+    /// Whether it is as it was when new.
+    pub(crate) fn is_untouched(&self) -> bool {
+        self.epoch == 0 && self.tripped_until.is_none()
     }
 
     fn set(&mut self, tripped_until: Option<Instant>) {

@@ -63,6 +63,7 @@ pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> 
     }
 }
 
+#[inline]
 fn check_limits(scope: &Scope, call: &Call<'_>) -> Result<(), Error> {
     let (target, size) = (&scope.target, call.size);
     if let Some(limit) = target.settings.tokens_per_minute
@@ -109,6 +110,7 @@ pub(super) struct Admission {
 }
 
 impl Admission {
+    #[inline]
     fn new(scope: Arc<Scope>, cost: Cost, now: Instant) -> Self {
         Self {
             scope,
@@ -124,6 +126,7 @@ impl Admission {
     }
 
     /// Spends the reservations.
+    #[inline]
     pub(super) fn send(&mut self) -> Mark {
         (self.has_quota, self.has_rate) = (false, false);
         if let Some(rates) = &self.scope.target.rates {

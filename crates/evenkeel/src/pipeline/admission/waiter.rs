@@ -22,6 +22,7 @@ impl<'a> Waiter<'a> {
         Self { call, scope, since: now, now, has_waited: false }
     }
 
+    #[inline]
     pub(super) fn check_deadline(&self) -> Result<(), Error> {
         if self.now < self.call.deadline {
             return Ok(());

@@ -30,6 +30,7 @@ pub(crate) struct Cost([f64; 4]);
 
 impl Cost {
     /// One request. `held` is the output that counts before it is generated, and `likely` a guess at all of it.
+    #[inline]
     pub(crate) fn request(input: u64, held: u64, likely: u64) -> Self {
         // Far above any model's limit, and small enough that running sums stay exact.
         let [input, held, likely] = [input, held, likely].map(|tokens| tokens.min(u32::MAX.into()) as f64);
