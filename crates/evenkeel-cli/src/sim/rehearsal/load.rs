@@ -12,6 +12,9 @@ use crate::config::Api;
 use crate::sim::ask::{self, Ask, IDENTIFYING_BYTES, hash_prompt};
 use crate::sim::scenario::{Arrivals, Load};
 
+/// Fills a prompt. It can be neither base64 nor part of a number, so the router skips it as it does prose.
+const PADDING: char = '~';
+
 /// What each request calls.
 #[derive(Clone)]
 pub struct Target {
@@ -67,11 +70,11 @@ impl Arrival {
                 (format!("/v1beta/models/{}:{method}", target.model).into(), r#"{"contents":"#.into(), rest)
             }
         };
-        let (start, dots, close) = self.prompt(target.api);
-        let mut body = Vec::with_capacity(opening.len() + start.len() + dots + close.len() + rest.len());
+        let (start, padding, close) = self.prompt(target.api);
+        let mut body = Vec::with_capacity(opening.len() + start.len() + padding + close.len() + rest.len());
         body.extend_from_slice(opening.as_bytes());
         body.extend_from_slice(start.as_bytes());
-        body.resize(body.len() + dots, b'.');
+        body.resize(body.len() + padding, PADDING as u8);
         body.extend_from_slice(close.as_bytes());
         body.extend_from_slice(rest.as_bytes());
         Request::post(&*path)
@@ -81,7 +84,7 @@ impl Arrival {
 
     /// What a provider would read in [`request`](Self::request).
     pub fn ask(self, load: &Load, target: &Target) -> Ask {
-        let (start, dots, close) = self.prompt(target.api);
+        let (start, padding, close) = self.prompt(target.api);
         Ask {
             api: match target.api {
                 Api::Chat => ask::Api::Chat,
@@ -93,14 +96,16 @@ impl Arrival {
             model: r#""simulated""#.into(),
             stream: load.stream && target.api != Api::Embeddings,
             wants_stream_usage: true,
-            input_tokens: ((start.len() + dots + close.len()) / 4) as u32,
+            input_tokens: ((start.len() + padding + close.len()) / 4) as u32,
             max_tokens: Some(load.output_tokens.most),
             inputs: 1,
-            prompt_hash: hash_prompt(&[&start, &".".repeat(dots.min(IDENTIFYING_BYTES)), close].concat()),
+            prompt_hash: hash_prompt(
+                &[&start, &PADDING.to_string().repeat(padding.min(IDENTIFYING_BYTES)), close].concat(),
+            ),
         }
     }
 
-    /// `request 7`, the number of dots that pad it to four bytes for each token, and what closes it.
+    /// `request 7`, how much padding makes it four bytes for each token, and what closes it.
     fn prompt(self, api: Api) -> (String, usize, &'static str) {
         let (open, close) = match api {
             Api::Embeddings => ("\"", "\""),
@@ -108,7 +113,7 @@ impl Arrival {
             _ => (r#"[{"role":"user","content":""#, r#""}]"#),
         };
         let start = format!("{open}request {}", self.number);
-        let dots = (self.input_tokens as usize * 4).saturating_sub(start.len() + close.len());
-        (start, dots, close)
+        let padding = (self.input_tokens as usize * 4).saturating_sub(start.len() + close.len());
+        (start, padding, close)
     }
 }
