@@ -81,7 +81,7 @@ def is_listening(port: int) -> bool:
 
 def body(number: int, load: dict[str, Any]) -> str:
     """The simulator's own request. A prompt decides its luck, so both runs meet the same faults."""
-    text = f"request {number}".ljust(4 * load["input_tokens"] - len('[{"role":"user","content":""}]'), ".")
+    text = f"request {number}".ljust(4 * load["input_tokens"] - len('[{"role":"user","content":""}]'), "~")
     fields = {"model": "gpt-4o", "messages": [{"role": "user", "content": text}], "max_tokens": load["output_tokens"]}
     fields["stream"] = load.get("stream", False)
     if fields["stream"]:
