@@ -146,7 +146,7 @@ def main() -> int:
     parser.add_argument("--rows", type=int, nargs="+", default=[50_000, 500_000], help="the SDK runs only the least")
     parser.add_argument("--only", choices=runners, nargs="+", default=runners)
     options = parser.parse_args()
-    sizes = sorted(options.rows)
+    sizes = sorted(set(options.rows))
 
     print("| Runner | Rows | Seconds | Rows a second | CPU µs a row | Peak MiB |\n|---|--:|--:|--:|--:|--:|")
     on_sqlite: list[Run] = []

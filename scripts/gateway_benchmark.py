@@ -5,6 +5,7 @@ Run it on an idle Linux machine with two cores or more, nginx and wrk, after `ca
 
 import argparse
 import asyncio
+import os
 import resource
 import socket
 import tempfile
@@ -32,14 +33,26 @@ def calls(rig: Rig) -> None:
 
 
 def threads(rig: Rig) -> None:
+    """Two processes share nothing, so they show what merely sharing a core with the load costs."""
     with (
         rig.provider(ANSWER) as provider,
         rig.gateway(provider.port) as one,
         rig.gateway(provider.port, cores="0,1") as two,
+        rig.gateway(provider.port) as left,
+        rig.gateway(provider.port) as right,
     ):
-        rounds = [(rig.microseconds(one, request(1_000)), rig.microseconds(two, request(1_000))) for _ in range(ROUNDS)]
-    first, second = map(median, zip(*rounds, strict=True))
-    print(f"one thread {first:.1f} us, two {second:.1f} us, ratio {median(b / a for a, b in rounds):.2f}")
+        # Started on one core, each has one thread.
+        for half in (left, right):
+            os.sched_setaffinity(half.pid, {0, 1})
+        body = request(1_000)
+        rounds = [
+            (rig.microseconds(two, body), rig.microseconds(one, body), rig.microseconds_together([left, right], body))
+            for _ in range(ROUNDS)
+        ]
+    print(f"two threads: {median(turn[0] for turn in rounds):.1f} us")
+    for at, peer in ((1, "one thread on a core of its own"), (2, "two processes of one thread")):
+        cost, ratio = median(turn[at] for turn in rounds), median(turn[0] / turn[at] for turn in rounds)
+        print(f"{peer}: {cost:.1f} us, ratio {ratio:.2f}")
 
 
 def bodies(rig: Rig) -> None:

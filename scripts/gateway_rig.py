@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -112,7 +113,7 @@ class Rig:
 
     def load(self, target: Server, script: str, seconds: int, connections: int = 32) -> tuple[int, int]:
         """Runs wrk with a Lua `script`, and gives the number of requests and of error statuses."""
-        path = self.folder / "load.lua"
+        path = self.folder / f"{target.port}.lua"
         path.write_text(f'wrk.method = "POST"\nwrk.headers["content-type"] = "application/json"\n{script}')
         flags = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"--script={path}"]
         command = ["taskset", "-c", "0", "wrk", *flags, f"http://127.0.0.1:{target.port}{CHAT}"]
@@ -124,8 +125,14 @@ class Rig:
 
     def microseconds(self, target: Server, body: str, connections: int = 32) -> float:
         """The CPU time that `target` takes for each call."""
-        before = target.cpu_seconds()
-        requests, errors = self.load(target, f"wrk.body = [[{body}]]", 2, connections)
+        return self.microseconds_together([target], body, connections)
+
+    def microseconds_together(self, targets: list[Server], body: str, connections: int = 32) -> float:
+        """The CPU time for each call, of `targets` that share the connections."""
+        before, each = sum(target.cpu_seconds() for target in targets), connections // len(targets)
+        with ThreadPoolExecutor() as pool:
+            counts = pool.map(lambda target: self.load(target, f"wrk.body = [[{body}]]", 2, each), targets)
+            requests, errors = map(sum, zip(*counts, strict=True))
         if errors:
             raise SystemExit(f"{errors} of {requests} calls failed")
-        return (target.cpu_seconds() - before) / requests * 1e6
+        return (sum(target.cpu_seconds() for target in targets) - before) / int(requests) * 1e6
