@@ -47,8 +47,9 @@ impl Client {
 
     async fn call(&self, request: Request<Payload>) -> Result<Response<Body>, Error> {
         let origin = self.origin_of(request.uri())?;
-        if let Some((connection, idle)) = origin.pool.take() {
-            let (spare, sent_at) = (request.clone(), Instant::now());
+        let sent_at = Instant::now();
+        if let Some((connection, idle)) = origin.pool.take(sent_at) {
+            let spare = request.clone();
             match connection.send(&origin, request).await {
                 Ok(response) => return Ok(response),
                 Err(failure) if failure.was_stale(spare.body(), idle, sent_at.elapsed()) => {

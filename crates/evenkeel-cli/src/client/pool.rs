@@ -56,13 +56,13 @@ impl Default for Pool {
 
 impl Pool {
     /// A connection that is not known to be closed, and how long it has been idle.
-    pub fn take(&self) -> Option<(Connection, Duration)> {
+    pub fn take(&self, now: Instant) -> Option<(Connection, Duration)> {
         loop {
             let Some((mut connection, since)) = self.0.lock().idle.pop_back() else {
                 return self.take_shared().map(|(stream, idle)| (Connection::Http2(stream), idle));
             };
             if connection.is_reusable() {
-                return Some((Connection::Http1(connection), since.elapsed()));
+                return Some((Connection::Http1(connection), now - since));
             }
         }
     }

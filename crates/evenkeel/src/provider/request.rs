@@ -136,11 +136,10 @@ fn has_remote_tool(tools: Field<'_>) -> bool {
 
 /// The first stored file that `body` names. In JSON text a quote is escaped, so a prompt cannot pass for a key.
 pub(crate) fn stored_file(body: &[u8]) -> Option<Cow<'_, str>> {
-    let ends_a_key =
-        |end: &usize| STORED_AT_ANY_DEPTH.iter().any(|key| body[..*end].ends_with(key.as_bytes()));
-    let mut ends = memchr::memchr_iter(b'"', body).map(|quote| quote + 1).filter(ends_a_key);
-    ends.find_map(|end| {
-        let value = body[end..].trim_ascii_start().strip_prefix(b":")?.trim_ascii_start();
+    memchr::memchr_iter(b'"', body).find_map(|quote| {
+        let (before, after) = body.split_at(quote + 1);
+        let value = after.trim_ascii_start().strip_prefix(b":")?.trim_ascii_start();
+        STORED_AT_ANY_DEPTH.iter().find(|key| before.ends_with(key.as_bytes()))?;
         let text = value.strip_prefix(b"[").unwrap_or(value).trim_ascii_start().strip_prefix(b"\"")?;
         Some(String::from_utf8_lossy(&text[..memchr::memchr(b'"', text)?]))
     })

@@ -11,7 +11,7 @@ use super::hooks::Receipt;
 use super::relay::{Answering, Relay};
 use super::{Body, Record, headers};
 use crate::provider::dialect::Dialect;
-use crate::spend::dollars;
+use crate::spend::{Nanos, dollars};
 use crate::{CacheUse, Error, ErrorKind};
 
 const ATTEMPTS: HeaderName = HeaderName::from_static("x-evenkeel-attempts");
@@ -134,15 +134,43 @@ fn stamped<B>(
     if let Some(name) = record.deployment.as_deref().and_then(|name| HeaderValue::from_str(name).ok()) {
         headers.insert(DEPLOYMENT, name);
     }
-    let cost =
-        if record.cache == CacheUse::Hit { Some(0) } else { sums.cost.filter(|_| is_over) }.map(dollars);
-    if let Some(cost) = cost.and_then(|cost| HeaderValue::try_from(cost.to_string()).ok()) {
+    let cost = if record.cache == CacheUse::Hit { Some(0) } else { sums.cost.filter(|_| is_over) };
+    if let Some(cost) = cost.and_then(in_dollars) {
         headers.insert(COST, cost);
     }
     let mut response = Response::new(body);
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     if record.wants_receipt {
-        response.extensions_mut().insert(Receipt { attempts: sums.attempts, usage: sums.usage, cost });
+        let receipt = Receipt { attempts: sums.attempts, usage: sums.usage, cost: cost.map(dollars) };
+        response.extensions_mut().insert(receipt);
     }
     response
+}
+
+/// The exact decimal, without the time that printing a float takes.
+fn in_dollars(cost: Nanos) -> Option<HeaderValue> {
+    const DOLLAR: Nanos = 1_000_000_000;
+    let [mut whole, mut fraction] = [itoa::Buffer::new(); 2];
+    // The added 1 keeps the fraction's leading zeros.
+    let fraction = fraction.format(DOLLAR + cost % DOLLAR)[1..].trim_end_matches('0');
+    let point = if fraction.is_empty() { "" } else { "." };
+    [whole.format(cost / DOLLAR), point, fraction].concat().try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cost_is_a_plain_decimal() {
+        for (nanos, text) in [
+            (0, "0"),
+            (1, "0.000000001"),
+            (2_500_000, "0.0025"),
+            (10_000_000_000, "10"),
+            (10_500_000_000, "10.5"),
+        ] {
+            assert_eq!(in_dollars(nanos).unwrap(), text);
+        }
+    }
 }

@@ -31,7 +31,13 @@ pub(super) struct Upstream {
     headers: Vec<(HeaderName, HeaderValue)>,
     pub(super) apis: Option<Vec<Api>>,
     allow_paths: Vec<String>,
-    scopes: Mutex<Recent<u128, Arc<Scope>>>,
+    scopes: Mutex<Scopes>,
+}
+
+struct Scopes {
+    recent: Recent<u128, Arc<Scope>>,
+    /// Most calls are for the same model as the one before, and need no hash.
+    last: Option<Arc<Scope>>,
 }
 
 impl Upstream {
@@ -75,7 +81,7 @@ impl Upstream {
             headers,
             apis: deployment.apis,
             allow_paths: deployment.allow_paths,
-            scopes: Mutex::new(scopes),
+            scopes: Mutex::new(Scopes { recent: scopes, last: None }),
         })
     }
 
@@ -115,12 +121,14 @@ impl Upstream {
     pub(super) fn scope(&self, job: &Job) -> Arc<Scope> {
         let model = self.model_for(job);
         let tenant = if self.forwards_key() { tenant(&job.headers, job.uri.query()) } else { 0 };
-        let key = scope_key(model, tenant);
-        self.scopes.lock().get_or_insert(key, || Arc::new(Scope::new(self.target.clone(), model, tenant)))
+        let Scopes { recent, last } = &mut *self.scopes.lock();
+        last.take_if(|last| (&*last.model, last.tenant) != (model, tenant));
+        let new = || Arc::new(Scope::new(self.target.clone(), model, tenant));
+        last.get_or_insert_with(|| recent.get_or_insert(scope_key(model, tenant), new)).clone()
     }
 
     pub(super) fn scopes(&self) -> Vec<Arc<Scope>> {
-        self.scopes.lock().values().cloned().collect()
+        self.scopes.lock().recent.values().cloned().collect()
     }
 
     pub(super) fn hold(&self, is_held: bool) {
