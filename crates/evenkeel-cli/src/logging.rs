@@ -22,6 +22,11 @@ pub fn start_quietly(writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static
     tracing_subscriber::registry().with(lines_to(writer, Format::Text, wanted)).init();
 }
 
+/// Logs nothing. Until some subscriber is set, `tracing` works out each span's fields for the `log` crate.
+pub fn start_silently() {
+    tracing::subscriber::NoSubscriber::new().init();
+}
+
 /// Logs at the level in `RUST_LOG`, or else `info`, and sends traces until the result is dropped, if the environment
 /// names a collector.
 pub fn start_with_traces(format: Format) -> Option<Traces> {

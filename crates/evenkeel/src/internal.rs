@@ -4,8 +4,8 @@ pub use crate::pipeline::{DEFAULT_QUEUE, DeploymentStatus, QuotaStatus, ScopeSta
 pub use crate::provider::rule;
 pub use crate::recent::Recent;
 pub use crate::router::hooks::{
-    Departure, Estimate, HoldsClientKey, NoKeepAlives, Receipt, SIMULATED_DEPLOYMENT, TryOnce, estimate,
-    refusal, simulate, status, with_transport, without_keys,
+    Departure, Estimate, HoldsClientKey, NoKeepAlives, OmittedTokens, Receipt, SIMULATED_DEPLOYMENT, TryOnce,
+    estimate, refusal, simulate, status, with_transport, without_keys,
 };
 pub use crate::router::outline::{RouteOutline, Stop, outline};
 #[cfg(feature = "spend-file")]

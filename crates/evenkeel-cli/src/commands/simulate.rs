@@ -7,6 +7,7 @@ use anyhow::Context;
 
 use super::print_result;
 use crate::config::{Api, Config};
+use crate::logging;
 use crate::sim::{Rehearsal, Scenario};
 
 const EXAMPLES: &str = "\
@@ -46,6 +47,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        logging::start_silently();
         let (config, scenario) = (Config::load(&self.config)?, Scenario::load(&self.scenario)?);
         if let Some(page) = self.report.as_ref().and_then(|path| path.canonicalize().ok()) {
             let inputs = [self.config.clone(), self.scenario.clone().into()];

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 /// The start of a prompt decides its luck. Prompts that share this much share one sequence of draws.
-pub const IDENTIFYING_BYTES: usize = 256;
+const IDENTIFYING_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Api {
@@ -37,7 +37,7 @@ impl Api {
 pub struct Ask {
     pub api: Api,
     /// As a JSON string, quotes included.
-    pub model: String,
+    pub model: Cow<'static, str>,
     pub stream: bool,
     pub wants_stream_usage: bool,
     pub input_tokens: u32,
@@ -89,7 +89,7 @@ impl Ask {
         let bytes = prompt.len() + fields.system.map_or(0, |system| system.get().len());
         Ok(Self {
             api,
-            model: serde_json::Value::from(model).to_string(),
+            model: serde_json::Value::from(model).to_string().into(),
             stream: match api {
                 Api::Gemini => path.ends_with(":streamGenerateContent"),
                 Api::Embeddings => false,
@@ -100,7 +100,7 @@ impl Ask {
             max_tokens: (fields.max_tokens.or(fields.max_completion_tokens))
                 .or(fields.generation_config.and_then(|config| config.max_output_tokens)),
             inputs: if api == Api::Embeddings { count_inputs(prompt)? } else { 1 },
-            prompt_hash: hash_prompt(prompt),
+            prompt_hash: hash_prompt(prompt.bytes()),
         })
     }
 }
@@ -117,7 +117,7 @@ fn count_inputs(input: &str) -> Result<usize, &'static str> {
 }
 
 /// FNV-1a: the standard library's hash may change between releases, and a seed must keep its result.
-pub fn hash_prompt(json: &str) -> u64 {
-    let bytes = json.bytes().take(IDENTIFYING_BYTES);
+pub fn hash_prompt(json: impl Iterator<Item = u8>) -> u64 {
+    let bytes = json.take(IDENTIFYING_BYTES);
     bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
 }

@@ -17,17 +17,19 @@ use super::fate::{Fate, Fates, Outcome};
 use super::playback::{pause, play, stall};
 use super::scenario::{Fault, Scenario};
 
-/// How a stream's tokens are gathered into events.
+/// How an answer's tokens are written out.
 #[derive(Clone, Copy)]
 struct Pacing {
     fewest_events: u32,
     /// Unless the tokens themselves are further apart.
     longest_gap: Duration,
+    /// Whether one word stands for a whole text, where the usage is stated beside it.
+    is_terse: bool,
 }
 
 /// A stream is written out before it is played, so this bounds its memory.
 const MOST_EVENTS: u32 = 4096;
-const LIFELIKE: Pacing = Pacing { fewest_events: 8, longest_gap: Duration::from_millis(50) };
+const LIFELIKE: Pacing = Pacing { fewest_events: 8, longest_gap: Duration::from_millis(50), is_terse: false };
 
 /// A provider that behaves as a scenario says. One seed gives one behaviour.
 pub struct Provider {
@@ -47,10 +49,10 @@ impl Provider {
         }
     }
 
-    /// Sends no more events than a reader with this timeout needs, which keeps long simulations quick.
+    /// Sends no more events and words than a router with this timeout needs, which keeps long simulations quick.
     pub fn for_idle_timeout(self, idle: Duration) -> Self {
         let longest_gap = (idle / 2).max(Duration::from_millis(1));
-        Self { pacing: Pacing { fewest_events: 2, longest_gap }, ..self }
+        Self { pacing: Pacing { fewest_events: 2, longest_gap, is_terse: true }, ..self }
     }
 
     /// Starts the scenario's clock, at the date `today`, unless it is running. The first call also does.
@@ -91,7 +93,7 @@ impl Transport for Provider {
 }
 
 async fn act(dialect: &dyn Dialect, ask: &Ask, fate: &Fate, pacing: Pacing) -> Result<Response<Body>, Error> {
-    let answer = Answer::new(ask, fate);
+    let answer = Answer::new(ask, fate, pacing.is_terse);
     let problem = match fate.outcome {
         Outcome::Fault(Fault::Unreachable) => {
             return Err(Error::new(ErrorKind::Network, "the simulated provider refused to connect").unsent());
@@ -184,6 +186,8 @@ fn events(body: Body) -> Response<Body> {
 
 fn typed(content_type: &'static str, body: Body) -> Response<Body> {
     let mut response = Response::new(body);
+    // Room for the quota's headers and the router's.
+    response.headers_mut().reserve(12);
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

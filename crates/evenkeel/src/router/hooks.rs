@@ -26,6 +26,10 @@ pub struct HoldsClientKey;
 #[derive(Clone, Copy, Debug)]
 pub struct NoKeepAlives;
 
+/// A request extension: the prompt counts as this many tokens longer, so that a simulation need not write it out.
+#[derive(Clone, Copy, Debug)]
+pub struct OmittedTokens(pub u64);
+
 /// A request extension that is given the time at which the request first left for a provider. Until then,
 /// dropping the call costs nothing.
 #[derive(Clone, Debug, Default)]

@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderValue, Method, Request, Uri};
 use tokio::time::Instant;
 
 use super::address::check_path;
-use super::hooks::{Departure, HoldsClientKey, TryOnce};
+use super::hooks::{Departure, HoldsClientKey, OmittedTokens, TryOnce};
 use super::{Record, Table};
 use crate::pipeline::{Size, Tally};
 use crate::provider::dialect::Dialect;
@@ -83,8 +83,9 @@ impl Job {
             && endpoint.grammar().is_some()
             && (endpoint.dialect != Dialect::Gemini || asks_for_sse());
         let is_billed = matches!(endpoint.purpose, Purpose::Generate | Purpose::Embed | Purpose::Rerank);
+        let omitted = head.extensions.get().map_or(0, |&OmittedTokens(tokens)| tokens);
         let size = Size {
-            input: if is_billed { peek.input_tokens } else { 0 },
+            input: if is_billed { peek.input_tokens + omitted } else { 0 },
             output_cap: if endpoint.purpose == Purpose::Generate { peek.output_cap } else { Some(0) },
             counts_only_use: endpoint.dialect == Dialect::Anthropic,
             is_free: !is_billed,

@@ -1,7 +1,7 @@
 //! OpenAI's chat completions, and the older completions and embeddings beside them.
 
 use super::openai::{self, CREATED};
-use super::{Answer, Dialect, Problem};
+use super::{Answer, Dialect, Problem, interleave};
 use crate::sim::ask::Api;
 
 const EMBEDDING_DIMENSIONS: usize = 16;
@@ -52,8 +52,10 @@ impl Dialect for Chat {
 
 /// Up to the first of `choices`.
 fn head(answer: &Answer<'_>, object: &str) -> String {
-    let (id, model) = (answer.fate.id, &answer.ask.model);
-    format!(r#"{{"id":"chatcmpl-{id:x}","object":"{object}","created":{CREATED},"model":{model},"choices":["#)
+    let (id, model, mut digits) = (&answer.id, &answer.ask.model, itoa::Buffer::new());
+    let fields =
+        [r#"{"id":"chatcmpl-"#, r#"","object":""#, r#"","created":"#, r#","model":"#, r#","choices":["#];
+    interleave(fields, [id, object, digits.format(CREATED), model, ""])
 }
 
 fn chunk_head(answer: &Answer<'_>) -> String {
@@ -70,14 +72,27 @@ fn finish_reason(answer: &Answer<'_>) -> &'static str {
 
 fn usage(answer: &Answer<'_>) -> String {
     let (input, output, total) = answer.usage();
-    format!(r#","usage":{{"prompt_tokens":{input},"completion_tokens":{output},"total_tokens":{total}}}"#)
+    let [mut first, mut second, mut third] = [itoa::Buffer::new(); 3];
+    let fields = [r#","usage":{"prompt_tokens":"#, r#","completion_tokens":"#, r#","total_tokens":"#, "}"];
+    interleave(fields, [first.format(input), second.format(output), third.format(total), ""])
+}
+
+/// Written from integers, since printing floats would take half of a simulation's time.
+fn vector(rng: &mut fastrand::Rng) -> String {
+    let (mut vector, mut digits) = (String::with_capacity(10 * EMBEDDING_DIMENSIONS), itoa::Buffer::new());
+    for at in 0..EMBEDDING_DIMENSIONS {
+        let (comma, sign) = (if at == 0 { "" } else { "," }, if rng.bool() { "-" } else { "" });
+        // The leading 1 keeps the fraction's zeros.
+        vector.extend([comma, sign, "0.", &digits.format(rng.u32(1_000_000..1_500_000))[1..]]);
+    }
+    vector
 }
 
 fn embeddings(answer: &Answer<'_>) -> String {
     let mut rng = fastrand::Rng::with_seed(answer.ask.prompt_hash);
     let rows = (0..answer.ask.inputs).map(|index| {
-        let vector: [f32; EMBEDDING_DIMENSIONS] = std::array::from_fn(|_| rng.f32() - 0.5);
-        format!(r#"{{"object":"embedding","index":{index},"embedding":{vector:?}}}"#)
+        let vector = vector(&mut rng);
+        format!(r#"{{"object":"embedding","index":{index},"embedding":[{vector}]}}"#)
     });
     let (data, model, tokens) =
         (rows.collect::<Vec<_>>().join(","), &answer.ask.model, answer.ask.input_tokens);

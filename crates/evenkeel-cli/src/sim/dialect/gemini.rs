@@ -88,10 +88,10 @@ fn last(answer: &Answer<'_>, text: &str) -> String {
 }
 
 fn response(answer: &Answer<'_>, text: &str, finish: &str, usage: &str) -> String {
-    let (id, model) = (answer.fate.id, &answer.ask.model);
+    let (id, model) = (&answer.id, &answer.ask.model);
     let candidate =
         format_args!(r#"{{"content":{{"role":"model","parts":[{{"text":"{text}"}}]}},"index":0{finish}}}"#);
-    format!(r#"{{"candidates":[{candidate}]{usage},"modelVersion":{model},"responseId":"{id:x}"}}"#)
+    format!(r#"{{"candidates":[{candidate}]{usage},"modelVersion":{model},"responseId":"{id}"}}"#)
 }
 
 fn event(data: &str) -> String {

@@ -82,7 +82,7 @@ impl Dialect for Messages {
             let full_at = start + meter.at + bucket.time_until(bucket.limit);
             set(headers, limit, bucket.limit as u64);
             set(headers, remaining, bucket.level as u64);
-            set(headers, reset, humantime::format_rfc3339_seconds(full_at));
+            set(headers, reset, humantime::format_rfc3339_seconds(full_at).to_string());
         }
         if let Some(wait) = fate.retry_after {
             set(headers, "retry-after", whole_seconds(wait));
@@ -100,8 +100,8 @@ impl Dialect for Messages {
 }
 
 fn message(answer: &Answer<'_>, content: &str, stop_reason: &str, output: u32) -> String {
-    let (id, model, input) = (answer.fate.id, &answer.ask.model, answer.ask.input_tokens);
-    let head = format_args!(r#""id":"msg_{id:x}","type":"message","role":"assistant","model":{model}"#);
+    let (id, model, input) = (&answer.id, &answer.ask.model, answer.ask.input_tokens);
+    let head = format_args!(r#""id":"msg_{id}","type":"message","role":"assistant","model":{model}"#);
     let usage = format_args!(r#""usage":{{"input_tokens":{input},"output_tokens":{output}}}"#);
     format!(r#"{{{head},"content":[{content}],"stop_reason":{stop_reason},"stop_sequence":null,{usage}}}"#)
 }

@@ -10,6 +10,7 @@ mod responses;
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
+use http::header::IntoHeaderName;
 use http::{HeaderMap, HeaderValue, request};
 
 use super::ask::{Api, Ask};
@@ -62,15 +63,19 @@ const NOT_FOUND: &str = "The simulated provider has no such method and path.";
 pub struct Answer<'a> {
     pub ask: &'a Ask,
     pub fate: &'a Fate,
+    /// The fate's, in hexadecimal.
+    id: String,
+    is_terse: bool,
 }
 
 impl<'a> Answer<'a> {
-    pub fn new(ask: &'a Ask, fate: &'a Fate) -> Self {
-        Self { ask, fate }
+    pub fn new(ask: &'a Ask, fate: &'a Fate, is_terse: bool) -> Self {
+        Self { ask, fate, id: format!("{:x}", fate.id), is_terse }
     }
 
+    /// All the words at once. They always stand beside the usage, which is what the router goes by.
     fn text(&self) -> String {
-        words(0..self.fate.output_tokens)
+        words(0..self.fate.output_tokens.min(if self.is_terse { 1 } else { u32::MAX }))
     }
 
     /// Input, output and total tokens.
@@ -115,17 +120,22 @@ pub fn words(tokens: Range<u32>) -> String {
     text
 }
 
+/// Each field and then its value, which is quicker than `format!`.
+fn interleave<const N: usize>(fields: [&str; N], values: [&str; N]) -> String {
+    std::array::from_fn::<_, N, _>(|at| [fields[at], values[at]]).as_flattened().concat()
+}
+
 /// A server-sent event whose name is repeated as its `type`. `fields` starts with a comma, or is empty.
 fn typed_event(name: &str, fields: std::fmt::Arguments<'_>) -> String {
     format!("event: {name}\ndata: {{\"type\":\"{name}\"{fields}}}\n\n")
 }
 
-fn set(headers: &mut HeaderMap, name: &'static str, value: impl ToString) {
-    if let Ok(value) = HeaderValue::try_from(value.to_string()) {
+fn set(headers: &mut HeaderMap, name: impl IntoHeaderName, value: impl TryInto<HeaderValue>) {
+    if let Ok(value) = value.try_into() {
         headers.insert(name, value);
     }
 }
 
-fn whole_seconds(wait: Duration) -> u128 {
-    wait.as_millis().div_ceil(1000)
+fn whole_seconds(wait: Duration) -> u64 {
+    wait.as_millis().div_ceil(1000) as u64
 }

@@ -1,6 +1,6 @@
 //! What OpenAI's APIs share: errors, rate-limit headers and the model list.
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 use serde_json::json;
 
 use super::{NOT_FOUND, Problem, set, whole_seconds};
@@ -9,6 +9,16 @@ use crate::sim::fate::Fate;
 pub const CREATED: u64 = 1_767_225_600;
 pub const SERVER_ERROR: &str = "The server had an error while processing your request.";
 pub const MODELS: &str = r#"{"object":"list","data":[{"id":"simulated","object":"model","created":1767225600,"owned_by":"evenkeel"}]}"#;
+const REQUESTS: [HeaderName; 3] = [
+    HeaderName::from_static("x-ratelimit-limit-requests"),
+    HeaderName::from_static("x-ratelimit-remaining-requests"),
+    HeaderName::from_static("x-ratelimit-reset-requests"),
+];
+const TOKENS: [HeaderName; 3] = [
+    HeaderName::from_static("x-ratelimit-limit-tokens"),
+    HeaderName::from_static("x-ratelimit-remaining-tokens"),
+    HeaderName::from_static("x-ratelimit-reset-tokens"),
+];
 
 pub fn error(problem: Problem<'_>) -> (u16, String) {
     let (status, kind, code, message) = match problem {
@@ -35,18 +45,15 @@ pub fn error(problem: Problem<'_>) -> (u16, String) {
 }
 
 pub fn describe_quota(fate: &Fate, headers: &mut HeaderMap) {
-    let requests =
-        ["x-ratelimit-limit-requests", "x-ratelimit-remaining-requests", "x-ratelimit-reset-requests"];
-    let tokens = ["x-ratelimit-limit-tokens", "x-ratelimit-remaining-tokens", "x-ratelimit-reset-tokens"];
-    for (bucket, [limit, remaining, reset]) in [(fate.meter.requests, requests), (fate.meter.tokens, tokens)]
+    for (bucket, [limit, remaining, reset]) in [(fate.meter.requests, REQUESTS), (fate.meter.tokens, TOKENS)]
     {
         let Some(bucket) = bucket else { continue };
         set(headers, limit, bucket.limit as u64);
         set(headers, remaining, bucket.level as u64);
-        set(headers, reset, format_args!("{}s", bucket.time_until(bucket.limit).as_millis() as f64 / 1000.0));
+        set(headers, reset, format!("{}s", bucket.time_until(bucket.limit).as_millis() as f64 / 1000.0));
     }
     if let Some(wait) = fate.retry_after {
         set(headers, "retry-after", whole_seconds(wait));
-        set(headers, "retry-after-ms", wait.as_millis());
+        set(headers, "retry-after-ms", wait.as_millis() as u64);
     }
 }

@@ -1,110 +1,135 @@
 //! OpenAI's Responses API.
 
-use serde_json::{Value, json};
-
 use super::openai::{CREATED, SERVER_ERROR};
-use super::{Answer, Dialect, typed_event};
+use super::{Answer, Dialect, interleave};
 
 const PREAMBLE_EVENTS: u32 = 4;
+const NO_ERROR: &str = r#""error":null,"incomplete_details":null"#;
+const NO_OUTPUT: &str = r#""output":[],"usage":null"#;
 
 pub struct Responses;
 
 impl Dialect for Responses {
     fn whole(&self, answer: &Answer<'_>) -> String {
-        finished(answer).to_string()
+        finished(answer, &item(answer, last_status(answer), &part(&answer.text())))
     }
 
     fn preamble(&self, answer: &Answer<'_>) -> String {
-        let started = json!({"response": response(answer, "in_progress")});
+        let started = response(answer, "in_progress", NO_ERROR, NO_OUTPUT);
         numbered(
             0,
             [
-                ("response.created", started.clone()),
-                ("response.in_progress", started),
+                ("response.created", r#""response":"#, &started),
+                ("response.in_progress", r#""response":"#, &started),
                 (
                     "response.output_item.added",
-                    json!({"output_index": 0, "item": item(answer, "in_progress", &[])}),
+                    r#""output_index":0,"item":"#,
+                    &item(answer, "in_progress", ""),
                 ),
-                ("response.content_part.added", in_part(answer, "part", part(""))),
+                ("response.content_part.added", &in_part(answer, "part"), &part("")),
             ],
         )
     }
 
     fn delta(&self, answer: &Answer<'_>, index: u32, text: &str) -> String {
-        let fields = in_part(answer, "delta", text.into());
-        numbered(PREAMBLE_EVENTS + index, [("response.output_text.delta", fields)])
+        numbered(
+            PREAMBLE_EVENTS + index,
+            [("response.output_text.delta", &in_part(answer, "delta"), &quoted(text))],
+        )
     }
 
     fn end(&self, answer: &Answer<'_>, deltas: u32) -> String {
-        let (response, text) = (finished(answer), answer.text());
+        let text = answer.text();
+        let part = part(&text);
+        let item = item(answer, last_status(answer), &part);
         let last = if answer.fate.capped { "response.incomplete" } else { "response.completed" };
         numbered(
             PREAMBLE_EVENTS + deltas,
             [
-                ("response.output_text.done", in_part(answer, "text", text.as_str().into())),
-                ("response.content_part.done", in_part(answer, "part", part(&text))),
-                ("response.output_item.done", json!({"output_index": 0, "item": response["output"][0]})),
-                (last, json!({"response": response})),
+                ("response.output_text.done", &in_part(answer, "text"), &quoted(&text)),
+                ("response.content_part.done", &in_part(answer, "part"), &part),
+                ("response.output_item.done", r#""output_index":0,"item":"#, &item),
+                (last, r#""response":"#, &finished(answer, &item)),
             ],
         )
     }
 
     fn error_event(&self, answer: &Answer<'_>) -> String {
-        let mut failed = response(answer, "failed");
-        failed["error"] = json!({"code": "server_error", "message": SERVER_ERROR});
-        let error =
-            json!({"type": "server_error", "code": "server_error", "message": SERVER_ERROR, "param": null});
+        let cause = format!(r#""code":"server_error","message":"{SERVER_ERROR}""#);
+        let trouble = format!(r#""error":{{{cause}}},"incomplete_details":null"#);
         numbered(
             PREAMBLE_EVENTS,
-            [("error", json!({"error": error})), ("response.failed", json!({"response": failed}))],
+            [
+                ("error", r#""error":"#, &format!(r#"{{"type":"server_error",{cause},"param":null}}"#)),
+                ("response.failed", r#""response":"#, &response(answer, "failed", &trouble, NO_OUTPUT)),
+            ],
         )
     }
 }
 
-fn numbered<const N: usize>(first: u32, events: [(&str, Value); N]) -> String {
-    let numbered = events.into_iter().zip(first..).map(|((name, fields), number)| {
-        let object = fields.to_string();
-        typed_event(name, format_args!(r#","sequence_number":{number},{}"#, &object[1..object.len() - 1]))
+/// Each event is its name, its fields up to the last one's value, and that value.
+fn numbered<const N: usize>(first: u32, events: [(&str, &str, &str); N]) -> String {
+    let mut digits = itoa::Buffer::new();
+    let numbered = events.into_iter().zip(first..).map(|((name, fields, value), number)| {
+        let around = ["event: ", "\ndata: {\"type\":\"", r#"","sequence_number":"#, ",", "", "}\n\n"];
+        interleave(around, [name, name, digits.format(number), fields, value, ""])
     });
     numbered.collect()
 }
 
-fn response(answer: &Answer<'_>, status: &str) -> Value {
-    json!({
-        "id": format!("resp_{:x}", answer.fate.id), "object": "response", "created_at": CREATED, "status": status,
-        "model": answer.ask.model.parse::<Value>().unwrap_or_default(), "output": [], "error": null,
-        "incomplete_details": null, "parallel_tool_calls": true, "tool_choice": "auto", "tools": [], "usage": null,
-    })
+fn response(answer: &Answer<'_>, status: &str, trouble: &str, output: &str) -> String {
+    let fields = [
+        r#"{"id":"resp_"#,
+        r#"","object":"response","created_at":"#,
+        r#","status":""#,
+        r#"","model":"#,
+        ",",
+        r#","parallel_tool_calls":true,"tool_choice":"auto","tools":[],"#,
+        "}",
+    ];
+    interleave(
+        fields,
+        [&answer.id, itoa::Buffer::new().format(CREATED), status, &answer.ask.model, trouble, output, ""],
+    )
 }
 
-fn finished(answer: &Answer<'_>) -> Value {
-    let status = if answer.fate.capped { "incomplete" } else { "completed" };
+fn last_status(answer: &Answer<'_>) -> &'static str {
+    if answer.fate.capped { "incomplete" } else { "completed" }
+}
+
+fn finished(answer: &Answer<'_>, item: &str) -> String {
     let (input, output, total) = answer.usage();
-    let mut response = response(answer, status);
-    response["output"] = json!([item(answer, status, &[part(&answer.text())])]);
-    response["usage"] = json!({
-        "input_tokens": input, "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
-        "output_tokens": output, "output_tokens_details": {"reasoning_tokens": 0}, "total_tokens": total,
-    });
-    if answer.fate.capped {
-        response["incomplete_details"] = json!({"reason": "max_output_tokens"});
-    }
-    response
+    let [mut first, mut second, mut third] = [itoa::Buffer::new(); 3];
+    let fields = [
+        r#""output":["#,
+        r#"],"usage":{"input_tokens":"#,
+        r#","input_tokens_details":{"cached_tokens":0,"cache_write_tokens":0},"output_tokens":"#,
+        r#","output_tokens_details":{"reasoning_tokens":0},"total_tokens":"#,
+        "}",
+    ];
+    let output =
+        interleave(fields, [item, first.format(input), second.format(output), third.format(total), ""]);
+    let capped = r#""error":null,"incomplete_details":{"reason":"max_output_tokens"}"#;
+    response(answer, last_status(answer), if answer.fate.capped { capped } else { NO_ERROR }, &output)
 }
 
-fn item(answer: &Answer<'_>, status: &str, content: &[Value]) -> Value {
-    json!({"id": item_id(answer), "type": "message", "role": "assistant", "status": status, "content": content})
+fn item(answer: &Answer<'_>, status: &str, content: &str) -> String {
+    let fields =
+        [r#"{"id":"msg_"#, r#"","type":"message","role":"assistant","status":""#, r#"","content":["#, "]}"];
+    interleave(fields, [&answer.id, status, content, ""])
 }
 
-fn item_id(answer: &Answer<'_>) -> String {
-    format!("msg_{:x}", answer.fate.id)
+fn part(text: &str) -> String {
+    [r#"{"type":"output_text","text":""#, text, r#"","annotations":[]}"#].concat()
 }
 
-fn part(text: &str) -> Value {
-    json!({"type": "output_text", "text": text, "annotations": []})
+/// The simulated answer has nothing to escape.
+fn quoted(text: &str) -> String {
+    ["\"", text, "\""].concat()
 }
 
-/// The fields of an event about the answer's one text part.
-fn in_part(answer: &Answer<'_>, key: &str, value: Value) -> Value {
-    json!({"item_id": item_id(answer), "output_index": 0, "content_index": 0, "logprobs": [], key: value})
+/// The fields of an event about the answer's one text part, up to the value of `key`.
+fn in_part(answer: &Answer<'_>, key: &str) -> String {
+    let fields = [r#""item_id":"msg_"#, r#"","output_index":0,"content_index":0,"logprobs":[],""#, r#"":"#];
+    interleave(fields, [&answer.id, key, ""])
 }

@@ -1,25 +1,30 @@
 //! The requests that a scenario offers. Every policy gets the same ones at the same times.
 
-use std::borrow::Cow;
+use std::iter::repeat_n;
 use std::time::Duration;
 
 use bytes::Bytes;
+use evenkeel::internal::OmittedTokens;
 use fastrand::Rng;
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Request};
+use http::{Method, Request, Uri};
 
 use crate::config::Api;
-use crate::sim::ask::{self, Ask, IDENTIFYING_BYTES, hash_prompt};
+use crate::sim::ask::{self, Ask, hash_prompt};
 use crate::sim::scenario::{Arrivals, Load};
 
-/// Fills a prompt. It can be neither base64 nor part of a number, so the router skips it as it does prose.
-const PADDING: char = '~';
+/// Fills a prompt up to its size.
+const PADDED_TOKEN: &str = "~~~~";
+const PADDING: u8 = PADDED_TOKEN.as_bytes()[0];
 
 /// What each request calls.
 #[derive(Clone)]
 pub struct Target {
     pub api: Api,
     pub model: String,
+    uri: Uri,
+    /// The JSON before and after the prompt.
+    opening: String,
+    rest: String,
 }
 
 #[derive(Clone, Copy)]
@@ -27,6 +32,14 @@ pub struct Arrival {
     pub at: Duration,
     number: u64,
     input_tokens: u32,
+}
+
+/// The JSON of `request 7~~~`, in its parts.
+struct Prompt<'a> {
+    open: &'static str,
+    number: &'a str,
+    padding: usize,
+    close: &'static str,
 }
 
 pub fn arrivals(load: &Load, seed: u64) -> impl Iterator<Item = Arrival> {
@@ -44,12 +57,12 @@ pub fn arrivals(load: &Load, seed: u64) -> impl Iterator<Item = Arrival> {
     all.take_while(|arrival| arrival.number == 0 || arrival.at < load.duration.0)
 }
 
-impl Arrival {
-    /// The request as an SDK would send it.
-    pub fn request(self, load: &Load, target: &Target) -> http::Result<Request<Bytes>> {
+impl Target {
+    /// Fails if `model` cannot stand in the API's path.
+    pub fn new(api: Api, model: &str, load: &Load) -> http::Result<Self> {
         let (cap, stream) = (load.output_tokens.most, load.stream);
-        let opening = |key| format!(r#"{{"model":{},"{key}":"#, serde_json::Value::from(&*target.model));
-        let (path, opening, rest): (Cow<'_, str>, _, _) = match target.api {
+        let opening = |key| format!(r#"{{"model":{},"{key}":"#, serde_json::Value::from(model));
+        let (path, opening, rest): (String, _, _) = match api {
             Api::Chat => {
                 let usage = if stream { r#","stream_options":{"include_usage":true}"# } else { "" };
                 let rest = format!(r#","max_tokens":{cap},"stream":{stream}{usage}}}"#);
@@ -67,24 +80,31 @@ impl Arrival {
             Api::Gemini => {
                 let method = if stream { "streamGenerateContent?alt=sse" } else { "generateContent" };
                 let rest = format!(r#","generationConfig":{{"maxOutputTokens":{cap}}}}}"#);
-                (format!("/v1beta/models/{}:{method}", target.model).into(), r#"{"contents":"#.into(), rest)
+                (format!("/v1beta/models/{model}:{method}"), r#"{"contents":"#.into(), rest)
             }
         };
-        let (start, padding, close) = self.prompt(target.api);
-        let mut body = Vec::with_capacity(opening.len() + start.len() + padding + close.len() + rest.len());
-        body.extend_from_slice(opening.as_bytes());
-        body.extend_from_slice(start.as_bytes());
-        body.resize(body.len() + padding, PADDING as u8);
-        body.extend_from_slice(close.as_bytes());
-        body.extend_from_slice(rest.as_bytes());
-        Request::post(&*path)
-            .header(CONTENT_TYPE, HeaderValue::from_static("application/json"))
-            .body(body.into())
+        Ok(Self { api, model: model.to_owned(), uri: path.try_into()?, opening, rest })
+    }
+}
+
+impl Arrival {
+    /// The request as an SDK would send it, but that the router is told of the padding in place of reading it.
+    pub fn request(self, target: &Target) -> Request<Bytes> {
+        let mut digits = itoa::Buffer::new();
+        let Prompt { open, number, padding, close } = self.prompt(target.api, &mut digits);
+        let odd_padding = &PADDED_TOKEN[..padding % PADDED_TOKEN.len()];
+        let body = [&target.opening, open, number, odd_padding, close, &target.rest].concat();
+        let mut request = Request::new(body.into());
+        (*request.method_mut(), *request.uri_mut()) = (Method::POST, target.uri.clone());
+        request.extensions_mut().insert(OmittedTokens((padding / PADDED_TOKEN.len()) as u64));
+        request
     }
 
-    /// What a provider would read in [`request`](Self::request).
+    /// What a provider would read in [`request`](Self::request), with its padding written out.
     pub fn ask(self, load: &Load, target: &Target) -> Ask {
-        let (start, padding, close) = self.prompt(target.api);
+        let mut digits = itoa::Buffer::new();
+        let Prompt { open, number, padding, close } = self.prompt(target.api, &mut digits);
+        let text = open.bytes().chain(number.bytes()).chain(repeat_n(PADDING, padding)).chain(close.bytes());
         Ask {
             api: match target.api {
                 Api::Chat => ask::Api::Chat,
@@ -96,24 +116,22 @@ impl Arrival {
             model: r#""simulated""#.into(),
             stream: load.stream && target.api != Api::Embeddings,
             wants_stream_usage: true,
-            input_tokens: ((start.len() + padding + close.len()) / 4) as u32,
+            input_tokens: ((open.len() + number.len() + padding + close.len()) / PADDED_TOKEN.len()) as u32,
             max_tokens: Some(load.output_tokens.most),
             inputs: 1,
-            prompt_hash: hash_prompt(
-                &[&start, &PADDING.to_string().repeat(padding.min(IDENTIFYING_BYTES)), close].concat(),
-            ),
+            prompt_hash: hash_prompt(text),
         }
     }
 
-    /// `request 7`, how much padding makes it four bytes for each token, and what closes it.
-    fn prompt(self, api: Api) -> (String, usize, &'static str) {
+    fn prompt(self, api: Api, digits: &mut itoa::Buffer) -> Prompt<'_> {
         let (open, close) = match api {
-            Api::Embeddings => ("\"", "\""),
-            Api::Gemini => (r#"[{"parts":[{"text":""#, r#""}]}]"#),
-            _ => (r#"[{"role":"user","content":""#, r#""}]"#),
+            Api::Embeddings => ("\"request ", "\""),
+            Api::Gemini => (r#"[{"parts":[{"text":"request "#, r#""}]}]"#),
+            _ => (r#"[{"role":"user","content":"request "#, r#""}]"#),
         };
-        let start = format!("{open}request {}", self.number);
-        let padding = (self.input_tokens as usize * 4).saturating_sub(start.len() + close.len());
-        (start, padding, close)
+        let number = digits.format(self.number);
+        let written = open.len() + number.len() + close.len();
+        let padding = (self.input_tokens as usize * PADDED_TOKEN.len()).saturating_sub(written);
+        Prompt { open, number, padding, close }
     }
 }

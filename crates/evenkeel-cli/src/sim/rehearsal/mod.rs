@@ -66,12 +66,11 @@ impl<'a> Rehearsal<'a> {
         })?;
         let served = || Api::value_variants().iter().copied().find(|&api| route.stops[0].serves(api.into()));
         let api = api.or_else(served).unwrap_or(Api::Chat);
-        let target = Target { api, model: model.to_owned() };
+        let target = Target::new(api, model, load).context("--model cannot stand in a Gemini path")?;
 
         // This also refuses an API that no deployment of the route serves.
         let first = arrivals(load, seed).next().context("the load has no requests")?;
-        let request = first.request(load, &target).context("--model cannot stand in a Gemini path")?;
-        let estimated = estimate(&router, request)?.typical.input;
+        let estimated = estimate(&router, first.request(&target))?.typical.input;
         Ok(Self {
             config,
             scenario,

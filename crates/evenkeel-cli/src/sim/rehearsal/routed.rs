@@ -19,9 +19,8 @@ use super::{Rehearsal, start_date};
 use crate::sim::Provider;
 use crate::sim::scenario::Load;
 
-/// The memory that waiting requests may take, each reckoned at its body and `BYTES_BESIDE_BODY`.
-const MOST_WAITING_BYTES: usize = 1 << 30;
-const BYTES_BESIDE_BODY: usize = 8 << 10;
+/// That many take about 1 GiB.
+const MOST_WAITING: usize = 130_000;
 
 tokio::task_local! {
     /// The request that this task makes. The router calls its transport from the caller's task.
@@ -50,35 +49,26 @@ async fn offer_load(rehearsal: &Rehearsal<'_>) -> anyhow::Result<Score> {
         config.rehearsal()?.on_event(move |event| note(&mut listening.lock(), event, &names, start));
     let router = config.build(simulate(builder, *seed, start_date()), providers)?;
 
-    let (mut callers, mut waiting_bytes) = (JoinSet::new(), 0);
+    let mut callers = JoinSet::new();
     for arrival in arrivals(load, *seed) {
         sleep_until(start + arrival.at).await;
-        while let Some(freed) = callers.try_join_next() {
-            waiting_bytes -= freed?;
-        }
-        let request = arrival.request(load, target)?;
-        let bytes = request.body().len() + BYTES_BESIDE_BODY;
-        waiting_bytes += bytes;
+        while callers.try_join_next().transpose()?.is_some() {}
         ensure!(
-            waiting_bytes <= MOST_WAITING_BYTES,
-            "{}: {} requests are waiting at once, which is over the limit of {} GiB; lower \
-             `load.requests_per_second`, `load.input_tokens` or `load.patience`",
+            callers.len() < MOST_WAITING,
+            "{}: over {MOST_WAITING} requests are waiting at once; lower `load.requests_per_second` or \
+             `load.patience`",
             scenario.name,
-            callers.len(),
-            MOST_WAITING_BYTES >> 30
         );
-        let (router, patience) = (router.clone(), load.patience.0);
-        callers.spawn(async move {
-            // Hanging up drops the request, which the listener hears of.
-            let _ = timeout(patience, CALLER.scope(arrival, Box::pin(read_answer(&router, request)))).await;
-            bytes
-        });
+        // Boxed, so that spawning does not copy it.
+        let answer = Box::pin(read_answer(router.clone(), arrival.request(target)));
+        // Hanging up drops the request, which the listener hears of.
+        callers.spawn(timeout(load.patience.0, CALLER.scope(arrival, answer)));
     }
     callers.join_all().await;
     Ok(scorer.lock().score())
 }
 
-async fn read_answer(router: &Router, request: Request<Bytes>) {
+async fn read_answer(router: Router, request: Request<Bytes>) {
     let mut body = router.call(request).await.into_body();
     while let Some(Ok(_)) = body.frame().await {}
 }
@@ -116,7 +106,7 @@ impl Transport for Providers {
     fn send(&self, request: Request<Payload>) -> Sending<'_> {
         let wanted = request.headers().get(SIMULATED_DEPLOYMENT);
         let found = self.by_name.iter().find(|(name, _)| wanted.is_some_and(|wanted| wanted == &**name));
-        // Reading the prompt back from its JSON would take a seventh of the whole run.
+        // The payload lacks the prompt's padding.
         match found.zip(CALLER.try_get().ok()) {
             Some(((_, provider), arrival)) => {
                 Box::pin(provider.answer(arrival.ask(&self.load, &self.target)))

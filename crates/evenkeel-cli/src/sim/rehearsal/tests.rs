@@ -1,4 +1,5 @@
 use clap::ValueEnum;
+use evenkeel::internal::OmittedTokens;
 use serde_json::{Value, json};
 
 use super::*;
@@ -42,17 +43,29 @@ fn one_seed_gives_one_result_and_another_seed_another() {
     );
 }
 
-/// `mock` reads the request, and the simulator skips that step.
+/// A real router and `mock` read the whole prompt, and the simulator skips both steps.
 #[test]
 fn a_request_reads_as_the_simulator_takes_it_to() {
     let scenario =
         Scenario::parse("", "load = { duration = '9s', stream = true, input_tokens = [1, 99] }").unwrap();
-    let load = &scenario.load;
+    let (load, config) = (&scenario.load, Config::parse("config.toml", ONE.into()).unwrap());
+    let router = config.build(config.rehearsal().unwrap(), Nowhere).unwrap();
     for (&api, arrival) in Api::value_variants().iter().cycle().zip(arrivals(load, 1)) {
-        let target = Target { api, model: "m".into() };
-        let (request, taken) = (arrival.request(load, &target).unwrap(), arrival.ask(load, &target));
-        let path = request.uri().path();
-        let read = Ask::read(ask::Api::of(path).unwrap(), path, request.body()).unwrap();
+        let target = Target::new(api, "m", load).unwrap();
+        let (request, taken) = (arrival.request(&target), arrival.ask(load, &target));
+        let (path, body) = (request.uri().path(), str::from_utf8(request.body()).unwrap());
+        let &OmittedTokens(omitted) = request.extensions().get().unwrap();
+        let prompt = body.find("request ").unwrap();
+        let (before, after) = body.split_at(prompt + body[prompt..].find('"').unwrap());
+        let whole = format!("{before}{}{after}", "~~~~".repeat(omitted as usize));
+
+        let mut written_out = request.clone().map(|_| whole.clone().into());
+        written_out.extensions_mut().clear();
+        let [told, counted] =
+            [request.clone(), written_out].map(|one| estimate(&router, one).unwrap().typical);
+        assert_eq!(told, counted, "{api:?}");
+
+        let read = Ask::read(ask::Api::of(path).unwrap(), path, whole.as_bytes()).unwrap();
         let [read, taken] = [read, taken].map(|ask| (ask.api, ask.stream, ask.input_tokens, ask.prompt_hash));
         assert!(read == taken, "{api:?}");
     }
