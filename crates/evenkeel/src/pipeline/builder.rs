@@ -122,7 +122,8 @@ impl PipelineBuilder {
         self
     }
 
-    /// The fewest outcomes that the ratio is judged on. As many failures in a row also open the breaker.
+    /// The fewest outcomes that the ratio is judged on. As many failures in a row also open the breaker, unless
+    /// more calls than that were sent before them and are still running.
     pub fn min_throughput(mut self, calls: u32) -> Self {
         self.chosen.min_throughput = Some(calls);
         self

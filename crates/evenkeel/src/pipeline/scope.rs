@@ -11,7 +11,7 @@ use super::account::Account;
 use super::latency::Latency;
 use super::watched::{Trouble, Watched};
 use super::{BreakerState, Event, Size, Target};
-use crate::policy::breaker::{Breaker, Health};
+use crate::policy::breaker::{Breaker, Entry, Health};
 use crate::policy::budget::RetryBudget;
 use crate::policy::gate::{Change, Pass};
 use crate::spend::Nanos;
@@ -48,10 +48,10 @@ impl Trouble for Record {
 }
 
 /// A call's way through both gates.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(super) struct Passes {
     parking: Pass,
-    breaker: Pass,
+    breaker: Entry,
 }
 
 impl Scope {
@@ -133,7 +133,7 @@ impl Scope {
         let parking =
             standing.as_mut().map_or(Ok(Pass::default()), |standing| standing.parking.gate.enter(now));
         let parking = parking.map_err(|wait| refusal(BreakerState::Parked, Some(wait)))?;
-        let breaker = record.breaker.gate.enter(now).map_err(|wait| {
+        let breaker = record.breaker.enter(now).map_err(|wait| {
             if let Some(standing) = &mut standing {
                 standing.parking.gate.leave(parking);
             }
@@ -146,7 +146,7 @@ impl Scope {
     }
 
     /// Takes in what a call says about the provider's health and the account.
-    pub(super) fn leave(&self, passes: Passes, health: Health, error: Option<&Error>, now: Instant) {
+    pub(super) fn leave(&self, passes: &mut Passes, health: Health, error: Option<&Error>, now: Instant) {
         let named = error.and_then(Error::named_wait);
         if let (Some(wait), Some(error)) = (named, error)
             && error.is_retryable()
@@ -162,7 +162,7 @@ impl Scope {
             #[cfg(feature = "fleet")]
             self.tell_fleet(crate::fleet::Gate::Parking, change, now);
         }
-        let change = self.record.lock().breaker.record(passes.breaker, health, now);
+        let change = self.record.lock().breaker.record(&mut passes.breaker, health, now);
         self.announce(change, BreakerState::Open);
         #[cfg(feature = "fleet")]
         if change.is_some() {

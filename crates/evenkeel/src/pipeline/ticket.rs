@@ -52,9 +52,9 @@ impl Ticket {
         number: u32,
     ) -> Result<&'a mut Self, Error> {
         let (scope, now) = (&admission.scope, admission.granted);
-        let passes = scope.enter((number == 1 && !call.is_hedge).then_some(call.size), now)?;
-        let hold =
-            set_aside(scope, call.size).inspect_err(|_| scope.leave(passes, Health::Unknown, None, now))?;
+        let mut passes = scope.enter((number == 1 && !call.is_hedge).then_some(call.size), now)?;
+        let hold = set_aside(scope, call.size)
+            .inspect_err(|_| scope.leave(&mut passes, Health::Unknown, None, now))?;
 
         let target = &scope.target;
         #[cfg(feature = "router")]
@@ -123,7 +123,7 @@ impl Ticket {
             let now = Instant::now();
             self.stage = Stage::Flowing;
             self.notes.first_token.get_or_insert(now);
-            self.scope().leave(self.passes, Health::Good, None, now);
+            self.admission.scope.leave(&mut self.passes, Health::Good, None, now);
         }
     }
 
@@ -143,7 +143,7 @@ impl Ticket {
         let health = self.health(outcome, now);
         let scope = &self.admission.scope;
         if self.stage == Stage::Running || error.is_some() {
-            scope.leave(self.passes, health, error, now);
+            scope.leave(&mut self.passes, health, error, now);
         }
         self.stage = Stage::Ended;
         // Only a queue asks for the latency, so past the first call only those that queued pay to keep it.

@@ -34,6 +34,19 @@ pub(crate) struct Breaker {
     settings: BreakerSettings,
     window: Window<Outcomes>,
     failures_in_a_row: u32,
+    /// Calls are numbered from 1 as they are sent.
+    last_sent: u64,
+    last_failed: u64,
+    /// The calls that have yet to say anything.
+    awaited: u64,
+}
+
+/// A call's way through a breaker.
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pass: Pass,
+    number: u64,
+    is_awaited: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,7 +57,15 @@ struct Outcomes {
 
 impl Breaker {
     pub(crate) fn new(settings: BreakerSettings) -> Self {
-        Self { gate: Gate::default(), settings, window: Window::new(settings.window), failures_in_a_row: 0 }
+        Self {
+            gate: Gate::default(),
+            settings,
+            window: Window::new(settings.window),
+            failures_in_a_row: 0,
+            last_sent: 0,
+            last_failed: 0,
+            awaited: 0,
+        }
     }
 
     /// Changes the rules, and keeps an open gate open unless they turn the breaker off.
@@ -59,12 +80,26 @@ impl Breaker {
         self.settings = settings;
     }
 
-    pub(crate) fn record(&mut self, pass: Pass, health: Health, now: Instant) -> Option<Change> {
+    /// Lets a call in, or says how long it must stay away.
+    pub(crate) fn enter(&mut self, now: Instant) -> Result<Entry, Duration> {
+        let pass = self.gate.enter(now)?;
+        self.last_sent += 1;
+        self.awaited += 1;
+        Ok(Entry { pass, number: self.last_sent, is_awaited: true })
+    }
+
+    /// Every call is recorded once, and a stream again if it is cut.
+    pub(crate) fn record(&mut self, entry: &mut Entry, health: Health, now: Instant) -> Option<Change> {
+        self.awaited -= u64::from(std::mem::take(&mut entry.is_awaited));
+        let pass = entry.pass;
         if !self.gate.leave(pass) || health == Health::Unknown {
             return None;
         }
         let failed = health != Health::Good;
         self.failures_in_a_row = if failed { self.failures_in_a_row.saturating_add(1) } else { 0 };
+        if failed {
+            self.last_failed = self.last_failed.max(entry.number);
+        }
         if pass.is_probe && !failed {
             self.reset();
             return Some(Change::Reset);
@@ -101,10 +136,17 @@ impl Breaker {
         if bad == 0 {
             return false;
         }
-        let all = bad + slices.iter().map(|slice| u64::from(slice.good)).sum::<u64>();
-        let enough = self.settings.min_throughput;
-        self.failures_in_a_row >= enough
-            || (all >= u64::from(enough) && bad as f64 / all as f64 >= self.settings.failure_ratio)
+        let good: u64 = slices.iter().map(|slice| u64::from(slice.good)).sum();
+        let (enough, outlasting) = (u64::from(self.settings.min_throughput), self.outlasting());
+        let ratio = bad as f64 / (bad + good + outlasting) as f64;
+        u64::from(self.failures_in_a_row) >= enough.max(outlasting)
+            || (bad + good >= enough && ratio >= self.settings.failure_ratio)
+    }
+
+    /// The fewest calls that can have been sent before a failed one, and be running still. A model fails sooner
+    /// than it answers, so without them the first outcomes of any burst would look like an outage.
+    fn outlasting(&self) -> u64 {
+        self.awaited.saturating_sub(self.last_sent - self.last_failed)
     }
 }
 
@@ -126,9 +168,40 @@ mod tests {
 
     fn play(breaker: &mut Breaker, outcomes: &[Health], now: Instant) -> Option<Change> {
         outcomes.iter().fold(None, |_, &health| {
-            let pass = breaker.gate.enter(now).unwrap();
-            breaker.record(pass, health, now)
+            let mut entry = breaker.enter(now).unwrap();
+            breaker.record(&mut entry, health, now)
         })
+    }
+
+    /// Sends 40 calls at once and fails these, in order. Gives how many of them it took to open the breaker.
+    fn failures_to_open(failing: impl IntoIterator<Item = usize>) -> Option<usize> {
+        let (mut breaker, now) = (Breaker::new(SETTINGS), Instant::now());
+        let mut burst: Vec<_> = (0..40).map(|_| breaker.enter(now).unwrap()).collect();
+        failing
+            .into_iter()
+            .position(|call| breaker.record(&mut burst[call], Bad, now) == OPENED)
+            .map(|at| at + 1)
+    }
+
+    #[test]
+    fn quick_failures_are_weighed_against_earlier_calls_that_still_run() {
+        assert_eq!(failures_to_open((0..40).step_by(3)), None);
+        assert_eq!(failures_to_open((0..40).rev()), Some(20));
+    }
+
+    #[test]
+    fn calls_that_time_out_in_turn_are_not_outweighed_by_later_ones() {
+        assert_eq!(failures_to_open(0..40), Some(4));
+    }
+
+    #[test]
+    fn a_call_is_awaited_until_its_first_outcome_of_any_kind() {
+        let (mut breaker, now) = (Breaker::new(SETTINGS), Instant::now());
+        let [mut cut, mut dropped, _running] = [(); 3].map(|()| breaker.enter(now).unwrap());
+        breaker.record(&mut cut, Good, now);
+        breaker.record(&mut cut, TurnedBad, now);
+        breaker.record(&mut dropped, Unknown, now);
+        assert_eq!(breaker.awaited, 1);
     }
 
     #[test]
@@ -176,24 +249,24 @@ mod tests {
             steps in prop::collection::vec((0..2000u64, any::<Option<prop::sample::Index>>(), 0..3usize), 1..400),
         ) {
             let (mut breaker, mut now) = (Breaker::new(SETTINGS), Instant::now());
-            let (mut running, mut open_until) = (Vec::<Pass>::new(), None);
+            let (mut running, mut open_until) = (Vec::<Entry>::new(), None);
             for (millis, ending, health) in steps {
                 now += Duration::from_millis(millis);
                 match ending.filter(|_| !running.is_empty()) {
                     Some(index) => {
-                        let pass = running.swap_remove(index.index(running.len()));
-                        match breaker.record(pass, [Good, Bad, Unknown][health], now) {
+                        let mut entry = running.swap_remove(index.index(running.len()));
+                        match breaker.record(&mut entry, [Good, Bad, Unknown][health], now) {
                             Some(Change::Tripped(wait)) => open_until = Some(now + wait),
                             Some(Change::Reset) => {
-                                prop_assert!(pass.is_probe);
+                                prop_assert!(entry.pass.is_probe);
                                 open_until = None;
                             }
                             None => {}
                         }
                     }
                     None => {
-                        let probing = running.iter().any(|pass| pass.is_probe);
-                        let admitted = breaker.gate.enter(now).ok();
+                        let probing = running.iter().any(|entry| entry.pass.is_probe);
+                        let admitted = breaker.enter(now).ok();
                         prop_assert_eq!(admitted.is_some(), open_until.is_none_or(|until| now >= until && !probing));
                         running.extend(admitted);
                     }

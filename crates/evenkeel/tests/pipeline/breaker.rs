@@ -41,6 +41,16 @@ async fn one_probe_goes_through_and_its_outcome_decides() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_burst_opens_it_by_its_share_of_failures_and_not_by_their_coming_first() {
+    for (one_in, state) in [(7, BreakerState::Closed), (3, BreakerState::Closed), (1, BreakerState::Open)] {
+        let pipeline = once().min_throughput(10).break_duration(secs(60)).build().unwrap();
+        let step = |call| if call % one_in == 0 { FailIn(1, Overloaded) } else { AnswerIn(5) };
+        futures_util::future::join_all((0..200).map(|call| play(&pipeline, step(call)))).await;
+        assert_eq!(pipeline.breaker_state(), state, "one in {one_in}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn only_the_providers_own_failures_count() {
     let bad = [Fail(RateLimited), Fail(Overloaded), Fail(Timeout), Fail(InvalidResponse), Unreachable, Hang];
     let blameless =
