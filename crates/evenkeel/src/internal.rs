@@ -5,7 +5,7 @@ pub use crate::provider::rule;
 pub use crate::recent::Recent;
 pub use crate::router::hooks::{
     Departure, Estimate, HoldsClientKey, NoKeepAlives, OmittedTokens, Receipt, SIMULATED_DEPLOYMENT, TryOnce,
-    estimate, refusal, simulate, status, with_transport, without_keys,
+    estimate, may_carry_key, refusal, simulate, status, with_transport, without_keys,
 };
 pub use crate::router::outline::{RouteOutline, Stop, outline};
 #[cfg(feature = "spend-file")]

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use evenkeel::internal::may_carry_key;
+
 use super::Config;
 use super::file::Deployment;
 
@@ -88,10 +90,8 @@ impl Config {
 }
 
 fn holds_key(own: &Deployment) -> bool {
-    let is_secret =
-        |name: &str| ["auth", "key", "token", "secret"].iter().any(|word| name.to_lowercase().contains(word));
     own.api_key_env.is_some()
         || own.api_key_file.is_some()
-        || own.headers.keys().any(|name| is_secret(name))
-        || own.base_url.split_once('?').is_some_and(|(_, query)| is_secret(query))
+        || own.headers.keys().any(|name| may_carry_key(name))
+        || own.base_url.split_once('?').is_some_and(|(_, query)| may_carry_key(query))
 }

@@ -49,6 +49,10 @@ impl BaseUrl {
         Ok(Self { scheme: scheme.clone(), authority: authority.clone(), path, query })
     }
 
+    pub(super) fn query(&self) -> Option<&str> {
+        self.query.as_deref()
+    }
+
     /// The URL without its query, which may hold a key.
     pub(super) fn shown(&self) -> String {
         format!("{}://{}{}", self.scheme, self.authority, self.path)

@@ -8,6 +8,7 @@ use http::{Request, Response};
 use tokio::time::Instant;
 
 use super::key::is_key_parameter;
+pub use super::key::may_carry_key;
 use super::{Body, Job, Router, RouterBuilder, respond};
 use crate::pipeline::DeploymentStatus;
 use crate::provider::endpoint::Endpoint;

@@ -123,7 +123,13 @@ pub(super) fn is_key_parameter(pair: &str) -> bool {
             .any(|key| name.eq_ignore_ascii_case(key))
 }
 
+/// Whether a header's name or a URL's query, which the operator set, may carry a key.
+pub fn may_carry_key(name: &str) -> bool {
+    ["auth", "key", "token", "secret"].iter().any(|word| name.to_lowercase().contains(word))
+}
+
 /// Stands for the account that a caller's key belongs to. Cookies change too often to be part of it.
+/// A fleet's members name their gates by it, so it must not change.
 pub(super) fn tenant(headers: &HeaderMap, query: Option<&str>) -> u128 {
     let names_account = |name: &HeaderName| {
         (is_key_header(name) && name != "cookie")
@@ -147,4 +153,18 @@ pub(super) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u128 {
     let mut first_half = [0; 16];
     first_half.copy_from_slice(&hasher.finalize().as_bytes()[..16]);
     u128::from_le_bytes(first_half)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tenant_is_as_version_1_of_the_fleet_names_it() {
+        let headers = HeaderMap::from_iter([(AUTHORIZATION, HeaderValue::from_static("Bearer k"))]);
+        assert_eq!(
+            format!("{:x}", tenant(&headers, Some("key=q&alt=sse"))),
+            "15f836ee91d0a0ab6df00fcbf80554ec"
+        );
+    }
 }

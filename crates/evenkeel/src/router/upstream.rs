@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 
 use super::address::BaseUrl;
-use super::key::{Key, digest, sensitive, tenant};
+use super::key::{Key, digest, may_carry_key, sensitive, tenant};
 use super::{Api, Commit, Deployment, Job, Payload, headers};
 use crate::pipeline::{Env, Scope, Target};
 use crate::provider::endpoint::{Endpoint, Purpose, after_version};
@@ -26,6 +26,8 @@ pub(super) struct Upstream {
     pub(super) keep_alive: Option<Duration>,
     pub(super) base_url: BaseUrl,
     key: Key,
+    /// In `key`, in `headers` or in the URL.
+    holds_key: bool,
     auth_header: Option<HeaderName>,
     pub(super) model: Option<String>,
     headers: Vec<(HeaderName, HeaderValue)>,
@@ -56,6 +58,8 @@ impl Upstream {
             Ok((header_name("headers", name)?, sensitive(value.expose_secret()).ok_or_else(unsendable)?))
         });
         let headers = headers.collect::<Result<_, ConfigError>>()?;
+        let mut extras = deployment.headers.iter().map(|(name, _)| name.as_str()).chain(base_url.query());
+        let holds_key = key.is_stored() || extras.any(may_carry_key);
         let auth_header = deployment.auth_header.map(|name| header_name("auth_header", &name)).transpose()?;
 
         deployment.policy.env = deployment.policy.env.within(env);
@@ -76,6 +80,7 @@ impl Upstream {
             keep_alive: deployment.keep_alive,
             base_url,
             key,
+            holds_key,
             auth_header,
             model: deployment.model,
             headers,
@@ -108,7 +113,7 @@ impl Upstream {
         let path = job.uri.path();
         let covers =
             |allowed: &String| is_below(path, allowed) || is_below(after_version(path), &allowed[1..]);
-        job.endpoint.purpose != Purpose::Other || !self.key.is_stored() || self.allow_paths.iter().any(covers)
+        job.endpoint.purpose != Purpose::Other || !self.holds_key || self.allow_paths.iter().any(covers)
     }
 
     /// The model that the provider will be asked for.

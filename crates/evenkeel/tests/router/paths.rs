@@ -88,6 +88,18 @@ async fn a_stored_key_is_lent_only_where_it_is_allowed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_key_in_a_header_or_the_url_is_lent_no_further() {
+    let in_url = evenkeel::router::Deployment::new("https://a/v1?key=k", evenkeel::Pipeline::builder("a"));
+    for (deployment, expected) in [
+        (at("a").header("Api-Key", "k"), Err(403)),
+        (in_url, Err(403)),
+        (at("a").header("x-team", "t"), Ok(())),
+    ] {
+        assert_eq!(sent(deployment, post("/v1/files", "{}")).await.map(drop), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_key_file_is_read_again_when_it_changes() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "\u{feff}first\r\n").unwrap();
