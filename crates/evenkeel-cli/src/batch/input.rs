@@ -238,6 +238,15 @@ mod tests {
         assert_ne!(check(format!("{other}\n{GOOD}\n")).unwrap().digest, clean.digest);
     }
 
+    /// A stored job resumes only if its input still gives the digest that was stored.
+    #[test]
+    fn the_digest_is_as_version_1_of_the_store_has_it() {
+        assert_eq!(
+            check(GOOD).unwrap().digest,
+            "e5ab50bd62a377e3e138bfe9244090e5e4785cd611b7ba1da1c6afcc0a8b4eba"
+        );
+    }
+
     #[test]
     fn a_bad_line_is_named_with_its_cause() {
         for (bad, cause) in [

@@ -6,6 +6,8 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
+use sqlx::Connection;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
 use tokio::net::TcpStream;
 use tokio::process::Child;
 
@@ -78,6 +80,25 @@ async fn a_failed_call_outlives_a_kill_and_is_read_only_by_its_caller() {
     assert_eq!(second.send(&location, &[("x-evenkeel-key", "bobs-key")], "").await.status(), 404);
     assert_eq!(second.send(&location, &[], "").await.status(), 401);
     assert_eq!(second.send("/_evenkeel/jobs/0-0", &[ANN], "").await.status(), 404);
+}
+
+#[tokio::test]
+async fn a_call_that_version_1_queued_is_made_and_read_by_its_caller() {
+    let provider = Provider::start(echo).await;
+    let bench = Bench::new(&provider, 0, SETTINGS);
+    let file = SqliteConnectOptions::new().filename(bench.path("later.db")).create_if_missing(true);
+    let mut store = SqliteConnection::connect_with(&file).await.unwrap();
+    let rows = concat!(
+        include_str!("../fixtures/batch/store-v1.sqlite.sql"),
+        include_str!("../fixtures/batch/later-v1.sqlite.sql")
+    );
+    sqlx::raw_sql(rows).execute(&mut store).await.unwrap();
+    store.close().await.unwrap();
+
+    let gateway = Gateway::start(&bench).await;
+    let reply = in_time(gateway.reply("/_evenkeel/jobs/0-fab3e79cc6c8f640c82208b08a2a45be")).await;
+    assert!(reply.status() == 200 && String::from_utf8_lossy(reply.body()).contains("re: later"));
+    assert_eq!(provider.calls().pop().unwrap().headers["anthropic-beta"], "b1");
 }
 
 #[tokio::test]

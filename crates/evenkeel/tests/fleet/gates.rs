@@ -25,6 +25,17 @@ async fn paused(member: &Member, least: Duration) -> Duration {
     wait.unwrap()
 }
 
+/// Members of two releases share a gate only if both give it the same name.
+#[tokio::test]
+async fn a_gate_has_the_name_that_version_1_gives_it() {
+    let redis = Redis::start();
+    let member = Member::join(&redis, policy()).await;
+    member.fail(failure(QuotaExhausted)).await;
+    let gates = || redis.command(&["ZRANGE", &format!("{PREFIX}gates"), "0", "-1"]);
+    until("the parking to be stored", || !gates().trim().is_empty()).await;
+    assert_eq!(gates().trim(), "75b70d5632081ead17edb2f7cc7fb961");
+}
+
 #[tokio::test]
 async fn the_longest_named_wait_pauses_every_member() {
     let redis = Redis::start();
