@@ -89,8 +89,10 @@ impl Run {
                 let wait = error.retry_after().filter(|&wait| wait > LONGEST_WAIT);
                 let wait =
                     wait.map(|wait| format!(" It names a wait of {}.", span(wait))).unwrap_or_default();
+                // A line with side effects dies of it.
+                let comfort = if report.job.totals.dead == 0 { "No line has failed of it. " } else { "" };
                 say(format_args!(
-                    "Paused by {kind}: {cause}.{wait}\nNo line has failed of it. {}:\n  {}",
+                    "Paused by {kind}: {cause}.{wait}\n{comfort}{}:\n  {}",
                     remedy(&error),
                     command()
                 ));
