@@ -50,7 +50,7 @@ impl Provider {
     }
 
     /// Sends no more events and words than a router with this timeout needs, which keeps long simulations quick.
-    pub fn for_idle_timeout(self, idle: Duration) -> Self {
+    pub fn terse_within(self, idle: Duration) -> Self {
         let longest_gap = (idle / 2).max(Duration::from_millis(1));
         Self { pacing: Pacing { fewest_events: 2, longest_gap, is_terse: true }, ..self }
     }

@@ -3,8 +3,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
+use evenkeel::ErrorKind;
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use http::Response;
+use http::response::Builder;
+use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -55,21 +59,16 @@ impl Server {
         Self { url: format!("https://127.0.0.1:{port}/v1"), port, ca_file, connections }
     }
 
-    /// Answers with the request's HTTP version, once `together` requests are waiting.
-    async fn naming_the_version(protocol: &'static str, together: usize) -> Self {
-        let barrier = Arc::new(Barrier::new(together));
+    async fn answering<F>(
+        protocol: &'static str,
+        answer: impl Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Response<String>> + Send + 'static,
+    {
         Self::start(protocol, move |socket| {
-            let barrier = barrier.clone();
-            let service = service_fn(move |request| {
-                let barrier = barrier.clone();
-                async move {
-                    assert!(!request.headers().contains_key("proxy-authorization"));
-                    let version = format!("{:?}", request.version());
-                    BodyExt::collect(request).await.unwrap();
-                    barrier.wait().await;
-                    Ok::<_, Infallible>(Response::new(version))
-                }
-            });
+            let answer = answer.clone();
+            let service = service_fn(move |request| answer(request).map(Ok::<_, Infallible>));
             async move {
                 let (socket, mut multiplexed) =
                     (TokioIo::new(socket), http2::Builder::new(TokioExecutor::new()));
@@ -77,6 +76,22 @@ impl Server {
                     "h2" => multiplexed.max_concurrent_streams(100).serve_connection(socket, service).await,
                     _ => http1::Builder::new().serve_connection(socket, service).await,
                 };
+            }
+        })
+        .await
+    }
+
+    /// Answers with the request's HTTP version, once `together` requests are waiting.
+    async fn naming_the_version(protocol: &'static str, together: usize) -> Self {
+        let barrier = Arc::new(Barrier::new(together));
+        Self::answering(protocol, move |request| {
+            let barrier = barrier.clone();
+            async move {
+                assert!(!request.headers().contains_key("proxy-authorization"));
+                let version = format!("{:?}", request.version());
+                BodyExt::collect(request).await.unwrap();
+                barrier.wait().await;
+                Response::new(version)
             }
         })
         .await
@@ -185,6 +200,26 @@ async fn a_server_that_says_goodbye_after_each_call_costs_nothing() {
 }
 
 #[tokio::test]
+async fn a_replys_headers_are_bounded_in_either_version_and_the_call_counts_as_sent() {
+    for protocol in ["h2", "http/1.1"] {
+        let server = Server::answering(protocol, |request| async move {
+            let kib = request.uri().query().unwrap().parse().unwrap();
+            let padding = |reply: Builder, _| reply.header("x-padding", "a".repeat(4 << 10));
+            (0..kib).step_by(4).fold(Response::builder(), padding).body("ok".to_owned()).unwrap()
+        })
+        .await;
+        let client = server.client(no_proxy());
+        let with_headers_of = |kib: u32| fetch(&client, post(&format!("{}?{kib}", server.url), false));
+        assert_eq!(with_headers_of(120).await.unwrap(), "ok", "{protocol}");
+        for kib in [136, 360] {
+            let error = with_headers_of(kib).await.unwrap_err();
+            assert_eq!((error.kind(), error.is_unsent()), (ErrorKind::Network, false), "{protocol}: {error}");
+        }
+        assert_eq!(with_headers_of(4).await.unwrap(), "ok", "{protocol}");
+    }
+}
+
+#[tokio::test]
 async fn a_certificate_from_an_unknown_issuer_is_refused_before_anything_is_sent() {
     let server = Server::naming_the_version("h2", 1).await;
     let error = fetch(&direct(), post(&server.url, false)).await.unwrap_err();
@@ -236,5 +271,5 @@ async fn a_host_in_no_proxy_is_called_directly() {
 async fn a_handshake_that_never_ends_times_out_as_unsent() {
     let (_silent, port) = listen().await;
     let error = fetch(&direct(), post(&format!("https://127.0.0.1:{port}/"), false)).await.unwrap_err();
-    assert!(error.is_unsent() && error.kind() == evenkeel::ErrorKind::Network, "{error}");
+    assert!(error.is_unsent() && error.kind() == ErrorKind::Network, "{error}");
 }

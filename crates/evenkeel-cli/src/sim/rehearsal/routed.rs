@@ -19,7 +19,7 @@ use super::{Rehearsal, start_date};
 use crate::sim::Provider;
 use crate::sim::scenario::Load;
 
-/// That many take about 1 GiB.
+/// That many take about 760 MiB.
 const MOST_WAITING: usize = 130_000;
 
 tokio::task_local! {
@@ -37,7 +37,7 @@ async fn offer_load(rehearsal: &Rehearsal<'_>) -> anyhow::Result<Score> {
     let (load, start) = (&scenario.load, Instant::now());
     let names: Vec<Arc<str>> = stops.iter().map(|stop| stop.name.clone()).collect();
     let providers = stops.iter().enumerate().map(|(position, stop)| {
-        let provider = Provider::new(scenario, position, *seed).for_idle_timeout(stop.settings.idle);
+        let provider = Provider::new(scenario, position, *seed).terse_within(stop.settings.idle);
         provider.start(start_date());
         (stop.name.clone(), provider)
     });
