@@ -12,6 +12,7 @@ mod observe;
 mod review;
 mod sim;
 mod toml_file;
+mod wire;
 
 use std::process::ExitCode;
 

@@ -17,6 +17,7 @@ use super::origin::{Origin, host_and_port, is_https};
 use super::pool::Connection;
 use super::tls::Tls;
 use super::{http1, http2};
+use crate::wire::Wire;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A model can think in silence for longer than a NAT remembers a quiet connection.
@@ -84,7 +85,7 @@ impl Dialer {
     }
 
     async fn reach(&self, uri: &Uri) -> anyhow::Result<Socket> {
-        Ok(Box::new(self.tcp.clone().call(uri.clone()).await?.into_inner()))
+        Ok(Box::new(Wire(self.tcp.clone().call(uri.clone()).await?.into_inner())))
     }
 
     async fn reach_proxy(&self, proxy: &Intercept, target: &Uri) -> anyhow::Result<Socket> {

@@ -18,11 +18,11 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, Connection, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::task::coop::unconstrained;
-use tokio::task::yield_now;
 
 use super::dial::Socket;
 use super::failure::Failure;
 use super::origin::Origin;
+use crate::wire::step_aside;
 
 /// Bounds a reply's headers, and what one connection reads ahead of its caller.
 const MAX_BUFFER: usize = 128 * 1024;
@@ -62,8 +62,7 @@ impl Exclusive {
         {
             request.headers_mut().insert(CONTENT_LENGTH, 0.into());
         }
-        // Other calls get this far first, so that the writes leave in a run. Under load that saves CPU.
-        yield_now().await;
+        step_aside().await;
         let mut reply = pin!(self.sender.try_send_request(request));
         let outcome = poll_fn(|cx| {
             let _ = self.drive(cx);

@@ -55,15 +55,12 @@ impl Default for Pool {
 }
 
 impl Pool {
-    /// A connection that is not known to be closed, and how long it has been idle.
+    /// A connection, and how long it has been idle. One that has closed since gives its request back unsent.
     pub fn take(&self, now: Instant) -> Option<(Connection, Duration)> {
-        loop {
-            let Some((mut connection, since)) = self.0.lock().idle.pop_back() else {
-                return self.take_shared().map(|(stream, idle)| (Connection::Http2(stream), idle));
-            };
-            if connection.is_reusable() {
-                return Some((Connection::Http1(connection), now - since));
-            }
+        let newest = self.0.lock().idle.pop_back();
+        match newest {
+            Some((connection, since)) => Some((Connection::Http1(connection), now - since)),
+            None => self.take_shared().map(|(stream, idle)| (Connection::Http2(stream), idle)),
         }
     }
 

@@ -17,6 +17,7 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::timeout;
 
 use super::Gateway;
+use crate::wire::Wire;
 
 /// Bounds a request's headers, and what is read ahead or written behind.
 const MAX_BUFFER: usize = 256 << 10;
@@ -31,13 +32,14 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(600);
 /// Without `draining`, the connection is surplus: it is served one request, and no call.
 pub(super) async fn serve(
     gateway: Arc<Gateway>,
-    mut socket: TcpStream,
+    socket: TcpStream,
     mut draining: Option<watch::Receiver<()>>,
     _permit: OwnedSemaphorePermit,
 ) {
     let _ = socket.set_nodelay(true);
     #[cfg(target_os = "linux")]
     let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(WRITE_TIMEOUT));
+    let mut socket = Wire(socket);
 
     let (gateway, is_surplus) = (&*gateway, draining.is_none());
     // Boxed, so that a connection which is idle or only streaming does not carry a whole call's state.

@@ -110,8 +110,12 @@ fn in_dialect(request: &Parts) -> impl Iterator<Item = &[u8]> {
 
 /// Whether a `Host` or an `Origin` is this machine.
 fn names_loopback(text: &str) -> bool {
-    let authority = text.strip_prefix("http://").or_else(|| text.strip_prefix("https://")).unwrap_or(text);
     let is_port = |port: &str| port.bytes().all(|byte| byte.is_ascii_digit());
+    // Nearly every call names this, and is spared the parsing.
+    if text.strip_prefix("127.0.0.1:").is_some_and(is_port) {
+        return true;
+    }
+    let authority = text.strip_prefix("http://").or_else(|| text.strip_prefix("https://")).unwrap_or(text);
     let host =
         authority.rsplit_once(':').filter(|(_, port)| is_port(port)).map_or(authority, |(host, _)| host);
     match host.trim_matches(['[', ']']).parse::<IpAddr>() {
@@ -137,6 +141,7 @@ mod tests {
             "https://site.example",
             "localhost.site.example",
             "127.0.0.1.site.example:80",
+            "127.0.0.1:80@site.example",
             "10.0.0.1",
         ] {
             assert!(!names_loopback(foreign), "{foreign}");

@@ -23,6 +23,7 @@ pub use server::{bind, serve};
 use crate::config::{Config, Shared};
 use crate::observe::traces::CallersTrace;
 use crate::observe::{Observer, Snapshot};
+use crate::wire::step_aside;
 use door::Door;
 use intake::Intake;
 use own::OwnRoute;
@@ -139,8 +140,7 @@ impl Gateway {
             Ok(body) => {
                 let trace = CallersTrace::of(&head.headers);
                 let response = trace.around(pin!(self.call(&setup, Request::from_parts(head, body)))).await;
-                // As before a request is sent: other replies get this far first, and all leave in a run.
-                tokio::task::yield_now().await;
+                step_aside().await;
                 response
             }
             Err(refusal) => setup.turn_away(&head, refusal),

@@ -8,7 +8,7 @@ use std::ops::Range;
 pub(super) const KEPT: usize = 128;
 const BLOCK: usize = 64;
 /// Cutting a smaller document saves less than copying it costs.
-const LEAST: usize = 2048;
+const LEAST: usize = 768;
 
 /// A document without the middles of its long strings. It is JSON exactly if the original is.
 pub(super) struct Abridged<'a> {

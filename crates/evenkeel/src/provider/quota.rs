@@ -22,13 +22,14 @@ struct Stated<'a> {
 
 /// What `headers` say about each limit. Junk, and Azure's `-1` for "unknown", say nothing.
 pub(crate) fn quota_readings(headers: &HeaderMap, now: impl Fn() -> SystemTime) -> [Option<Reading>; 4] {
+    let prefixes = ["x-ratelimit-", "anthropic-ratelimit-", "x-rate-limit-", "ratelimit-"];
+    let mut limits = headers.iter().filter_map(|(name, value)| {
+        Some((name, prefixes.iter().find_map(|prefix| name.as_str().strip_prefix(prefix))?, value))
+    });
+    let Some(first) = limits.next() else { return [None; 4] };
     // By unit, and by whether the name has a period above a minute: those count only if there is no other.
     let mut stated = [[Stated::default(); 2]; 4];
-    for (name, value) in headers {
-        let prefixes = ["x-ratelimit-", "anthropic-ratelimit-", "x-rate-limit-", "ratelimit-"];
-        let Some(words) = prefixes.iter().find_map(|prefix| name.as_str().strip_prefix(prefix)) else {
-            continue;
-        };
+    for (name, words, value) in std::iter::once(first).chain(limits) {
         let (Some((field, unit, period)), Ok(value)) = (read_name(words), value.to_str()) else { continue };
         let stated = &mut stated[unit as usize][usize::from(period.is_some_and(|period| period > MINUTE))];
         // The day's and the hour's figures must not be mixed.
