@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use evenkeel::internal::{NoKeepAlives, Recent, with_transport};
+use evenkeel::internal::{CallOptions, Recent, with_transport};
 use evenkeel::router::{Body, Deployment, Payload, Router, RouterBuilder, Sending, Transport};
 use evenkeel::{ConfigError, Error, ErrorKind, Pipeline, PipelineBuilder};
 use http::{Request, Response, Uri};
@@ -75,7 +75,7 @@ impl Adapter {
         let router = with_transport(&self.router_for(request.uri())?, transport);
         let (mut head, body) = request.into_parts();
         // No load balancer stands between us and the caller, who is better served by a failure's real status.
-        head.extensions.insert(NoKeepAlives);
+        CallOptions::of(&mut head.extensions).skips_keep_alives = true;
         Ok(router.call(Request::from_parts(head, read(body).await?)).await)
     }
 

@@ -1,12 +1,14 @@
 //! What only the `evenkeel` binary and the adapters need. None of it is covered by the compatibility promise.
 
+pub use crate::error::{Culprit, blame};
 pub use crate::pipeline::{DEFAULT_QUEUE, DeploymentStatus, QuotaStatus, ScopeStatus, Settings, may_repeat};
 pub use crate::provider::rule;
 pub use crate::recent::Recent;
 pub use crate::router::hooks::{
-    Departure, Estimate, HoldsClientKey, NoKeepAlives, OmittedTokens, Receipt, SIMULATED_DEPLOYMENT, TryOnce,
-    estimate, may_carry_key, refusal, simulate, status, with_transport, without_keys,
+    Estimate, Receipt, SIMULATED_DEPLOYMENT, estimate, may_carry_key, refusal, simulate, status,
+    with_transport, without_keys,
 };
+pub use crate::router::options::CallOptions;
 pub use crate::router::outline::{RouteOutline, Stop, outline};
 #[cfg(feature = "spend-file")]
 pub use crate::spend::check_spend_file;

@@ -44,10 +44,11 @@ impl Dialer {
         Self { tcp, tls }
     }
 
-    pub async fn connect(&self, origin: &Origin) -> Result<Connection, Failure> {
-        tokio::time::timeout(CONNECT_TIMEOUT, self.join_or_open(origin))
+    pub async fn connect(&self, origin: &Origin, limit: Option<Duration>) -> Result<Connection, Failure> {
+        let limit = limit.unwrap_or(CONNECT_TIMEOUT);
+        tokio::time::timeout(limit, self.join_or_open(origin))
             .await
-            .unwrap_or_else(|_| Err(anyhow!("no connection after {} s", CONNECT_TIMEOUT.as_secs())))
+            .unwrap_or_else(|_| Err(anyhow!("no connection after {} s", limit.as_secs())))
             .map_err(Failure::connecting)
     }
 

@@ -70,7 +70,9 @@ impl Client {
         request: Request<Payload>,
         unsent: bool,
     ) -> Result<Response<Body>, Error> {
-        let sending = async { self.dialer.connect(origin).await?.send(origin, request).await };
+        let sending = async {
+            self.dialer.connect(origin, request.body().connect_timeout()).await?.send(origin, request).await
+        };
         sending.await.map_err(|failure| failure.unsent_only_if(unsent).into_error(origin))
     }
 

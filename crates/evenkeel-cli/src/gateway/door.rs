@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use evenkeel::ErrorKind;
-use evenkeel::internal::HoldsClientKey;
+use evenkeel::internal::CallOptions;
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
@@ -58,10 +58,12 @@ impl Door {
             .ok_or_else(|| Refusal::new(401, ErrorKind::Auth, message))
     }
 
-    /// As [`admit`](Self::admit), and tells the router if the place of a provider's key holds a client key.
+    /// As [`admit`](Self::admit), and tells the router who the client is and where its key stands.
     pub(super) fn admit_call(&self, request: &mut Parts) -> Result<(), Refusal> {
-        if self.admit(request)?.is_some() && self.clients.find(in_dialect(request)).is_some() {
-            request.extensions.insert(HoldsClientKey);
+        if let Some(key) = self.admit(request)? {
+            let holds_client_key = self.clients.find(in_dialect(request)).is_some();
+            let client = key.as_bytes().first_chunk().copied().map_or(0, u64::from_le_bytes);
+            request.extensions.insert(CallOptions { client, holds_client_key, ..CallOptions::default() });
         }
         Ok(())
     }

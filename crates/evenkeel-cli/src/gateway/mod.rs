@@ -130,7 +130,7 @@ impl Gateway {
         if let Some(response) = self.fetch(&setup, &head).await {
             return response;
         }
-        if let Some(route) = OwnRoute::of(head.uri.path()) {
+        if let Some(route) = OwnRoute::of(&head) {
             return route.answer(self, &setup, &head).unwrap_or_else(|refusal| refusal.answer(&head));
         }
         if let Err(refusal) = setup.door.admit_call(&mut head).and_then(|()| self.check_room(is_surplus)) {

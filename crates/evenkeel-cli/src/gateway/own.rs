@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use evenkeel::ErrorKind;
 use evenkeel::router::Body;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION};
+use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, LOCATION};
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode};
 
@@ -23,8 +23,12 @@ pub(super) enum OwnRoute<'a> {
 }
 
 impl<'a> OwnRoute<'a> {
-    pub(super) fn of(path: &'a str) -> Option<Self> {
+    pub(super) fn of(request: &'a Parts) -> Option<Self> {
+        let path = request.uri.path();
         Some(match path {
+            // Other clients ask for the root to learn whether a server such as Ollama is up, and reach it.
+            "/" if is_from_a_browser(request) => Self::PageWithoutSlash,
+            "/favicon.ico" => Self::Page(PageFile::at("/icon.svg")?),
             "/healthz" => Self::Health,
             "/readyz" => Self::Ready,
             "/metrics" => Self::Metrics,
@@ -73,6 +77,11 @@ impl<'a> OwnRoute<'a> {
             }
         }
     }
+}
+
+fn is_from_a_browser(request: &Parts) -> bool {
+    let accepted = request.headers.get(ACCEPT).and_then(|value| value.to_str().ok());
+    request.method == Method::GET && accepted.is_some_and(|kinds| kinds.contains("text/html"))
 }
 
 fn only_reads(request: &Parts) -> Result<(), Refusal> {

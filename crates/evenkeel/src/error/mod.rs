@@ -38,8 +38,27 @@ struct Inner {
     retry_after: Option<Duration>,
     attempts: u32,
     unsent: bool,
+    culprit: Culprit,
+    /// The provider has said not to repeat the call.
+    forbids_retry: bool,
     #[cfg(feature = "http")]
     reply: Option<Reply>,
+}
+
+/// Whose fault a failed attempt is. Only the provider's own failures count against its health.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Culprit {
+    /// The provider, or the network on the way to it.
+    Provider,
+    /// A pooled connection had died while it was idle. The call is repeated at once.
+    StaleConnection,
+    /// This process lacks something, such as a file descriptor.
+    Host,
+}
+
+/// Lets a transport say that `error` is not the provider's fault.
+pub fn blame(error: Error, culprit: Culprit) -> Error {
+    error.edit(|inner| inner.culprit = culprit)
 }
 
 /// What the provider sent, kept so that it can be passed on unchanged.
@@ -64,6 +83,8 @@ impl Error {
             retry_after: None,
             attempts: 0,
             unsent: false,
+            culprit: Culprit::Provider,
+            forbids_retry: false,
             #[cfg(feature = "http")]
             reply: None,
         }))
@@ -107,7 +128,7 @@ impl Error {
 
     /// Whether the same call may succeed shortly.
     pub fn is_retryable(&self) -> bool {
-        self.0.kind.is_retryable()
+        self.0.kind.is_retryable() && !self.0.forbids_retry
     }
 
     /// Whether the last attempt is known never to have left.
@@ -156,6 +177,14 @@ impl Error {
     /// The wait that the provider named. One of zero says nothing, and would make a hot loop.
     pub(crate) fn named_wait(&self) -> Option<Duration> {
         self.0.retry_after.filter(|wait| !wait.is_zero())
+    }
+
+    pub(crate) fn culprit(&self) -> Culprit {
+        self.0.culprit
+    }
+
+    pub(crate) fn forbidding_retry(self) -> Self {
+        self.edit(|inner| inner.forbids_retry = true)
     }
 
     pub(crate) fn with_attempts(self, attempts: u32) -> Self {

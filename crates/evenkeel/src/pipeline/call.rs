@@ -104,6 +104,9 @@ pub(crate) struct Sent {
     /// When the answer, or a stream's first token, is due.
     pub(crate) due: Instant,
     pub(crate) mark: Mark,
+    /// A stream is held back until it is whole, because the ones before it were cut.
+    pub(crate) holds_stream: bool,
+    pub(crate) connect_timeout: Option<Duration>,
 }
 
 /// What a running attempt has learned, kept outside it so that a timeout does not lose it.

@@ -6,6 +6,7 @@
 
 mod account;
 mod admission;
+mod billing;
 mod builder;
 mod call;
 mod drive;

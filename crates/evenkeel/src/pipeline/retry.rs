@@ -4,6 +4,7 @@ use tokio::time::Instant;
 
 use super::call::may_repeat;
 use super::{Call, Event, Scope};
+use crate::error::Culprit;
 use crate::time::{Short, after};
 use crate::{Error, ErrorKind};
 
@@ -23,6 +24,9 @@ pub(super) fn next_wait(
     let has_attempts_left = made < settings.max_attempts && !call.tries_once;
     if !(has_attempts_left && error.is_retryable() && may_repeat(call.is_replayable, &error)) {
         return Err(error);
+    }
+    if error.culprit() == Culprit::StaleConnection {
+        return Ok(Duration::ZERO);
     }
     // A host that never answers a connect has timed out, whatever the transport calls it.
     let hung_connecting = error.is_unsent() && call.spill.is_some_and(|spill| now - sent_at > spill.after);

@@ -14,9 +14,8 @@ use super::{BreakerState, Event, Size, Target};
 use crate::policy::breaker::{Breaker, Entry, Health};
 use crate::policy::budget::RetryBudget;
 use crate::policy::gate::{Change, Pass};
-use crate::spend::Nanos;
 use crate::time::{Short, after};
-use crate::{Error, ErrorKind, Price, Usage};
+use crate::{Error, ErrorKind, Price};
 
 /// One model at one deployment, under one key. Its trouble is no other scope's.
 #[derive(Debug)]
@@ -27,7 +26,7 @@ pub(crate) struct Scope {
     pub(crate) tenant: u128,
     pub(super) account: Arc<Account>,
     pub(super) record: Arc<Watched<Record>>,
-    price: OnceLock<Option<Price>>,
+    pub(super) price: OnceLock<Option<Price>>,
     /// Of plain calls, and of streams.
     latencies: [Latency; 2],
     #[cfg(feature = "fleet")]
@@ -243,30 +242,6 @@ impl Scope {
                 readings.into_iter().flatten().for_each(|reading| quota.observe(reading, mark, now));
             });
         }
-    }
-
-    /// What `usage` costs here, if the price is known.
-    pub(crate) fn cost(&self, usage: Usage) -> Option<Nanos> {
-        let price =
-            self.price.get_or_init(|| self.target.settings.price.or_else(|| self.listed_price())).as_ref()?;
-        #[cfg(feature = "prices")]
-        if self.target.settings.price.is_none() && usage.input > crate::spend::table::FLAT_UP_TO {
-            let base_url = self.target.base_url.as_deref();
-            let exact = crate::spend::table::nanos(&self.model, base_url, usage, self.target.env.date());
-            return exact.or(Some(price.nanos(usage)));
-        }
-        Some(price.nanos(usage))
-    }
-
-    fn listed_price(&self) -> Option<Price> {
-        #[cfg(feature = "prices")]
-        return crate::spend::table::price(
-            &self.model,
-            self.target.base_url.as_deref(),
-            self.target.env.date(),
-        );
-        #[cfg(not(feature = "prices"))]
-        None
     }
 }
 

@@ -6,10 +6,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::Span;
 
-use super::admission::{Admission, priced};
+use super::admission::Admission;
+use super::billing::{billed, set_aside};
 use super::call::Notes;
 use super::scope::Passes;
 use super::{Call, Event, Outcome, Progress, Scope, Sent, Size, Tally, span};
+use crate::error::Culprit;
 use crate::policy::breaker::Health;
 use crate::spend::{Hold, Nanos, dollars};
 use crate::time::after;
@@ -64,8 +66,14 @@ impl Ticket {
         }
         let span = span::attempt(scope, number, call.is_hedge);
         let limit = if call.is_stream { target.settings.first_token } else { target.settings.attempt };
-        let sent =
-            Sent { number, at: now, due: after(now, limit).min(call.deadline), mark: admission.send() };
+        let sent = Sent {
+            number,
+            at: now,
+            due: after(now, limit).min(call.deadline),
+            mark: admission.send(),
+            holds_stream: false,
+            connect_timeout: None,
+        };
         Ok(slot.insert(Self {
             admission,
             passes,
@@ -152,7 +160,7 @@ impl Ticket {
         }
 
         let target = &scope.target;
-        let usage = self.billed(outcome);
+        let usage = billed(self.size, self.notes, outcome);
         let wants_cost = self.hold.is_some() || self.tally.is_some() || target.env.listener.is_some();
         let cost = if wants_cost && !self.size.is_free { scope.cost(usage) } else { None };
         #[cfg(feature = "router")]
@@ -182,6 +190,7 @@ impl Ticket {
         let is_bad = match outcome {
             Outcome::Answered => return Health::Good,
             Outcome::Cancelled => had_time && self.notes.first_token.is_none(),
+            Outcome::Failed(error) if error.culprit() != Culprit::Provider => false,
             Outcome::Failed(error) => match error.kind() {
                 ErrorKind::RateLimited => error.named_wait().is_none(),
                 ErrorKind::Timeout => had_time || now < self.sent.due,
@@ -192,24 +201,6 @@ impl Ticket {
             (false, _) => Health::Unknown,
             (true, false) => Health::Bad,
             (true, true) => Health::TurnedBad,
-        }
-    }
-
-    /// The tokens that the provider will charge for.
-    fn billed(&self, outcome: Outcome<'_>) -> Usage {
-        use ErrorKind::{InvalidResponse, Network, ServerError, Timeout};
-        let read = Usage::new(self.size.input, 0);
-        match outcome {
-            _ if self.size.is_free => Usage::default(),
-            Outcome::Answered => self.notes.usage.unwrap_or(self.size.typical()),
-            Outcome::Cancelled => self.notes.usage.unwrap_or(read),
-            Outcome::Failed(error) => {
-                let was_read = matches!(error.kind(), ServerError | Timeout | Network | InvalidResponse)
-                    && !error.is_unsent()
-                    && !matches!(error.status(), Some(400..500));
-                let was_read = was_read || self.notes.first_token.is_some();
-                if was_read { self.notes.usage.unwrap_or(read) } else { Usage::default() }
-            }
         }
     }
 
@@ -272,11 +263,4 @@ impl Drop for Listening<'_> {
     fn drop(&mut self) {
         self.0.absorb(self.1);
     }
-}
-
-#[inline]
-fn set_aside(scope: &Scope, size: Size) -> Result<Option<Hold>, Error> {
-    let Some(limit) = scope.target.spend.as_ref().filter(|_| !size.is_free) else { return Ok(None) };
-    let (known, likely) = priced(scope, size)?;
-    limit.reserve(known, likely, scope.target.env.date()).map(Some)
 }

@@ -59,7 +59,7 @@ impl Router {
             size: job.size,
             is_replayable: job.is_replayable,
             is_stream: job.streams,
-            tries_once: job.tries_once,
+            tries_once: job.options.tries_once,
             spill_after: route.spill_after,
             hedge_after: route.hedge_after,
             tally: Some(&job.tally),

@@ -50,10 +50,12 @@ pub(super) async fn attempt(
     sent: Sent,
     progress: Arc<Progress>,
 ) -> Result<(StatusCode, HeaderMap, Reply), Error> {
-    if let Some(departure) = &job.departure {
-        departure.0.get_or_init(|| sent.at);
+    if let Some(departure) = &job.options.departure {
+        departure.get_or_init(|| sent.at);
     }
-    let sending = router.transport.send(upstream.request(job)?);
+    let mut request = upstream.request(job)?;
+    request.body_mut().connect_timeout = sent.connect_timeout;
+    let sending = router.transport.send(request);
     let (status, headers, body) = sending.await.map(|response| {
         let (head, body) = response.into_parts();
         (head.status, head.headers, body)
@@ -66,7 +68,7 @@ pub(super) async fn attempt(
     let reply = match (shape(job, &headers), job.endpoint.grammar()) {
         (Shape::Events, Some(grammar)) => {
             let mut guard = Box::new(Guard::new(body, grammar, scope, job.size.input));
-            match upstream.commit {
+            match if sent.holds_stream { Commit::End } else { upstream.commit } {
                 Commit::Headers => guard.expect_first_token(sent.due),
                 commit => guard.hold(commit, &headers, &progress).await?,
             }

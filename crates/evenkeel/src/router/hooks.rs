@@ -1,6 +1,6 @@
 //! What the binary needs of a router beyond its public API.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -15,28 +15,7 @@ use crate::provider::endpoint::Endpoint;
 use crate::spend::dollars;
 use crate::{Error, ErrorKind, Usage};
 
-/// A request extension: each deployment is tried once, because the caller redelivers on its own.
-#[derive(Clone, Copy, Debug)]
-pub struct TryOnce;
-
-/// A request extension: where a provider's key would stand, it has the gateway's own, which must not be forwarded.
-#[derive(Clone, Copy, Debug)]
-pub struct HoldsClientKey;
-
-/// A request extension: a held stream is never opened early, so every attempt starts before the response does.
-#[derive(Clone, Copy, Debug)]
-pub struct NoKeepAlives;
-
-/// A request extension: the prompt counts as this many tokens longer, so that a simulation need not write it out.
-#[derive(Clone, Copy, Debug)]
-pub struct OmittedTokens(pub u64);
-
-/// A request extension that is given the time at which the request first left for a provider. Until then,
-/// dropping the call costs nothing.
-#[derive(Clone, Debug, Default)]
-pub struct Departure(pub Arc<OnceLock<Instant>>);
-
-/// A response extension, for a request that had a [`Departure`]: what it had cost when its headers were sent.
+/// A response extension, for a request whose options have a `departure`: what it had cost when its headers were sent.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Receipt {
     /// Calls made, at all deployments.

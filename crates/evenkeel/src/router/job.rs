@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderValue, Method, Request, Uri};
 use tokio::time::Instant;
 
 use super::address::check_path;
-use super::hooks::{Departure, HoldsClientKey, OmittedTokens, TryOnce};
+use super::options::CallOptions;
 use super::{Record, Table};
 use crate::pipeline::{Size, Tally};
 use crate::provider::dialect::Dialect;
@@ -33,9 +33,7 @@ pub(super) struct Job {
     /// Whether the caller reads the stream as server-sent events.
     pub(super) wants_events: bool,
     pub(super) is_replayable: bool,
-    pub(super) tries_once: bool,
-    pub(super) holds_client_key: bool,
-    pub(super) departure: Option<Departure>,
+    pub(super) options: CallOptions,
     pub(super) arrived: Instant,
     pub(super) timeout: Option<Duration>,
     pub(super) tally: Arc<Tally>,
@@ -65,7 +63,8 @@ impl Job {
         arrived: Instant,
         tally: Arc<Tally>,
     ) -> Result<Self, Error> {
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
+        let options: CallOptions = head.extensions.remove().unwrap_or_default();
         if head.uri.path().len() > LONGEST_PATH {
             return Err(invalid(format!("the path is over {LONGEST_PATH} bytes")));
         }
@@ -83,9 +82,8 @@ impl Job {
             && endpoint.grammar().is_some()
             && (endpoint.dialect != Dialect::Gemini || asks_for_sse());
         let is_billed = matches!(endpoint.purpose, Purpose::Generate | Purpose::Embed | Purpose::Rerank);
-        let omitted = head.extensions.get().map_or(0, |&OmittedTokens(tokens)| tokens);
         let size = Size {
-            input: if is_billed { peek.input_tokens + omitted } else { 0 },
+            input: if is_billed { peek.input_tokens + options.omitted_tokens } else { 0 },
             output_cap: if endpoint.purpose == Purpose::Generate { peek.output_cap } else { Some(0) },
             counts_only_use: endpoint.dialect == Dialect::Anthropic,
             is_free: !is_billed,
@@ -93,9 +91,7 @@ impl Job {
         Ok(Self {
             is_replayable: (is_model_call && !peek.has_side_effects)
                 || matches!(head.method, Method::GET | Method::HEAD),
-            tries_once: head.extensions.get::<TryOnce>().is_some(),
-            holds_client_key: head.extensions.get::<HoldsClientKey>().is_some(),
-            departure: head.extensions.get().cloned(),
+            options,
             timeout: timeout(&head.headers, streams)?,
             method: head.method,
             uri: head.uri,

@@ -46,6 +46,7 @@ mod headers;
 pub(crate) mod hooks;
 mod job;
 mod key;
+pub(crate) mod options;
 pub(crate) mod outline;
 mod record;
 mod relay;
@@ -93,15 +94,14 @@ impl Router {
     /// body stops the provider's call.
     pub async fn call(&self, request: Request<Bytes>) -> Response<Body> {
         let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
-        let may_keep_alive = request.extensions().get::<hooks::NoKeepAlives>().is_none();
         let mut record = Record::start(self.table.clone(), &endpoint);
-        record.wants_receipt = request.extensions().get::<hooks::Departure>().is_some();
         let job = match Job::read(request, endpoint, &self.table, &mut record) {
             Ok(job) => job,
             Err(error) => return respond::failure(error.into(), record),
         };
+        record.wants_receipt = job.options.departure.is_some();
         let span = record.span.clone();
-        match job.keep_alive(&self.table).filter(|_| may_keep_alive) {
+        match job.keep_alive(&self.table).filter(|_| !job.options.skips_keep_alives) {
             Some(every) => {
                 let router = self.clone();
                 let answering = async move { router.answer(job).await }.instrument(span);

@@ -104,7 +104,9 @@ impl Table {
                 "a stored key is lent only to model calls and the model list; `allow_paths` can name more";
             return Err(Error::new(ErrorKind::Auth, message).with_status(403));
         }
-        if job.holds_client_key && candidates.iter().any(|&index| self.upstreams[index].forwards_key()) {
+        if job.options.holds_client_key
+            && candidates.iter().any(|&index| self.upstreams[index].forwards_key())
+        {
             let message =
                 "this route forwards the caller's key, so the client key must come in `x-evenkeel-key`";
             return Err(Error::new(ErrorKind::Auth, message));

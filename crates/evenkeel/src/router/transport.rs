@@ -2,6 +2,7 @@ use std::convert::Infallible;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -29,6 +30,7 @@ pub struct Payload {
     /// The caller's bytes before the model's name, the new name, and the rest.
     pieces: [Bytes; 3],
     replayable: bool,
+    pub(super) connect_timeout: Option<Duration>,
 }
 
 impl Payload {
@@ -38,13 +40,19 @@ impl Payload {
     }
 
     pub(super) fn spliced(pieces: [Bytes; 3], replayable: bool) -> Self {
-        Self { pieces, replayable }
+        Self { pieces, replayable, connect_timeout: None }
     }
 
     /// Whether the request has no side effects, so that it may be sent again if a pooled connection turns
     /// out to be dead.
     pub fn is_replayable(&self) -> bool {
         self.replayable
+    }
+
+    /// Set when another deployment could have the call: a transport that has no connection after this long should
+    /// give up with an [`unsent`](Error::unsent) error.
+    pub fn connect_timeout(&self) -> Option<Duration> {
+        self.connect_timeout
     }
 
     /// The whole body. This copies only if the model's name was replaced.

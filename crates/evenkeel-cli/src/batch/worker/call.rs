@@ -1,17 +1,18 @@
 //! One delivery: a line goes through the router once, and comes back as an answer or a failure.
 
 use std::pin::pin;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel::internal::{Departure, Receipt, TryOnce, estimate, may_repeat};
+use evenkeel::internal::{CallOptions, Receipt, estimate, may_repeat};
 use evenkeel::router::{Body, Router};
 use evenkeel::{Error, ErrorKind};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, Limited};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::batch::answer::Answer;
 use crate::batch::store::{Line, Outcome, Spent};
@@ -19,6 +20,9 @@ use crate::batch::store::{Line, Outcome, Spent};
 /// The router bounds the replies that it reads. This is for those that it only pipes.
 const LARGEST_REPLY: usize = 256 << 20;
 const LONGEST_MESSAGE: usize = 2000;
+
+/// Is given the time at which a call left for a provider.
+type Departure = Arc<OnceLock<Instant>>;
 
 pub struct Called {
     pub reply: Reply,
@@ -41,7 +45,7 @@ pub enum Reply {
 
 /// The request that a line stands for.
 pub fn request(line: &Line) -> Result<Request<Bytes>, Error> {
-    let mut request = Request::post(&line.url).header(CONTENT_TYPE, "application/json").extension(TryOnce);
+    let mut request = Request::post(&line.url).header(CONTENT_TYPE, "application/json");
     for (name, value) in line.headers.lines().filter_map(|header| header.split_once(": ")) {
         request = request.header(name, value);
     }
@@ -70,14 +74,14 @@ pub async fn call(
                 Err(_) => false,
             },
         };
-        if departure.0.get().is_some() {
+        if departure.get().is_some() {
             break sending.await;
         }
         if is_recalled {
             break (Reply::Recalled, Spent::default());
         }
     };
-    Called { reply, spent, latency: departure.0.get().map(|left| left.elapsed()) }
+    Called { reply, spent, latency: departure.get().map(|left| left.elapsed()) }
 }
 
 async fn send(router: &Router, line: &Line, departure: Departure) -> (Reply, Spent) {
@@ -93,7 +97,9 @@ async fn send(router: &Router, line: &Line, departure: Departure) -> (Reply, Spe
     };
     let mut response = match request(line) {
         Ok(mut request) => {
-            request.extensions_mut().insert(departure);
+            let options =
+                CallOptions { tries_once: true, departure: Some(departure), ..CallOptions::default() };
+            request.extensions_mut().insert(options);
             router.call(request).await
         }
         Err(error) => return (failure(error, Outcome::default()), Spent::default()),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use evenkeel::internal::{estimate, may_repeat, without_keys};
+use evenkeel::internal::{CallOptions, Estimate, estimate, may_repeat, without_keys};
 use evenkeel::router::Body;
 use evenkeel::{Error, ErrorKind};
 use http::header::{LOCATION, RETRY_AFTER};
@@ -59,10 +59,12 @@ impl Gateway {
     }
 
     /// Makes the call, and queues it if it fails and its caller would rather wait than fail.
-    pub(super) async fn call(&self, setup: &Setup, request: Request<Bytes>) -> Response<Body> {
+    pub(super) async fn call(&self, setup: &Setup, mut request: Request<Bytes>) -> Response<Body> {
         let Some(later) = self.later.get().filter(|_| prefers_async(request.headers())) else {
             return setup.router.call(request).await;
         };
+        CallOptions::of(request.extensions_mut()).has_planned_answer =
+            can_be_queued(setup, &request).is_some();
         let response = setup.router.call(request.clone()).await;
         let Some(error) = response.extensions().get().filter(|error| can_wait(setup, &request, error)) else {
             return response;
@@ -151,11 +153,13 @@ fn prefers_async(headers: &HeaderMap) -> bool {
 fn can_wait(setup: &Setup, request: &Request<Bytes>, error: &Error) -> bool {
     use ErrorKind::{CircuitOpen, QueueFull, QuotaExhausted};
     let will_pass = error.is_retryable() || matches!(error.kind(), CircuitOpen | QueueFull | QuotaExhausted);
-    will_pass
-        && request.body().len() <= LARGEST_BODY
-        && estimate(&setup.router, request.clone()).is_ok_and(|call| {
-            call.is_model_call && !call.streams && !call.forwards_key && may_repeat(call.is_replayable, error)
-        })
+    will_pass && can_be_queued(setup, request).is_some_and(|call| may_repeat(call.is_replayable, error))
+}
+
+fn can_be_queued(setup: &Setup, request: &Request<Bytes>) -> Option<Estimate> {
+    let call = estimate(&setup.router, request.clone()).ok()?;
+    let fits = request.body().len() <= LARGEST_BODY;
+    (fits && call.is_model_call && !call.streams && !call.forwards_key).then_some(call)
 }
 
 fn accepted(claim: &Claim) -> Response<Body> {

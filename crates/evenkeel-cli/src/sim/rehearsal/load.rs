@@ -4,7 +4,7 @@ use std::iter::repeat_n;
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel::internal::OmittedTokens;
+use evenkeel::internal::CallOptions;
 use fastrand::Rng;
 use http::{Method, Request, Uri};
 
@@ -96,7 +96,7 @@ impl Arrival {
         let body = [&target.opening, open, number, odd_padding, close, &target.rest].concat();
         let mut request = Request::new(body.into());
         (*request.method_mut(), *request.uri_mut()) = (Method::POST, target.uri.clone());
-        request.extensions_mut().insert(OmittedTokens((padding / PADDED_TOKEN.len()) as u64));
+        CallOptions::of(request.extensions_mut()).omitted_tokens = (padding / PADDED_TOKEN.len()) as u64;
         request
     }
 

@@ -1,5 +1,5 @@
 use clap::ValueEnum;
-use evenkeel::internal::OmittedTokens;
+use evenkeel::internal::CallOptions;
 use serde_json::{Value, json};
 
 use super::*;
@@ -54,7 +54,7 @@ fn a_request_reads_as_the_simulator_takes_it_to() {
         let target = Target::new(api, "m", load).unwrap();
         let (request, taken) = (arrival.request(&target), arrival.ask(load, &target));
         let (path, body) = (request.uri().path(), str::from_utf8(request.body()).unwrap());
-        let &OmittedTokens(omitted) = request.extensions().get().unwrap();
+        let omitted = request.extensions().get::<CallOptions>().unwrap().omitted_tokens;
         let prompt = body.find("request ").unwrap();
         let (before, after) = body.split_at(prompt + body[prompt..].find('"').unwrap());
         let whole = format!("{before}{}{after}", "~~~~".repeat(omitted as usize));

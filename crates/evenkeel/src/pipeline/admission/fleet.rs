@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tokio::time::timeout_at;
 
-use super::priced;
 use super::waiter::{Waiter, too_long};
 use crate::fleet::{Claim, Seat, Verdict};
+use crate::pipeline::billing::priced;
 use crate::pipeline::{Call, Scope};
 use crate::{Error, ErrorKind};
 

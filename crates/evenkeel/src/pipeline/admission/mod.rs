@@ -14,9 +14,9 @@ pub(super) use line::Line;
 pub(super) use slots::Slots;
 use waiter::Waiter;
 
-use super::{Call, Scope, Size};
+use super::billing::check_spend;
+use super::{Call, Scope};
 use crate::policy::quota::{Cost, Mark};
-use crate::spend::Nanos;
 use crate::{Error, ErrorKind};
 
 /// Waits for the call's turn, or refuses it as soon as that is known to come too late.
@@ -73,26 +73,7 @@ fn check_limits(scope: &Scope, call: &Call<'_>) -> Result<(), Error> {
             format!("the input, about {} tokens, is above `tokens_per_minute` ({limit})", size.input);
         return Err(Error::new(ErrorKind::RequestTooLarge, message));
     }
-    match &target.spend {
-        // Reading costs nothing, so it goes on when the money is gone.
-        Some(_) if size.is_free && call.is_replayable => Ok(()),
-        Some(limit) => limit.check(priced(scope, size)?.0, target.env.date()),
-        None => Ok(()),
-    }
-}
-
-/// What a call is known to be able to cost, and what to set aside for it.
-pub(super) fn priced(scope: &Scope, size: Size) -> Result<(Nanos, Nanos), Error> {
-    if size.is_free {
-        return Ok((0, 0));
-    }
-    scope.cost(size.declared()).zip(scope.cost(size.generous())).ok_or_else(|| {
-        let message = format!(
-            "the model {:?} has no known price, and a spend limit is set; set its `price`",
-            scope.model
-        );
-        Error::new(ErrorKind::BudgetExceeded, message)
-    })
+    check_spend(scope, call)
 }
 
 /// All that a call has been granted. Dropping it gives back the permit, and whatever was never sent.
@@ -146,7 +127,7 @@ impl Admission {
 #[cfg(feature = "fleet")]
 impl Admission {
     /// Notes what the call used, which the fleet is told when the permit goes back.
-    pub(super) fn bill(&mut self, tokens: u64, cost: Option<Nanos>) {
+    pub(super) fn bill(&mut self, tokens: u64, cost: Option<crate::spend::Nanos>) {
         if let Some(claim) = &mut self.claim {
             claim.used = Some((tokens, cost.unwrap_or(0)));
         }

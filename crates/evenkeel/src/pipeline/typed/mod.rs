@@ -14,7 +14,7 @@ pub use chain::{Fallback, Registry};
 pub use request::{Attempt, Request};
 pub use stream::{Guarded, Part};
 
-use super::admission::priced;
+use super::billing::priced;
 use super::{BreakerState, Call, Outcome, PipelineBuilder, Scope, Size, Target, drive};
 use crate::time::after;
 use crate::{ConfigError, Error};

@@ -64,7 +64,7 @@ pub(super) async fn join(
     key: u128,
     job: Job,
 ) -> Result<Answer, Failure> {
-    let key = (key, job.timeout, job.tries_once);
+    let key = (key, job.timeout, job.options.tries_once);
     let (flight, unused_job) = {
         let mut board = store.flights.0.lock();
         match board.flights.get(&key).and_then(|(_, flight)| flight.upgrade()) {

@@ -1,0 +1,83 @@
+//! What an attempt is billed for, what that costs, and whether the spend limit has room for it.
+
+use super::call::Notes;
+use super::{Call, Outcome, Scope, Size};
+use crate::spend::{Hold, Nanos};
+use crate::{Error, ErrorKind, Price, Usage};
+
+impl Scope {
+    /// What `usage` costs here, if the price is known.
+    pub(crate) fn cost(&self, usage: Usage) -> Option<Nanos> {
+        let price =
+            self.price.get_or_init(|| self.target.settings.price.or_else(|| self.listed_price())).as_ref()?;
+        #[cfg(feature = "prices")]
+        if self.target.settings.price.is_none() && usage.input > crate::spend::table::FLAT_UP_TO {
+            let base_url = self.target.base_url.as_deref();
+            let exact = crate::spend::table::nanos(&self.model, base_url, usage, self.target.env.date());
+            return exact.or(Some(price.nanos(usage)));
+        }
+        Some(price.nanos(usage))
+    }
+
+    fn listed_price(&self) -> Option<Price> {
+        #[cfg(feature = "prices")]
+        return crate::spend::table::price(
+            &self.model,
+            self.target.base_url.as_deref(),
+            self.target.env.date(),
+        );
+        #[cfg(not(feature = "prices"))]
+        None
+    }
+}
+
+/// The tokens that the provider will charge for.
+pub(super) fn billed(size: Size, notes: Notes, outcome: Outcome<'_>) -> Usage {
+    use ErrorKind::{InvalidResponse, Network, ServerError, Timeout};
+    let read = Usage::new(size.input, 0);
+    match outcome {
+        _ if size.is_free => Usage::default(),
+        Outcome::Answered => notes.usage.unwrap_or(size.typical()),
+        Outcome::Cancelled => notes.usage.unwrap_or(read),
+        Outcome::Failed(error) => {
+            let was_read = matches!(error.kind(), ServerError | Timeout | Network | InvalidResponse)
+                && !error.is_unsent()
+                && !matches!(error.status(), Some(400..500));
+            let was_read = was_read || notes.first_token.is_some();
+            if was_read { notes.usage.unwrap_or(read) } else { Usage::default() }
+        }
+    }
+}
+
+/// What a call is known to be able to cost, and what to set aside for it.
+pub(super) fn priced(scope: &Scope, size: Size) -> Result<(Nanos, Nanos), Error> {
+    if size.is_free {
+        return Ok((0, 0));
+    }
+    scope.cost(size.declared()).zip(scope.cost(size.generous())).ok_or_else(|| {
+        let message = format!(
+            "the model {:?} has no known price, and a spend limit is set; set its `price`",
+            scope.model
+        );
+        Error::new(ErrorKind::BudgetExceeded, message)
+    })
+}
+
+/// Refuses a call that the spend limit has no room for.
+#[inline]
+pub(super) fn check_spend(scope: &Scope, call: &Call<'_>) -> Result<(), Error> {
+    let (target, size) = (&scope.target, call.size);
+    match &target.spend {
+        // Reading costs nothing, so it goes on when the money is gone.
+        Some(_) if size.is_free && call.is_replayable => Ok(()),
+        Some(limit) => limit.check(priced(scope, size)?.0, target.env.date()),
+        None => Ok(()),
+    }
+}
+
+#[inline]
+pub(super) fn set_aside(scope: &Scope, size: Size) -> Result<Option<Hold>, Error> {
+    let Some(limit) = scope.target.spend.as_ref().filter(|_| !size.is_free) else { return Ok(None) };
+    let (known, likely) = priced(scope, size)?;
+    limit.reserve(known, likely, scope.target.env.date()).map(Some)
+}
