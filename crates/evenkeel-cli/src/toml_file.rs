@@ -1,6 +1,8 @@
 //! Reads the TOML files that users write. Errors give the place and the cause, and never quote a line, which
 //! may hold a key or a password.
 
+mod cause;
+
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -29,8 +31,10 @@ pub fn parse<T: DeserializeOwned>(name: &str, text: &str) -> anyhow::Result<T> {
         // Without its input, the error prints the path of its key in place of the source line.
         error.set_input(None);
         let printed = error.to_string();
-        let key = printed.trim_end().rsplit_once("\nin ").map(|(_, key)| format!("{key}: "));
-        let cause = without_string_value(error.message());
+        let key = printed.trim_end().rsplit_once("\nin ").map(|(_, key)| key);
+        let path = key.map(|key| key.trim_matches('`'));
+        let cause = cause::describe(error.message(), path, text, error.span().unwrap_or_default());
+        let key = key.map(|key| format!("{key}: "));
         anyhow!("{name}{}: {}{cause}", line.unwrap_or_default(), key.unwrap_or_default())
     })
 }
@@ -38,17 +42,6 @@ pub fn parse<T: DeserializeOwned>(name: &str, text: &str) -> anyhow::Result<T> {
 /// The line, counted from 1, that holds the byte at `offset`.
 pub fn line_of(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
-}
-
-/// serde quotes a string that it did not expect: `invalid type: string "sk-...", expected a map`.
-fn without_string_value(message: &str) -> String {
-    let around = message
-        .split_once(": string \"")
-        .and_then(|(before, rest)| rest.rsplit_once("\", expected ").map(|(_, expected)| (before, expected)));
-    match around {
-        Some((before, expected)) => format!("{before}: a string, expected {expected}"),
-        None => message.to_owned(),
-    }
 }
 
 #[cfg(test)]
@@ -62,7 +55,49 @@ mod tests {
     #[test]
     fn an_error_names_the_line_and_the_key_but_not_the_value() {
         let error = parse::<Tables>("a.toml", "[retry]\r\n\r\nlimit = \"sk-secret\"\r\n").unwrap_err();
-        assert_eq!(error.to_string(), "a.toml, line 3: `retry.limit`: invalid type: a string, expected u32");
+        assert_eq!(
+            error.to_string(),
+            "a.toml, line 3: `retry.limit`: expected a whole number, not text in quotes"
+        );
+    }
+
+    #[test]
+    fn a_mistake_is_named_in_the_users_words() {
+        for (text, words) in [
+            ("[routes.gpt-4.1]\ndeployments = []", r#"in quotes: [routes."gpt-4.1"]"#),
+            ("[deployments.qwen2.5-1.5b]", r#"in quotes: [deployments."qwen2.5-1.5b"]"#),
+            ("[routes]\ngpt-4.1 = { deployments = [] }", r#"[routes."gpt-4.1"]"#),
+            ("[routes.meta/llama3:8b]", r#"in quotes: [routes."meta/llama3:8b"]"#),
+            ("[routes.*]", r#"[routes."*"]"#),
+            ("[deployments.a.retri]", "unknown field `retri`"),
+            ("retry.max_attempts = -1", "expected a whole number from 0 to 4294967295"),
+            ("retry.max_attempts = 2.5", "expected a whole number, not a number with a decimal point"),
+            ("retry.budget = '1'", "expected a number, not text in quotes"),
+            ("retry.jitter = 'yes'", "expected true or false, not text"),
+            ("retry.backoff = 2", "one of this key's choices"),
+            ("retry = 3", "expected a table, not a number"),
+            ("spend = []", "expected a table"),
+            (
+                "deployments.a.tokens_per_minute = true",
+                "expected a whole number of 0 or more, not true or false",
+            ),
+            ("deployments.a.model = 4", "expected text in quotes, not a number"),
+            ("deployments.a.api_key_file = 4", "expected a path in quotes"),
+            ("routes.a.deployments = 'a'", "expected a list in square brackets"),
+            ("server.listen = 8080", "expected an address and a port in quotes"),
+            ("retry.delay =\u{a0}'1s'", "a no-break space (U+00A0)"),
+            ("[retry]\n\u{a0}\u{a0}delay = '1s'", "line 2: there is a no-break space"),
+            ("retry.delay = '1s\u{200b}'", "an invisible character (U+200B)"),
+            ("retry.delay = “1s”", "a curly quote (U+201C)"),
+            ("retry.delay = \"1s”", "a curly quote (U+201D)"),
+            ("retry.delay ＝ '1s'", "a full-width sign"),
+            (r#"spend.file = "C:\Users\ann""#, "single quotes"),
+        ] {
+            let message = crate::config::Config::parse("a.toml", text.into()).err().unwrap().to_string();
+            assert!(message.contains(words), "{text}: {message}");
+        }
+        let innocent = parse::<Tables>("a.toml", "a = '—' b # “why”").unwrap_err().to_string();
+        assert!(!innocent.contains("U+"), "{innocent}");
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! What a config's policies come to, worked out before any call is made.
 
+mod coverage;
 #[cfg(test)]
 mod tests;
 mod warnings;
@@ -9,7 +10,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use evenkeel::Usage;
-use evenkeel::internal::outline;
+use evenkeel::internal::{RouteOutline, outline};
 use serde::Serialize;
 
 use crate::config::{Config, Nowhere};
@@ -23,6 +24,30 @@ pub struct Review {
     output_tokens: u64,
     routes: BTreeMap<String, WorstCase>,
     warnings: Vec<String>,
+    /// For each of `routes`.
+    #[serde(skip)]
+    gaps: BTreeMap<String, Gaps>,
+}
+
+/// What some of a route's deployments lack.
+struct Gaps {
+    apis: Vec<String>,
+    /// The names of those with no price.
+    unpriced: String,
+    /// Whether that is for want of a model to look up.
+    needs_model: bool,
+}
+
+impl Gaps {
+    fn of(route: &RouteOutline) -> Self {
+        let unpriced: Vec<_> =
+            route.stops.iter().filter(|stop| stop.cost(Usage::default()).is_none()).collect();
+        Self {
+            apis: coverage::by_api(route),
+            unpriced: coverage::names(&unpriced, " and "),
+            needs_model: unpriced.iter().any(|stop| stop.model.is_none()),
+        }
+    }
 }
 
 impl Review {
@@ -33,6 +58,7 @@ impl Review {
             input_tokens: size.input,
             output_tokens: size.output,
             warnings: warnings::find(config, &routes),
+            gaps: routes.iter().map(|route| (route.name.clone(), Gaps::of(route))).collect(),
             routes: routes.iter().map(|route| (route.name.clone(), WorstCase::of(route, size))).collect(),
         })
     }
@@ -41,8 +67,9 @@ impl Review {
 impl fmt::Display for Review {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { input_tokens, output_tokens, .. } = self;
-        for (name, worst) in &self.routes {
+        for ((name, worst), gaps) in self.routes.iter().zip(self.gaps.values()) {
             writeln!(f, "Route {name:?}: {}", worst.deployments.join(", then "))?;
+            gaps.apis.iter().try_for_each(|line| writeln!(f, "  apis      {line}"))?;
             writeln!(f, "  attempts  at most {}", worst.max_attempts)?;
             let (hung, deadline) = (seconds(worst.seconds_if_all_hang), seconds(worst.deadline_seconds));
             writeln!(f, "  time      at most {hung} if every call hangs; the deadline is {deadline}")?;
@@ -54,8 +81,10 @@ impl fmt::Display for Review {
                     money(once),
                     money(most),
                 )?,
-                None if name == "*" => writeln!(f, "  cost      unknown; set `price`, or name a --model\n")?,
-                None => writeln!(f, "  cost      unknown; set `price`\n")?,
+                None => {
+                    let or_model = if gaps.needs_model { ", or name a --model" } else { "" };
+                    writeln!(f, "  cost      unknown; set `price` for {}{or_model}\n", gaps.unpriced)?;
+                }
             }
         }
         self.warnings.iter().try_for_each(|warning| writeln!(f, "warning: {}\n", harmless(warning)))?;

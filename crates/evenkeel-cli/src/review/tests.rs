@@ -95,11 +95,22 @@ fn the_cost_counts_every_attempt_at_its_own_price() {
 }
 
 #[test]
+fn the_report_names_who_lacks_a_price_or_an_api() {
+    let report =
+        review(&format!("{ONE}model = 'gpt-4o'\n{TWO}model = 'home-made'\napis = ['chat']")).to_string();
+    assert!(report.contains("unknown; set `price` for b\n"), "{report}");
+    assert!(report.contains("embeddings calls go only to a (not in the `apis` of b)"), "{report}");
+    assert!(!review(&format!("{ONE}{TWO}")).to_string().contains("apis"));
+}
+
+#[test]
 fn sound_policies_draw_no_warning() {
     for text in [
         format!("{ONE}{TWO}"),
         format!("preset = 'interactive'\n{ONE}concurrency = 8"),
         format!("{ONE}model = 'x'\n{}model = 'y'", ONE.replace("s.a", "s.b")),
+        format!("{ONE}apis = ['chat']\n{TWO}apis = ['messages']"),
+        format!("{ONE}model = 'embed-1'\n{TWO}model = 'embed-1'"),
         format!("breaker.enabled = false\n{ONE}concurrency = 1"),
     ] {
         assert_eq!(review(&text).warnings, [""; 0], "{text}");
@@ -122,6 +133,15 @@ fn each_self_defeating_policy_draws_one_warning() {
         (format!("{tight}{ONE}{TWO}"), "leaves no fallback time"),
         (format!("{ONE}{route}hedge_after = '11m'"), "`hedge_after` is 11m"),
         (format!("{ONE}{TWO}{route}"), "deployment \"b\": no route names it"),
+        (format!("{ONE}model = 'embed-1'\n{TWO}model = 'embed-2'"), "will not fall back from \"a\" to \"b\""),
+        (
+            format!("{ONE}model = 'x'\napis = ['embeddings']\n{TWO}model = 'y'"),
+            "embeddings will not fall back",
+        ),
+        (
+            format!("{ONE}apis = ['chat']\n{TWO}apis = ['messages']\n[routes.m]\ndeployments = ['a', 'b']"),
+            "\"b\" has none of the `apis` of \"a\"",
+        ),
         (format!("spend.limit = 5\n{ONE}model = 'home-made'"), "no price is known for \"home-made\""),
     ] {
         let warnings = review(&text).warnings;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use evenkeel::Usage;
 use evenkeel::internal::{RouteOutline, Settings, Stop};
 
+use super::coverage::{embeddings_differ, lacks_the_api};
 use super::worst_case::{itineraries, silence};
 use crate::config::Config;
 use crate::figures::seconds;
@@ -20,6 +21,10 @@ pub fn find(config: &Config, routes: &[RouteOutline]) -> Vec<String> {
             let own = [retries_do_not_fit(&stop.settings), breaker_is_starved(&stop.settings), unpriced];
             found.extend(own.into_iter().flatten().map(|warning| about(&stop.name, warning)));
         }
+        let uncovered = [lacks_the_api(route), embeddings_differ(config, route)];
+        found.extend(
+            uncovered.into_iter().flatten().map(|warning| format!("route {:?}: {warning}", route.name)),
+        );
         for stops in itineraries(route) {
             let shared = [same_endpoint(&stops), hang_is_final(route, &stops), hedge_is_late(route, &stops)];
             found.extend(
