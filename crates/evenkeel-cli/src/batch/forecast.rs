@@ -1,15 +1,17 @@
 //! What a job is likely to take, worked out while its input is checked. `--dry-run` prints it.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use evenkeel::internal::{DeploymentStatus, estimate, status};
+use evenkeel::internal::{DeploymentStatus, estimate, outline, status};
 use evenkeel::router::Router;
 
 use super::store::Line;
 use super::words::{count, counted, money, span};
 use super::worker::{Policy, request};
+use crate::config::Config;
 
 /// Assumed of a model, because nothing is called to find out.
 const SECONDS_A_CALL: f64 = 1.0;
@@ -26,6 +28,8 @@ pub struct Forecast<'a> {
 
 #[derive(Default)]
 struct Load {
+    /// Whether any line goes to it first, even one past the limit.
+    is_first: bool,
     lines: i64,
     input_tokens: f64,
     output_tokens: f64,
@@ -47,7 +51,9 @@ impl<'a> Forecast<'a> {
         let routed = request(line).and_then(|request| estimate(self.router, request));
         let estimate = routed.map_err(|error| anyhow!("{}", error.message()))?;
         let load = self.loads.iter_mut().find(|(deployment, _)| deployment.name == estimate.deployment);
-        if let Some((_, load)) = load.filter(|_| self.lines < self.limit) {
+        let Some((_, load)) = load else { return Ok(()) };
+        load.is_first = true;
+        if self.lines < self.limit {
             self.lines += 1;
             load.lines += 1;
             load.input_tokens += estimate.typical.input as f64;
@@ -63,6 +69,19 @@ impl<'a> Forecast<'a> {
     /// The deployments that lines go to first.
     pub fn deployments(&self) -> Vec<DeploymentStatus> {
         self.used().map(|(deployment, _)| deployment.clone()).collect()
+    }
+
+    /// What the input is asked of, fallbacks aside: `"gpt-4o" at https://api.openai.com/v1`.
+    pub fn source(&self, config: &Config) -> String {
+        let is_first = |name: &str| self.loads.iter().any(|(it, load)| load.is_first && *it.name == *name);
+        let stops = outline(self.router, None).into_iter().flat_map(|route| route.stops);
+        let sources = stops.filter(|stop| is_first(&stop.name)).map(|stop| {
+            match config.file.deployments.get(&*stop.name).and_then(|deployment| deployment.model.as_ref()) {
+                Some(model) => format!("{model:?} at {}", stop.base_url),
+                None => format!("the input's model at {}", stop.base_url),
+            }
+        });
+        Vec::from_iter(sources.collect::<BTreeSet<_>>()).join(" and ")
     }
 
     fn used(&self) -> impl Iterator<Item = &(DeploymentStatus, Load)> {
@@ -87,11 +106,14 @@ impl<'a> Forecast<'a> {
 
     fn cost(&self) -> String {
         let (likely, unpriced) = (money(self.sum(|load| load.cost)), self.sum(|load| load.unpriced));
+        let names = self.used().filter(|(_, load)| load.unpriced > 0);
+        let names =
+            names.map(|(deployment, _)| format!("`{}`", deployment.name)).collect::<Vec<_>>().join(", ");
         if unpriced == self.lines {
-            "unknown: the model has no listed price, and its deployment sets no `price`".to_owned()
+            format!("unknown: the model has no listed price, and no `price` is set for {names}")
         } else if unpriced > 0 {
             format!(
-                "about {likely}, and more for {} whose model has no known price",
+                "about {likely}, and more for {} whose model has no known price at {names}",
                 counted(unpriced, "row")
             )
         } else if self.sum(|load| load.uncapped) > 0 {

@@ -13,8 +13,9 @@ use super::text;
 
 pub const MAX_LINE_BYTES: usize = 64 << 20;
 const MAX_LINES: usize = 50_000_000;
+const BAD_JSON: &str = "bad JSON at column ";
 const MAX_ID_BYTES: usize = 1024;
-/// Checking stops after this many bad lines.
+/// Checking stops after this many different faults, and names this many lines for each.
 const MAX_COMPLAINTS: usize = 10;
 
 /// A file in which every line is sound.
@@ -29,10 +30,10 @@ pub struct Input {
 impl Input {
     /// Reads the whole file. `inspect` sees each well-formed line, and may object to it.
     pub fn check(path: &Path, mut inspect: impl FnMut(&Line) -> Result<()>) -> Result<Self> {
-        let (mut complaints, mut ids) = (Vec::new(), Vec::new());
+        let (mut faults, mut ids) = (Vec::<Fault>::new(), Vec::new());
         let (mut digest, mut body_bytes) = (blake3::Hasher::new(), 0);
         let mut reader = Reader::open(path)?;
-        while complaints.len() < MAX_COMPLAINTS
+        while faults.len() < MAX_COMPLAINTS
             && let Some(line) = reader.next()?
         {
             match line.and_then(|line| inspect(&line).map(|()| line)) {
@@ -46,10 +47,11 @@ impl Input {
                     absorb(&mut digest, &line);
                     body_bytes += line.body.len() as u64;
                 }
-                Err(error) => complaints.push(format!("line {}: {error:#}", reader.number)),
+                Err(error) => Fault::note(&mut faults, format!("{error:#}"), reader.number),
             }
         }
         let lines = ids.len() as i64;
+        let mut complaints: Vec<_> = faults.iter().map(Fault::describe).collect();
         if complaints.is_empty() {
             complaints.extend(repeated_id(path, ids)?);
         }
@@ -70,6 +72,38 @@ impl Input {
             Ok(_) => Some(Err(anyhow!("{} changed while it was being read", self.path.display()))),
             Err(error) => Some(Err(error)),
         }))
+    }
+}
+
+/// One mistake, however many lines have it.
+struct Fault {
+    cause: String,
+    first_lines: Vec<u64>,
+    count: usize,
+}
+
+impl Fault {
+    fn note(faults: &mut Vec<Self>, cause: String, line: u64) {
+        // The same slip is at another column in each line.
+        fn gist(cause: &str) -> &str {
+            cause.strip_prefix(BAD_JSON).map_or(cause, |rest| rest.trim_start_matches(char::is_numeric))
+        }
+        let Some(fault) = faults.iter_mut().find(|fault| gist(&fault.cause) == gist(&cause)) else {
+            return faults.push(Self { cause, first_lines: vec![line], count: 1 });
+        };
+        fault.count += 1;
+        fault.first_lines.extend((fault.count <= MAX_COMPLAINTS).then_some(line));
+    }
+
+    fn describe(&self) -> String {
+        let others: Vec<_> = self.first_lines[1..].iter().map(u64::to_string).collect();
+        let also = match (others.len(), self.count - self.first_lines.len()) {
+            (0, _) => String::new(),
+            (1, _) => format!("; the same on line {}", others[0]),
+            (_, 0) => format!("; the same on lines {}", others.join(", ")),
+            (_, more) => format!("; the same on lines {} and {more} more", others.join(", ")),
+        };
+        format!("line {}: {}{also}", self.first_lines[0], self.cause)
     }
 }
 
@@ -146,6 +180,11 @@ impl Reader {
             };
             // Files that were joined end to end have a byte order mark at each seam.
             let text = text.trim_start_matches('\u{feff}').trim();
+            ensure!(
+                self.number > 1 || !(text == "{" || text.starts_with('[')),
+                "the input is one JSON document, and must be JSONL, with a whole request on each line. \
+                 `jq -c '.[]'` makes that of an array, and `jq -c .` of indented objects"
+            );
             if !text.is_empty() {
                 return Ok(Some(parse(text)));
             }
@@ -211,7 +250,7 @@ fn describe(error: serde_json::Error) -> anyhow::Error {
         "trailing characters" => " (each request needs a line of its own, ended by LF or CRLF)",
         _ => "",
     };
-    anyhow!("bad JSON at column {}: {cause}{hint}", error.column())
+    anyhow!("{BAD_JSON}{}: {cause}{hint}", error.column())
 }
 
 #[cfg(test)]
@@ -268,6 +307,25 @@ mod tests {
         }
         assert!(check(b"{\"custom_id\":\"\xe9\"}").err().unwrap().to_string().contains("not UTF-8"));
         assert!(check("\n\n").err().unwrap().to_string().contains("no requests"));
+    }
+
+    #[test]
+    fn one_mistake_is_told_once() {
+        let table = format!("id,text\n{}", "r,good\n".repeat(20));
+        let commas = format!("{GOOD},\n{},\n", GOOD.replace('é', "long"));
+        for (saved, words, lines) in [
+            (
+                &*table,
+                "turns a table into that); the same on lines 2, 3, 4, 5, 6, 7, 8, 9, 10 and 11 more",
+                2,
+            ),
+            (&commas, "; the same on line 2", 2),
+            ("[\n  {\n    \"custom_id\": \"a\"\n  }\n]", "one JSON document", 1),
+            ("PK\x03\x04\n\0", "is a workbook", 1),
+        ] {
+            let message = check(saved).err().unwrap().to_string();
+            assert!(message.contains(words) && message.lines().count() == lines, "{message}");
+        }
     }
 
     #[test]

@@ -10,5 +10,6 @@ pub mod report;
 pub mod run;
 pub mod store;
 mod text;
+mod warning;
 pub mod words;
 pub mod worker;

@@ -149,7 +149,7 @@ fn idleness(view: &View) -> Option<String> {
     let backlog = view.backlog.filter(|backlog| view.open_calls == 0 && backlog.lines > 0)?;
     Some(match backlog.delayed {
         0 => format!(
-            "{} leased to another worker, or for {} more to one that was killed",
+            "another run has taken {}; if it was killed, the wait is {} more",
             counted(backlog.leased, "line"),
             span(backlog.next_in)
         ),

@@ -71,8 +71,11 @@ impl fmt::Display for Report {
         if left.lines > 0 {
             write!(f, ", {} to go", count(left.lines))?;
         }
-        if left.leased + left.delayed > 0 {
-            write!(f, " ({} leased, {} delayed)", count(left.leased), count(left.delayed))?;
+        let parts = [(left.leased, "taken by a run"), (left.delayed, "waiting to be tried again")];
+        let parts = parts.iter().filter(|(lines, _)| *lines > 0);
+        let parts: Vec<_> = parts.map(|(lines, state)| format!("{} {state}", count(*lines))).collect();
+        if !parts.is_empty() {
+            write!(f, " ({})", parts.join(", "))?;
         }
         write!(f, "\n  {} in, {} out", counted(spent.input_tokens, "token"), count(spent.output_tokens))?;
         if spent.nanodollars > 0 {

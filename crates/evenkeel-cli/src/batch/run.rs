@@ -12,9 +12,12 @@ use super::output::Output;
 use super::progress::{Progress, say};
 use super::report::Report;
 use super::store::{Job, Location, Store};
-use super::words::{counted, harmless, shell_word, span};
+use super::words::{counted, harmless, money, shell_word, span};
 use super::worker::{Ending, LONGEST_WAIT, Policy, Stop, Worker};
 use crate::exit;
+
+const SPEND_IS_RENEWED: &str =
+    "The spend limit starts from zero with each run. Set `[spend] file` to keep one total over all runs.";
 
 pub struct Run {
     pub router: Router,
@@ -26,6 +29,10 @@ pub struct Run {
     /// The lines from this one on are left for a later run.
     pub end: i64,
     pub redrive: bool,
+    /// The models and addresses that lines go to first.
+    pub source: String,
+    /// Whether there is a spend limit whose total is forgotten when the run ends.
+    pub renews_spend_limit: bool,
 }
 
 impl Run {
@@ -61,7 +68,29 @@ impl Run {
         let start = Report::read(store, &job, self.end).await?;
         let (name, left) = (harmless(&self.name), counted(start.backlog.lines, "line"));
         say(format_args!("{name}: {left} to run, queued in {}", self.store));
+        self.warn_of_earlier_runs(store, &start).await?;
         Ok(start)
+    }
+
+    async fn warn_of_earlier_runs(&self, store: &Store, start: &Report) -> Result<()> {
+        let others =
+            store.change_source(&start.job, &self.source).await.map_err(|error| store.blame(error))?;
+        if !others.is_empty() {
+            say(format_args!(
+                "warning: this job has answers that were asked of {}, and it is now set to ask {}. Those answers \
+                 are kept. To ask every line again, name a new job with --job.",
+                harmless(&others.join(" and ")),
+                harmless(&self.source)
+            ));
+        }
+        let spent = start.job.totals.spent;
+        if self.renews_spend_limit && spent.nanodollars > 0 && start.backlog.lines > 0 {
+            say(format_args!(
+                "warning: this job has already cost {}. {SPEND_IS_RENEWED}",
+                money(spent.dollars())
+            ));
+        }
+        Ok(())
     }
 
     async fn work(&self, store: &Arc<Store>, start: Report) -> Result<u8> {
@@ -90,25 +119,29 @@ impl Run {
                 let wait =
                     wait.map(|wait| format!(" It names a wait of {}.", span(wait))).unwrap_or_default();
                 // A line with side effects dies of it.
-                let comfort = if report.job.totals.dead == 0 { "No line has failed of it. " } else { "" };
+                let comfort = if report.job.totals.dead == 0 { "No line is lost. " } else { "" };
                 say(format_args!(
                     "Paused by {kind}: {cause}.{wait}\n{comfort}{}:\n  {}",
                     remedy(&error),
                     command()
                 ));
+                if kind == ErrorKind::BudgetExceeded && self.renews_spend_limit {
+                    say(format_args!("warning: resuming may spend as much again. {SPEND_IS_RENEWED}"));
+                }
                 return Ok(exit::PAUSED);
             }
             Ending::Drained => {}
         }
-        let written = self.output.write(store, job, self.end).await?;
-        say(self.output.describe(written));
-        if self.end < job.totals.lines {
+        let written = self.output.write(store, job).await?;
+        say(self.output.describe(&written));
+        let left = job.totals.lines - written.answers - written.dead;
+        if left > 0 {
             say(format_args!(
                 "--limit left {} out. Run it again without that to do them.",
-                counted(job.totals.lines - self.end, "line")
+                counted(left, "line")
             ));
         }
-        if written.dead == 0 {
+        if report.dead() == 0 {
             return Ok(0);
         }
         say(format_args!("To try the dead letters again:\n  {} --redrive", command()));

@@ -25,7 +25,7 @@ pub struct Args {
     /// The job, if the store has several
     #[arg(long, value_name = "NAME")]
     job: Option<String>,
-    /// Where to write the answers: a sheet of ids and answers if it ends in .csv, else Batch JSONL
+    /// Where to write the answers: a sheet of ids and answers if it ends in .csv or .tsv, else Batch JSONL
     #[arg(long, value_name = "FILE")]
     output: PathBuf,
     /// Where to write dead letters [default: beside the output, as .errors.jsonl]
@@ -41,9 +41,9 @@ impl Args {
         let [job] = &jobs[..] else {
             bail!("the store has the jobs {}: choose one with --job", names(&jobs))
         };
-        let written = output.write(&store, job, i64::MAX).await?;
+        let written = output.write(&store, job).await?;
         store.close().await;
-        eprintln!("{}", output.describe(written));
+        eprintln!("{}", output.describe(&written));
         let left = job.totals.lines - written.answers - written.dead;
         if left > 0 {
             eprintln!("The job is not finished: {} to go.", counted(left, "line"));

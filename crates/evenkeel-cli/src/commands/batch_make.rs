@@ -37,6 +37,9 @@ pub struct Args {
     /// The column that identifies a row [default: row-1, row-2, ...]
     #[arg(long, value_name = "COLUMN")]
     id_column: Option<String>,
+    /// Read quotes as ordinary text, for a table whose cells are never quoted
+    #[arg(long)]
+    no_quotes: bool,
     /// The API that the requests are written for
     #[arg(long, value_enum, default_value = "chat")]
     api: Api,
@@ -54,14 +57,10 @@ impl Args {
             system: self.system.as_deref(),
             max_tokens: self.max_tokens,
             id_column: self.id_column.as_deref(),
+            has_quotes: !self.no_quotes,
         };
         let made = make(&self.table, &recipe, &self.output)?;
-        if let Some((rows, first)) = made.gaps {
-            eprintln!(
-                "warning: an empty cell went into the prompt of {} (first: {first:?})",
-                counted(rows, "row")
-            );
-        }
+        made.warnings.iter().for_each(|warning| eprintln!("{warning}"));
         let requests = counted(made.requests, "request");
         let file = shell_word(&self.output.to_string_lossy());
         eprintln!("Wrote {requests} to {file}. To see what they would cost:");

@@ -48,7 +48,7 @@ pub struct Args {
     /// Use a simulated provider that fails about one call in seven
     #[arg(long, group = "provider")]
     demo: bool,
-    /// Where to write the answers: a sheet of ids and answers if it ends in .csv, else Batch JSONL
+    /// Where to write the answers: a sheet of ids and answers if it ends in .csv or .tsv, else Batch JSONL
     #[arg(long, value_name = "FILE")]
     output: PathBuf,
     /// Where to write dead letters [default: beside the output, as .errors.jsonl]
@@ -106,8 +106,19 @@ impl Args {
         }
         // Each open call takes a descriptor, and the usual soft limit is 256 or 1024.
         let _ = rlimit::increase_nofile_limit(u64::MAX);
-        let run =
-            Run { router, policy, input, output, store, name: self.job_name(), end, redrive: self.redrive };
+        let run = Run {
+            source: forecast.source(&config),
+            renews_spend_limit: config.file.fleet.is_none()
+                && config.file.spend.as_ref().is_some_and(|spend| spend.file.is_none()),
+            router,
+            policy,
+            input,
+            output,
+            store,
+            name: self.job_name(),
+            end,
+            redrive: self.redrive,
+        };
         let ending = run.go().await;
         shared.leave_fleet().await;
         Ok(ending?.into())

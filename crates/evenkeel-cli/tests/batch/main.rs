@@ -7,4 +7,5 @@ mod faults;
 mod files;
 mod kills;
 mod later;
+mod overwriting;
 mod provider;

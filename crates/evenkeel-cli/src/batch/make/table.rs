@@ -1,57 +1,63 @@
 //! Reading chosen columns from a CSV file as spreadsheets save it.
 
 use std::cmp::Reverse;
-use std::io::{BufReader, Read};
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use csv::StringRecord;
 
+use super::rows::{NO_QUOTES, Row, Rows, Syntax, is_blank};
 use crate::batch::text;
+use crate::batch::warning::Occurrences;
 
 const MAX_BYTES: u64 = 4 << 30;
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down the header may be, below a title or Excel's `sep=` line.
 const HEADER_SEARCH_ROWS: usize = 20;
-/// Read after the file's end. It arrives as a row of its own unless a quote was left open.
-const END: &str = "\u{0}end";
 
 pub struct Table<'a> {
     path: &'a Path,
-    separator: u8,
-    /// How many rows come before the data, the header included.
-    skip: usize,
+    syntax: Syntax,
+    /// What is left out above the header, such as a title.
+    above: Vec<Row>,
     header: StringRecord,
     wanted: Vec<usize>,
 }
 
 impl<'a> Table<'a> {
     /// Finds the header: the first row that has all the `columns`, by the separator that splits it best.
-    pub fn open(path: &'a Path, columns: &[&str]) -> Result<Self> {
+    pub fn open(path: &'a Path, columns: &[&str], has_quotes: bool) -> Result<Self> {
         let is_small = path.metadata().map_or(true, |file| file.len() <= MAX_BYTES);
         ensure!(is_small, "{} is larger than 4 GiB: split it", path.display());
+        ensure!(
+            !is_json(path)?,
+            "{} is JSON or JSONL, and `batch make` reads a CSV or TSV table. If its lines are requests already, \
+             give it to `evenkeel batch run`",
+            path.display()
+        );
         let (mut tables, mut tops) = (Vec::new(), Vec::new());
         for separator in SEPARATORS {
-            let mut top = Vec::new();
-            for row in rows(path, separator)?.take(HEADER_SEARCH_ROWS) {
+            let (syntax, mut top) = (Syntax { separator, has_quotes }, Vec::new());
+            for row in Rows::open(path, syntax)?.take(HEADER_SEARCH_ROWS) {
                 match row {
                     Ok(row) => top.push(row),
                     Err(error) if top.is_empty() && separator == b',' => return Err(error),
                     Err(_) => break,
                 }
             }
-            let found = top.iter().enumerate().find_map(|(index, header)| {
+            let found = top.iter().enumerate().find_map(|(index, Row { cells: header, .. })| {
                 let wanted = columns.iter().map(|name| position(header, name)).collect::<Option<_>>()?;
-                Some(Self { path, separator, skip: index + 1, header: header.clone(), wanted })
+                Some(Self { path, syntax, above: top[..index].to_vec(), header: header.clone(), wanted })
             });
             tables.extend(found);
             tops.extend(top);
         }
         // One column has no separator to see. Semicolon locales then leave commas unquoted, and the reverse.
-        let is_ragged = |table: &Self| table.header.len() == 1 && table.for_each(|_| Ok(())).is_err();
+        let is_ragged = |table: &Self| table.header.len() == 1 && table.for_each(|_, _| Ok(())).is_err();
         let best = tables
             .into_iter()
-            .min_by_key(|table| (table.skip, Reverse(table.header.len()), is_ragged(table)));
+            .min_by_key(|table| (table.above.len(), Reverse(table.header.len()), is_ragged(table)));
         let table = best.ok_or_else(|| missing_column(path, columns, &tops))?;
         for &index in &table.wanted {
             let name = table.header[index].trim();
@@ -61,50 +67,82 @@ impl<'a> Table<'a> {
         Ok(table)
     }
 
-    /// Hands over the wanted cells of each row that is not empty.
-    pub fn for_each(&self, mut each: impl FnMut(&[&str]) -> Result<()>) -> Result<()> {
-        for row in rows(self.path, self.separator)?.skip(self.skip) {
-            let row = row?;
-            let mut take = || {
-                ensure!(
-                    row.iter().skip(self.header.len()).all(is_blank),
-                    "it has {} cells and the header has {}: put quotes around a cell that holds {:?}",
-                    row.len(),
-                    self.header.len(),
-                    char::from(self.separator)
-                );
-                let cell = |&index: &usize| {
-                    row.get(index)
-                        .with_context(|| format!("it ends before the column {:?}", &self.header[index]))
-                };
-                each(&self.wanted.iter().map(cell).collect::<Result<Vec<_>>>()?)
-            };
-            take().with_context(|| place(self.path, row.position()))?;
+    /// Hands over the wanted cells of each row that is not empty, with its number below the header, in which
+    /// empty rows count. Gives a warning for each way in which the table may not have been read as meant.
+    pub fn for_each(&self, mut each: impl FnMut(i64, &[&str]) -> Result<()>) -> Result<Vec<String>> {
+        let (mut doubts, mut number) = (Doubts::default(), 0);
+        for title in self.above.iter().filter(|row| !row.cells.as_slice().starts_with("sep=")) {
+            doubts.above.add(1, || format!("line {}", title.line));
         }
-        Ok(())
+        for row in Rows::open(self.path, self.syntax)?.skip(self.above.len() + 1) {
+            let row = row?;
+            number += row.empty_above + 1;
+            doubts.note(&row, &self.header);
+            let taken = self.wanted_cells(&row.cells).and_then(|cells| each(number, &cells));
+            taken.with_context(|| format!("{}, line {}", self.path.display(), row.line))?;
+        }
+        Ok(doubts.warnings())
+    }
+
+    fn wanted_cells<'r>(&self, row: &'r StringRecord) -> Result<Vec<&'r str>> {
+        ensure!(
+            row.iter().skip(self.header.len()).all(is_blank),
+            "it has {} cells and the header has {}: put quotes around a cell that holds {:?}",
+            row.len(),
+            self.header.len(),
+            char::from(self.syntax.separator)
+        );
+        let cell = |&index: &usize| {
+            row.get(index).with_context(|| format!("it ends before the column {:?}", &self.header[index]))
+        };
+        self.wanted.iter().map(cell).collect()
     }
 }
 
-/// The rows that have something in them.
-fn rows(path: &Path, separator: u8) -> Result<impl Iterator<Item = Result<StringRecord>>> {
-    let source = text::open(path)?.chain(&b"\n"[..]).chain(END.as_bytes());
-    let reader =
-        csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(source);
-    Ok(reader.into_records().filter_map(move |row| match row {
-        Ok(row) if row.as_slice() == END || row.iter().all(is_blank) => None,
-        Ok(row) if row.as_slice().ends_with(END) => {
-            Some(Err(anyhow!("{}: a quote is opened and never closed", place(path, row.position()))))
-        }
-        Ok(row) if !row.as_slice().contains('\0') => Some(Ok(row)),
-        Err(error) if error.is_io_error() => Some(Err(anyhow!("cannot read {}: {error}", path.display()))),
-        row => {
-            let position = row.as_ref().map_or_else(csv::Error::position, StringRecord::position);
-            Some(Err(anyhow!(
-                "{}: it is not UTF-8 text, or holds a NUL: save the sheet as \"CSV UTF-8\"",
-                place(path, position)
-            )))
-        }
-    }))
+/// The rows that were left out, or may have been misread.
+#[derive(Default)]
+struct Doubts {
+    above: Occurrences,
+    empty: Occurrences,
+    merged: Occurrences,
+    lost_quotes: Occurrences,
+    headers: Occurrences,
+}
+
+impl Doubts {
+    fn note(&mut self, row: &Row, header: &StringRecord) {
+        let line = || format!("line {}", row.line);
+        self.empty.add(row.empty_above, || format!("above line {}", row.line));
+        self.merged.add((row.width_of_each_line == Some(header.len())).into(), line);
+        self.lost_quotes.add(row.lost_quotes.into(), line);
+        // Files that were joined end to end have a byte order mark at each seam.
+        let cells = row.cells.iter().map(|cell| cell.trim_matches(['\u{feff}', '"']));
+        self.headers.add(cells.eq(header).into(), line);
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let warnings = [
+            self.above.warning("row", |rows| format!("left out {rows} above the header.")),
+            self.empty.warning("empty row", |rows| {
+                format!("left out {rows}, so match the answers to the table by id, not by position.")
+            }),
+            self.merged.warning("row", |rows| {
+                format!("in {rows}, quotes join several lines that each look like a row. {NO_QUOTES}.")
+            }),
+            self.lost_quotes.warning("row", |rows| {
+                format!("in {rows}, a cell goes on after its closing quote, so its quotes were dropped. {NO_QUOTES}.")
+            }),
+            self.headers.warning("row", |rows| format!("the header comes again in {rows}, and was taken for data.")),
+        ];
+        warnings.into_iter().flatten().collect()
+    }
+}
+
+fn is_json(path: &Path) -> Result<bool> {
+    let mut opening = Vec::new();
+    text::open(path)?.take(256).read_to_end(&mut opening)?;
+    opening.retain(|byte| !byte.is_ascii_whitespace());
+    Ok(opening.starts_with(b"{\"") || opening.starts_with(b"[{"))
 }
 
 fn position(header: &StringRecord, name: &str) -> Option<usize> {
@@ -112,57 +150,69 @@ fn position(header: &StringRecord, name: &str) -> Option<usize> {
     find(&|cell| cell == name).or_else(|| find(&|cell| cell.to_lowercase() == name.to_lowercase()))
 }
 
-fn missing_column(path: &Path, columns: &[&str], rows: &[StringRecord]) -> anyhow::Error {
+fn missing_column(path: &Path, columns: &[&str], rows: &[Row]) -> anyhow::Error {
     let known = |row: &StringRecord| columns.iter().filter(|name| position(row, name).is_some()).count();
     let is_split = |row: &StringRecord| row.iter().filter(|cell| !is_blank(cell)).count() > 1;
-    let line = |row: &StringRecord| row.position().map(csv::Position::line);
-    let likeliest =
-        rows.iter().min_by_key(|row| (Reverse(known(row)), !is_split(row), line(row), Reverse(row.len())));
-    let Some(header) = likeliest else { return anyhow!("{} is empty", path.display()) };
+    let likeliest = rows.iter().min_by_key(|Row { cells, line, .. }| {
+        (Reverse(known(cells)), !is_split(cells), *line, Reverse(cells.len()))
+    });
+    let Some(Row { cells: header, .. }) = likeliest else { return anyhow!("{} is empty", path.display()) };
     let missing = columns.iter().find(|name| position(header, name).is_none()).unwrap_or(&"");
     let names: Vec<_> =
         header.iter().take(50).map(|name| format!("{:?}", format!("{:.60}", name.trim()))).collect();
     anyhow!("{} has no column {missing:?}; its columns are {}", path.display(), names.join(", "))
 }
 
-fn place(path: &Path, position: Option<&csv::Position>) -> String {
-    let line = line_at(path, position.map_or(0, csv::Position::byte));
-    line.map_or_else(|_| path.display().to_string(), |line| format!("{}, line {line}", path.display()))
-}
-
-/// The line that an editor shows for the row read from `start` on. The csv crate's own count stops short of empty
-/// lines, and of the second half of a CRLF.
-fn line_at(path: &Path, start: u64) -> Result<u64> {
-    let (mut line, mut previous) = (1, 0);
-    for (offset, byte) in (0..).zip(BufReader::new(text::open(path)?).bytes()) {
-        match (previous, byte?) {
-            (b'\r', b'\n') => previous = b'\n',
-            (_, byte @ (b'\r' | b'\n')) => (line, previous) = (line + 1, byte),
-            _ if offset >= start => break,
-            (_, byte) => previous = byte,
-        }
-    }
-    Ok(line)
-}
-
-fn is_blank(cell: &str) -> bool {
-    cell.trim().is_empty()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn read(bytes: impl AsRef<[u8]>, columns: &[&str]) -> Result<Vec<String>, String> {
+    /// Each row as `number:cell/cell`, and the warnings.
+    fn read_all(bytes: &[u8], columns: &[&str], has_quotes: bool) -> Result<(Vec<String>, Vec<String>)> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
         let mut rows = Vec::new();
-        let keep = |cells: &[&str]| {
-            rows.push(cells.join("/"));
+        let warnings = Table::open(file.path(), columns, has_quotes)?.for_each(|number, cells| {
+            rows.push(format!("{number}:{}", cells.join("/")));
             Ok(())
-        };
-        let read = Table::open(file.path(), columns).and_then(|table| table.for_each(keep));
-        read.map(|()| rows).map_err(|error| format!("{error:#}"))
+        })?;
+        Ok((rows, warnings))
+    }
+
+    fn read(bytes: impl AsRef<[u8]>, columns: &[&str]) -> Result<Vec<String>, String> {
+        let (rows, _) = read_all(bytes.as_ref(), columns, true).map_err(|error| format!("{error:#}"))?;
+        Ok(rows.iter().map(|row| row.split_once(':').unwrap().1.to_owned()).collect())
+    }
+
+    #[test]
+    fn an_empty_row_keeps_its_number() {
+        for saved in ["id,text\n1,a\n,\n3,b\n,\n", "text\r\na\r\n\r\nb\r\n\r\n", "text\ra\r\"\"\rb"] {
+            let (rows, warnings) = read_all(saved.as_bytes(), &["text"], true).unwrap();
+            assert_eq!(rows, ["1:a", "3:b"], "{saved:?}");
+            assert!(
+                warnings.len() == 1 && warnings[0].contains("1 empty row (first: above line 4)"),
+                "{warnings:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn what_may_have_been_misread_draws_a_warning_and_nothing_else_does() {
+        let stray = "n\ttext\n1\t\"Best ever\n2\tfine\n3\tthe 55\"\n";
+        for (saved, words) in [
+            (stray, Some("1 row (first: line 2), quotes join several lines")),
+            ("n,text\n1,ok\n2,\"Best\" ever\n", Some("1 row (first: line 3), a cell goes on after")),
+            ("n,text\n1,a\n\u{feff}n,text\n2,b\n", Some("the header comes again in 1 row (first: line 3)")),
+            ("Reviews\nn,text\n1,a\n", Some("1 row (first: line 1) above the header")),
+            ("sep=,\r\nn,text\r\n\"1\",\"One.\r\nTwo, \"\"three\"\".\"\r\n2,the 55\"\r\n,\r\n", None),
+            ("n\ttext\n1\t\"One.\nTwo.\"\n", None),
+        ] {
+            let (_, warnings) = read_all(saved.as_bytes(), &["text"], true).unwrap();
+            assert_eq!(warnings.len(), usize::from(words.is_some()), "{saved:?}: {warnings:?}");
+            assert!(words.is_none_or(|words| warnings[0].contains(words)), "{warnings:?}");
+        }
+        let (rows, warnings) = read_all(stray.as_bytes(), &["text"], false).unwrap();
+        assert_eq!((rows.join(" "), warnings.len()), ("1:\"Best ever 2:fine 3:the 55\"".into(), 0));
     }
 
     #[test]
@@ -189,7 +239,9 @@ mod tests {
             (b"id,text\n1\n", "line 2: it ends before the column \"text\""),
             (b"id,text\n1,\"a\n2,b\n", "line 2: a quote is opened"),
             (b"id,text\n1,caf\xe9\n", "line 2: it is not UTF-8"),
-            (b"PK\x03\x04\0\0", "line 1: it is not UTF-8"),
+            (b"PK\x03\x04\0\0", "is a workbook (.xlsx"),
+            (b"{\"id\":1,\"text\":\"a\"}\n", "is JSON or JSONL"),
+            (b"[\n  {\"text\": \"a\"}\n]", "is JSON or JSONL"),
             (b"text,text\na,b\n", "2 columns named \"text\""),
             (b"\n", "is empty"),
         ] {

@@ -47,6 +47,18 @@ pub fn write(file: &mut impl Write, job: &Job, settled: &Settled) -> Result<()> 
     Ok(file.write_all(b"\n")?)
 }
 
+/// Whether a file that starts so was written by [`write`]. OpenAI's own ids have no line number.
+pub fn is_opening(bytes: &[u8]) -> bool {
+    let id =
+        bytes.strip_prefix(br#"{"id":"batch_req_"#).and_then(|rest| rest.split(|&byte| byte == b'"').next());
+    id.is_some_and(|id| id.contains(&b'_'))
+}
+
+pub fn is_dead_letter(line: &[u8]) -> bool {
+    // `error` is the last field, and its own last is a string.
+    is_opening(line) && line.ends_with(br#""}}"#)
+}
+
 /// JSON keeps its numbers and its order of keys. Anything else, such as a proxy's error page, becomes a string.
 fn one_line(body: &[u8]) -> serde_json::Result<Box<RawValue>> {
     match serde_json::from_slice::<&RawValue>(body) {

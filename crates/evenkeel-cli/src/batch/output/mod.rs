@@ -1,5 +1,7 @@
 //! Writing a job's results, in input order.
 
+mod existing;
+mod format;
 mod jsonl;
 mod sheet;
 mod whole_file;
@@ -10,6 +12,8 @@ use anyhow::Result;
 
 use super::store::{Job, Location, Settled, Store};
 use super::words::counted;
+pub use existing::ensure_replaceable;
+pub use format::Format;
 use sheet::Sheet;
 pub use whole_file::{WholeFile, ensure_distinct};
 
@@ -21,10 +25,11 @@ pub struct Output {
     errors_were_named: bool,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Written {
     pub answers: i64,
     pub dead: i64,
+    warnings: Vec<String>,
 }
 
 impl Output {
@@ -43,13 +48,16 @@ impl Output {
             ("--output", Some(&answers)),
             ("--errors", Some(&errors)),
         ])?;
-        WholeFile::create(&answers)?;
-        WholeFile::create(&errors)?;
+        for path in [&answers, &errors] {
+            let format = Format::for_results(path)?;
+            WholeFile::create(path)?;
+            ensure_replaceable(path, |file| existing::holds_results(file, format))?;
+        }
         Ok(Self { answers, errors, errors_were_named })
     }
 
-    /// Writes what is settled of the job's first `end` lines.
-    pub async fn write(&self, store: &Store, job: &Job, end: i64) -> Result<Written> {
+    /// Writes every line of the job that is settled.
+    pub async fn write(&self, store: &Store, job: &Job) -> Result<Written> {
         let (mut answers, mut errors) = (Writer::create(&self.answers)?, Writer::create(&self.errors)?);
         let mut written = Written::default();
         let write = |settled: Settled| {
@@ -59,22 +67,24 @@ impl Output {
             }
             written.dead += 1;
             // A sheet keeps a row for each line, so that it can be pasted beside the table that it came from.
-            if matches!(answers, Writer::Sheet(_)) {
+            if matches!(answers, Writer::Sheet(..)) {
                 answers.write(job, &settled)?;
             }
             errors.write(job, &settled)
         };
-        store.results(job.id, end, write).await?;
+        store.results(job.id, i64::MAX, write).await?;
         // An earlier run's dead letters must not outlive their redrive.
         if written.dead > 0 || self.errors_were_named || self.errors.exists() {
-            errors.finish()?;
+            errors.finish(&self.errors, &mut written.warnings)?;
         }
-        answers.finish()?;
+        answers.finish(&self.answers, &mut written.warnings)?;
         Ok(written)
     }
 
-    pub fn describe(&self, written: Written) -> String {
-        let answers = format!("Wrote {} to {}", counted(written.answers, "answer"), self.answers.display());
+    pub fn describe(&self, written: &Written) -> String {
+        let warnings: String = written.warnings.iter().map(|warning| format!("{warning}\n")).collect();
+        let answers =
+            format!("{warnings}Wrote {} to {}", counted(written.answers, "answer"), self.answers.display());
         match written.dead {
             0 => format!("{answers}."),
             dead => format!("{answers}, and {} to {}.", counted(dead, "dead letter"), self.errors.display()),
@@ -90,8 +100,10 @@ enum Writer {
 impl Writer {
     fn create(path: &Path) -> Result<Self> {
         let file = WholeFile::create(path)?;
-        let is_csv = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
-        Ok(if is_csv { Self::Sheet(Sheet::begin(file)?.into()) } else { Self::Jsonl(file) })
+        Ok(match Format::for_results(path)? {
+            Format::Jsonl => Self::Jsonl(file),
+            Format::Sheet { separator } => Self::Sheet(Sheet::begin(file, separator)?.into()),
+        })
     }
 
     fn write(&mut self, job: &Job, settled: &Settled) -> Result<()> {
@@ -101,10 +113,29 @@ impl Writer {
         }
     }
 
-    fn finish(self) -> Result<()> {
-        match self {
-            Self::Jsonl(file) => file.finish(),
-            Self::Sheet(sheet) => sheet.finish(),
+    fn finish(self, path: &Path, warnings: &mut Vec<String>) -> Result<()> {
+        let name = path.display();
+        let mut file = match self {
+            Self::Jsonl(file) => file,
+            Self::Sheet(sheet) => {
+                warnings.extend(sheet.escaped.warning("cell", |cells| {
+                    format!(
+                        "in {name}, an apostrophe was put before {cells} that a spreadsheet would run as a \
+                         formula. Output that ends in .jsonl has the exact text."
+                    )
+                }));
+                sheet.into_file()?
+            }
+        };
+        // It may hold another job's answers, or have been saved over while this job ran.
+        let (draft, place) = file.draft_and_place()?;
+        if !existing::is_superseded(place, draft, Format::for_results(path)?)? {
+            let aside = existing::set_aside(place)?;
+            warnings.push(format!(
+                "warning: {name} held rows that this job does not have, so that file is kept as {}.",
+                aside.display()
+            ));
         }
+        file.finish()
     }
 }

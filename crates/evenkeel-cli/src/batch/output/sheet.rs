@@ -1,4 +1,4 @@
-//! Results as a CSV file for a spreadsheet.
+//! Results as a CSV or TSV file for a spreadsheet.
 
 use std::borrow::Cow;
 use std::io::Write;
@@ -8,17 +8,35 @@ use anyhow::Result;
 use super::WholeFile;
 use crate::batch::answer::Answer;
 use crate::batch::store::Settled;
+use crate::batch::warning::Occurrences;
 
-pub struct Sheet(csv::Writer<WholeFile>);
+const COLUMNS: [&str; 4] = ["custom_id", "answer", "flaw", "error"];
+
+pub struct Sheet {
+    writer: csv::Writer<WholeFile>,
+    /// The ids and answers that were given an apostrophe.
+    pub escaped: Occurrences,
+}
+
+/// How every sheet starts. Without the byte order mark, Excel reads UTF-8 as the system's legacy encoding.
+pub fn opening(separator: u8) -> String {
+    format!("\u{feff}\"{}\"\n", COLUMNS.join(&format!("\"{}\"", char::from(separator))))
+}
+
+pub fn is_dead_letter(row: &csv::ByteRecord) -> bool {
+    let is_header = row.position().is_some_and(|position| position.record() == 0);
+    !is_header && row.len() == COLUMNS.len() && row[1].is_empty() && !row[3].is_empty()
+}
 
 impl Sheet {
-    pub fn begin(mut file: WholeFile) -> Result<Self> {
-        // Without the mark, Excel reads UTF-8 as the system's legacy encoding.
-        file.write_all("\u{feff}".as_bytes())?;
+    pub fn begin(mut file: WholeFile, separator: u8) -> Result<Self> {
+        file.write_all(opening(separator).as_bytes())?;
         // Everything is quoted, so that no cell splits where the separator is a semicolon.
-        let mut writer = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(file);
-        writer.write_record(["custom_id", "answer", "flaw", "error"])?;
-        Ok(Self(writer))
+        let writer = csv::WriterBuilder::new()
+            .delimiter(separator)
+            .quote_style(csv::QuoteStyle::Always)
+            .from_writer(file);
+        Ok(Self { writer, escaped: Occurrences::default() })
     }
 
     pub fn write(&mut self, settled: &Settled) -> Result<()> {
@@ -28,11 +46,14 @@ impl Sheet {
             false => ("".into(), format!("{}: {}", outcome.kind, outcome.message)),
         };
         let cells = [&*settled.custom_id, &answer, &outcome.flaw, &error].map(inert);
-        Ok(self.0.write_record(cells.iter().map(|cell| cell.as_bytes()))?)
+        for (column, _) in COLUMNS.iter().zip(&cells).filter(|(_, cell)| matches!(cell, Cow::Owned(_))) {
+            self.escaped.add(1, || format!("the {column} of {:?}", settled.custom_id));
+        }
+        Ok(self.writer.write_record(cells.iter().map(|cell| cell.as_bytes()))?)
     }
 
-    pub fn finish(self) -> Result<()> {
-        self.0.into_inner().map_err(|failure| failure.into_error())?.finish()
+    pub fn into_file(self) -> Result<WholeFile> {
+        Ok(self.writer.into_inner().map_err(|failure| failure.into_error())?)
     }
 }
 

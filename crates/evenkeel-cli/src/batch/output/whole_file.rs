@@ -30,6 +30,12 @@ impl WholeFile {
         create().with_context(|| cannot_write(path))
     }
 
+    /// Where what has been written so far can be read, and where it will go.
+    pub(super) fn draft_and_place(&mut self) -> Result<(&Path, &Path)> {
+        self.draft.flush().with_context(|| cannot_write(&self.path))?;
+        Ok((self.draft.get_ref().path(), &self.path))
+    }
+
     pub fn finish(self) -> Result<()> {
         let finish = || {
             let draft = self.draft.into_inner().map_err(io::IntoInnerError::into_error)?;

@@ -57,6 +57,11 @@ impl Store {
         let lines =
             format!("DELETE FROM evenkeel_batch_lines WHERE job = $1 AND {}", self.dialect.line_is_listed());
         sql(lines).bind(job.0).bind(self.dialect.list(old)).execute(&mut *transaction).await?;
+        let receipts = format!(
+            "DELETE FROM evenkeel_batch_receipts WHERE job = $1 AND saved <= {} - $2",
+            self.dialect.now()
+        );
+        sql(receipts).bind(job.0).bind(millis(age)).execute(&mut *transaction).await?;
         transaction.commit().await
     }
 }

@@ -7,6 +7,7 @@ mod location;
 mod queue;
 mod results;
 mod schema;
+mod sources;
 #[cfg(test)]
 mod tests;
 
@@ -49,7 +50,7 @@ impl Store {
         let opening = async {
             location.url()?;
             location.file().map(create_private).transpose()?;
-            if !schema::exists(&store).await? {
+            if !schema::is_complete(&store).await? {
                 schema::create(&store).await?;
             }
             Ok(())

@@ -77,10 +77,28 @@ pub struct Backlog {
     pub next_in: Duration,
 }
 
+impl Exchange {
+    /// Tells this exchange from the worker's one before it.
+    fn digest(&self) -> String {
+        let mut digest = blake3::Hasher::new();
+        let Spent { input_tokens, output_tokens, nanodollars } = self.spent;
+        let fates = self.ended.iter().flat_map(|(line, fate)| match fate {
+            Fate::Settled(_) => [*line, -1, 0, 0],
+            Fate::Deferred { wait, record } => [*line, millis(*wait), record.deliveries, record.strikes],
+        });
+        for number in fates.chain([input_tokens, output_tokens, nanodollars]) {
+            digest.update(&number.to_le_bytes());
+        }
+        digest.finalize().to_string()
+    }
+}
+
 impl Store {
-    /// It is safe to repeat after an error: what was committed the first time is no longer leased.
+    /// It is safe to repeat after an error, even if the first was committed: what that settled is no longer
+    /// leased, and its cost has a receipt.
     pub async fn exchange(&self, exchange: &Exchange) -> Result<Exchanged> {
         let mut transaction = self.write().await?;
+        let spent = self.uncounted(&mut transaction, exchange).await?;
         let (answered, dead) = self.settle(&mut transaction, exchange).await?;
         self.defer(&mut transaction, exchange).await?;
         self.renew(&mut transaction, exchange).await?;
@@ -92,13 +110,30 @@ impl Store {
                  input_tokens = input_tokens + $4, output_tokens = output_tokens + $5, nanodollars = nanodollars + $6
              WHERE job = $1 RETURNING {TOTALS}"
         );
-        let Spent { input_tokens, output_tokens, nanodollars } = exchange.spent;
+        let Spent { input_tokens, output_tokens, nanodollars } = spent;
         let count = sql(count).bind(exchange.job.0).bind(answered).bind(dead);
         let count = count.bind(input_tokens).bind(output_tokens).bind(nanodollars);
         let rows = count.fetch_all(&mut *transaction).await?;
         let totals = Totals::read(rows.first().ok_or_else(|| anyhow::anyhow!("the job has been deleted"))?)?;
         transaction.commit().await?;
         Ok(Exchanged { leases, totals })
+    }
+
+    /// What the exchange spent, or nothing if that has been counted. A lost lease was still paid for, so the
+    /// leases cannot tell.
+    async fn uncounted(&self, transaction: &mut Transaction<'_>, exchange: &Exchange) -> Result<Spent> {
+        if exchange.spent == Spent::default() {
+            return Ok(exchange.spent);
+        }
+        let receipt = format!(
+            "INSERT INTO evenkeel_batch_receipts VALUES ($1, $2, $3, {})
+             ON CONFLICT (job, worker) DO UPDATE SET digest = excluded.digest, saved = excluded.saved
+             WHERE evenkeel_batch_receipts.digest <> excluded.digest",
+            self.dialect.now()
+        );
+        let receipt = sql(receipt).bind(exchange.job.0).bind(exchange.worker.0).bind(exchange.digest());
+        let is_new = receipt.execute(&mut **transaction).await?.rows_affected() > 0;
+        Ok(if is_new { exchange.spent } else { Spent::default() })
     }
 
     async fn settle(&self, transaction: &mut Transaction<'_>, exchange: &Exchange) -> Result<(i64, i64)> {

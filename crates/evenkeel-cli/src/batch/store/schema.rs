@@ -9,11 +9,22 @@ use super::dialect::Dialect;
 use super::{Store, Transaction, sql};
 
 const VERSION: i64 = 1;
+/// The last table of `additions.sql`.
+const LAST_ADDITION: &str = "evenkeel_batch_receipts";
 
 /// Whether the tables are there.
 pub(super) async fn exists(store: &Store) -> Result<bool> {
     let mut transaction = store.read().await?;
     let found = check(&mut transaction, store.dialect).await?;
+    transaction.commit().await?;
+    Ok(found)
+}
+
+/// Whether the tables are there, with those that only a run needs.
+pub(super) async fn is_complete(store: &Store) -> Result<bool> {
+    let mut transaction = store.read().await?;
+    let found = check(&mut transaction, store.dialect).await?
+        && has_table(&mut transaction, store.dialect, LAST_ADDITION).await?;
     transaction.commit().await?;
     Ok(found)
 }
@@ -38,15 +49,22 @@ pub(super) async fn create(store: &Store) -> Result<()> {
         sqlx::raw_sql(AssertSqlSafe(tables)).execute(&mut *transaction).await?;
         sql("INSERT INTO evenkeel_batch_schema VALUES ($1)").bind(VERSION).execute(&mut *transaction).await?;
     }
+    if !has_table(&mut transaction, dialect, LAST_ADDITION).await? {
+        sqlx::raw_sql(include_str!("additions.sql")).execute(&mut *transaction).await?;
+    }
     transaction.commit().await
 }
 
-async fn check(transaction: &mut Transaction<'_>, dialect: Dialect) -> Result<bool> {
+async fn has_table(transaction: &mut Transaction<'_>, dialect: Dialect, name: &str) -> Result<bool> {
     let find = dialect.pick(
-        "SELECT 1 FROM sqlite_master WHERE name = 'evenkeel_batch_schema'",
-        "SELECT 1 FROM pg_class WHERE relname = 'evenkeel_batch_schema' AND pg_table_is_visible(oid)",
+        "SELECT 1 FROM sqlite_master WHERE name = $1",
+        "SELECT 1 FROM pg_class WHERE relname = $1 AND pg_table_is_visible(oid)",
     );
-    if sql(find).fetch_all(&mut **transaction).await?.is_empty() {
+    Ok(!sql(find).bind(name).fetch_all(&mut **transaction).await?.is_empty())
+}
+
+async fn check(transaction: &mut Transaction<'_>, dialect: Dialect) -> Result<bool> {
+    if !has_table(transaction, dialect, "evenkeel_batch_schema").await? {
         return Ok(false);
     }
     let row = sql("SELECT version FROM evenkeel_batch_schema").fetch_one(&mut **transaction).await?;

@@ -42,6 +42,8 @@ on_both_stores!(
     results_come_in_input_order_and_byte_for_byte,
     only_the_dead_are_redriven,
     repeating_an_exchange_settles_nothing_twice,
+    a_cost_is_counted_once_even_if_the_lease_was_lost,
+    a_source_is_remembered_only_if_it_gave_answers,
     an_appended_line_is_found_by_its_owner_until_it_is_forgotten,
     a_version_1_store_resumes,
     a_newer_store_is_refused,
@@ -206,6 +208,32 @@ async fn repeating_an_exchange_settles_nothing_twice(location: &Location) {
     assert_eq!(worker.end(vec![(0, answer("a"))]).await.answered, 1);
 }
 
+async fn a_cost_is_counted_once_even_if_the_lease_was_lost(location: &Location) {
+    let (slow, quick) = (Worker::join(location, 2).await, Worker::join(location, 2).await);
+    slow.lease(2, Duration::ZERO).await;
+    quick.lease(2, HOUR).await;
+    for (worker, line, total) in
+        [(&quick, 0, 7), (&quick, 0, 7), (&quick, 1, 14), (&slow, 1, 21), (&slow, 1, 21)]
+    {
+        let spent = Spent { nanodollars: 7, ..Spent::default() };
+        let exchange = Exchange { ended: vec![(line, answer("a"))], spent, ..worker.nothing() };
+        assert_eq!(worker.store.exchange(&exchange).await.unwrap().totals.spent.nanodollars, total);
+    }
+}
+
+async fn a_source_is_remembered_only_if_it_gave_answers(location: &Location) {
+    let worker = Worker::join(location, 2).await;
+    let change = async |source| {
+        let job = worker.store.job("job").await.unwrap().unwrap();
+        worker.store.change_source(&job, source).await.unwrap()
+    };
+    assert!(change("misspelt").await.is_empty() && change("old").await.is_empty());
+    worker.lease(2, HOUR).await;
+    worker.end(vec![(0, answer("a"))]).await;
+    assert_eq!(change("new").await, ["old"]);
+    assert!(change("old").await.is_empty());
+}
+
 async fn an_appended_line_is_found_by_its_owner_until_it_is_forgotten(location: &Location) {
     let worker = Worker::join(location, 0).await;
     let (store, job) = (&worker.store, worker.job);
@@ -239,8 +267,11 @@ async fn a_version_1_store_resumes(location: &Location) {
 
     let worker = Worker::join(location, 0).await;
     assert_eq!(worker.lease(9, HOUR).await, [2]);
-    let totals = worker.end(vec![(2, answer("{}"))]).await;
-    assert_eq!((totals.lines, totals.answered, totals.dead, totals.spent.nanodollars), (3, 2, 1, 75_000));
+    let job = worker.store.job("job").await.unwrap().unwrap();
+    assert!(worker.store.change_source(&job, "any").await.unwrap().is_empty());
+    let (ended, spent) = (vec![(2, answer("{}"))], Spent { nanodollars: 1, ..Spent::default() });
+    let totals = worker.store.exchange(&Exchange { ended, spent, ..worker.nothing() }).await.unwrap().totals;
+    assert_eq!((totals.lines, totals.answered, totals.dead, totals.spent.nanodollars), (3, 2, 1, 75_001));
     let ids: Vec<_> = worker.results().await.into_iter().map(|(id, _)| id).collect();
     assert_eq!(ids, ["a", "b", "c"]);
 }
