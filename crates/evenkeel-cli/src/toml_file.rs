@@ -68,6 +68,8 @@ mod tests {
             ("[deployments.qwen2.5-1.5b]", r#"in quotes: [deployments."qwen2.5-1.5b"]"#),
             ("[routes]\ngpt-4.1 = { deployments = [] }", r#"[routes."gpt-4.1"]"#),
             ("[routes.meta/llama3:8b]", r#"in quotes: [routes."meta/llama3:8b"]"#),
+            ("```toml\n[retry]\n```", "Markdown code fence"),
+            ("[retry]\rjitter = true", "CR alone"),
             ("[routes.*]", r#"[routes."*"]"#),
             ("[deployments.a.retri]", "unknown field `retri`"),
             ("retry.max_attempts = -1", "expected a whole number from 0 to 4294967295"),

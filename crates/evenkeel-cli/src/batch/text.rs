@@ -30,5 +30,10 @@ pub fn open(path: &Path) -> Result<impl Read + Send + use<>> {
     if let Some((_, format, remedy)) = NOT_TEXT.iter().find(|(magic, ..)| opening.starts_with(magic)) {
         bail!("{} is {format}, not text: {remedy}", path.display());
     }
+    ensure!(
+        !opening.starts_with(b"```"),
+        "{} starts with a Markdown code fence: delete the lines that start with ```",
+        path.display()
+    );
     Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file))
 }

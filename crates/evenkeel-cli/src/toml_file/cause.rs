@@ -79,6 +79,10 @@ fn bad_syntax(message: &str, line: &str) -> Option<String> {
         Some((section, name)) if !name.contains(['"', '\'']) && !name.trim().chars().all(is_bare) => {
             Some(format!("this name must be in quotes: [{}.{:?}]", section.escape_debug(), name.trim()))
         }
+        _ if line.starts_with("```") => Some("this is a Markdown code fence: delete the line".into()),
+        _ if message.starts_with("carriage return") => {
+            Some("a line ends in CR alone: save the file with LF or CRLF line endings".into())
+        }
         _ if line.contains('\\') && (message.contains("escape") || message.contains("unicode")) => {
             Some("a backslash is special inside double quotes: put a Windows path in single quotes".into())
         }

@@ -87,7 +87,8 @@ impl<'a> Table<'a> {
     fn wanted_cells<'r>(&self, row: &'r StringRecord) -> Result<Vec<&'r str>> {
         ensure!(
             row.iter().skip(self.header.len()).all(is_blank),
-            "it has {} cells and the header has {}: put quotes around a cell that holds {:?}",
+            "it has {} cells and the header has {}: put quotes around a cell that holds {:?}, with no space \
+             before the first quote",
             row.len(),
             self.header.len(),
             char::from(self.syntax.separator)
@@ -242,6 +243,7 @@ mod tests {
             (b"PK\x03\x04\0\0", "is a workbook (.xlsx"),
             (b"{\"id\":1,\"text\":\"a\"}\n", "is JSON or JSONL"),
             (b"[\n  {\"text\": \"a\"}\n]", "is JSON or JSONL"),
+            (b"```csv\ntext\na\n```\n", "Markdown code fence"),
             (b"text,text\na,b\n", "2 columns named \"text\""),
             (b"\n", "is empty"),
         ] {
