@@ -81,9 +81,10 @@ fn in_words(status: u16, path: &str, failure: Option<&Error>) -> String {
     let (kind, rule) = (error.kind(), rule(error));
     // A provider's text must not be able to drive the terminal.
     let message = error.message().replace(char::is_control, " ");
-    let retry = match kind.is_retryable() {
-        true => "yes, the same call may succeed shortly",
-        false => "no, the same call would fail again",
+    let retry = match (error.is_retryable(), kind.is_retryable()) {
+        (true, _) => "yes, the same call may succeed shortly",
+        (false, true) => "no, the provider forbids it with `x-should-retry: false`",
+        (false, false) => "no, the same call would fail again",
     };
     let fallback = match kind.allows_fallback() {
         true => "yes, the route's next deployment is tried",

@@ -53,8 +53,8 @@ const MARKS_OF_ERROR: &[&str] = &["error", "errors", "code", "blockreason", "sta
 pub(super) struct Envelope {
     /// Whether the body holds an error at all.
     pub is_error: bool,
-    /// The HTTP status that the body claims.
-    pub status: Option<u16>,
+    /// The HTTP statuses that the body claims.
+    pub statuses: Vec<u16>,
     pub codes: Vec<String>,
     pub messages: Vec<String>,
     /// Field names as in [`FIELDS`], with their values.
@@ -134,7 +134,7 @@ impl Envelope {
 
     fn code(&mut self, code: &str) {
         match code.parse() {
-            Ok(status @ 400..600) => self.status = self.status.or(Some(status)),
+            Ok(status @ 400..600) => self.statuses.push(status),
             _ if code.is_empty() || code.len() > MAX_CODE_BYTES => {}
             _ => self.codes.push(code.to_owned()),
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use http::{HeaderMap, StatusCode};
 use regex::bytes::{Regex, RegexBuilder};
 
+use super::codes::{self, BROAD, EXACT};
 use super::envelope::Envelope;
 use crate::ErrorKind;
 
@@ -16,11 +17,14 @@ pub(super) type Phrases = &'static [&'static str];
 
 /// A reply, made ready for the table.
 pub(super) struct Evidence {
-    /// For an error inside a 2xx, the status that the body claims, or else 200.
+    /// That of the failure itself, which a gateway or a stream may have wrapped in another. See [`true_status`].
     pub status: u16,
     pub is_error: bool,
     pub should_retry: bool,
     pub wait: Option<Duration>,
+    /// What the SDKs' tables make of its codes.
+    pub exact_kind: Option<ErrorKind>,
+    pub broad_kind: Option<ErrorKind>,
     codes: String,
     /// The codes, then the messages.
     pub text: String,
@@ -31,7 +35,9 @@ impl Evidence {
         let codes: String = envelope.codes.iter().map(|code| words(&split_camel_case(code))).collect();
         let prose: String = envelope.messages.iter().map(|message| words(&without_echoes(message))).collect();
         Self {
-            status: if status.is_success() { envelope.status.unwrap_or(200) } else { status.as_u16() },
+            status: true_status(status, &envelope.statuses, &prose),
+            exact_kind: codes::kind_of(&envelope.codes, EXACT),
+            broad_kind: codes::kind_of(&envelope.codes, BROAD),
             is_error: envelope.is_error || !status.is_success(),
             should_retry: headers.get("x-should-retry").is_some_and(|value| value == "true"),
             wait,
@@ -41,22 +47,51 @@ impl Evidence {
     }
 }
 
+/// A 2xx or a 500 says nothing of the cause, so a status that the body gives or quotes takes its place.
+fn true_status(sent: StatusCode, claimed: &[u16], prose: &str) -> u16 {
+    static QUOTED: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"\b(?:status|status code|error code|http|returned)[:= ]+([45]\d\d)\b"));
+    let sent = if sent.is_success() { 200 } else { sent.as_u16() };
+    if !matches!(sent, 200 | 500) {
+        return sent;
+    }
+    let quoted = QUOTED
+        .captures_iter(prose.as_bytes())
+        .filter_map(|found| str::from_utf8(&found[1]).ok()?.parse().ok());
+    claimed
+        .iter()
+        .copied()
+        .chain(quoted)
+        .find(|&status| status != 500)
+        .or(claimed.first().copied())
+        .unwrap_or(sent)
+}
+
 /// One row: a reply is of this kind if every condition holds.
 pub(super) struct Rule {
     pub name: &'static str,
-    pub kind: ErrorKind,
+    kind: Box<dyn Fn(&Evidence) -> Option<ErrorKind> + Send + Sync>,
     conditions: Vec<Condition>,
 }
 
 type Condition = Box<dyn Fn(&Evidence) -> bool + Send + Sync>;
 
 pub(super) fn rule(name: &'static str, kind: ErrorKind) -> Rule {
-    Rule { name, kind, conditions: Vec::new() }
+    look_up(name, move |_| Some(kind))
+}
+
+/// A row whose kind depends on the reply, and which does not fit if there is none.
+pub(super) fn look_up(
+    name: &'static str,
+    kind: impl Fn(&Evidence) -> Option<ErrorKind> + Send + Sync + 'static,
+) -> Rule {
+    Rule { name, kind: Box::new(kind), conditions: Vec::new() }
 }
 
 impl Rule {
-    pub fn matches(&self, reply: &Evidence) -> bool {
-        self.conditions.iter().all(|holds| holds(reply))
+    /// The reply's kind, if the row fits it.
+    pub fn judge(&self, reply: &Evidence) -> Option<ErrorKind> {
+        (self.kind)(reply).filter(|_| self.conditions.iter().all(|holds| holds(reply)))
     }
 
     pub fn when(mut self, condition: impl Fn(&Evidence) -> bool + Send + Sync + 'static) -> Self {
@@ -86,6 +121,14 @@ impl Rule {
     pub fn says(self, phrases: Phrases) -> Self {
         let pattern = Pattern::new(phrases);
         self.when(move |reply| pattern.find(&reply.text).is_some())
+    }
+
+    /// One sentence, or one code, has a phrase from each of the lists, in any order.
+    pub fn pairs(self, lists: &[Phrases]) -> Self {
+        let patterns: Vec<_> = lists.iter().copied().map(Pattern::new).collect();
+        self.when(move |reply| {
+            reply.text.lines().any(|sentence| patterns.iter().all(|pattern| pattern.find(sentence).is_some()))
+        })
     }
 
     /// Neither a structured field nor a message has any of the phrases.

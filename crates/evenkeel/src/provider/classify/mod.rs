@@ -1,13 +1,15 @@
 //! Decides what a failed reply means, without being told which provider sent it.
 //!
 //! `envelope` reads the error out of the body, `wait` finds how long to stay away, and the first row of the
-//! table in `rules` that fits names the kind.
+//! table in `rules` that fits names the kind. The rows draw on `codes`, `words` and `topics`.
 
+mod codes;
 mod envelope;
 mod matcher;
 mod rules;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod wait;
 mod words;
 
@@ -54,7 +56,9 @@ pub(crate) fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8], now
 /// The error for a failed reply, which it keeps so that it can be passed on unchanged.
 pub(crate) fn failure(status: StatusCode, headers: HeaderMap, body: Bytes, now: SystemTime) -> Error {
     let Verdict { kind, wait, message, .. } = classify(status, &headers, &body, now);
+    let forbids_retry = headers.get("x-should-retry").is_some_and(|value| value == "false");
     let error = Error::new(kind, message).with_status(status.as_u16()).with_reply(headers, body);
+    let error = if forbids_retry { error.forbidding_retry() } else { error };
     match wait {
         Some(wait) => error.with_retry_after(wait),
         None => error,

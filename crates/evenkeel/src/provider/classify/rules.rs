@@ -1,14 +1,15 @@
 //! The table that gives a failed reply its kind. The first row that fits wins.
 //!
-//! To teach it a new reply, record the reply in `tests/fixtures/provider-replies.jsonl`, then add a phrase to
-//! a list in `words`, or a row here.
+//! To teach it a new reply, record the reply in `tests/fixtures/provider-replies.jsonl`, then add a code to
+//! `codes`, a word to `topics`, a phrase to `words`, or a row here.
 
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use regex::bytes::Regex;
 
-use super::matcher::{Evidence, Rule, regex, rule};
+use super::matcher::{Evidence, Rule, look_up, regex, rule};
+use super::topics::*;
 use super::words::*;
 use crate::ErrorKind::{self, *};
 
@@ -18,6 +19,7 @@ const HOUR: Duration = Duration::from_secs(60 * 60);
 pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
     rule("redirect", InvalidRequest).status_in(300..400),
     rule("no-answer", InvalidResponse).when(|reply| !reply.is_error),
+    look_up("exact-code", |reply| reply.exact_kind),
 
     // Throttles dressed as bills: OpenRouter's 402 for calls in flight, and Alibaba's copy of OpenAI's wording.
     rule("in-flight-budget", RateLimited).code(&["in flight"]),
@@ -27,7 +29,6 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
     rule("money-code", QuotaExhausted).code(MONEY_CODES),
     rule("context-code", ContextLength).code(CONTEXT_CODES),
     rule("policy-code", ContentFiltered).code(POLICY_CODES),
-    rule("blocked-prompt", ContentFiltered).code(&["^blocked prompt$"]),
     rule("model-code", ModelNotFound).code(NO_SUCH_MODEL_CODES),
     rule("payment-required", QuotaExhausted).status(&[402]),
 
@@ -67,10 +68,23 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
     rule("quota", QuotaExhausted).says(QUOTA_SPENT),
     rule("pay-up", QuotaExhausted).status(&[200, 400, 403, 429]).says(PAY_UP),
 
+    // No known phrase fits, so each sentence is read for its subject and what it says of that.
+    rule("about-funds", QuotaExhausted).pairs(&[THE_FUNDS, RUN_OUT]),
+    rule("about-key", Auth).pairs(&[THE_KEY, NOT_VALID]),
+    rule("about-access", Auth).pairs(&[THE_CALLER, NOT_ALLOWED]).unless(TRY_LATER),
+    rule("about-load", RequestTooLarge).unless_status(&[429]).pairs(&[THE_LOAD, TOO_MUCH]),
+    rule("about-length", ContextLength).unless_status(&[429]).pairs(&[THE_TEXT, THE_TOKENS, TOO_MUCH]),
+    rule("about-content", ContentFiltered).unless_status(&[401, 429]).pairs(&[THE_CONTENT, FORBIDDEN_CONTENT]),
+    rule("about-backend", ServerError).status(&[400, 404, 422, 500]).pairs(&[THE_BACKEND, BROKE]),
+    rule("about-model", ModelNotFound).unless_status(&[401, 429]).pairs(&[THE_MODEL, NOT_SERVED]).unless(A_SETTING).unless(TRY_LATER),
+
     rule("generation-failed", ServerError).says(GENERATION_FAILED),
     rule("timed-out", Timeout).status(&[200, 500]).says(&["timed out|timeout|deadline (exceeded|expired)|超时"]),
+    rule("about-setting", InvalidRequest).status(&[200, 500]).pairs(&[A_SETTING, IS_WRONG]).unless(TRY_LATER).unless(THE_OUTPUT),
+    rule("try-later", ServerError).status(&[400]).says(TRY_LATER).unless(A_SETTING),
 
-    // An error inside a 200 may claim no status, and then its type stands in for one.
+    // A 200 or a 500 says nothing of the cause, so the error's type stands in for the status.
+    look_up("broad-code", |reply| reply.broad_kind).status(&[200, 500]).when(|reply| !reply.should_retry),
     rule("permission-code", Auth).status(&[200]).code(&["permission|forbidden|access denied"]),
     rule("unavailable-code", Overloaded).status(&[200]).code(&["unavailable"]),
     rule("request-code", InvalidRequest).status(&[200]).code(BAD_REQUEST_CODES),
@@ -88,9 +102,9 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
 
 /// The name and kind of the first row that fits.
 pub(super) fn first_match(reply: &Evidence) -> (&'static str, ErrorKind) {
-    match RULES.iter().find(|rule| rule.matches(reply)) {
-        Some(Rule { kind: RateLimited, .. }) if reply.wait >= Some(HOUR) => ("long-wait", QuotaExhausted),
-        Some(rule) => (rule.name, rule.kind),
+    match RULES.iter().find_map(|rule| Some((rule.name, rule.judge(reply)?))) {
+        Some((_, RateLimited)) if reply.wait >= Some(HOUR) => ("long-wait", QuotaExhausted),
+        Some(found) => found,
         None => ("anything-else", ServerError),
     }
 }

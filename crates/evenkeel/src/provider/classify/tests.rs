@@ -72,10 +72,19 @@ fn examples() -> Vec<(&'static str, ErrorKind, Verdict)> {
         ("long-wait", QuotaExhausted, read(429, &[("retry-after", "3600")], "")),
         ("slow-down", RateLimited, plain(429, saying("Rate limit exceeded. Top up today for more."))),
         ("timed-out", Timeout, plain(200, coded("timeout_error"))),
-        ("permission-code", Auth, plain(200, coded("permission_error"))),
+        ("permission-code", Auth, plain(200, coded("access_denied"))),
         ("unavailable-code", Overloaded, plain(200, coded("service_unavailable_error"))),
-        ("request-code", InvalidRequest, plain(200, coded("invalid_request_error"))),
-        ("anything-else", ServerError, plain(200, coded("api_error"))),
+        ("request-code", InvalidRequest, plain(200, coded("BadRequestError"))),
+        ("broad-code", InvalidRequest, plain(500, coded("invalid_request_error"))),
+        ("anything-else", ServerError, plain(200, coded("oops"))),
+        ("about-funds", QuotaExhausted, plain(400, saying("There is an outstanding invoice."))),
+        ("about-key", Auth, plain(400, saying("This API key was reported as leaked."))),
+        ("about-length", ContextLength, plain(500, saying("9000 tokens of history do not fit."))),
+        ("about-content", ContentFiltered, plain(500, saying("The prompt goes against our guidelines."))),
+        ("about-setting", InvalidRequest, plain(500, saying("Conversation roles must alternate."))),
+        ("try-later", ServerError, plain(400, saying("Something went wrong. Please try again later."))),
+        ("status-auth", Auth, plain(500, saying("Upstream answered with status code: 403"))),
+        ("status-4xx", InvalidRequest, plain(400, saying("`top_k` is deprecated for this model."))),
         ("status-413", RequestTooLarge, plain(413, "<html>nginx</html>".into())),
         ("status-429", RateLimited, plain(429, String::new())),
         ("status-transient", ServerError, plain(409, String::new())),
@@ -126,6 +135,36 @@ fn an_error_is_read_in_every_dialects_event() {
         let verdict = read(200, &[], event.to_string());
         assert_eq!((verdict.kind, wait_ms(&verdict)), (RateLimited, Some(2000)), "{event}");
         assert_eq!(verdict.message, "Try again in 2s.");
+    }
+}
+
+#[test]
+fn every_code_of_the_sdks_has_one_kind_even_in_a_stream() {
+    let mut seen = BTreeSet::new();
+    for &(kind, codes) in codes::EXACT.iter().chain(codes::BROAD) {
+        for code in codes.split_whitespace() {
+            let error = json!({"code": code, "message": "It failed."});
+            let event = json!({"type": "response.failed", "response": {"status": "failed", "error": error}});
+            assert_eq!(read(200, &[], event.to_string()).kind, kind, "{code}");
+            assert!(seen.insert(code), "{code} is listed twice");
+        }
+    }
+}
+
+#[test]
+fn an_exact_code_outranks_the_status_the_type_and_the_message() {
+    let error = json!({"type": "rate_limit_error", "message": "Your storage quota is exhausted.",
+        "details": {"error_code": "storage_quota_exceeded"}});
+    assert_eq!(read(429, &[], json!({"error": error}).to_string()).kind, InvalidRequest);
+}
+
+#[test]
+fn a_provider_can_forbid_a_retry_but_not_a_fallback() {
+    for (value, is_retryable) in [("false", false), ("true", true), ("", true)] {
+        let headers = HeaderMap::from_iter([("x-should-retry".parse().unwrap(), value.parse().unwrap())]);
+        let error = Error::from_response(StatusCode::INTERNAL_SERVER_ERROR, &headers, "");
+        assert_eq!((error.kind(), error.is_retryable()), (ServerError, is_retryable));
+        assert!(error.kind().allows_fallback());
     }
 }
 

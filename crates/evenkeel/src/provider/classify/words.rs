@@ -167,5 +167,13 @@ pub(super) const BAD_LINK: Phrases =
 pub(super) const GENERATION_FAILED: Phrases =
     &["failed during generation|has crashed|out of memory|^terminated$|failed to parse input at pos"];
 
+/// The provider expects the same call to work soon.
+pub(super) const TRY_LATER: Phrases =
+    &[r"(try|retry)( again)? (later|shortly|in a)|\b(temporar(y|ily)|transient)\b|稍后"];
+
+/// What failed is the model's own text, which may be sound the next time.
+pub(super) const THE_OUTPUT: Phrases =
+    &[r"\b(generated|produced|model output|parse tool call|parsing tool call)\b"];
+
 pub(super) const BAD_REQUEST_CODES: Phrases =
     &["invalid (request|argument|param|prompt|value|image|input)|bad request|validation"];
