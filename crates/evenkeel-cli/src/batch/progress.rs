@@ -1,11 +1,11 @@
 //! A run's progress: a bar on a terminal, and plain lines anywhere else.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use evenkeel::internal::{DeploymentStatus, status};
+use evenkeel::internal::{DeploymentStatus, outline, status};
 use evenkeel::router::Router;
 use evenkeel::{BreakerState, ErrorKind};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
@@ -34,9 +34,13 @@ impl Write for AboveBar {
     }
 }
 
+/// Each deployment's base URL, by its name.
+type Addresses = BTreeMap<Arc<str>, String>;
+
 pub struct Progress {
     bar: ProgressBar,
     router: Router,
+    addresses: Addresses,
     /// How many lines the run is to see settled, counted as the job's totals count them.
     goal: i64,
     history: VecDeque<(Instant, i64)>,
@@ -52,7 +56,9 @@ impl Progress {
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
             .with_finish(ProgressFinish::AndClear);
         let line_at = Instant::now() + LINE_EVERY;
-        Self { bar, router, goal, history: VecDeque::new(), line_at, has_said_stopping: false }
+        let stops = outline(&router, None).into_iter().flat_map(|route| route.stops);
+        let addresses = stops.map(|stop| (stop.name, stop.base_url)).collect();
+        Self { bar, router, addresses, goal, history: VecDeque::new(), line_at, has_said_stopping: false }
     }
 
     pub fn show(&mut self, view: &View) {
@@ -75,7 +81,7 @@ impl Progress {
         if let Ok(left) = Duration::try_from_secs_f64((self.goal - settled) as f64 / rate) {
             figures += &format!(", {} left", span(left));
         }
-        let doing = doing(view, &status(&self.router));
+        let doing = doing(view, &status(&self.router), &self.addresses);
 
         let is_news = view.is_stopping && !std::mem::replace(&mut self.has_said_stopping, true);
         if !self.bar.is_hidden() {
@@ -105,13 +111,17 @@ pub fn say(words: impl std::fmt::Display) {
 }
 
 /// What the run is doing, or why it is waiting.
-fn doing(view: &View, deployments: &[DeploymentStatus]) -> String {
+fn doing(view: &View, deployments: &[DeploymentStatus], addresses: &Addresses) -> String {
     let in_flight = deployments.iter().map(|deployment| i64::from(deployment.in_flight)).sum();
     let calls = format!("{} in flight", counted(in_flight, "call"));
     if view.is_stopping {
         return format!("stopping after the {calls}; press Ctrl-C again to stop at once");
     }
-    match deployments.iter().find_map(restraint).or_else(|| idleness(view)) {
+    match deployments
+        .iter()
+        .find_map(|deployment| restraint(deployment, addresses))
+        .or_else(|| idleness(view, addresses))
+    {
         Some(reason) if in_flight == 0 => format!("waiting: {reason}"),
         Some(reason) => format!("{calls}; {reason}"),
         None => calls,
@@ -119,12 +129,13 @@ fn doing(view: &View, deployments: &[DeploymentStatus]) -> String {
 }
 
 /// What holds calls to this deployment back.
-fn restraint(deployment: &DeploymentStatus) -> Option<String> {
+fn restraint(deployment: &DeploymentStatus, addresses: &Addresses) -> Option<String> {
     let name = &deployment.name;
+    let address = addresses.get(name)?;
     let learned = deployment.scopes.iter().find_map(|scope| match (scope.state, scope.wait, scope.pause) {
         (BreakerState::Parked, Some(wait), _) => Some(format!("`{name}` is out of quota for {}", span(wait))),
         (BreakerState::Open, Some(wait), _) => {
-            Some(format!("`{name}` is failing; next try in {}", span(wait)))
+            Some(format!("`{name}` at {address} is failing; next try in {}", span(wait)))
         }
         (_, _, Some(pause)) => Some(format!("`{name}` asked for a pause, {} more", span(pause))),
         _ => (scope.waiting_for_quota > 0).then(|| format!("keeping to the quota that `{name}` reports")),
@@ -134,14 +145,14 @@ fn restraint(deployment: &DeploymentStatus) -> Option<String> {
 }
 
 /// Why the worker starts no call.
-fn idleness(view: &View) -> Option<String> {
+fn idleness(view: &View, addresses: &Addresses) -> Option<String> {
     if view.store_wait > SLOW_STORE {
         return Some(format!("the store has saved nothing for {}", span(view.store_wait)));
     }
     if let Some(kind) = view.obstacle {
         let is_unreachable = kind == ErrorKind::Network;
         return Some(if is_unreachable {
-            "the provider cannot be reached".into()
+            format!("cannot reach {}", Vec::from_iter(addresses.values().cloned()).join(" or "))
         } else {
             format!("calls are refused: {kind}")
         });

@@ -1,6 +1,6 @@
 //! What goes in and what comes out.
 
-use crate::bench::{Bench, RUN};
+use crate::bench::{Bench, RUN, hears};
 use crate::provider::{Provider, echo};
 
 #[tokio::test]
@@ -74,6 +74,19 @@ async fn nothing_is_called_or_made_by_a_dry_run_or_a_command_that_cannot_succeed
     bench.write("evenkeel.toml", &bench.read("evenkeel.toml").replace("'*'", "other"));
     bench.run(RUN, 2).await.says("line 1: ");
     assert_eq!((provider.count(), std::fs::read_dir(bench.path("")).unwrap().count()), (0, 2));
+}
+
+#[tokio::test]
+async fn a_waiting_job_names_the_address_that_it_cannot_reach() {
+    let bench = Bench::new(&Provider::start(echo).await, 1, "");
+    // Bound and not listening, so it refuses connections and nobody else can take it.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let address = closed.local_addr().unwrap().to_string();
+    let mut job =
+        bench.spawn(&format!("batch run in.jsonl --upstream http://{address}/v1 --output out.jsonl"));
+    let line = hears(&mut job, "waiting: ").await;
+    assert!(line.contains(&address), "{line}");
 }
 
 #[tokio::test]
