@@ -70,11 +70,11 @@ fn true_status(sent: StatusCode, claimed: &[u16], prose: &str) -> u16 {
 /// One row: a reply is of this kind if every condition holds.
 pub(super) struct Rule {
     pub name: &'static str,
-    kind: Box<dyn Fn(&Evidence) -> Option<ErrorKind> + Send + Sync>,
-    conditions: Vec<Condition>,
+    kind: Question<Option<ErrorKind>>,
+    conditions: Vec<Question<bool>>,
 }
 
-type Condition = Box<dyn Fn(&Evidence) -> bool + Send + Sync>;
+type Question<Answer> = Box<dyn Fn(&Evidence) -> Answer + Send + Sync>;
 
 pub(super) fn rule(name: &'static str, kind: ErrorKind) -> Rule {
     look_up(name, move |_| Some(kind))
@@ -171,13 +171,14 @@ pub(super) fn regex(pattern: &str) -> Regex {
     RegexBuilder::new(pattern).unicode(false).multi_line(true).build().expect("a valid pattern")
 }
 
-/// Drops the parts of a message that quote the request.
+/// Drops the parts of a message that quote the request, or that only guess at another cause.
 fn without_echoes(message: &str) -> String {
     static ECHO: LazyLock<Regex> = LazyLock::new(|| {
         let to_the_end = r#"(?s:(?:['"](?:input|content|failed_generation)['"]: |input_value=).*)"#;
         let quoted =
             r#"\b(?:value|got|received|parameter|argument|property|field|name):? (?:'[^']*'|"[^"]*")"#;
-        regex(&format!("{to_the_end}|{quoted}"))
+        let guess = r"\(or it may [^)]*\)";
+        regex(&format!("{to_the_end}|{quoted}|{guess}"))
     });
     String::from_utf8_lossy(&ECHO.replace_all(message.as_bytes(), b"")).into_owned()
 }

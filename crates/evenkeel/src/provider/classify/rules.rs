@@ -34,6 +34,7 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
 
     // Mistakes in the request whose words would mislead the rows below.
     rule("bad-link", InvalidRequest).status(&[400, 422]).says(BAD_LINK),
+    rule("bad-schema", InvalidRequest).status(&[400, 422]).says(&["^invalid schema for"]),
     rule("field-too-long", InvalidRequest).code(&["above max length"]).unless(&[r"content:|input:"]),
     rule("output-cap", InvalidRequest).status(&[400, 422]).says(OUTPUT_CAP).unless(THE_INPUT),
 
@@ -68,15 +69,16 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
     rule("quota", QuotaExhausted).says(QUOTA_SPENT),
     rule("pay-up", QuotaExhausted).status(&[200, 400, 403, 429]).says(PAY_UP),
 
-    // No known phrase fits, so each sentence is read for its subject and what it says of that.
-    rule("about-funds", QuotaExhausted).pairs(&[THE_FUNDS, RUN_OUT]),
-    rule("about-key", Auth).pairs(&[THE_KEY, NOT_VALID]),
+    // No known phrase fits, so each sentence is read for its subject and what it says of that. A reply
+    // that names a setting may be quoting it, and a tool called `get_balance` must not park a deployment.
+    rule("about-funds", QuotaExhausted).pairs(&[THE_FUNDS, RUN_OUT]).unless(A_SETTING),
+    rule("about-key", Auth).pairs(&[THE_KEY, NOT_VALID]).unless(A_SETTING),
     rule("about-access", Auth).pairs(&[THE_CALLER, NOT_ALLOWED]).unless(TRY_LATER),
-    rule("about-load", RequestTooLarge).unless_status(&[429]).pairs(&[THE_LOAD, TOO_MUCH]),
-    rule("about-length", ContextLength).unless_status(&[429]).pairs(&[THE_TEXT, THE_TOKENS, TOO_MUCH]),
+    rule("about-load", RequestTooLarge).unless_status(&[429]).pairs(&[THE_LOAD, TOO_MUCH]).unless(A_RANGE),
+    rule("about-length", ContextLength).unless_status(&[429]).pairs(&[THE_TEXT, THE_TOKENS, TOO_MUCH]).unless(A_RANGE),
     rule("about-content", ContentFiltered).unless_status(&[401, 429]).pairs(&[THE_CONTENT, FORBIDDEN_CONTENT]),
-    rule("about-backend", ServerError).status(&[400, 404, 422, 500]).pairs(&[THE_BACKEND, BROKE]),
-    rule("about-model", ModelNotFound).unless_status(&[401, 429]).pairs(&[THE_MODEL, NOT_SERVED]).unless(A_SETTING).unless(TRY_LATER),
+    rule("about-backend", ServerError).status(&[400, 404, 422, 500]).pairs(&[THE_BACKEND, BROKE]).unless(A_SETTING),
+    rule("about-model", ModelNotFound).status(&[200, 400, 403, 404, 410, 422, 500]).pairs(&[THE_MODEL, NOT_SERVED]).unless(A_SETTING).unless(TRY_LATER),
 
     rule("generation-failed", ServerError).says(GENERATION_FAILED),
     rule("timed-out", Timeout).status(&[200, 500]).says(&["timed out|timeout|deadline (exceeded|expired)|超时"]),

@@ -65,6 +65,7 @@ fn examples() -> Vec<(&'static str, ErrorKind, Verdict)> {
         ("redirect", InvalidRequest, plain(307, saying("Rate limit exceeded"))),
         ("in-flight-budget", RateLimited, plain(402, in_flight.to_string())),
         ("bad-link", InvalidRequest, plain(400, saying("Failed to download image: 429 Too Many Requests"))),
+        ("bad-schema", InvalidRequest, plain(400, saying("Invalid schema for function 'no_credits'"))),
         ("field-too-long", InvalidRequest, plain(400, long_id.to_string())),
         ("shut-out", Auth, plain(403, saying("Your account was suspended under our usage policies."))),
         ("quota-with-wait", RateLimited, plain(403, saying("Quota exceeded. Try again in 20 seconds."))),
@@ -82,6 +83,8 @@ fn examples() -> Vec<(&'static str, ErrorKind, Verdict)> {
         ("about-length", ContextLength, plain(500, saying("9000 tokens of history do not fit."))),
         ("about-content", ContentFiltered, plain(500, saying("The prompt goes against our guidelines."))),
         ("about-setting", InvalidRequest, plain(500, saying("Conversation roles must alternate."))),
+        ("anything-else", ServerError, plain(500, saying("Image generation failed: unknown error"))),
+        ("status-overloaded", Overloaded, plain(503, saying("The model is not running."))),
         ("try-later", ServerError, plain(400, saying("Something went wrong. Please try again later."))),
         ("status-auth", Auth, plain(500, saying("Upstream answered with status code: 403"))),
         ("status-4xx", InvalidRequest, plain(400, saying("`top_k` is deprecated for this model."))),
@@ -175,6 +178,9 @@ fn echoed_input_and_model_output_do_not_sway_the_verdict() {
         json!({"error": {"message": "Bad tool call", "failed_generation": text}}),
         json!({"detail": [{"msg": "Field required", "input": {"message": text}}]}),
         json!({"error": {"message": "Invalid value: 'insufficient balance'. Use 'user'."}}),
+        json!({"error": {"message": "The enum of the tool get_balance is empty."}}),
+        json!({"error": {"message": "Invalid schema for function 'reset_server': 'api_key' is missing."}}),
+        json!({"error": {"message": "max_tokens: Input should be greater than or equal to 1"}}),
     ] {
         let verdict = read(400, &[], body.to_string());
         assert_eq!((verdict.kind, verdict.wait), (InvalidRequest, None), "{body}");

@@ -12,11 +12,11 @@ pub(super) const THE_CALLER: Phrases = &[
 ];
 
 pub(super) const THE_KEY: Phrases = &[
-    r"api ?key|\bcredentials?\b|\bjwt\b|(security|session|access|auth\w*|bearer) token|authorization header|密钥|令牌",
+    r"api ?key|\bcredentials?\b|\bsecret\b|\bjwt\b|(security|session|access|auth\w*|bearer) token|authorization header|密钥|令牌",
 ];
 
 pub(super) const THE_FUNDS: Phrases =
-    &[r"\b(balance|credits?|funds|wallet|billing|payments?|invoices?|prepaid|points)\b|余额|积分"];
+    &[r"\b(balance|credits?|funds|wallet|billing|payments?|invoices?|prepaid)\b|余额|积分"];
 
 pub(super) const THE_MODEL: Phrases = &[r"\b(models?|deployment|endpoint|engine)\b|模型"];
 
@@ -26,21 +26,21 @@ pub(super) const THE_BACKEND: Phrases = &[
     "服务|上游|系统|网络",
 ];
 
-pub(super) const THE_TOKENS: Phrases = &[r"\btokens?\b|\bcontext\b|\bn (ctx|keep)\b"];
+pub(super) const THE_TOKENS: Phrases = &[r"\btokens?\b|\bcontext\b|\bn (ctx|keep)\b|\bkv\b"];
 
 pub(super) const THE_TEXT: Phrases =
     &[r"\b(prompts?|inputs?|messages?|conversation|history|context|sequence|text)\b|输入"];
 
 /// What one request may hold only so much of.
-pub(super) const THE_LOAD: Phrases = &[r"\b(batch|payload|body|bytes|\d* ?[km]i?b)\b"];
+pub(super) const THE_LOAD: Phrases = &[r"\b(batch|payload|bytes|\d* ?[km]i?b)\b"];
 
 pub(super) const THE_CONTENT: Phrases =
     &[r"\b(content|prompt|input|output|request|image|text|response)\b|内容"];
 
 /// A part of the request that its sender chose.
 pub(super) const A_SETTING: Phrases = &[
-    r"\b(param(eter)?s?|arguments?|fields?|property|roles?|schema|temperature|top [pk]|max \w* ?tokens|messages)\b",
-    r"\b(tools?|tool choice|function calling|response format|images?|vision|thinking|reasoning|grammar|logprobs)\b",
+    r"\b(param(eter)?s?|fields?|property|roles?|schema|temperature|top [pk]|max \w* ?tokens|messages)\b",
+    r"\b(tools?|functions?|response format|images?|vision|thinking|reasoning|grammar|logprobs)\b",
     "参数",
 ];
 
@@ -58,7 +58,7 @@ pub(super) const NOT_ALLOWED: Phrases = &[
 
 pub(super) const NOT_VALID: Phrases = &[
     r"\b(invalid|incorrect|malformed|expired|revoked|disabled|deleted|leaked|blocked|missing|required)\b",
-    r"(not|nt) (valid|found|provided?|recogni[sz]ed|exist)|无效|过期|错误",
+    r"(not|nt) (valid|find|found|provided?|recogni[sz]ed|exist)|无效|过期|错误",
 ];
 
 pub(super) const RUN_OUT: Phrases = &[
@@ -68,8 +68,8 @@ pub(super) const RUN_OUT: Phrases = &[
 
 pub(super) const NOT_SERVED: Phrases = &[
     r"\b(paused|stopped|offline|retired|deprecated|discontinued|sunset|removed|undeployed|unloaded)\b",
-    r"(not|nt) (\w+ )?(deployed|loaded|served|hosted|running|installed|configured|registered|recogni[sz]ed)",
-    r"no longer|(not|nt|unable to|failed to) find|\bunrecognized\b|no (available )?(channel|route)",
+    r"(not|nt) (\w+ )?(deployed|loaded|served|hosted|running|installed|configured|registered|recogni[sz]ed|accessible)",
+    r"no longer|(not|nt|unable to|failed to) find|\bunrecognized\b|\bno (available )?(channel|route|model|endpoint)",
     "不存在|下线|无可用渠道",
 ];
 
@@ -92,6 +92,6 @@ pub(super) const FORBIDDEN_CONTENT: Phrases = &[
 ];
 
 pub(super) const IS_WRONG: Phrases = &[
-    r"\b(invalid|unsupported|unknown|unrecognized|missing|required|requires|must|malformed)\b",
-    r"(not|nt) (support|allowed|permitted)|错误|非法|不支持",
+    r"\b(invalid|unsupported|unrecognized|missing|required|requires|must|malformed)\b",
+    r"(not|nt) (support|allowed|permitted)|cannot (pass|use|specify|have)|incompatible|错误|非法|不支持",
 ];

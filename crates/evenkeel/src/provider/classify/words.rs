@@ -171,9 +171,12 @@ pub(super) const GENERATION_FAILED: Phrases =
 pub(super) const TRY_LATER: Phrases =
     &[r"(try|retry)( again)? (later|shortly|in a)|\b(temporar(y|ily)|transient)\b|稍后"];
 
+/// A value is outside its range, which says nothing of the request's size.
+pub(super) const A_RANGE: Phrases = &["than or equal|(should|must) be (greater|larger|more)"];
+
 /// What failed is the model's own text, which may be sound the next time.
 pub(super) const THE_OUTPUT: Phrases =
-    &[r"\b(generated|produced|model output|parse tool call|parsing tool call)\b"];
+    &[r"\b(generated|produced|model output|parse tool call|parsing tool call|invalid diff)\b"];
 
 pub(super) const BAD_REQUEST_CODES: Phrases =
     &["invalid (request|argument|param|prompt|value|image|input)|bad request|validation"];
