@@ -1,7 +1,10 @@
 //! What only the `evenkeel` binary and the adapters need. None of it is covered by the compatibility promise.
 
 pub use crate::error::{Culprit, blame};
-pub use crate::pipeline::{DEFAULT_QUEUE, DeploymentStatus, QuotaStatus, ScopeStatus, Settings, may_repeat};
+pub use crate::pipeline::{
+    DEFAULT_QUEUE, DeploymentStatus, Hedging, LearnedStatus, QuotaStatus, ScopeStatus, Settings, may_repeat,
+};
+pub use crate::policy::outage::Symptom;
 pub use crate::provider::rule;
 pub use crate::recent::Recent;
 pub use crate::router::hooks::{

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::values::{Api, Commit, Growth, Period, Preset, Size, Span};
+use super::values::{Api, Commit, Growth, Period, Preset, Size, Span, SpanOrOff};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -81,6 +81,7 @@ pub struct Breaker {
     pub min_throughput: Option<u32>,
     pub window: Option<Span>,
     pub break_duration: Option<Span>,
+    pub wait_out: Option<Span>,
 }
 
 #[derive(Default, Deserialize)]
@@ -103,6 +104,7 @@ pub struct Deployment {
     pub apis: Option<Vec<Api>>,
     pub headers: BTreeMap<String, String>,
     pub concurrency: Option<u32>,
+    pub adaptive_concurrency: Option<bool>,
     pub queue: Option<u32>,
     pub requests_per_minute: Option<u64>,
     pub tokens_per_minute: Option<u64>,
@@ -129,7 +131,7 @@ pub struct Price {
 pub struct Route {
     pub deployments: Vec<String>,
     pub spill_after: Option<Span>,
-    pub hedge_after: Option<Span>,
+    pub hedge_after: Option<SpanOrOff>,
 }
 
 #[derive(Deserialize)]

@@ -24,7 +24,8 @@ impl<Builder> Set for Builder {}
 
 pub(super) fn pipeline(file: &File, name: &str, own: &file::Deployment) -> PipelineBuilder {
     use PipelineBuilder as P;
-    let mut builder = Pipeline::builder(name).preset(file.preset.into()).backoff(backoff(file, own));
+    let mut builder =
+        Pipeline::builder(name).preset(file.preset.into()).adaptive(true).set(backoff(file, own), P::backoff);
     let layers = [(&file.retry, &file.timeouts, &file.breaker), (&own.retry, &own.timeouts, &own.breaker)];
     for (retry, timeouts, breaker) in layers {
         builder = builder
@@ -39,10 +40,12 @@ pub(super) fn pipeline(file: &File, name: &str, own: &file::Deployment) -> Pipel
             .set(breaker.failure_ratio, P::failure_ratio)
             .set(breaker.min_throughput, P::min_throughput)
             .span(breaker.window, P::breaker_window)
-            .span(breaker.break_duration, P::break_duration);
+            .span(breaker.break_duration, P::break_duration)
+            .span(breaker.wait_out, P::wait_out);
     }
     builder
         .set(own.concurrency, |builder, running| builder.concurrency(running, internal::DEFAULT_QUEUE))
+        .set(own.adaptive_concurrency, P::adaptive_concurrency)
         .set(own.queue, P::queue)
         .set(own.requests_per_minute, P::requests_per_minute)
         .set(own.tokens_per_minute, P::tokens_per_minute)
@@ -50,8 +53,12 @@ pub(super) fn pipeline(file: &File, name: &str, own: &file::Deployment) -> Pipel
         .set(own.price.map(price), P::price)
 }
 
-fn backoff(file: &File, own: &file::Deployment) -> Backoff {
+/// `None` if nothing about it is set, which lets the adaptive policy wait less where that is safe.
+fn backoff(file: &File, own: &file::Deployment) -> Option<Backoff> {
     let (own, all) = (&own.retry, &file.retry);
+    [own, all]
+        .iter()
+        .find(|retry| retry.delay.is_some() || retry.backoff.is_some() || retry.jitter.is_some())?;
     let usual = internal::first_delay(file.preset.into())
         .set(own.max_delay.or(all.max_delay), |delay, cap| delay.min(cap.0));
     let delay = own.delay.or(all.delay).map_or(usual, |span| span.0);
@@ -60,7 +67,7 @@ fn backoff(file: &File, own: &file::Deployment) -> Backoff {
         Some(Growth::Linear) => Backoff::linear(delay),
         Some(Growth::Exponential) | None => Backoff::exponential(delay),
     };
-    backoff.set(own.jitter.or(all.jitter), Backoff::jitter)
+    Some(backoff.set(own.jitter.or(all.jitter), Backoff::jitter))
 }
 
 fn price(price: file::Price) -> Price {
@@ -85,9 +92,13 @@ pub(super) fn deployment(file: &File, own: &file::Deployment, policy: PipelineBu
 }
 
 pub(super) fn route(model: &str, route: &file::Route) -> Route {
-    Route::new(model, &route.deployments)
-        .span(route.spill_after, Route::spill_after)
-        .span(route.hedge_after, Route::hedge_after)
+    Route::new(model, &route.deployments).span(route.spill_after, Route::spill_after).set(
+        route.hedge_after,
+        |route, hedge| match hedge.0 {
+            Some(wait) => route.hedge_after(wait.0),
+            None => route.no_hedging(),
+        },
+    )
 }
 
 pub(super) fn cache(cache: &file::Cache) -> Cache {

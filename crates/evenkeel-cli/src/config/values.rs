@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde::de::Error;
+use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Deserializer};
 
 const LONGEST_SPAN: Duration = Duration::from_secs(366 * 86_400);
@@ -34,6 +35,23 @@ impl<'de> Deserialize<'de> for Span {
             None => {
                 Err(Error::custom(r#"write a duration in quotes and with a unit, like "500ms" or "30s""#))
             }
+        }
+    }
+}
+
+/// A length of time, or `"off"`.
+#[derive(Clone, Copy, PartialEq)]
+pub struct SpanOrOff(pub Option<Span>);
+
+impl<'de> Deserialize<'de> for SpanOrOff {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match String::deserialize(deserializer).unwrap_or_default().as_str() {
+            "off" => Ok(Self(None)),
+            text => Span::deserialize(StrDeserializer::<D::Error>::new(text))
+                .map(|span| Self(Some(span)))
+                .map_err(|_| {
+                    Error::custom(r#"write "off", or a duration of at most a year with a unit, like "5s""#)
+                }),
         }
     }
 }

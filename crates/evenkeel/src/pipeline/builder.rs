@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::settings::AdaptiveSettings;
 use super::{Env, Event, Pipeline, Preset, Settings, SharedQuota, Target};
 use crate::policy::breaker::BreakerSettings;
 use crate::{Backoff, ConfigError, Price, SpendLimit};
@@ -41,6 +42,25 @@ struct Chosen {
     burst: Option<Duration>,
     price: Option<Price>,
     concurrency: Option<u32>,
+    adaptive: Option<bool>,
+    adaptive_concurrency: Option<bool>,
+    wait_out: Option<Duration>,
+}
+
+impl Chosen {
+    fn adaptive(&self) -> Option<AdaptiveSettings> {
+        let is_classic = self.failure_ratio.is_some()
+            || self.min_throughput.is_some()
+            || self.window.is_some()
+            || self.break_duration.is_some();
+        let wait_out = self.wait_out.unwrap_or(self.preset.unwrap_or_default().wait_out());
+        self.adaptive.unwrap_or(false).then_some(AdaptiveSettings {
+            wait_out: Some(wait_out).filter(|_| !is_classic && self.breaker != Some(false)),
+            finds_limit: self.adaptive_concurrency.unwrap_or(true),
+            caps_attempts: self.max_attempts.is_some(),
+            keeps_backoff: self.backoff.is_some(),
+        })
+    }
 }
 
 impl PipelineBuilder {
@@ -59,6 +79,41 @@ impl PipelineBuilder {
     /// Chooses the defaults. Without it they are [`Preset::Patient`].
     pub fn preset(mut self, preset: Preset) -> Self {
         self.chosen.preset = Some(preset);
+        self
+    }
+
+    /// Learns what is normal for the deployment, in place of fixed thresholds. It is off unless this is called.
+    ///
+    /// - The deployment is *down* after three different requests fail in a row (five with no fallback). It is then
+    ///   probed within 250 ms, any good answer ends the outage, and callers with nowhere else to go
+    ///   [wait for that](Self::wait_out).
+    /// - Refusals and timeouts [reveal a limit](Self::adaptive_concurrency) that the provider does not state.
+    /// - A call that is silent for much longer than usual is raced by a second attempt.
+    ///
+    /// What is set by hand still wins. [`max_attempts`](Self::max_attempts) then counts refusals, probes and races
+    /// too, and any of [`failure_ratio`](Self::failure_ratio), [`min_throughput`](Self::min_throughput),
+    /// [`breaker_window`](Self::breaker_window) and [`break_duration`](Self::break_duration) keeps the classic breaker.
+    pub fn adaptive(mut self, enabled: bool) -> Self {
+        self.chosen.adaptive = Some(enabled);
+        self
+    }
+
+    /// Has an [adaptive](Self::adaptive) policy be so unless it was chosen not to be.
+    #[cfg(feature = "router")]
+    pub(crate) fn adaptive_by_default(&mut self) {
+        self.chosen.adaptive.get_or_insert(true);
+    }
+
+    /// Whether an [adaptive](Self::adaptive) policy learns a limit on calls at once (it does).
+    pub fn adaptive_concurrency(mut self, enabled: bool) -> Self {
+        self.chosen.adaptive_concurrency = Some(enabled);
+        self
+    }
+
+    /// With an [adaptive](Self::adaptive) policy, callers that have nowhere else to go wait for an outage to end while
+    /// it is younger than this (30 s, or 10 s for [`Preset::Interactive`]). After that they fail at once.
+    pub fn wait_out(mut self, age: Duration) -> Self {
+        self.chosen.wait_out = Some(age);
         self
     }
 
@@ -214,6 +269,7 @@ impl PipelineBuilder {
         let total = chosen.total.unwrap_or(preset.total);
         let attempt = chosen.attempt.unwrap_or(preset.attempt.min(total));
         let max_delay = chosen.max_delay.unwrap_or(preset.max_delay);
+        let adaptive = chosen.adaptive();
         let settings = Settings {
             max_attempts: chosen.max_attempts.unwrap_or(preset.max_attempts),
             backoff: chosen.backoff.unwrap_or(Backoff::exponential(preset.backoff.delay.min(max_delay))),
@@ -224,7 +280,8 @@ impl PipelineBuilder {
             first_token: chosen.first_token.unwrap_or(attempt),
             idle: chosen.idle.unwrap_or(preset.idle),
             breaker: BreakerSettings {
-                enabled: chosen.breaker.unwrap_or(preset.breaker.enabled),
+                enabled: chosen.breaker.unwrap_or(preset.breaker.enabled)
+                    && adaptive.is_none_or(|adaptive| adaptive.wait_out.is_none()),
                 failure_ratio: chosen.failure_ratio.unwrap_or(preset.breaker.failure_ratio),
                 min_throughput: chosen.min_throughput.unwrap_or(preset.breaker.min_throughput),
                 window: chosen.window.unwrap_or(preset.breaker.window),
@@ -236,6 +293,7 @@ impl PipelineBuilder {
             tokens_per_minute: chosen.tokens_per_minute,
             burst: chosen.burst.unwrap_or(preset.burst),
             price: chosen.price,
+            adaptive,
         };
         settings.check().map(|()| settings)
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::history::{History, Visit, WayBack};
 use crate::policy::quota::{Cost, Mark};
 use crate::spend::Nanos;
 use crate::time::after;
@@ -18,36 +19,77 @@ const LONG_OUTPUT: u64 = 4096;
 
 /// One request's visit to one deployment.
 pub(crate) struct Call<'a> {
+    pub(crate) arrived: Instant,
     pub(crate) deadline: Instant,
+    /// Stands for whoever sent the request. Zero is unknown.
+    pub(crate) client: u64,
     pub(crate) size: Size,
     pub(crate) is_replayable: bool,
     pub(crate) is_stream: bool,
-    /// Set for a hedge beside the same deployment, and by callers that redeliver on their own.
+    /// The caller redelivers on its own.
     pub(crate) tries_once: bool,
-    pub(crate) is_hedge: bool,
+    /// The caller has something to fall back on, so it does not wait for an outage to end.
+    pub(crate) has_planned_answer: bool,
+    pub(crate) role: Role,
+    pub(crate) history: &'a History,
     pub(crate) spill: Option<Spill<'a>>,
     pub(crate) progress: Option<&'a Progress>,
     pub(crate) tally: Option<&'a Arc<Tally>>,
+}
+
+/// Why a deployment is visited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    InTurn,
+    /// Beside a slow call to another deployment.
+    Hedge,
+    /// Beside a slow call to the same deployment. It tries once, so that hedging and retry do not multiply.
+    Twin,
 }
 
 /// The way on to other deployments.
 #[derive(Clone, Copy)]
 pub(crate) struct Spill<'a> {
     pub(crate) after: Duration,
-    /// Whether one that stands behind would take a call now.
-    pub(crate) is_open: &'a (dyn Fn() -> bool + Sync),
+    /// Whether any deployment stands behind this one on the route.
+    pub(crate) has_fallback: bool,
+    /// Whether another would take the call now.
+    pub(crate) is_open: &'a (dyn Fn(Standard) -> bool + Sync),
+}
+
+/// How well another deployment must be for a call to move there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standard {
+    Healthy,
+    /// It may be slow or stalled, which is still better than down.
+    TakesCalls,
 }
 
 impl Call<'_> {
     pub(super) fn can_spill(&self) -> bool {
-        self.spill.is_some_and(|spill| (spill.is_open)())
+        self.can_spill_to(Standard::Healthy)
+    }
+
+    pub(super) fn can_spill_to(&self, standard: Standard) -> bool {
+        self.spill.is_some_and(|spill| (spill.is_open)(standard))
+    }
+
+    pub(super) fn has_fallback(&self) -> bool {
+        self.spill.is_some_and(|spill| spill.has_fallback)
     }
 
     /// When a wait that began at `since` stops being worth it.
     pub(super) fn gives_up_at(&self, since: Instant) -> Instant {
         match self.spill {
-            Some(spill) if (spill.is_open)() => after(since, spill.after).min(self.deadline),
+            Some(spill) if self.can_spill() => after(since, spill.after).min(self.deadline),
             _ => self.deadline,
+        }
+    }
+
+    /// Lets the request come back to this deployment if the others fail.
+    pub(super) fn leave_way_back(&self, way_back: WayBack) {
+        if self.role != Role::Twin && way_back.not_before < self.deadline {
+            self.history.0.lock().visit = Visit::Left(way_back);
         }
     }
 }

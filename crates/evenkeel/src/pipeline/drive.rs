@@ -26,11 +26,14 @@ where
         let admitted = admit(scope, call, now).await;
         let ticket = match admitted.and_then(|admission| Ticket::issue(slot, admission, call, made + 1)) {
             Ok(ticket) => ticket,
-            Err(refusal) => break retry::refused(refusal, failure),
+            Err(refusal) => {
+                retry::note_refusal(scope, call, &refusal);
+                break retry::refused(refusal, failure);
+            }
         };
         made += 1;
 
-        let listening = ticket.listen(call.progress);
+        let listening = ticket.listen(call);
         let (sent, span) = (listening.sent(), listening.span());
         let running = span.in_scope(|| attempt(*sent)).instrument(span);
         let error = match timeout::bound(running, sent, call).await {
@@ -45,6 +48,8 @@ where
 
         failure = Some(error.clone());
         match retry::next_wait(scope, call, made, sent_at, error) {
+            // Even a wait of zero would let the calls behind this one take its place in the queue.
+            Ok(wait) if wait.is_zero() && scope.learning.is_some() => {}
             Ok(wait) => sleep(wait).await,
             Err(error) => break error,
         }

@@ -5,6 +5,7 @@
 //! the quota that a scope draws on.
 
 mod account;
+mod adaptive;
 mod admission;
 mod billing;
 mod builder;
@@ -13,6 +14,7 @@ mod drive;
 mod env;
 mod event;
 mod fallback;
+mod history;
 mod latency;
 mod retry;
 mod scope;
@@ -30,17 +32,20 @@ pub use account::SharedQuota;
 pub use builder::PipelineBuilder;
 #[cfg(feature = "router")]
 pub use call::may_repeat;
-pub(crate) use call::{Call, Progress, Sent, Size, Spill, Tally};
+pub(crate) use call::{Call, Progress, Role, Sent, Size, Spill, Standard, Tally};
 pub(crate) use drive::drive;
 pub(crate) use env::Env;
 pub use event::{BreakerState, CacheUse, Event, Outcome};
+pub use fallback::Hedging;
+#[cfg(feature = "router")]
+pub(crate) use fallback::Visited;
 pub(crate) use fallback::{Plan, SPILL_AFTER, first_answer};
 pub(crate) use scope::Scope;
 #[cfg(feature = "router")]
 pub use settings::DEFAULT_QUEUE;
 pub use settings::{Preset, Settings};
 #[cfg(feature = "router")]
-pub use status::{DeploymentStatus, QuotaStatus, ScopeStatus};
+pub use status::{DeploymentStatus, LearnedStatus, QuotaStatus, ScopeStatus};
 pub(crate) use target::Target;
 pub(crate) use ticket::Ticket;
 pub(crate) use timeout::Watchdog;

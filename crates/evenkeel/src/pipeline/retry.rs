@@ -1,15 +1,50 @@
+//! Decides whether a failed attempt is followed by another at the same deployment, and when.
+
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::call::may_repeat;
-use super::{Call, Event, Scope};
+use super::history::WayBack;
+use super::{Call, Event, Role, Scope};
 use crate::error::Culprit;
 use crate::time::{Short, after};
 use crate::{Error, ErrorKind};
 
 /// With a fallback at hand, this many failures in a row say that it is the better bet.
-const FAILURES_BEFORE_SPILL: u32 = 3;
+pub(super) const FAILURES_BEFORE_SPILL: u32 = 3;
+
+/// What the policy, fixed or adaptive, makes of a failure.
+pub(super) struct Advice {
+    pub(super) has_attempts_left: bool,
+    /// The step of the backoff.
+    pub(super) failures: u32,
+    /// Takes the place of the backoff.
+    pub(super) wait: Option<Duration>,
+    /// A learned limit or an outage will hold the next attempt, so it needs no retry budget and no warning.
+    pub(super) is_expected: bool,
+    /// Another deployment is the better bet.
+    pub(super) should_move: bool,
+}
+
+fn advise(scope: &Scope, call: &Call<'_>, made: u32, error: &Error, took: Duration, now: Instant) -> Advice {
+    let settings = &scope.target.settings;
+    let mut advice = match scope.learning.as_ref().zip(settings.adaptive) {
+        Some((learning, adaptive)) => learning.advise(scope, adaptive, call, error, took, now),
+        None => Advice {
+            has_attempts_left: made < settings.max_attempts && !call.tries_once,
+            failures: made,
+            wait: None,
+            is_expected: false,
+            // A host that never answers a connect has timed out, whatever the transport calls it.
+            should_move: error.is_unsent() && call.spill.is_some_and(|spill| took > spill.after),
+        },
+    };
+    advice.has_attempts_left &= call.role != Role::Twin;
+    advice.should_move |= error.kind() == ErrorKind::Timeout
+        || (settings.wait_out().is_none() && scope.failures_in_a_row() >= FAILURES_BEFORE_SPILL);
+    advice
+}
 
 /// The wait before the next attempt, or else the error to give up with.
 pub(super) fn next_wait(
@@ -20,54 +55,76 @@ pub(super) fn next_wait(
     error: Error,
 ) -> Result<Duration, Error> {
     let (target, now) = (&scope.target, Instant::now());
-    let settings = &target.settings;
-    let has_attempts_left = made < settings.max_attempts && !call.tries_once;
-    if !(has_attempts_left && error.is_retryable() && may_repeat(call.is_replayable, &error)) {
+    let (settings, advice) = (&target.settings, advise(scope, call, made, &error, now - sent_at, now));
+    if !(advice.has_attempts_left && error.is_retryable() && may_repeat(call.is_replayable, &error)) {
         return Err(error);
     }
     if error.culprit() == Culprit::StaleConnection {
         return Ok(Duration::ZERO);
     }
-    // A host that never answers a connect has timed out, whatever the transport calls it.
-    let hung_connecting = error.is_unsent() && call.spill.is_some_and(|spill| now - sent_at > spill.after);
-    let looks_down = error.kind() == ErrorKind::Timeout
-        || hung_connecting
-        || scope.failures_in_a_row() >= FAILURES_BEFORE_SPILL;
-    if looks_down && call.can_spill() {
-        return Err(error);
-    }
 
-    let patience = call.gives_up_at(now) - now;
-    let named = error.named_wait();
-    let wait = match named {
-        Some(named) if named > settings.max_delay || named >= patience => return Err(error),
-        Some(named) => target.env.spread(named, patience),
-        None => settings.backoff.wait(made, settings.max_delay, target.env.draw()),
+    let (patience, named) = (call.gives_up_at(now) - now, error.named_wait());
+    let wait = match (named, advice.wait) {
+        (Some(named), _) if named > settings.max_delay => return Err(error),
+        (Some(named), _) => target.env.spread(named, patience),
+        (None, Some(wait)) => wait,
+        (None, None) => settings.backoff.wait(advice.failures, settings.max_delay, target.env.draw()),
     };
-    if wait > patience || after(now, wait) >= call.deadline {
+    // None of these adds to the provider's load: it asked for this retry, never saw the attempt, or is shielded.
+    let is_free = named.is_some() || error.is_unsent() || advice.is_expected;
+    let is_too_long = wait > patience || named >= Some(patience) || after(now, wait) >= call.deadline;
+    if is_too_long || (advice.should_move && call.can_spill()) {
+        if settings.adaptive.is_some() {
+            call.leave_way_back(WayBack {
+                not_before: after(now, wait),
+                would_wait: true,
+                owes_retry: !is_free,
+            });
+        }
         return Err(error);
     }
     scope.check_gates(now).map_err(|refusal| refused(refusal, Some(error.clone())))?;
 
-    // Neither adds to the provider's load: it asked for this retry, or never saw the attempt.
-    let is_free = named.is_some() || error.is_unsent();
+    let (deployment, model) = (&*target.name, &*scope.model);
     if !is_free && !scope.take_retry(call.size, now) {
-        tracing::warn!(deployment = &*target.name, kind = %error.kind(), "not retrying: the retry budget is spent");
+        tracing::warn!(deployment, kind = %error.kind(), "not retrying: the retry budget is spent");
         return Err(error);
     }
-
-    tracing::warn!(
-        deployment = &*target.name,
-        model = &*scope.model,
-        "attempt {made} of {} failed: {} ({}); retrying in {}",
-        settings.max_attempts,
-        error.kind(),
-        error.summary().escape_debug(),
-        Short(wait),
-    );
-    let (deployment, model) = (&*target.name, &*scope.model);
+    let (kind, cause) = (error.kind(), error.summary());
+    if advice.is_expected {
+        tracing::debug!(
+            deployment,
+            model,
+            "attempt {made} failed: {kind} ({}); waiting for a turn",
+            cause.escape_debug()
+        );
+    } else {
+        let (most, wait) = (settings.max_attempts, Short(wait));
+        let (attempt, cause) = (advice.failures, cause.escape_debug());
+        tracing::warn!(
+            deployment,
+            model,
+            "attempt {attempt} of {most} failed: {kind} ({cause}); retrying in {wait}"
+        );
+    }
     target.env.emit(|| Event::Retry { deployment, model, attempt: made, error: &error, delay: wait });
     Ok(wait)
+}
+
+/// Lets a call that moves on, rather than sit out a pause or a quota, come back when that is over.
+pub(super) fn note_refusal(scope: &Scope, call: &Call<'_>, refusal: &Error) {
+    let settings = &scope.target.settings;
+    if let (Some(_), ErrorKind::RateLimited, Some(wait)) =
+        (settings.adaptive, refusal.kind(), refusal.named_wait())
+        && wait <= settings.max_delay
+        && call.can_spill()
+    {
+        call.leave_way_back(WayBack {
+            not_before: after(Instant::now(), wait),
+            would_wait: true,
+            owes_retry: false,
+        });
+    }
 }
 
 /// A refusal to make an attempt. It is unsent unless the `failure` before it may have been processed.

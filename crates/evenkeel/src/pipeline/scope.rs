@@ -8,12 +8,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::account::Account;
+use super::adaptive::Learning;
 use super::latency::Latency;
 use super::watched::{Trouble, Watched};
 use super::{BreakerState, Event, Size, Target};
 use crate::policy::breaker::{Breaker, Entry, Health};
 use crate::policy::budget::RetryBudget;
 use crate::policy::gate::{Change, Pass};
+use crate::policy::outage::{Applicant, Verdict};
 use crate::time::{Short, after};
 use crate::{Error, ErrorKind, Price};
 
@@ -26,6 +28,7 @@ pub(crate) struct Scope {
     pub(crate) tenant: u128,
     pub(super) account: Arc<Account>,
     pub(super) record: Arc<Watched<Record>>,
+    pub(super) learning: Option<Arc<Learning>>,
     pub(super) price: OnceLock<Option<Price>>,
     /// Of plain calls, and of streams.
     latencies: [Latency; 2],
@@ -53,6 +56,12 @@ pub(super) struct Passes {
     breaker: Entry,
 }
 
+impl Passes {
+    pub(super) fn is_probe(&self) -> bool {
+        self.breaker.is_probe()
+    }
+}
+
 impl Scope {
     pub(crate) fn new(target: Arc<Target>, model: &str, tenant: u128) -> Self {
         let settings = &target.settings;
@@ -64,6 +73,7 @@ impl Scope {
         Self {
             #[cfg(feature = "fleet")]
             watch: fleet::watch(&target, model, tenant),
+            learning: settings.adaptive.map(|_| Arc::new(Learning::new(settings))),
             target,
             model: model.into(),
             tenant,
@@ -81,6 +91,10 @@ impl Scope {
         if moved.target.quota.is_none() && self.target.quota.is_none() {
             moved.account = self.account.clone();
         }
+        if let (Some(adaptive), Some(learning)) = (moved.target.settings.adaptive, &self.learning) {
+            learning.forget(adaptive.wait_out.is_none(), !adaptive.finds_limit);
+            moved.learning = Some(learning.clone());
+        }
         let mut record = self.record.lock();
         record.breaker.configure(moved.target.settings.breaker);
         record.budget.ratio = moved.target.settings.retry_budget;
@@ -89,6 +103,16 @@ impl Scope {
 
     /// The state, and the time until it next lets a call through.
     pub(crate) fn state(&self, now: Instant) -> (BreakerState, Option<Duration>) {
+        match (self.gates(now), self.learning.as_ref().and_then(|learning| learning.down())) {
+            ((BreakerState::Closed, _), Some(down)) => {
+                (BreakerState::Open, Some(down.next_probe - now).filter(|wait| !wait.is_zero()))
+            }
+            (gates, _) => gates,
+        }
+    }
+
+    /// As [`state`](Self::state), less any outage, which callers may wait for.
+    fn gates(&self, now: Instant) -> (BreakerState, Option<Duration>) {
         #[cfg(feature = "fleet")]
         self.hear_fleet(now);
         if self.target.live.is_held.load(Relaxed) {
@@ -111,17 +135,31 @@ impl Scope {
     /// Refuses a call that the breaker, parking or a hold would refuse now.
     #[inline]
     pub(super) fn check_gates(&self, now: Instant) -> Result<(), Error> {
-        match self.state(now) {
+        match self.gates(now) {
             (BreakerState::Closed | BreakerState::HalfOpen, None) => Ok(()),
             (state, wait) => Err(refusal(state, wait)),
         }
     }
 
     /// Whether a call would be let through within `patience`, as far as gates and pauses can tell.
-    pub(crate) fn is_usable(&self, patience: Duration) -> bool {
-        let now = Instant::now();
-        self.check_gates(now).is_ok() && self.account.pause_left(now).is_none_or(|left| left <= patience)
+    pub(super) fn is_usable(
+        &self,
+        patience: Duration,
+        applicant: impl FnOnce() -> Applicant,
+        now: Instant,
+    ) -> bool {
+        self.check_gates(now).is_ok()
+            && self.account.pause_left(now).is_none_or(|left| left <= patience)
+            && self
+                .learning
+                .as_ref()
+                .filter(|learning| learning.is_down())
+                .is_none_or(|learning| !matches!(learning.verdict(applicant(), now), Verdict::StayAway(_)))
     }
+
+    /// Tells the fleet that the deployment is down until at least `until`, or is well again.
+    #[cfg(not(feature = "fleet"))]
+    pub(super) fn share_outage(&self, _until: Option<Instant>, _now: Instant) {}
 
     /// Takes a call through the gates, as the probe if one is due. A first attempt adds to the retry budget.
     pub(super) fn enter(&self, first: Option<Size>, now: Instant) -> Result<Passes, Error> {
@@ -213,6 +251,7 @@ impl Scope {
         #[cfg(feature = "fleet")]
         self.reset_fleet();
         self.record.lock().breaker.reset();
+        self.learning.iter().for_each(|learning| learning.forget(true, true));
         let mut standing = self.account.standing.lock();
         standing.parking.reset();
         standing.paused_until = None;

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use crate::policy::breaker::BreakerSettings;
+use crate::policy::outage::most_probes;
 use crate::time::Short;
 use crate::{Backoff, ConfigError, Price};
 
@@ -39,6 +40,20 @@ pub struct Settings {
     pub tokens_per_minute: Option<u64>,
     pub burst: Duration,
     pub price: Option<Price>,
+    pub adaptive: Option<AdaptiveSettings>,
+}
+
+/// Which parts of the adaptive policy apply, given what was set by hand.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AdaptiveSettings {
+    /// How old an outage may be for callers to wait. `None` if the classic breaker, or none, is used instead.
+    pub wait_out: Option<Duration>,
+    /// Whether a limit on calls at once is learned from refusals.
+    pub finds_limit: bool,
+    /// `max_attempts` was set, so it counts refusals and probes too.
+    pub caps_attempts: bool,
+    /// The backoff was set, so it applies after refusals and during outages too.
+    pub keeps_backoff: bool,
 }
 
 impl Preset {
@@ -70,7 +85,15 @@ impl Preset {
             tokens_per_minute: None,
             burst: secs(60),
             price: None,
+            adaptive: None,
         }
+    }
+
+    pub(super) fn wait_out(self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Patient => 30,
+            Self::Interactive => 10,
+        })
     }
 }
 
@@ -113,6 +136,18 @@ impl Settings {
         no_longer("backoff", self.backoff.delay, "max_delay", self.max_delay)
     }
 
+    /// How long callers wait for an outage to end, if outages are tracked.
+    #[inline]
+    pub fn wait_out(&self) -> Option<Duration> {
+        self.adaptive?.wait_out
+    }
+
+    /// The most calls for one request that could be billed: its attempts, and the probes that do not use them up.
+    pub fn most_billed_calls(&self) -> u32 {
+        let is_capped = self.adaptive.is_none_or(|adaptive| adaptive.caps_attempts);
+        self.max_attempts + self.wait_out().filter(|_| !is_capped).map_or(0, free_probes)
+    }
+
     /// The waits between attempts that name none, without jitter.
     pub fn waits(self) -> impl Iterator<Item = Duration> {
         Self { backoff: self.backoff.jitter(false), ..self }.jittered_waits(0.0)
@@ -122,6 +157,11 @@ impl Settings {
     pub fn jittered_waits(self, draw: f64) -> impl Iterator<Item = Duration> {
         (1..self.max_attempts).map(move |failures| self.backoff.wait(failures, self.max_delay, draw))
     }
+}
+
+/// One request is never the probe more often than it would be if it waited out a whole outage alone.
+pub(super) fn free_probes(wait_out: Duration) -> u32 {
+    most_probes(wait_out.min(Duration::from_secs(3600))).max(1)
 }
 
 fn within<T: PartialOrd + std::fmt::Display>(

@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::adaptive::Learning;
 use super::admission::Line;
 use super::{BreakerState, Scope, Settings, Target};
+use crate::policy::outage::Symptom;
 use crate::policy::quota::Unit;
 
 #[derive(Clone, Debug)]
@@ -38,6 +40,26 @@ pub struct ScopeStatus {
     /// Calls that wait for the learned quota, in any scope that shares it.
     pub waiting_for_quota: u32,
     pub quotas: Vec<QuotaStatus>,
+    pub learned: LearnedStatus,
+}
+
+/// What the adaptive policy knows of a scope.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LearnedStatus {
+    /// What is wrong and for how long, until a good answer ends it.
+    pub outage: Option<(Symptom, Duration)>,
+    /// Calls that wait for the outage to end.
+    pub waiting_for_recovery: u32,
+    /// Several calls are overdue or have been given up on, and nothing has been answered since.
+    pub is_stalled: bool,
+    /// The age of the oldest running call that no answer has followed.
+    pub silent_for: Option<Duration>,
+    /// The limit on calls at once that refusals have shown.
+    pub limit: Option<u32>,
+    /// Calls that wait for that limit.
+    pub waiting_for_limit: u32,
+    /// Calls that hold a place under it.
+    pub admitted: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +88,11 @@ impl Target {
             is_held: self.live.is_held.load(Relaxed),
             in_flight: self.live.in_flight.load(Relaxed),
             queued,
-            free_permits: self.slots.as_ref().map(|slots| slots.free()),
+            free_permits: self
+                .slots
+                .as_ref()
+                .zip(self.settings.concurrency)
+                .map(|(slots, limit)| limit.saturating_sub(slots.taken())),
             waiting_for_rate,
             rates,
             scopes: scopes.iter().map(|scope| scope_status(scope, now)).collect(),
@@ -86,6 +112,21 @@ fn scope_status(scope: &Scope, now: Instant) -> ScopeStatus {
         failures_in_a_row: scope.failures_in_a_row(),
         waiting_for_quota,
         quotas,
+        learned: scope.learning.as_deref().map(|learning| learned_status(learning, now)).unwrap_or_default(),
+    }
+}
+
+fn learned_status(learning: &Learning, now: Instant) -> LearnedStatus {
+    learning.advance_limit(false, now);
+    let state = learning.state.lock();
+    LearnedStatus {
+        outage: state.outage.down().map(|down| (down.symptom, now - down.since)),
+        waiting_for_recovery: learning.waiting_room.waiting(),
+        is_stalled: state.silence.is_stalled(now),
+        silent_for: state.silence.longest_silence(now),
+        limit: state.limit.calls(),
+        waiting_for_limit: learning.limiter.waiting(),
+        admitted: learning.limiter.taken(),
     }
 }
 

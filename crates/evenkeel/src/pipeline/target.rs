@@ -27,12 +27,27 @@ pub(crate) struct Target {
 }
 
 /// What stays true of a deployment whatever its settings become.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Live {
     pub(crate) is_held: AtomicBool,
     /// Only a router's status reads it.
     #[cfg(feature = "router")]
     pub(super) in_flight: std::sync::atomic::AtomicU32,
+    /// The places in the fleet's line for which this member's clients take turns.
+    #[cfg(feature = "fleet")]
+    pub(super) fleet_places: Slots,
+}
+
+impl Default for Live {
+    fn default() -> Self {
+        Self {
+            is_held: AtomicBool::new(false),
+            #[cfg(feature = "router")]
+            in_flight: 0.into(),
+            #[cfg(feature = "fleet")]
+            fleet_places: Slots::new(8),
+        }
+    }
 }
 
 impl Target {
@@ -42,7 +57,9 @@ impl Target {
             [(Unit::Requests, settings.requests_per_minute), (Unit::Tokens, settings.tokens_per_minute)];
         let limits: Vec<_> = limits.into_iter().filter_map(|(unit, limit)| Some((unit, limit?))).collect();
         let rates = (!limits.is_empty()).then(|| Quota::fixed(limits, settings.burst, Instant::now()));
-        let slots = settings.concurrency.map(|permits| Arc::new(Slots::new(permits)));
+        // A router's calls are counted even with no limit, because a reload may bring one.
+        let permits = settings.concurrency.or(base_url.as_ref().map(|_| u32::MAX));
+        let slots = permits.map(|permits| Arc::new(Slots::new(permits)));
         #[cfg(feature = "fleet")]
         let seat = builder.fleet.map(|fleet| fleet.seat(&builder.name, &settings, builder.spend.clone()));
         #[cfg(feature = "fleet")]
@@ -60,6 +77,21 @@ impl Target {
             seat,
             base_url,
         })
+    }
+
+    /// Whether any call waits for a permit.
+    pub(super) fn has_queue(&self) -> bool {
+        #[cfg(feature = "fleet")]
+        if let Some(seat) = &self.seat {
+            return seat.queued() > 0;
+        }
+        self.slots.as_ref().is_some_and(|slots| slots.waiting() > 0)
+    }
+
+    /// Puts its limits in force on what it has inherited, once the whole router is known to be sound.
+    #[cfg(feature = "router")]
+    pub(crate) fn activate(&self) {
+        self.slots.iter().for_each(|slots| slots.set_limit(self.settings.concurrency.unwrap_or(u32::MAX)));
     }
 
     /// The host and port that calls go to, if they are known.
@@ -81,9 +113,7 @@ impl Target {
         if self.seat.is_some() || old.seat.is_some() {
             return;
         }
-        if self.settings.concurrency == old.settings.concurrency {
-            self.slots = old.slots.clone();
-        }
+        self.slots = old.slots.clone();
         if rates(&self.settings) == rates(&old.settings) {
             self.rates = old.rates.clone();
         }

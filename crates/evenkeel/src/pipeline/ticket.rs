@@ -6,12 +6,15 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::Span;
 
+use super::adaptive::{Ending, Tracked};
 use super::admission::Admission;
 use super::billing::{billed, set_aside};
 use super::call::Notes;
+use super::history::Race;
 use super::scope::Passes;
-use super::{Call, Event, Outcome, Progress, Scope, Sent, Size, Tally, span};
+use super::{Call, Event, Outcome, Progress, Role, Scope, Sent, Size, Tally, span};
 use crate::error::Culprit;
+use crate::policy::baseline::SHORTEST_USUAL;
 use crate::policy::breaker::Health;
 use crate::spend::{Hold, Nanos, dollars};
 use crate::time::after;
@@ -34,6 +37,8 @@ pub(crate) struct Ticket {
     stage: Stage,
     is_hedge: bool,
     is_stream: bool,
+    tracked: Option<Tracked>,
+    race: Race,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,10 +56,13 @@ impl Ticket {
         slot: &'a mut Option<Self>,
         mut admission: Admission,
         call: &Call<'_>,
-        number: u32,
+        mut number: u32,
     ) -> Result<&'a mut Self, Error> {
         let (scope, now) = (&admission.scope, admission.granted);
-        let mut passes = scope.enter((number == 1 && !call.is_hedge).then_some(call.size), now)?;
+        let is_hedge = call.role != Role::InTurn;
+        let is_first =
+            number == 1 && !is_hedge && (scope.learning.is_none() || call.history.0.lock().made == 0);
+        let mut passes = scope.enter(is_first.then_some(call.size), now)?;
         let hold = set_aside(scope, call.size)
             .inspect_err(|_| scope.leave(&mut passes, Health::Unknown, None, now))?;
 
@@ -64,15 +72,22 @@ impl Ticket {
         if let Some(tally) = call.tally {
             tally.0.lock().attempts += 1;
         }
-        let span = span::attempt(scope, number, call.is_hedge);
+        let (mut tracked, mut connect_timeout) = (None, None);
+        if let Some(learning) = &scope.learning {
+            let (new, made) = learning.track(call, admission.is_probe || passes.is_probe(), now);
+            (tracked, number, connect_timeout) =
+                (Some(new), made, call.can_spill().then_some(SHORTEST_USUAL));
+        }
+        let holds_stream = tracked.is_some_and(|tracked| tracked.holds_stream);
+        let span = span::attempt(scope, number, is_hedge);
         let limit = if call.is_stream { target.settings.first_token } else { target.settings.attempt };
         let sent = Sent {
             number,
             at: now,
             due: after(now, limit).min(call.deadline),
             mark: admission.send(),
-            holds_stream: false,
-            connect_timeout: None,
+            holds_stream,
+            connect_timeout,
         };
         Ok(slot.insert(Self {
             admission,
@@ -86,7 +101,9 @@ impl Ticket {
             span,
             request_span: None,
             stage: Stage::Running,
-            is_hedge: call.is_hedge,
+            is_hedge,
+            tracked,
+            race: Race::Open,
             is_stream: call.is_stream,
         }))
     }
@@ -104,9 +121,9 @@ impl Ticket {
         &self.admission.scope
     }
 
-    /// Absorbs `progress` when the guard is dropped, so that a hang-up does not lose it.
-    pub(super) fn listen<'a>(&'a mut self, progress: Option<&'a Progress>) -> Listening<'a> {
-        Listening(self, progress)
+    /// Absorbs the call's progress when the guard is dropped, so that a hang-up does not lose it.
+    pub(super) fn listen<'a>(&'a mut self, call: &'a Call<'a>) -> Listening<'a> {
+        Listening(self, call)
     }
 
     /// Takes what the attempt has noted since the last time.
@@ -132,6 +149,9 @@ impl Ticket {
             self.stage = Stage::Flowing;
             self.notes.first_token.get_or_insert(now);
             self.admission.scope.leave(&mut self.passes, Health::Good, None, now);
+            if let Some(tracked) = &mut self.tracked {
+                self.admission.scope.learn_first_token(tracked, now);
+            }
         }
     }
 
@@ -153,6 +173,11 @@ impl Ticket {
         if self.stage == Stage::Running || error.is_some() {
             scope.leave(&mut self.passes, health, error, now);
         }
+        if let Some(tracked) = self.tracked {
+            let Notes { usage, first_token, .. } = self.notes;
+            let (had_time, is_loser) = (self.had_time(now) || now < self.sent.due, self.race != Race::Open);
+            scope.learn(tracked, &Ending { outcome, usage, first_token, had_time, is_loser }, now);
+        }
         self.stage = Stage::Ended;
         // Only a queue asks for the latency, so past the first call only those that queued pay to keep it.
         if self.admission.granted != self.admission.arrived || !scope.latency(self.is_stream).is_known() {
@@ -171,7 +196,9 @@ impl Ticket {
         }
         #[cfg(feature = "fleet")]
         self.admission.bill(self.size.counted_tokens(usage), cost);
-        self.report(outcome, usage, cost, now);
+        // An answer that came second reached nobody, so it is waste.
+        let is_waste = self.race != Race::Open && matches!(outcome, Outcome::Answered);
+        self.report(if is_waste { Outcome::Cancelled } else { outcome }, usage, cost, now);
     }
 
     fn note_latency(&self, outcome: Outcome<'_>, now: Instant) {
@@ -182,18 +209,23 @@ impl Ticket {
         }
     }
 
+    /// A caller with little patience must not open the breaker on everyone else.
+    fn had_time(&self, now: Instant) -> bool {
+        self.stage == Stage::Flowing || now - self.sent.at >= self.limit / 2
+    }
+
     /// What the outcome says about the provider.
     fn health(&self, outcome: Outcome<'_>, now: Instant) -> Health {
         let is_flowing = self.stage == Stage::Flowing;
-        // A caller with little patience must not open the breaker on everyone else.
-        let had_time = is_flowing || now - self.sent.at >= self.limit / 2;
         let is_bad = match outcome {
             Outcome::Answered => return Health::Good,
-            Outcome::Cancelled => had_time && self.notes.first_token.is_none(),
+            Outcome::Cancelled => {
+                (self.race == Race::Lost || self.had_time(now)) && self.notes.first_token.is_none()
+            }
             Outcome::Failed(error) if error.culprit() != Culprit::Provider => false,
             Outcome::Failed(error) => match error.kind() {
                 ErrorKind::RateLimited => error.named_wait().is_none(),
-                ErrorKind::Timeout => had_time || now < self.sent.due,
+                ErrorKind::Timeout => self.had_time(now) || now < self.sent.due,
                 kind => kind.is_retryable(),
             },
         };
@@ -246,7 +278,7 @@ impl Drop for Ticket {
     }
 }
 
-pub(super) struct Listening<'a>(&'a mut Ticket, Option<&'a Progress>);
+pub(super) struct Listening<'a>(&'a mut Ticket, &'a Call<'a>);
 
 impl Listening<'_> {
     pub(super) fn sent(&self) -> &Sent {
@@ -261,6 +293,9 @@ impl Listening<'_> {
 
 impl Drop for Listening<'_> {
     fn drop(&mut self) {
-        self.0.absorb(self.1);
+        self.0.absorb(self.1.progress);
+        if self.0.tracked.is_some() {
+            self.0.race = self.1.history.0.lock().race;
+        }
     }
 }

@@ -29,7 +29,11 @@ impl<T: Trouble> Watched<T> {
     }
 
     pub(super) fn if_troubled(&self) -> Option<Guard<'_, T>> {
-        self.has_trouble.load(Relaxed).then(|| self.lock())
+        self.is_troubled().then(|| self.lock())
+    }
+
+    pub(super) fn is_troubled(&self) -> bool {
+        self.has_trouble.load(Relaxed)
     }
 }
 

@@ -49,6 +49,12 @@ pub(crate) struct Entry {
     is_awaited: bool,
 }
 
+impl Entry {
+    pub(crate) fn is_probe(&self) -> bool {
+        self.pass.is_probe
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 struct Outcomes {
     good: u32,

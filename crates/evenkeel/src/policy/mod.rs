@@ -1,12 +1,17 @@
 //! Pure state machines. Each is given the time and its random draws, and does no I/O.
 
 pub(crate) mod backoff;
+pub(crate) mod baseline;
 pub(crate) mod breaker;
 pub(crate) mod budget;
 pub(crate) mod gate;
+pub(crate) mod limit;
+pub(crate) mod outage;
 pub(crate) mod parking;
 pub(crate) mod quota;
 pub(crate) mod retry_state;
+pub(crate) mod silence;
+pub(crate) mod turns;
 mod window;
 
 /// The longest that one reply can keep calls away. A provider that means it will say so again, while a wrong

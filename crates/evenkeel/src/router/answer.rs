@@ -1,13 +1,17 @@
 //! A request's way through the cache and its route's deployments.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 
 use http::{HeaderMap, StatusCode};
+use tokio::sync::oneshot;
 
 use super::attempt::{Reply, attempt};
 use super::flow::{Flowing, Piped};
 use super::{Body, Job, Router};
-use crate::pipeline::{Plan, Progress, first_answer};
+use crate::pipeline::{Plan, Progress, Visited, first_answer};
 use crate::{CacheUse, Error};
 
 /// A provider's success. If its body is cut, that ends with the error.
@@ -44,35 +48,71 @@ impl Router {
     pub(super) async fn answer(&self, job: Job) -> Result<Answer, Failure> {
         match &self.table.cache {
             Some(cache) if job.is_cacheable() => Box::pin(cache.answer(self, job)).await,
-            _ => self.ask_providers(&job).await,
+            _ => self.ask_providers(job).await,
         }
     }
 
-    pub(super) async fn ask_providers(&self, job: &Job) -> Result<Answer, Failure> {
+    /// If the loser of a race is left to finish, it goes on as a task of its own.
+    pub(super) async fn ask_providers(&self, job: Job) -> Result<Answer, Failure> {
+        let (sender, mut outcome) = oneshot::channel();
+        let mut work = Box::pin(self.clone().visit_deployments(job, sender));
+        let (outcome, is_over) = poll_fn(|cx| {
+            let is_over = work.as_mut().poll(cx).is_ready();
+            outcome.try_recv().map_or(Poll::Pending, |outcome| Poll::Ready((outcome, is_over)))
+        })
+        .await;
+        if !is_over {
+            tokio::spawn(work);
+        }
+        outcome
+    }
+
+    async fn visit_deployments(self, job: Job, caller: oneshot::Sender<Result<Answer, Failure>>) {
         let (table, route) = (&self.table, &self.table.routes[job.route]);
         let upstream = |index: usize| &table.upstreams[job.candidates[index]];
-        let scopes: Vec<_> = (0..job.candidates.len()).map(|index| upstream(index).scope(job)).collect();
+        let scopes: Vec<_> = (0..job.candidates.len()).map(|index| upstream(index).scope(&job)).collect();
         let plan = Plan {
             scopes: &scopes,
             arrived: job.arrived,
+            client: job.options.client,
             timeout: job.timeout,
             size: job.size,
             is_replayable: job.is_replayable,
             is_stream: job.streams,
             tries_once: job.options.tries_once,
+            has_planned_answer: job.options.has_planned_answer,
+            can_leave_loser: true,
             spill_after: route.spill_after,
-            hedge_after: route.hedge_after,
+            hedging: route.hedging,
             tally: Some(&job.tally),
+            histories: Default::default(),
         };
+        let progress = |_| Some(Arc::default());
         let try_at = |index: usize, sent, progress: Option<Arc<Progress>>| {
-            attempt(self, upstream(index), &scopes[index], job, sent, progress.unwrap_or_default())
+            attempt(&self, upstream(index), &scopes[index], &job, sent, progress.unwrap_or_default())
         };
-        let (index, result) = first_answer(&plan, |_| Some(Arc::default()), try_at).await;
+        let (visited, witness) = first_answer(&plan, &progress, &try_at).await;
+        let _ = caller.send(self.deliver(&job, visited));
 
-        let deployment = upstream(index).target.name.clone();
+        if let Some((witness, loser)) = witness {
+            let rest = pin!(async {
+                if let Ok(Answer { mut body, .. }) = self.deliver(&job, loser.await) {
+                    while let Some(Ok(_)) = poll_fn(|cx| body.poll_data(cx)).await {}
+                }
+            });
+            Box::pin(witness.follow(job.streams, rest)).await;
+        }
+    }
+
+    fn deliver(
+        &self,
+        job: &Job,
+        (index, result): Visited<(StatusCode, HeaderMap, Reply)>,
+    ) -> Result<Answer, Failure> {
+        let deployment = self.table.upstreams[job.candidates[index]].target.name.clone();
         let ((status, headers, reply), ticket) =
             result.map_err(|error| Failure { error, deployment: Some(deployment.clone()) })?;
-        let home = table.home_for(job, &deployment);
+        let home = self.table.home_for(job, &deployment);
         let is_events = matches!(reply, Reply::Events(_) | Reply::Whole { is_events: true, .. });
         let body = match reply {
             Reply::Whole { bytes, id, .. } => {

@@ -1,12 +1,12 @@
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::cache::Store;
 use super::hooks::SIMULATED_DEPLOYMENT;
 use super::table::Table;
 use super::upstream::Upstream;
 use super::{Cache, Deployment, Route, Router, Transport};
-use crate::pipeline::Env;
+use crate::pipeline::{Env, Hedging};
 use crate::{ConfigError, Event};
 
 /// The deployments, routes and cache of a [`Router`].
@@ -17,6 +17,7 @@ pub struct RouterBuilder {
     routes: Vec<Route>,
     cache: Option<Cache>,
     env: Env,
+    is_adaptive: bool,
     previous: Option<Router>,
 }
 
@@ -30,6 +31,16 @@ impl RouterBuilder {
     /// Adds a route. With none, every request goes to all the deployments, in the order of adding.
     pub fn route(mut self, route: Route) -> Self {
         self.routes.push(route);
+        self
+    }
+
+    /// Makes every deployment [adaptive](crate::PipelineBuilder::adaptive) whose policy does not say otherwise, as
+    /// they are in the gateway. It is off unless this is called.
+    ///
+    /// The first call that loses a race is left to finish on a task of its own, to show whether its answer was long
+    /// or its deployment slow. In every queue, forwarded keys take turns.
+    pub fn adaptive(mut self, enabled: bool) -> Self {
+        self.is_adaptive = enabled;
         self
     }
 
@@ -63,13 +74,16 @@ impl RouterBuilder {
 
     /// Makes the router, or names a setting that is wrong and the deployment or route that it is in.
     pub fn build(self, transport: impl Transport) -> Result<Router, ConfigError> {
-        let Self { deployments, mut routes, cache, env, previous } = self;
+        let Self { deployments, mut routes, cache, env, is_adaptive, previous } = self;
         let previous = previous.as_ref().map(|router| &*router.table);
         if deployments.is_empty() {
             return Err(ConfigError::new("deployments", "is empty; add at least one"));
         }
         let mut upstreams: Vec<Upstream> = Vec::new();
-        for deployment in deployments {
+        for mut deployment in deployments {
+            if is_adaptive {
+                deployment.policy.adaptive_by_default();
+            }
             let name = deployment.policy.name.clone();
             if upstreams.iter().any(|upstream| upstream.name() == &*name) {
                 return Err(ConfigError::new("name", "is given twice").in_deployment(&name));
@@ -93,6 +107,7 @@ impl RouterBuilder {
             table.cache =
                 Some(kept.filter(|kept| kept.settings == cache).map_or_else(|| Store::new(cache), Ok)?);
         }
+        table.upstreams.iter().for_each(|upstream| upstream.target.activate());
         Ok(Router { table: Arc::new(table), transport: Arc::new(transport) })
     }
 }
@@ -102,7 +117,7 @@ fn members(route: &Route, routes: &[Route], upstreams: &[Upstream]) -> Result<Ve
     if routes.iter().filter(|other| other.model == route.model).count() > 1 {
         return Err(ConfigError::new("model", "has two routes"));
     }
-    if route.hedge_after.is_some_and(|wait| wait.is_zero()) {
+    if route.hedging == Hedging::After(Duration::ZERO) {
         return Err(ConfigError::new("hedge_after", "must be above zero, or every call would be sent twice"));
     }
     if route.deployments.is_empty() {

@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use super::{Api, Router};
 use crate::Usage;
-use crate::pipeline::{Scope, Settings};
+use crate::pipeline::{Hedging, Scope, Settings};
 use crate::spend::dollars;
 
 #[derive(Debug)]
 pub struct RouteOutline {
     pub name: String,
     pub hedge_after: Option<Duration>,
+    /// Whether overdue calls are raced.
+    pub races: bool,
     /// Never empty.
     pub stops: Vec<Stop>,
 }
@@ -58,7 +60,9 @@ pub fn outline(router: &Router, any_model: Option<&str>) -> Vec<RouteOutline> {
                 scope: Arc::new(Scope::new(target.clone(), model.unwrap_or_default(), 0)),
             }
         });
-        RouteOutline { name: route.model.clone(), hedge_after: route.hedge_after, stops: stops.collect() }
+        let hedge_after = if let Hedging::After(wait) = route.hedging { Some(wait) } else { None };
+        let races = route.hedging == Hedging::WhenOverdue;
+        RouteOutline { name: route.model.clone(), hedge_after, races, stops: stops.collect() }
     });
     routes.collect()
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::timeout_at;
 
+use super::slots::Permit;
 use super::waiter::{Waiter, too_long};
 use crate::fleet::{Claim, Seat, Verdict};
 use crate::pipeline::billing::priced;
@@ -23,8 +24,18 @@ pub(super) async fn claim(
     if price.is_none() && !seat.limits_traffic() {
         return Ok(None);
     }
+    // The fleet's line is first come, first served. So known clients take turns here for a few places in it.
+    let takes_turns = waiter.turn().0 != 0 && seat.limits_traffic();
+    let _place = match takes_turns && seat.queued() > 0 {
+        true => {
+            let places = &scope.target.live.fleet_places;
+            places.acquire(waiter, waiter.room().saturating_sub(seat.queued())).await?;
+            Some(Permit(places))
+        }
+        false => None,
+    };
     if let queued @ 1.. = seat.queued() {
-        waiter.check_room(queued)?;
+        check_room(waiter, queued)?;
     }
 
     let (claim, mut verdicts) =
@@ -37,8 +48,7 @@ pub(super) async fn claim(
         match (verdict, limit.zip(price)) {
             (Verdict::Granted, _) => return Ok(Some(Box::new(claim))),
             (Verdict::Asked, _) => {}
-            (Verdict::Queued { wait, ahead }, _) => waiter
-                .check_room(ahead)
+            (Verdict::Queued { wait, ahead }, _) => check_room(waiter, ahead)
                 .map_err(|full| if wait.is_zero() { full } else { full.with_retry_after(wait) })?,
             (Verdict::Late(wait), _) => return Err(too_long(wait, "the rate that the fleet shares")),
             (Verdict::Unaffordable { spent, reserved }, Some((limit, (known, _)))) => {
@@ -54,4 +64,8 @@ pub(super) async fn claim(
         }
         waiter.queue(verdicts.changed()).await?.map_err(Error::other)?;
     }
+}
+
+fn check_room(waiter: &Waiter<'_>, ahead: u32) -> Result<(), Error> {
+    if ahead < waiter.room() { Ok(()) } else { Err(waiter.queue_is_full()) }
 }

@@ -2,16 +2,17 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
-use super::Waiter;
-use crate::Error;
+use super::slots::Permit;
+use super::{Slots, Waiter};
 use crate::policy::quota::{Cost, Mark, Quota};
+use crate::{Error, ErrorKind};
 
-/// A quota and the calls that wait for it. They go in order, so small ones cannot starve a large one.
+/// A quota and the calls that wait for it. Clients take turns and each goes in order, so small ones cannot starve a large one.
 #[derive(Debug)]
 pub(in crate::pipeline) struct Line {
     pub(in crate::pipeline) state: Mutex<State>,
-    /// Held by the call at the front. tokio's mutex is fair.
-    front: tokio::sync::Mutex<()>,
+    /// Held by the call at the front.
+    front: Slots,
     changed: Notify,
 }
 
@@ -35,7 +36,7 @@ impl Drop for Place<'_> {
 impl Line {
     pub(in crate::pipeline) fn new(quota: Quota) -> Self {
         let state = Mutex::new(State { quota, waiting: 0, queued: Cost::default() });
-        Self { state, front: tokio::sync::Mutex::new(()), changed: Notify::new() }
+        Self { state, front: Slots::new(1), changed: Notify::new() }
     }
 
     /// Reserves `cost`, which the caller must send or refund.
@@ -52,14 +53,22 @@ impl Line {
             (wait, state.waiting - 1)
         };
         let _place = Place(self, cost);
+        // A client with few calls in the queue passes most of the others.
+        let share = f64::from(self.front.ahead_of(waiter.turn().0) + 2) / f64::from(ahead + 1);
+        let wait = if waiter.turn().0 == 0 { wait } else { wait.mul_f64(share.min(1.0)) };
         waiter.check_wait(wait, what)?;
-        waiter.check_room(ahead).map_err(|full| full.with_retry_after(wait))?;
         // Boxed, to keep the future of a call that does not wait small.
-        Box::pin(self.wait_in_order(cost, waiter, what)).await
+        let waited = Box::pin(self.wait_in_order(cost, waiter, what)).await;
+        waited.map_err(|error| match error.kind() {
+            ErrorKind::QueueFull => error.with_retry_after(wait),
+            _ => error,
+        })
     }
 
     async fn wait_in_order(&self, cost: Cost, waiter: &mut Waiter<'_>, what: &str) -> Result<(), Error> {
-        let _front = waiter.queue(self.front.lock()).await?;
+        let room_behind = waiter.room().checked_sub(1).ok_or_else(|| waiter.queue_is_full())?;
+        self.front.acquire(waiter, room_behind).await?;
+        let _front = Permit(&self.front);
         loop {
             let changed = self.changed.notified();
             let wait = {

@@ -1,8 +1,10 @@
-//! Decides when a call may go: after any pause, within the learned quota and the set rates, with a permit.
+//! Decides when a call may go: after any pause or outage, within the learned limits and the set rates, with a permit.
 
 #[cfg(feature = "fleet")]
 mod fleet;
+mod limit;
 mod line;
+mod outage;
 mod slots;
 mod waiter;
 
@@ -14,8 +16,10 @@ pub(super) use line::Line;
 pub(super) use slots::Slots;
 use waiter::Waiter;
 
+use super::adaptive::rank;
 use super::billing::check_spend;
 use super::{Call, Scope};
+use crate::policy::outage::{Applicant, Verdict};
 use crate::policy::quota::{Cost, Mark};
 use crate::{Error, ErrorKind};
 
@@ -35,6 +39,17 @@ pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> 
             waiter.sit_out(pause).await?;
             continue;
         }
+        if let Some(learning) = &scope.learning {
+            // Both are boxed, to keep the future of a call that does not wait small.
+            admission.is_probe = learning.is_down() && Box::pin(outage::pass(learning, &mut waiter)).await?;
+            if !admission.is_probe {
+                admission.has_learned_slot =
+                    learning.limiter.try_acquire() || Box::pin(limit::wait(learning, &mut waiter)).await?;
+                if !admission.has_learned_slot {
+                    continue;
+                }
+            }
+        }
         account.learned.reserve(cost, &mut waiter, "the provider's quota").await?;
         admission.has_quota = true;
         if let Some(rates) = &target.rates {
@@ -42,7 +57,10 @@ pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> 
             admission.has_rate = true;
         }
         if let Some(slots) = &target.slots {
-            slots.acquire(&mut waiter).await?;
+            if !slots.try_acquire() {
+                let room = waiter.room();
+                Box::pin(slots.acquire(&mut waiter, room)).await?;
+            }
             admission.has_slot = true;
         }
         #[cfg(feature = "fleet")]
@@ -51,9 +69,9 @@ pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> 
             scope.hear_fleet(waiter.now);
         }
 
-        // A pause that began meanwhile is sat out without the permit, which other scopes may need.
+        // A pause or an outage that began meanwhile is sat out without the permit, which other scopes may need.
         if waiter.has_waited {
-            if account.pause_left(waiter.now).is_some() {
+            if account.pause_left(waiter.now).is_some() || admission.is_outdated(call, waiter.now) {
                 continue;
             }
             waiter.check_time_left()?;
@@ -86,6 +104,8 @@ pub(super) struct Admission {
     has_quota: bool,
     has_rate: bool,
     has_slot: bool,
+    has_learned_slot: bool,
+    pub(super) is_probe: bool,
     #[cfg(feature = "fleet")]
     claim: Option<Box<crate::fleet::Claim>>,
 }
@@ -101,9 +121,23 @@ impl Admission {
             has_quota: false,
             has_rate: false,
             has_slot: false,
+            has_learned_slot: false,
+            is_probe: false,
             #[cfg(feature = "fleet")]
             claim: None,
         }
+    }
+
+    /// Whether the deployment has gone down, or its learned limit has dropped, while the call waited for the rest.
+    fn is_outdated(&self, call: &Call<'_>, now: Instant) -> bool {
+        self.scope.learning.as_ref().filter(|_| !self.is_probe).is_some_and(|learning| {
+            let applicant = || Applicant {
+                rank: rank(call.is_replayable, call.history, call.arrived),
+                can_move: call.can_spill(),
+            };
+            learning.limiter.is_overdrawn()
+                || (learning.is_down() && learning.verdict(applicant(), now) != Verdict::Go)
+        })
     }
 
     /// Spends the reservations.
@@ -145,6 +179,9 @@ impl Drop for Admission {
         }
         if let (true, Some(slots)) = (self.has_slot, &target.slots) {
             slots.release();
+        }
+        if let (true, Some(learning)) = (self.has_learned_slot, &self.scope.learning) {
+            learning.limiter.release();
         }
     }
 }

@@ -1,54 +1,133 @@
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+//! Permits to run, given out to clients in turn.
 
-use tokio::sync::Semaphore;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::Waiter;
 use crate::Error;
+use crate::policy::turns::{Place, Turns};
 
-/// Concurrency permits, given out in order of arrival.
+/// A semaphore whose size can change, and whose queue sheds from its longest line when it is full.
 #[derive(Debug)]
-pub(in crate::pipeline) struct Slots {
-    permits: Semaphore,
-    waiting: AtomicU32,
+pub(in crate::pipeline) struct Slots(Mutex<State>);
+
+#[derive(Debug)]
+struct State {
+    limit: u32,
+    taken: u32,
+    queue: Turns<oneshot::Sender<()>>,
 }
 
-struct Place<'a>(&'a AtomicU32);
-
-impl Drop for Place<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+impl State {
+    #[inline]
+    fn hand_out(&mut self) {
+        while self.taken < self.limit
+            && self.queue.len() > 0
+            && let Some(next) = self.queue.pop()
+        {
+            self.taken += u32::from(next.send(()).is_ok());
+        }
     }
 }
 
 impl Slots {
-    pub(in crate::pipeline) fn new(permits: u32) -> Self {
-        Self { permits: Semaphore::new(permits as usize), waiting: AtomicU32::new(0) }
+    pub(in crate::pipeline) fn new(limit: u32) -> Self {
+        Self(Mutex::new(State { limit, taken: 0, queue: Turns::default() }))
     }
 
-    /// Takes a permit, which the caller must [`release`](Self::release).
-    pub(super) async fn acquire(&self, waiter: &mut Waiter<'_>) -> Result<(), Error> {
-        if let Ok(permit) = self.permits.try_acquire() {
-            permit.forget();
+    /// Takes a permit if nobody would be passed over. The caller must [`release`](Self::release) it.
+    #[inline]
+    pub(super) fn try_acquire(&self) -> bool {
+        let mut state = self.0.lock();
+        let is_free = state.taken < state.limit;
+        state.taken += u32::from(is_free);
+        is_free
+    }
+
+    /// Waits for a permit, which the caller must [`release`](Self::release).
+    pub(super) async fn acquire(&self, waiter: &mut Waiter<'_>, room: u32) -> Result<(), Error> {
+        if self.try_acquire() || waiter.queue(self.join(waiter, room)).await? {
             return Ok(());
         }
-        let ahead = self.waiting.fetch_add(1, Relaxed);
-        let _place = Place(&self.waiting);
-        waiter.check_room(ahead)?;
-        waiter.queue(self.permits.acquire()).await?.map_err(Error::other)?.forget();
-        Ok(())
+        Err(waiter.queue_is_full())
     }
 
+    /// Takes a place in a queue that has `room` for that many.
+    pub(super) fn join(&self, waiter: &Waiter<'_>, room: u32) -> Queued<'_> {
+        let ((sender, granted), (client, since)) = (oneshot::channel(), waiter.turn());
+        let mut state = self.0.lock();
+        let place = state.queue.push(client, since, sender);
+        state.hand_out();
+        if state.queue.len() > room {
+            state.queue.shed(client);
+        }
+        Queued { slots: self, place, granted }
+    }
+
+    #[inline]
     pub(super) fn release(&self) {
-        self.permits.add_permits(1);
+        let mut state = self.0.lock();
+        state.taken -= 1;
+        state.hand_out();
     }
 
-    #[cfg(feature = "router")]
-    pub(in crate::pipeline) fn free(&self) -> u32 {
-        self.permits.available_permits() as u32
+    /// Permits that are out stay out, so a lower limit is reached as they come back.
+    pub(in crate::pipeline) fn set_limit(&self, limit: u32) {
+        let mut state = self.0.lock();
+        state.limit = limit;
+        state.hand_out();
     }
 
-    #[cfg(feature = "router")]
+    pub(super) fn is_overdrawn(&self) -> bool {
+        let state = self.0.lock();
+        state.taken > state.limit
+    }
+
+    pub(super) fn ahead_of(&self, client: u64) -> u32 {
+        self.0.lock().queue.ahead_of(client)
+    }
+
+    pub(in crate::pipeline) fn taken(&self) -> u32 {
+        self.0.lock().taken
+    }
+
     pub(in crate::pipeline) fn waiting(&self) -> u32 {
-        self.waiting.load(Relaxed)
+        self.0.lock().queue.len()
+    }
+}
+
+/// A place in the queue. It resolves to true with a permit, and to false if it was shed.
+pub(super) struct Queued<'a> {
+    slots: &'a Slots,
+    place: Place,
+    granted: oneshot::Receiver<()>,
+}
+
+impl Future for Queued<'_> {
+    type Output = bool;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<bool> {
+        Pin::new(&mut self.granted).poll(cx).map(|granted| granted.is_ok())
+    }
+}
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        let was_waiting = self.slots.0.lock().queue.remove(self.place).is_some();
+        if !was_waiting && self.granted.try_recv().is_ok() {
+            self.slots.release();
+        }
+    }
+}
+
+/// Releases a permit when it is dropped.
+pub(super) struct Permit<'a>(pub(super) &'a Slots);
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        self.0.release();
     }
 }

@@ -9,8 +9,8 @@ use crate::{Error, ErrorKind};
 
 /// A call on its way in, and how long it is prepared to wait.
 pub(in crate::pipeline) struct Waiter<'a> {
-    call: &'a Call<'a>,
-    scope: &'a Scope,
+    pub(super) call: &'a Call<'a>,
+    pub(super) scope: &'a Scope,
     pub(super) since: Instant,
     /// Read again only after a wait, so that a call that never waits reads the clock once.
     pub(super) now: Instant,
@@ -58,13 +58,29 @@ impl<'a> Waiter<'a> {
         if after(self.now, wait) < self.waits_until() { Ok(()) } else { Err(too_long(wait, what)) }
     }
 
-    /// Refuses a place behind `waiting` others if the queue is full.
-    pub(super) fn check_room(&self, waiting: u32) -> Result<(), Error> {
-        let queue = self.scope.target.settings.queue;
-        if waiting < queue {
-            return Ok(());
+    /// How many calls may wait in one queue.
+    pub(super) fn room(&self) -> u32 {
+        self.scope.target.settings.queue
+    }
+
+    pub(super) fn queue_is_full(&self) -> Error {
+        Error::new(ErrorKind::QueueFull, format!("its queue of {} calls is full", self.room()))
+    }
+
+    /// The call's client, and the time that orders it among that client's calls.
+    pub(super) fn turn(&self) -> (u64, Instant) {
+        match self.scope.target.settings.adaptive {
+            Some(_) if self.call.client == 0 => (self.scope.tenant as u64, self.call.arrived),
+            Some(_) => (self.call.client, self.call.arrived),
+            None => (0, self.now),
         }
-        Err(Error::new(ErrorKind::QueueFull, format!("its queue of {queue} calls is full")))
+    }
+
+    pub(super) fn still_queued(&self) -> Error {
+        Error::new(
+            ErrorKind::QueueFull,
+            format!("it was still queued after {}", Short(self.now - self.since)),
+        )
     }
 
     /// Waits for a pause that the provider named to end.
@@ -91,8 +107,7 @@ impl<'a> Waiter<'a> {
             self.check_deadline()?;
             // The fallback that the wait was cut short for may have failed since.
             if self.call.can_spill() {
-                let message = format!("it was still queued after {}", Short(self.now - self.since));
-                return Err(Error::new(ErrorKind::QueueFull, message));
+                return Err(self.still_queued());
             }
         }
     }

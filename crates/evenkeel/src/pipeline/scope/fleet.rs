@@ -4,6 +4,7 @@ use tokio::time::Instant;
 
 use super::{BreakerState, Change, Scope, Target};
 use crate::fleet::{Gate, Watch};
+use crate::policy::outage::Symptom;
 
 /// The URL is part of a scope's name, so that a deployment that is pointed elsewhere starts afresh.
 pub(super) fn watch(target: &Target, model: &str, tenant: u128) -> Option<Box<Watch>> {
@@ -27,6 +28,10 @@ impl Scope {
 
     fn catch_up(&self, watch: &Watch, now: Instant) {
         for (gate, until) in watch.news() {
+            if gate == Gate::Breaker && self.target.settings.wait_out().is_some() {
+                self.hear_outage(until, now);
+                continue;
+            }
             let old = self.shut_until(gate);
             let change = match until {
                 Some(_) if gate == Gate::Breaker && !self.target.settings.breaker.enabled => None,
@@ -45,6 +50,24 @@ impl Scope {
                 Gate::Parking => self.announce(change, BreakerState::Parked),
                 Gate::Breaker => self.announce(change, BreakerState::Open),
             }
+        }
+    }
+
+    fn hear_outage(&self, until: Option<Instant>, now: Instant) {
+        let Some(learning) = &self.learning else { return };
+        match until {
+            Some(until) if until > now && learning.state.lock().outage.hear(until, now) => {
+                self.announce_outage(Symptom::Errors, until - now);
+            }
+            None if learning.state.lock().outage.end() => self.announce_recovery(now),
+            _ => {}
+        }
+    }
+
+    /// Tells the fleet that the deployment is down until at least `until`, or is well again.
+    pub(in crate::pipeline) fn share_outage(&self, until: Option<Instant>, now: Instant) {
+        if let Some(watch) = self.watch.as_ref().filter(|_| until.is_none_or(|until| until > now)) {
+            watch.announce(Gate::Breaker, until, now);
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::RwLock;
 
 use super::{Attempt, Pipeline, Request};
-use crate::pipeline::{SPILL_AFTER, Scope};
+use crate::pipeline::{Hedging, SPILL_AFTER, Scope};
 use crate::{ConfigError, Error};
 
 /// Pipelines in order of preference. A call visits each at most once, so fallback and retry never multiply.
@@ -33,13 +33,13 @@ use crate::{ConfigError, Error};
 pub struct Fallback {
     scopes: Vec<Arc<Scope>>,
     spill_after: Duration,
-    hedge_after: Option<Duration>,
+    hedging: Hedging,
 }
 
 impl Fallback {
     /// Starts with the preferred pipeline.
     pub fn new(first: &Pipeline) -> Self {
-        Self { scopes: vec![first.scope.clone()], spill_after: SPILL_AFTER, hedge_after: None }
+        Self { scopes: vec![first.scope.clone()], spill_after: SPILL_AFTER, hedging: Hedging::default() }
     }
 
     /// Adds the pipeline to try next.
@@ -57,7 +57,14 @@ impl Fallback {
     /// Starts the next pipeline (or the same one, if alone) beside a call that is this slow. The first answer
     /// wins and the other is dropped. Hedges draw on the retry budget.
     pub fn hedge_after(mut self, wait: Duration) -> Self {
-        self.hedge_after = Some(wait);
+        self.hedging = Hedging::After(wait);
+        self
+    }
+
+    /// Never starts a second attempt beside a slow one, even for an [adaptive](crate::PipelineBuilder::adaptive)
+    /// pipeline.
+    pub fn no_hedging(mut self) -> Self {
+        self.hedging = Hedging::Off;
         self
     }
 
@@ -73,7 +80,7 @@ impl Fallback {
     /// Starts a call that says more about itself, or a stream.
     pub fn request(&self) -> Request<'_> {
         let mut request = Request::new(&self.scopes);
-        (request.spill_after, request.hedge_after) = (self.spill_after, self.hedge_after);
+        (request.spill_after, request.hedging) = (self.spill_after, self.hedging);
         request
     }
 }

@@ -15,7 +15,8 @@ pub use request::{Attempt, Request};
 pub use stream::{Guarded, Part};
 
 use super::billing::priced;
-use super::{BreakerState, Call, Outcome, PipelineBuilder, Scope, Size, Target, drive};
+use super::history::History;
+use super::{BreakerState, Call, Outcome, PipelineBuilder, Role, Scope, Size, Target, drive};
 use crate::time::after;
 use crate::{ConfigError, Error};
 
@@ -67,19 +68,27 @@ impl Pipeline {
     }
 
     /// Runs `operation`, afresh for each attempt. It must be safe to repeat; see [`request`](Self::request) if not.
+    ///
+    /// It runs one attempt at a time. An [adaptive](PipelineBuilder::adaptive) pipeline races overdue calls only
+    /// through [`request`](Self::request) and [`Fallback`].
     pub async fn call<T, F, Fut>(&self, mut operation: F) -> Result<T, Error>
     where
         F: FnMut() -> Fut,
         Fut: Future<Output = Result<T, Error>>,
     {
         let now = Instant::now();
+        let history = History::default();
         let call = Call {
+            arrived: now,
             deadline: after(now, self.scope.target.settings.total),
+            client: 0,
             size: Size::default(),
             is_replayable: true,
             is_stream: false,
             tries_once: false,
-            is_hedge: false,
+            has_planned_answer: false,
+            role: Role::InTurn,
+            history: &history,
             spill: None,
             progress: None,
             tally: None,

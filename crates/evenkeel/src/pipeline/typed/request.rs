@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::stream::{self, Guarded, Part};
-use crate::pipeline::{Plan, Progress, Scope, Sent, Size, Ticket, first_answer, span};
+use crate::pipeline::{Hedging, Plan, Progress, Scope, Sent, Size, Ticket, first_answer, span};
 use crate::{Error, Outcome, Usage};
 
 /// One call, described. Start with [`Pipeline::request`](super::Pipeline::request).
@@ -38,7 +38,7 @@ pub struct Request<'a> {
     timeout: Option<Duration>,
     is_replayable: bool,
     pub(super) spill_after: Duration,
-    pub(super) hedge_after: Option<Duration>,
+    pub(super) hedging: Hedging,
 }
 
 impl<'a> Request<'a> {
@@ -50,7 +50,7 @@ impl<'a> Request<'a> {
             timeout: None,
             is_replayable: true,
             spill_after: Duration::MAX,
-            hedge_after: None,
+            hedging: Hedging::default(),
         }
     }
 
@@ -150,7 +150,12 @@ impl<'a> Request<'a> {
             is_stream,
             tries_once: false,
             spill_after: self.spill_after,
-            hedge_after: self.hedge_after,
+            hedging: self.hedging,
+            client: 0,
+            has_planned_answer: false,
+            // The closure may borrow from the caller.
+            can_leave_loser: false,
+            histories: Default::default(),
             tally: None,
         };
         // A hedge shares the closure with the visit beside it.
@@ -159,13 +164,13 @@ impl<'a> Request<'a> {
         let attempt = |index: usize, sent, progress| {
             (operation.lock())(Attempt { scope: self.scopes[index].clone(), sent, progress })
         };
-        let (span, answering) = (span::request(), pin!(first_answer(&plan, progress, attempt)));
+        let (span, answering) = (span::request(), pin!(first_answer(&plan, &progress, &attempt)));
         if span.is_disabled() {
-            return answering.await.1;
+            return answering.await.0.1;
         }
         span.record("gen_ai.request.model", self.scopes.first().map(|scope| &*scope.model))
             .record("gen_ai.request.stream", is_stream.then_some(true));
-        let mut result = answering.instrument(span.clone()).await.1;
+        let mut result = answering.instrument(span.clone()).await.0.1;
         match &mut result {
             Ok((_, ticket)) => ticket.concludes(span),
             Err(error) => span::end(&span, Outcome::Failed(error), Usage::default(), None),

@@ -90,20 +90,21 @@ pub(super) async fn join(
         }
         // Not the provider's doing: the first caller's own transport has gone.
         (Err(failure), Some(job)) if failure.error.kind() == ErrorKind::Other => {
-            router.ask_providers(&job).await
+            router.ask_providers(job).await
         }
         (Err(failure), _) => Err(failure),
     }
 }
 
 async fn fly(router: Router, job: Job, listing: Listing) -> Result<(Head, Landed), Failure> {
-    let Answer { head, body } = router.ask_providers(&job).await?;
+    let tally = job.tally.clone();
+    let Answer { head, body } = router.ask_providers(job).await?;
     let landed = match body.as_whole() {
         Some(bytes) => {
             listing.keep(&head, bytes.to_vec());
             Landed::Whole(bytes.clone())
         }
-        None => Landed::Flowing(Tee::new(body, head.clone(), job.tally.clone(), listing)),
+        None => Landed::Flowing(Tee::new(body, head.clone(), tally, listing)),
     };
     Ok((head, landed))
 }

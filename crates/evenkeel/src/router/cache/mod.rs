@@ -84,11 +84,13 @@ impl Store {
         Ok(Arc::new(Self { settings, entries, flights: flight::Flights::default() }))
     }
 
-    pub(super) async fn answer(self: &Arc<Self>, router: &Router, job: Job) -> Result<Answer, Failure> {
+    pub(super) async fn answer(self: &Arc<Self>, router: &Router, mut job: Job) -> Result<Answer, Failure> {
         let (key, tally) = (key::of(&job), job.tally.clone());
         if let Some(fresh) = self.find(key, self.settings.ttl, CacheUse::Hit) {
             return Ok(fresh);
         }
+        let oldest = self.settings.ttl.saturating_add(self.settings.stale_if_error);
+        job.options.has_planned_answer |= self.find(key, oldest, CacheUse::Stale).is_some();
         flight::join(self, router, key, job).await.or_else(|failure| {
             let kind = failure.error.kind();
             let is_outage = kind.is_retryable()
@@ -99,7 +101,6 @@ impl Store {
                         | ErrorKind::QueueFull
                         | ErrorKind::BudgetExceeded
                 );
-            let oldest = self.settings.ttl.saturating_add(self.settings.stale_if_error);
             let may_stand_in = is_outage && !tally.0.lock().was_denied;
             may_stand_in.then(|| self.find(key, oldest, CacheUse::Stale)).flatten().ok_or(failure)
         })

@@ -1,0 +1,88 @@
+//! When an attempt is overdue, and what becomes of it if the one that is started beside it wins.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use crate::pipeline::Scope;
+use crate::pipeline::history::Running;
+use crate::policy::outage::{Strike, Symptom};
+use crate::policy::silence::Overdue;
+
+/// A witness that has run for this many usual times is dropped if it is no longer needed or its permit is.
+const WITNESS_PATIENCE: u32 = 16;
+
+impl Scope {
+    /// Why `running` is overdue, or else the earliest time at which it could be, if that is known.
+    pub(in crate::pipeline) fn overdue(
+        &self,
+        running: Running,
+        patience: Duration,
+        now: Instant,
+    ) -> Result<Overdue, Option<Instant>> {
+        let state = self.learning.as_ref().ok_or(None)?.state.lock();
+        let is_suspect = running.is_probe || state.outage.down().is_some();
+        let overdue = state.silence.overdue(running.timing, is_suspect, patience, now);
+        overdue.ok_or_else(|| state.silence.quiet_until(running.timing))
+    }
+
+    pub(in crate::pipeline) fn is_overtaken(&self, running: Running) -> bool {
+        self.learning
+            .as_ref()
+            .is_some_and(|learning| learning.state.lock().silence.is_overtaken(running.timing))
+    }
+
+    pub(in crate::pipeline) fn allow_lost_race(&self, now: Instant) -> bool {
+        self.learning.as_ref().is_some_and(|learning| learning.state.lock().silence.allow_lost_race(now))
+    }
+
+    /// Counts a lost race against the deployment. Returns the loser's right to finish, if it has one.
+    pub(in crate::pipeline) fn lose_race(
+        self: &Arc<Self>,
+        loser: Running,
+        is_repeat: bool,
+        can_be_left: bool,
+        now: Instant,
+    ) -> Option<Witness> {
+        let learning = self.learning.as_ref()?;
+        let (is_witness, is_overtaken) = {
+            let silence = &mut learning.state.lock().silence;
+            (silence.lose_race(can_be_left, now), silence.is_overtaken(loser.timing))
+        };
+        let (symptom, pause) = (Symptom::Stalled, Duration::ZERO);
+        self.strike(learning, Strike { symptom, is_repeat, is_overtaken, has_fallback: true, pause }, now);
+        is_witness.then(|| Witness { scope: self.clone(), loser, was_dropped: true })
+    }
+}
+
+/// The loser of a race that is left to finish, to show whether its answer was long or its deployment slow.
+pub(crate) struct Witness {
+    scope: Arc<Scope>,
+    loser: Running,
+    was_dropped: bool,
+}
+
+impl Witness {
+    /// Runs what is left of the loser, for as long as that is of use.
+    pub(crate) async fn follow(mut self, is_stream: bool, mut rest: Pin<&mut impl Future<Output = ()>>) {
+        let Some(learning) = self.scope.learning.clone() else { return };
+        while timeout(Duration::from_secs(1), &mut rest).await.is_err() {
+            let usual = learning.state.lock().silence.usual(is_stream, None);
+            let is_old = self.loser.timing.sent_at.elapsed() > usual.saturating_mul(WITNESS_PATIENCE);
+            if is_old && (!learning.is_down() || self.scope.target.has_queue()) {
+                return;
+            }
+        }
+        self.was_dropped = false;
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        if let Some(learning) = &self.scope.learning {
+            learning.state.lock().silence.release_witness(self.was_dropped, Instant::now());
+        }
+    }
+}

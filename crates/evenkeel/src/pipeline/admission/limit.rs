@@ -1,0 +1,40 @@
+//! Waits for a place under the limit that was learned from the provider's refusals.
+
+use std::time::Duration;
+
+use tokio::time::timeout_at;
+
+use super::Waiter;
+use crate::pipeline::adaptive::Learning;
+use crate::time::after;
+use crate::{Error, ErrorKind};
+
+/// Time alone can raise the limit, and only the calls that wait for it are there to notice.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const LOOK_WHILE_HELD: Duration = Duration::from_millis(50);
+
+/// True with a permit, which the caller must release. False if the deployment has gone down meanwhile.
+pub(super) async fn wait(learning: &Learning, waiter: &mut Waiter<'_>) -> Result<bool, Error> {
+    let call = waiter.call;
+    if learning.state.lock().limit.may_be_an_outage() && call.can_spill() {
+        return Err(Error::new(ErrorKind::QueueFull, "it is overloaded, and has no room for another call"));
+    }
+    let mut place = learning.limiter.join(waiter, waiter.room());
+    loop {
+        let is_held = learning.advance_limit(call.is_stream, waiter.now) == 0;
+        let look_at = after(waiter.now, if is_held { LOOK_WHILE_HELD } else { LOOK_EVERY });
+        let turn = timeout_at(look_at.min(call.gives_up_at(waiter.since)), &mut place).await;
+        waiter.woke();
+        match turn {
+            Ok(true) => return Ok(true),
+            Ok(false) => return Err(waiter.queue_is_full()),
+            Err(_) => waiter.check_deadline()?,
+        }
+        if waiter.now >= call.gives_up_at(waiter.since) {
+            return Err(waiter.still_queued());
+        }
+        if learning.stops_calls() {
+            return Ok(false);
+        }
+    }
+}

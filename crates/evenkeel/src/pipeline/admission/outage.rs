@@ -1,0 +1,71 @@
+//! Keeps calls away from a deployment that is down, and holds those that have nowhere else to go.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::Waiter;
+use crate::pipeline::Standard;
+use crate::pipeline::adaptive::{Learning, describe, rank};
+use crate::pipeline::history::WayBack;
+use crate::policy::outage::{Applicant, Rank, Verdict};
+use crate::{Error, ErrorKind};
+
+/// How often a waiting call looks for a recovery: here, at another deployment, or reported by the fleet.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+/// Returns when the call may go, with true if it is the probe.
+pub(super) async fn pass(learning: &Learning, waiter: &mut Waiter<'_>) -> Result<bool, Error> {
+    let (call, scope) = (waiter.call, waiter.scope);
+    let rank = rank(call.is_replayable, call.history, call.arrived);
+    let mut waiting = None;
+    while let Some(down) = learning.down() {
+        let standard = if down.symptom.stops_calls() { Standard::TakesCalls } else { Standard::Healthy };
+        let can_move = call.can_spill_to(standard);
+        let next_probe = match learning.admit(Applicant { rank, can_move }, waiter.now) {
+            Verdict::Go => break,
+            Verdict::Probe => return Ok(true),
+            Verdict::StayAway(wait) => wait,
+        };
+        let tick = if next_probe.is_zero() { LOOK_EVERY } else { next_probe.min(LOOK_EVERY) };
+        let waits = !can_move
+            && !call.has_planned_answer
+            && scope.target.settings.wait_out().is_some_and(|age| learning.is_worth_waiting(age, waiter.now))
+            && waiter.check_wait(tick, "").is_ok();
+        if waits {
+            let (place, _) = waiting.get_or_insert_with(|| {
+                (
+                    learning.waiting_room.join(waiter, waiter.room()),
+                    rank.map(|rank| Candidate::new(learning, rank)),
+                )
+            });
+            // The waiting room hands out no permits, so its place ends only by being shed.
+            let was_shed = timeout(tick, place).await.is_ok();
+            waiter.woke();
+            if !was_shed {
+                scope.check_gates(waiter.now)?;
+                continue;
+            }
+        }
+        call.leave_way_back(WayBack { not_before: waiter.now, would_wait: can_move, owes_retry: false });
+        let error = Error::new(ErrorKind::CircuitOpen, format!("it {}", describe(down.symptom)));
+        return Err(error.with_retry_after(next_probe.max(LOOK_EVERY)));
+    }
+    Ok(false)
+}
+
+/// While it lives, its request is among those from which the next probe is chosen.
+struct Candidate<'a>(&'a Learning, Rank);
+
+impl<'a> Candidate<'a> {
+    fn new(learning: &'a Learning, rank: Rank) -> Self {
+        learning.state.lock().outage.start_waiting(rank);
+        Self(learning, rank)
+    }
+}
+
+impl Drop for Candidate<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().outage.stop_waiting(self.1);
+    }
+}

@@ -1,0 +1,76 @@
+//! Which deployment a request goes to next.
+
+use tokio::time::Instant;
+
+use super::Plan;
+use crate::Error;
+use crate::pipeline::Standard;
+use crate::pipeline::adaptive::rank;
+use crate::pipeline::call::may_repeat;
+use crate::pipeline::history::{History, Visit};
+use crate::policy::outage::Applicant;
+
+impl Plan<'_> {
+    /// The deployments other than `current` whose deadline has not passed, with where the request stands at each.
+    fn others(&self, current: usize, now: Instant) -> impl Iterator<Item = (usize, Visit)> {
+        let visit = move |index: usize| match self.histories.get() {
+            Some(histories) => histories[index].0.lock().visit,
+            None if index > current => Visit::NotYet,
+            None => Visit::Finished,
+        };
+        let in_time =
+            (0..self.scopes.len()).filter(move |&index| index != current && now < self.deadline(index));
+        in_time.map(move |index| (index, visit(index)))
+    }
+
+    /// The first deployment other than `current` that would take the request now.
+    pub(super) fn usable(&self, current: usize, standard: Standard) -> Option<usize> {
+        let now = Instant::now();
+        let is_usable = |&(index, visit): &(usize, Visit)| {
+            let applicant = || {
+                let new = History::default();
+                let history = self.histories.get().map_or(&new, |histories| &histories[index]);
+                Applicant {
+                    rank: rank(self.is_replayable, history, self.arrived),
+                    can_move: standard == Standard::Healthy,
+                }
+            };
+            let is_ready = match visit {
+                Visit::NotYet => true,
+                Visit::Left(way_back) => way_back.not_before <= now,
+                Visit::Running | Visit::Finished => false,
+            };
+            is_ready && self.scopes[index].is_usable(self.spill_after, applicant, now)
+        };
+        self.others(current, now).find(is_usable).map(|(index, _)| index)
+    }
+
+    /// Where the request goes after `error` ended its visit to `failed`: on down the route, and then back to a
+    /// deployment that it left with attempts to spare.
+    pub(super) fn next_after(&self, failed: usize, error: &Error) -> Option<usize> {
+        if !(error.kind().allows_fallback() && may_repeat(self.is_replayable, error)) {
+            return None;
+        }
+        let now = Instant::now();
+        let ready_at = |(index, visit)| match visit {
+            Visit::Left(way_back) if way_back.would_wait => Some((way_back.not_before, index)),
+            _ => None,
+        };
+        let unvisited = self.others(failed, now).find(|&(_, visit)| visit == Visit::NotYet);
+        let next = unvisited
+            .map(|(index, _)| index)
+            .or_else(|| self.usable(failed, Standard::Healthy))
+            .or_else(|| self.usable(failed, Standard::TakesCalls))
+            .or_else(|| self.others(failed, now).filter_map(ready_at).min().map(|(_, index)| index))?;
+        if error.attempts() > 0 {
+            let (deployment, next) = (&*self.scopes[failed].target.name, &*self.scopes[next].target.name);
+            let (kind, cause) = (error.kind(), error.summary());
+            tracing::warn!(
+                deployment,
+                "failed with {kind} ({}); falling back to `{next}`",
+                cause.escape_debug()
+            );
+        }
+        Some(next)
+    }
+}

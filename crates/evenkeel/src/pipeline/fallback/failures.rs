@@ -1,0 +1,51 @@
+//! Chooses which failure the caller hears of when every deployment has failed.
+
+use std::time::Duration;
+
+use super::Plan;
+use crate::{Error, ErrorKind};
+
+#[derive(Default)]
+pub(super) struct Failures {
+    chosen: Option<(usize, Error)>,
+    attempts: u32,
+}
+
+impl Failures {
+    /// The failure that the caller would hear of now, with all attempts counted.
+    pub(super) fn add(&mut self, plan: &Plan<'_>, index: usize, error: Error) -> (usize, Error) {
+        self.attempts += error.attempts();
+        let later = (index, error);
+        let (index, error) = match self.chosen.take() {
+            Some(earlier) if stands(plan, &earlier, &later) => earlier,
+            _ => later,
+        };
+        self.chosen.insert((index, error.with_attempts(self.attempts))).clone()
+    }
+}
+
+/// Whether the `earlier` failure is the better one to pass on.
+fn stands(plan: &Plan<'_>, earlier: &(usize, Error), later: &(usize, Error)) -> bool {
+    if plan.scopes[earlier.0].learning.is_some() {
+        let [old, new] =
+            [earlier, later].map(|(index, error)| usefulness(error, plan.scopes[*index].tenant != 0));
+        if old != new || (later.1.attempts() > 0 && earlier.1.attempts() > 0) {
+            return old > new || (old == new && earlier.0 < later.0);
+        }
+    }
+    // The last thing that a provider said, or else the refusal that ends soonest.
+    let wait = |error: &Error| error.retry_after().unwrap_or(Duration::MAX);
+    let is_only_a_refusal = later.1.attempts() == 0 && later.1.kind().allows_fallback();
+    is_only_a_refusal && (earlier.1.attempts() > 0 || wait(&earlier.1) <= wait(&later.1))
+}
+
+/// What the caller can put right comes first, then what will pass, and last what only the operator can mend.
+fn usefulness(error: &Error, has_callers_key: bool) -> u8 {
+    use ErrorKind::*;
+    match error.kind() {
+        ContextLength | RequestTooLarge | ContentFiltered | InvalidRequest | BudgetExceeded | Other => 2,
+        Auth if has_callers_key => 2,
+        Auth | ModelNotFound | QuotaExhausted => 0,
+        _ => 1,
+    }
+}

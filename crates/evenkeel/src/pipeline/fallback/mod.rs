@@ -1,0 +1,139 @@
+//! Visits deployments in order until one answers, with a second attempt beside a slow one.
+
+mod choice;
+mod failures;
+mod race;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use super::adaptive::Witness;
+use super::history::History;
+use super::{Call, Progress, Role, Scope, Sent, Size, Spill, Tally, Ticket, drive};
+use crate::Error;
+use crate::time::after;
+use failures::Failures;
+
+/// The default for the longest wait that is taken while another deployment could have the call.
+pub(crate) const SPILL_AFTER: Duration = Duration::from_secs(3);
+
+/// When a second attempt is started beside a slow one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Hedging {
+    /// When it is overdue, if its deployment is adaptive.
+    #[default]
+    WhenOverdue,
+    /// After a fixed time.
+    After(Duration),
+    /// Never.
+    Off,
+}
+
+/// One request, and the deployments that could take it.
+pub(crate) struct Plan<'a> {
+    /// Never empty.
+    pub(crate) scopes: &'a [Arc<Scope>],
+    pub(crate) arrived: Instant,
+    pub(crate) client: u64,
+    /// The caller's own limit, which can only shorten each deployment's `total`.
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) size: Size,
+    pub(crate) is_replayable: bool,
+    pub(crate) is_stream: bool,
+    pub(crate) tries_once: bool,
+    pub(crate) has_planned_answer: bool,
+    /// Whether the loser of a race can go on after the caller has its answer.
+    pub(crate) can_leave_loser: bool,
+    pub(crate) spill_after: Duration,
+    pub(crate) hedging: Hedging,
+    pub(crate) tally: Option<&'a Arc<Tally>>,
+    /// One for each scope, if the request may be at several at once or come back to one.
+    pub(crate) histories: OnceLock<Vec<History>>,
+}
+
+/// An outcome, with the index of the deployment that it came from.
+pub(crate) type Visited<T> = (usize, Result<(T, Ticket), Error>);
+
+/// Returns the outcome, and any loser of a race that should be left to finish.
+///
+/// `attempt` is given a deployment's index. `progress` makes a visit's notes, if the attempt takes any.
+pub(crate) async fn first_answer<T, Fut>(
+    plan: &Plan<'_>,
+    progress: &impl Fn(usize) -> Option<Arc<Progress>>,
+    attempt: &impl Fn(usize, Sent, Option<Arc<Progress>>) -> Fut,
+) -> (Visited<T>, Option<(Witness, impl Future<Output = Visited<T>>)>)
+where
+    Fut: Future<Output = Result<T, Error>>,
+{
+    let is_hedged = plan.is_replayable && matches!(plan.hedging, Hedging::After(_));
+    if is_hedged || plan.scopes.iter().any(|scope| scope.learning.is_some()) {
+        let histories =
+            plan.histories.get_or_init(|| plan.scopes.iter().map(|_| History::default()).collect());
+        let visit = move |index: usize, role, not_before| {
+            plan.visit(index, role, not_before, &histories[index], progress(index), attempt)
+        };
+        return Box::pin(race::race(plan, histories, visit)).await;
+    }
+    let (mut failures, history) = (Failures::default(), History::default());
+    let mut index = 0;
+    loop {
+        match plan.visit(index, Role::InTurn, None, &history, progress(index), attempt).await {
+            (_, Err(error)) => {
+                let next = plan.next_after(index, &error);
+                let (from, chosen) = failures.add(plan, index, error);
+                let Some(next) = next else { return ((from, Err(chosen)), None) };
+                index = next;
+            }
+            answered => return (answered, None),
+        }
+    }
+}
+
+impl Plan<'_> {
+    fn deadline(&self, index: usize) -> Instant {
+        let total = self.scopes[index].target.settings.total;
+        after(self.arrived, self.timeout.map_or(total, |timeout| timeout.min(total)))
+    }
+
+    async fn visit<T, Fut>(
+        &self,
+        index: usize,
+        role: Role,
+        not_before: Option<Instant>,
+        history: &History,
+        progress: Option<Arc<Progress>>,
+        attempt: &impl Fn(usize, Sent, Option<Arc<Progress>>) -> Fut,
+    ) -> Visited<T>
+    where
+        Fut: Future<Output = Result<T, Error>>,
+    {
+        if let Some(at) = not_before {
+            Box::pin(sleep_until(at)).await;
+        }
+        let is_open = |standard| self.usable(index, standard).is_some();
+        let has_fallback = index + 1 < self.scopes.len();
+        let has_others = has_fallback || (index > 0 && self.histories.get().is_some());
+        let call = Call {
+            arrived: self.arrived,
+            deadline: self.deadline(index),
+            client: self.client,
+            size: self.size,
+            is_replayable: self.is_replayable,
+            is_stream: self.is_stream,
+            tries_once: self.tries_once,
+            has_planned_answer: self.has_planned_answer,
+            role,
+            history,
+            spill: has_others.then_some(Spill { after: self.spill_after, has_fallback, is_open: &is_open }),
+            progress: progress.as_deref(),
+            tally: self.tally,
+        };
+        let attempt = |sent| attempt(index, sent, progress.clone());
+        let mut ticket = None;
+        let answer = drive(&self.scopes[index], &call, Instant::now(), &mut ticket, attempt).await;
+        let ticket = || ticket.ok_or_else(|| Error::other("an answer left no ticket"));
+        (index, answer.and_then(|answer| Ok((answer, ticket()?))))
+    }
+}
