@@ -5,7 +5,7 @@
 
 use std::fs::{File, TryLockError};
 use std::io::{self, Read, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,8 @@ pub(super) struct SpendFile {
     file: File,
     /// At least the length that the file was found with, so that a write covers all of it.
     length: usize,
+    path: PathBuf,
+    is_failing: bool,
 }
 
 impl SpendFile {
@@ -55,10 +57,30 @@ impl SpendFile {
             TryLockError::Error(cause) => unusable(cause),
         })?;
         let (length, total) = read(&file)?;
-        Ok((Self { file, length: length.max(LENGTH) }, total))
+        let mut opened = Self { file, length: length.max(LENGTH), path: path.to_owned(), is_failing: false };
+        // A full disk is found now, and not by the first call.
+        opened.overwrite(total).map_err(|cause| format!("cannot be written: {cause}"))?;
+        Ok((opened, total))
     }
 
+    /// Logs when writes begin to fail, and when they work again.
     pub(super) fn write(&mut self, total: Total) -> io::Result<()> {
+        let written = self.overwrite(total);
+        let (path, was_failing) =
+            (self.path.display(), std::mem::replace(&mut self.is_failing, written.is_err()));
+        match (&written, was_failing) {
+            (Err(cause), false) => {
+                tracing::error!(
+                    "the spend file {path} cannot be written, so paid calls are refused: {cause}"
+                );
+            }
+            (Ok(()), true) => tracing::info!("the spend file {path} can be written again"),
+            _ => {}
+        }
+        written
+    }
+
+    fn overwrite(&mut self, total: Total) -> io::Result<()> {
         let mut line = serde_json::to_vec(&Record {
             version: VERSION,
             as_of: total.as_of,
@@ -92,7 +114,9 @@ fn unusable(cause: io::Error) -> String {
 }
 
 /// The file's length and its total.
-fn read(file: &File) -> Result<(usize, Total), String> {
+fn read(mut file: &File) -> Result<(usize, Total), String> {
+    // A pipe fails here, where reading it would wait for ever.
+    file.rewind().map_err(unusable)?;
     let mut text = String::new();
     file.take(MOST_BYTES).read_to_string(&mut text).map_err(unusable)?;
     Ok((text.len(), parse(text.trim_start_matches('\u{feff}').trim())?))
@@ -142,6 +166,16 @@ mod tests {
         let (mut file, total) = SpendFile::open(path.path()).unwrap();
         file.write(total).unwrap();
         assert_eq!(parse(&std::fs::read_to_string(&path).unwrap()), Ok(V1_TOTAL));
+    }
+
+    #[test]
+    fn a_new_file_is_written_at_once_and_a_pipe_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let (new, pipe) = (folder.path().join("new"), folder.path().join("pipe"));
+        SpendFile::open(&new).unwrap();
+        assert_eq!(std::fs::read(new).unwrap().len(), LENGTH);
+        assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+        assert!(SpendFile::open(&pipe).unwrap_err().problem().contains("cannot be used"));
     }
 
     #[test]
