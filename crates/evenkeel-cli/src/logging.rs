@@ -1,6 +1,9 @@
 //! The log, on standard error.
 
-use std::io::{IsTerminal, stderr};
+mod queue;
+
+use std::io::{self, IsTerminal, stderr};
+use std::sync::Arc;
 
 use tracing::Level;
 use tracing_subscriber::filter::{Targets, filter_fn};
@@ -9,6 +12,20 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Layer, Registry, fmt};
 
 use crate::observe::traces::Traces;
+use queue::Queue;
+
+/// A server's log and traces. Dropping it sends what is left of both.
+pub struct Log {
+    queue: Arc<Queue>,
+    traces: Option<Traces>,
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        drop(self.traces.take());
+        self.queue.flush();
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -29,19 +46,21 @@ pub fn start_silently() {
 
 /// Logs at the level in `RUST_LOG`, or else `info`, and sends traces until the result is dropped, if the environment
 /// names a collector.
-pub fn start_with_traces(format: Format) -> Option<Traces> {
-    let log = tracing_subscriber::registry().with(lines(format));
+pub fn start_with_traces(format: Format) -> io::Result<Log> {
+    let queue = Queue::start(stderr())?;
+    let log = tracing_subscriber::registry().with(lines(queue.clone(), format));
     let traces = Traces::from_env();
     match &traces {
         Ok(Some(traces)) => log.with(traces.layer()).init(),
         _ => log.init(),
     }
     // These variables are often set for a whole cluster, and must not keep the gateway from serving.
-    traces.inspect_err(|error| tracing::error!("traces are off: {error:#}")).ok().flatten()
+    let traces = traces.inspect_err(|error| tracing::error!("traces are off: {error:#}")).ok().flatten();
+    Ok(Log { queue, traces })
 }
 
-fn lines(format: Format) -> impl Layer<Registry> {
-    lines_to(stderr, format, Targets::new().with_default(Level::INFO))
+fn lines(queue: Arc<Queue>, format: Format) -> impl Layer<Registry> {
+    lines_to(queue, format, Targets::new().with_default(Level::INFO))
 }
 
 fn lines_to(
@@ -74,7 +93,7 @@ mod tests {
     #[test]
     fn the_log_alone_makes_no_spans() {
         for format in [Format::Text, Format::Json] {
-            let _guard = tracing_subscriber::registry().with(lines(format)).set_default();
+            let _guard = tracing_subscriber::registry().with(lines(Arc::default(), format)).set_default();
             assert!(tracing::info_span!("request").is_disabled());
         }
     }

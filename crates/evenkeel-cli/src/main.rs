@@ -9,6 +9,7 @@ mod figures;
 mod gateway;
 mod logging;
 mod observe;
+mod resources;
 mod review;
 mod sim;
 mod toml_file;

@@ -9,6 +9,8 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+use crate::resources::descriptors::Claim;
+
 /// Up to this size, copying a message's pieces together costs less than `writev` adds to `send`.
 const LARGEST_JOINED: usize = 4096;
 
@@ -32,7 +34,16 @@ pub async fn step_aside() {
 }
 
 /// A socket that sends a small message in one piece. hyper can do that only for all sizes or for none.
-pub struct Wire(pub TcpStream);
+pub struct Wire {
+    pub socket: TcpStream,
+    _claim: Option<Claim>,
+}
+
+impl Wire {
+    pub fn new(socket: TcpStream, claim: Option<Claim>) -> Self {
+        Self { socket, _claim: claim }
+    }
+}
 
 impl AsyncRead for Wire {
     fn poll_read(
@@ -40,13 +51,13 @@ impl AsyncRead for Wire {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buf)
+        Pin::new(&mut self.socket).poll_read(cx, buf)
     }
 }
 
 impl AsyncWrite for Wire {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, buf)
+        Pin::new(&mut self.socket).poll_write(cx, buf)
     }
 
     fn poll_write_vectored(
@@ -55,7 +66,7 @@ impl AsyncWrite for Wire {
         pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         if pieces.iter().map(|piece| piece.len()).sum::<usize>() > LARGEST_JOINED {
-            return Pin::new(&mut self.0).poll_write_vectored(cx, pieces);
+            return Pin::new(&mut self.socket).poll_write_vectored(cx, pieces);
         }
         JOINED.with_borrow_mut(|joined| {
             joined.clear();
@@ -69,10 +80,10 @@ impl AsyncWrite for Wire {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(cx)
+        Pin::new(&mut self.socket).poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+        Pin::new(&mut self.socket).poll_shutdown(cx)
     }
 }

@@ -7,6 +7,7 @@ pub use crate::pipeline::{
 pub use crate::policy::outage::Symptom;
 pub use crate::provider::rule;
 pub use crate::recent::Recent;
+pub use crate::router::cut::ErrorEvent;
 pub use crate::router::hooks::{
     Estimate, Receipt, SIMULATED_DEPLOYMENT, estimate, may_carry_key, refusal, simulate, status,
     with_transport, without_keys,

@@ -10,13 +10,16 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpSocket;
+use tokio::time::{Instant, timeout_at};
 use tower_service::Service;
 
 use super::failure::Failure;
 use super::origin::{Origin, host_and_port, is_https};
-use super::pool::Connection;
+use super::pool::{Connection, Turn};
 use super::tls::Tls;
 use super::{http1, http2};
+use crate::resources::descriptors::{self, Claim};
 use crate::wire::Wire;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -44,26 +47,32 @@ impl Dialer {
         Self { tcp, tls }
     }
 
+    /// Calls to an origin that may speak HTTP/2 share an opening, as many as will fit on its connection.
     pub async fn connect(&self, origin: &Origin, limit: Option<Duration>) -> Result<Connection, Failure> {
         let limit = limit.unwrap_or(CONNECT_TIMEOUT);
-        tokio::time::timeout(limit, self.join_or_open(origin))
-            .await
-            .unwrap_or_else(|_| Err(anyhow!("no connection after {} s", limit.as_secs())))
-            .map_err(Failure::connecting)
-    }
-
-    /// One caller at a time dials an origin that may speak HTTP/2, and the others share what it opened.
-    async fn join_or_open(&self, origin: &Origin) -> anyhow::Result<Connection> {
-        if origin.may_multiplex.load(Relaxed) {
-            let _turn = origin.dialing.lock().await;
-            if let Some((stream, _)) = origin.pool.take_shared() {
-                return Ok(Connection::Http2(stream));
-            }
-            if origin.may_multiplex.load(Relaxed) {
-                return self.open(origin).await;
+        let late = |_| Failure::connecting(anyhow!("no connection after {} s", limit.as_secs_f32()));
+        let (mut due, mut opening) = (Instant::now() + limit, None);
+        while opening.is_none() && origin.may_multiplex.load(Relaxed) {
+            match origin.pool.turn() {
+                Turn::Send(stream) => return Ok(Connection::Http2(stream)),
+                Turn::Open(ours) => opening = Some(ours),
+                Turn::Wait(mut theirs) => {
+                    let has_ended = timeout_at(due, theirs.changed()).await.map_err(late)?.is_ok();
+                    match (has_ended, *theirs.borrow()) {
+                        // The host answers. If that connection is full, the next has the whole limit again.
+                        (_, true) => due = Instant::now() + limit,
+                        // Each call finds the cause for itself, and all do so side by side.
+                        (true, false) => break,
+                        (false, false) => {}
+                    }
+                }
             }
         }
-        self.open(origin).await
+        let opened = timeout_at(due, self.open(origin)).await.map_err(late)?;
+        if let Some(opening) = opening {
+            opening.send_replace(opened.is_ok());
+        }
+        opened.map_err(Failure::connecting)
     }
 
     async fn open(&self, origin: &Origin) -> anyhow::Result<Connection> {
@@ -86,7 +95,15 @@ impl Dialer {
     }
 
     async fn reach(&self, uri: &Uri) -> anyhow::Result<Socket> {
-        Ok(Box::new(Wire(self.tcp.clone().call(uri.clone()).await?.into_inner())))
+        let claim = Claim::new().ok_or_else(descriptors::exhausted)?;
+        match self.tcp.clone().call(uri.clone()).await {
+            Ok(socket) => Ok(Box::new(Wire::new(socket.into_inner(), Some(claim)))),
+            // A resolver that has no descriptor says only that the name is unknown.
+            Err(error) => match TcpSocket::new_v4() {
+                Err(cause) if descriptors::is_exhaustion(&cause) => Err(cause.into()),
+                _ => Err(error.into()),
+            },
+        }
     }
 
     async fn reach_proxy(&self, proxy: &Intercept, target: &Uri) -> anyhow::Result<Socket> {

@@ -4,15 +4,16 @@ use std::io;
 use std::iter::successors;
 use std::time::Duration;
 
-use evenkeel::router::Payload;
+use evenkeel::internal::{Culprit, blame};
 use evenkeel::{Error, ErrorKind};
 
 use super::origin::Origin;
+use crate::resources::descriptors;
 
 /// A connection that was dead before we wrote to it says so within a round trip.
 const PROMPTLY: Duration = Duration::from_secs(1);
 /// Nothing on the path forgets a connection sooner, so an earlier reset is the provider's own failure.
-const LONG_IDLE: Duration = Duration::from_secs(1);
+pub const LONG_IDLE: Duration = Duration::from_secs(1);
 
 pub struct Failure {
     what: &'static str,
@@ -52,24 +53,28 @@ impl Failure {
         self.evidence == Evidence::Unsent
     }
 
-    pub fn unsent_only_if(self, unsent: bool) -> Self {
-        if unsent { self } else { Self { evidence: Evidence::None, ..self } }
+    pub fn lacks_descriptors(&self) -> bool {
+        self.cause.chain().filter_map(|cause| cause.downcast_ref()).any(descriptors::is_exhaustion)
     }
 
-    /// Whether a connection that had been `idle` and failed `after` the send was dead beforehand, and `payload`
-    /// may go out again.
-    pub fn was_stale(&self, payload: &Payload, idle: Duration, after: Duration) -> bool {
-        let harmless = payload.is_replayable() && after < PROMPTLY;
+    /// Whether a connection that had been `idle` and failed `after` the send was dead beforehand.
+    pub fn was_stale(&self, idle: Duration, after: Duration) -> bool {
         match self.evidence {
             Evidence::Unsent => true,
-            Evidence::Closed => harmless,
-            Evidence::Reset => harmless && idle >= LONG_IDLE,
+            Evidence::Closed => after < PROMPTLY,
+            Evidence::Reset => after < PROMPTLY && idle >= LONG_IDLE,
             Evidence::None => false,
         }
     }
 
     /// The message has the host and the innermost cause, so nothing of the path, the query or a header.
     pub fn into_error(self, origin: &Origin) -> Error {
+        if self.lacks_descriptors() {
+            let message = format!(
+                "evenkeel has no file descriptor left to reach {origin}; raise its limit (`ulimit -n`)"
+            );
+            return blame(Error::new(ErrorKind::Overloaded, message).unsent(), Culprit::Host);
+        }
         let unsent = self.is_unsent();
         let message = format!("{} {origin}: {}", self.what, self.cause.root_cause());
         let error = Error::new(ErrorKind::Network, message).with_source(self.cause);
@@ -89,7 +94,8 @@ fn evidence_in(error: &hyper::Error) -> Evidence {
                 return Evidence::Unsent;
             }
         }
-        match cause.downcast_ref::<io::Error>().map(io::Error::kind) {
+        let inside_h2 = cause.downcast_ref::<h2::Error>().and_then(h2::Error::get_io);
+        match cause.downcast_ref::<io::Error>().or(inside_h2).map(io::Error::kind) {
             Some(io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe) => return Evidence::Closed,
             Some(io::ErrorKind::ConnectionReset | io::ErrorKind::ConnectionAborted) => {
                 return Evidence::Reset;

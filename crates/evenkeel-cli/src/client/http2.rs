@@ -2,17 +2,19 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::task::Poll;
 use std::time::Duration;
 
 use evenkeel::router::{Body, Payload};
+use futures_util::task::AtomicWaker;
 use http::header::HOST;
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use hyper::client::conn::http2::{Builder, SendRequest};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper::client::conn::http2::{Builder, Connection, SendRequest};
+use hyper::rt::Executor;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::dial::Socket;
@@ -27,49 +29,90 @@ const CONNECTION_WINDOW: u32 = 64 << 20;
 /// As for HTTP/1.1. hyper's default is 16 KiB.
 const MAX_HEADERS: u32 = 128 << 10;
 
+type Driver = Connection<TokioIo<Socket>, Payload, Spawner>;
+
 pub struct Shared {
     sender: SendRequest<Payload>,
-    max_streams: Arc<AtomicUsize>,
+    /// It alone knows the server's limit on streams, which can change.
+    driver: Weak<Mutex<Driver>>,
     /// Each open stream holds a clone.
-    seats: Arc<()>,
-    last_used: Instant,
+    times: Arc<Mutex<Times>>,
+}
+
+struct Times {
+    last_reply: Instant,
+    last_stream_ended: Instant,
 }
 
 pub struct Stream {
     sender: SendRequest<Payload>,
-    seat: Arc<()>,
+    seat: Seat,
+}
+
+struct Seat(Arc<Mutex<Times>>);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.lock().last_stream_ended = Instant::now();
+    }
+}
+
+/// Spawns hyper's tasks, and wakes the handshake whenever one has run. hyper has no other sign that the server's
+/// settings may have arrived.
+#[derive(Clone, Default)]
+struct Spawner(Arc<AtomicWaker>);
+
+impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Spawner {
+    fn execute(&self, task: F) {
+        let (handshake, mut task) = (self.0.clone(), Box::pin(task));
+        tokio::spawn(poll_fn(move |cx| {
+            let polled = task.as_mut().poll(cx);
+            handshake.wake();
+            polled
+        }));
+    }
 }
 
 impl Shared {
     /// The connection, and a first stream for whoever opened it.
-    pub async fn handshake(socket: Socket) -> hyper::Result<(Self, Stream)> {
-        let (sender, mut driver) = Builder::new(TokioExecutor::new())
+    ///
+    /// It waits for the server's limit on streams, since calls sent on a guess would be refused or left in a queue.
+    pub async fn handshake(socket: Socket) -> anyhow::Result<(Self, Stream)> {
+        let spawner = Spawner::default();
+        let (sender, mut driver) = Builder::new(spawner.clone())
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_AFTER)
+            .initial_max_send_streams(0)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_header_list_size(MAX_HEADERS)
             .handshake(TokioIo::new(socket))
             .await?;
-        let max_streams = Arc::new(AtomicUsize::new(driver.current_max_send_streams()));
-        let published = max_streams.clone();
-        tokio::spawn(poll_fn(move |cx| {
-            published.store(driver.current_max_send_streams(), Relaxed);
-            Pin::new(&mut driver).poll(cx)
-        }));
-        let shared = Self { sender, max_streams, seats: Arc::default(), last_used: Instant::now() };
+        let has_settings = poll_fn(|cx| {
+            spawner.0.register(cx.waker());
+            match Pin::new(&mut driver).poll(cx) {
+                Poll::Pending if driver.current_max_send_streams() == 0 => Poll::Pending,
+                Poll::Pending => Poll::Ready(Ok(true)),
+                Poll::Ready(ended) => Poll::Ready(ended.map(|()| false)),
+            }
+        });
+        anyhow::ensure!(has_settings.await?, "it hung up during the HTTP/2 handshake");
+
+        let (driver, now) = (Arc::new(Mutex::new(driver)), Instant::now());
+        let times = Arc::new(Mutex::new(Times { last_reply: now, last_stream_ended: now }));
+        let shared = Self { sender, driver: Arc::downgrade(&driver), times };
+        tokio::spawn(poll_fn(move |cx| Pin::new(&mut *driver.lock()).poll(cx)));
         let first = shared.stream();
         Ok((shared, first))
     }
 
     /// A stream and how long the connection has been idle. `None` if it is closed or full: a call must not
     /// queue unseen behind answers that take minutes.
-    pub fn open_stream(&mut self) -> Option<(Stream, Duration)> {
-        if !self.is_open() || self.streams() >= self.max_streams.load(Relaxed) {
+    pub fn open_stream(&self) -> Option<(Stream, Duration)> {
+        if !self.is_open() || self.streams() >= self.max_streams() {
             return None;
         }
         let idle = self.idle();
-        self.last_used = Instant::now();
         Some((self.stream(), idle))
     }
 
@@ -77,16 +120,29 @@ impl Shared {
         !self.sender.is_closed()
     }
 
+    pub fn is_busy(&self) -> bool {
+        self.streams() > 0
+    }
+
     pub fn idle(&self) -> Duration {
-        if self.streams() == 0 { self.last_used.elapsed() } else { Duration::ZERO }
+        if self.is_busy() { Duration::ZERO } else { self.times.lock().last_stream_ended.elapsed() }
+    }
+
+    /// When the server last began a reply, or else its settings arrived.
+    pub fn last_reply(&self) -> Instant {
+        self.times.lock().last_reply
+    }
+
+    pub fn max_streams(&self) -> usize {
+        self.driver.upgrade().map_or(0, |driver| driver.lock().current_max_send_streams())
     }
 
     fn streams(&self) -> usize {
-        Arc::strong_count(&self.seats) - 1
+        Arc::strong_count(&self.times) - 1
     }
 
     fn stream(&self) -> Stream {
-        Stream { sender: self.sender.clone(), seat: self.seats.clone() }
+        Stream { sender: self.sender.clone(), seat: Seat(self.times.clone()) }
     }
 }
 
@@ -103,6 +159,7 @@ impl Stream {
                 None => Failure::before_reply(error.into_error()),
             })?;
         let (origin, seat) = (origin.clone(), self.seat);
+        seat.0.lock().last_reply = Instant::now();
         Ok(response.map(|incoming| {
             Body::new(incoming.map_err(move |error| {
                 let _held_until_the_body_is_dropped = &seat;

@@ -1,7 +1,7 @@
 //! The HTTP client that carries calls to real providers.
 //!
 //! It has no policy of its own: it follows no redirect, and times out only while connecting. It sends a request
-//! twice in one case, when a pooled connection turns out to have been dead already.
+//! again only if the server provably did not take it. Any other repeat is the engine's, which counts it.
 
 mod dial;
 mod failure;
@@ -9,27 +9,37 @@ mod http1;
 mod http2;
 mod origin;
 mod pool;
+mod proxy;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod trust;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use evenkeel::Error;
+use evenkeel::internal::{Culprit, blame};
 use evenkeel::router::{Body, Payload, Sending, Transport};
 use http::{Request, Response, Uri};
-use hyper_util::client::proxy::matcher::Matcher;
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
 use dial::Dialer;
+use failure::{Failure, LONG_IDLE};
 use origin::Origin;
+use pool::Connection;
+use proxy::Proxies;
+
+use crate::resources::{Caller, replies};
+
+/// How many connections a request is offered to, while each gives it back untaken.
+const MOST_OFFERS: u32 = 3;
 
 /// Speaks HTTP/1.1 and HTTP/2, with or without TLS and a proxy, over pooled connections.
 pub struct Client {
     dialer: Dialer,
-    proxies: Matcher,
+    proxies: Proxies,
     /// Only the config names hosts, so there are few.
     origins: RwLock<Vec<Arc<Origin>>>,
 }
@@ -38,42 +48,73 @@ impl Client {
     /// Trusts the system's roots and those in `extra_ca_file`, and obeys `HTTPS_PROXY`, `HTTP_PROXY`,
     /// `ALL_PROXY` and `NO_PROXY`.
     pub fn new(extra_ca_file: Option<&Path>) -> anyhow::Result<Self> {
-        Self::with_proxies(extra_ca_file, Matcher::from_env())
+        Self::with_proxies(extra_ca_file, Proxies::new(|name| std::env::var(name).ok()))
     }
 
-    fn with_proxies(extra_ca_file: Option<&Path>, proxies: Matcher) -> anyhow::Result<Self> {
+    fn with_proxies(extra_ca_file: Option<&Path>, proxies: Proxies) -> anyhow::Result<Self> {
         Ok(Self { dialer: Dialer::new(tls::Tls::new(extra_ca_file)?), proxies, origins: RwLock::default() })
     }
 
-    async fn call(&self, request: Request<Payload>) -> Result<Response<Body>, Error> {
+    async fn call(&self, mut request: Request<Payload>) -> Result<Response<Body>, Error> {
         let origin = self.origin_of(request.uri())?;
         let sent_at = Instant::now();
-        if let Some((connection, idle)) = origin.pool.take(sent_at) {
-            let spare = request.clone();
+        // A call that cannot be repeated is not risked on a connection that may have died unnoticed.
+        let longest_idle = (!request.body().is_replayable()).then_some(LONG_IDLE);
+        if let Some((connection, idle)) = origin.pool.take(sent_at, longest_idle) {
+            let (spare, suspicion) = (request.clone(), origin.pool.suspect(sent_at));
             match connection.send(&origin, request).await {
-                Ok(response) => return Ok(response),
-                Err(failure) if failure.was_stale(spare.body(), idle, sent_at.elapsed()) => {
-                    let unsent = failure.is_unsent();
-                    return Box::pin(self.call_afresh(&origin, spare, unsent)).await;
+                Ok(response) => {
+                    suspicion.clear();
+                    return Ok(response.map(replies::meter));
+                }
+                Err(failure) if failure.is_unsent() => {
+                    suspicion.clear();
+                    request = spare;
+                }
+                Err(failure) if failure.was_stale(idle, sent_at.elapsed()) => {
+                    return Err(blame(failure.into_error(&origin), Culprit::StaleConnection));
                 }
                 Err(failure) => return Err(failure.into_error(&origin)),
             }
         }
         // Boxed, so that a call on a pooled connection does not carry the handshakes' state.
-        Box::pin(self.call_afresh(&origin, request, true)).await
+        let outcome = Box::pin(self.call_afresh(&origin, request)).await;
+        outcome.map(|response| response.map(replies::meter)).map_err(|failure| failure.into_error(&origin))
     }
 
-    /// Calls on a new connection. `unsent` is false if the request may already have left on another.
+    /// Calls on a new connection, or on an HTTP/2 one that has room.
     async fn call_afresh(
         &self,
         origin: &Arc<Origin>,
         request: Request<Payload>,
-        unsent: bool,
-    ) -> Result<Response<Body>, Error> {
-        let sending = async {
-            self.dialer.connect(origin, request.body().connect_timeout()).await?.send(origin, request).await
-        };
-        sending.await.map_err(|failure| failure.unsent_only_if(unsent).into_error(origin))
+    ) -> Result<Response<Body>, Failure> {
+        let mut offers = 0;
+        loop {
+            offers += 1;
+            match self.connect(origin, request.body()).await?.send(origin, request.clone()).await {
+                Err(failure) if failure.is_unsent() && offers < MOST_OFFERS => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// If descriptors have run out, idle connections give up theirs: first ours, then a stalled caller's.
+    async fn connect(&self, origin: &Origin, payload: &Payload) -> Result<Connection, Failure> {
+        let mut has_closed_idle = false;
+        loop {
+            let failure = match self.dialer.connect(origin, payload.connect_timeout()).await {
+                Err(failure) if failure.lacks_descriptors() => failure,
+                outcome => return outcome,
+            };
+            if !std::mem::replace(&mut has_closed_idle, true) {
+                self.origins.read().iter().for_each(|origin| origin.pool.close_idle());
+                continue;
+            }
+            match Caller::current() {
+                Some(caller) if caller.callers.evict(|_| true).await => {}
+                _ => return Err(failure),
+            }
+        }
     }
 
     fn origin_of(&self, uri: &Uri) -> Result<Arc<Origin>, Error> {
@@ -85,7 +126,7 @@ impl Client {
         if let Some(origin) = find(&origins) {
             return Ok(origin);
         }
-        let origin = Arc::new(Origin::new(uri, self.proxies.intercept(uri))?);
+        let origin = Arc::new(Origin::new(uri, self.proxies.for_uri(uri))?);
         origins.push(origin.clone());
         Ok(origin)
     }

@@ -16,8 +16,6 @@ pub struct Origin {
     pub uri: Uri,
     pub proxy: Option<Intercept>,
     pub pool: Pool,
-    /// Held while opening what may become a shared HTTP/2 connection.
-    pub dialing: tokio::sync::Mutex<()>,
     /// True until the server has chosen HTTP/1.1.
     pub may_multiplex: AtomicBool,
     host: HeaderValue,
@@ -36,7 +34,7 @@ impl Origin {
             Error::new(ErrorKind::Network, message).unsent()
         })?;
         let may_multiplex = is_https(&uri).into();
-        Ok(Self { uri, proxy, pool: Pool::default(), dialing: Default::default(), may_multiplex, host })
+        Ok(Self { uri, proxy, pool: Pool::default(), may_multiplex, host })
     }
 
     pub fn serves(&self, uri: &Uri) -> bool {
@@ -75,7 +73,10 @@ pub fn is_https(uri: &Uri) -> bool {
     uri.scheme() == Some(&Scheme::HTTPS)
 }
 
+pub fn port(uri: &Uri) -> u16 {
+    uri.port_u16().unwrap_or(if is_https(uri) { 443 } else { 80 })
+}
+
 pub fn host_and_port(uri: &Uri) -> String {
-    let port = uri.port_u16().unwrap_or(if is_https(uri) { 443 } else { 80 });
-    format!("{}:{port}", uri.host().unwrap_or_default())
+    format!("{}:{}", uri.host().unwrap_or_default(), port(uri))
 }

@@ -1,4 +1,4 @@
-//! Whom we trust, and the TLS handshake.
+//! The trusted roots, and the TLS handshake.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,9 +13,11 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::dial::Socket;
+use super::trust::Verifier;
+use crate::resources::descriptors;
 
 pub struct Tls {
-    extra_roots: RootCertStore,
+    extra_roots: Vec<CertificateDer<'static>>,
     /// Made on first use: reading the system's roots takes time and memory that plain HTTP does not need.
     connector: OnceCell<TlsConnector>,
 }
@@ -26,7 +28,7 @@ impl Tls {
             Some(path) => {
                 read_roots(path).with_context(|| format!("cannot use the CA file {}", path.display()))?
             }
-            None => RootCertStore::empty(),
+            None => Vec::new(),
         };
         Ok(Self { extra_roots, connector: OnceCell::new() })
     }
@@ -45,7 +47,8 @@ impl Tls {
             match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
                     bail!(
-                        "its certificate is from an unknown issuer; to trust a private CA, give its CA file"
+                        "its certificate is from an unknown issuer; to trust a private CA or a self-signed \
+                         certificate, give its CA file"
                     )
                 }
                 _ => bail!("the TLS handshake failed: {error}"),
@@ -54,28 +57,34 @@ impl Tls {
     }
 
     async fn load(&self) -> anyhow::Result<TlsConnector> {
-        let mut roots = self.extra_roots.clone();
         let system = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await?;
-        roots.add_parsable_certificates(system.certs);
-        ensure!(!roots.is_empty(), "this system has no root certificates; install ca-certificates");
+        // The result is kept for good, so it must not lack roots for a passing reason.
+        for error in system.errors {
+            if let rustls_native_certs::ErrorKind::Io { inner, .. } = error.kind
+                && descriptors::is_exhaustion(&inner)
+            {
+                return Err(inner.into());
+            }
+        }
         #[allow(
             deprecated,
             reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
         )]
-        let config = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let verifier = Verifier::new([system.certs, self.extra_roots.clone()].concat(), provider.clone())?;
+        let config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier))
             .with_no_client_auth();
         Ok(Arc::new(config).into())
     }
 }
 
-fn read_roots(path: &Path) -> anyhow::Result<RootCertStore> {
+fn read_roots(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let pem = crate::toml_file::read(path)?;
-    let mut roots = RootCertStore::empty();
-    for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
-        roots.add(certificate?)?;
-    }
+    let roots: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>()?;
+    roots.iter().try_for_each(|root| RootCertStore::empty().add(root.clone()))?;
     ensure!(!roots.is_empty(), "it has no PEM certificate (-----BEGIN CERTIFICATE-----)");
     Ok(roots)
 }

@@ -3,14 +3,22 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::runtime::Builder;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::print_base_urls;
 use crate::config::Config;
 use crate::gateway::{self, Gateway};
 use crate::logging::{self, Format};
+use crate::resources::descriptors::{self, Shares};
+
+/// A thread that is stuck on a file must not keep the process from exiting.
+const LONGEST_SHUTDOWN: Duration = Duration::from_secs(1);
+/// mimalloc keeps freed blocks for reuse, which for large bodies adds up to several times `max_buffered`.
+const LARGEST_KEPT_KIB: std::ffi::c_long = 4 << 10;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,14 +52,16 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         // Dropped after the runtime, so that the spans of calls that an exit cuts are sent too.
-        let _traces = logging::start_with_traces(self.log_format);
-        // Each open stream takes two descriptors, and the usual soft limit is 1024.
-        let _ = rlimit::increase_nofile_limit(u64::MAX);
+        let _log = logging::start_with_traces(self.log_format)?;
+        let shares = descriptors::divide();
+        mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, LARGEST_KEPT_KIB);
         let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
         let mut builder =
             if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-        builder.enable_all().build()?.block_on(self.serve())?;
-        Ok(ExitCode::SUCCESS)
+        let runtime = builder.enable_all().build()?;
+        let served = runtime.block_on(Arc::new(self).serve(shares));
+        runtime.shutdown_timeout(LONGEST_SHUTDOWN);
+        served.map(|()| ExitCode::SUCCESS)
     }
 
     fn config(&self) -> anyhow::Result<Config> {
@@ -63,36 +73,44 @@ impl Args {
         Ok(config?.listening_on(self.listen))
     }
 
-    async fn serve(&self) -> anyhow::Result<()> {
+    async fn serve(self: Arc<Self>, shares: Shares) -> anyhow::Result<()> {
         let config = self.config()?;
         let address = config.file.server.listen;
         let gateway = Gateway::new(config)?;
         gateway.open_queue().await?;
-        let (mut hangups, mut terminations, mut interrupts) = (
+        let (hangups, mut terminations, mut interrupts) = (
             signal(SignalKind::hangup())?,
             signal(SignalKind::terminate())?,
             signal(SignalKind::interrupt())?,
         );
         let listener = gateway::bind(address)?;
         self.greet(listener.local_addr()?);
+        tokio::spawn(self.reload_at_each(hangups, gateway.clone()));
 
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         let signals = async {
             let mut stop = Some(stop);
             loop {
                 tokio::select! {
-                    _ = hangups.recv() => self.reload(&gateway),
                     _ = terminations.recv() => if stop.take().is_none() { return },
                     _ = interrupts.recv() => if stop.take().is_none() { return },
                 }
             }
         };
         tokio::select! {
-            () = gateway::serve(&gateway, listener, async { drop(stopped.await) }) => {}
+            () = gateway::serve(&gateway, listener, shares, async { drop(stopped.await) }) => {}
             () = signals => {}
         }
         gateway.leave_fleet().await;
         Ok(())
+    }
+
+    /// A reload reads files, which may stall, so it runs on a thread that serves no calls.
+    async fn reload_at_each(self: Arc<Self>, mut hangups: Signal, gateway: Arc<Gateway>) {
+        while hangups.recv().await.is_some() {
+            let (args, gateway) = (self.clone(), gateway.clone());
+            let _ = tokio::task::spawn_blocking(move || args.reload(&gateway)).await;
+        }
     }
 
     fn reload(&self, gateway: &Gateway) {

@@ -4,15 +4,21 @@ mod connection;
 mod door;
 mod intake;
 mod later;
+mod outgoing;
 mod own;
+mod refusal_log;
 mod server;
+mod upkeep;
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::task::Poll;
+use std::time::Duration;
 
-use evenkeel::ErrorKind;
 use evenkeel::router::{Body, Router};
+use evenkeel::{Error, ErrorKind};
 use http::request::Parts;
 use http::{Request, Response};
 use hyper::body::Incoming;
@@ -23,16 +29,28 @@ pub use server::{bind, serve};
 use crate::config::{Config, Shared};
 use crate::observe::traces::CallersTrace;
 use crate::observe::{Observer, Snapshot};
+use crate::resources::{Buffers, Caller, Callers, Phase};
 use crate::wire::step_aside;
+use connection::Surplus;
 use door::Door;
-use intake::Intake;
+use outgoing::Outgoing;
 use own::OwnRoute;
+use refusal_log::RefusalLog;
+
+const OUT_OF_TIME: &str = "this gateway is shutting down, and the call did not finish within `drain_timeout`";
 
 pub struct Gateway {
     current: RwLock<Arc<Setup>>,
-    intake: Intake,
+    callers: Arc<Callers>,
+    log: RefusalLog,
     later: OnceLock<later::Later>,
     is_draining: AtomicBool,
+    /// `drain_timeout` has passed.
+    is_out_of_time: AtomicBool,
+    /// Since the last upkeep, a call was refused for want of a permit.
+    lacked_permit: AtomicBool,
+    /// Since the last upkeep, a call was refused for the money that is reserved for calls in flight.
+    lacked_money: AtomicBool,
 }
 
 /// All that a reload replaces. A call keeps the one that it began with.
@@ -80,21 +98,19 @@ impl Setup {
     fn snapshot(&self) -> Snapshot {
         self.observer.snapshot(&self.config, &self.router, &self.shared)
     }
-
-    fn turn_away(&self, call: &Parts, refusal: Refusal) -> Response<Body> {
-        self.observer.refused(refusal.kind, &refusal.message);
-        refusal.answer(call)
-    }
 }
 
 impl Gateway {
     pub fn new(config: Config) -> anyhow::Result<Arc<Self>> {
-        let current = RwLock::new(Arc::new(Setup::new(config, None)?));
         Ok(Arc::new(Self {
-            current,
-            intake: Intake::default(),
+            callers: Callers::new(Buffers::new(config.file.server.max_buffered.0)),
+            current: RwLock::new(Arc::new(Setup::new(config, None)?)),
+            log: RefusalLog::default(),
             later: OnceLock::new(),
-            is_draining: AtomicBool::new(false),
+            is_draining: false.into(),
+            is_out_of_time: false.into(),
+            lacked_permit: false.into(),
+            lacked_money: false.into(),
         }))
     }
 
@@ -112,6 +128,7 @@ impl Gateway {
         );
         anyhow::ensure!(old.config.file.fleet == config.file.fleet, "`[fleet]` changes only at a restart");
         let setup = Arc::new(Setup::new(config, Some(&old))?);
+        self.callers.buffers.set_limit(setup.config.file.server.max_buffered.0);
         *self.current.write() = setup;
         Ok(())
     }
@@ -124,35 +141,91 @@ impl Gateway {
         self.current.read().clone()
     }
 
-    /// `is_surplus` is set on a connection past the limit, which is served only the gateway's own routes.
-    async fn answer(&self, request: Request<Incoming>, is_surplus: bool) -> Response<Body> {
+    /// The answer, or a 503 if the drain's time runs out first. The drain wakes every connection to see that.
+    async fn respond(
+        self: &Arc<Self>,
+        request: Request<Incoming>,
+        caller: &Arc<Caller>,
+        surplus: Option<Surplus>,
+    ) -> Response<Outgoing> {
+        caller.enter(Phase::Answering);
+        // The router takes the request, and these are enough to word an error in its API.
+        let (mut line, ()) = Request::new(()).into_parts();
+        (line.method, line.uri) = (request.method().clone(), request.uri().clone());
+        let mut answer = pin!(self.answer(request, caller, surplus));
+        let response = poll_fn(|cx| match answer.as_mut().poll(cx) {
+            Poll::Pending if self.is_out_of_time.load(Relaxed) => {
+                Poll::Ready(self.refuse(&line, Refusal::new(503, ErrorKind::Overloaded, OUT_OF_TIME)))
+            }
+            polled => polled,
+        })
+        .await;
+        Outgoing::wrap(response, &line, self.clone(), caller.clone())
+    }
+
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        caller: &Caller,
+        surplus: Option<Surplus>,
+    ) -> Response<Body> {
         let (setup, (mut head, body)) = (self.setup(), request.into_parts());
         if let Some(response) = self.fetch(&setup, &head).await {
             return response;
         }
         if let Some(route) = OwnRoute::of(&head) {
-            return route.answer(self, &setup, &head).unwrap_or_else(|refusal| refusal.answer(&head));
+            return route.answer(self, &setup, &head).unwrap_or_else(|refusal| self.refuse(&head, refusal));
         }
-        if let Err(refusal) = setup.door.admit_call(&mut head).and_then(|()| self.check_room(is_surplus)) {
-            return setup.turn_away(&head, refusal);
+        if let Err(refusal) = setup.door.admit_call(&mut head).and_then(|()| check_room(surplus)) {
+            return self.turn_away(&setup, &head, refusal);
         }
-        match self.intake.read(body, &setup.config.file.server).await {
+        caller.enter(Phase::Uploading);
+        let body = intake::read(body, &setup.config.file.server, caller).await;
+        caller.enter(Phase::Answering);
+        match body {
             Ok(body) => {
                 let trace = CallersTrace::of(&head.headers);
                 let response = trace.around(pin!(self.call(&setup, Request::from_parts(head, body)))).await;
+                if !response.status().is_success() {
+                    response.extensions().get().inspect(|error| self.note_shortage(error));
+                }
                 step_aside().await;
                 response
             }
-            Err(refusal) => setup.turn_away(&head, refusal),
+            Err(refusal) => self.turn_away(&setup, &head, refusal),
         }
     }
 
-    fn check_room(&self, is_surplus: bool) -> Result<(), Refusal> {
-        let message = match (is_surplus, self.is_draining.load(Relaxed)) {
-            (false, _) => return Ok(()),
-            (true, true) => "this gateway is shutting down",
-            (true, false) => "this gateway has as many connections as `max_connections` allows",
-        };
-        Err(Refusal::new(503, ErrorKind::Overloaded, message))
+    /// A call that is refused at once waits in no queue, but a stalled reader must give way to the next one.
+    fn note_shortage(&self, error: &Error) {
+        let may_soon_fit = error.retry_after().is_some_and(|wait| wait <= Duration::from_secs(1));
+        match error.kind() {
+            ErrorKind::QueueFull => self.lacked_permit.store(true, Relaxed),
+            ErrorKind::BudgetExceeded if may_soon_fit => self.lacked_money.store(true, Relaxed),
+            _ => {}
+        }
     }
+
+    /// Refuses a call, which counts as a failed request.
+    fn turn_away(&self, setup: &Setup, call: &Parts, refusal: Refusal) -> Response<Body> {
+        setup.observer.refused(refusal.kind, &refusal.message);
+        self.refuse(call, refusal)
+    }
+
+    fn refuse(&self, request: &Parts, refusal: Refusal) -> Response<Body> {
+        self.log.warn(&format!("refused with {}: {} ({})", refusal.status, refusal.kind, refusal.message));
+        refusal.answer(request)
+    }
+}
+
+fn check_room(surplus: Option<Surplus>) -> Result<(), Refusal> {
+    let message = match surplus {
+        None => return Ok(()),
+        Some(Surplus::Draining) => "this gateway is shutting down",
+        Some(Surplus::MaxConnections) => "this gateway has as many connections as `max_connections` allows",
+        Some(Surplus::Descriptors) => {
+            "this gateway has no file descriptor left for another call; raise its limit (`ulimit -n`)"
+        }
+    };
+    Err(Refusal::new(503, ErrorKind::Overloaded, message))
 }

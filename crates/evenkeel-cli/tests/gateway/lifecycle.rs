@@ -1,15 +1,13 @@
-use tokio::io::AsyncWriteExt;
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
 use crate::process::{Gateway, evenkeel};
-use crate::provider::{ANSWER, NO_CREDIT, Provider};
-use crate::wire::{CHAT, connect};
+use crate::provider::{ANSWER, NO_CREDIT, Provider, endless_stream};
+use crate::wire::{CHAT, STREAM, begin, connect};
 
 /// The connection of a call that has reached the provider.
 async fn call_and_wait(gateway: &Gateway, provider: &Provider) -> TcpStream {
-    let mut caller = connect(gateway.port).await;
-    let head = "POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\ncontent-length";
-    caller.write_all(format!("{head}: {}\r\n\r\n{CHAT}", CHAT.len()).as_bytes()).await.unwrap();
+    let caller = begin(gateway.port, CHAT, 0).await;
     provider.is_called(1).await;
     caller
 }
@@ -60,15 +58,31 @@ async fn sigterm_fails_readiness_and_lets_calls_finish() {
 }
 
 #[tokio::test]
-async fn draining_has_a_bound() {
+async fn a_call_that_outlasts_the_drain_gets_a_503() {
     let provider = Provider::start(&[ANSWER]).await;
     let config = format!("server.drain_timeout = '10ms'\n{}", provider.deployment("main"));
     let mut gateway = Gateway::start(&config, &[]).await;
     let _gate = provider.gate.write().await;
-    let _caller = call_and_wait(&gateway, &provider).await;
+    let (mut caller, mut reply) = (call_and_wait(&gateway, &provider).await, String::new());
     gateway.signal("TERM");
+    caller.read_to_string(&mut reply).await.unwrap();
+    assert!(reply.starts_with("HTTP/1.1 503") && reply.contains("drain_timeout"), "{reply}");
     assert_eq!(gateway.exit_code().await, Some(0));
     assert!(gateway.log().contains("`drain_timeout` has passed"));
+}
+
+#[tokio::test]
+async fn a_stream_that_outlasts_the_drain_ends_with_an_error_event() {
+    let url = endless_stream(false).await;
+    let config = format!("server.drain_timeout = '10ms'\ndeployments.main.base_url = '{url}'");
+    let gateway = Gateway::start(&config, &[]).await;
+    let (mut caller, mut reply) = (begin(gateway.port, STREAM, 0).await, String::new());
+    caller.read_u8().await.unwrap();
+    gateway.signal("TERM");
+    caller.read_to_string(&mut reply).await.unwrap();
+    let last_event = reply.rsplit_once("data: ").unwrap().1;
+    assert!(last_event.starts_with(r#"{"error":"#) && last_event.contains("drain_timeout"), "{last_event}");
+    assert!(reply.ends_with("\n\n\r\n0\r\n\r\n"));
 }
 
 #[tokio::test]

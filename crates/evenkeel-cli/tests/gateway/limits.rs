@@ -61,3 +61,13 @@ async fn past_the_connection_limit_calls_are_refused_and_probes_answered() {
     drop(held);
     until("room", async || (gateway.chat(&[]).await.status == 200).then_some(())).await;
 }
+
+#[tokio::test]
+async fn a_reply_larger_than_max_buffered_still_arrives_whole() {
+    let answer: &str = ANSWER.1.replace("Hello", &"x".repeat(3 << 20)).leak();
+    let provider = Provider::start(&[(200, answer)]).await;
+    let limits = "server = { max_body = '1MiB', max_buffered = '1MiB' }";
+    let gateway = Gateway::start(&format!("{limits}\n{}", provider.deployment("main")), &[]).await;
+    let replies = futures_util::future::join_all((0..3).map(|_| gateway.chat(&[]))).await;
+    assert!(replies.iter().all(|reply| reply.body == answer));
+}

@@ -1,6 +1,7 @@
 //! The gateway as a process, over real sockets. Anything that depends on time is tested on the library's router.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "in a test's helper, a panic is the report")]
 
+mod browser;
 mod config;
 mod fleet;
 mod keys;
@@ -9,5 +10,6 @@ mod limits;
 mod manual;
 mod process;
 mod provider;
+mod resources;
 mod traces;
 mod wire;

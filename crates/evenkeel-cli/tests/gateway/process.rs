@@ -26,6 +26,14 @@ pub fn evenkeel(env: &[(&str, &str)]) -> Command {
     command
 }
 
+/// The binary, started by a shell that first runs `limits`.
+pub fn evenkeel_under(limits: &str) -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.env_clear().stdin(Stdio::null());
+    command.args(["-c", &format!(r#"{limits}; exec "$@""#), "sh", env!("CARGO_BIN_EXE_evenkeel")]);
+    command
+}
+
 /// `evenkeel serve` on a free port, killed when dropped.
 pub struct Gateway {
     pub port: u16,
@@ -40,9 +48,18 @@ impl Gateway {
         Self::start_in(folder, &["--config", "evenkeel.toml"], env).await
     }
 
+    pub async fn start_under(limits: &str, config: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("evenkeel.toml"), config).unwrap();
+        Self::run(evenkeel_under(limits), folder, &["--config", "evenkeel.toml"]).await
+    }
+
     pub async fn start_in(folder: TempDir, flags: &[&str], env: &[(&str, &str)]) -> Self {
+        Self::run(evenkeel(env), folder, flags).await
+    }
+
+    async fn run(mut command: Command, folder: TempDir, flags: &[&str]) -> Self {
         let log = std::fs::File::create(folder.path().join("log")).unwrap();
-        let mut command = evenkeel(env);
         command.args(["serve", "--listen", "127.0.0.1:0"]).args(flags).current_dir(&folder).stderr(log);
         let mut gateway = Self { port: 0, child: command.spawn().unwrap(), folder };
         gateway.port = until("the gateway to listen", async || {

@@ -10,6 +10,7 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::sync::RwLock;
 
@@ -77,4 +78,24 @@ impl Provider {
         let kind = if body.starts_with("data:") { "text/event-stream" } else { "application/json" };
         Ok(Response::builder().status(status).header("content-type", kind).body(body.into()).unwrap())
     }
+}
+
+/// The base URL of a provider whose streams never end. After one event they are silent, unless it `floods`.
+pub async fn endless_stream(floods: bool) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/v1", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        while let Ok((mut socket, _)) = listener.accept().await {
+            tokio::spawn(async move {
+                let event =
+                    format!(r#"data: {{"choices":[{{"delta":{{"content":"{}"}}}}]}}"#, "x".repeat(9999))
+                        + "\n\n";
+                socket.read_u8().await?;
+                socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n").await?;
+                while socket.write_all(event.as_bytes()).await.is_ok() && floods {}
+                socket.read_to_end(&mut Vec::new()).await
+            });
+        }
+    });
+    url
 }

@@ -4,9 +4,11 @@ use bytes::Bytes;
 use http::{HeaderMap, Request};
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 pub const CHAT: &str = r#"{"model":"gpt-4o","messages":[{"role":"user","content":"a private prompt"}]}"#;
+pub const STREAM: &str = r#"{"model":"gpt-4o","stream":true,"messages":[]}"#;
 
 #[derive(Debug)]
 pub struct Reply {
@@ -27,6 +29,14 @@ impl Reply {
 
 pub async fn connect(port: u16) -> TcpStream {
     TcpStream::connect(("127.0.0.1", port)).await.unwrap()
+}
+
+/// Sends a chat call but for its last `unsent` bytes, and reads nothing.
+pub async fn begin(port: u16, body: &str, unsent: usize) -> TcpStream {
+    let mut caller = connect(port).await;
+    let head = "POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\ncontent-length";
+    caller.write_all(format!("{head}: {}\r\n\r\n{body}", body.len() + unsent).as_bytes()).await.unwrap();
+    caller
 }
 
 /// One request, on a connection of its own.

@@ -39,6 +39,7 @@ mod attempt;
 mod body;
 mod builder;
 mod cache;
+pub(crate) mod cut;
 mod deployment;
 mod flow;
 mod guard;

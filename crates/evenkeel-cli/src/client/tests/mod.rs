@@ -3,20 +3,31 @@
 mod plain;
 mod secure;
 
+use std::time::Duration;
+
 use evenkeel::Error;
 use evenkeel::router::{Payload, Transport};
 use http::Request;
 use http_body_util::BodyExt;
-use hyper_util::client::proxy::matcher::Matcher;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::TcpListener;
 
-use super::Client;
+use super::{Client, Proxies};
 
 const OK: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
 
 fn direct() -> Client {
-    Client::with_proxies(None, Matcher::builder().build()).unwrap()
+    Client::with_proxies(None, Proxies::default()).unwrap()
+}
+
+fn proxies(variables: &[(&str, &str)]) -> Proxies {
+    Proxies::new(|name| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned()))
+}
+
+async fn pass(time: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(time).await;
+    tokio::time::resume();
 }
 
 async fn listen() -> (TcpListener, u16) {

@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use evenkeel::ErrorKind;
 use tokio::io::AsyncWriteExt;
 use tokio::join;
@@ -19,12 +17,6 @@ async fn accept_and_answer(listener: &TcpListener, reply: &[u8]) -> (TcpStream, 
     let mut socket = listener.accept().await.unwrap().0;
     let request = answer(&mut socket, reply).await;
     (socket, request)
-}
-
-async fn pass(time: Duration) {
-    tokio::time::pause();
-    tokio::time::advance(time).await;
-    tokio::time::resume();
 }
 
 /// A client with one pooled connection, and the server's end of it.
@@ -103,21 +95,37 @@ async fn a_connection_closed_while_idle_costs_nothing_even_with_side_effects() {
 }
 
 #[tokio::test]
-async fn a_close_that_crosses_the_request_is_resent() {
-    assert_eq!(call_that_meets(Death::Close, Duration::ZERO, true).await.unwrap(), "ok");
+async fn a_request_that_may_have_arrived_is_left_to_the_engine_to_repeat() {
+    for (death, replayable) in [(Death::Close, true), (Death::Close, false), (Death::Reset, true)] {
+        let error = call_that_meets(death, Duration::ZERO, replayable).await.unwrap_err();
+        assert_eq!((error.kind(), error.is_unsent()), (ErrorKind::Network, false));
+    }
 }
 
 #[tokio::test]
-async fn a_request_with_side_effects_is_never_resent() {
-    let error = call_that_meets(Death::Close, Duration::from_secs(2), false).await.unwrap_err();
-    assert_eq!((error.kind(), error.is_unsent()), (ErrorKind::Network, false));
+async fn a_request_with_side_effects_is_not_risked_on_a_connection_that_has_idled() {
+    let (client, url, listener, _perhaps_dead) = warmed_up().await;
+    pass(Duration::from_secs(2)).await;
+    let (reply, _) = join!(fetch(&client, post(&url, false)), accept_and_answer(&listener, OK));
+    assert_eq!(reply.unwrap(), "ok");
 }
 
 #[tokio::test]
-async fn a_reset_is_resent_after_idleness_and_reported_on_a_busy_connection() {
-    assert_eq!(call_that_meets(Death::Reset, Duration::from_secs(2), true).await.unwrap(), "ok");
-    let error = call_that_meets(Death::Reset, Duration::ZERO, true).await.unwrap_err();
-    assert!(!error.is_unsent() && error.message().contains("reset"), "{error}");
+async fn one_silent_connection_takes_those_that_idled_with_it_out_of_the_pool() {
+    let (client, (listener, port)) = (direct(), listen().await);
+    let url = format!("http://127.0.0.1:{port}/v1");
+    let call = || fetch(&client, post(&url, true));
+    let (_, _, (mut first, mut second)) = join!(call(), call(), async {
+        let mut sockets = (listener.accept().await.unwrap().0, listener.accept().await.unwrap().0);
+        join!(answer(&mut sockets.0, OK), answer(&mut sockets.1, OK));
+        sockets
+    });
+    tokio::select! {
+        _ = call() => panic!("nothing has answered"),
+        _ = read_through(&mut first, "{}") => {}
+        _ = read_through(&mut second, "{}") => {}
+    }
+    assert_eq!(join!(call(), accept_and_answer(&listener, OK)).0.unwrap(), "ok");
 }
 
 #[tokio::test]
@@ -179,7 +187,7 @@ async fn a_refused_connection_is_unsent_and_its_message_has_no_query() {
 #[tokio::test]
 async fn plain_http_goes_to_the_proxy_whole_and_with_credentials() {
     let ((proxy, proxy_port), (_provider, port)) = (listen().await, listen().await);
-    let proxies = Matcher::builder().http(format!("http://me:pw@127.0.0.1:{proxy_port}")).build();
+    let proxies = proxies(&[("HTTP_PROXY", &format!("http://me:pw@127.0.0.1:{proxy_port}"))]);
     let (client, url) = (Client::with_proxies(None, proxies).unwrap(), format!("http://127.0.0.1:{port}/v1"));
     let (_, (_, seen)) = join!(fetch(&client, post(&url, true)), accept_and_answer(&proxy, OK));
     assert!(seen.starts_with(&format!("POST {url} HTTP/1.1")), "{seen}");

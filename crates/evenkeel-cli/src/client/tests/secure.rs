@@ -12,6 +12,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair, date_time_ymd};
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
 use tempfile::NamedTempFile;
@@ -22,6 +23,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::*;
+
+const MAX_STREAMS: u32 = 10;
 
 /// A TLS server on loopback with a certificate of its own.
 struct Server {
@@ -36,15 +39,27 @@ impl Server {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let key = PrivateKeyDer::try_from(issued.signing_key.serialize_der()).unwrap();
-        let chain = vec![issued.cert.der().clone()];
+        Self::presenting(CertificateParams::new(["127.0.0.1".to_owned()]).unwrap(), protocol, serve).await
+    }
+
+    async fn presenting<F>(
+        certificate: CertificateParams,
+        protocol: &str,
+        serve: impl Fn(TlsStream<TcpStream>) -> F + Send + 'static,
+    ) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let signing_key = KeyPair::generate().unwrap();
+        let certificate = certificate.self_signed(&signing_key).unwrap();
+        let key = PrivateKeyDer::try_from(signing_key.serialize_der()).unwrap();
+        let chain = vec![certificate.der().clone()];
         #[allow(deprecated, reason = "ring is the only provider that is built")]
         let mut config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap();
         config.alpn_protocols = vec![protocol.into()];
         let acceptor = TlsAcceptor::from(Arc::new(config));
         let ca_file = NamedTempFile::new().unwrap();
-        std::fs::write(&ca_file, format!("\u{feff}{}", issued.cert.pem().replace('\n', "\r\n"))).unwrap();
+        std::fs::write(&ca_file, format!("\u{feff}{}", certificate.pem().replace('\n', "\r\n"))).unwrap();
 
         let ((listener, port), connections) = (listen().await, Arc::new(AtomicUsize::new(0)));
         let counter = connections.clone();
@@ -73,7 +88,12 @@ impl Server {
                 let (socket, mut multiplexed) =
                     (TokioIo::new(socket), http2::Builder::new(TokioExecutor::new()));
                 let _ = match protocol {
-                    "h2" => multiplexed.max_concurrent_streams(100).serve_connection(socket, service).await,
+                    "h2" => {
+                        multiplexed
+                            .max_concurrent_streams(MAX_STREAMS)
+                            .serve_connection(socket, service)
+                            .await
+                    }
                     _ => http1::Builder::new().serve_connection(socket, service).await,
                 };
             }
@@ -97,17 +117,13 @@ impl Server {
         .await
     }
 
-    fn client(&self, proxies: Matcher) -> Client {
+    fn client(&self, proxies: Proxies) -> Client {
         Client::with_proxies(Some(self.ca_file.path()), proxies).unwrap()
     }
 
     async fn burst(&self, client: &Client, calls: usize) -> Vec<String> {
         try_join_all((0..calls).map(|_| fetch(client, post(&self.url, true)))).await.unwrap()
     }
-}
-
-fn no_proxy() -> Matcher {
-    Matcher::builder().build()
 }
 
 /// A proxy that tunnels to `port` for the user `me` with the password `p@ss`, and reports each request's head.
@@ -128,22 +144,22 @@ async fn proxy_to(port: u16) -> (u16, mpsc::UnboundedReceiver<String>) {
 
 #[tokio::test]
 async fn a_burst_shares_one_http2_connection() {
-    let server = Server::naming_the_version("h2", 50).await;
-    assert_eq!(server.burst(&server.client(no_proxy()), 50).await, ["HTTP/2.0"; 50]);
+    let server = Server::naming_the_version("h2", 10).await;
+    assert_eq!(server.burst(&server.client(Proxies::default()), 10).await, ["HTTP/2.0"; 10]);
     assert_eq!(server.connections.load(SeqCst), 1);
 }
 
 #[tokio::test]
 async fn calls_beyond_the_servers_stream_limit_get_another_connection() {
-    let server = Server::naming_the_version("h2", 250).await;
-    assert_eq!(server.burst(&server.client(no_proxy()), 250).await.len(), 250);
-    assert_eq!(server.connections.load(SeqCst), 3);
+    let server = Server::naming_the_version("h2", 150).await;
+    assert_eq!(server.burst(&server.client(Proxies::default()), 150).await.len(), 150);
+    assert_eq!(server.connections.load(SeqCst), 15);
 }
 
 #[tokio::test]
 async fn http1_over_tls_runs_side_by_side_and_is_pooled() {
     let server = Server::naming_the_version("http/1.1", 5).await;
-    let client = server.client(no_proxy());
+    let client = server.client(Proxies::default());
     for _ in 0..3 {
         assert_eq!(server.burst(&client, 5).await, ["HTTP/1.1"; 5]);
     }
@@ -172,7 +188,7 @@ async fn a_refused_http2_stream_is_resent_and_a_dropped_body_cancels_its_stream(
         }
     })
     .await;
-    let client = server.client(no_proxy());
+    let client = server.client(Proxies::default());
     for _ in 0..2 {
         drop(client.send(post(&server.url, false)).await.unwrap());
         assert_eq!(seen.recv().await.unwrap(), Some(h2::Reason::CANCEL));
@@ -193,7 +209,7 @@ async fn a_server_that_says_goodbye_after_each_call_costs_nothing() {
         }
     })
     .await;
-    let client = server.client(no_proxy());
+    let client = server.client(Proxies::default());
     for _ in 0..10 {
         assert_eq!(fetch(&client, post(&server.url, false)).await.unwrap(), "");
     }
@@ -208,7 +224,7 @@ async fn a_replys_headers_are_bounded_in_either_version_and_the_call_counts_as_s
             (0..kib).step_by(4).fold(Response::builder(), padding).body("ok".to_owned()).unwrap()
         })
         .await;
-        let client = server.client(no_proxy());
+        let client = server.client(Proxies::default());
         let with_headers_of = |kib: u32| fetch(&client, post(&format!("{}?{kib}", server.url), false));
         assert_eq!(with_headers_of(120).await.unwrap(), "ok", "{protocol}");
         for kib in [136, 360] {
@@ -226,6 +242,66 @@ async fn a_certificate_from_an_unknown_issuer_is_refused_before_anything_is_sent
     assert!(error.is_unsent() && error.message().contains("unknown issuer"), "{error}");
 }
 
+#[tokio::test]
+async fn a_self_signed_ca_is_trusted_only_if_it_is_listed_current_and_for_this_host() {
+    for (host, last_year, is_listed, said) in [
+        ("127.0.0.1", 4000, true, "ok"),
+        ("127.0.0.1", 4000, false, "unknown issuer"),
+        ("127.0.0.1", 2000, true, "expired"),
+        ("other.example", 4000, true, "not valid for name"),
+    ] {
+        let mut certificate = CertificateParams::new([host.to_owned()]).unwrap();
+        certificate.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        certificate.not_after = date_time_ymd(last_year, 1, 1);
+        let server = Server::presenting(certificate, "http/1.1", |mut socket| async move {
+            read_through(&mut socket, "{}").await;
+            socket.write_all(OK).await.unwrap();
+        })
+        .await;
+        let client = if is_listed { server.client(Proxies::default()) } else { direct() };
+        match fetch(&client, post(&server.url, true)).await {
+            Ok(reply) => assert_eq!(reply, said),
+            Err(error) => assert!(said != "ok" && error.message().contains(said), "{error}"),
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_http2_connection_is_idle_from_the_end_of_its_last_call() {
+    let server = Server::naming_the_version("h2", 1).await;
+    let client = server.client(Proxies::default());
+    let long_call = client.send(post(&server.url, true)).await.unwrap();
+    pass(Duration::from_secs(15)).await;
+    drop(long_call);
+    // A call with side effects takes only a connection that was in use a moment ago.
+    fetch(&client, post(&server.url, false)).await.unwrap();
+    assert_eq!(server.connections.load(SeqCst), 1);
+}
+
+#[tokio::test]
+async fn an_http2_connection_that_has_gone_silent_is_not_used_again() {
+    let (arrivals, mut arrived) = mpsc::unbounded_channel();
+    let server = Server::answering("h2", move |request| {
+        let arrivals = arrivals.clone();
+        async move {
+            if request.uri().query().is_some() {
+                arrivals.send(()).unwrap();
+                std::future::pending::<()>().await;
+            }
+            Response::new(String::new())
+        }
+    })
+    .await;
+    let client = server.client(Proxies::default());
+    server.burst(&client, 1).await;
+    tokio::select! {
+        _ = client.send(post(&format!("{}?silent", server.url), true)) => panic!("nothing has answered"),
+        _ = arrived.recv() => {}
+    }
+    server.burst(&client, 1).await;
+    assert_eq!(server.connections.load(SeqCst), 2);
+}
+
 #[test]
 fn a_ca_file_without_a_certificate_is_refused_at_once() {
     let file = NamedTempFile::new().unwrap();
@@ -239,7 +315,7 @@ async fn https_is_tunnelled_with_the_proxys_credentials() {
         let server = Server::naming_the_version(protocol, 1).await;
         let (port, mut heads) = proxy_to(server.port).await;
         let client =
-            server.client(Matcher::builder().https(format!("http://me:p%40ss@127.0.0.1:{port}")).build());
+            server.client(proxies(&[("HTTPS_PROXY", &format!("http://me:p%40ss@127.0.0.1:{port}"))]));
         assert_eq!(server.burst(&client, 1).await, [version]);
         assert!(heads.try_recv().unwrap().starts_with(&format!("CONNECT 127.0.0.1:{} ", server.port)));
     }
@@ -249,7 +325,7 @@ async fn https_is_tunnelled_with_the_proxys_credentials() {
 async fn a_proxys_refusal_is_named_without_the_password() {
     let server = Server::naming_the_version("h2", 1).await;
     let (port, _heads) = proxy_to(server.port).await;
-    let client = server.client(Matcher::builder().https(format!("http://me:wrong@127.0.0.1:{port}")).build());
+    let client = server.client(proxies(&[("HTTPS_PROXY", &format!("http://me:wrong@127.0.0.1:{port}"))]));
     let error = fetch(&client, post(&server.url, false)).await.unwrap_err();
     assert!(
         error.is_unsent() && error.message().contains("407") && !error.message().contains("wrong"),
@@ -261,8 +337,7 @@ async fn a_proxys_refusal_is_named_without_the_password() {
 async fn a_host_in_no_proxy_is_called_directly() {
     let server = Server::naming_the_version("h2", 1).await;
     let (port, mut heads) = proxy_to(server.port).await;
-    let client =
-        server.client(Matcher::builder().https(format!("127.0.0.1:{port}")).no("127.0.0.0/8").build());
+    let client = server.client(proxies(&[("HTTPS_PROXY", &format!("127.0.0.1:{port}")), ("NO_PROXY", "*")]));
     assert_eq!(server.burst(&client, 1).await, ["HTTP/2.0"]);
     assert!(heads.try_recv().is_err());
 }

@@ -84,7 +84,7 @@ impl Gateway {
         Some(
             Box::pin(later.fetch(setup, request, claim))
                 .await
-                .unwrap_or_else(|refusal| refusal.answer(request)),
+                .unwrap_or_else(|refusal| self.refuse(request, refusal)),
         )
     }
 
