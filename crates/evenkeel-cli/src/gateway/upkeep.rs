@@ -23,7 +23,9 @@ pub(super) async fn run(gateway: &Gateway) -> Infallible {
         }
         for deployment in status(&gateway.setup().router) {
             let was_refused = lacked_money || (lacked_permit && deployment.free_permits == Some(0));
-            for _ in 0..deployment.queued.max(was_refused.into()) {
+            let for_learned_limit: u32 =
+                deployment.scopes.iter().map(|scope| scope.learned.waiting_for_limit).sum();
+            for _ in 0..(deployment.queued + for_learned_limit).max(was_refused.into()) {
                 let holds_permit = |caller: &Caller| caller.reads_from(&deployment.name);
                 if !gateway.callers.evict(holds_permit).await {
                     break;
