@@ -24,6 +24,7 @@ fn part(chunk: &Chunk) -> Part {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Error> {
     let pipeline = Pipeline::builder("gpt-4o")
+        .adaptive(true)
         .first_token_timeout(Duration::from_millis(300))
         .idle_timeout(Duration::from_millis(300))
         .backoff(Backoff::constant(Duration::from_millis(20)))

@@ -11,7 +11,7 @@ use evenkeel::{BreakerState, ErrorKind};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::time::Instant;
 
-use super::words::{count, counted, money, span};
+use super::words::{count, counted, harmless, money, span};
 use super::worker::View;
 
 const LINE_EVERY: Duration = Duration::from_secs(5);
@@ -120,7 +120,7 @@ fn doing(view: &View, deployments: &[DeploymentStatus], addresses: &Addresses) -
     match deployments
         .iter()
         .find_map(|deployment| restraint(deployment, addresses))
-        .or_else(|| idleness(view, addresses))
+        .or_else(|| idleness(view))
     {
         Some(reason) if in_flight == 0 => format!("waiting: {reason}"),
         Some(reason) => format!("{calls}; {reason}"),
@@ -138,23 +138,23 @@ fn restraint(deployment: &DeploymentStatus, addresses: &Addresses) -> Option<Str
             Some(format!("`{name}` at {address} is failing; next try in {}", span(wait)))
         }
         (_, _, Some(pause)) => Some(format!("`{name}` asked for a pause, {} more", span(pause))),
-        _ => (scope.waiting_for_quota > 0).then(|| format!("keeping to the quota that `{name}` reports")),
+        _ if scope.waiting_for_quota > 0 => Some(format!("keeping to the quota that `{name}` reports")),
+        _ => (scope.learned.limit.filter(|_| scope.learned.waiting_for_limit > 0))
+            .map(|limit| format!("`{name}` takes only {limit} at once")),
     });
     let is_limited = deployment.waiting_for_rate > 0 || deployment.queued > 0;
     learned.or_else(|| is_limited.then(|| format!("keeping to the limits set for `{name}`")))
 }
 
 /// Why the worker starts no call.
-fn idleness(view: &View, addresses: &Addresses) -> Option<String> {
+fn idleness(view: &View) -> Option<String> {
     if view.store_wait > SLOW_STORE {
         return Some(format!("the store has saved nothing for {}", span(view.store_wait)));
     }
-    if let Some(kind) = view.obstacle {
-        let is_unreachable = kind == ErrorKind::Network;
-        return Some(if is_unreachable {
-            format!("cannot reach {}", Vec::from_iter(addresses.values().cloned()).join(" or "))
-        } else {
-            format!("calls are refused: {kind}")
+    if let Some(error) = &view.obstacle {
+        return Some(match error.kind() {
+            ErrorKind::Network => harmless(&error.summary()),
+            kind => format!("calls are refused: {kind}"),
         });
     }
     let backlog = view.backlog.filter(|backlog| view.open_calls == 0 && backlog.lines > 0)?;

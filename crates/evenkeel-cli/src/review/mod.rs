@@ -73,6 +73,27 @@ impl fmt::Display for Review {
             writeln!(f, "  attempts  at most {}", worst.max_attempts)?;
             let (hung, deadline) = (seconds(worst.seconds_if_all_hang), seconds(worst.deadline_seconds));
             writeln!(f, "  time      at most {hung} if every call hangs; the deadline is {deadline}")?;
+            if worst.races {
+                writeln!(
+                    f,
+                    "  races     a call that is silent for far longer than usual gets a second attempt beside it"
+                )?;
+            }
+            if worst.wait_out_seconds > 0.0 {
+                let age = seconds(worst.wait_out_seconds);
+                writeln!(
+                    f,
+                    "  outages   if every deployment is down, callers wait until the outage is {age} old"
+                )?;
+            }
+            if !worst.classic_breakers.is_empty() {
+                let names = worst.classic_breakers.join(", ");
+                writeln!(
+                    f,
+                    "  breaker   classic for {names}, because [breaker] sets a threshold: it stays open for a fixed \
+                     time, and callers do not wait for it"
+                )?;
+            }
             match worst.cost.zip(worst.max_cost) {
                 Some((once, most)) => writeln!(
                     f,

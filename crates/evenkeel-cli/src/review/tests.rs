@@ -38,10 +38,10 @@ async fn the_worst_case_is_what_the_router_does() {
     let hedged = "[routes.'*']\ndeployments = ['a']\nhedge_after = '10s'";
     for (rest, attempts, seconds) in [
         (ONE.to_owned(), 2, 14.0),
-        (format!("{ONE}{TWO}"), 4, 20.0),
+        (format!("{ONE}{TWO}"), 4, 28.0),
         (format!("{ONE}timeouts.total = '10s'"), 2, 10.0),
         (format!("{ONE}timeouts.total = '7s'"), 2, 6.0),
-        (format!("{ONE}{TWO}timeouts = {{ total = '5s', attempt = '1s' }}"), 4, 14.0),
+        (format!("{ONE}{TWO}timeouts = {{ total = '5s', attempt = '1s' }}"), 4, 18.0),
         (
             format!("{ONE}{TWO}apis = ['embeddings']\n").replace("/v1'\n[", "/v1'\napis = ['chat']\n["),
             2,
@@ -52,7 +52,9 @@ async fn the_worst_case_is_what_the_router_does() {
         let text = format!("{policy}{rest}");
         let worst = &review(&text).routes["*"];
         assert_eq!((worst.max_attempts, worst.seconds_if_all_hang), (attempts, seconds), "{rest}");
-        assert_eq!(suffer(&text, "hang", 1).await.1, seconds, "{rest}");
+        // With a fallback, one deployment's backoff passes during the other's call.
+        let (suffered, slack) = (suffer(&text, "hang", 1).await.1, if attempts == 4 { 4.0 } else { 0.0 });
+        assert!((seconds - slack..=seconds).contains(&suffered), "{suffered}\n{rest}");
         assert!(suffer(&text, "server_error", 1).await.0 <= attempts, "{rest}");
     }
 }
@@ -83,6 +85,25 @@ async fn no_jitter_or_hedge_takes_a_request_past_the_worst_case() {
             "{attempts}, {seconds} > {stated:?}\n{text}"
         );
     }
+}
+
+#[test]
+fn the_worst_case_counts_probes_unless_the_attempts_are_capped() {
+    let attempts = |settings: &str| review(&format!("{settings}\n{ONE}")).routes["*"].max_attempts;
+    assert_eq!(["", "retry.max_attempts = 8", "breaker.enabled = false"].map(attempts), [8 + 19, 8, 8]);
+}
+
+#[test]
+fn the_report_says_what_happens_in_an_incident() {
+    let report = review(ONE).to_string();
+    assert!(report.contains("second attempt") && report.contains("until the outage is 30 s old"), "{report}");
+    let tuned =
+        review(&format!("breaker.window = '1m'\n{ONE}[routes.m]\ndeployments = ['a']\nhedge_after = 'off'"))
+            .to_string();
+    assert!(
+        tuned.contains("classic for a") && !tuned.contains("second attempt") && !tuned.contains("outages"),
+        "{tuned}"
+    );
 }
 
 #[test]
@@ -126,11 +147,20 @@ fn each_self_defeating_policy_draws_one_warning() {
             format!("timeouts = {{ total = '10s', attempt = '1s' }}\n{ONE}"),
             "only 4 of its 8 attempts can fit",
         ),
-        (format!("preset = 'interactive'\n{ONE}concurrency = 2"), "at most 4, so it opens only after 100 s"),
-        (format!("{ONE}requests_per_minute = 10"), "at most 5, so it opens only after 2m"),
+        (
+            format!("preset = 'interactive'\nbreaker.window = '30s'\n{ONE}concurrency = 2"),
+            "at most 4, so it opens only after 100 s",
+        ),
+        (
+            format!("breaker.window = '30s'\n{ONE}requests_per_minute = 10"),
+            "at most 5, so it opens only after 2m",
+        ),
         (format!("{ONE}{}", ONE.replace("s.a", "s.b")), "\"b\" has the same endpoint and model as \"a\""),
         (format!("{tight}{ONE}"), "leaves no retry time"),
-        (format!("{tight}{ONE}{TWO}"), "leaves no fallback time"),
+        (
+            format!("{tight}{ONE}{TWO}[routes.'*']\ndeployments = ['a', 'b']\nhedge_after = 'off'"),
+            "leaves no fallback time",
+        ),
         (format!("{ONE}{route}hedge_after = '11m'"), "`hedge_after` is 11m"),
         (format!("{ONE}{TWO}{route}"), "deployment \"b\": no route names it"),
         (format!("{ONE}model = 'embed-1'\n{TWO}model = 'embed-2'"), "will not fall back from \"a\" to \"b\""),

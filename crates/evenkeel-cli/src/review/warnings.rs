@@ -110,7 +110,8 @@ fn hang_is_final(route: &RouteOutline, stops: &[&Stop]) -> Option<String> {
     let hang = silence(first);
     let retry_at = first.settings.jittered_waits(0.0).next().map(|wait| hang.saturating_add(wait));
     let has_a_turn = behind.iter().any(|next| hang < next.settings.total)
-        || route.hedge_after.is_some_and(|after| after < hang);
+        || route.hedge_after.is_some_and(|after| after < hang)
+        || (route.races && !behind.is_empty());
     let missed = match retry_at {
         _ if has_a_turn => return None,
         _ if !behind.is_empty() => "fallback",

@@ -13,10 +13,17 @@ use crate::figures::rounded;
 #[derive(Serialize)]
 pub struct WorstCase {
     pub deployments: Vec<String>,
+    /// Retries, races and probes, but not the refusals of a provider that is answering others.
     pub max_attempts: u32,
     /// From a healthy start, with no queueing.
     pub seconds_if_all_hang: f64,
     pub deadline_seconds: f64,
+    /// Whether a call that is overdue gets a second attempt beside it.
+    pub races: bool,
+    /// How old an outage may be for callers to wait for its end.
+    pub wait_out_seconds: f64,
+    /// The deployments whose breaker has fixed thresholds.
+    pub classic_breakers: Vec<String>,
     /// In US dollars: of one answer from the first deployment, and of every attempt billed in full.
     pub cost: Option<f64>,
     pub max_cost: Option<f64>,
@@ -38,54 +45,59 @@ impl WorstCase {
         let (mut max_attempts, mut hung, mut max_cost) = (0, Duration::ZERO, Some(0.0_f64));
         for stops in itineraries(route) {
             // A wait that the provider names can be short enough for every attempt to fit any deadline.
+            // A race uses up an attempt, and a fixed hedge beside a lone deployment does not.
             let twin = u32::from(stops.len() == 1 && route.hedge_after.is_some());
-            let calls = |stop: &&Stop| stop.settings.max_attempts + twin;
+            let calls = |stop: &&Stop| stop.settings.most_billed_calls() + twin;
             let cost: Option<f64> =
                 stops.iter().map(|stop| Some(stop.cost(size)? * f64::from(calls(stop)))).sum();
             max_attempts = max_attempts.max(stops.iter().map(calls).sum());
             max_cost = max_cost.zip(cost).map(|(most, cost)| most.max(cost));
-            hung = hung.max(time_if_all_hang(&stops, route.hedge_after));
+            hung = hung.max(match stops[..] {
+                [stop] => time_if_it_hangs(stop, route.hedge_after),
+                _ => time_if_all_hang(&stops),
+            });
         }
         let deadline = route.stops.iter().map(|stop| stop.settings.total).max().unwrap_or_default();
+        let wait_out =
+            route.stops.iter().filter_map(|stop| stop.settings.wait_out()).max().unwrap_or_default();
+        let classic = route.stops.iter().filter(|stop| stop.settings.breaker.enabled);
         Self {
             deployments: route.stops.iter().map(|stop| stop.name.to_string()).collect(),
             max_attempts,
             seconds_if_all_hang: rounded(hung.as_secs_f64()),
             deadline_seconds: deadline.as_secs_f64(),
+            races: route.races,
+            wait_out_seconds: wait_out.min(deadline).as_secs_f64(),
+            classic_breakers: classic.map(|stop| stop.name.to_string()).collect(),
             cost: route.stops[0].cost(size).map(rounded),
             max_cost: max_cost.map(rounded),
         }
     }
 }
 
-/// Jitter and hedges move each call about. One that starts early leaves room for more retries, and one that
-/// starts late ends late, so both bounds are followed.
-fn time_if_all_hang(stops: &[&Stop], hedge_after: Option<Duration>) -> Duration {
-    let (mut earliest_start, mut spent) = (Duration::ZERO, Duration::ZERO);
-    for (place, stop) in stops.iter().enumerate() {
-        let total = stop.settings.total;
-        if earliest_start >= total {
-            continue;
+/// Jitter moves each call about. One that starts early leaves room for more retries, and one that starts late ends
+/// late, so both bounds are followed. Nothing is raced, because a lone deployment that answers no call gets no more.
+fn time_if_it_hangs(stop: &Stop, hedge_after: Option<Duration>) -> Duration {
+    let settings = stop.settings;
+    let hang = |start: Duration| start.saturating_add(silence(stop)).min(settings.total);
+    let (mut soonest, mut latest) = (hang(Duration::ZERO), hang(Duration::ZERO));
+    for (shortest, longest) in settings.jittered_waits(0.0).zip(settings.jittered_waits(1.0)) {
+        if soonest.saturating_add(shortest) >= settings.total {
+            break;
         }
-        let hang = |start: Duration| start.saturating_add(silence(stop)).min(total);
-        let (mut soonest, mut latest) = (hang(earliest_start), hang(spent));
-        earliest_start = soonest.min(earliest_start.saturating_add(hedge_after.unwrap_or(Duration::MAX)));
-        // A timeout is retried only when no deployment behind has time left.
-        let mut waits = stop.settings.jittered_waits(0.0).zip(stop.settings.jittered_waits(1.0));
-        while stops[place + 1..].iter().all(|next| next.settings.total <= latest)
-            && let Some((shortest, longest)) = waits.next()
-            && soonest.saturating_add(shortest) < total
-        {
-            soonest = hang(soonest + shortest);
-            latest = hang(latest.saturating_add(longest));
-        }
-        spent = spent.max(latest);
+        (soonest, latest) = (hang(soonest + shortest), hang(latest.saturating_add(longest)));
     }
-    // A hedge beside a lone deployment can outlast the first call and its retries.
-    match (stops, hedge_after) {
-        ([stop], Some(after)) if after < spent => {
-            spent.max(after.saturating_add(silence(stop)).min(stop.settings.total))
-        }
-        _ => spent,
-    }
+    // A hedge can outlast the first call and its retries.
+    hedge_after.filter(|&after| after < latest).map_or(latest, |after| latest.max(hang(after)))
+}
+
+/// A request comes back to a deployment at which it has attempts left, so at worst it uses them all, one at a time.
+/// Races only overlap them.
+fn time_if_all_hang(stops: &[&Stop]) -> Duration {
+    let all_attempts = |stop: &&Stop| {
+        let waits = stop.settings.jittered_waits(1.0).fold(Duration::ZERO, Duration::saturating_add);
+        silence(stop).saturating_mul(stop.settings.max_attempts).saturating_add(waits)
+    };
+    let deadline = stops.iter().map(|stop| stop.settings.total).max().unwrap_or_default();
+    stops.iter().map(all_attempts).fold(Duration::ZERO, Duration::saturating_add).min(deadline)
 }

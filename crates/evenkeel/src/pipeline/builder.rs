@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::rates::SharedRates;
 use super::settings::AdaptiveSettings;
 use super::{Env, Event, Pipeline, Preset, Settings, SharedQuota, Target};
 use crate::policy::breaker::BreakerSettings;
@@ -14,6 +15,7 @@ pub struct PipelineBuilder {
     pub(crate) env: Env,
     pub(crate) quota: Option<SharedQuota>,
     pub(crate) spend: Option<SpendLimit>,
+    pub(super) shared_rates: Option<SharedRates>,
     #[cfg(feature = "fleet")]
     pub(super) fleet: Option<crate::Fleet>,
     chosen: Chosen,
@@ -70,6 +72,7 @@ impl PipelineBuilder {
             env: Env::default(),
             quota: None,
             spend: None,
+            shared_rates: None,
             #[cfg(feature = "fleet")]
             fleet: None,
             chosen: Chosen::default(),
@@ -226,6 +229,14 @@ impl PipelineBuilder {
         self
     }
 
+    #[cfg(feature = "router")]
+    pub(super) fn share_rates(&mut self, rates: &Settings, allowance: SharedRates) {
+        let chosen = &mut self.chosen;
+        (chosen.requests_per_minute, chosen.tokens_per_minute) =
+            (rates.requests_per_minute, rates.tokens_per_minute);
+        (chosen.burst, self.shared_rates) = (Some(rates.burst), Some(allowance));
+    }
+
     /// What the model charges. With the `prices` feature the default is from a bundled table, by name.
     pub fn price(mut self, price: Price) -> Self {
         self.chosen.price = Some(price);
@@ -233,6 +244,8 @@ impl PipelineBuilder {
     }
 
     /// Shares pauses, learned quota and parking with every other pipeline that draws on `quota`.
+    ///
+    /// In a router, those of them that set a rate also share one: the lowest that any of them sets.
     pub fn quota(mut self, quota: &SharedQuota) -> Self {
         self.quota = Some(quota.clone());
         self

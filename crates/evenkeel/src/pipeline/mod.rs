@@ -16,6 +16,7 @@ mod event;
 mod fallback;
 mod history;
 mod latency;
+pub(crate) mod rates;
 mod retry;
 mod scope;
 mod settings;

@@ -25,6 +25,8 @@ pub struct DeploymentStatus {
     /// Calls that wait for a configured rate.
     pub waiting_for_rate: u32,
     pub rates: Vec<QuotaStatus>,
+    /// Calls that have reserved a rate or a learned quota, and have not been sent yet.
+    pub reserved_calls: u32,
     pub scopes: Vec<ScopeStatus>,
 }
 
@@ -78,10 +80,14 @@ impl Target {
         #[cfg(feature = "fleet")]
         let (queued, waiting_for_rate, rates) = match &self.seat {
             None => (queued, waiting_for_rate, rates),
+            Some(seat) if let Some(shared) = &self.rate_seat => {
+                (seat.queued(), shared.queued(), quotas(shared.levels(now)))
+            }
             // A fleet has one line for permits and rates alike.
             Some(seat) if self.settings.concurrency.is_some() => (seat.queued(), 0, quotas(seat.levels(now))),
             Some(seat) => (0, seat.queued(), quotas(seat.levels(now))),
         };
+        let lines = scopes.iter().map(|scope| &scope.account.learned).chain(self.rates.as_deref());
         DeploymentStatus {
             name: self.name.clone(),
             settings: self.settings,
@@ -95,6 +101,7 @@ impl Target {
                 .map(|(slots, limit)| limit.saturating_sub(slots.taken())),
             waiting_for_rate,
             rates,
+            reserved_calls: lines.map(|line| line.state.lock().quota.reserved_calls()).sum(),
             scopes: scopes.iter().map(|scope| scope_status(scope, now)).collect(),
         }
     }

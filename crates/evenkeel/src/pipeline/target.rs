@@ -1,11 +1,8 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tokio::time::Instant;
-
 use super::admission::{Line, Slots};
-use super::{Env, PipelineBuilder, Settings, SharedQuota};
-use crate::policy::quota::{Quota, Unit};
+use super::{Env, PipelineBuilder, Settings, SharedQuota, rates};
 use crate::{ConfigError, SpendLimit};
 
 /// One deployment: its policy, and the limits that the operator set on it.
@@ -18,10 +15,14 @@ pub(crate) struct Target {
     pub(crate) quota: Option<SharedQuota>,
     pub(super) slots: Option<Arc<Slots>>,
     pub(super) rates: Option<Arc<Line>>,
+    shares_rates: bool,
     pub(super) spend: Option<SpendLimit>,
     /// Stands in for `slots` and `rates`.
     #[cfg(feature = "fleet")]
     pub(super) seat: Option<Arc<crate::fleet::Seat>>,
+    /// Stands in for `rates` if they are shared with other deployments.
+    #[cfg(feature = "fleet")]
+    pub(super) rate_seat: Option<Arc<crate::fleet::Seat>>,
     /// Says whose prices apply, and where a span's call went.
     pub(super) base_url: Option<String>,
 }
@@ -53,15 +54,25 @@ impl Default for Live {
 impl Target {
     pub(crate) fn new(builder: PipelineBuilder, base_url: Option<String>) -> Result<Self, ConfigError> {
         let settings = builder.settings()?;
-        let limits =
-            [(Unit::Requests, settings.requests_per_minute), (Unit::Tokens, settings.tokens_per_minute)];
-        let limits: Vec<_> = limits.into_iter().filter_map(|(unit, limit)| Some((unit, limit?))).collect();
-        let rates = (!limits.is_empty()).then(|| Quota::fixed(limits, settings.burst, Instant::now()));
+        let shares_rates = builder.shared_rates.is_some();
+        let own_rates = || rates::quota(&settings).map(|quota| Arc::new(Line::new(quota)));
+        let rates = builder.shared_rates.map(|shared| shared.0).or_else(own_rates);
         // A router's calls are counted even with no limit, because a reload may bring one.
         let permits = settings.concurrency.or(base_url.as_ref().map(|_| u32::MAX));
         let slots = permits.map(|permits| Arc::new(Slots::new(permits)));
         #[cfg(feature = "fleet")]
-        let seat = builder.fleet.map(|fleet| fleet.seat(&builder.name, &settings, builder.spend.clone()));
+        let (seat, rate_seat) = match (builder.fleet, builder.quota.as_ref().filter(|_| shares_rates)) {
+            (None, _) => (None, None),
+            (Some(fleet), None) => (Some(fleet.seat(&builder.name, &settings, builder.spend.clone())), None),
+            (Some(fleet), Some(quota)) => {
+                let own = Settings { requests_per_minute: None, tokens_per_minute: None, ..settings };
+                // No deployment's name has that dot.
+                let (name, shared) =
+                    (format!("quota\u{b7}{}", quota.name), Settings { concurrency: None, ..settings });
+                let rate_seat = fleet.clone().seat(&name, &shared, None);
+                (Some(fleet.seat(&builder.name, &own, builder.spend.clone())), Some(rate_seat))
+            }
+        };
         #[cfg(feature = "fleet")]
         let (slots, rates) = if seat.is_some() { (None, None) } else { (slots, rates) };
         Ok(Self {
@@ -71,10 +82,13 @@ impl Target {
             live: Arc::default(),
             quota: builder.quota,
             slots,
-            rates: rates.map(|quota| Arc::new(Line::new(quota))),
+            rates,
+            shares_rates,
             spend: builder.spend,
             #[cfg(feature = "fleet")]
             seat,
+            #[cfg(feature = "fleet")]
+            rate_seat,
             base_url,
         })
     }
@@ -92,6 +106,9 @@ impl Target {
     #[cfg(feature = "router")]
     pub(crate) fn activate(&self) {
         self.slots.iter().for_each(|slots| slots.set_limit(self.settings.concurrency.unwrap_or(u32::MAX)));
+        if let Some((line, limits)) = self.rates.as_ref().zip(rates::quota(&self.settings)) {
+            line.change(|quota| quota.replace_limits(limits, tokio::time::Instant::now()));
+        }
     }
 
     /// The host and port that calls go to, if they are known.
@@ -103,18 +120,16 @@ impl Target {
         Some((host.trim_matches(['[', ']']), port))
     }
 
-    /// Takes over the permits and allowances that calls to `old` are using, where the limits are unchanged.
+    /// Takes over the permits and allowances that calls to `old` are using.
     #[cfg(feature = "router")]
     pub(crate) fn inherit(&mut self, old: &Self) {
-        let rates =
-            |settings: &Settings| (settings.requests_per_minute, settings.tokens_per_minute, settings.burst);
         self.live = old.live.clone();
         #[cfg(feature = "fleet")]
         if self.seat.is_some() || old.seat.is_some() {
             return;
         }
         self.slots = old.slots.clone();
-        if rates(&self.settings) == rates(&old.settings) {
+        if self.rates.is_some() && old.rates.is_some() && !self.shares_rates && !old.shares_rates {
             self.rates = old.rates.clone();
         }
     }

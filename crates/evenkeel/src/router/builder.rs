@@ -6,7 +6,7 @@ use super::hooks::SIMULATED_DEPLOYMENT;
 use super::table::Table;
 use super::upstream::Upstream;
 use super::{Cache, Deployment, Route, Router, Transport};
-use crate::pipeline::{Env, Hedging};
+use crate::pipeline::{Env, Hedging, rates};
 use crate::{ConfigError, Event};
 
 /// The deployments, routes and cache of a [`Router`].
@@ -74,11 +74,13 @@ impl RouterBuilder {
 
     /// Makes the router, or names a setting that is wrong and the deployment or route that it is in.
     pub fn build(self, transport: impl Transport) -> Result<Router, ConfigError> {
-        let Self { deployments, mut routes, cache, env, is_adaptive, previous } = self;
+        let Self { mut deployments, mut routes, cache, env, is_adaptive, previous } = self;
         let previous = previous.as_ref().map(|router| &*router.table);
         if deployments.is_empty() {
             return Err(ConfigError::new("deployments", "is empty; add at least one"));
         }
+        let old_target = |name: &str| Some(&*previous?.upstream(name)?.target);
+        rates::share(deployments.iter_mut().map(|deployment| &mut deployment.policy), old_target);
         let mut upstreams: Vec<Upstream> = Vec::new();
         for mut deployment in deployments {
             if is_adaptive {

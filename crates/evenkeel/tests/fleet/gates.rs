@@ -116,3 +116,15 @@ async fn what_was_learned_in_an_outage_is_passed_on_after_it() {
     redis.restart();
     reaches(&members[1], BreakerState::Parked).await;
 }
+
+#[tokio::test]
+async fn an_outage_and_its_end_are_shared() {
+    let redis = Redis::start();
+    let [first, second] = members(&redis, || policy().adaptive(true)).await;
+    // The second member hears of the first failure whose news arrives before the next probe is due.
+    while second.pipeline.breaker_state() == BreakerState::Closed {
+        first.fail(failure(ServerError)).await;
+    }
+    second.call().await.unwrap();
+    reaches(&first, BreakerState::Closed).await;
+}

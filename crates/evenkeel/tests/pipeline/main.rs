@@ -1,6 +1,7 @@
 //! `Pipeline` and all that is built on it, on tokio's paused clock.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a helper that fails, fails its test")]
 
+mod adaptive;
 mod admission;
 mod breaker;
 mod cancellation;

@@ -15,7 +15,7 @@ use crate::grammar::{CHAT, ends_in_error};
 use crate::script::*;
 use crate::support::*;
 
-const SEEDS: u64 = 150;
+const SEEDS: u64 = 250;
 const REQUESTS: u64 = 60;
 const TOTAL: Duration = secs(20);
 const HOSTS: [&str; 3] = ["a", "b", "c"];
@@ -27,14 +27,21 @@ fn millis(rng: &mut Rng, most: u64) -> Duration {
 fn deployment(name: &str, rng: &mut Rng, limit: &SpendLimit) -> Deployment {
     let mut policy = Pipeline::builder(name)
         .total_timeout(TOTAL)
-        .attempt_timeout(millis(rng, 8000))
+        .attempt_timeout(millis(rng, 18_000))
+        .wait_out(millis(rng, 10_000))
         .idle_timeout(millis(rng, 3000))
-        .max_attempts(rng.u32(1..6))
-        .backoff(Backoff::exponential(millis(rng, 1000)))
-        .min_throughput(rng.u32(2..30))
-        .break_duration(millis(rng, 5000))
         .price(Price::new(1.0, 10.0))
         .spend_limit(limit);
+    // Each of these turns a part of the adaptive policy off.
+    if rng.bool() {
+        policy = policy.max_attempts(rng.u32(1..6));
+    }
+    if rng.bool() {
+        policy = policy.backoff(Backoff::exponential(millis(rng, 1000)));
+    }
+    if rng.u8(..3) == 0 {
+        policy = policy.min_throughput(rng.u32(2..30)).break_duration(millis(rng, 5000));
+    }
     if rng.bool() {
         policy = policy.concurrency(rng.u32(1..6), rng.u32(0..30));
     }
@@ -51,9 +58,10 @@ fn deployment(name: &str, rng: &mut Rng, limit: &SpendLimit) -> Deployment {
 fn config(rng: &mut Rng, limit: &SpendLimit) -> RouterBuilder {
     let hosts = &HOSTS[..rng.usize(1..=3)];
     let route = Route::new("*", hosts.iter().copied()).spill_after(millis(rng, 5000));
-    let route = if rng.bool() { route.hedge_after(millis(rng, 2000)) } else { route };
-    let builder =
-        over(hosts.iter().map(|name| deployment(name, rng, limit)).collect::<Vec<_>>()).route(route);
+    let route = if rng.u8(..4) == 0 { route.hedge_after(millis(rng, 2000)) } else { route };
+    let builder = over(hosts.iter().map(|name| deployment(name, rng, limit)).collect::<Vec<_>>())
+        .route(route)
+        .adaptive(rng.u8(..4) > 0);
     if rng.bool() { builder.cache(Cache::new(millis(rng, 3000)).stale_if_error(secs(5))) } else { builder }
 }
 
@@ -106,6 +114,8 @@ async fn caller(router: &Router, number: u64, mut rng: Rng) -> Option<String> {
         ),
         None => (chat_with(&fields), TOTAL),
     };
+    let mut request = with_header(request, "x-request-id", &number.to_string());
+    internal::CallOptions::of(request.extensions_mut()).client = rng.u64(..3);
     let got = timeout(patience / rng.u32(1..8), ask(router, request)).await.ok()?;
 
     // A stream that is flowing, even unseen, may go on for its two gaps.
@@ -143,6 +153,21 @@ fn check_calls(calls: &[Call], truth: &Truth) {
     assert_eq!((truth.attempts, truth.requests), (calls.len(), REQUESTS), "an event is missing or doubled");
 }
 
+/// No deployment is called more often for one request than `evenkeel check` would say, refusals aside.
+fn check_attempts(route: &internal::RouteOutline, calls: &[Call]) {
+    const FREE_REFUSALS: u32 = 16;
+    let mut counts = BTreeMap::new();
+    calls.iter().for_each(|call| {
+        *counts.entry((call.host(), &call.request.headers()["x-request-id"])).or_insert(0) += 1
+    });
+    for ((host, request), count) in counts {
+        let settings = route.stops.iter().find(|stop| *stop.name == *host).unwrap().settings;
+        let is_capped = settings.adaptive.is_none_or(|adaptive| adaptive.caps_attempts);
+        let extra = u32::from(route.hedge_after.is_some()) + if is_capped { 0 } else { FREE_REFUSALS };
+        assert!(count <= settings.most_billed_calls() + extra, "{count} calls to {host} for {request:?}");
+    }
+}
+
 async fn run(seed: u64) -> Vec<Option<String>> {
     let mut rng = Rng::with_seed(seed);
     let dollars = if rng.bool() { 1000.0 } else { 0.1 };
@@ -160,7 +185,11 @@ async fn run(seed: u64) -> Vec<Option<String>> {
     let router = builder.build(providers.clone()).unwrap();
     let outcomes = join_all((0..REQUESTS).map(|number| caller(&router, number, rng.fork()))).await;
 
+    // Only losers of races may be left, two at most for each deployment, and they end by the deadline.
+    assert!(providers.open() <= 2 * HOSTS.len(), "{} calls outlived their callers", providers.open());
+    sleep(TOTAL + secs(5)).await;
     check_calls(&providers.calls(), &truth.lock());
+    internal::outline(&router, None).iter().for_each(|route| check_attempts(route, &providers.calls()));
     let (spent, reserved) = internal::books(&limit);
     assert!((spent - truth.lock().spent).abs() < 1e-9 && reserved == 0.0, "spend does not add up");
     sleep(secs(600)).await;
@@ -168,8 +197,18 @@ async fn run(seed: u64) -> Vec<Option<String>> {
         assert_eq!((status.in_flight, status.queued, status.waiting_for_rate), (0, 0, 0));
         assert!(
             status.rates.iter().all(|rate| rate.remaining == rate.limit),
-            "a reservation leaked: {status:?}"
+            "a rate did not refill: {status:?}"
         );
+        assert_eq!(status.reserved_calls, 0, "a reservation leaked");
+        for learned in status.scopes.iter().map(|scope| scope.learned) {
+            let held = (
+                learned.admitted,
+                learned.waiting_for_limit,
+                learned.waiting_for_recovery,
+                learned.silent_for,
+            );
+            assert_eq!(held, (0, 0, 0, None), "the adaptive policy still holds a call");
+        }
         assert!(status.scopes.iter().all(|scope| scope.wait.is_none()), "a probe leaked: {status:?}");
         assert_eq!(status.free_permits, status.settings.concurrency, "a permit leaked");
     }

@@ -2,6 +2,7 @@
 #![cfg(feature = "router")]
 #![allow(clippy::unwrap_used, clippy::panic, reason = "in a test's helper, a panic is the report")]
 
+mod adaptive;
 mod cache;
 mod calls;
 mod chaos;

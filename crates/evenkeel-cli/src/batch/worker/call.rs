@@ -14,12 +14,15 @@ use http_body_util::{BodyExt, Limited};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
+use super::judge::{is_account_fault, is_refusal};
 use crate::batch::answer::Answer;
 use crate::batch::store::{Line, Outcome, Spent};
 
 /// The router bounds the replies that it reads. This is for those that it only pipes.
 const LARGEST_REPLY: usize = 256 << 20;
 const LONGEST_MESSAGE: usize = 2000;
+/// A refused call is reported after this long at most, so that a job that cannot go on is paused.
+const LONGEST_REST: Duration = Duration::from_secs(2);
 
 /// Is given the time at which a call left for a provider.
 type Departure = Arc<OnceLock<Instant>>;
@@ -27,8 +30,6 @@ type Departure = Arc<OnceLock<Instant>>;
 pub struct Called {
     pub reply: Reply,
     pub spent: Spent,
-    /// From leaving to the last byte, if a provider was called.
-    pub latency: Option<Duration>,
 }
 
 pub enum Reply {
@@ -81,7 +82,16 @@ pub async fn call(
             break (Reply::Recalled, Spent::default());
         }
     };
-    Called { reply, spent, latency: departure.get().map(|left| left.elapsed()) }
+    // The call keeps its place for the wait that the router named, or the whole queue would be refused in a moment.
+    if let Reply::Failure { error, .. } = &reply
+        && departure.get().is_none()
+        && is_refusal(error)
+        && !is_account_fault(error)
+    {
+        let wait = error.retry_after().unwrap_or(LONGEST_REST).min(LONGEST_REST);
+        let _ = timeout(wait, recall.wait_for(|is_recalled| *is_recalled)).await;
+    }
+    Called { reply, spent }
 }
 
 async fn send(router: &Router, line: &Line, departure: Departure) -> (Reply, Spent) {
@@ -187,8 +197,13 @@ mod tests {
             let recall = watch::Sender::new(false);
             let calls =
                 (0..100).map(|_| call(router.clone(), line.clone(), longest_wait, recall.subscribe()));
-            let sent: Vec<_> =
-                join_all(calls).await.into_iter().filter(|called| called.latency.is_some()).collect();
+            let sent: Vec<_> = join_all(calls)
+                .await
+                .into_iter()
+                .filter(
+                    |called| !matches!(&called.reply, Reply::Failure { error, .. } if error.attempts() == 0),
+                )
+                .collect();
             assert!(sent.len() >= 20 && sent.iter().all(|called| matches!(called.reply, Reply::Answer(_))));
         }
     }

@@ -17,8 +17,6 @@ pub const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 pub const LONGEST_DEFERRAL: Duration = Duration::from_secs(60);
 /// Rounds of refusals that show a fault to be the account's, where one refusal does not.
 const ROUNDS_OF_PROOF: u32 = 6;
-const FIRST_HOLD: Duration = Duration::from_millis(50);
-const LONGEST_HOLD: Duration = Duration::from_secs(2);
 
 /// One call for one line.
 #[derive(Clone, Copy)]
@@ -53,8 +51,7 @@ struct Drought {
     /// A round ends when a call is refused that started after the last round ended.
     rounds: u32,
     last_call_of_round: u64,
-    hold_until: Instant,
-    latest: ErrorKind,
+    latest: Error,
     account_fault: Option<Error>,
 }
 
@@ -68,14 +65,9 @@ impl Judge {
         Delivery { call: self.calls, line, record }
     }
 
-    /// No call is to start before this. Otherwise an open breaker would refuse the whole queue in a moment.
-    pub fn hold_until(&self) -> Option<Instant> {
-        self.drought.as_ref().map(|drought| drought.hold_until)
-    }
-
     /// What calls are being refused with.
-    pub fn obstacle(&self) -> Option<ErrorKind> {
-        self.drought.as_ref().filter(|drought| drought.rounds > 1).map(|drought| drought.latest)
+    pub fn obstacle(&self) -> Option<Error> {
+        self.drought.as_ref().filter(|drought| drought.rounds > 1).map(|drought| drought.latest.clone())
     }
 
     pub fn answered(&mut self, delivery: Delivery) {
@@ -135,14 +127,11 @@ impl Judge {
             since: wait_ends,
             rounds: 0,
             last_call_of_round: 0,
-            hold_until: now,
-            latest: error.kind(),
+            latest: error.clone(),
             account_fault: None,
         });
-        drought.latest = error.kind();
+        drought.latest = error.clone();
         if delivery.call > drought.last_call_of_round {
-            let hold = FIRST_HOLD * ((1 << drought.rounds.min(8)) - 1);
-            drought.hold_until = now + hold.min(LONGEST_HOLD);
             drought.last_call_of_round = self.calls;
             drought.rounds = drought.rounds.saturating_add(1);
         }
@@ -184,7 +173,7 @@ pub fn is_refusal(error: &Error) -> bool {
 }
 
 /// Whether it takes a person to put right.
-fn is_account_fault(error: &Error) -> bool {
+pub fn is_account_fault(error: &Error) -> bool {
     let outlasts = |wait| error.retry_after().is_none_or(|named| named > wait);
     match error.kind() {
         ErrorKind::Auth => true,

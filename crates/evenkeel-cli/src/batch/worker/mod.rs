@@ -1,9 +1,10 @@
 //! Drains a job through the router. Each delivery is one call; trying again is the queue's business.
+//!
+//! The worker keeps a fixed number of calls open. The router decides how many of them reach the provider.
 
 mod call;
 mod courier;
 mod judge;
-mod pace;
 mod policy;
 
 use std::collections::{HashSet, VecDeque};
@@ -11,8 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use evenkeel::Error;
 use evenkeel::router::Router;
-use evenkeel::{Error, ErrorKind};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -21,9 +22,8 @@ use super::store::{Backlog, Exchange, Fate, Job, Lease, Record, Spent, Store, To
 pub use call::request;
 use call::{Called, Reply};
 use courier::Trip;
-use judge::{Delivery, Judge, Verdict, is_refusal};
+use judge::{Delivery, Judge, Verdict};
 pub use judge::{LONGEST_DEFERRAL, LONGEST_WAIT};
-use pace::Pace;
 pub use policy::Policy;
 
 /// How often progress is reported, and an empty queue is looked at again.
@@ -53,7 +53,7 @@ pub struct View {
     /// Known while nothing can be leased.
     pub backlog: Option<Backlog>,
     /// What calls are being refused with.
-    pub obstacle: Option<ErrorKind>,
+    pub obstacle: Option<Error>,
     /// How long the present exchange with the store has taken.
     pub store_wait: Duration,
     pub is_stopping: bool,
@@ -68,12 +68,11 @@ pub struct Worker {
     /// The lines from this one on are left alone.
     end: i64,
     judge: Judge,
-    pace: Pace,
 
     /// Every line that this worker has leased. Each is ready, in a call, ended or on its way to the store.
     held: HashSet<i64>,
     ready: VecDeque<Lease>,
-    calls: JoinSet<(Delivery, u64, Called)>,
+    calls: JoinSet<(Delivery, Called)>,
     ended: Vec<(i64, Fate)>,
     spent: Spent,
     /// At most one exchange with the store, so whatever ends meanwhile shares the next commit.
@@ -103,7 +102,6 @@ impl Worker {
             job,
             end,
             judge: Judge::new(policy),
-            pace: Pace::new(policy.concurrency, policy.widest),
             held: HashSet::new(),
             ready: VecDeque::new(),
             calls: JoinSet::new(),
@@ -136,7 +134,7 @@ impl Worker {
             if asked == Stop::Gently || self.judge.pause.is_some() {
                 self.wind_down();
             }
-            self.start_calls(now);
+            self.start_calls();
             let is_drained = self.backlog.is_some_and(|backlog| backlog.lines == 0);
             if (is_drained || self.is_stopping()) && self.held.is_empty() && self.trip.is_empty() {
                 let unfinished = self.judge.pause.map_or(Ending::Stopped, Ending::Paused);
@@ -148,8 +146,8 @@ impl Worker {
                 report_at = now + TICK;
             }
 
-            let timers = [Some(self.look_at), Some(self.renew_at), self.judge.hold_until()];
-            let wake = timers.into_iter().flatten().filter(|&at| at > now).fold(report_at, Instant::min);
+            let timers = [self.look_at, self.renew_at];
+            let wake = timers.into_iter().filter(|&at| at > now).fold(report_at, Instant::min);
             tokio::select! {
                 biased;
                 Ok(()) = stop.changed() => {}
@@ -168,36 +166,30 @@ impl Worker {
     }
 
     /// A call keeps its place until its result is committed, so a kill repeats no more than one width of calls.
-    fn start_calls(&mut self, now: Instant) {
-        while self.judge.hold_until().is_none_or(|until| until <= now)
-            && self.held.len() - self.ready.len() < self.pace.width()
+    fn start_calls(&mut self) {
+        while self.held.len() - self.ready.len() < self.policy.width()
             && let Some(lease) = self.ready.pop_front()
         {
-            let (delivery, round) = (self.judge.start(lease.number, lease.record), self.pace.round());
+            let delivery = self.judge.start(lease.number, lease.record);
             let calling = call::call(
                 self.router.clone(),
                 lease.line,
                 self.policy.longest_wait(),
                 self.recall.subscribe(),
             );
-            self.calls.spawn(async move { (delivery, round, calling.await) });
+            self.calls.spawn(async move { (delivery, calling.await) });
         }
     }
 
-    fn called(&mut self, (delivery, round, called): (Delivery, u64, Called)) {
+    fn called(&mut self, (delivery, called): (Delivery, Called)) {
         self.spent.add(called.spent);
         let fate = match called.reply {
             Reply::Recalled => release(delivery.record),
             Reply::Answer(outcome) => {
                 self.judge.answered(delivery);
-                // An answer from the cache says nothing about the provider's pace.
-                called.latency.inspect(|&latency| self.pace.answered(round, latency));
                 Fate::Settled(outcome)
             }
             Reply::Failure { error, letter, may_repeat } => {
-                if is_refusal(&error) || error.kind() == ErrorKind::Timeout {
-                    self.pace.refused(round);
-                }
                 match self.judge.failed(delivery, &error, self.backlog, Instant::now()) {
                     Verdict::Again { wait, record } if may_repeat => Fate::Deferred { wait, record },
                     _ => Fate::Settled(letter),
@@ -211,7 +203,7 @@ impl Worker {
         if !self.trip.is_empty() {
             return;
         }
-        let is_short = !self.is_stopping() && self.ready.len() < self.pace.width();
+        let is_short = !self.is_stopping() && self.ready.len() < self.policy.width();
         let wants_lines = is_short && (now >= self.look_at || !self.ended.is_empty());
         let must_renew = now >= self.renew_at;
         if !wants_lines && !must_renew && self.ended.is_empty() {
@@ -219,7 +211,7 @@ impl Worker {
         }
         let mut exchange = self.exchange();
         if wants_lines {
-            exchange.want = self.pace.width().saturating_mul(2) - self.ready.len();
+            exchange.want = self.policy.width().saturating_mul(2) - self.ready.len();
         }
         if must_renew {
             exchange.renew = self.held.iter().copied().collect();

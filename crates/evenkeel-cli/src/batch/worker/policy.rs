@@ -50,7 +50,12 @@ impl Policy {
         Self { concurrency: None, widest, is_unattended: true, ..self }
     }
 
-    /// How long an outage is waited out.
+    /// How many calls are kept open.
+    pub(super) fn width(&self) -> usize {
+        self.concurrency.unwrap_or(self.widest).max(1)
+    }
+
+    /// How long a job goes on with nothing but refusals.
     pub(super) fn patience(&self) -> Duration {
         self.settings.total
     }

@@ -37,10 +37,16 @@ impl Learning {
         now: Instant,
     ) -> Advice {
         let settings = &scope.target.settings;
-        let (down, is_limited, is_serving, usual) = {
+        let (down, is_limited, is_serving, is_idle, usual) = {
             let state = self.state.lock();
             let usual = state.silence.usual(call.is_stream, None);
-            (state.outage.down(), state.limit.calls().is_some(), state.limit.is_serving(now), usual)
+            (
+                state.outage.down(),
+                state.limit.calls().is_some(),
+                state.limit.is_serving(now),
+                state.limit.is_idle(),
+                usual,
+            )
         };
         let is_stopped = down.is_some_and(|down| down.symptom.stops_calls());
         let is_full = error.kind() == ErrorKind::Overloaded && is_limited && !is_stopped;
@@ -62,12 +68,13 @@ impl Learning {
         history.counted += u32::from(!is_excused && !is_free_probe);
 
         let used = if adaptive.caps_attempts { history.made } else { history.counted };
-        let may_try_again = !call.tries_once || is_excused || error.culprit() == Culprit::StaleConnection;
+        let is_requeued = is_excused && is_limited && history.refusals <= QUICK_REFUSALS;
+        let may_try_again =
+            !call.tries_once || (is_requeued && !is_idle) || error.culprit() == Culprit::StaleConnection;
         let wait = match history.refusals {
             _ if adaptive.keeps_backoff => None,
-            _ if is_stopped => Some(Duration::ZERO),
+            _ if is_stopped || is_requeued => Some(Duration::ZERO),
             _ if !is_excused => None,
-            ..=QUICK_REFUSALS if is_limited => Some(Duration::ZERO),
             refusals => {
                 let step = if is_limited { refusals - QUICK_REFUSALS } else { refusals };
                 Some(AFTER_REFUSAL.wait(step, settings.max_delay, scope.target.env.draw()))

@@ -12,14 +12,16 @@ use crate::pipeline::billing::priced;
 use crate::pipeline::{Call, Scope};
 use crate::{Error, ErrorKind};
 
-/// What the fleet has granted, or `None` if nothing that it shares limits this call.
+/// What the fleet has granted, or `None` if nothing that it shares limits this call. Only one of
+/// a call's claims `pays`.
 pub(super) async fn claim(
     seat: &Arc<Seat>,
     scope: &Scope,
     call: &Call<'_>,
+    pays: bool,
     waiter: &mut Waiter<'_>,
 ) -> Result<Option<Box<Claim>>, Error> {
-    let limit = scope.target.spend.as_ref().filter(|_| !call.size.is_free);
+    let limit = scope.target.spend.as_ref().filter(|_| pays && !call.size.is_free);
     let price = limit.map(|_| priced(scope, call.size)).transpose()?;
     if price.is_none() && !seat.limits_traffic() {
         return Ok(None);

@@ -65,7 +65,10 @@ pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> 
         }
         #[cfg(feature = "fleet")]
         if let Some(seat) = &target.seat {
-            admission.claim = Box::pin(fleet::claim(seat, scope, call, &mut waiter)).await?;
+            if let Some(seat) = &target.rate_seat {
+                admission.claims[0] = Box::pin(fleet::claim(seat, scope, call, false, &mut waiter)).await?;
+            }
+            admission.claims[1] = Box::pin(fleet::claim(seat, scope, call, true, &mut waiter)).await?;
             scope.hear_fleet(waiter.now);
         }
 
@@ -107,7 +110,7 @@ pub(super) struct Admission {
     has_learned_slot: bool,
     pub(super) is_probe: bool,
     #[cfg(feature = "fleet")]
-    claim: Option<Box<crate::fleet::Claim>>,
+    claims: [Option<Box<crate::fleet::Claim>>; 2],
 }
 
 impl Admission {
@@ -124,7 +127,7 @@ impl Admission {
             has_learned_slot: false,
             is_probe: false,
             #[cfg(feature = "fleet")]
-            claim: None,
+            claims: [None, None],
         }
     }
 
@@ -162,7 +165,7 @@ impl Admission {
 impl Admission {
     /// Notes what the call used, which the fleet is told when the permit goes back.
     pub(super) fn bill(&mut self, tokens: u64, cost: Option<crate::spend::Nanos>) {
-        if let Some(claim) = &mut self.claim {
+        for claim in self.claims.iter_mut().flatten() {
             claim.used = Some((tokens, cost.unwrap_or(0)));
         }
     }

@@ -49,7 +49,8 @@ pub(crate) struct Plan<'a> {
     pub(crate) spill_after: Duration,
     pub(crate) hedging: Hedging,
     pub(crate) tally: Option<&'a Arc<Tally>>,
-    /// One for each scope, if the request may be at several at once or come back to one.
+    /// One for each scope, if the request may be at several at once or come back to one. The last is for a
+    /// fixed hedge beside a lone deployment, which uses up none of its attempts.
     pub(crate) histories: OnceLock<Vec<History>>,
 }
 
@@ -69,10 +70,11 @@ where
 {
     let is_hedged = plan.is_replayable && matches!(plan.hedging, Hedging::After(_));
     if is_hedged || plan.scopes.iter().any(|scope| scope.learning.is_some()) {
-        let histories =
-            plan.histories.get_or_init(|| plan.scopes.iter().map(|_| History::default()).collect());
+        let count = plan.scopes.len();
+        let histories = plan.histories.get_or_init(|| (0..=count).map(|_| History::default()).collect());
         let visit = move |index: usize, role, not_before| {
-            plan.visit(index, role, not_before, &histories[index], progress(index), attempt)
+            let history = &histories[if is_hedged && role == Role::Twin { count } else { index }];
+            plan.visit(index, role, not_before, history, progress(index), attempt)
         };
         return Box::pin(race::race(plan, histories, visit)).await;
     }

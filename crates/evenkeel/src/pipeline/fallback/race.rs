@@ -79,14 +79,15 @@ where
                     Some(Some(index)) => (index, Role::InTurn),
                     None if !is_final => continue,
                     _ => {
-                        call_off(histories, &running);
+                        call_off(histories);
                         return ((from, Err(chosen)), None);
                     }
                 }
             }
             Some((place, answered)) => {
-                running.remove(place);
-                call_off(histories, &running);
+                if running.len() > 1 {
+                    call_off(histories);
+                }
                 running.truncate(place);
                 let winner = answered.0;
                 let losers = running.into_iter().filter(|loser| loser.index != winner);
@@ -132,8 +133,8 @@ fn end_visit(history: &History) {
 }
 
 /// Tells the attempts that are still running that their caller has not given up, and needs no more of them.
-fn call_off<Fut>(histories: &[History], running: &[Runner<Fut>]) {
-    running.iter().for_each(|runner| histories[runner.index].0.lock().race = Race::Over);
+fn call_off(histories: &[History]) {
+    histories.iter().for_each(|history| history.0.lock().race = Race::Over);
 }
 
 impl Plan<'_> {

@@ -3,6 +3,7 @@
 //! A call is *reserved* when its turn comes, *sent* when it leaves, and *settled* when its usage is known.
 
 mod bucket;
+mod fixed;
 mod learned;
 
 use std::ops::{AddAssign, SubAssign};
