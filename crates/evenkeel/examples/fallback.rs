@@ -1,4 +1,4 @@
-//! A fallback to a cheaper model, and a planned answer for an open breaker: `cargo run --example fallback`.
+//! A fallback to a cheaper model, and a planned answer for an outage: `cargo run --example fallback`.
 
 use std::time::Duration;
 
@@ -12,12 +12,18 @@ async fn main() -> Result<(), Error> {
 
     let mut replies = Vec::new();
     for down in [&[][..], &["large"], &["large", "small"]] {
-        let reply = match models.call(|attempt| async move { complete(attempt.pipeline(), down).await }).await
-        {
-            // Every model is known to be down, so there is nothing to wait for.
-            Err(error) if error.kind() == ErrorKind::CircuitOpen => PLANNED.to_owned(),
-            reply => reply?,
-        };
+        // It takes a few different requests to show that a model is down.
+        let mut reply = String::new();
+        for _ in 0..6 {
+            reply = match models.call(|attempt| async move { complete(attempt.pipeline(), down).await }).await
+            {
+                // Every model is failing, and we have an answer that is better than an error.
+                Err(error) if error.is_retryable() || error.kind() == ErrorKind::CircuitOpen => {
+                    PLANNED.to_owned()
+                }
+                reply => reply?,
+            };
+        }
         println!("with {down:?} down: {reply}");
         replies.push(reply);
     }
@@ -26,9 +32,11 @@ async fn main() -> Result<(), Error> {
 }
 
 fn pipeline(model: &str) -> Result<Pipeline, Error> {
-    // Quicker to retry and to open than a real service should be, to keep this run short.
-    let quick =
-        Pipeline::builder(model).backoff(Backoff::constant(Duration::from_millis(20))).min_throughput(3);
+    // With a planned answer there is no reason to wait for an outage to end. The short backoff keeps this run quick.
+    let quick = Pipeline::builder(model)
+        .adaptive(true)
+        .wait_out(Duration::ZERO)
+        .backoff(Backoff::constant(Duration::from_millis(20)));
     let pipeline = quick.preset(Preset::Interactive).on_event(|event| {
         if let Event::Breaker { deployment, state, .. } = event {
             println!("the breaker for {deployment} is {}", state.as_str());

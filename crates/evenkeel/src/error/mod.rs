@@ -38,6 +38,8 @@ struct Inner {
     retry_after: Option<Duration>,
     attempts: u32,
     unsent: bool,
+    /// What went wrong at each deployment, if several failed.
+    failures: Option<Box<str>>,
     culprit: Culprit,
     /// The provider has said not to repeat the call.
     forbids_retry: bool,
@@ -83,6 +85,7 @@ impl Error {
             retry_after: None,
             attempts: 0,
             unsent: false,
+            failures: None,
             culprit: Culprit::Provider,
             forbids_retry: false,
             #[cfg(feature = "http")]
@@ -177,6 +180,14 @@ impl Error {
     /// The wait that the provider named. One of zero says nothing, and would make a hot loop.
     pub(crate) fn named_wait(&self) -> Option<Duration> {
         self.0.retry_after.filter(|wait| !wait.is_zero())
+    }
+
+    pub(crate) fn failures(&self) -> Option<&str> {
+        self.0.failures.as_deref()
+    }
+
+    pub(crate) fn with_failures(self, failures: String) -> Self {
+        self.edit(|inner| inner.failures = Some(failures.into()))
     }
 
     pub(crate) fn culprit(&self) -> Culprit {

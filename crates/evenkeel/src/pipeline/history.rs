@@ -19,6 +19,8 @@ pub(super) struct Attempts {
     pub(super) refused_at: Option<Instant>,
     /// It has failed in some way other than a refusal.
     pub(super) has_failed: bool,
+    /// It has had one call more than it was allowed, because a pooled connection had died.
+    pub(super) was_resent: bool,
     pub(super) first_sent: Option<Instant>,
     pub(super) running: Option<Running>,
     pub(super) visit: Visit,

@@ -12,7 +12,7 @@ use crate::time::{Short, after};
 use crate::{Error, ErrorKind};
 
 /// With a fallback at hand, this many failures in a row say that it is the better bet.
-pub(super) const FAILURES_BEFORE_SPILL: u32 = 3;
+const FAILURES_BEFORE_SPILL: u32 = 3;
 
 /// What the policy, fixed or adaptive, makes of a failure.
 pub(super) struct Advice {
@@ -56,11 +56,18 @@ pub(super) fn next_wait(
 ) -> Result<Duration, Error> {
     let (target, now) = (&scope.target, Instant::now());
     let (settings, advice) = (&target.settings, advise(scope, call, made, &error, now - sent_at, now));
-    if !(advice.has_attempts_left && error.is_retryable() && may_repeat(call.is_replayable, &error)) {
+    if !(error.is_retryable() && may_repeat(call.is_replayable, &error)) {
         return Err(error);
     }
-    if error.culprit() == Culprit::StaleConnection {
+    // The provider never took this call, so it is sent again even if that was its last attempt.
+    let is_stale = error.culprit() == Culprit::StaleConnection;
+    if is_stale
+        && (advice.has_attempts_left || !std::mem::replace(&mut call.history.0.lock().was_resent, true))
+    {
         return Ok(Duration::ZERO);
+    }
+    if !advice.has_attempts_left {
+        return Err(error);
     }
 
     let (patience, named) = (call.gives_up_at(now) - now, error.named_wait());

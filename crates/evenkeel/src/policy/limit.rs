@@ -45,6 +45,8 @@ struct Learned {
     halved_at: Option<Instant>,
     /// No call goes before this. Below one call at once, a rate can only be met by waiting.
     held_until: Option<Instant>,
+    /// How long after an answer the last hold ended that was followed by another answer.
+    gap: Duration,
     set_at: Instant,
     used_at: Instant,
     changed_at: Instant,
@@ -59,6 +61,7 @@ impl Learned {
             answers_since_refusal: 0,
             halved_at,
             held_until,
+            gap: Duration::ZERO,
             set_at: now,
             used_at: now,
             changed_at: now,
@@ -147,9 +150,12 @@ impl Limit {
     }
 
     fn grow(&mut self, now: Instant) {
-        self.last_answer = Some(now);
+        let previous = self.last_answer.replace(now);
         (self.refusals, self.timeouts) = (self.refusals.saturating_sub(1), self.timeouts.saturating_sub(1));
         let Some(learned) = &mut self.learned else { return };
+        if let Some((until, previous)) = learned.held_until.take_if(|until| *until <= now).zip(previous) {
+            learned.gap = (until - previous).min(LONGEST_HOLD);
+        }
         learned.answers_since_refusal = learned.answers_since_refusal.saturating_add(1);
         learned.changed_at = now;
         if f64::from(self.running + 1) < learned.calls / 2.0 {
@@ -178,7 +184,9 @@ impl Limit {
         (learned.answers_since_refusal, learned.used_at, learned.changed_at) = (0, now, now);
         if self.running == 0 && load == Load::RateLimited {
             let dry_for = now - self.last_answer.unwrap_or(learned.set_at);
-            learned.held_until = Some(after(now, (dry_for / 2).clamp(SHORTEST_HOLD, LONGEST_HOLD)));
+            // A little less than was enough last time, so that a higher rate is noticed.
+            let hold = (dry_for / 2).max(learned.gap.mul_f64(0.95).saturating_sub(dry_for));
+            learned.held_until = Some(after(now, hold.clamp(SHORTEST_HOLD, LONGEST_HOLD)));
         }
     }
 

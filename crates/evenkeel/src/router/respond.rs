@@ -64,6 +64,9 @@ pub(super) fn failure(Failure { error, deployment }: Failure, mut record: Record
 
     let headers = response.headers_mut();
     headers.insert("x-evenkeel-error", HeaderValue::from_static(error.kind().as_str()));
+    if let Some(failures) = error.failures().and_then(|list| HeaderValue::from_str(list).ok()) {
+        headers.insert("x-evenkeel-failures", failures);
+    }
     if let Some(wait) = error.retry_after() {
         let millis = u64::try_from(wait.as_micros().div_ceil(1000)).unwrap_or(u64::MAX);
         headers.insert("retry-after-ms", millis.into());

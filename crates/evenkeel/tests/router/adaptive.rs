@@ -192,7 +192,12 @@ async fn the_caller_hears_the_most_useful_error() {
         (too_long, server_error(), "context_length"),
     ] {
         let (router, _) = scripted(untuned(&["a", "b"]), &[&[first], &[second]]);
-        assert_eq!(ask(&router, chat()).await.kind(), kind);
+        let got = ask(&router, chat()).await;
+        assert_eq!(got.kind(), kind);
+        assert!(
+            got.header("x-evenkeel-failures").contains(", b=")
+                && got.header("x-evenkeel-failures").contains(kind)
+        );
     }
 }
 

@@ -5,9 +5,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Learning;
-use crate::error::Culprit;
 use crate::pipeline::history::Race;
-use crate::pipeline::retry::{Advice, FAILURES_BEFORE_SPILL};
+use crate::pipeline::retry::Advice;
 use crate::pipeline::settings::{AdaptiveSettings, free_probes};
 use crate::pipeline::{Call, Role, Scope};
 use crate::policy::baseline::SHORTEST_USUAL;
@@ -17,6 +16,8 @@ use crate::{Backoff, Error, ErrorKind};
 pub(super) const QUICK_REFUSALS: u32 = 4;
 /// Any further refusal of one request uses up an attempt.
 const MOST_FREE_REFUSALS: u32 = 16;
+/// One failure is retried where it happened. After a second, a healthy fallback is the better bet.
+const FAILURES_BEFORE_MOVING: u32 = 2;
 const AFTER_REFUSAL: Backoff = Backoff::exponential(Duration::from_millis(250));
 /// A call that breaks after this long moves on, even if answers may take longer.
 const LONG_SILENCE: Duration = Duration::from_secs(10);
@@ -69,8 +70,7 @@ impl Learning {
 
         let used = if adaptive.caps_attempts { history.made } else { history.counted };
         let is_requeued = is_excused && is_limited && history.refusals <= QUICK_REFUSALS;
-        let may_try_again =
-            !call.tries_once || (is_requeued && !is_idle) || error.culprit() == Culprit::StaleConnection;
+        let may_try_again = !call.tries_once || (is_requeued && !is_idle);
         let wait = match history.refusals {
             _ if adaptive.keeps_backoff => None,
             _ if is_stopped || is_requeued => Some(Duration::ZERO),
@@ -90,7 +90,7 @@ impl Learning {
             should_move: down.is_some()
                 || is_full
                 || (is_excused && is_kept_too_long)
-                || history.counted >= FAILURES_BEFORE_SPILL
+                || history.counted >= FAILURES_BEFORE_MOVING
                 || took >= if error.is_unsent() { SHORTEST_USUAL } else { usual.min(LONG_SILENCE) },
         }
     }

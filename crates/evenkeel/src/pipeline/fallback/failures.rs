@@ -1,5 +1,6 @@
 //! Chooses which failure the caller hears of when every deployment has failed.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Plan;
@@ -9,18 +10,27 @@ use crate::{Error, ErrorKind};
 pub(super) struct Failures {
     chosen: Option<(usize, Error)>,
     attempts: u32,
+    /// The latest at each deployment.
+    kinds: BTreeMap<usize, ErrorKind>,
 }
 
 impl Failures {
     /// The failure that the caller would hear of now, with all attempts counted.
     pub(super) fn add(&mut self, plan: &Plan<'_>, index: usize, error: Error) -> (usize, Error) {
         self.attempts += error.attempts();
+        self.kinds.insert(index, error.kind());
         let later = (index, error);
         let (index, error) = match self.chosen.take() {
             Some(earlier) if stands(plan, &earlier, &later) => earlier,
             _ => later,
         };
-        self.chosen.insert((index, error.with_attempts(self.attempts))).clone()
+        let mut error = error.with_attempts(self.attempts);
+        if self.kinds.len() > 1 {
+            let each =
+                self.kinds.iter().map(|(&index, kind)| format!("{}={kind}", plan.scopes[index].target.name));
+            error = error.with_failures(each.collect::<Vec<_>>().join(", "));
+        }
+        self.chosen.insert((index, error)).clone()
     }
 }
 

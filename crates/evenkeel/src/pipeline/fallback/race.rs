@@ -175,27 +175,22 @@ impl Plan<'_> {
             Ok(overdue) => overdue,
             Err(quiet_until) => return Step::LookAgain(quiet_until.filter(|&at| at > now).unwrap_or(soon)),
         };
-        let settings = &scope.target.settings;
-        let used = if settings.adaptive.is_some_and(|own| own.caps_attempts) {
-            history.made
-        } else {
-            history.counted + 1
-        };
+        let twin = || (0..self.scopes.len()).find(|&other| self.may_have_twin(&histories[other], other));
         let (other, role) = match self.usable(index, Standard::Healthy) {
             Some(other) => (other, Role::Hedge),
-            None if used < settings.max_attempts && scope.is_overtaken(running) => (index, Role::Twin),
+            None if let Some(other) = twin() => (other, Role::Twin),
             None => return Step::LookAgain(soon),
         };
         let is_paid = match (overdue, role) {
             (Overdue::Lost, _) if !scope.allow_lost_race(now) => false,
-            (_, Role::Twin) => scope.take_retry(self.size, now),
+            (_, Role::Twin) => self.scopes[other].take_retry(self.size, now),
             _ => self.pay_for_return(histories, other),
         };
         if !is_paid {
             return Step::LookAgain(soon);
         }
         if role == Role::Twin {
-            histories[index].0.lock().counted += 1;
+            histories[other].0.lock().counted += 1;
         }
         let (deployment, model, other_name) =
             (&*scope.target.name, &*scope.model, &*self.scopes[other].target.name);
@@ -206,6 +201,15 @@ impl Plan<'_> {
             "no answer after {silence}; starting a second attempt at `{other_name}`"
         );
         Step::Start(other, role)
+    }
+
+    /// Whether a call is running there that later ones have overtaken, and the request has an attempt to spare.
+    fn may_have_twin(&self, history: &History, index: usize) -> bool {
+        let (scope, history) = (&self.scopes[index], history.get());
+        let is_capped = scope.target.settings.adaptive.is_some_and(|own| own.caps_attempts);
+        let used = if is_capped { history.made } else { history.counted + 1 };
+        used < scope.target.settings.max_attempts
+            && history.running.is_some_and(|running| scope.is_overtaken(running))
     }
 
     /// Counts the race against each deployment that was started before the winner and is overdue still.
