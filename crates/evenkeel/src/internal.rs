@@ -9,8 +9,8 @@ pub use crate::provider::rule;
 pub use crate::recent::Recent;
 pub use crate::router::cut::ErrorEvent;
 pub use crate::router::hooks::{
-    Estimate, Receipt, SIMULATED_DEPLOYMENT, estimate, may_carry_key, refusal, simulate, status,
-    with_transport, without_keys,
+    Estimate, Receipt, SIMULATED_DEPLOYMENT, estimate, limit_unpacking, may_carry_key, refusal, simulate,
+    status, with_transport, without_keys,
 };
 pub use crate::router::options::CallOptions;
 pub use crate::router::outline::{RouteOutline, Stop, outline};

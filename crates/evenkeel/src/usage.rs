@@ -1,3 +1,5 @@
+//! What a call used, and so is billed for.
+
 /// The tokens that one call used.
 ///
 /// ```
@@ -15,12 +17,13 @@ pub struct Usage {
     pub cache_read: u64,
     /// The input tokens that were written to it.
     pub cache_write: u64,
+    pub(crate) extras: Extras,
 }
 
 impl Usage {
     /// Usage with nothing cached.
     pub const fn new(input: u64, output: u64) -> Self {
-        Self { input, output, cache_read: 0, cache_write: 0 }
+        Self { input, output, cache_read: 0, cache_write: 0, extras: Extras::NONE }
     }
 
     /// Says how many of the input tokens were read from the cache.
@@ -35,5 +38,56 @@ impl Usage {
     pub const fn with_cache_write(mut self, tokens: u64) -> Self {
         self.cache_write = tokens;
         self
+    }
+}
+
+/// Something that may have a price of its own. Tokens here are also counted in the input or the output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(all(feature = "router", feature = "prices")), allow(dead_code))]
+pub(crate) enum Extra {
+    LongCacheWrite,
+    InputAudio,
+    InputImage,
+    InputVideo,
+    CachedAudio,
+    CachedImage,
+    OutputAudio,
+    OutputImage,
+    OutputVideo,
+    Reasoning,
+    Citations,
+    WebSearches,
+    FileSearches,
+    AudioSeconds,
+    Characters,
+    Pages,
+}
+
+/// The class of service that a call was given, whatever it asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "router"), allow(dead_code))]
+pub(crate) enum Tier {
+    Flex,
+    Priority,
+    Fast,
+}
+
+/// The rest of what decides a call's price. Most calls have none of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Extras {
+    counts: [u32; Extra::Pages as usize + 1],
+    pub(crate) tier: Option<Tier>,
+}
+
+#[cfg_attr(not(all(feature = "router", feature = "prices")), allow(dead_code))]
+impl Extras {
+    pub(crate) const NONE: Self = Self { counts: [0; _], tier: None };
+
+    pub(crate) fn get(&self, extra: Extra) -> u64 {
+        self.counts[extra as usize].into()
+    }
+
+    pub(crate) fn add(&mut self, extra: Extra, count: u64) {
+        self.counts[extra as usize] = self.get(extra).saturating_add(count).try_into().unwrap_or(u32::MAX);
     }
 }

@@ -1,6 +1,6 @@
 //! Makes routers from a config.
 
-use evenkeel::internal::check_spend_file;
+use evenkeel::internal::{check_spend_file, limit_unpacking};
 use evenkeel::router::{Payload, Router, RouterBuilder, Sending, Transport};
 use evenkeel::{Error, PipelineBuilder};
 
@@ -85,6 +85,7 @@ impl Config {
     fn builder(&self, shared: &mut Shared, reads_keys: bool) -> anyhow::Result<RouterBuilder> {
         let mut builder =
             Router::builder().set(self.file.cache.as_ref().map(policy::cache), RouterBuilder::cache);
+        builder = limit_unpacking(builder, self.file.server.max_body.0, self.file.server.max_buffered.0);
         for (name, own) in self.deployments() {
             let mut deployment = policy::deployment(&self.file, own, self.policy(name, own, shared));
             if let (true, Some(variable)) = (reads_keys, &own.api_key_env) {

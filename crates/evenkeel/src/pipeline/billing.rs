@@ -5,18 +5,46 @@ use super::{Call, Outcome, Scope, Size};
 use crate::spend::{Hold, Nanos};
 use crate::{Error, ErrorKind, Price, Usage};
 
+/// The cost of a background job, which falls to the poll that finds it finished.
+#[derive(Debug)]
+pub(crate) struct JobBill {
+    pub(super) model: Box<str>,
+    pub(super) usage: Usage,
+    pub(super) cost: Option<Nanos>,
+}
+
 impl Scope {
     /// What `usage` costs here, if the price is known.
     pub(crate) fn cost(&self, usage: Usage) -> Option<Nanos> {
-        let price =
-            self.price.get_or_init(|| self.target.settings.price.or_else(|| self.listed_price())).as_ref()?;
+        let price = self.flat_price()?;
         #[cfg(feature = "prices")]
-        if self.target.settings.price.is_none() && usage.input > crate::spend::table::FLAT_UP_TO {
-            let base_url = self.target.base_url.as_deref();
-            let exact = crate::spend::table::nanos(&self.model, base_url, usage, self.target.env.date());
-            return exact.or(Some(price.nanos(usage)));
+        if self.target.settings.price.is_none() {
+            use crate::spend::table::{FLAT_UP_TO, nanos};
+            let is_flat = !price.varies && usage.input <= FLAT_UP_TO && usage.extras == Default::default();
+            // A call that used nothing was refused, and so pays no fee either.
+            if !is_flat && usage != Usage::default() {
+                let exact =
+                    nanos(&self.model, self.target.base_url.as_deref(), usage, self.target.env.date());
+                return exact.or(Some(price.nanos(usage)));
+            }
         }
         Some(price.nanos(usage))
+    }
+
+    /// What a background job that has used `usage` still owes, after its first call was `billed`.
+    #[cfg(feature = "router")]
+    pub(crate) fn rest_of_bill(&self, usage: Usage, billed: Usage) -> JobBill {
+        let (input, output) =
+            (usage.input.saturating_sub(billed.input), usage.output.saturating_sub(billed.output));
+        JobBill {
+            model: (*self.model).into(),
+            usage: Usage { input, output, ..usage },
+            cost: self.cost(usage).zip(self.cost(billed)).map(|(all, paid)| all.saturating_sub(paid)),
+        }
+    }
+
+    fn flat_price(&self) -> Option<&Price> {
+        self.price.get_or_init(|| self.target.settings.price.or_else(|| self.listed_price())).as_ref()
     }
 
     fn listed_price(&self) -> Option<Price> {
@@ -63,13 +91,17 @@ pub(super) fn priced(scope: &Scope, size: Size) -> Result<(Nanos, Nanos), Error>
     })
 }
 
+/// Such a call goes on when the money is gone.
+pub(super) fn costs_nothing(scope: &Scope, size: Size) -> bool {
+    size.is_free || scope.flat_price().is_some_and(|price| price.is_free())
+}
+
 /// Refuses a call that the spend limit has no room for.
 #[inline]
 pub(super) fn check_spend(scope: &Scope, call: &Call<'_>) -> Result<(), Error> {
     let (target, size) = (&scope.target, call.size);
     match &target.spend {
-        // Reading costs nothing, so it goes on when the money is gone.
-        Some(_) if size.is_free && call.is_replayable => Ok(()),
+        Some(_) if !size.may_spend && costs_nothing(scope, size) => Ok(()),
         Some(limit) => limit.check(priced(scope, size)?.0, target.env.date()),
         None => Ok(()),
     }
@@ -77,7 +109,9 @@ pub(super) fn check_spend(scope: &Scope, call: &Call<'_>) -> Result<(), Error> {
 
 #[inline]
 pub(super) fn set_aside(scope: &Scope, size: Size) -> Result<Option<Hold>, Error> {
-    let Some(limit) = scope.target.spend.as_ref().filter(|_| !size.is_free) else { return Ok(None) };
+    let Some(limit) = scope.target.spend.as_ref().filter(|_| !costs_nothing(scope, size)) else {
+        return Ok(None);
+    };
     let (known, likely) = priced(scope, size)?;
     limit.reserve(known, likely, scope.target.env.date()).map(Some)
 }

@@ -110,6 +110,8 @@ pub(crate) struct Size {
     pub(crate) counts_only_use: bool,
     /// Not billed by the token, as a model list is not.
     pub(crate) is_free: bool,
+    /// Free in itself, but it may start work that is paid for, as a new batch does.
+    pub(crate) may_spend: bool,
 }
 
 impl Size {

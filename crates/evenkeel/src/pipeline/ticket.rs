@@ -8,7 +8,7 @@ use tracing::Span;
 
 use super::adaptive::{Ending, Tracked};
 use super::admission::Admission;
-use super::billing::{billed, set_aside};
+use super::billing::{JobBill, billed, set_aside};
 use super::call::Notes;
 use super::history::Race;
 use super::scope::Passes;
@@ -31,6 +31,7 @@ pub(crate) struct Ticket {
     limit: Duration,
     notes: Notes,
     hold: Option<Hold>,
+    job_bill: Option<Box<JobBill>>,
     tally: Option<Arc<Tally>>,
     span: Span,
     request_span: Option<Box<Span>>,
@@ -97,6 +98,7 @@ impl Ticket {
             limit,
             notes: Notes::default(),
             hold,
+            job_bill: None,
             tally: call.tally.cloned(),
             span,
             request_span: None,
@@ -140,6 +142,12 @@ impl Ticket {
     #[cfg(feature = "router")]
     pub(crate) fn set_usage(&mut self, usage: Usage) {
         self.notes.usage = Some(usage);
+    }
+
+    /// Makes this attempt, which is free in itself, pay for the background job that it has found finished.
+    #[cfg(feature = "router")]
+    pub(crate) fn pays_for_job(&mut self, bill: JobBill) {
+        (self.hold, self.job_bill) = (self.hold.take().or(Some(Hold::default())), Some(Box::new(bill)));
     }
 
     /// Says that a stream's tokens are reaching the caller.
@@ -191,6 +199,7 @@ impl Ticket {
         #[cfg(feature = "router")]
         target.live.in_flight.fetch_sub(1, Relaxed);
         self.admission.settle(self.size.counted_tokens(usage), now);
+        let (usage, cost) = self.job_bill.as_ref().map_or((usage, cost), |bill| (bill.usage, bill.cost));
         if let (Some(hold), Some(limit)) = (self.hold.take(), &target.spend) {
             limit.settle(hold, cost.unwrap_or(0), target.env.date());
         }
@@ -257,7 +266,7 @@ impl Ticket {
         let scope = self.scope();
         scope.target.env.emit(|| Event::Attempt {
             deployment: &scope.target.name,
-            model: &scope.model,
+            model: self.job_bill.as_ref().map_or(&scope.model, |bill| &bill.model),
             number: self.sent.number,
             is_hedge: self.is_hedge,
             outcome,

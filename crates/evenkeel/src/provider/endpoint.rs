@@ -38,6 +38,8 @@ pub(crate) enum Purpose {
     Generate,
     Embed,
     Rerank,
+    /// Images, audio, video, and calls whose bodies are in each model's own format.
+    Media,
     /// Token counting and moderation: model calls that are not billed by the token.
     Inspect,
     ListModels,
@@ -53,6 +55,92 @@ pub(crate) struct Endpoint {
     pub(crate) model: Option<Range<usize>>,
     /// Whether the path, and not the body, asks for a stream.
     pub(crate) streams: bool,
+    grammar: Option<Grammar>,
+    /// A stored key goes to it only if `allow_paths` says so.
+    pub(crate) needs_allow_path: bool,
+    /// It is answered with a job that runs on, so it must not be sent twice.
+    pub(crate) starts_job: bool,
+    /// It reads or cancels a job, whose usage or address the reply may hold.
+    pub(crate) polls_job: bool,
+    /// It is no model call, but may start work that is paid for, as a new batch does.
+    pub(crate) may_spend: bool,
+}
+
+/// One kind of model call.
+#[derive(Clone, Copy)]
+struct Row {
+    purpose: Purpose,
+    api: Option<Api>,
+    grammar: Option<Grammar>,
+    needs_allow_path: bool,
+    starts_job: bool,
+}
+
+impl Row {
+    fn new(purpose: Purpose, api: Option<Api>) -> Self {
+        Self { purpose, api, grammar: None, needs_allow_path: false, starts_job: false }
+    }
+
+    fn generates(api: Api, grammar: Grammar) -> Self {
+        Self { grammar: Some(grammar), ..Self::new(Purpose::Generate, Some(api)) }
+    }
+
+    fn needs_allow_path(self) -> Self {
+        Self { needs_allow_path: true, ..self }
+    }
+}
+
+/// The table of model calls, by the path after its version. `NAME` stands for a model that the path names.
+///
+/// A new row takes `needs_allow_path`, so that an upgrade never widens what a stored key is lent to.
+fn model_call(path: &str) -> Option<Row> {
+    use Purpose::{Embed, Generate, Inspect, Media, Rerank};
+    let media = || Row::new(Media, None).needs_allow_path();
+    Some(match path {
+        // OpenAI, and the servers that copy it.
+        "chat/completions" | "completions" | "fim/completions" => Row::generates(Api::Chat, Grammar::Chat),
+        "responses" | "responses/compact" => Row::generates(Api::Responses, Grammar::Responses),
+        "embeddings" => Row::new(Embed, Some(Api::Embeddings)),
+        "responses/input_tokens" => Row::new(Inspect, Some(Api::Responses)),
+        "moderations" | "tokenize" => Row::new(Inspect, None),
+        "rerank" | "reranking" => Row::new(Rerank, None),
+        "images/generations"
+        | "images/edits"
+        | "images/variations"
+        | "audio/speech"
+        | "audio/transcriptions"
+        | "audio/translations" => Row { grammar: Some(Grammar::Media), ..media() },
+        "videos" | "videos/edits" | "videos/extensions" => Row { starts_job: true, ..media() },
+        "decisions" | "ocr" => media(),
+
+        // Anthropic, on its own API and on Vertex.
+        "messages" | "anthropic/NAME:rawPredict" | "anthropic/NAME:streamRawPredict" => {
+            Row::generates(Api::Messages, Grammar::Messages)
+        }
+        "messages/count_tokens" | "anthropic/count-tokens:rawPredict" => {
+            Row::new(Inspect, Some(Api::Messages))
+        }
+        "complete" => Row::new(Generate, None).needs_allow_path(),
+
+        // Gemini and Vertex.
+        "NAME:generateContent" | "NAME:streamGenerateContent" => Row::generates(Api::Gemini, Grammar::Gemini),
+        "NAME:embedContent" | "NAME:batchEmbedContents" => Row::new(Embed, Some(Api::Gemini)),
+        "NAME:countTokens" => Row::new(Inspect, Some(Api::Gemini)),
+        "NAME:computeTokens" => Row::new(Inspect, None).needs_allow_path(),
+        "NAME:predict" | "NAME:rawPredict" | "NAME:streamRawPredict" => media(),
+        "NAME:predictLongRunning" => Row { starts_job: true, ..media() },
+        "interactions" => Row::generates(Api::Gemini, Grammar::Interactions).needs_allow_path(),
+
+        // Bedrock.
+        "NAME/converse" | "NAME/converse-stream" => Row::new(Generate, None),
+        "NAME/invoke" | "NAME/invoke-with-response-stream" => media(),
+        "NAME/count-tokens" => Row::new(Inspect, None).needs_allow_path(),
+
+        // Cohere's and Ollama's own APIs.
+        "chat" | "api/chat" | "api/generate" => Row::new(Generate, None),
+        "embed" | "api/embed" | "api/embeddings" => Row::new(Embed, None),
+        _ => return None,
+    })
 }
 
 const AZURE: &str = "/openai/deployments/";
@@ -65,90 +153,112 @@ impl Endpoint {
             Some(name) => path[name.end..].trim_start_matches('/'),
             None => after_version(path),
         };
-        let known = match *method {
-            Method::POST => {
-                by_tail(tail).map(|(purpose, api)| Self::new(purpose, api)).or_else(|| by_verb(path, tail))
-            }
-            _ => None,
-        };
-        if let Some(known) = known {
-            return Self { model: known.model.or(azure), ..known };
+        let find = || by_tail(tail).map(Self::new).or_else(|| by_verb(path, tail)).or_else(|| by_end(tail));
+        let known = (*method == Method::POST).then(find).flatten();
+        let mut endpoint = known.unwrap_or_else(|| Self::other(method, tail));
+        if endpoint.api.is_none() && (endpoint.needs_allow_path || !endpoint.is_model_call()) {
+            endpoint.dialect = dialect_of(path, headers);
         }
-        let lists = *method == Method::GET && (tail == "models" || tail.starts_with("models/"));
-        let dialect = if headers.contains_key("anthropic-version") {
-            Dialect::Anthropic
-        } else if headers.contains_key("x-goog-api-key")
-            || (path.contains("/v1beta/") && !path.contains("/openai/"))
-        {
-            Dialect::Gemini
-        } else {
-            Dialect::OpenAi
-        };
+        Self { model: endpoint.model.or(azure), ..endpoint }
+    }
+
+    fn new(Row { purpose, api, grammar, needs_allow_path, starts_job }: Row) -> Self {
         Self {
-            dialect,
-            model: azure,
-            ..Self::new(if lists { Purpose::ListModels } else { Purpose::Other }, None)
+            purpose,
+            api,
+            dialect: api.map_or(Dialect::OpenAi, Api::dialect),
+            model: None,
+            streams: false,
+            grammar,
+            needs_allow_path,
+            starts_job,
+            polls_job: false,
+            may_spend: false,
         }
     }
 
-    fn new(purpose: Purpose, api: Option<Api>) -> Self {
-        Self { purpose, api, dialect: api.map_or(Dialect::OpenAi, Api::dialect), model: None, streams: false }
+    /// A request that runs no model.
+    fn other(method: &Method, tail: &str) -> Self {
+        if *method == Method::GET && (tail == "models" || tail.starts_with("models/")) {
+            return Self::new(Row::new(Purpose::ListModels, None));
+        }
+        let job = tail.strip_suffix("/cancel").unwrap_or(tail);
+        let (polls_job, grammar) = match job.rsplit('/').nth(1) {
+            Some("responses") => (true, Some(Grammar::Responses)),
+            Some("interactions") => (true, Some(Grammar::Interactions)),
+            collection => (collection == Some("batches") || job == "messages/batches", None),
+        };
+        let is_free = tail.ends_with("cancel") || tail == "files" || tail.starts_with("uploads");
+        Self {
+            grammar,
+            polls_job,
+            may_spend: *method == Method::POST && !is_free,
+            ..Self::new(Row::new(Purpose::Other, None).needs_allow_path())
+        }
     }
 
     pub(crate) fn is_model_call(&self) -> bool {
         !matches!(self.purpose, Purpose::ListModels | Purpose::Other)
     }
 
-    /// The grammar of its answers, if it generates them in one that is known.
+    /// Whether its body must be JSON that may name a model. Others may be forms, or leave the model out.
+    pub(crate) fn is_text_call(&self) -> bool {
+        self.is_model_call() && !self.needs_allow_path
+    }
+
+    /// The grammar of its streams, if that is known.
     pub(crate) fn grammar(&self) -> Option<Grammar> {
-        match self.api.filter(|_| self.purpose == Purpose::Generate)? {
-            Api::Chat => Some(Grammar::Chat),
-            Api::Responses => Some(Grammar::Responses),
-            Api::Messages => Some(Grammar::Messages),
-            Api::Gemini => Some(Grammar::Gemini),
-            Api::Embeddings => None,
-        }
+        self.grammar
     }
 }
 
-/// The whole tail must match: `threads/x/messages` appends to a thread, and is no model call.
-fn by_tail(tail: &str) -> Option<(Purpose, Option<Api>)> {
-    use Purpose::{Embed, Generate, Inspect, Rerank};
-    Some(match tail {
-        "chat/completions" | "completions" | "fim/completions" => (Generate, Some(Api::Chat)),
-        "responses" | "responses/compact" => (Generate, Some(Api::Responses)),
-        "messages" => (Generate, Some(Api::Messages)),
-        "embeddings" => (Embed, Some(Api::Embeddings)),
-        "responses/input_tokens" => (Inspect, Some(Api::Responses)),
-        "messages/count_tokens" => (Inspect, Some(Api::Messages)),
-        "moderations" | "tokenize" => (Inspect, None),
-        "rerank" | "reranking" => (Rerank, None),
-        // Cohere's and Ollama's own APIs.
-        "chat" | "api/chat" | "api/generate" => (Generate, None),
-        "embed" | "api/embed" | "api/embeddings" => (Embed, None),
-        _ => return None,
-    })
+/// For a path that several families of SDKs may call.
+fn dialect_of(path: &str, headers: &HeaderMap) -> Dialect {
+    if headers.contains_key("anthropic-version") {
+        Dialect::Anthropic
+    } else if headers.contains_key("x-goog-api-key")
+        || (path.contains("/v1beta/") && !path.contains("/openai/"))
+    {
+        Dialect::Gemini
+    } else {
+        Dialect::OpenAi
+    }
+}
+
+/// The rows for a verb are reached only through [`by_verb`].
+fn by_tail(tail: &str) -> Option<Row> {
+    model_call(tail).filter(|_| !tail.starts_with("NAME") && !tail.starts_with("anthropic/"))
 }
 
 /// Gemini's and Vertex's `models/NAME:verb`, and Bedrock's `model/NAME/verb`.
 fn by_verb(path: &str, tail: &str) -> Option<Endpoint> {
-    use Purpose::{Embed, Generate, Inspect};
-    let (head, verb) = path.rsplit_once(if tail.starts_with("model/") { '/' } else { ':' })?;
+    let joint = if tail.starts_with("model/") { '/' } else { ':' };
+    let (head, verb) = path.rsplit_once(joint)?;
     let (collection, name) = head.rsplit_once('/')?;
-    let (purpose, api) = match (collection.rsplit('/').next()?, verb) {
-        ("models" | "tunedModels" | "endpoints", "generateContent" | "streamGenerateContent") => {
-            (Generate, Some(Api::Gemini))
+    let is_anthropics = collection.contains("/anthropic/") && verb.ends_with("awPredict");
+    let row = match (collection.rsplit('/').next()?, joint) {
+        // Here the body names the model.
+        ("models", ':') if is_anthropics && name == "count-tokens" => {
+            return model_call(&format!("anthropic/{name}:{verb}")).map(Endpoint::new);
         }
-        ("models", "embedContent" | "batchEmbedContents") => (Embed, Some(Api::Gemini)),
-        ("models", "countTokens") => (Inspect, Some(Api::Gemini)),
-        ("models", "rawPredict" | "streamRawPredict") if collection.contains("/anthropic/") => {
-            (Generate, Some(Api::Messages))
+        ("models", ':') if is_anthropics => model_call(&format!("anthropic/NAME:{verb}"))?,
+        ("models", ':') | ("model", '/') => model_call(&format!("NAME{joint}{verb}"))?,
+        ("tunedModels" | "endpoints", ':') => {
+            let row = model_call(&format!("NAME:{verb}"))?;
+            if row.purpose == Purpose::Generate { row } else { row.needs_allow_path() }
         }
-        ("model", "converse" | "converse-stream") => (Generate, None),
         _ => return None,
     };
     let model = Some(head.len() - name.len()..head.len());
-    Some(Endpoint { model, streams: verb.contains("stream"), ..Endpoint::new(purpose, api) })
+    Some(Endpoint { model, streams: verb.contains("stream"), ..Endpoint::new(row) })
+}
+
+/// A model call below a prefix, as in Vertex's `projects/…/endpoints/openapi/chat/completions`. Most single words
+/// prove nothing: `threads/x/messages` appends to a thread.
+fn by_end(tail: &str) -> Option<Endpoint> {
+    let mut ends = tail.rmatch_indices('/').map(|(at, _)| &tail[at + 1..]);
+    let word = ends.next().filter(|word| matches!(*word, "embeddings" | "interactions"));
+    by_tail(word.or_else(|| ends.next())?).map(|row| Endpoint::new(row.needs_allow_path()))
 }
 
 /// Where an Azure-style path names its deployment.

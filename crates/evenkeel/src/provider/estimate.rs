@@ -2,7 +2,7 @@
 
 const BYTES_PER_TOKEN: usize = 4;
 /// About what providers charge for an image.
-const TOKENS_PER_FILE: u64 = 1000;
+pub(super) const TOKENS_PER_FILE: u64 = 1000;
 /// Only every so many bytes are looked at, since most large requests are text.
 const STRIDE: usize = 1024;
 

@@ -1,6 +1,10 @@
 //! Looking at JSON values without building them. Providers disagree on types, so most fields are kept raw.
 
-use serde::Deserialize;
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 /// A field that may be missing, null or of any type.
@@ -46,4 +50,27 @@ pub(super) fn object<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Resu
 
 pub(super) fn is_json(bytes: &[u8]) -> bool {
     serde_json::from_slice::<serde::de::IgnoredAny>(bytes).is_ok()
+}
+
+/// Calls `visit` with each member of `object` that is not null. Any other value has none.
+pub(super) fn members<'a>(object: &'a RawValue, visit: impl FnMut(&str, &'a RawValue)) {
+    #[derive(Deserialize)]
+    struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+    struct Members<F>(F);
+
+    impl<'a, F: FnMut(&str, &'a RawValue)> Visitor<'a> for Members<F> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
+            while let Some((key, value)) = map.next_entry::<Key<'a>, Field<'a>>()? {
+                value.into_iter().for_each(|value| self.0(&key.0, value));
+            }
+            Ok(())
+        }
+    }
+    let _ = serde_json::Deserializer::from_str(object.get()).deserialize_map(Members(visit));
 }

@@ -10,12 +10,16 @@ pub(crate) mod endpoint;
 #[cfg(feature = "router")]
 mod estimate;
 #[cfg(feature = "router")]
+mod form;
+#[cfg(feature = "router")]
 mod json;
 mod quota;
 #[cfg(feature = "router")]
 pub(crate) mod reply;
 #[cfg(feature = "router")]
 pub(crate) mod request;
+#[cfg(feature = "router")]
+pub(crate) mod stored;
 #[cfg(feature = "router")]
 pub(crate) mod stream;
 #[cfg(feature = "router")]

@@ -27,11 +27,13 @@ pub(crate) fn quota_readings(headers: &HeaderMap, now: impl Fn() -> SystemTime) 
         Some((name, prefixes.iter().find_map(|prefix| name.as_str().strip_prefix(prefix))?, value))
     });
     let Some(first) = limits.next() else { return [None; 4] };
-    // By unit, and by whether the name has a period above a minute: those count only if there is no other.
-    let mut stated = [[Stated::default(); 2]; 4];
+    let mut stated = [[Stated::default(); 3]; 4];
     for (name, words, value) in std::iter::once(first).chain(limits) {
         let (Some((field, unit, period)), Ok(value)) = (read_name(words), value.to_str()) else { continue };
-        let stated = &mut stated[unit as usize][usize::from(period.is_some_and(|period| period > MINUTE))];
+        // By unit, and then: the account's limit, one for a period above a minute, and the project's.
+        let is_long = period.is_some_and(|period| period > MINUTE);
+        let stated =
+            &mut stated[unit as usize][if words.contains("project") { 2 } else { usize::from(is_long) }];
         // The day's and the hour's figures must not be mixed.
         if period.is_some() && stated.period.is_some_and(|known| Some(known) != period) {
             continue;
@@ -48,7 +50,9 @@ pub(crate) fn quota_readings(headers: &HeaderMap, now: impl Fn() -> SystemTime) 
         }
     }
     UNITS.map(|unit| {
-        let stated = stated[unit as usize].into_iter().find(|stated| stated.remaining.is_some())?;
+        let [short, long, project] = stated[unit as usize].map(|one| one.remaining.map(|left| (left, one)));
+        // A long period counts only if there is no other. Of the account and the project, the tighter one binds.
+        let (_, stated) = short.or(long).into_iter().chain(project).min_by(|a, b| a.0.total_cmp(&b.0))?;
         let reset = stated.reset.and_then(|reset| time_until(reset, || sent_at(headers, now())));
         // Nothing left of an unknown limit, for an unknown time, is no pace to follow.
         let remaining = stated
@@ -64,7 +68,7 @@ fn read_name(words: &str) -> Option<(&str, Unit, Option<Duration>)> {
     for word in words.split('-') {
         match word {
             "limit" | "remaining" | "reset" | "renewalperiod" => field = Some(word),
-            "requests" | "req" => {}
+            "requests" | "req" | "project" => {}
             "tokens" if unit == Unit::Requests => unit = Unit::Tokens,
             "tokens" => {}
             "input" | "prompt" => unit = Unit::InputTokens,
@@ -147,6 +151,19 @@ mod tests {
         assert_eq!(read(&mistral), [(Unit::Requests, Some(30.0), 2.0, None)]);
         let unix = [("x-ratelimit-remaining", "3"), ("x-ratelimit-reset", "1767225604000")];
         assert_eq!(read(&unix), [(Unit::Requests, None, 3.0, Some(4.0))]);
+    }
+
+    #[test]
+    fn the_tighter_of_the_account_and_the_project_binds() {
+        for (project_left, expected) in [("30", (Some(600.0), 30.0)), ("550", (Some(9000.0), 500.0))] {
+            let headers = [
+                ("x-ratelimit-limit-tokens", "9000"),
+                ("x-ratelimit-remaining-tokens", "500"),
+                ("x-ratelimit-limit-project-tokens", "600"),
+                ("x-ratelimit-remaining-project-tokens", project_left),
+            ];
+            assert_eq!(read(&headers), [(Unit::Tokens, expected.0, expected.1, None)]);
+        }
     }
 
     #[test]

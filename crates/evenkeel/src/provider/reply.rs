@@ -1,12 +1,18 @@
 //! Tells an answer from a failure inside a 200. Only structure is read, never generated text.
 
+use http::HeaderMap;
+use memchr::memmem;
 use serde::Deserialize;
 
 use super::endpoint::{Endpoint, Purpose};
 use super::json::{Field, is, is_json, is_set, object, plain_text, read};
-use super::usage::usage;
+use super::stream::Grammar;
+use super::usage::{searches, usage, usage_beside, whole};
 use crate::Usage;
+use crate::usage::Extra;
 
+/// Gemini's finish reasons for a turn that the model got wrong, and may get right if it is asked again.
+const BOTCHED: [&str; 3] = ["MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL"];
 /// Anything larger is taken for an answer without a second reading.
 const LARGEST_FLAT_ERROR: usize = 4096;
 
@@ -18,22 +24,42 @@ pub(crate) struct Answer<'a> {
     pub(crate) id: Option<&'a str>,
 }
 
+/// A 2xx that holds no answer.
+#[derive(Debug, PartialEq)]
+pub(crate) enum NoAnswer {
+    /// The classifier should say why.
+    Unexplained,
+    /// The model finished for this reason with nothing to show, and was paid.
+    Botched(&'static str, Option<Usage>),
+}
+
 #[derive(Deserialize)]
 struct TopLevel<'a> {
     #[serde(borrow)]
     id: Field<'a>,
-    name: Field<'a>,
     error: Field<'a>,
     r#type: Field<'a>,
     object: Field<'a>,
     status: Field<'a>,
     usage: Field<'a>,
-    #[serde(rename = "usageMetadata")]
+    #[serde(rename = "usageMetadata", alias = "usage_info")]
     usage_metadata: Field<'a>,
+    meta: Field<'a>,
+    service_tier: Field<'a>,
+    duration: Field<'a>,
     choices: Option<Vec<Choice<'a>>>,
     content: Option<serde::de::IgnoredAny>,
-    output: Option<serde::de::IgnoredAny>,
-    candidates: Option<Vec<serde::de::IgnoredAny>>,
+    output: Field<'a>,
+    candidates: Option<Vec<Candidate<'a>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Candidate<'a> {
+    #[serde(borrow)]
+    finish_reason: Field<'a>,
+    content: Field<'a>,
+    grounding_metadata: Field<'a>,
 }
 
 #[derive(Deserialize)]
@@ -43,21 +69,32 @@ struct Choice<'a> {
     finish_reason: Field<'a>,
 }
 
-/// Reads the body of a 2xx. `None` means that it holds no answer, and should be classified.
-pub(crate) fn answer<'a>(endpoint: &Endpoint, body: &'a [u8]) -> Option<Answer<'a>> {
+/// Reads the body of a 2xx.
+pub(crate) fn answer<'a>(endpoint: &Endpoint, body: &'a [u8]) -> Result<Answer<'a>, NoAnswer> {
     let top = object::<TopLevel<'a>>(body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body));
     // A stored job's own failure is the answer to asking about it.
     if !endpoint.is_model_call() {
-        return Some(Answer { usage: None, id: top.ok().and_then(|top| plain_text(top.id.or(top.name))) });
+        return Ok(top.map(|top| top.answer()).unwrap_or_default());
     }
-    let generates = endpoint.grammar().is_some();
+    let generates = endpoint.purpose == Purpose::Generate && endpoint.api.is_some();
     let Ok(top) = top else {
-        // Unusual but whole: a bare list of scores, or text that is not UTF-8.
-        let is_list = body.trim_ascii_start().starts_with(b"[");
-        return (is_json(body) && if is_list { !generates } else { str::from_utf8(body).is_err() })
-            .then(Answer::default);
+        // Unusual but whole: a bare list of scores, a transcript, or text that is not UTF-8.
+        let is_whole = match body.trim_ascii_start().first() {
+            Some(b'[') if is_json(body) => !generates,
+            Some(b'{') if endpoint.purpose == Purpose::Media => is_json(body),
+            Some(first) if endpoint.purpose == Purpose::Media => *first != b'<',
+            _ => is_json(body) && str::from_utf8(body).is_err(),
+        };
+        return is_whole.then(Answer::default).ok_or(NoAnswer::Unexplained);
     };
 
+    let candidates = top.candidates.as_deref().unwrap_or_default();
+    if let [only] = candidates
+        && let Some(reason) = botched(only.finish_reason)
+        && !read::<Content<'_>>(only.content).is_some_and(|content| is_set(content.parts))
+    {
+        return Err(NoAnswer::Botched(reason, top.answer().usage));
+    }
     let choices = top.choices.as_deref().unwrap_or_default();
     let has_failed = is_set(top.error)
         || is(top.r#type, "error")
@@ -70,10 +107,56 @@ pub(crate) fn answer<'a>(endpoint: &Endpoint, body: &'a [u8]) -> Option<Answer<'
         || top.content.is_some()
         || top.output.is_some()
         || is(top.object, "response")
-        || top.candidates.is_some_and(|candidates| !candidates.is_empty());
+        || (endpoint.grammar() == Some(Grammar::Interactions) && top.status.is_some())
+        || !candidates.is_empty();
     let is_empty = endpoint.purpose != Purpose::Generate && body.trim_ascii() == b"{}";
     (!has_failed && !is_empty && (has_answer || !(generates || is_flat_error(body))))
-        .then(|| Answer { usage: usage(top.usage.or(top.usage_metadata)), id: plain_text(top.id) })
+        .then(|| top.answer())
+        .ok_or(NoAnswer::Unexplained)
+}
+
+#[derive(Deserialize)]
+struct Content<'a> {
+    #[serde(borrow)]
+    parts: Field<'a>,
+}
+
+impl<'a> TopLevel<'a> {
+    fn answer(&self) -> Answer<'a> {
+        let by_duration = || {
+            let mut usage = Usage::default();
+            usage.extras.add(Extra::AudioSeconds, whole(self.duration?)?);
+            Some(usage)
+        };
+        let is_running = is(self.status, "queued") || is(self.status, "in_progress");
+        let stated = self.usage.or(self.usage_metadata).filter(|_| !is_running);
+        let mut usage = usage_beside(stated, self.service_tier, self.output).or_else(|| usage(self.meta));
+        if let Some((usage, candidates)) = usage.as_mut().zip(self.candidates.as_ref()) {
+            usage
+                .extras
+                .add(Extra::WebSearches, candidates.iter().map(|one| searches(one.grounding_metadata)).sum());
+        }
+        Answer { usage: usage.or_else(by_duration), id: plain_text(self.id) }
+    }
+}
+
+/// Bedrock's `invoke` states its tokens in headers, whatever the model's own format.
+pub(crate) fn usage_in_headers(headers: &HeaderMap) -> Option<Usage> {
+    let count = |name| headers.get(name)?.to_str().ok()?.parse::<u32>().ok().map(u64::from);
+    let input = count("x-amzn-bedrock-input-token-count")?;
+    Some(Usage::new(input, count("x-amzn-bedrock-output-token-count").unwrap_or(0)))
+}
+
+pub(super) fn botched(finish_reason: Field<'_>) -> Option<&'static str> {
+    BOTCHED.into_iter().find(|reason| is(finish_reason, reason))
+}
+
+/// Whether an answer may hold a turn that the model got wrong. For a cache, a needless miss is the cheap mistake.
+pub(crate) fn may_be_botched(body: &[u8]) -> bool {
+    BOTCHED
+        .iter()
+        .chain(&["malformed_function_call"])
+        .any(|word| memmem::find(body, word.as_bytes()).is_some())
 }
 
 /// Whether a `finish_reason` is vLLM's, DeepSeek's or Z.ai's way to say that the server gave up half way.
@@ -116,7 +199,7 @@ mod tests {
     use super::*;
 
     fn is_answer(path: &str, body: &str) -> bool {
-        answer(&Endpoint::of(&http::Method::POST, path, &http::HeaderMap::new()), body.as_bytes()).is_some()
+        answer(&Endpoint::of(&http::Method::POST, path, &http::HeaderMap::new()), body.as_bytes()).is_ok()
     }
 
     #[test]

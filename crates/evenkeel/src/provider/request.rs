@@ -1,31 +1,23 @@
 //! A look at the top level of a request's JSON. The prompt is checked as JSON and skipped, never built.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use serde::Deserialize;
 
 use super::abridge::{Abridged, KEPT};
 use super::estimate::input_tokens;
-use super::json::{Field, is, is_set, object, plain_text, read, span};
+pub(crate) use super::form::{Form, peek_form};
+use super::json::{Field, is, is_set, object, read, span};
+use crate::usage::{Extra, Extras};
 
-const LONGEST_MODEL: usize = 1024;
-/// Keys, at any depth, whose value is something that the provider keeps.
-const STORED_AT_ANY_DEPTH: [&str; 7] = [
-    "\"file_id\"",
-    "\"file_ids\"",
-    "\"vector_store_ids\"",
-    "\"training_file\"",
-    "\"fileUri\"",
-    "\"file_uri\"",
-    "\"container_id\"",
-];
+pub(super) const LONGEST_MODEL: usize = 1024;
 
 /// What the engine needs to know of a request's body.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Peek {
+    pub(crate) format: Format,
     pub(crate) model: Option<String>,
-    /// Where the model's name stands, quotes included.
+    /// Where the model's name stands, with any quotes.
     pub(crate) model_at: Option<Range<usize>>,
     pub(crate) streams: bool,
     pub(crate) input_tokens: u64,
@@ -34,8 +26,18 @@ pub(crate) struct Peek {
     pub(crate) has_side_effects: bool,
     /// It is answered with a job to poll.
     pub(crate) is_background: bool,
-    /// The id of the response, conversation or cached content that it continues.
-    pub(crate) continues: Option<String>,
+    /// It asks the provider to keep an answer that it otherwise would not.
+    pub(crate) stores: bool,
+    /// The seconds of audio or the characters that it may be billed by, if the reply does not say.
+    pub(crate) extras: Extras,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) enum Format {
+    #[default]
+    Unread,
+    Json,
+    Form(Form),
 }
 
 #[derive(Deserialize)]
@@ -53,10 +55,9 @@ struct TopLevel<'a> {
     mcp_servers: Field<'a>,
     background: Field<'a>,
     conversation: Field<'a>,
-    previous_response_id: Field<'a>,
-    container: Field<'a>,
-    #[serde(alias = "cachedContent")]
-    cached_content: Field<'a>,
+    store: Field<'a>,
+    thread: Field<'a>,
+    agent: Field<'a>,
 }
 
 #[derive(Deserialize)]
@@ -73,18 +74,9 @@ struct Tool<'a> {
     mcp_servers: Field<'a>,
 }
 
-#[derive(Deserialize)]
-struct WithId<'a> {
-    #[serde(borrow)]
-    id: Field<'a>,
-}
-
 /// Reads `body`, or says why it cannot be a model call. The message never quotes the body.
 pub(crate) fn peek(body: &[u8]) -> Result<Peek, String> {
-    let is_whole = |peek: &Peek| {
-        peek.model_at.as_ref().is_none_or(|at| at.len() < KEPT)
-            && peek.continues.as_ref().is_none_or(|id| id.len() < KEPT)
-    };
+    let is_whole = |peek: &Peek| peek.model_at.as_ref().is_none_or(|at| at.len() < KEPT);
     // Only the original can give a long name in full, or the place of an error.
     let quick = read_top_level(&Abridged::new(body)).ok().filter(is_whole);
     let peek = quick.map_or_else(|| read_top_level(&Abridged::whole(body)), Ok)?;
@@ -106,43 +98,43 @@ fn read_top_level(body: &Abridged<'_>) -> Result<Peek, String> {
     let cap = read(top.max_completion_tokens.or(top.max_output_tokens).or(top.max_tokens))
         .or_else(|| read::<GenerationConfig>(top.generation_config)?.max_output_tokens);
     let choices = read::<f64>(top.n).unwrap_or(1.0).max(1.0);
-    let continues = [top.previous_response_id, top.conversation, top.container, top.cached_content]
-        .into_iter()
-        .find_map(|field| {
-            plain_text(field)
-                .or_else(|| plain_text(read::<WithId<'_>>(field)?.id))
-                .filter(|id| !id.is_empty())
-        });
     Ok(Peek {
+        format: Format::Json,
         model,
         model_at,
         streams: top.stream.is_some_and(|raw| raw.get() == "true"),
         input_tokens: 0,
         output_cap: cap.filter(|&cap| cap >= 0.0).map(|cap| (cap * choices).min(1e12) as u64),
-        has_side_effects: is_set(top.mcp_servers) || is_set(top.conversation) || has_remote_tool(top.tools),
+        has_side_effects: is_set(top.mcp_servers)
+            || is_set(top.conversation)
+            || is_set(top.agent)
+            || has_remote_tool(top.tools),
         is_background: is_set(top.background),
-        continues: continues.map(str::to_owned),
+        stores: is_set(top.store) || is_set(top.thread),
+        extras: Extras::default(),
     })
 }
 
 fn has_remote_tool(tools: Field<'_>) -> bool {
     let is_remote = |tool: &Tool<'_>| {
-        is(tool.r#type, "mcp") || is(tool.r#type, "mcp_toolset") || is_set(tool.mcp_servers)
+        ["mcp", "mcp_toolset", "mcp_server"].iter().any(|name| is(tool.r#type, name))
+            || is_set(tool.mcp_servers)
     };
     // Tools that mention MCP and cannot be read are taken to be remote, which is the safe mistake.
     tools.is_some_and(|raw| raw.get().contains("mcp"))
         && read::<Vec<Tool<'_>>>(tools).is_none_or(|tools| tools.iter().any(is_remote))
 }
 
-/// The first stored file that `body` names. In JSON text a quote is escaped, so a prompt cannot pass for a key.
-pub(crate) fn stored_file(body: &[u8]) -> Option<Cow<'_, str>> {
-    memchr::memchr_iter(b'"', body).find_map(|quote| {
-        let (before, after) = body.split_at(quote + 1);
-        let value = after.trim_ascii_start().strip_prefix(b":")?.trim_ascii_start();
-        STORED_AT_ANY_DEPTH.iter().find(|key| before.ends_with(key.as_bytes()))?;
-        let text = value.strip_prefix(b"[").unwrap_or(value).trim_ascii_start().strip_prefix(b"\"")?;
-        Some(String::from_utf8_lossy(&text[..memchr::memchr(b'"', text)?]))
-    })
+/// The characters that a request for speech is billed by.
+pub(crate) fn spoken(body: &[u8]) -> Extras {
+    #[derive(Deserialize)]
+    struct Speech {
+        input: String,
+    }
+    let mut extras = Extras::default();
+    extras
+        .add(Extra::Characters, object(body).map_or(0, |speech: Speech| speech.input.chars().count() as u64));
+    extras
 }
 
 #[cfg(test)]
@@ -166,8 +158,6 @@ mod tests {
             assert_eq!(seen.model.unwrap(), model.replace('\\', ""));
             assert_eq!(body[seen.model_at.unwrap()], format!("\"{model}\""));
         }
-        let body = format!(r#"{{"input":"{prompt}","previous_response_id":"{id}"}}"#);
-        assert_eq!(peek(body.as_bytes()).unwrap().continues, Some(id));
     }
 
     #[test]
@@ -193,21 +183,5 @@ mod tests {
         assert!(!has(
             r#"{"tools":[{"type":"function","name":"mcp"}],"mcp_servers":[ ],"conversation":null}"#
         ));
-    }
-
-    #[test]
-    fn a_file_is_found_at_any_depth_but_not_in_a_prompt_or_a_schema() {
-        assert_eq!(
-            stored_file(br#"{"input":[{"content":[{"file_id": "file-1"}]}]}"#).as_deref(),
-            Some("file-1")
-        );
-        assert_eq!(stored_file(br#"{"metadata":{"profile_id":"7"}}"#), None);
-        assert_eq!(stored_file(br#"{"tools":[{"vector_store_ids":["vs_1"]}]}"#).as_deref(), Some("vs_1"));
-        assert_eq!(
-            stored_file(
-                br#"{"input":"\"file_id\":\"x\"","properties":{"file_id":{}},"required":["file_id"]}"#
-            ),
-            None
-        );
     }
 }

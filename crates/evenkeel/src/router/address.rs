@@ -2,11 +2,14 @@
 
 use http::Uri;
 use http::uri::{Authority, Scheme};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::key::is_key_parameter;
 use crate::ConfigError;
 use crate::provider::dialect::Dialect;
 use crate::provider::endpoint::{Endpoint, azure_name, is_version};
+
+const ENDS_SEGMENT: &AsciiSet = &CONTROLS.add(b'/').add(b'?').add(b'#').add(b' ');
 
 #[derive(Clone, PartialEq)]
 pub(super) struct BaseUrl {
@@ -68,24 +71,31 @@ impl BaseUrl {
     ) -> Option<Address> {
         let renamed = endpoint.model.clone().zip(model).map(|(name, model)| {
             let mut path = asked.path().to_owned();
-            path.replace_range(name, model.strip_prefix("models/").unwrap_or(model));
+            // Before a `:verb` the name may be a longer path. Anywhere else it is one segment.
+            if path[name.end..].starts_with(':') {
+                path.replace_range(name, model.strip_prefix("models/").unwrap_or(model));
+            } else {
+                path.replace_range(name, &utf8_percent_encode(model, ENDS_SEGMENT).to_string());
+            }
             path
         });
         let path = renamed.as_deref().unwrap_or(asked.path());
-        let base_is_azure = self.path.starts_with("/openai/deployments/");
+        let base_is_azure = self.path.contains("/openai/deployments/");
         // Azure's paths that name no deployment: `/openai/responses`, and all of `/openai/v1`.
         let is_azures_own = path.starts_with("/openai/");
+        // With no version in it, a base is what Azure's SDK calls the endpoint, perhaps behind a proxy's prefix.
+        let is_azure_endpoint = !base_is_azure && !self.path.split('/').any(is_version);
+        let repeated = if self.path.ends_with("/openai") { "/openai".len() } else { 0 };
         let leaves_azure = is_azures_own
-            && self.path != "/openai"
+            && !is_azure_endpoint
             && self.path.rsplit('/').next().is_some_and(|last| is_version(last) || last == "openai");
         let (middle, rest, is_azure, lost_model) = match azure_name(path) {
-            Some(name) if matches!(&*self.path, "" | "/openai") => {
-                let from = name.start - "/openai/deployments/".len() + self.path.len();
-                ("", &path[from..], true, false)
+            Some(name) if is_azure_endpoint => {
+                ("", &path[name.start - "/openai/deployments/".len() + repeated..], true, false)
             }
             Some(name) => ("", &path[name.end..], base_is_azure, !base_is_azure),
-            None if is_azures_own && matches!(&*self.path, "" | "/openai") => {
-                ("", &path[self.path.len()..], !path.starts_with("/openai/v1/"), false)
+            None if is_azures_own && is_azure_endpoint => {
+                ("", &path[repeated..], !path.starts_with("/openai/v1/"), false)
             }
             None if leaves_azure => (&*self.path, &path["/openai".len()..], false, false),
             None => (&*self.path, path, base_is_azure, false),

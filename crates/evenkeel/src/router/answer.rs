@@ -9,7 +9,6 @@ use http::{HeaderMap, StatusCode};
 use tokio::sync::oneshot;
 
 use super::attempt::{Reply, attempt};
-use super::flow::{Flowing, Piped};
 use super::{Body, Job, Router};
 use crate::pipeline::{Plan, Progress, Visited, first_answer};
 use crate::{CacheUse, Error};
@@ -112,17 +111,7 @@ impl Router {
         let deployment = self.table.upstreams[job.candidates[index]].target.name.clone();
         let ((status, headers, reply), ticket) =
             result.map_err(|error| Failure { error, deployment: Some(deployment.clone()) })?;
-        let home = self.table.home_for(job, &deployment);
-        let is_events = matches!(reply, Reply::Events(_) | Reply::Whole { is_events: true, .. });
-        let body = match reply {
-            Reply::Whole { bytes, id, .. } => {
-                ticket.answered();
-                home.zip(id).inspect(|(home, id)| home.remember(id));
-                bytes.into()
-            }
-            Reply::Events(guard) => Body::new(Flowing::new(guard, ticket, home)),
-            Reply::Opaque(body) => Body::new(Piped::new(body, ticket)),
-        };
+        let (is_events, body) = (reply.is_events(), reply.into_body(ticket));
         let head =
             Head { status, headers, deployment, is_fallback: index > 0, is_events, cache: CacheUse::Miss };
         Ok(Answer { head, body })

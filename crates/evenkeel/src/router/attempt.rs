@@ -4,19 +4,22 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, Method, StatusCode};
-use http_body::Body as _;
-use tokio::time::timeout;
+use http::{HeaderMap, StatusCode};
+use tokio::time::{Instant, timeout};
 
-use super::body::{Pile, too_large};
+use super::document::{Arriving, Padded, keep_results_here, no_answer, usage_or};
+use super::flow::{Flowing, Piped};
 use super::guard::Guard;
+use super::homes::{Background, Home};
+use super::shape::{Shape, shape, sniff};
 use super::upstream::Upstream;
 use super::{Body, Commit, Job, Router};
-use crate::pipeline::{Progress, Scope, Sent};
-use crate::provider::endpoint::{Api, Purpose};
-use crate::provider::{failure, reply};
-use crate::{Error, ErrorKind};
+use crate::pipeline::{Progress, Scope, Sent, Ticket};
+use crate::provider::endpoint::Purpose;
+use crate::provider::failure;
+use crate::provider::reply::{self, NoAnswer};
+use crate::time::after;
+use crate::{Error, ErrorKind, Usage};
 
 pub(super) const LARGEST_REPLY: usize = 64 << 20;
 /// A full batch of large vectors, written out as text, is about 130 MB.
@@ -28,18 +31,43 @@ pub(super) enum Reply {
     Whole {
         bytes: Bytes,
         is_events: bool,
-        /// The id of what the provider stored.
-        id: Option<String>,
+        job: Option<Box<JobNews>>,
     },
-    Events(Box<Guard>),
+    Events(Box<Guard>, Option<Background>),
+    Padded(Box<Padded>),
     /// A body that cannot be checked as it arrives.
     Opaque(Body),
 }
 
-enum Shape {
-    Document,
-    Events,
-    Other,
+/// What a whole reply says of a background job.
+pub(super) struct JobNews {
+    background: Background,
+    id: String,
+    usage: Usage,
+    is_final: bool,
+}
+
+impl Reply {
+    /// Whether it is events in the grammar of the request's API.
+    pub(super) fn is_events(&self) -> bool {
+        matches!(self, Self::Events(..) | Self::Whole { is_events: true, .. })
+    }
+
+    /// The caller's body, which holds `ticket` for as long as the provider is still sending.
+    pub(super) fn into_body(self, mut ticket: Ticket) -> Body {
+        match self {
+            Self::Whole { bytes, job, .. } => {
+                if let Some(news) = job {
+                    news.background.settle(&news.id, news.usage, news.is_final, &mut ticket);
+                }
+                ticket.answered();
+                bytes.into()
+            }
+            Self::Events(guard, background) => Body::new(Flowing::new(guard, ticket, background)),
+            Self::Padded(padded) => Body::new(padded.holding(ticket)),
+            Self::Opaque(body) => Body::new(Piped::new(body, ticket)),
+        }
+    }
 }
 
 pub(super) async fn attempt(
@@ -53,10 +81,11 @@ pub(super) async fn attempt(
     if let Some(departure) = &job.options.departure {
         departure.get_or_init(|| sent.at);
     }
+    upstream.refresh_key().await;
     let mut request = upstream.request(job)?;
     request.body_mut().connect_timeout = sent.connect_timeout;
     let sending = router.transport.send(request);
-    let (status, headers, body) = sending.await.map(|response| {
+    let (status, mut headers, body) = sending.await.map(|response| {
         let (head, body) = response.into_parts();
         (head.status, head.headers, body)
     })?;
@@ -65,33 +94,79 @@ pub(super) async fn attempt(
         return Err(Box::pin(http_error(status, headers, body, router.env().date())).await);
     }
 
-    let reply = match (shape(job, &headers), job.endpoint.grammar()) {
+    let (shape, body) = match shape(job, &headers) {
+        Shape::InDoubt => Box::pin(sniff(body, &mut headers)).await?,
+        shape => (shape, body),
+    };
+    let (home, background) =
+        (Home::of(&router.table, upstream, job), Background::of(&router.table, upstream, job));
+    let reply = match (shape, job.endpoint.grammar()) {
         (Shape::Events, Some(grammar)) => {
-            let mut guard = Box::new(Guard::new(body, grammar, scope, job.size.input));
-            match if sent.holds_stream { Commit::End } else { upstream.commit } {
+            let mut guard = Box::new(Guard::new(body, grammar, scope, job.estimate(), home));
+            // A background job is never started again, and its caller needs the id that is in the preamble.
+            let commit = if sent.holds_stream { Commit::End } else { upstream.commit };
+            match if background.is_some() { Commit::Headers } else { commit } {
                 Commit::Headers => guard.expect_first_token(sent.due),
                 commit => guard.hold(commit, &headers, &progress).await?,
             }
             match guard.take_if_over() {
-                Some((bytes, id)) => Reply::Whole { bytes, is_events: true, id },
-                None => Reply::Events(guard),
+                Some(bytes) => Reply::Whole { bytes, is_events: true, job: None },
+                None => Reply::Events(guard, background),
             }
         }
         (Shape::Document, _) => {
             let limit =
                 if job.endpoint.purpose == Purpose::Embed { LARGEST_EMBEDDINGS } else { LARGEST_REPLY };
-            let bytes = read(body, limit).await?;
-            let Some(answer) = reply::answer(&job.endpoint, &bytes) else {
-                return Err(failure(status, headers, bytes, router.env().date()));
+            let mut arriving = Arriving::new(body, limit);
+            let whole = match padding_times(job, scope, &sent).filter(|_| background.is_none()) {
+                None => Ok(arriving.whole().await?),
+                Some((opens, due)) => Box::pin(arriving.whole_unless_padded(opens)).await?.ok_or(due),
             };
-            progress.0.lock().usage = answer.usage;
-            let stores = job.endpoint.api == Some(Api::Responses) || !job.endpoint.is_model_call();
-            let id = answer.id.filter(|_| stores).map(str::to_owned);
-            Reply::Whole { bytes, is_events: false, id }
+            let bytes = match whole {
+                Ok(bytes) => bytes,
+                Err(due) => {
+                    let padded = Padded::new(arriving, job, home, due);
+                    return Ok((status, headers, Reply::Padded(Box::new(padded))));
+                }
+            };
+            let answer = match reply::answer(&job.endpoint, &bytes) {
+                Ok(answer) => answer,
+                Err(why) => {
+                    if let NoAnswer::Botched(_, usage) = why {
+                        progress.0.lock().usage = usage;
+                    }
+                    return Err(no_answer(why, (status, headers), bytes, router.env().date()));
+                }
+            };
+            let stated = answer.usage.or_else(|| reply::usage_in_headers(&headers));
+            let usage = usage_or(stated, job.estimate());
+            progress.0.lock().usage =
+                (stated.is_some() || job.endpoint.purpose == Purpose::Media).then_some(usage);
+            home.inspect(|home| home.note(&bytes));
+            let news = background.zip(answer.id).map(|(background, id)| {
+                Box::new(JobNews { background, id: id.to_owned(), usage, is_final: stated.is_some() })
+            });
+            let bytes = if job.endpoint.polls_job { keep_results_here(bytes) } else { bytes };
+            Reply::Whole { bytes, is_events: false, job: news }
         }
-        _ => Reply::Opaque(body),
+        _ => {
+            if job.endpoint.purpose == Purpose::Media {
+                progress.0.lock().usage = Some(usage_or(reply::usage_in_headers(&headers), job.estimate()));
+            }
+            Reply::Opaque(body)
+        }
     };
     Ok((status, headers, reply))
+}
+
+/// If only the SDK's limit on each read would cut the attempt: when to start passing on any blank lines, and when
+/// the answer is then due. Until the first of these, a failure after the blank lines is still retried unseen.
+fn padding_times(job: &Job, scope: &Scope, sent: &Sent) -> Option<(Instant, Instant)> {
+    let read = job.read_timeout.filter(|_| job.endpoint.is_model_call() && !job.options.skips_keep_alives)?;
+    let settings = &scope.target.settings;
+    let total = read.whole.map_or(settings.total, |whole| whole.min(settings.total));
+    let due = after(job.arrived, total).min(after(sent.at, settings.attempt));
+    (after(job.arrived, read.each) < due).then(|| (after(job.arrived, read.each / 4 * 3), due))
 }
 
 /// The status and any wait in the headers stand even if the body breaks or stalls.
@@ -100,7 +175,7 @@ async fn http_error(status: StatusCode, headers: HeaderMap, body: Body, now: Sys
     if status.is_informational() {
         return Error::new(ErrorKind::InvalidResponse, format!("HTTP {code} came in place of an answer"));
     }
-    let cause = match timeout(ERROR_BODY_TIMEOUT, read(body, LARGEST_REPLY)).await {
+    let cause = match timeout(ERROR_BODY_TIMEOUT, Arriving::new(body, LARGEST_REPLY).whole()).await {
         Ok(Ok(bytes)) => return failure(status, headers, bytes, now),
         Ok(Err(cause)) => cause,
         Err(_) => Error::new(ErrorKind::Timeout, "it stalled"),
@@ -112,44 +187,4 @@ async fn http_error(status: StatusCode, headers: HeaderMap, body: Body, now: Sys
         _ => Error::new(verdict.kind(), message).with_status(code),
     };
     verdict.retry_after().into_iter().fold(error, Error::with_retry_after)
-}
-
-fn shape(job: &Job, headers: &HeaderMap) -> Shape {
-    let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
-    let is = |name: &str| kind.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
-    // None was asked for. Unpacking it would invite a bomb, so it passes unread.
-    let is_compressed = headers
-        .get(CONTENT_ENCODING)
-        .is_some_and(|coding| !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity"));
-    let has_grammar = job.endpoint.grammar().is_some();
-    if is_compressed || job.method == Method::HEAD {
-        Shape::Other
-    } else if is("text/event-stream") {
-        Shape::Events
-    } else if job.endpoint.streams && !job.wants_events {
-        // Gemini's growing JSON list, and Bedrock's binary frames.
-        Shape::Other
-    } else if is("application/json") && (job.endpoint.is_model_call() || job.method == Method::POST) {
-        if job.streams && !has_grammar { Shape::Other } else { Shape::Document }
-    } else if !job.endpoint.is_model_call() || is("application/x-ndjson") {
-        Shape::Other
-    } else if job.streams && !is("text/html") {
-        Shape::Events
-    } else {
-        Shape::Document
-    }
-}
-
-async fn read(mut body: Body, limit: usize) -> Result<Bytes, Error> {
-    if body.size_hint().lower() > limit as u64 {
-        return Err(too_large("the reply", limit));
-    }
-    let mut pile = Pile::default();
-    while let Some(chunk) = std::future::poll_fn(|cx| body.poll_data(cx)).await {
-        pile.push(chunk?);
-        if pile.len() > limit {
-            return Err(too_large("the reply", limit));
-        }
-    }
-    Ok(pile.take())
 }

@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 use super::cache::Store;
 use super::hooks::SIMULATED_DEPLOYMENT;
 use super::table::Table;
+use super::unpack::Unpacker;
 use super::upstream::Upstream;
 use super::{Cache, Deployment, Route, Router, Transport};
 use crate::pipeline::{Env, Hedging, rates};
@@ -17,6 +18,7 @@ pub struct RouterBuilder {
     routes: Vec<Route>,
     cache: Option<Cache>,
     env: Env,
+    pub(super) unpacker: Unpacker,
     is_adaptive: bool,
     previous: Option<Router>,
 }
@@ -74,7 +76,7 @@ impl RouterBuilder {
 
     /// Makes the router, or names a setting that is wrong and the deployment or route that it is in.
     pub fn build(self, transport: impl Transport) -> Result<Router, ConfigError> {
-        let Self { mut deployments, mut routes, cache, env, is_adaptive, previous } = self;
+        let Self { mut deployments, mut routes, cache, env, is_adaptive, mut unpacker, previous } = self;
         let previous = previous.as_ref().map(|router| &*router.table);
         if deployments.is_empty() {
             return Err(ConfigError::new("deployments", "is empty; add at least one"));
@@ -102,7 +104,8 @@ impl RouterBuilder {
             .map(|route| members(route, &routes, &upstreams).map_err(|error| error.in_route(&route.model)));
         let members = members.collect::<Result<_, _>>()?;
         let homes = previous.map(|table| table.homes.clone()).unwrap_or_default();
-        let mut table = Table { upstreams, routes, members, cache: None, homes, env };
+        previous.inspect(|old| unpacker.buffered = old.unpacker.buffered.clone());
+        let mut table = Table { upstreams, routes, members, cache: None, homes, unpacker, env };
         if let Some(cache) = cache {
             let kept =
                 previous.filter(|old| gives_same_answers(old, &table)).and_then(|old| old.cache.clone());

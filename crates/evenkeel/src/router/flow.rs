@@ -8,7 +8,7 @@ use http_body::{Frame, SizeHint};
 
 use super::Body;
 use super::guard::Guard;
-use super::table::Home;
+use super::homes::Background;
 use crate::Error;
 use crate::pipeline::{Ticket, Watchdog};
 
@@ -18,29 +18,34 @@ type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
 pub(super) struct Flowing {
     guard: Box<Guard>,
     ticket: Option<Ticket>,
-    home: Option<Home>,
+    background: Option<Background>,
 }
 
 impl Flowing {
-    pub(super) fn new(guard: Box<Guard>, ticket: Ticket, home: Option<Home>) -> Self {
-        let mut flowing = Self { guard, ticket: Some(ticket), home };
+    pub(super) fn new(guard: Box<Guard>, ticket: Ticket, background: Option<Background>) -> Self {
+        let mut flowing = Self { guard, ticket: Some(ticket), background };
         flowing.catch_up();
         flowing
     }
 
     /// Passes on what the guard has learned. SDKs hang up at the last event, so that is where the attempt ends.
     fn catch_up(&mut self) {
-        if let Some((id, home)) = self.guard.reader.id.take().zip(self.home.as_ref()) {
-            home.remember(&id);
-        }
         let Some(ticket) = &mut self.ticket else { return };
         ticket.set_usage(self.guard.usage());
         if self.guard.has_started {
             ticket.flows();
         }
-        if let Some(ticket) = self.ticket.take_if(|_| self.guard.has_ended) {
-            ticket.answered();
+        if self.guard.has_ended {
+            self.take_ticket().into_iter().for_each(Ticket::answered);
         }
+    }
+
+    fn take_ticket(&mut self) -> Option<Ticket> {
+        let (mut ticket, reader) = (self.ticket.take()?, &self.guard.reader);
+        if let Some((background, id)) = self.background.take().zip(reader.id.as_ref()) {
+            background.settle(id, self.guard.usage(), reader.has_usage(), &mut ticket);
+        }
+        Some(ticket)
     }
 }
 
@@ -52,7 +57,7 @@ impl http_body::Body for Flowing {
         let next = ready!(self.guard.poll_next(cx));
         self.catch_up();
         if let Some(Err(error)) = &next
-            && let Some(ticket) = self.ticket.take()
+            && let Some(ticket) = self.take_ticket()
         {
             ticket.failed(error);
         }
@@ -62,7 +67,7 @@ impl http_body::Body for Flowing {
 
 impl Drop for Flowing {
     fn drop(&mut self) {
-        if let Some(ticket) = self.ticket.take_if(|_| self.guard.reader.is_whole()) {
+        if let Some(ticket) = self.take_ticket().filter(|_| self.guard.reader.is_whole()) {
             ticket.answered();
         }
     }

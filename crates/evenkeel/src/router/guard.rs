@@ -11,6 +11,8 @@ use tokio::time::Instant;
 
 use super::attempt::LARGEST_REPLY;
 use super::body::{Pile, too_large};
+use super::document::botched;
+use super::homes::Home;
 use super::{Body, Commit};
 use crate::pipeline::{Progress, Scope, Target, Watchdog};
 use crate::provider::failure;
@@ -37,11 +39,18 @@ pub(super) struct Guard {
     pub(super) has_started: bool,
     pub(super) has_ended: bool,
     target: Arc<Target>,
-    estimated_input: u64,
+    estimate: Usage,
+    home: Option<Home>,
 }
 
 impl Guard {
-    pub(super) fn new(source: Body, grammar: Grammar, scope: &Scope, estimated_input: u64) -> Self {
+    pub(super) fn new(
+        source: Body,
+        grammar: Grammar,
+        scope: &Scope,
+        estimate: Usage,
+        home: Option<Home>,
+    ) -> Self {
         Self {
             source: Some(source),
             framer: sse::Framer::default(),
@@ -52,12 +61,14 @@ impl Guard {
             has_started: false,
             has_ended: false,
             target: scope.target.clone(),
-            estimated_input,
+            estimate,
+            home,
         }
     }
 
     pub(super) fn usage(&self) -> Usage {
-        self.reader.usage(self.estimated_input)
+        let usage = self.reader.usage(self.estimate.input);
+        if self.reader.has_usage() { usage } else { Usage { extras: self.estimate.extras, ..usage } }
     }
 
     /// For a stream that the driver lets go of before its first token.
@@ -94,10 +105,10 @@ impl Guard {
         }
     }
 
-    /// The whole stream and its id, if it has already ended well and its body is over.
-    pub(super) fn take_if_over(&mut self) -> Option<(Bytes, Option<String>)> {
+    /// The whole stream, if it has already ended well and its body is over.
+    pub(super) fn take_if_over(&mut self) -> Option<Bytes> {
         let is_over = self.has_ended && self.source.as_ref().is_none_or(http_body::Body::is_end_stream);
-        is_over.then(|| (self.ready.take(), self.reader.id.take()))
+        is_over.then(|| self.ready.take())
     }
 
     /// The next checked events, or the failure after the last of them.
@@ -154,8 +165,10 @@ impl Guard {
     fn take_in_end(&mut self, headers: &HeaderMap) -> Result<(), Error> {
         let rest = self.framer.take_unfinished();
         for event in sse::events(&rest) {
-            if self.reader.read(&event) == Sign::Failure {
-                return Err(self.provider_failure(&event, None, headers));
+            match self.read(&event) {
+                Sign::Failure => return Err(self.provider_failure(&event, None, headers)),
+                Sign::Botched(reason) => return Err(botched(reason)),
+                _ => {}
             }
         }
         if !self.reader.is_whole() {
@@ -170,13 +183,14 @@ impl Guard {
     fn check(&mut self, block: Bytes, headers: &HeaderMap) -> Result<(), Error> {
         let mut has_progress = false;
         for event in sse::events(&block) {
-            let error = match self.reader.read(&event) {
+            let error = match self.read(&event) {
                 Sign::Quiet => continue,
                 sign @ (Sign::Progress | Sign::End) => {
                     (has_progress, self.has_started, self.has_ended) = (true, true, sign == Sign::End);
                     if self.has_ended { break } else { continue }
                 }
                 Sign::Garbled => Error::new(ErrorKind::InvalidResponse, "an event of the stream is garbled"),
+                Sign::Botched(reason) => botched(reason),
                 Sign::Failure => {
                     let raw = (!event.is_bare).then(|| block.slice(event.span.clone()));
                     self.provider_failure(&event, raw, headers)
@@ -193,6 +207,14 @@ impl Guard {
             watchdog.check()?;
         }
         Ok(())
+    }
+
+    fn read(&mut self, event: &sse::Event<'_>) -> Sign {
+        let sign = self.reader.read(event);
+        if let Some(home) = self.home.as_ref().filter(|_| !self.reader.was_repeat) {
+            home.note(&event.data);
+        }
+        sign
     }
 
     fn provider_failure(&self, event: &sse::Event<'_>, raw: Option<Bytes>, headers: &HeaderMap) -> Error {

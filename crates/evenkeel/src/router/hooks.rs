@@ -96,6 +96,12 @@ pub fn simulate(builder: RouterBuilder, seed: u64, date: SystemTime) -> RouterBu
     builder.simulate(seed, date)
 }
 
+/// Sets the most that one compressed request may unpack to (64 MiB), and all those in progress (1 GiB).
+pub fn limit_unpacking(mut builder: RouterBuilder, max_body: u64, max_buffered: u64) -> RouterBuilder {
+    (builder.unpacker.max_body, builder.unpacker.max_buffered) = (max_body, max_buffered);
+    builder
+}
+
 /// An error for a request that never reached the router, in the request's dialect.
 pub fn refusal(
     request: &http::request::Parts,

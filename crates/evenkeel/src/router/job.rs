@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::CACHE_CONTROL;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, Request, Uri};
+use percent_encoding::percent_decode_str;
 use tokio::time::Instant;
 
 use super::address::check_path;
@@ -15,9 +16,10 @@ use crate::pipeline::{Size, Tally};
 use crate::provider::dialect::Dialect;
 use crate::provider::endpoint::{Endpoint, Purpose};
 use crate::provider::parse_duration;
-use crate::provider::request::{Peek, peek};
+use crate::provider::request::{Peek, peek, peek_form, spoken};
+use crate::provider::stream::Grammar;
 use crate::time::seconds;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Usage};
 
 const LONGEST_PATH: usize = 8192;
 
@@ -36,19 +38,32 @@ pub(super) struct Job {
     pub(super) options: CallOptions,
     pub(super) arrived: Instant,
     pub(super) timeout: Option<Duration>,
+    /// Set if `timeout` is only an SDK's limit on each read. It holds any limit on the whole call.
+    pub(super) read_timeout: Option<ReadTimeout>,
+    /// The model that the path names, if it has escapes.
+    decoded_model: Option<String>,
     pub(super) tally: Arc<Tally>,
     pub(super) route: usize,
     /// The deployments that may take it, in order. Never empty.
     pub(super) candidates: Vec<usize>,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct ReadTimeout {
+    pub(super) each: Duration,
+    pub(super) whole: Option<Duration>,
+}
+
 impl Job {
     pub(super) fn read(
-        request: Request<Bytes>,
+        mut request: Request<Bytes>,
         endpoint: Endpoint,
         table: &Table,
         record: &mut Record,
     ) -> Result<Self, Error> {
+        if endpoint.is_model_call() {
+            table.unpacker.unpack(&mut request)?;
+        }
         let mut job = Self::unrouted(request, endpoint, record.arrived, record.tally.clone())?;
         record.describe(&job);
         job.route = table.route_for(&job)?;
@@ -70,29 +85,37 @@ impl Job {
         }
         check_path(head.uri.path()).map_err(invalid)?;
         let is_model_call = endpoint.is_model_call();
-        let peek = match peek(&body) {
-            Err(problem) if is_model_call => return Err(invalid(problem)),
-            peek => peek.unwrap_or_default(),
-        };
+        let peek = read_body(&endpoint, &head, &body).map_err(invalid)?;
 
         let streams = endpoint.streams || peek.streams;
         let asks_for_sse =
             || head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "alt=sse"));
         let wants_events = streams
             && endpoint.grammar().is_some()
-            && (endpoint.dialect != Dialect::Gemini || asks_for_sse());
-        let is_billed = matches!(endpoint.purpose, Purpose::Generate | Purpose::Embed | Purpose::Rerank);
+            && (endpoint.grammar() != Some(Grammar::Gemini) || asks_for_sse());
+        let is_billed =
+            matches!(endpoint.purpose, Purpose::Generate | Purpose::Embed | Purpose::Rerank | Purpose::Media);
+        let has_output = matches!(endpoint.purpose, Purpose::Generate | Purpose::Media);
         let size = Size {
             input: if is_billed { peek.input_tokens + options.omitted_tokens } else { 0 },
-            output_cap: if endpoint.purpose == Purpose::Generate { peek.output_cap } else { Some(0) },
+            output_cap: if has_output { peek.output_cap } else { Some(0) },
             counts_only_use: endpoint.dialect == Dialect::Anthropic,
             is_free: !is_billed,
+            may_spend: endpoint.may_spend,
         };
+        let (whole, each) = timeouts(&head.headers, streams)?;
+        let named =
+            endpoint.model.clone().map(|name| &head.uri.path()[name]).filter(|name| name.contains('%'));
+        let starts_job = endpoint.starts_job || peek.is_background;
         Ok(Self {
-            is_replayable: (is_model_call && !peek.has_side_effects)
+            is_replayable: (is_model_call && !peek.has_side_effects && !starts_job)
                 || matches!(head.method, Method::GET | Method::HEAD),
             options,
-            timeout: timeout(&head.headers, streams)?,
+            timeout: whole.into_iter().chain(each).min(),
+            read_timeout: each
+                .filter(|&each| whole.is_none_or(|whole| each < whole))
+                .map(|each| ReadTimeout { each, whole }),
+            decoded_model: named.map(|name| percent_decode_str(name).decode_utf8_lossy().into()),
             method: head.method,
             uri: head.uri,
             headers: head.headers,
@@ -111,7 +134,13 @@ impl Job {
 
     /// The model that the caller asked for. A name in the path is the one that the provider goes by.
     pub(super) fn model(&self) -> Option<&str> {
-        self.endpoint.model.clone().map(|name| &self.uri.path()[name]).or(self.peek.model.as_deref())
+        let in_path = || self.endpoint.model.clone().map(|name| &self.uri.path()[name]);
+        self.decoded_model.as_deref().or_else(in_path).or(self.peek.model.as_deref())
+    }
+
+    /// What an answer is billed for if it states no usage.
+    pub(super) fn estimate(&self) -> Usage {
+        Usage { extras: self.peek.extras, ..self.size.typical() }
     }
 
     pub(super) fn is_cacheable(&self) -> bool {
@@ -121,7 +150,6 @@ impl Job {
             |word: &str| word.eq_ignore_ascii_case("no-cache") || word.eq_ignore_ascii_case("no-store");
         self.endpoint.is_model_call()
             && self.is_replayable
-            && !self.peek.is_background
             && !directives.flat_map(|value| value.split(',')).map(str::trim).any(opts_out)
     }
 
@@ -136,16 +164,36 @@ fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidRequest, message)
 }
 
-/// The shortest limit that the caller states. An SDK's own is for each read, so it says nothing of a stream.
-fn timeout(headers: &HeaderMap, streams: bool) -> Result<Option<Duration>, Error> {
-    let limits = headers.iter().filter_map(|(name, value)| match name.as_str() {
-        "x-evenkeel-timeout" => Some(own_timeout(value)),
-        "x-stainless-timeout" | "x-stainless-read-timeout" | "x-server-timeout" if !streams => {
-            sdk_timeout(value).map(Ok)
+/// A body that cannot be read passes as it is, unless a model call must be routed by it.
+fn read_body(endpoint: &Endpoint, head: &http::request::Parts, body: &[u8]) -> Result<Peek, String> {
+    if endpoint.purpose != Purpose::Media {
+        return peek(body)
+            .or_else(|problem| if endpoint.is_model_call() { Err(problem) } else { Ok(Peek::default()) });
+    }
+    let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    match content_type.and_then(|content_type| peek_form(content_type, body)).unwrap_or_else(|| peek(body)) {
+        Ok(peek) if head.uri.path().trim_end_matches('/').ends_with("/audio/speech") => {
+            Ok(Peek { extras: spoken(body), ..peek })
         }
-        _ => None,
-    });
-    limits.reduce(|one, other| Ok(one?.min(other?))).transpose()
+        // The path is enough to route it by, and some models take raw audio or images.
+        Err(_) if endpoint.model.is_some() => Ok(Peek { input_tokens: 1, ..Peek::default() }),
+        peek => peek,
+    }
+}
+
+/// The shortest limits that the caller states: on the whole call, and on each read, which says nothing of a stream.
+fn timeouts(headers: &HeaderMap, streams: bool) -> Result<(Option<Duration>, Option<Duration>), Error> {
+    let (mut whole, mut each) = (None, None);
+    for (name, value) in headers {
+        let (shortest, limit): (&mut Option<Duration>, _) = match name.as_str() {
+            "x-evenkeel-timeout" => (&mut whole, Some(own_timeout(value)?)),
+            "x-server-timeout" if !streams => (&mut whole, sdk_timeout(value)),
+            "x-stainless-timeout" | "x-stainless-read-timeout" if !streams => (&mut each, sdk_timeout(value)),
+            _ => continue,
+        };
+        *shortest = shortest.iter().copied().chain(limit).min();
+    }
+    Ok((whole, each))
 }
 
 fn own_timeout(value: &HeaderValue) -> Result<Duration, Error> {

@@ -1,24 +1,18 @@
 //! Keys: the one that is stored for a deployment, and the ones that callers bring.
 
-use std::io::Read;
-use std::path::{Path, PathBuf};
-
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 
 use super::deployment::KeySource;
+use super::key_file::KeyFile;
 use crate::ConfigError;
-
-const LONGEST_KEY: u64 = 64 << 10;
 
 pub(super) enum Key {
     None,
     Caller,
     Stored(Forms),
-    /// With the last good value, for the moment in which the file is being replaced.
-    File(PathBuf, Mutex<Forms>),
+    File(KeyFile),
 }
 
 /// A key as each kind of header carries it.
@@ -39,8 +33,7 @@ impl Key {
             KeySource::File(path) => {
                 let unusable =
                     |problem| ConfigError::new("api_key_file", format!("{} {problem}", path.display()));
-                let forms = Forms::read(&path).map_err(unusable)?;
-                Self::File(path, Mutex::new(forms))
+                Self::File(KeyFile::open(&path).map_err(unusable)?)
             }
         })
     }
@@ -53,7 +46,7 @@ impl Key {
         match (self, other) {
             (Self::None, Self::None) | (Self::Caller, Self::Caller) => true,
             (Self::Stored(ours), Self::Stored(theirs)) => ours == theirs,
-            (Self::File(ours, _), Self::File(theirs, _)) => ours == theirs,
+            (Self::File(ours), Self::File(theirs)) => ours.path == theirs.path,
             _ => false,
         }
     }
@@ -65,37 +58,19 @@ impl Key {
         match self {
             Self::None | Self::Caller => None,
             Self::Stored(forms) => Some(pick(forms)),
-            // Reading a small file costs about what checking its date would, and misses no change.
-            Self::File(path, last) => {
-                let (fresh, mut last) = (Forms::read(path), last.lock());
-                if let Ok(fresh) = fresh {
-                    *last = fresh;
-                }
-                Some(pick(&last))
-            }
+            Self::File(file) => Some(pick(&file.last())),
         }
     }
 }
 
 impl Forms {
-    fn new(key: &str) -> Result<Self, String> {
+    pub(super) fn new(key: &str) -> Result<Self, String> {
         let key = key.trim_start_matches('\u{feff}').trim();
         if key.is_empty() || !key.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
             return Err("must hold one key, on one line, in printable ASCII".into());
         }
         let secret = |text: &str| sensitive(text).ok_or("cannot be sent in a header");
         Ok(Self { bare: secret(key)?, bearer: secret(&format!("Bearer {key}"))? })
-    }
-
-    fn read(path: &Path) -> Result<Self, String> {
-        let text =
-            std::fs::File::open(path).and_then(|file| std::io::read_to_string(file.take(LONGEST_KEY + 1)));
-        match text.map_err(|cause| format!("cannot be read: {cause}"))? {
-            text if text.len() as u64 > LONGEST_KEY => {
-                Err(format!("is over {LONGEST_KEY} bytes, so it is no key"))
-            }
-            text => Self::new(&text),
-        }
     }
 }
 
@@ -131,10 +106,7 @@ pub fn may_carry_key(name: &str) -> bool {
 /// Stands for the account that a caller's key belongs to. Cookies change too often to be part of it.
 /// A fleet's members name their gates by it, so it must not change.
 pub(super) fn tenant(headers: &HeaderMap, query: Option<&str>) -> u128 {
-    let names_account = |name: &HeaderName| {
-        (is_key_header(name) && name != "cookie")
-            || matches!(name.as_str(), "openai-organization" | "openai-project")
-    };
+    let names_account = |name: &HeaderName| (is_key_header(name) && name != "cookie") || picks_account(name);
     let in_headers =
         headers.iter().filter(|(name, _)| names_account(name)).map(|(_, value)| value.as_bytes());
     let in_query =
@@ -142,6 +114,22 @@ pub(super) fn tenant(headers: &HeaderMap, query: Option<&str>) -> u128 {
     let mut parts: Vec<_> = in_headers.chain(in_query).collect();
     parts.sort_unstable();
     digest(parts)
+}
+
+/// As [`tenant`] under a stored key, with which a caller may still pick a part of the account. Zero if it does not.
+pub(super) fn sub_account(headers: &HeaderMap, is_overridden: impl Fn(&HeaderName) -> bool) -> u128 {
+    let picks = headers.iter().filter(|(name, _)| picks_account(name) && !is_overridden(name));
+    let mut parts: Vec<_> = picks.map(|(_, value)| value.as_bytes()).collect();
+    parts.sort_unstable();
+    if parts.is_empty() { 0 } else { digest(parts) }
+}
+
+/// Whether a header chooses among the accounts that one key can reach, each with limits of its own.
+fn picks_account(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "openai-organization" | "openai-project" | "anthropic-workspace-id" | "x-goog-user-project"
+    )
 }
 
 /// A cryptographic hash of a list, so that no two lists can be made to share one.

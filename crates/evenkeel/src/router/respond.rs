@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::answer::{Answer, Failure};
 use super::hooks::Receipt;
 use super::relay::{Answering, Relay};
-use super::{Body, Record, headers};
+use super::{Body, Record, headers, refusals};
 use crate::provider::dialect::Dialect;
 use crate::spend::{Nanos, dollars};
 use crate::{CacheUse, Error, ErrorKind};
@@ -18,6 +18,8 @@ const ATTEMPTS: HeaderName = HeaderName::from_static("x-evenkeel-attempts");
 const CACHE: HeaderName = HeaderName::from_static("x-evenkeel-cache");
 const COST: HeaderName = HeaderName::from_static("x-evenkeel-cost");
 const DEPLOYMENT: HeaderName = HeaderName::from_static("x-evenkeel-deployment");
+/// SDKs sleep for as long as `retry-after` says, so for a longer wait they are told not to retry.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
 pub(super) fn with(result: Result<Answer, Failure>, mut record: Record) -> Response<Body> {
@@ -53,8 +55,11 @@ pub(super) async fn with_keep_alives(
 pub(super) fn failure(Failure { error, deployment }: Failure, mut record: Record) -> Response<Body> {
     record.deployment = deployment;
     let attempts = record.tally.0.lock().attempts;
-    if let Some(deployment) = record.deployment.as_deref().filter(|_| attempts > 0) {
+    let deployment = record.deployment.as_deref();
+    if attempts > 0 {
         tracing::warn!(deployment, attempts, "failed: {} ({})", error.kind(), error.summary().escape_debug());
+    } else {
+        refusals::log(error.kind(), deployment, &error.summary());
     }
     let (status, headers, body) = providers_own(&error, record.dialect).unwrap_or_else(|| {
         let status = error.status().filter(|&status| status >= 400).unwrap_or(error.kind().status());
@@ -78,7 +83,10 @@ pub(super) fn failure(Failure { error, deployment }: Failure, mut record: Record
         }
     }
     // Retries have been made here, and the SDK's own would multiply them.
-    if error.attempts() > 0 && error.kind() != ErrorKind::CircuitOpen {
+    let was_retried = error.attempts() > 0 && error.kind() != ErrorKind::CircuitOpen;
+    let is_hopeless =
+        error.retry_after().map_or(error.kind() == ErrorKind::BudgetExceeded, |wait| wait > LONGEST_SLEEP);
+    if was_retried || is_hopeless {
         headers.insert("x-should-retry", HeaderValue::from_static("false"));
     }
     response.extensions_mut().insert(error.clone());

@@ -3,19 +3,17 @@
 use std::sync::Arc;
 
 use http::Method;
-use parking_lot::Mutex;
 
 use super::cache::Store;
-use super::key::digest;
+use super::homes::Homes;
+use super::unpack::Unpacker;
 use super::upstream::Upstream;
 use super::{Job, Route};
 use crate::pipeline::Env;
 use crate::provider::endpoint::{Purpose, after_version};
-use crate::provider::request::stored_file;
-use crate::recent::Recent;
+use crate::provider::request::Format;
+use crate::provider::stored::{State, named_in};
 use crate::{Error, ErrorKind};
-
-const MOST_STORED_IDS: usize = 200_000;
 
 pub(super) struct Table {
     pub(super) upstreams: Vec<Upstream>,
@@ -24,31 +22,8 @@ pub(super) struct Table {
     pub(super) members: Vec<Vec<usize>>,
     pub(super) cache: Option<Arc<Store>>,
     pub(super) homes: Homes,
+    pub(super) unpacker: Unpacker,
     pub(super) env: Env,
-}
-
-/// The deployment at which each recent response, conversation and file was made, by a hash of its id.
-#[derive(Clone)]
-pub(super) struct Homes(Arc<Mutex<Recent<u128, Arc<str>>>>);
-
-impl Default for Homes {
-    fn default() -> Self {
-        Self(Arc::new(Mutex::new(Recent::new(MOST_STORED_IDS))))
-    }
-}
-
-/// Where to note that something was made at one deployment.
-pub(super) struct Home(Homes, Arc<str>);
-
-impl Home {
-    pub(super) fn remember(&self, id: &str) {
-        self.0.0.lock().insert(id_key(id), self.1.clone());
-    }
-}
-
-/// Gemini names one file as `files/abc`, by its URL, and by `abc` in a path.
-fn id_key(id: &str) -> u128 {
-    digest([id.rsplit('/').next().unwrap_or(id).as_bytes()])
 }
 
 impl Table {
@@ -56,15 +31,10 @@ impl Table {
         self.upstreams.iter().find(|upstream| upstream.name() == name)
     }
 
-    pub(super) fn home_for(&self, job: &Job, deployment: &Arc<str>) -> Option<Home> {
-        (self.upstreams.len() > 1 && job.method == Method::POST)
-            .then(|| Home(self.homes.clone(), deployment.clone()))
-    }
-
     pub(super) fn route_for(&self, job: &Job) -> Result<usize, Error> {
         let named = |model: &str| self.routes.iter().position(|route| route.model == model);
         // A model list or a file names no model, and must still go somewhere.
-        let first = (job.model().is_none() && !job.endpoint.is_model_call()).then_some(0);
+        let first = (job.model().is_none() && !job.endpoint.is_text_call()).then_some(0);
         job.model().and_then(named).or_else(|| named("*")).or(first).ok_or_else(|| {
             let known: Vec<_> = self.routes.iter().map(|route| &route.model).collect();
             let message = format!(
@@ -86,22 +56,25 @@ impl Table {
             return Err(Error::new(ErrorKind::ModelNotFound, message));
         };
         // Vectors from two models cannot be compared.
-        if job.endpoint.purpose == Purpose::Embed {
+        let embeds = |model: &str| model.contains("embed");
+        let may_embed = job.endpoint.purpose == Purpose::Media
+            && (job.model().is_some_and(embeds) || embeds(self.upstreams[first].model_for(job)));
+        if job.endpoint.purpose == Purpose::Embed || may_embed {
             candidates.retain(|&index| {
                 self.upstreams[index].model_for(job) == self.upstreams[first].model_for(job)
             });
         }
         if self.upstreams.len() > 1
-            && let Some(home) = self.home_of_stored_state(job)
+            && let Some(home) = self.home_of_stored_state(job, &candidates)
         {
-            // A model call stays within its route, whose deployments serve the model that was asked for.
-            let home = home.filter(|home| !job.endpoint.is_model_call() || candidates.contains(home));
             candidates = vec![home.unwrap_or(first)];
         }
         candidates.retain(|&index| self.upstreams[index].lends_key_to(job));
         if candidates.is_empty() {
-            let message =
-                "a stored key is lent only to model calls and the model list; `allow_paths` can name more";
+            let message = format!(
+                "This deployment's API key is not allowed for {}. To allow it, add the path to `allow_paths`.",
+                job.uri.path()
+            );
             return Err(Error::new(ErrorKind::Auth, message).with_status(403));
         }
         if job.options.holds_client_key
@@ -115,24 +88,27 @@ impl Table {
     }
 
     /// `Some` if the request names stored state, with where that was made if it is known.
-    fn home_of_stored_state(&self, job: &Job) -> Option<Option<usize>> {
-        let home = |id: &str| {
-            let name = self.homes.0.lock().get(id_key(id))?;
-            self.upstreams.iter().position(|upstream| upstream.name() == &*name)
+    fn home_of_stored_state(&self, job: &Job, candidates: &[usize]) -> Option<Option<usize>> {
+        let home = |state, value: &[u8]| {
+            let name = self.homes.maker(state, value)?;
+            // A model call stays within its route, whose deployments serve the model that was asked for.
+            let index = self.upstreams.iter().position(|upstream| upstream.name() == &*name);
+            index.filter(|index| !job.endpoint.is_model_call() || candidates.contains(index))
         };
         if job.endpoint.purpose == Purpose::Other {
-            let mut ids = after_version(job.uri.path())
-                .split('/')
-                .filter(|part| part.contains(|c: char| c.is_ascii_digit()))
-                .peekable();
-            let segments = || job.uri.path().split(['/', ':']);
-            if job.method != Method::POST
-                || ids.peek().is_some()
-                || segments().any(|part| home(part).is_some())
-            {
-                return Some(segments().find_map(home));
+            let path = after_version(job.uri.path());
+            let known = path.split(['/', ':']).find_map(|part| home(State::Stored, part.as_bytes()));
+            if job.method != Method::POST || known.is_some() || path.contains(|c: char| c.is_ascii_digit()) {
+                return Some(known);
             }
         }
-        job.peek.continues.as_deref().map(home).or_else(|| stored_file(&job.body).map(|id| home(&id)))
+        let named = if job.peek.format == Format::Json { named_in(&job.body) } else { Vec::new() };
+        // What cannot be read elsewhere decides before a signature does, and the newest turn before older ones.
+        let newest = |is_signed: bool| {
+            let mut named = named.iter().rev().filter(|(state, _)| (*state == State::Signed) == is_signed);
+            named.find_map(|&(state, value)| home(state, value))
+        };
+        let known = newest(false).or_else(|| newest(true));
+        (known.is_some() || named.iter().any(|(state, _)| *state != State::Signed)).then_some(known)
     }
 }

@@ -10,10 +10,11 @@ use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 
 use super::address::BaseUrl;
-use super::key::{Key, digest, may_carry_key, sensitive, tenant};
+use super::key::{Key, digest, may_carry_key, sensitive, sub_account, tenant};
 use super::{Api, Commit, Deployment, Job, Payload, headers};
 use crate::pipeline::{Env, Scope, Target};
-use crate::provider::endpoint::{Endpoint, Purpose, after_version};
+use crate::provider::endpoint::{Endpoint, after_version};
+use crate::provider::request::Format;
 use crate::recent::Recent;
 use crate::{ConfigError, Error, ErrorKind};
 
@@ -113,19 +114,25 @@ impl Upstream {
         let path = job.uri.path();
         let covers =
             |allowed: &String| is_below(path, allowed) || is_below(after_version(path), &allowed[1..]);
-        job.endpoint.purpose != Purpose::Other || !self.holds_key || self.allow_paths.iter().any(covers)
+        !job.endpoint.needs_allow_path || !self.holds_key || self.allow_paths.iter().any(covers)
     }
 
     /// The model that the provider will be asked for.
     pub(super) fn model_for<'a>(&'a self, job: &'a Job) -> &'a str {
         let replacement =
-            self.model.as_deref().filter(|_| job.model().is_some() || job.endpoint.is_model_call());
+            self.model.as_deref().filter(|_| job.model().is_some() || job.endpoint.is_text_call());
         replacement.or(job.model()).unwrap_or_default()
     }
 
     pub(super) fn scope(&self, job: &Job) -> Arc<Scope> {
         let model = self.model_for(job);
-        let tenant = if self.forwards_key() { tenant(&job.headers, job.uri.query()) } else { 0 };
+        let tenant = if self.forwards_key() {
+            tenant(&job.headers, job.uri.query())
+        } else if self.holds_key {
+            sub_account(&job.headers, |name| self.headers.iter().any(|(own, _)| own == name))
+        } else {
+            0
+        };
         let Scopes { recent, last } = &mut *self.scopes.lock();
         last.take_if(|last| (&*last.model, last.tenant) != (model, tenant));
         let new = || Arc::new(Scope::new(self.target.clone(), model, tenant));
@@ -145,6 +152,13 @@ impl Upstream {
 
     pub(super) fn forwards_key(&self) -> bool {
         matches!(self.key, Key::Caller)
+    }
+
+    /// Brings a key from a file up to date.
+    pub(super) async fn refresh_key(&self) {
+        if let Key::File(file) = &self.key {
+            Box::pin(file.refresh()).await;
+        }
     }
 
     /// The caller's request, as this deployment is sent it.
@@ -177,21 +191,27 @@ impl Upstream {
 
     fn payload(&self, job: &Job, path_lost_model: bool) -> Payload {
         let body = &job.body;
-        let name = || serde_json::Value::from(self.model_for(job)).to_string();
-        let is_expected_in_body =
-            job.endpoint.is_model_call() && (job.endpoint.model.is_none() || path_lost_model);
-        let (at, text) = match job.peek.model_at.clone() {
+        let model = self.model_for(job);
+        let quoted = || serde_json::Value::from(model).to_string();
+        let is_expected_in_body = job.endpoint.is_model_call()
+            && (path_lost_model || (job.endpoint.is_text_call() && job.endpoint.model.is_none()));
+        let (at, text) = match (job.peek.model_at.clone(), &job.peek.format) {
             _ if self.model.is_none() && !path_lost_model => {
                 return Payload::new(body.clone(), job.is_replayable);
             }
-            Some(at) => (at, name()),
-            None if is_expected_in_body => {
+            (Some(at), Format::Form(_)) => (at, model.to_owned()),
+            (Some(at), _) => (at, quoted()),
+            (None, Format::Form(form)) if is_expected_in_body => {
+                let (at, part) = form.model_part(body, model);
+                (at..at, part)
+            }
+            (None, Format::Json) if is_expected_in_body => {
                 // Last, so that it wins over a `"model": null`.
                 let end = body.trim_ascii_end().len() - 1;
                 let comma = if body[..end].trim_ascii_end().ends_with(b"{") { "" } else { "," };
-                (end..end, format!("{comma}\"model\":{}", name()))
+                (end..end, format!("{comma}\"model\":{}", quoted()))
             }
-            None => return Payload::new(body.clone(), job.is_replayable),
+            (None, _) => return Payload::new(body.clone(), job.is_replayable),
         };
         Payload::spliced([body.slice(..at.start), Bytes::from(text), body.slice(at.end..)], job.is_replayable)
     }

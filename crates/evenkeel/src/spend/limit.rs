@@ -40,7 +40,7 @@ pub(super) struct Total {
 }
 
 /// Money set aside for one call in flight. The attempt's ticket always settles it.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Hold(Nanos);
 
 impl SpendLimit {
@@ -115,9 +115,8 @@ impl SpendLimit {
         let mut books = self.books_at(now);
         books.reserved -= hold.0;
         books.total.spent = books.total.spent.saturating_add(cost);
-        if let Err(cause) = books.save() {
-            tracing::error!("the spend file cannot be written: {cause}");
-        }
+        // The file logs its own failure, and the next call is refused if it lasts.
+        let _ = books.save();
     }
 
     fn books_at(&self, now: SystemTime) -> MutexGuard<'_, Books> {
@@ -177,12 +176,12 @@ impl Books {
     fn refusal(&self, spent: Nanos, reserved: Nanos, known: Nanos) -> Error {
         let as_of = self.total.as_of;
         let message = format!(
-            "the spend limit of ${} leaves no room for this call: ${:.4} is spent, ${:.4} is reserved for calls \
-             in flight, and it may cost ${:.4}",
+            "the spend limit of ${} leaves no room for this call: ${} is spent, ${} is reserved for calls in \
+             flight{}",
             dollars(self.limit),
-            dollars(spent),
-            dollars(reserved),
-            dollars(known),
+            rounded(spent),
+            rounded(reserved),
+            if known > 0 { format!(", and it may cost ${}", rounded(known)) } else { String::new() },
         );
         // Reservations usually settle for less, so a call that only they keep out may soon fit.
         let wait = if self.fits(spent, known) { 1 } else { self.per.around(as_of).end - as_of };
@@ -197,6 +196,12 @@ impl Books {
         }
         Ok(())
     }
+}
+
+/// In dollars, to four places, or to two digits if that takes more.
+fn rounded(nanos: Nanos) -> f64 {
+    let step = 10_u64.pow(nanos.checked_ilog10().unwrap_or(0).saturating_sub(1).min(5));
+    dollars(nanos.saturating_add(step / 2) / step * step)
 }
 
 fn checked_limit(dollars: f64) -> Result<Nanos, ConfigError> {

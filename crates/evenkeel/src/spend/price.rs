@@ -15,12 +15,14 @@ pub struct Price {
     output: f64,
     cache_read: f64,
     cache_write: f64,
+    /// These four do not tell a call's cost, so the table must be asked each time.
+    pub(crate) varies: bool,
 }
 
 impl Price {
     /// A price at which cached tokens cost the same as other input.
     pub const fn new(input: f64, output: f64) -> Self {
-        Self { input, output, cache_read: input, cache_write: input }
+        Self { input, output, cache_read: input, cache_write: input, varies: false }
     }
 
     /// Sets the price of input read from the provider's prompt cache.
@@ -49,6 +51,15 @@ impl Price {
             + usage.cache_write as f64 * self.cache_write
             + usage.output as f64 * self.output;
         (millionths * 1000.0).round() as Nanos
+    }
+
+    #[cfg(feature = "prices")]
+    pub(super) fn varying(self) -> Self {
+        Self { varies: true, ..self }
+    }
+
+    pub(crate) fn is_free(self) -> bool {
+        self == Self::new(0.0, 0.0)
     }
 
     pub(crate) fn is_valid(self) -> bool {

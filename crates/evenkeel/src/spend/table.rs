@@ -1,38 +1,107 @@
 //! Prices from the table bundled with the `genai-prices` crate, which is loaded on first use.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use genai_prices::{PriceRequest, UsageKey};
+use genai_prices::{PriceCalculation, PriceRequest, UsageKey};
 
 use super::{Nanos, Price};
 use crate::Usage;
+use crate::usage::{Extra, Tier};
 
 /// Some models charge more for each token of a long prompt. No such step is below this.
 pub(crate) const FLAT_UP_TO: u64 = 32_000;
+/// Makers of models that the table does not know by name alone, such as `text-embedding-3-small`.
+const MAKERS: [&str; 2] = ["openai", "aws"];
 
 /// The cost of `usage`, at the provider that `base_url` belongs to or else at the model's maker.
 pub(crate) fn nanos(model: &str, base_url: Option<&str>, usage: Usage, now: SystemTime) -> Option<Nanos> {
-    let usage = genai_prices::Usage::from([
-        (UsageKey::INPUT_TOKENS, usage.input as f64),
-        (UsageKey::OUTPUT_TOKENS, usage.output as f64),
-        (UsageKey::CACHE_READ_TOKENS, usage.cache_read as f64),
-        (UsageKey::CACHE_WRITE_TOKENS, usage.cache_write as f64),
-    ]);
-    let request = PriceRequest::new(model, &usage).with_timestamp(now);
-    let at_provider =
-        base_url.and_then(|url| genai_prices::calculate(&request.clone().with_provider_api_url(url)).ok());
-    let found = at_provider.or_else(|| genai_prices::calculate(&request).ok())?;
-    Some((found.total_price * 1e9).round() as Nanos)
+    // The table refuses details that do not add up.
+    let plain = Usage { extras: Default::default(), ..usage };
+    look_up(model, base_url, usage, now).or_else(|| look_up(model, base_url, plain, now)).map(in_nanos)
 }
 
-/// The model's price for prompts up to [`FLAT_UP_TO`], so that most calls need no look-up.
+/// The model's price for plain tokens in prompts up to [`FLAT_UP_TO`], so that most calls need no look-up.
 pub(crate) fn price(model: &str, base_url: Option<&str>, now: SystemTime) -> Option<Price> {
-    let per_million = |thousand| nanos(model, base_url, thousand, now).map(|nanos| nanos as f64 / 1e6);
     let input = Usage::new(1000, 0);
-    let price = Price::new(per_million(input)?, per_million(Usage::new(0, 1000))?);
-    Some(
-        price
-            .with_cache_read(per_million(input.with_cache_read(1000))?)
-            .with_cache_write(per_million(input.with_cache_write(1000))?),
-    )
+    let provider = look_up(model, base_url, input, now)?.provider_id;
+    let cost = |usage, at| {
+        let counts = counts(model, usage);
+        let request = PriceRequest::new(model, &counts).with_timestamp(at).with_provider_id(&provider);
+        genai_prices::calculate(&request).ok().map(in_nanos)
+    };
+    let per_million = |thousand| cost(thousand, now).map(|nanos| nanos as f64 / 1e6);
+    let price = Price::new(per_million(input)?, per_million(Usage::new(0, 1000))?)
+        .with_cache_read(per_million(input.with_cache_read(1000))?)
+        .with_cache_write(per_million(input.with_cache_write(1000))?);
+
+    // A fee for each request, a price by the second or the page, or one that changes with the hour or the date.
+    let mut units = Usage::default();
+    for unit in [Extra::AudioSeconds, Extra::Characters, Extra::Pages] {
+        units.extras.add(unit, 1000);
+    }
+    let mixed = Usage::new(7000, 1100).with_cache_read(1300).with_cache_write(1700);
+    let hours = (0..24).chain((1..=12).chain([120]).map(|months| months * 720));
+    let mut times = hours.map(|hours| now + Duration::from_secs(hours * 3600));
+    let is_flat = cost(units, now) == Some(0)
+        && times.all(|at| cost(mixed, at).is_some_and(|cost| cost.abs_diff(price.nanos(mixed)) <= 10));
+    Some(if is_flat { price } else { price.varying() })
+}
+
+fn look_up(model: &str, base_url: Option<&str>, usage: Usage, now: SystemTime) -> Option<PriceCalculation> {
+    let counts = counts(model, usage);
+    let mut request = PriceRequest::new(model, &counts).with_timestamp(now);
+    if let Some(tier) = usage.extras.tier {
+        let name = match tier {
+            Tier::Flex => "flex",
+            Tier::Priority => "priority",
+            Tier::Fast => "fast",
+        };
+        request = request.with_price_context("service_tier", name);
+    }
+    let at_address = base_url.map(|url| request.clone().with_provider_api_url(url));
+    let at_makers = MAKERS.iter().map(|maker| request.clone().with_provider_id(maker));
+    let mut requests = at_address.into_iter().chain([request.clone()]).chain(at_makers);
+    requests.find_map(|request| genai_prices::calculate(&request).ok())
+}
+
+/// `usage` in the table's units.
+fn counts(model: &str, usage: Usage) -> genai_prices::Usage {
+    let get = |extra| usage.extras.get(extra);
+    // Gemini 2 bills a prompt that searched, however many queries it made.
+    let most_searches = if model.contains("gemini-2") { 1 } else { u64::MAX };
+    let counts = [
+        (UsageKey::INPUT_TOKENS, usage.input),
+        (UsageKey::OUTPUT_TOKENS, usage.output),
+        (UsageKey::CACHE_READ_TOKENS, usage.cache_read),
+        (UsageKey::CACHE_WRITE_TOKENS, usage.cache_write),
+        (UsageKey::CACHE_WRITE_1H_TOKENS, get(Extra::LongCacheWrite)),
+        (UsageKey::INPUT_AUDIO_TOKENS, get(Extra::InputAudio)),
+        (UsageKey::INPUT_IMAGE_TOKENS, get(Extra::InputImage)),
+        (UsageKey::INPUT_VIDEO_TOKENS, get(Extra::InputVideo)),
+        (UsageKey::CACHE_AUDIO_READ_TOKENS, cached(usage, Extra::CachedAudio, Extra::InputAudio)),
+        (UsageKey::CACHE_IMAGE_READ_TOKENS, cached(usage, Extra::CachedImage, Extra::InputImage)),
+        (UsageKey::CACHE_VIDEO_READ_TOKENS, 0),
+        (UsageKey::OUTPUT_AUDIO_TOKENS, get(Extra::OutputAudio)),
+        (UsageKey::OUTPUT_IMAGE_TOKENS, get(Extra::OutputImage)),
+        (UsageKey::OUTPUT_VIDEO_TOKENS, get(Extra::OutputVideo)),
+        (UsageKey::OUTPUT_REASONING_TOKENS, get(Extra::Reasoning)),
+        (UsageKey::OUTPUT_CITATION_TOKENS, get(Extra::Citations)),
+        (UsageKey::WEB_SEARCHES, get(Extra::WebSearches).min(most_searches)),
+        (UsageKey::STORAGE_SEARCHES, get(Extra::FileSearches)),
+        (UsageKey::AUDIO_SECONDS, get(Extra::AudioSeconds)),
+        (UsageKey::INPUT_AUDIO_SECONDS, get(Extra::AudioSeconds)),
+        (UsageKey::INPUT_CHARACTERS, get(Extra::Characters)),
+        (UsageKey::INPUT_DOCUMENT_PAGES, get(Extra::Pages)),
+    ];
+    counts.map(|(key, count)| (key, count as f64)).into()
+}
+
+/// OpenAI does not say what kind of input was cached, so it is taken to be text as far as there was text.
+fn cached(usage: Usage, stated: Extra, kind: Extra) -> u64 {
+    let others = usage.input.saturating_sub(usage.extras.get(kind));
+    usage.extras.get(stated).max(usage.cache_read.saturating_sub(others))
+}
+
+fn in_nanos(found: PriceCalculation) -> Nanos {
+    (found.total_price * 1e9).round() as Nanos
 }

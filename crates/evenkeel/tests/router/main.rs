@@ -3,10 +3,13 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "in a test's helper, a panic is the report")]
 
 mod adaptive;
+mod bills;
 mod cache;
 mod calls;
 mod chaos;
 mod grammar;
+mod media;
+mod misreadings;
 mod oddities;
 mod overload;
 mod paths;
@@ -14,5 +17,6 @@ mod quota;
 mod routing;
 mod script;
 mod spend;
+mod state;
 mod streams;
 mod support;

@@ -99,7 +99,8 @@ async fn a_key_in_a_header_or_the_url_is_lent_no_further() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+// A paused clock would not wait for the thread that reads the file.
+#[tokio::test]
 async fn a_key_file_is_read_again_when_it_changes() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "\u{feff}first\r\n").unwrap();
@@ -111,6 +112,21 @@ async fn a_key_file_is_read_again_when_it_changes() {
     let keys: Vec<_> =
         providers.calls().iter().map(|call| call.request.headers()["authorization"].clone()).collect();
     assert_eq!(keys, ["Bearer first", "Bearer first", "Bearer second"]);
+}
+
+#[cfg(unix)]
+#[tokio::test(start_paused = true)]
+async fn a_key_file_that_stalls_leaves_the_last_key_in_use() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("key");
+    std::fs::write(&path, "first").unwrap();
+    let (router, providers) = scripted(over([at("a").api_key_file(&path)]), &[&[ok()]]);
+    std::fs::remove_file(&path).unwrap();
+    assert!(std::process::Command::new("mkfifo").arg(&path).status().unwrap().success());
+    for millis in [500, 0] {
+        assert_eq!(ask(&router, chat()).await.took.as_millis(), millis);
+    }
+    assert_eq!(providers.calls()[1].request.headers()["authorization"], "Bearer first");
 }
 
 #[tokio::test(start_paused = true)]

@@ -58,6 +58,10 @@ pub fn post(path: &str, body: impl Into<String>) -> Request<Bytes> {
     Request::post(path).body(body.into().into()).unwrap()
 }
 
+pub fn get(path: &str) -> Request<Bytes> {
+    Request::get(path).body(Bytes::new()).unwrap()
+}
+
 /// A chat call with more top-level `fields`, each after a comma.
 pub fn chat_with(fields: &str) -> Request<Bytes> {
     post("/v1/chat/completions", format!(r#"{{"model":"m","messages":[]{fields}}}"#))

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::{Reader, Sign, progress_if};
 use crate::provider::json::{Field, is, is_set, object};
 use crate::provider::reply::{is_flat_error, was_cut};
-use crate::provider::usage::usage;
+use crate::provider::usage::{usage, usage_beside};
 
 #[derive(Deserialize)]
 struct Chunk<'a> {
@@ -14,6 +14,7 @@ struct Chunk<'a> {
     error: Field<'a>,
     object: Field<'a>,
     usage: Field<'a>,
+    service_tier: Field<'a>,
     obfuscation: Field<'a>,
     choices: Option<Vec<Choice<'a>>>,
 }
@@ -41,11 +42,12 @@ struct Delta<'a> {
     function_call: Field<'a>,
     audio: Field<'a>,
     images: Field<'a>,
+    executed_tools: Field<'a>,
 }
 
 pub(super) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Sign> {
     let chunk: Chunk<'_> = object(data)?;
-    reader.reported = usage(chunk.usage).or(reader.reported);
+    reader.reported = usage_beside(chunk.usage, chunk.service_tier, None).or(reader.reported);
     if is_set(chunk.error) || is(chunk.object, "error") || (chunk.choices.is_none() && is_flat_error(data)) {
         return Ok(Sign::Failure);
     }
@@ -70,6 +72,7 @@ pub(super) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Sign>
             delta.function_call,
             delta.audio,
             delta.images,
+            delta.executed_tools,
         ];
         let has_token = reader.count(outputs);
         if is_alone {

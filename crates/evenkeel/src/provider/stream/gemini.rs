@@ -4,7 +4,8 @@ use serde::Deserialize;
 
 use super::{Reader, Sign, progress_if};
 use crate::provider::json::{Field, is_set, object};
-use crate::provider::usage::usage;
+use crate::provider::reply::botched;
+use crate::provider::usage::{searches, usage};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +31,7 @@ struct Candidate<'a> {
     #[serde(borrow)]
     content: Option<Content<'a>>,
     finish_reason: Field<'a>,
+    grounding_metadata: Field<'a>,
 }
 
 #[derive(Deserialize)]
@@ -47,6 +49,10 @@ struct Part<'a> {
     inline_data: Field<'a>,
     executable_code: Field<'a>,
     code_execution_result: Field<'a>,
+    file_data: Field<'a>,
+    tool_call: Field<'a>,
+    tool_response: Field<'a>,
+    audio_transcription: Field<'a>,
 }
 
 pub(super) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Sign> {
@@ -57,6 +63,7 @@ pub(super) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Sign>
     }
     let mut has_progress = false;
     for candidate in chunk.candidates.unwrap_or_default() {
+        reader.searches = reader.searches.max(searches(candidate.grounding_metadata));
         let parts = candidate.content.and_then(|content| content.parts).unwrap_or_default();
         let has_token = reader.count(parts.iter().flat_map(|part| {
             [
@@ -65,8 +72,15 @@ pub(super) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Sign>
                 part.inline_data,
                 part.executable_code,
                 part.code_execution_result,
+                part.file_data,
+                part.tool_call,
+                part.tool_response,
+                part.audio_transcription,
             ]
         }));
+        if let Some(reason) = botched(candidate.finish_reason).filter(|_| !has_token && !reader.has_started) {
+            return Ok(Sign::Botched(reason));
+        }
         let has_finished = is_set(candidate.finish_reason);
         reader.note_choice(candidate.index, has_token, has_finished);
         has_progress |= has_token || has_finished;

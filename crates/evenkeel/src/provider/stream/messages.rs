@@ -2,10 +2,10 @@
 
 use serde::Deserialize;
 
-use super::{Reader, Sign};
-use crate::Usage;
+use super::events::{Meaning, meaning};
+use super::{Grammar, Reader, Sign};
 use crate::provider::json::{Field, is_set, object, plain_text};
-use crate::provider::usage::usage;
+use crate::provider::usage::Stated;
 
 #[derive(Deserialize)]
 struct Event<'a> {
@@ -15,6 +15,13 @@ struct Event<'a> {
     usage: Field<'a>,
     message: Option<Message<'a>>,
     delta: Option<Delta<'a>>,
+    content_block: Option<Block<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Block<'a> {
+    #[serde(borrow)]
+    r#type: Field<'a>,
 }
 
 #[derive(Deserialize)]
@@ -33,17 +40,13 @@ struct Delta<'a> {
 
 pub(super) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<Sign> {
     let event: Event<'_> = object(data)?;
-    if let Some(latest) = usage(event.usage.or(event.message.and_then(|message| message.usage))) {
-        // The first event has the input and the last the output, and the last may repeat only part of the input.
-        let input = reader.reported.filter(|first| first.input > latest.input).unwrap_or(latest);
-        reader.reported = Some(Usage { output: latest.output, ..input });
+    if let Some(latest) = event.usage.or(event.message.and_then(|message| message.usage)) {
+        reader.stated.update(Stated::read(latest));
+        reader.reported = reader.stated.usage();
     }
-    Ok(match plain_text(event.r#type).map_or(name, str::as_bytes) {
+    Ok(match meaning(Grammar::Messages, plain_text(event.r#type).map_or(name, str::as_bytes)) {
         _ if is_set(event.error) => Sign::Failure,
-        b"error" => Sign::Failure,
-        b"message_stop" => Sign::End,
-        b"message_delta" => Sign::Progress,
-        b"content_block_delta" => {
+        Meaning::Token => {
             let delta = event.delta.unwrap_or_default();
             let outputs = [delta.text, delta.thinking, delta.partial_json];
             if reader.count(outputs) && plain_text(event.r#type).is_some() {
@@ -51,6 +54,6 @@ pub(super) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json:
             }
             Sign::Progress
         }
-        _ => Sign::Quiet,
+        meaning => reader.sign(meaning, event.content_block.and_then(|block| block.r#type)),
     })
 }

@@ -1,7 +1,10 @@
 //! The stream grammars: which events are tokens, which end the answer, and which are failures.
 
 mod chat;
+mod events;
 mod gemini;
+mod interactions;
+mod media;
 mod messages;
 mod mould;
 mod responses;
@@ -11,8 +14,11 @@ use serde::Deserialize;
 
 use super::dialect::Dialect;
 use super::estimate::text_tokens;
-use super::json::{Field, is_json, is_set, object};
-use crate::{Error, Usage};
+use super::json::{Field, is_json, is_set, object, plain_text};
+use super::usage::Stated;
+use crate::usage::Extra;
+use crate::{Error, ErrorKind, Usage};
+use events::{Meaning, is_hosted_work};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Grammar {
@@ -20,6 +26,8 @@ pub(crate) enum Grammar {
     Responses,
     Messages,
     Gemini,
+    Interactions,
+    Media,
 }
 
 /// What one event means.
@@ -27,12 +35,14 @@ pub(crate) enum Grammar {
 pub(crate) enum Sign {
     /// A preamble or a ping.
     Quiet,
-    /// A token, or the reason that the tokens have stopped.
+    /// A token, a hosted tool's work, or the reason that the tokens have stopped.
     Progress,
     /// The answer is whole, and nothing more is due.
     End,
     /// The event is the provider's error.
     Failure,
+    /// The model finished for this reason with nothing to show.
+    Botched(&'static str),
     Garbled,
 }
 
@@ -42,10 +52,17 @@ pub(crate) struct Reader {
     grammar: Grammar,
     /// One bit for each choice that has begun and not finished.
     open_choices: u128,
+    has_started: bool,
     has_finish: bool,
+    /// Only for Messages, which states its usage in parts.
+    stated: Stated,
     reported: Option<Usage>,
+    /// Only for Gemini, which states them beside its usage.
+    searches: u64,
     estimated_output: u64,
     mould: mould::Mould,
+    /// Whether the last event was the one before it with another token.
+    pub(crate) was_repeat: bool,
     /// The id of the response that the provider is storing.
     pub(crate) id: Option<String>,
 }
@@ -55,10 +72,14 @@ impl Reader {
         Self {
             grammar,
             open_choices: 0,
+            has_started: false,
             has_finish: false,
+            stated: Stated::default(),
             reported: None,
+            searches: 0,
             estimated_output: 0,
             mould: mould::Mould::default(),
+            was_repeat: false,
             id: None,
         }
     }
@@ -67,30 +88,52 @@ impl Reader {
         if event.name == b"error" || event.is_bare {
             return Sign::Failure;
         }
-        if self.count([self.mould.fit(&event.data)]) {
+        self.was_repeat = self.count([self.mould.fit(&event.data)]);
+        if self.was_repeat {
             return Sign::Progress;
         }
         self.mould.clear();
         let sign = match (&*event.data, self.grammar) {
             (b"", _) => Ok(Sign::Quiet),
-            (b"[DONE]", Grammar::Chat) => Ok(Sign::End),
+            (b"[DONE]", Grammar::Chat | Grammar::Media) => Ok(Sign::End),
             (b"[DONE]", _) => Ok(if self.is_whole() { Sign::End } else { Sign::Garbled }),
             (data, Grammar::Chat) => chat::read(self, data),
             (data, Grammar::Responses) => responses::read(self, event.name, data),
             (data, Grammar::Messages) => messages::read(self, event.name, data),
             (data, Grammar::Gemini) => gemini::read(self, data),
+            (data, Grammar::Interactions) => interactions::read(self, event.name, data),
+            (data, Grammar::Media) => media::read(self, event.name, data),
         };
         let sign = sign.unwrap_or_else(|_| match &*event.data {
             data if has_error(data) => Sign::Failure,
+            data if self.grammar == Grammar::Media && !data.starts_with(b"{") => media::unnamed(self),
             // JSON of a shape that is new to us may well be a token, so it is passed on as one.
             data if is_json(data) => Sign::Progress,
             _ if matches!(event.name, b"ping" | b"keepalive") => Sign::Quiet,
             _ => Sign::Garbled,
         });
+        self.has_started |= sign == Sign::Progress;
         if sign == Sign::End {
             (self.has_finish, self.open_choices) = (true, 0);
         }
         sign
+    }
+
+    /// The sign of a named event. `part` is the `type` of any part that it opens or closes.
+    fn sign(&self, meaning: Meaning, part: Field<'_>) -> Sign {
+        match meaning {
+            Meaning::Nothing => Sign::Quiet,
+            Meaning::Token | Meaning::Work => Sign::Progress,
+            Meaning::Part => progress_if(self.has_started || plain_text(part).is_some_and(is_hosted_work)),
+            Meaning::End => Sign::End,
+            Meaning::Error => Sign::Failure,
+        }
+    }
+
+    fn note_id(&mut self, id: Field<'_>) {
+        if self.id.is_none() {
+            self.id = plain_text(id).map(str::to_owned);
+        }
     }
 
     /// Whether the answer would be whole if the stream ended now.
@@ -98,9 +141,15 @@ impl Reader {
         self.has_finish && self.open_choices == 0
     }
 
+    /// Whether the provider has stated any usage.
+    pub(crate) fn has_usage(&self) -> bool {
+        self.reported.is_some()
+    }
+
     /// The usage so far: as reported, and estimated where it was not.
     pub(crate) fn usage(&self, estimated_input: u64) -> Usage {
         let mut usage = self.reported.unwrap_or_default();
+        usage.extras.add(Extra::WebSearches, self.searches);
         if usage.input == 0 {
             usage.input = estimated_input;
         }
@@ -163,6 +212,10 @@ impl Grammar {
     /// official SDK raise.
     pub(crate) fn last_words(self, error: &Error, message: &str) -> Vec<u8> {
         let theirs = error.reply().and_then(|reply| reply.event.as_deref()).unwrap_or_default();
+        // A blocked prompt is an ordinary chunk to Gemini's SDK.
+        if let Some(feedback) = self.feedback(error) {
+            return if theirs.is_empty() { format!("data: {feedback}\n\n").into() } else { theirs.to_vec() };
+        }
         let mut words = theirs.to_vec();
         if !sse::events(theirs).any(|event| self.raises(&event)) {
             words.extend(self.error_event(error, message).into_bytes());
@@ -170,11 +223,17 @@ impl Grammar {
         words
     }
 
+    fn feedback(self, error: &Error) -> Option<serde_json::Value> {
+        let is_blocked = self == Self::Gemini && error.kind() == ErrorKind::ContentFiltered;
+        let body: serde_json::Value = object(error.body().filter(|_| is_blocked)?).ok()?;
+        body.get("promptFeedback").is_some().then_some(body)
+    }
+
     fn raises(self, event: &sse::Event<'_>) -> bool {
         let is_in_form = match self {
-            Self::Messages => event.name == b"error",
+            Self::Messages | Self::Interactions => event.name == b"error",
             Self::Gemini => event.data.starts_with(br#"{"error":"#),
-            Self::Chat | Self::Responses => event.data.starts_with(b"{"),
+            Self::Chat | Self::Responses | Self::Media => event.data.starts_with(b"{"),
         };
         is_in_form && has_error(&event.data)
     }
@@ -183,7 +242,11 @@ impl Grammar {
         let kind = error.kind();
         let envelope = |dialect: Dialect| dialect.envelope(kind.status(), kind.as_str(), message);
         match self {
-            Self::Chat => format!("data: {}\n\n", envelope(Dialect::OpenAi)),
+            Self::Interactions => {
+                let error = serde_json::json!({"code": kind.as_str(), "message": message});
+                format!("event: error\ndata: {{\"event_type\":\"error\",\"error\":{error}}}\n\n")
+            }
+            Self::Chat | Self::Media => format!("data: {}\n\n", envelope(Dialect::OpenAi)),
             Self::Gemini => format!("data: {}\n\n", envelope(Dialect::Gemini)),
             Self::Messages => format!("event: error\ndata: {}\n\n", envelope(Dialect::Anthropic)),
             // Both the documented flat form and the nested one that the SDK raises on.

@@ -2,9 +2,10 @@
 
 use serde::Deserialize;
 
-use super::{Reader, Sign, progress_if};
+use super::events::{Meaning, meaning};
+use super::{Grammar, Reader, Sign, progress_if};
 use crate::provider::json::{Field, is, is_set, object, plain_text};
-use crate::provider::usage::usage;
+use crate::provider::usage::usage_beside;
 
 #[derive(Deserialize)]
 struct Event<'a> {
@@ -15,6 +16,7 @@ struct Event<'a> {
     sequence_number: Field<'a>,
     obfuscation: Field<'a>,
     response: Option<Response<'a>>,
+    item: Option<Item<'a>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -24,29 +26,32 @@ struct Response<'a> {
     status: Field<'a>,
     error: Field<'a>,
     usage: Field<'a>,
+    service_tier: Field<'a>,
+    output: Field<'a>,
+}
+
+#[derive(Deserialize)]
+struct Item<'a> {
+    #[serde(borrow)]
+    r#type: Field<'a>,
 }
 
 pub(super) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<Sign> {
     let event: Event<'_> = object(data)?;
     let response = event.response.unwrap_or_default();
-    reader.reported = usage(response.usage).or(reader.reported);
-    Ok(match plain_text(event.r#type).map_or(name, str::as_bytes) {
+    reader.reported =
+        usage_beside(response.usage, response.service_tier, response.output).or(reader.reported);
+    reader.note_id(response.id);
+    let name = plain_text(event.r#type).map_or(name, str::as_bytes);
+    Ok(match meaning(Grammar::Responses, name) {
         _ if is_set(event.error) || is_set(response.error) => Sign::Failure,
-        b"error" => Sign::Failure,
-        // Azure sends this first, and the reason in the next event. If none comes, the stream has ended short.
-        b"response.failed" => Sign::Quiet,
-        b"response.completed" | b"response.incomplete" if is(response.status, "failed") => Sign::Failure,
-        b"response.completed" | b"response.incomplete" => Sign::End,
-        b"response.created" => {
-            reader.id = plain_text(response.id).map(str::to_owned);
-            Sign::Quiet
-        }
-        name if name.ends_with(b".delta") => {
+        Meaning::End if is(response.status, "failed") => Sign::Failure,
+        Meaning::Token if name.ends_with(b".delta") => {
             if plain_text(event.r#type).is_some() {
                 reader.expect_more(data, &[event.delta], &[event.sequence_number, event.obfuscation]);
             }
             progress_if(reader.count([event.delta]))
         }
-        name => progress_if(name.ends_with(b".partial_image")),
+        meaning => reader.sign(meaning, event.item.and_then(|item| item.r#type)),
     })
 }

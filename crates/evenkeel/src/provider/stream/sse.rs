@@ -52,7 +52,7 @@ pub(crate) struct Event<'a> {
     pub(crate) data: Cow<'a, [u8]>,
     /// Where it stands in its block, blank line included.
     pub(crate) span: Range<usize>,
-    /// JSON with no `data:` before it, which is how some providers fail in mid-stream.
+    /// JSON with no `data:` before it, or with llama.cpp's `error:`. That is how some providers fail in mid-stream.
     pub(crate) is_bare: bool,
 }
 
@@ -61,7 +61,7 @@ pub(crate) fn events(block: &[u8]) -> impl Iterator<Item = Event<'_>> {
     let mut at = 0;
     std::iter::from_fn(move || {
         let start = at;
-        let mut event = Event::default();
+        let (mut event, mut error) = (Event::default(), None);
         while at < block.len() {
             let line_start = at;
             let end = memchr2(b'\n', b'\r', &block[at..]).map_or(block.len(), |length| at + length);
@@ -77,7 +77,12 @@ pub(crate) fn events(block: &[u8]) -> impl Iterator<Item = Event<'_>> {
                 event.name = name.trim_ascii();
             } else if let Some(data) = line.strip_prefix(b"data:") {
                 event.add_data(data.trim_ascii());
+            } else if let Some(data) = line.strip_prefix(b"error:") {
+                error = Some(data.trim_ascii());
             }
+        }
+        if let Some(data) = error {
+            (event.data, event.is_bare) = (Cow::Borrowed(data), true);
         }
         event.span = start..at;
         (at > start).then_some(event)

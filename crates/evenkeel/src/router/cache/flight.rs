@@ -12,13 +12,14 @@ use tracing::Instrument;
 
 use super::Store;
 use super::tee::Tee;
+use crate::provider::reply::may_be_botched;
 use crate::router::answer::{Answer, Failure, Head};
 use crate::router::{Body, Job, Router};
 use crate::{CacheUse, ErrorKind};
 
 /// Callers share a flight only if they would give up at the same point.
 type FlightKey = (u128, Option<Duration>, bool);
-type Flying = BoxFuture<'static, Result<(Head, Landed), Failure>>;
+type Flying = BoxFuture<'static, Result<(Head, Landed), Crash>>;
 pub(super) type Flight = Shared<Flying>;
 
 #[derive(Default)]
@@ -36,6 +37,13 @@ pub(super) enum Landed {
     Flowing(Arc<Tee>),
 }
 
+#[derive(Clone)]
+pub(super) struct Crash {
+    failure: Failure,
+    /// A provider rejected the key, which all the callers share.
+    was_denied: bool,
+}
+
 /// A flight's place on the board. While it lives, others can join.
 pub(super) struct Listing {
     store: Arc<Store>,
@@ -45,7 +53,9 @@ pub(super) struct Listing {
 
 impl Listing {
     pub(super) fn keep(&self, head: &Head, body: Vec<u8>) {
-        self.store.keep(self.key.0, head, body);
+        if !may_be_botched(&body) {
+            self.store.keep(self.key.0, head, body);
+        }
     }
 }
 
@@ -89,16 +99,20 @@ pub(super) async fn join(
             Ok(Answer { head: Head { cache, ..head }, body })
         }
         // Not the provider's doing: the first caller's own transport has gone.
-        (Err(failure), Some(job)) if failure.error.kind() == ErrorKind::Other => {
+        (Err(Crash { failure, .. }), Some(job)) if failure.error.kind() == ErrorKind::Other => {
             router.ask_providers(job).await
         }
-        (Err(failure), _) => Err(failure),
+        (Err(Crash { failure, was_denied }), unused_job) => {
+            unused_job.inspect(|job| job.tally.0.lock().was_denied |= was_denied);
+            Err(failure)
+        }
     }
 }
 
-async fn fly(router: Router, job: Job, listing: Listing) -> Result<(Head, Landed), Failure> {
+async fn fly(router: Router, job: Job, listing: Listing) -> Result<(Head, Landed), Crash> {
     let tally = job.tally.clone();
-    let Answer { head, body } = router.ask_providers(job).await?;
+    let crash = |failure| Crash { failure, was_denied: tally.0.lock().was_denied };
+    let Answer { head, body } = router.ask_providers(job).await.map_err(crash)?;
     let landed = match body.as_whole() {
         Some(bytes) => {
             listing.keep(&head, bytes.to_vec());
