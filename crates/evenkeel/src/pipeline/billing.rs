@@ -7,6 +7,7 @@ use crate::{Error, ErrorKind, Price, Usage};
 
 /// The cost of a background job, which falls to the poll that finds it finished.
 #[derive(Debug)]
+#[cfg_attr(not(feature = "router"), allow(dead_code))]
 pub(crate) struct JobBill {
     pub(super) model: Box<str>,
     pub(super) usage: Usage,

@@ -23,6 +23,8 @@ pub(crate) mod stored;
 #[cfg(feature = "router")]
 pub(crate) mod stream;
 #[cfg(feature = "router")]
+pub(crate) mod trailer;
+#[cfg(feature = "router")]
 mod usage;
 
 #[cfg(feature = "router")]

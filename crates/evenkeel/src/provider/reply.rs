@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::endpoint::{Endpoint, Purpose};
 use super::json::{Field, is, is_json, is_set, object, plain_text, read};
 use super::stream::Grammar;
+use super::trailer::of_ollama;
 use super::usage::{searches, usage, usage_beside, whole};
 use crate::Usage;
 use crate::usage::Extra;
@@ -112,6 +113,10 @@ pub(crate) fn answer<'a>(endpoint: &Endpoint, body: &'a [u8]) -> Result<Answer<'
     let is_empty = endpoint.purpose != Purpose::Generate && body.trim_ascii() == b"{}";
     (!has_failed && !is_empty && (has_answer || !(generates || is_flat_error(body))))
         .then(|| top.answer())
+        .map(|answer| Answer {
+            usage: answer.usage.or_else(|| endpoint.api.is_none().then(|| of_ollama(body))?),
+            ..answer
+        })
         .ok_or(NoAnswer::Unexplained)
 }
 

@@ -68,15 +68,19 @@ fn count(group: Group, name: &str) -> Option<Count> {
     use Group::{Cached, Input, Other, Output, Top};
     Some(match (group, name) {
         (Top, "prompt_tokens" | "promptTokenCount" | "total_input_tokens") => S(Sum::Prompt),
-        (Top | Other, "input_tokens" | "inputTokens") => S(Sum::Input),
+        (Top | Other, "input_tokens" | "inputTokens" | "inputTokenCount") => S(Sum::Input),
         (Top, "toolUsePromptTokenCount" | "total_tool_use_tokens") => S(Sum::ToolInput),
         (Top, "prompt_cache_hit_tokens" | "cachedContentTokenCount" | "total_cached_tokens") => S(Sum::Read),
         (Top | Input, "cached_tokens") => S(Sum::Read),
-        (Top, "cache_read_input_tokens" | "cacheReadInputTokens") => S(Sum::ReadApart),
+        (Top, "cache_read_input_tokens" | "cacheReadInputTokens" | "cacheReadInputTokenCount") => {
+            S(Sum::ReadApart)
+        }
         (Input, "cache_write_tokens") => S(Sum::Written),
-        (Top, "cache_creation_input_tokens" | "cacheWriteInputTokens") => S(Sum::WrittenApart),
+        (Top, "cache_creation_input_tokens" | "cacheWriteInputTokens" | "cacheWriteInputTokenCount") => {
+            S(Sum::WrittenApart)
+        }
         (Top, "completion_tokens" | "candidatesTokenCount" | "total_output_tokens") => S(Sum::Output),
-        (Top | Other, "output_tokens" | "outputTokens") => S(Sum::Output),
+        (Top | Other, "output_tokens" | "outputTokens" | "outputTokenCount") => S(Sum::Output),
         (Top, "thoughtsTokenCount" | "total_thought_tokens") => S(Sum::Thoughts),
         (Top, "total_tokens" | "totalTokenCount" | "totalTokens") => S(Sum::Total),
 

@@ -11,6 +11,7 @@ use super::guard::Guard;
 use super::homes::Background;
 use crate::Error;
 use crate::pipeline::{Ticket, Watchdog};
+use crate::provider::trailer::Trailer;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
 
@@ -77,22 +78,24 @@ impl Drop for Flowing {
 pub(super) struct Piped {
     running: Option<(Body, Ticket)>,
     watchdog: Watchdog,
+    trailer: Trailer,
 }
 
 impl Piped {
     pub(super) fn new(body: Body, mut ticket: Ticket) -> Self {
         ticket.flows();
         let watchdog = Watchdog::new(ticket.scope().target.settings.idle);
-        let mut piped = Self { running: Some((body, ticket)), watchdog };
+        let mut piped = Self { running: Some((body, ticket)), watchdog, trailer: Trailer::default() };
         piped.end_if_read(false);
         piped
     }
 
     /// A body of known length is not polled again after its last byte.
     fn end_if_read(&mut self, is_over: bool) {
-        if let Some((_, ticket)) =
+        if let Some((_, mut ticket)) =
             self.running.take_if(|(body, _)| is_over || http_body::Body::is_end_stream(body))
         {
+            self.trailer.usage().into_iter().for_each(|usage| ticket.set_usage(usage));
             ticket.answered();
         }
     }
@@ -110,6 +113,9 @@ impl http_body::Body for Piped {
             Poll::Pending => Some(Err(ready!(this.watchdog.poll_expired(cx)))),
         };
         this.watchdog.restart(ticket.scope().target.settings.idle);
+        if let Some(Ok(chunk)) = &next {
+            this.trailer.push(chunk);
+        }
         match &next {
             Some(Err(error)) => this.running.take().into_iter().for_each(|(_, ticket)| ticket.failed(error)),
             next => this.end_if_read(next.is_none()),
