@@ -51,7 +51,10 @@ fn check_passes_with_warnings_and_makes_no_file() {
     let files = "spend = { limit = 1, file = 'spend' }\nbatch.store = 'queue.db'";
     let folder = Folder::with_config(&format!("{files}\n{PLAIN}concurrency = 1"));
     let words = folder.printed("check --model gpt-4o");
-    assert!(words.contains("at most 8") && words.contains('$') && words.ends_with("1 warning.\n"), "{words}");
+    assert!(
+        words.contains("at most 27") && words.contains('$') && words.ends_with("1 warning.\n"),
+        "{words}"
+    );
     let review: Value = folder.printed("check --json").parse().unwrap();
     assert_eq!(review["routes"]["*"]["seconds_if_all_hang"], 900.0);
     assert_eq!(review["warnings"].as_array().unwrap().len(), 1);

@@ -98,6 +98,12 @@ impl Ledger {
         }
     }
 
+    pub(super) fn charge(&mut self, limit: &crate::SpendLimit, cost: Nanos) {
+        let money = self.purses.money(limit, 0, 0);
+        let report = self.purses.settle(money, cost, self.mode == Mode::Alone);
+        report.into_iter().for_each(|step| self.send(step));
+    }
+
     /// Ends a claim, whatever became of it. `used` is the tokens and money of a call that was sent.
     pub(super) fn release(&mut self, line: &str, id: u64, used: Option<(u64, Nanos)>, now: Instant) {
         let Some(pool) = self.pools.get_mut(line) else { return };

@@ -1,6 +1,7 @@
 //! How a deployment and its calls reach the ledger.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -9,7 +10,6 @@ use super::pool::Waiting;
 use super::wire::{Terms, Want, to_ms};
 use super::{Fleet, Verdict};
 use crate::SpendLimit;
-use crate::pipeline::Settings;
 use crate::policy::quota::{Cost, Unit};
 use crate::spend::Nanos;
 
@@ -24,18 +24,25 @@ pub(crate) struct Seat {
 }
 
 impl Fleet {
-    pub(crate) fn seat(self, name: &str, settings: &Settings, spend: Option<SpendLimit>) -> Arc<Seat> {
+    /// `per_minute` is the requests and the tokens.
+    pub(crate) fn seat(
+        &self,
+        name: &str,
+        concurrency: Option<u32>,
+        per_minute: [Option<u64>; 2],
+        burst: Duration,
+        spend: Option<SpendLimit>,
+    ) -> Arc<Seat> {
         let terms = Terms {
             line: name.to_owned(),
-            concurrency: settings.concurrency.unwrap_or(0),
-            per_minute: [settings.requests_per_minute, settings.tokens_per_minute]
-                .map(|limit| limit.unwrap_or(0)),
-            burst_ms: to_ms(settings.burst),
+            concurrency: concurrency.unwrap_or(0),
+            per_minute: per_minute.map(|limit| limit.unwrap_or(0)),
+            burst_ms: to_ms(burst),
         };
         let spend = spend.map(Arc::new);
         spend.iter().for_each(|limit| self.member.ledger.lock().purses.add(limit));
         self.start();
-        Arc::new(Seat { fleet: self, terms, spend })
+        Arc::new(Seat { fleet: self.clone(), terms, spend })
     }
 }
 
@@ -50,10 +57,14 @@ impl Seat {
     }
 
     /// Each rate's unit, what the fleet had left of it when last heard, and its size.
-    #[cfg(feature = "router")]
     pub(crate) fn levels(&self, now: Instant) -> impl Iterator<Item = (Unit, f64, f64)> {
         let levels = self.fleet.member.ledger.lock().pool(&self.terms, now).levels(now);
         UNITS.into_iter().zip(levels).filter_map(|(unit, level)| level.map(|(left, size)| (unit, left, size)))
+    }
+
+    /// Adds to the fleet's spend without a claim.
+    pub(crate) fn charge(&self, cost: Nanos) {
+        self.spend.iter().for_each(|limit| self.fleet.member.ledger.lock().charge(limit, cost));
     }
 
     /// Asks for a permit, the rates and the money together. `price` is what a call is known and likely to cost.
@@ -74,7 +85,7 @@ impl Seat {
             .map(|(limit, (known, likely))| ledger.purses.money(limit, known, likely));
         let want = Want { id, terms: self.terms.clone(), cost: UNITS.map(|unit| cost.of(unit)), money };
         ledger.ask(Waiting { want, gives_up_at, verdict }, now);
-        (Claim { seat: self.clone(), id, used: None }, verdicts)
+        (Claim { seat: self.clone(), id, holds_money: money.is_some(), used: None }, verdicts)
     }
 }
 
@@ -83,6 +94,7 @@ impl Seat {
 pub(crate) struct Claim {
     seat: Arc<Seat>,
     id: u64,
+    pub(crate) holds_money: bool,
     /// The tokens and the money, once a call that was sent has ended.
     pub(crate) used: Option<(u64, Nanos)>,
 }

@@ -16,8 +16,7 @@ pub struct PipelineBuilder {
     pub(crate) quota: Option<SharedQuota>,
     pub(crate) spend: Option<SpendLimit>,
     pub(super) shared_rates: Option<SharedRates>,
-    #[cfg(feature = "fleet")]
-    pub(super) fleet: Option<crate::Fleet>,
+    pub(super) fleet: Option<super::fleet::Fleet>,
     chosen: Chosen,
 }
 
@@ -73,7 +72,6 @@ impl PipelineBuilder {
             quota: None,
             spend: None,
             shared_rates: None,
-            #[cfg(feature = "fleet")]
             fleet: None,
             chosen: Chosen::default(),
         }

@@ -14,6 +14,8 @@ mod drive;
 mod env;
 mod event;
 mod fallback;
+#[cfg_attr(not(feature = "fleet"), path = "no_fleet.rs", allow(dead_code, reason = "it mirrors `fleet/`"))]
+mod fleet;
 mod history;
 mod latency;
 pub(crate) mod rates;

@@ -42,8 +42,9 @@ pub(crate) fn share<'a>(
             ..group[0].1
         };
         let on_this_quota = |old: &&super::Target| old.quota.as_ref().is_some_and(|quota| quota.name == name);
-        let kept =
-            group.iter().find_map(|(policy, _)| previous(&policy.name).filter(on_this_quota)?.rates.clone());
+        let kept = group
+            .iter()
+            .find_map(|(policy, _)| previous(&policy.name).filter(on_this_quota)?.limits.rates().cloned());
         let line = kept.unwrap_or_else(|| Arc::new(Line::new(quota(&lowest).unwrap_or_default())));
         group.into_iter().for_each(|(policy, _)| policy.share_rates(&lowest, SharedRates(line.clone())));
     }

@@ -1,5 +1,4 @@
-#[cfg(feature = "fleet")]
-mod fleet;
+//! The health of one model at one deployment under one key, and the gates that keep calls from it.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -11,7 +10,7 @@ use super::account::Account;
 use super::adaptive::Learning;
 use super::latency::Latency;
 use super::watched::{Trouble, Watched};
-use super::{BreakerState, Event, Size, Target};
+use super::{BreakerState, Event, Size, Target, fleet};
 use crate::policy::breaker::{Breaker, Entry, Health};
 use crate::policy::budget::RetryBudget;
 use crate::policy::gate::{Change, Pass};
@@ -32,8 +31,7 @@ pub(crate) struct Scope {
     pub(super) price: OnceLock<Option<Price>>,
     /// Of plain calls, and of streams.
     latencies: [Latency; 2],
-    #[cfg(feature = "fleet")]
-    watch: Option<Box<crate::fleet::Watch>>,
+    pub(super) watch: Option<Box<fleet::Watch>>,
 }
 
 /// How recent calls went.
@@ -71,7 +69,6 @@ impl Scope {
         };
         let account = target.quota.as_ref().map_or_else(Account::new, |quota| quota.account(tenant));
         Self {
-            #[cfg(feature = "fleet")]
             watch: fleet::watch(&target, model, tenant),
             learning: settings.adaptive.map(|_| Arc::new(Learning::new(settings))),
             target,
@@ -113,7 +110,6 @@ impl Scope {
 
     /// As [`state`](Self::state), less any outage, which callers may wait for.
     fn gates(&self, now: Instant) -> (BreakerState, Option<Duration>) {
-        #[cfg(feature = "fleet")]
         self.hear_fleet(now);
         if self.target.live.is_held.load(Relaxed) {
             return (BreakerState::Held, None);
@@ -157,10 +153,6 @@ impl Scope {
                 .is_none_or(|learning| !matches!(learning.verdict(applicant(), now), Verdict::StayAway(_)))
     }
 
-    /// Tells the fleet that the deployment is down until at least `until`, or is well again.
-    #[cfg(not(feature = "fleet"))]
-    pub(super) fn share_outage(&self, _until: Option<Instant>, _now: Instant) {}
-
     /// Takes a call through the gates, as the probe if one is due. A first attempt adds to the retry budget.
     pub(super) fn enter(&self, first: Option<Size>, now: Instant) -> Result<Passes, Error> {
         if self.target.live.is_held.load(Relaxed) {
@@ -189,21 +181,18 @@ impl Scope {
             && error.is_retryable()
         {
             self.account.pause(after(now, wait.min(crate::policy::LONGEST_ABSENCE)));
-            #[cfg(feature = "fleet")]
-            self.tell_fleet(crate::fleet::Gate::Pause, None, now);
+            self.share_pause(now);
         }
         let is_exhausted = error.is_some_and(|error| error.kind() == ErrorKind::QuotaExhausted);
         if is_exhausted || passes.parking.is_probe {
             let change = self.update_parking(passes.parking, is_exhausted, health, named, now);
             self.announce(change, BreakerState::Parked);
-            #[cfg(feature = "fleet")]
-            self.tell_fleet(crate::fleet::Gate::Parking, change, now);
+            self.share_parking(change, now);
         }
         let change = self.record.lock().breaker.record(&mut passes.breaker, health, now);
         self.announce(change, BreakerState::Open);
-        #[cfg(feature = "fleet")]
-        if change.is_some() {
-            self.tell_fleet(crate::fleet::Gate::Breaker, change, now);
+        if let Some(change) = change {
+            self.share_breaker(change, now);
         }
     }
 
@@ -226,7 +215,7 @@ impl Scope {
         None
     }
 
-    fn announce(&self, change: Option<Change>, tripped: BreakerState) {
+    pub(super) fn announce(&self, change: Option<Change>, tripped: BreakerState) {
         let Some(change) = change else { return };
         let (deployment, model) = (&*self.target.name, &*self.model);
         let (state, wait) = match change {
@@ -248,7 +237,6 @@ impl Scope {
 
     /// Closes the breaker, and ends parking and any pause.
     pub(crate) fn reset(&self) {
-        #[cfg(feature = "fleet")]
         self.reset_fleet();
         self.record.lock().breaker.reset();
         self.learning.iter().for_each(|learning| learning.forget(true, true));

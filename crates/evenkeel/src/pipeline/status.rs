@@ -74,33 +74,23 @@ pub struct QuotaStatus {
 impl Target {
     pub(crate) fn status(&self, scopes: &[Arc<Scope>]) -> DeploymentStatus {
         let now = Instant::now();
-        let (waiting_for_rate, rates) =
-            self.rates.as_deref().map(|line| line_status(line, now)).unwrap_or_default();
-        let queued = self.slots.as_ref().map_or(0, |slots| slots.waiting());
-        #[cfg(feature = "fleet")]
-        let (queued, waiting_for_rate, rates) = match &self.seat {
-            None => (queued, waiting_for_rate, rates),
-            Some(seat) if let Some(shared) = &self.rate_seat => {
-                (seat.queued(), shared.queued(), quotas(shared.levels(now)))
-            }
-            // A fleet has one line for permits and rates alike.
-            Some(seat) if self.settings.concurrency.is_some() => (seat.queued(), 0, quotas(seat.levels(now))),
-            Some(seat) => (0, seat.queued(), quotas(seat.levels(now))),
-        };
-        let lines = scopes.iter().map(|scope| &scope.account.learned).chain(self.rates.as_deref());
+        let (queued, waiting_for_rate) = self.limits.waiting();
+        let slots = self.limits.local().and_then(|local| local.slots.as_ref());
+        let lines = scopes
+            .iter()
+            .map(|scope| &scope.account.learned)
+            .chain(self.limits.rates().map(|rates| &**rates));
         DeploymentStatus {
             name: self.name.clone(),
             settings: self.settings,
             is_held: self.live.is_held.load(Relaxed),
             in_flight: self.live.in_flight.load(Relaxed),
             queued,
-            free_permits: self
-                .slots
-                .as_ref()
+            free_permits: slots
                 .zip(self.settings.concurrency)
                 .map(|(slots, limit)| limit.saturating_sub(slots.taken())),
             waiting_for_rate,
-            rates,
+            rates: quotas(self.limits.levels(now).into_iter()),
             reserved_calls: lines.map(|line| line.state.lock().quota.reserved_calls()).sum(),
             scopes: scopes.iter().map(|scope| scope_status(scope, now)).collect(),
         }

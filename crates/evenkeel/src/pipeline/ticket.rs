@@ -198,13 +198,11 @@ impl Ticket {
         let cost = if wants_cost && !self.size.is_free { scope.cost(usage) } else { None };
         #[cfg(feature = "router")]
         target.live.in_flight.fetch_sub(1, Relaxed);
-        self.admission.settle(self.size.counted_tokens(usage), now);
         let (usage, cost) = self.job_bill.as_ref().map_or((usage, cost), |bill| (bill.usage, bill.cost));
         if let (Some(hold), Some(limit)) = (self.hold.take(), &target.spend) {
             limit.settle(hold, cost.unwrap_or(0), target.env.date());
         }
-        #[cfg(feature = "fleet")]
-        self.admission.bill(self.size.counted_tokens(usage), cost);
+        self.admission.settle(self.size.counted_tokens(usage), cost, now);
         // An answer that came second reached nobody, so it is waste.
         let is_waste = self.race != Race::Open && matches!(outcome, Outcome::Answered);
         self.report(if is_waste { Outcome::Cancelled } else { outcome }, usage, cost, now);

@@ -46,15 +46,17 @@ impl From<Error> for Failure {
 impl Router {
     pub(super) async fn answer(&self, job: Job) -> Result<Answer, Failure> {
         match &self.table.cache {
-            Some(cache) if job.is_cacheable() => Box::pin(cache.answer(self, job)).await,
-            _ => self.ask_providers(job).await,
+            Some(cache) if job.is_cacheable() => {
+                Box::pin(cache.answer(job, |job| self.clone().ask_providers(job))).await
+            }
+            _ => self.clone().ask_providers(job).await,
         }
     }
 
     /// If the loser of a race is left to finish, it goes on as a task of its own.
-    pub(super) async fn ask_providers(&self, job: Job) -> Result<Answer, Failure> {
+    async fn ask_providers(self, job: Job) -> Result<Answer, Failure> {
         let (sender, mut outcome) = oneshot::channel();
-        let mut work = Box::pin(self.clone().visit_deployments(job, sender));
+        let mut work = Box::pin(self.visit_deployments(job, sender));
         let (outcome, is_over) = poll_fn(|cx| {
             let is_over = work.as_mut().poll(cx).is_ready();
             outcome.try_recv().map_or(Poll::Pending, |outcome| Poll::Ready((outcome, is_over)))

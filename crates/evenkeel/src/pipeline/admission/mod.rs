@@ -1,7 +1,6 @@
 //! Decides when a call may go: after any pause or outage, within the learned limits and the set rates, with a permit.
 
-#[cfg(feature = "fleet")]
-mod fleet;
+mod configured;
 mod limit;
 mod line;
 mod outage;
@@ -12,15 +11,20 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use configured::Grant;
+pub(super) use configured::Limits;
 pub(super) use line::Line;
 pub(super) use slots::Slots;
-use waiter::Waiter;
+pub(super) use waiter::Waiter;
+#[cfg_attr(not(feature = "fleet"), expect(unused_imports))]
+pub(super) use {slots::Permit, waiter::too_long};
 
 use super::adaptive::rank;
 use super::billing::check_spend;
 use super::{Call, Scope};
 use crate::policy::outage::{Applicant, Verdict};
 use crate::policy::quota::{Cost, Mark};
+use crate::spend::Nanos;
 use crate::{Error, ErrorKind};
 
 /// Waits for the call's turn, or refuses it as soon as that is known to come too late.
@@ -52,25 +56,7 @@ pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> 
         }
         account.learned.reserve(cost, &mut waiter, "the provider's quota").await?;
         admission.has_quota = true;
-        if let Some(rates) = &target.rates {
-            rates.reserve(cost, &mut waiter, "the configured rate").await?;
-            admission.has_rate = true;
-        }
-        if let Some(slots) = &target.slots {
-            if !slots.try_acquire() {
-                let room = waiter.room();
-                Box::pin(slots.acquire(&mut waiter, room)).await?;
-            }
-            admission.has_slot = true;
-        }
-        #[cfg(feature = "fleet")]
-        if let Some(seat) = &target.seat {
-            if let Some(seat) = &target.rate_seat {
-                admission.claims[0] = Box::pin(fleet::claim(seat, scope, call, false, &mut waiter)).await?;
-            }
-            admission.claims[1] = Box::pin(fleet::claim(seat, scope, call, true, &mut waiter)).await?;
-            scope.hear_fleet(waiter.now);
-        }
+        target.limits.acquire(&mut admission.grant, cost, &mut waiter).await?;
 
         // A pause or an outage that began meanwhile is sat out without the permit, which other scopes may need.
         if waiter.has_waited {
@@ -105,12 +91,9 @@ pub(super) struct Admission {
     pub(super) granted: Instant,
     cost: Cost,
     has_quota: bool,
-    has_rate: bool,
-    has_slot: bool,
+    grant: Grant,
     has_learned_slot: bool,
     pub(super) is_probe: bool,
-    #[cfg(feature = "fleet")]
-    claims: [Option<Box<crate::fleet::Claim>>; 2],
 }
 
 impl Admission {
@@ -122,12 +105,9 @@ impl Admission {
             granted: now,
             cost,
             has_quota: false,
-            has_rate: false,
-            has_slot: false,
+            grant: Grant::default(),
             has_learned_slot: false,
             is_probe: false,
-            #[cfg(feature = "fleet")]
-            claims: [None, None],
         }
     }
 
@@ -146,43 +126,24 @@ impl Admission {
     /// Spends the reservations.
     #[inline]
     pub(super) fn send(&mut self) -> Mark {
-        (self.has_quota, self.has_rate) = (false, false);
-        if let Some(rates) = &self.scope.target.rates {
-            rates.send(self.cost, self.granted);
-        }
+        self.has_quota = false;
+        self.scope.target.limits.send(&mut self.grant, self.cost, self.granted);
         self.scope.account.learned.send(self.cost, self.granted)
     }
 
-    /// Corrects the set rate by what was really used. The learned quota hears that from the provider.
-    pub(super) fn settle(&self, tokens: u64, now: Instant) {
-        if let Some(rates) = &self.scope.target.rates {
-            rates.change(|quota| quota.settle(self.cost, tokens, now));
-        }
-    }
-}
-
-#[cfg(feature = "fleet")]
-impl Admission {
-    /// Notes what the call used, which the fleet is told when the permit goes back.
-    pub(super) fn bill(&mut self, tokens: u64, cost: Option<crate::spend::Nanos>) {
-        for claim in self.claims.iter_mut().flatten() {
-            claim.used = Some((tokens, cost.unwrap_or(0)));
-        }
+    /// Corrects the set limits by what was really used. The learned quota hears that from the provider.
+    #[inline]
+    pub(super) fn settle(&mut self, tokens: u64, cost: Option<Nanos>, now: Instant) {
+        self.scope.target.limits.settle(&mut self.grant, self.cost, (tokens, cost), now);
     }
 }
 
 impl Drop for Admission {
     fn drop(&mut self) {
-        let target = &self.scope.target;
         if self.has_quota {
             self.scope.account.learned.change(|quota| quota.refund(self.cost));
         }
-        if let (true, Some(rates)) = (self.has_rate, &target.rates) {
-            rates.change(|quota| quota.refund(self.cost));
-        }
-        if let (true, Some(slots)) = (self.has_slot, &target.slots) {
-            slots.release();
-        }
+        self.scope.target.limits.release(&self.grant, self.cost);
         if let (true, Some(learning)) = (self.has_learned_slot, &self.scope.learning) {
             learning.limiter.release();
         }

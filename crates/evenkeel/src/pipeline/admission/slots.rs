@@ -40,7 +40,7 @@ impl Slots {
 
     /// Takes a permit if nobody would be passed over. The caller must [`release`](Self::release) it.
     #[inline]
-    pub(super) fn try_acquire(&self) -> bool {
+    pub(in crate::pipeline) fn try_acquire(&self) -> bool {
         let mut state = self.0.lock();
         let is_free = state.taken < state.limit;
         state.taken += u32::from(is_free);
@@ -48,7 +48,7 @@ impl Slots {
     }
 
     /// Waits for a permit, which the caller must [`release`](Self::release).
-    pub(super) async fn acquire(&self, waiter: &mut Waiter<'_>, room: u32) -> Result<(), Error> {
+    pub(in crate::pipeline) async fn acquire(&self, waiter: &mut Waiter<'_>, room: u32) -> Result<(), Error> {
         if self.try_acquire() || waiter.queue(self.join(waiter, room)).await? {
             return Ok(());
         }
@@ -56,7 +56,7 @@ impl Slots {
     }
 
     /// Takes a place in a queue that has `room` for that many.
-    pub(super) fn join(&self, waiter: &Waiter<'_>, room: u32) -> Queued<'_> {
+    pub(in crate::pipeline) fn join(&self, waiter: &Waiter<'_>, room: u32) -> Queued<'_> {
         let ((sender, granted), (client, since)) = (oneshot::channel(), waiter.turn());
         let mut state = self.0.lock();
         let place = state.queue.push(client, since, sender);
@@ -68,7 +68,7 @@ impl Slots {
     }
 
     #[inline]
-    pub(super) fn release(&self) {
+    pub(in crate::pipeline) fn release(&self) {
         let mut state = self.0.lock();
         state.taken -= 1;
         state.hand_out();
@@ -81,12 +81,12 @@ impl Slots {
         state.hand_out();
     }
 
-    pub(super) fn is_overdrawn(&self) -> bool {
+    pub(in crate::pipeline) fn is_overdrawn(&self) -> bool {
         let state = self.0.lock();
         state.taken > state.limit
     }
 
-    pub(super) fn ahead_of(&self, client: u64) -> u32 {
+    pub(in crate::pipeline) fn ahead_of(&self, client: u64) -> u32 {
         self.0.lock().queue.ahead_of(client)
     }
 
@@ -100,7 +100,7 @@ impl Slots {
 }
 
 /// A place in the queue. It resolves to true with a permit, and to false if it was shed.
-pub(super) struct Queued<'a> {
+pub(in crate::pipeline) struct Queued<'a> {
     slots: &'a Slots,
     place: Place,
     granted: oneshot::Receiver<()>,
@@ -124,7 +124,7 @@ impl Drop for Queued<'_> {
 }
 
 /// Releases a permit when it is dropped.
-pub(super) struct Permit<'a>(pub(super) &'a Slots);
+pub(in crate::pipeline) struct Permit<'a>(pub(in crate::pipeline) &'a Slots);
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {

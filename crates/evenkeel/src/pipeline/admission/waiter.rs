@@ -9,21 +9,21 @@ use crate::{Error, ErrorKind};
 
 /// A call on its way in, and how long it is prepared to wait.
 pub(in crate::pipeline) struct Waiter<'a> {
-    pub(super) call: &'a Call<'a>,
-    pub(super) scope: &'a Scope,
-    pub(super) since: Instant,
+    pub(in crate::pipeline) call: &'a Call<'a>,
+    pub(in crate::pipeline) scope: &'a Scope,
+    pub(in crate::pipeline) since: Instant,
     /// Read again only after a wait, so that a call that never waits reads the clock once.
-    pub(super) now: Instant,
-    pub(super) has_waited: bool,
+    pub(in crate::pipeline) now: Instant,
+    pub(in crate::pipeline) has_waited: bool,
 }
 
 impl<'a> Waiter<'a> {
-    pub(super) fn new(call: &'a Call<'a>, scope: &'a Scope, now: Instant) -> Self {
+    pub(in crate::pipeline) fn new(call: &'a Call<'a>, scope: &'a Scope, now: Instant) -> Self {
         Self { call, scope, since: now, now, has_waited: false }
     }
 
     #[inline]
-    pub(super) fn check_deadline(&self) -> Result<(), Error> {
+    pub(in crate::pipeline) fn check_deadline(&self) -> Result<(), Error> {
         if self.now < self.call.deadline {
             return Ok(());
         }
@@ -33,7 +33,7 @@ impl<'a> Waiter<'a> {
 
     /// Refuses a call whose turn has come too late for an answer. In a long overload that is every call at the
     /// front of the queue, and sending them would pay for each and answer none.
-    pub(super) fn check_time_left(&self) -> Result<(), Error> {
+    pub(in crate::pipeline) fn check_time_left(&self) -> Result<(), Error> {
         self.check_deadline()?;
         if self.now < self.last_useful_start() {
             return Ok(());
@@ -54,21 +54,21 @@ impl<'a> Waiter<'a> {
     }
 
     /// Refuses a wait for `what` that is known to be too long.
-    pub(super) fn check_wait(&self, wait: Duration, what: &str) -> Result<(), Error> {
+    pub(in crate::pipeline) fn check_wait(&self, wait: Duration, what: &str) -> Result<(), Error> {
         if after(self.now, wait) < self.waits_until() { Ok(()) } else { Err(too_long(wait, what)) }
     }
 
     /// How many calls may wait in one queue.
-    pub(super) fn room(&self) -> u32 {
+    pub(in crate::pipeline) fn room(&self) -> u32 {
         self.scope.target.settings.queue
     }
 
-    pub(super) fn queue_is_full(&self) -> Error {
+    pub(in crate::pipeline) fn queue_is_full(&self) -> Error {
         Error::new(ErrorKind::QueueFull, format!("its queue of {} calls is full", self.room()))
     }
 
     /// The call's client, and the time that orders it among that client's calls.
-    pub(super) fn turn(&self) -> (u64, Instant) {
+    pub(in crate::pipeline) fn turn(&self) -> (u64, Instant) {
         match self.scope.target.settings.adaptive {
             Some(_) if self.call.client == 0 => (self.scope.tenant as u64, self.call.arrived),
             Some(_) => (self.call.client, self.call.arrived),
@@ -76,7 +76,7 @@ impl<'a> Waiter<'a> {
         }
     }
 
-    pub(super) fn still_queued(&self) -> Error {
+    pub(in crate::pipeline) fn still_queued(&self) -> Error {
         Error::new(
             ErrorKind::QueueFull,
             format!("it was still queued after {}", Short(self.now - self.since)),
@@ -84,7 +84,7 @@ impl<'a> Waiter<'a> {
     }
 
     /// Waits for a pause that the provider named to end.
-    pub(super) async fn sit_out(&mut self, pause: Duration) -> Result<(), Error> {
+    pub(in crate::pipeline) async fn sit_out(&mut self, pause: Duration) -> Result<(), Error> {
         const WHAT: &str = "the pause that the provider asked for";
         if pause > self.scope.target.settings.max_delay {
             return Err(too_long(pause, WHAT));
@@ -96,7 +96,7 @@ impl<'a> Waiter<'a> {
     }
 
     /// Waits for `turn`, for as long as that is worth it.
-    pub(super) async fn queue<T>(&mut self, turn: impl Future<Output = T>) -> Result<T, Error> {
+    pub(in crate::pipeline) async fn queue<T>(&mut self, turn: impl Future<Output = T>) -> Result<T, Error> {
         let mut turn = pin!(turn);
         loop {
             let result = timeout_at(self.call.gives_up_at(self.since), &mut turn).await;
@@ -112,12 +112,12 @@ impl<'a> Waiter<'a> {
         }
     }
 
-    pub(super) fn woke(&mut self) {
+    pub(in crate::pipeline) fn woke(&mut self) {
         (self.now, self.has_waited) = (Instant::now(), true);
     }
 }
 
-pub(super) fn too_long(wait: Duration, what: &str) -> Error {
+pub(in crate::pipeline) fn too_long(wait: Duration, what: &str) -> Error {
     let message =
         format!("{what} would hold this call for {}, which is longer than it may wait", Short(wait));
     Error::new(ErrorKind::RateLimited, message).with_retry_after(wait)

@@ -171,7 +171,7 @@ impl Outage {
     }
 
     /// Takes in that another member of the fleet has found it down, and probes next at `until`. True if that is news.
-    #[cfg(feature = "fleet")]
+    #[cfg_attr(not(feature = "fleet"), expect(dead_code))]
     pub(crate) fn hear(&mut self, until: Instant, now: Instant) -> bool {
         let is_news = self.down.is_none();
         if is_news {

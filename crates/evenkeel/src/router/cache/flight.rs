@@ -12,9 +12,10 @@ use tracing::Instrument;
 
 use super::Store;
 use super::tee::Tee;
+use crate::pipeline::Tally;
 use crate::provider::reply::may_be_botched;
 use crate::router::answer::{Answer, Failure, Head};
-use crate::router::{Body, Job, Router};
+use crate::router::{Body, Job};
 use crate::{CacheUse, ErrorKind};
 
 /// Callers share a flight only if they would give up at the same point.
@@ -68,12 +69,15 @@ impl Drop for Listing {
     }
 }
 
-pub(super) async fn join(
+pub(super) async fn join<F>(
     store: &Arc<Store>,
-    router: &Router,
     key: u128,
     job: Job,
-) -> Result<Answer, Failure> {
+    ask: impl Fn(Job) -> F,
+) -> Result<Answer, Failure>
+where
+    F: Future<Output = Result<Answer, Failure>> + Send + 'static,
+{
     let key = (key, job.timeout, job.options.tries_once);
     let (flight, unused_job) = {
         let mut board = store.flights.0.lock();
@@ -83,7 +87,7 @@ pub(super) async fn join(
                 board.started += 1;
                 let number = board.started;
                 let listing = Listing { store: store.clone(), key, number };
-                let flight = fly(router.clone(), job, listing).in_current_span().boxed().shared();
+                let flight = fly(job.tally.clone(), ask(job), listing).in_current_span().boxed().shared();
                 board.flights.extend(flight.downgrade().map(|weak| (key, (number, weak))));
                 (flight, None)
             }
@@ -99,9 +103,7 @@ pub(super) async fn join(
             Ok(Answer { head: Head { cache, ..head }, body })
         }
         // Not the provider's doing: the first caller's own transport has gone.
-        (Err(Crash { failure, .. }), Some(job)) if failure.error.kind() == ErrorKind::Other => {
-            router.ask_providers(job).await
-        }
+        (Err(Crash { failure, .. }), Some(job)) if failure.error.kind() == ErrorKind::Other => ask(job).await,
         (Err(Crash { failure, was_denied }), unused_job) => {
             unused_job.inspect(|job| job.tally.0.lock().was_denied |= was_denied);
             Err(failure)
@@ -109,10 +111,13 @@ pub(super) async fn join(
     }
 }
 
-async fn fly(router: Router, job: Job, listing: Listing) -> Result<(Head, Landed), Crash> {
-    let tally = job.tally.clone();
+async fn fly(
+    tally: Arc<Tally>,
+    asking: impl Future<Output = Result<Answer, Failure>>,
+    listing: Listing,
+) -> Result<(Head, Landed), Crash> {
     let crash = |failure| Crash { failure, was_denied: tally.0.lock().was_denied };
-    let Answer { head, body } = router.ask_providers(job).await.map_err(crash)?;
+    let Answer { head, body } = asking.await.map_err(crash)?;
     let landed = match body.as_whole() {
         Some(bytes) => {
             listing.keep(&head, bytes.to_vec());

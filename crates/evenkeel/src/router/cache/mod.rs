@@ -11,8 +11,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::Job;
 use super::answer::{Answer, Failure, Head};
-use super::{Job, Router};
 use crate::{CacheUse, ConfigError, ErrorKind};
 
 /// What an entry takes beyond its bytes, and each header beyond its own.
@@ -84,14 +84,22 @@ impl Store {
         Ok(Arc::new(Self { settings, entries, flights: flight::Flights::default() }))
     }
 
-    pub(super) async fn answer(self: &Arc<Self>, router: &Router, mut job: Job) -> Result<Answer, Failure> {
+    /// `ask` calls the providers, if that is needed.
+    pub(super) async fn answer<F>(
+        self: &Arc<Self>,
+        mut job: Job,
+        ask: impl Fn(Job) -> F,
+    ) -> Result<Answer, Failure>
+    where
+        F: Future<Output = Result<Answer, Failure>> + Send + 'static,
+    {
         let (key, tally) = (key::of(&job), job.tally.clone());
         if let Some(fresh) = self.find(key, self.settings.ttl, CacheUse::Hit) {
             return Ok(fresh);
         }
         let oldest = self.settings.ttl.saturating_add(self.settings.stale_if_error);
         job.options.has_planned_answer |= self.find(key, oldest, CacheUse::Stale).is_some();
-        flight::join(self, router, key, job).await.or_else(|failure| {
+        flight::join(self, key, job, ask).await.or_else(|failure| {
             let kind = failure.error.kind();
             let is_outage = kind.is_retryable()
                 || matches!(

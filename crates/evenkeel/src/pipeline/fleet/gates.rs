@@ -2,13 +2,14 @@
 
 use tokio::time::Instant;
 
-use super::{BreakerState, Change, Scope, Target};
 use crate::fleet::{Gate, Watch};
+use crate::pipeline::{BreakerState, Scope, Target};
+use crate::policy::gate::Change;
 use crate::policy::outage::Symptom;
 
 /// The URL is part of a scope's name, so that a deployment that is pointed elsewhere starts afresh.
-pub(super) fn watch(target: &Target, model: &str, tenant: u128) -> Option<Box<Watch>> {
-    let fleet = &target.seat.as_ref()?.fleet;
+pub(in crate::pipeline) fn watch(target: &Target, model: &str, tenant: u128) -> Option<Box<Watch>> {
+    let fleet = target.limits.fleet()?.fleet();
     let (url, tenant) = (target.base_url.as_deref().unwrap_or_default(), tenant.to_le_bytes());
     let scope = [target.name.as_bytes(), url.as_bytes(), model.as_bytes(), &tenant];
     Some(Box::new(match &target.quota {
@@ -71,9 +72,20 @@ impl Scope {
         }
     }
 
+    pub(in crate::pipeline) fn share_pause(&self, now: Instant) {
+        self.tell_fleet(Gate::Pause, None, now);
+    }
+
+    pub(in crate::pipeline) fn share_parking(&self, change: Option<Change>, now: Instant) {
+        self.tell_fleet(Gate::Parking, change, now);
+    }
+
+    pub(in crate::pipeline) fn share_breaker(&self, change: Change, now: Instant) {
+        self.tell_fleet(Gate::Breaker, Some(change), now);
+    }
+
     /// Passes on how `gate` stands after a call that may have moved it.
-    #[inline]
-    pub(super) fn tell_fleet(&self, gate: Gate, change: Option<Change>, now: Instant) {
+    fn tell_fleet(&self, gate: Gate, change: Option<Change>, now: Instant) {
         let Some(watch) = &self.watch else { return };
         let until = self.shut_until(gate).filter(|&until| until > now);
         if until.is_some() || change == Some(Change::Reset) {
@@ -81,7 +93,7 @@ impl Scope {
         }
     }
 
-    pub(super) fn reset_fleet(&self) {
+    pub(in crate::pipeline) fn reset_fleet(&self) {
         if let Some(watch) = &self.watch {
             Gate::ALL.into_iter().for_each(|gate| watch.announce(gate, None, Instant::now()));
         }

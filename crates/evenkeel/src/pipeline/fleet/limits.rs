@@ -1,0 +1,142 @@
+//! Waits for the permit, rates and money that a fleet shares.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+
+use crate::fleet::{Claim, Seat, Verdict};
+use crate::pipeline::admission::{Permit, Slots, Waiter, too_long};
+use crate::pipeline::billing::{costs_nothing, priced};
+use crate::pipeline::{PipelineBuilder, Settings};
+use crate::policy::quota::Unit;
+use crate::spend::Nanos;
+use crate::{Error, ErrorKind, Fleet};
+
+/// The fleet's queue is first come, first served. So this member's clients take turns for this many places in it.
+const PLACES: u32 = 8;
+
+/// A deployment's concurrency, rates and spend, as the whole fleet shares them.
+#[derive(Debug)]
+pub(in crate::pipeline) struct FleetLimits {
+    own: Arc<Seat>,
+    /// The rates, if other deployments on its quota share them.
+    shared_rates: Option<Arc<Seat>>,
+    has_concurrency: bool,
+    places: Slots,
+}
+
+/// What the fleet has granted to one call.
+#[derive(Debug, Default)]
+pub(in crate::pipeline) struct Claims {
+    own: Option<Box<Claim>>,
+    shared_rates: Option<Box<Claim>>,
+}
+
+impl FleetLimits {
+    pub(in crate::pipeline) fn new(builder: &PipelineBuilder, settings: &Settings) -> Option<Self> {
+        let (fleet, burst) = (builder.fleet.as_ref()?, settings.burst);
+        let rates = [settings.requests_per_minute, settings.tokens_per_minute];
+        let quota = builder.quota.as_ref().filter(|_| builder.shared_rates.is_some());
+        // No deployment's name has that dot.
+        let shared_rates =
+            quota.map(|quota| fleet.seat(&format!("quota\u{b7}{}", quota.name), None, rates, burst, None));
+        let own_rates = if quota.is_some() { [None; 2] } else { rates };
+        Some(Self {
+            own: fleet.seat(&builder.name, settings.concurrency, own_rates, burst, builder.spend.clone()),
+            shared_rates,
+            has_concurrency: settings.concurrency.is_some(),
+            places: Slots::new(PLACES),
+        })
+    }
+
+    pub(super) fn fleet(&self) -> &Fleet {
+        &self.own.fleet
+    }
+
+    pub(in crate::pipeline) async fn acquire(
+        &self,
+        claims: &mut Claims,
+        waiter: &mut Waiter<'_>,
+    ) -> Result<(), Error> {
+        let queued = self.own.queued() + self.shared_rates.as_ref().map_or(0, |seat| seat.queued());
+        let mut _place = None;
+        if queued > 0 && waiter.turn().0 != 0 {
+            self.places.acquire(waiter, waiter.room().saturating_sub(queued)).await?;
+            _place = Some(Permit(&self.places));
+        }
+        if let Some(seat) = &self.shared_rates {
+            claims.shared_rates = claim(seat, false, waiter).await?;
+        }
+        claims.own = claim(&self.own, true, waiter).await?;
+        waiter.scope.hear_fleet(waiter.now);
+        Ok(())
+    }
+
+    /// Notes what the call used, which the fleet is told when its claims are dropped.
+    pub(in crate::pipeline) fn settle(&self, claims: &mut Claims, tokens: u64, cost: Option<Nanos>) {
+        for claim in [&mut claims.own, &mut claims.shared_rates].into_iter().flatten() {
+            claim.used = Some((tokens, cost.unwrap_or(0)));
+        }
+        // A poll is free and claims no money, but may bring the bill of the background job that it finds finished.
+        if let Some(cost @ 1..) = cost.filter(|_| claims.own.as_ref().is_none_or(|claim| !claim.holds_money))
+        {
+            self.own.charge(cost);
+        }
+    }
+
+    /// The calls that wait for a permit, and for a rate. One queue serves for both, unless the rates are shared.
+    pub(in crate::pipeline) fn waiting(&self) -> (u32, u32) {
+        let (own, shared) = (self.own.queued(), self.shared_rates.as_ref().map_or(0, |seat| seat.queued()));
+        let own = own + self.places.waiting();
+        if self.has_concurrency { (own, shared) } else { (0, own + shared) }
+    }
+
+    pub(in crate::pipeline) fn levels(&self, now: Instant) -> Vec<(Unit, f64, f64)> {
+        self.shared_rates.as_ref().unwrap_or(&self.own).levels(now).collect()
+    }
+}
+
+/// What the fleet has granted, or `None` if nothing that it shares limits this call. Only one of a call's claims `pays`.
+async fn claim(seat: &Arc<Seat>, pays: bool, waiter: &mut Waiter<'_>) -> Result<Option<Box<Claim>>, Error> {
+    let (scope, call) = (waiter.scope, waiter.call);
+    let limit = scope.target.spend.as_ref().filter(|_| pays && !costs_nothing(scope, call.size));
+    let price = limit.map(|_| priced(scope, call.size)).transpose()?;
+    if price.is_none() && !seat.limits_traffic() {
+        return Ok(None);
+    }
+    if let queued @ 1.. = seat.queued() {
+        check_room(waiter, queued)?;
+    }
+
+    let (claim, mut verdicts) =
+        seat.claim(call.size.quota_cost(), price, call.gives_up_at(waiter.since), waiter.now);
+    // The round trip is not time in a queue, so it does not send the call to a fallback.
+    let _ = timeout_at(call.deadline, verdicts.changed()).await;
+    waiter.woke();
+    loop {
+        let verdict = *verdicts.borrow_and_update();
+        match (verdict, limit.zip(price)) {
+            (Verdict::Granted, _) => return Ok(Some(Box::new(claim))),
+            (Verdict::Asked, _) => {}
+            (Verdict::Queued { wait, ahead }, _) => check_room(waiter, ahead)
+                .map_err(|full| if wait.is_zero() { full } else { full.with_retry_after(wait) })?,
+            (Verdict::Late(wait), _) => return Err(too_long(wait, "the rate that the fleet shares")),
+            (Verdict::Unaffordable { spent, reserved }, Some((limit, (known, _)))) => {
+                return Err(limit.refusal(spent, reserved, known, scope.target.env.date()));
+            }
+            (Verdict::Unaffordable { .. } | Verdict::ShareIsSpent, _) => {
+                let message = "the fleet's Redis is unavailable, and this member's share of what was left under \
+                               the spend limit has no room for this call";
+                return Err(
+                    Error::new(ErrorKind::BudgetExceeded, message).with_retry_after(Duration::from_secs(1))
+                );
+            }
+        }
+        waiter.queue(verdicts.changed()).await?.map_err(Error::other)?;
+    }
+}
+
+fn check_room(waiter: &Waiter<'_>, ahead: u32) -> Result<(), Error> {
+    if ahead < waiter.room() { Ok(()) } else { Err(waiter.queue_is_full()) }
+}
