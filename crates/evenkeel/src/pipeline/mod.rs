@@ -42,7 +42,7 @@ pub use event::{BreakerState, CacheUse, Event, Outcome};
 pub use fallback::Hedging;
 #[cfg(feature = "router")]
 pub(crate) use fallback::Visited;
-pub(crate) use fallback::{Plan, SPILL_AFTER, first_answer};
+pub(crate) use fallback::{Plan, Prepared, SPILL_AFTER, first_answer};
 pub(crate) use scope::Scope;
 #[cfg(feature = "router")]
 pub use settings::DEFAULT_QUEUE;

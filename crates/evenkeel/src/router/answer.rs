@@ -2,15 +2,16 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 
 use http::{HeaderMap, StatusCode};
 use tokio::sync::oneshot;
 
 use super::attempt::{Reply, attempt};
+use super::outbound::Outbound;
 use super::{Body, Job, Router};
-use crate::pipeline::{Plan, Progress, Visited, first_answer};
+use crate::pipeline::{Plan, Prepared, Progress, Visited, first_answer};
 use crate::{CacheUse, Error};
 
 /// A provider's success. If its body is cut, that ends with the error.
@@ -88,11 +89,23 @@ impl Router {
             tally: Some(&job.tally),
             histories: Default::default(),
         };
-        let progress = |_| Some(Arc::default());
-        let try_at = |index: usize, sent, progress: Option<Arc<Progress>>| {
-            attempt(&self, upstream(index), &scopes[index], &job, sent, progress.unwrap_or_default())
+        let outbounds: Vec<_> = scopes.iter().map(|_| OnceLock::new()).collect();
+        let prepare = |index: usize| {
+            let made = outbounds[index].get_or_init(|| Outbound::new(upstream(index), &job));
+            let outbound = made.as_ref().map_err(Error::clone)?;
+            Ok(Prepared { size: outbound.size, progress: Some(Arc::default()), request: outbound })
         };
-        let (visited, witness) = first_answer(&plan, &progress, &try_at).await;
+        let try_at = |index: usize, outbound, sent, progress: Option<Arc<Progress>>| {
+            attempt(
+                &self,
+                upstream(index),
+                &scopes[index],
+                (&job, outbound),
+                sent,
+                progress.unwrap_or_default(),
+            )
+        };
+        let (visited, witness) = first_answer(&plan, &prepare, &try_at).await;
         let _ = caller.send(self.deliver(&job, visited));
 
         if let Some((witness, loser)) = witness {

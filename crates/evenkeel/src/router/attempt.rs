@@ -11,6 +11,7 @@ use super::document::{Arriving, Padded, keep_results_here, no_answer, usage_or};
 use super::flow::{Flowing, Piped};
 use super::guard::Guard;
 use super::homes::{Background, Home};
+use super::outbound::Outbound;
 use super::shape::{Shape, shape, sniff};
 use super::upstream::Upstream;
 use super::{Body, Commit, Job, Router};
@@ -74,17 +75,14 @@ pub(super) async fn attempt(
     router: &Router,
     upstream: &Upstream,
     scope: &Scope,
-    job: &Job,
+    (job, outbound): (&Job, &Outbound),
     sent: Sent,
     progress: Arc<Progress>,
 ) -> Result<(StatusCode, HeaderMap, Reply), Error> {
     if let Some(departure) = &job.options.departure {
         departure.get_or_init(|| sent.at);
     }
-    upstream.refresh_key().await;
-    let mut request = upstream.request(job)?;
-    request.body_mut().connect_timeout = sent.connect_timeout;
-    let sending = router.transport.send(request);
+    let sending = router.transport.send(outbound.request(upstream, job, &sent).await);
     let (status, mut headers, body) = sending.await.map(|response| {
         let (head, body) = response.into_parts();
         (head.status, head.headers, body)
@@ -94,13 +92,13 @@ pub(super) async fn attempt(
         return Err(Box::pin(http_error(status, headers, body, router.env().date())).await);
     }
 
-    let (shape, body) = match shape(job, &headers) {
+    let (shape, body) = match shape(job, outbound, &headers) {
         Shape::InDoubt => Box::pin(sniff(body, &mut headers)).await?,
         shape => (shape, body),
     };
     let (home, background) =
         (Home::of(&router.table, upstream, job), Background::of(&router.table, upstream, job));
-    let reply = match (shape, job.endpoint.grammar()) {
+    let reply = match (shape, outbound.endpoint.grammar()) {
         (Shape::Events, Some(grammar)) => {
             let mut guard = Box::new(Guard::new(body, grammar, scope, job.estimate(), home));
             // A background job is never started again, and its caller needs the id that is in the preamble.
@@ -116,7 +114,7 @@ pub(super) async fn attempt(
         }
         (Shape::Document, _) => {
             let limit =
-                if job.endpoint.purpose == Purpose::Embed { LARGEST_EMBEDDINGS } else { LARGEST_REPLY };
+                if outbound.endpoint.purpose == Purpose::Embed { LARGEST_EMBEDDINGS } else { LARGEST_REPLY };
             let mut arriving = Arriving::new(body, limit);
             let whole = match padding_times(job, scope, &sent).filter(|_| background.is_none()) {
                 None => Ok(arriving.whole().await?),
@@ -125,11 +123,11 @@ pub(super) async fn attempt(
             let bytes = match whole {
                 Ok(bytes) => bytes,
                 Err(due) => {
-                    let padded = Padded::new(arriving, job, home, due);
+                    let padded = Padded::new(arriving, outbound.endpoint.clone(), job, home, due);
                     return Ok((status, headers, Reply::Padded(Box::new(padded))));
                 }
             };
-            let answer = match reply::answer(&job.endpoint, &bytes) {
+            let answer = match reply::answer(&outbound.endpoint, &bytes) {
                 Ok(answer) => answer,
                 Err(why) => {
                     if let NoAnswer::Botched(_, usage) = why {
@@ -141,16 +139,16 @@ pub(super) async fn attempt(
             let stated = answer.usage.or_else(|| reply::usage_in_headers(&headers));
             let usage = usage_or(stated, job.estimate());
             progress.0.lock().usage =
-                (stated.is_some() || job.endpoint.purpose == Purpose::Media).then_some(usage);
+                (stated.is_some() || outbound.endpoint.purpose == Purpose::Media).then_some(usage);
             home.inspect(|home| home.note(&bytes));
             let news = background.zip(answer.id).map(|(background, id)| {
                 Box::new(JobNews { background, id: id.to_owned(), usage, is_final: stated.is_some() })
             });
-            let bytes = if job.endpoint.polls_job { keep_results_here(bytes) } else { bytes };
+            let bytes = if outbound.endpoint.polls_job { keep_results_here(bytes) } else { bytes };
             Reply::Whole { bytes, is_events: false, job: news }
         }
         _ => {
-            if job.endpoint.purpose == Purpose::Media {
+            if outbound.endpoint.purpose == Purpose::Media {
                 progress.0.lock().usage = Some(usage_or(reply::usage_in_headers(&headers), job.estimate()));
             }
             Reply::Opaque(body)

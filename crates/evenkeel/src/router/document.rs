@@ -122,8 +122,14 @@ pub(super) struct Padded {
 }
 
 impl Padded {
-    pub(super) fn new(arriving: Arriving, job: &Job, home: Option<Home>, due: Instant) -> Self {
-        let (endpoint, due) = (job.endpoint.clone(), Box::pin(sleep_until(due)));
+    pub(super) fn new(
+        arriving: Arriving,
+        endpoint: Endpoint,
+        job: &Job,
+        home: Option<Home>,
+        due: Instant,
+    ) -> Self {
+        let due = Box::pin(sleep_until(due));
         Self { arriving, endpoint, home, estimate: job.estimate(), due, ticket: None, has_opened: false }
     }
 

@@ -51,6 +51,7 @@ mod job;
 mod key;
 mod key_file;
 pub(crate) mod options;
+mod outbound;
 pub(crate) mod outline;
 mod record;
 mod refusals;

@@ -10,6 +10,7 @@ use http::{HeaderMap, HeaderValue, Method};
 use http_body::Frame;
 
 use super::body::{Pile, too_large};
+use super::outbound::Outbound;
 use super::{Body, Job};
 use crate::Error;
 use crate::provider::endpoint::Purpose;
@@ -25,20 +26,20 @@ pub(super) enum Shape {
     InDoubt,
 }
 
-pub(super) fn shape(job: &Job, headers: &HeaderMap) -> Shape {
+pub(super) fn shape(job: &Job, outbound: &Outbound, headers: &HeaderMap) -> Shape {
     let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
     let is = |name: &str| kind.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
     // None was asked for. Unpacking it would invite a bomb, so it passes unread.
     let is_compressed = headers
         .get(CONTENT_ENCODING)
         .is_some_and(|coding| !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity"));
-    let endpoint = &job.endpoint;
+    let endpoint = &outbound.endpoint;
     let (has_grammar, is_media) = (endpoint.grammar().is_some(), endpoint.purpose == Purpose::Media);
     if is_compressed || job.method == Method::HEAD {
         Shape::Other
     } else if is("text/event-stream") {
         if has_grammar && !job.streams && endpoint.is_model_call() { Shape::InDoubt } else { Shape::Events }
-    } else if endpoint.streams && !job.wants_events {
+    } else if endpoint.streams && !outbound.wants_events {
         // Gemini's growing JSON list, and Bedrock's binary frames.
         Shape::Other
     } else if !endpoint.is_model_call() {

@@ -1,22 +1,20 @@
-//! A deployment at work: its checked settings, its scopes, and the requests that it is sent.
+//! A deployment at work: its checked settings, and its health for each model and key.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::{HeaderName, HeaderValue, Request};
+use http::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 
 use super::address::BaseUrl;
 use super::key::{Key, digest, may_carry_key, sensitive, sub_account, tenant};
-use super::{Api, Commit, Deployment, Job, Payload, headers};
+use super::{Api, Commit, Deployment, Job};
+use crate::ConfigError;
 use crate::pipeline::{Env, Scope, Target};
 use crate::provider::endpoint::{Endpoint, after_version};
-use crate::provider::request::Format;
 use crate::recent::Recent;
-use crate::{ConfigError, Error, ErrorKind};
 
 /// The most pairs of model and forwarded key whose state one deployment remembers.
 const MOST_SCOPES: usize = 8192;
@@ -26,12 +24,12 @@ pub(super) struct Upstream {
     pub(super) commit: Commit,
     pub(super) keep_alive: Option<Duration>,
     pub(super) base_url: BaseUrl,
-    key: Key,
+    pub(super) key: Key,
     /// In `key`, in `headers` or in the URL.
     holds_key: bool,
-    auth_header: Option<HeaderName>,
+    pub(super) auth_header: Option<HeaderName>,
     pub(super) model: Option<String>,
-    headers: Vec<(HeaderName, HeaderValue)>,
+    pub(super) headers: Vec<(HeaderName, HeaderValue)>,
     pub(super) apis: Option<Vec<Api>>,
     allow_paths: Vec<String>,
     scopes: Mutex<Scopes>,
@@ -159,61 +157,6 @@ impl Upstream {
         if let Key::File(file) = &self.key {
             Box::pin(file.refresh()).await;
         }
-    }
-
-    /// The caller's request, as this deployment is sent it.
-    pub(super) fn request(&self, job: &Job) -> Result<Request<Payload>, Error> {
-        let address = self.base_url.join(&job.uri, &job.endpoint, self.model.as_deref(), self.forwards_key());
-        let unfit = || {
-            Error::new(ErrorKind::InvalidRequest, "the path and the deployment's `model` make no URL")
-                .unsent()
-        };
-        let address = address.ok_or_else(unfit)?;
-
-        let mut headers = headers::for_provider(&job.headers, self.forwards_key());
-        let key_header = match &self.auth_header {
-            Some(name) => name.clone(),
-            None if address.is_azure => HeaderName::from_static("api-key"),
-            None => job.endpoint.dialect.key_header(),
-        };
-        if let Some(key) = self.key.value(&key_header) {
-            headers.insert(key_header, key);
-        }
-        for (name, value) in &self.headers {
-            headers.insert(name, value.clone());
-        }
-
-        let mut request = Request::new(self.payload(job, address.lost_model));
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (job.method.clone(), address.uri, headers);
-        Ok(request)
-    }
-
-    fn payload(&self, job: &Job, path_lost_model: bool) -> Payload {
-        let body = &job.body;
-        let model = self.model_for(job);
-        let quoted = || serde_json::Value::from(model).to_string();
-        let is_expected_in_body = job.endpoint.is_model_call()
-            && (path_lost_model || (job.endpoint.is_text_call() && job.endpoint.model.is_none()));
-        let (at, text) = match (job.peek.model_at.clone(), &job.peek.format) {
-            _ if self.model.is_none() && !path_lost_model => {
-                return Payload::new(body.clone(), job.is_replayable);
-            }
-            (Some(at), Format::Form(_)) => (at, model.to_owned()),
-            (Some(at), _) => (at, quoted()),
-            (None, Format::Form(form)) if is_expected_in_body => {
-                let (at, part) = form.model_part(body, model);
-                (at..at, part)
-            }
-            (None, Format::Json) if is_expected_in_body => {
-                // Last, so that it wins over a `"model": null`.
-                let end = body.trim_ascii_end().len() - 1;
-                let comma = if body[..end].trim_ascii_end().ends_with(b"{") { "" } else { "," };
-                (end..end, format!("{comma}\"model\":{}", quoted()))
-            }
-            (None, _) => return Payload::new(body.clone(), job.is_replayable),
-        };
-        Payload::spliced([body.slice(..at.start), Bytes::from(text), body.slice(at.end..)], job.is_replayable)
     }
 }
 

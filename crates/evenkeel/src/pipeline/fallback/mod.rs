@@ -54,16 +54,25 @@ pub(crate) struct Plan<'a> {
     pub(crate) histories: OnceLock<Vec<History>>,
 }
 
+/// A request, made ready for one deployment.
+pub(crate) struct Prepared<R> {
+    /// What each attempt is given.
+    pub(crate) request: R,
+    pub(crate) size: Size,
+    /// Where the attempts take notes, if they take any.
+    pub(crate) progress: Option<Arc<Progress>>,
+}
+
 /// An outcome, with the index of the deployment that it came from.
 pub(crate) type Visited<T> = (usize, Result<(T, Ticket), Error>);
 
 /// Returns the outcome, and any loser of a race that should be left to finish.
 ///
-/// `attempt` is given a deployment's index. `progress` makes a visit's notes, if the attempt takes any.
-pub(crate) async fn first_answer<T, Fut>(
+/// Both closures are given a deployment's index. If `prepare` fails, that deployment is passed over.
+pub(crate) async fn first_answer<R: Copy, T, Fut>(
     plan: &Plan<'_>,
-    progress: &impl Fn(usize) -> Option<Arc<Progress>>,
-    attempt: &impl Fn(usize, Sent, Option<Arc<Progress>>) -> Fut,
+    prepare: &impl Fn(usize) -> Result<Prepared<R>, Error>,
+    attempt: &impl Fn(usize, R, Sent, Option<Arc<Progress>>) -> Fut,
 ) -> (Visited<T>, Option<(Witness, impl Future<Output = Visited<T>>)>)
 where
     Fut: Future<Output = Result<T, Error>>,
@@ -74,14 +83,14 @@ where
         let histories = plan.histories.get_or_init(|| (0..=count).map(|_| History::default()).collect());
         let visit = move |index: usize, role, not_before| {
             let history = &histories[if is_hedged && role == Role::Twin { count } else { index }];
-            plan.visit(index, role, not_before, history, progress(index), attempt)
+            plan.visit(index, role, not_before, history, prepare(index), attempt)
         };
         return Box::pin(race::race(plan, histories, visit)).await;
     }
     let (mut failures, history) = (Failures::default(), History::default());
     let mut index = 0;
     loop {
-        match plan.visit(index, Role::InTurn, None, &history, progress(index), attempt).await {
+        match plan.visit(index, Role::InTurn, None, &history, prepare(index), attempt).await {
             (_, Err(error)) => {
                 let next = plan.next_after(index, &error);
                 let (from, chosen) = failures.add(plan, index, error);
@@ -99,18 +108,22 @@ impl Plan<'_> {
         after(self.arrived, self.timeout.map_or(total, |timeout| timeout.min(total)))
     }
 
-    async fn visit<T, Fut>(
+    async fn visit<R: Copy, T, Fut>(
         &self,
         index: usize,
         role: Role,
         not_before: Option<Instant>,
         history: &History,
-        progress: Option<Arc<Progress>>,
-        attempt: &impl Fn(usize, Sent, Option<Arc<Progress>>) -> Fut,
+        prepared: Result<Prepared<R>, Error>,
+        attempt: &impl Fn(usize, R, Sent, Option<Arc<Progress>>) -> Fut,
     ) -> Visited<T>
     where
         Fut: Future<Output = Result<T, Error>>,
     {
+        let Prepared { request, size, progress } = match prepared {
+            Ok(prepared) => prepared,
+            Err(refusal) => return (index, Err(refusal.unsent())),
+        };
         if let Some(at) = not_before {
             Box::pin(sleep_until(at)).await;
         }
@@ -121,7 +134,7 @@ impl Plan<'_> {
             arrived: self.arrived,
             deadline: self.deadline(index),
             client: self.client,
-            size: self.size,
+            size,
             is_replayable: self.is_replayable,
             is_stream: self.is_stream,
             tries_once: self.tries_once,
@@ -132,7 +145,7 @@ impl Plan<'_> {
             progress: progress.as_deref(),
             tally: self.tally,
         };
-        let attempt = |sent| attempt(index, sent, progress.clone());
+        let attempt = |sent| attempt(index, request, sent, progress.clone());
         let mut ticket = None;
         let answer = drive(&self.scopes[index], &call, Instant::now(), &mut ticket, attempt).await;
         let ticket = || ticket.ok_or_else(|| Error::other("an answer left no ticket"));

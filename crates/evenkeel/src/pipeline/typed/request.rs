@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::stream::{self, Guarded, Part};
-use crate::pipeline::{Hedging, Plan, Progress, Scope, Sent, Size, Ticket, first_answer, span};
+use crate::pipeline::{Hedging, Plan, Prepared, Progress, Scope, Sent, Size, Ticket, first_answer, span};
 use crate::{Error, Outcome, Usage};
 
 /// One call, described. Start with [`Pipeline::request`](super::Pipeline::request).
@@ -160,11 +160,14 @@ impl<'a> Request<'a> {
         };
         // A hedge shares the closure with the visit beside it.
         let operation = Mutex::new(operation);
-        let progress = |index: usize| wants_usage(&self.scopes[index]).then(Arc::default);
-        let attempt = |index: usize, sent, progress| {
+        let prepare = |index: usize| {
+            let progress = wants_usage(&self.scopes[index]).then(Arc::default);
+            Ok(Prepared { request: (), size: self.size, progress })
+        };
+        let attempt = |index: usize, (), sent, progress| {
             (operation.lock())(Attempt { scope: self.scopes[index].clone(), sent, progress })
         };
-        let (span, answering) = (span::request(), pin!(first_answer(&plan, &progress, &attempt)));
+        let (span, answering) = (span::request(), pin!(first_answer(&plan, &prepare, &attempt)));
         if span.is_disabled() {
             return answering.await.0.1;
         }
