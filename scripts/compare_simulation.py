@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Checks that `evenkeel simulate` tells the truth.
 
-For each built-in scenario it runs the simulator, then offers the same load in real time to `evenkeel serve` in front
+For each listed scenario it runs the simulator, then offers the same load in real time to `evenkeel serve` in front
 of `evenkeel mock`, on loopback and with the same config. It prints the means over a few seeds as a Markdown table, and
 fails if they differ by more than 3 points of success rate or 10% of calls for each request.
 """
@@ -26,6 +26,9 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 # How many deployments each scenario's route has.
 SCENARIOS = {"brownout": 1, "squeeze": 1, "outage": 2, "billing": 2, "blackout": 1, "streams": 1}
+# These run on default settings. This script's callers can neither hang up early nor all send at one instant.
+INCIDENTS = {"blip": 1, "lottery": 1, "swamped": 1, "hung": 2, "revoked": 2}
+DEFAULT_LOAD = {"input_tokens": 500, "output_tokens": 100}
 POLICY = """
 retry = { max_attempts = 4, delay = "500ms", max_delay = "20s" }
 timeouts = { total = "30s", attempt = "3s", idle = "3s" }
@@ -49,10 +52,11 @@ class Result:
         )
 
 
-def config(mock_port: int, deployments: int) -> str:
+def config(mock_port: int, scenario: str) -> str:
+    policy, deployments = ("", INCIDENTS[scenario]) if scenario in INCIDENTS else (POLICY, SCENARIOS[scenario])
     names = [f"d{number}" for number in range(1, deployments + 1)]
     tables = (f'[deployments.{name}]\nbase_url = "http://127.0.0.1:{mock_port}/{name[1:]}/v1"\n' for name in names)
-    return POLICY + "".join(tables) + f'[routes."*"]\ndeployments = {json.dumps(names)}\n'
+    return policy + "".join(tables) + f'[routes."*"]\ndeployments = {json.dumps(names)}\n'
 
 
 @contextlib.contextmanager
@@ -112,11 +116,11 @@ def offer(port: int, load: dict[str, Any]) -> Result:
 
 
 def compare(binary: Path, scenario: str, seed: int) -> tuple[Result, Result]:
-    load = tomllib.loads((ROOT / f"crates/evenkeel-cli/scenarios/{scenario}.toml").read_text())["load"]
+    load = DEFAULT_LOAD | tomllib.loads((ROOT / f"crates/evenkeel-cli/scenarios/{scenario}.toml").read_text())["load"]
     which = ["--scenario", scenario, "--seed", str(seed)]
     with tempfile.TemporaryDirectory() as folder, server(binary, "mock", *which) as mock_port:
         file = Path(folder, "evenkeel.toml")
-        file.write_text(config(mock_port, SCENARIOS[scenario]))
+        file.write_text(config(mock_port, scenario))
         report = json.loads(subprocess.check_output([binary, "simulate", "--config", file, "--json", *which]))
         with server(binary, "serve", "--config", file) as port:
             return Result(report["success_rate"], report["calls_per_request"]), offer(port, load)
@@ -132,13 +136,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", type=Path, default=ROOT / "target/debug/evenkeel")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--incidents", action="store_true", help="compare incidents on default settings")
     args = parser.parse_args()
+    scenarios = INCIDENTS if args.incidents else SCENARIOS
     print("| Scenario | Answered, simulated | Answered, real | Calls a request, simulated | Calls a request, real |")
     print("|---|---|---|---|---|")
     apart = []
-    with ThreadPoolExecutor(len(SCENARIOS)) as pool:
-        results = list(pool.map(lambda scenario: compare_means(args.binary, scenario, args.seeds), SCENARIOS))
-    for scenario, (simulated, real) in zip(SCENARIOS, results, strict=True):
+    with ThreadPoolExecutor(len(scenarios)) as pool:
+        results = list(pool.map(lambda scenario: compare_means(args.binary, scenario, args.seeds), scenarios))
+    for scenario, (simulated, real) in zip(scenarios, results, strict=True):
         print(
             f"| `{scenario}` | {simulated.success_rate:.1%} | {real.success_rate:.1%} "
             f"| {simulated.calls_per_request:.3f} | {real.calls_per_request:.3f} |"

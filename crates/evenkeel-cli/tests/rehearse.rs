@@ -87,6 +87,8 @@ fn a_scenario_that_would_rehearse_nothing_does_not_pass_in_silence() {
 fn simulate_names_what_is_wrong_and_overwrites_no_input() {
     let folder = Folder::with_config(&format!("{PLAIN}[routes.small]\ndeployments = ['main']"));
     assert!(folder.refusal("simulate --scenario brownot").contains("brownout, squeeze"));
+    assert!(folder.refusal("simulate --scenario hang").contains("hung, dead"));
+    assert!(folder.printed("simulate --help").contains("lost_probe   A short outage"));
     assert!(folder.refusal("simulate --scenario demo --model large").contains(r#"there are ["small"]"#));
     assert!(folder.refusal("simulate --scenario demo --report ./evenkeel.toml").contains("would overwrite"));
     assert!(folder.read("evenkeel.toml").starts_with(PLAIN));

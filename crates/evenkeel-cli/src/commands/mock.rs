@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use tokio::net::TcpListener;
 
-use crate::sim::{Mock, Scenario};
+use crate::sim::{Mock, Scenario, catalogue};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -19,9 +19,9 @@ under /2 (http://127.0.0.1:8081/2/v1), its third under /3, and so on.";
 
 /// Serve a simulated provider that fails on purpose, in the OpenAI, Anthropic and Gemini dialects
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = format!("{EXAMPLES}{}", catalogue()))]
 pub struct Args {
-    /// brownout, squeeze, outage, billing, blackout, streams, demo, or a scenario file
+    /// One of the scenarios listed below, or a scenario file
     #[arg(long, value_name = "NAME|FILE", default_value = "demo")]
     scenario: String,
     /// The address to listen on; port 0 picks a free one

@@ -8,7 +8,7 @@ use anyhow::Context;
 use super::print_result;
 use crate::config::{Api, Config};
 use crate::logging;
-use crate::sim::{Rehearsal, Scenario};
+use crate::sim::{Rehearsal, Scenario, catalogue};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -20,12 +20,12 @@ It runs on virtual time, reads no key and calls nothing.";
 
 /// Rehearse a config against an incident, beside no retries and a stock SDK's retries
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = format!("{EXAMPLES}{}", catalogue()))]
 pub struct Args {
     /// The config file
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
-    /// brownout, squeeze, outage, billing, blackout, streams, demo, or a scenario file
+    /// One of the scenarios listed below, or a scenario file
     #[arg(long, value_name = "NAME|FILE")]
     scenario: String,
     /// One seed gives one result, byte for byte

@@ -1,6 +1,8 @@
 //! The one simulated provider, which stands behind `--demo`, `mock` and `simulate`.
 
 mod ask;
+mod built_in;
+mod capacity;
 mod dialect;
 mod fate;
 mod mock;
@@ -14,6 +16,7 @@ mod scenario;
 mod tests;
 mod values;
 
+pub use built_in::catalogue;
 pub use mock::Mock;
 pub use provider::Provider;
 pub use rehearsal::Rehearsal;

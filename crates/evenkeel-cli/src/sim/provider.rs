@@ -1,6 +1,6 @@
 //! Acts out each call's fate as HTTP, on tokio's clock.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -8,10 +8,12 @@ use evenkeel::router::{Body, Payload, Sending, Transport};
 use evenkeel::{Error, ErrorKind};
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::ask::{Api, Ask};
+use super::capacity::{Progress, Work};
 use super::dialect::{self, Answer, Dialect, Problem};
 use super::fate::{Fate, Fates, Outcome};
 use super::playback::{pause, play, stall};
@@ -29,11 +31,13 @@ struct Pacing {
 
 /// A stream is written out before it is played, so this bounds its memory.
 const MOST_EVENTS: u32 = 4096;
+/// As the gateway's own client waits, when the router names no shorter time.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const LIFELIKE: Pacing = Pacing { fewest_events: 8, longest_gap: Duration::from_millis(50), is_terse: false };
 
 /// A provider that behaves as a scenario says. One seed gives one behaviour.
 pub struct Provider {
-    fates: Mutex<Fates>,
+    fates: Arc<Mutex<Fates>>,
     pacing: Pacing,
     /// When the scenario began, by tokio's clock and by the calendar.
     start: OnceLock<(Instant, SystemTime)>,
@@ -43,7 +47,7 @@ impl Provider {
     /// The provider behind the deployment at `position` in the route, counted from 0.
     pub fn new(scenario: &Scenario, position: usize, seed: u64) -> Self {
         Self {
-            fates: Mutex::new(Fates::new(scenario, position, seed)),
+            fates: Arc::new(Mutex::new(Fates::new(scenario, position, seed))),
             pacing: LIFELIKE,
             start: OnceLock::new(),
         }
@@ -70,19 +74,67 @@ impl Provider {
                 _ => refusal(dialect, Problem::NotFound),
             });
         };
+        let connect_timeout = payload.connect_timeout();
         match Ask::read(api, path, &payload.into_bytes()) {
-            Ok(ask) => self.answer(ask).await,
+            Ok(ask) => self.answer(ask, connect_timeout).await,
             Err(message) => Ok(refusal(dialect::of(api), Problem::BadRequest(&message))),
         }
     }
 
-    pub async fn answer(&self, ask: Ask) -> Result<Response<Body>, Error> {
+    pub async fn answer(&self, ask: Ask, connect_timeout: Option<Duration>) -> Result<Response<Body>, Error> {
         let dialect = dialect::of(ask.api);
         let (started, date) = self.start(SystemTime::UNIX_EPOCH);
-        let fate = self.fates.lock().decide(&ask, started.elapsed());
+        let mut fate = self.fates.lock().decide(&ask, started.elapsed());
+        let running = fate.is_counted.then(|| Running { fates: self.fates.clone(), started });
+        if fate.outcome == Outcome::Fault(Fault::ConnectHang) {
+            fate.latency = connect_timeout.unwrap_or(CONNECT_TIMEOUT);
+        }
+        if let Some((running, work)) = running.as_ref().zip(fate.work)
+            && !running.finishes(work).await
+        {
+            fate.outcome = Outcome::Fault(Fault::GatewayTimeout);
+        }
         let mut response = act(dialect, &ask, &fate, self.pacing).await?;
         dialect.describe_quota(&fate, date, response.headers_mut());
-        Ok(response)
+        Ok(match running {
+            Some(running) if ask.stream || fate.outcome == Outcome::Fault(Fault::Stall) => {
+                response.map(|body| running.until_end_of(body))
+            }
+            _ => response,
+        })
+    }
+}
+
+/// A call that takes up the provider's capacity, until it ends or its caller hangs up.
+struct Running {
+    fates: Arc<Mutex<Fates>>,
+    started: Instant,
+}
+
+impl Running {
+    /// Waits until the work is done, or the server has given up on it.
+    async fn finishes(&self, work: Work) -> bool {
+        loop {
+            let progress = self.fates.lock().capacity.progress(work, self.started.elapsed());
+            match progress {
+                Progress::Unfinished(wait) => pause(wait).await,
+                Progress::Done => return true,
+                Progress::TimedOut => return false,
+            }
+        }
+    }
+
+    fn until_end_of(self, body: Body) -> Body {
+        Body::new(body.map_frame(move |frame| {
+            let _held = &self;
+            frame
+        }))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.fates.lock().capacity.leave(self.started.elapsed());
     }
 }
 
@@ -98,6 +150,12 @@ async fn act(dialect: &dyn Dialect, ask: &Ask, fate: &Fate, pacing: Pacing) -> R
         Outcome::Fault(Fault::Unreachable) => {
             return Err(Error::new(ErrorKind::Network, "the simulated provider refused to connect").unsent());
         }
+        Outcome::Fault(Fault::ConnectHang) => {
+            pause(fate.latency).await;
+            return Err(
+                Error::new(ErrorKind::Network, "no connection to the simulated provider opened").unsent()
+            );
+        }
         Outcome::Fault(Fault::Reset) => {
             pause(fate.latency).await;
             return Err(Error::new(ErrorKind::Network, "the simulated provider reset the connection"));
@@ -105,7 +163,10 @@ async fn act(dialect: &dyn Dialect, ask: &Ask, fate: &Fate, pacing: Pacing) -> R
         Outcome::Fault(Fault::Hang) => std::future::pending().await,
         Outcome::Fault(Fault::RateLimited) => Problem::RateLimited(fate.retry_after.unwrap_or_default()),
         Outcome::Fault(Fault::NoCredit) => Problem::NoCredit,
-        Outcome::Fault(Fault::Overloaded) => Problem::Overloaded,
+        Outcome::Fault(Fault::Throttled) => fate.retry_after.map_or(Problem::Throttled, Problem::RateLimited),
+        Outcome::Fault(Fault::BadKey) => Problem::BadKey,
+        Outcome::Fault(Fault::GatewayTimeout) => Problem::GatewayTimeout,
+        Outcome::Fault(Fault::Overloaded | Fault::Maintenance) => Problem::Overloaded,
         Outcome::Fault(Fault::ServerError) => Problem::ServerError,
         Outcome::TooLarge => Problem::TooLarge {
             limit: fate.meter.tokens.map_or(0, |bucket| bucket.limit as u64),

@@ -1,7 +1,7 @@
 //! A scenario: the load, and how each provider on the route behaves over time.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU64;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,21 +9,14 @@ use anyhow::{bail, ensure};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::built_in;
 use super::values::{Rate, Share, Span, Tokens, above_zero, tables};
 use crate::toml_file;
 
 const VERSION: u32 = 1;
 const MAX_PHASES: usize = 1000;
-
-const BUILT_IN: [(&str, &str); 7] = [
-    ("brownout", include_str!("../../scenarios/brownout.toml")),
-    ("squeeze", include_str!("../../scenarios/squeeze.toml")),
-    ("outage", include_str!("../../scenarios/outage.toml")),
-    ("billing", include_str!("../../scenarios/billing.toml")),
-    ("blackout", include_str!("../../scenarios/blackout.toml")),
-    ("streams", include_str!("../../scenarios/streams.toml")),
-    ("demo", include_str!("../../scenarios/demo.toml")),
-];
+const MAX_CLIENTS: usize = 100;
+const EMPTY_PHASE: &str = "this phase's `until` must be later than its `from`";
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -46,19 +39,36 @@ pub struct Load {
     pub duration: Span,
     pub requests_per_second: Rate,
     pub arrivals: Arrivals,
+    /// How many requests arrive together. The mean rate stays the same.
+    pub burst: NonZeroU32,
+    /// Each client's name and its weight in the load.
+    pub clients: BTreeMap<String, NonZeroU32>,
     pub stream: bool,
     pub input_tokens: Tokens,
     pub output_tokens: Tokens,
     /// How long a caller waits for the whole answer before hanging up.
     #[serde(deserialize_with = "above_zero")]
     pub patience: Span,
+    #[serde(deserialize_with = "tables")]
+    phases: Vec<Spanned<LoadPhase>>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LoadPhase {
+    #[serde(default)]
+    from: Span,
+    until: Option<Span>,
+    output_tokens: Tokens,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Arrivals {
     Even,
     Random,
+    /// As `Even`, but a request is put off until the one before it has ended.
+    Sequential,
 }
 
 #[derive(Clone, Deserialize)]
@@ -70,7 +80,7 @@ pub struct Behaviour {
     pub token_interval: Span,
     pub quota: Quota,
     #[serde(deserialize_with = "tables")]
-    phases: Vec<Spanned<Phase>>,
+    pub phases: Vec<Spanned<Phase>>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -85,12 +95,39 @@ pub struct Quota {
 #[serde(default, deny_unknown_fields)]
 pub struct Phase {
     from: Span,
-    until: Option<Span>,
+    pub until: Option<Span>,
+    /// The phase also ends once it has met this many calls.
+    pub calls: Option<NonZeroU64>,
     /// Takes the place of the provider's median latency.
     pub latency: Option<Span>,
-    /// The wait that `rate_limited` names.
+    pub token_interval: Option<Span>,
+    /// The wait that `rate_limited` and `limit` name.
     pub retry_after: Option<Span>,
     pub faults: BTreeMap<Fault, Share>,
+    /// Faults are drawn once for each prompt, so a retry meets the same one.
+    pub by_prompt: bool,
+    pub limit: Limit,
+    pub sharing: Option<Sharing>,
+}
+
+/// What a provider refuses with a 429, and states in no header.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limit {
+    pub concurrency: Option<NonZeroU32>,
+    pub requests_per_second: Option<Rate>,
+    /// How many requests the rate lets through together, after a lull.
+    pub burst: Option<NonZeroU32>,
+}
+
+/// A server that takes every call, and divides its speed among them.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sharing {
+    /// How many calls run at full speed.
+    pub slots: NonZeroU32,
+    /// A call that is unfinished after this long gets a 504.
+    pub timeout: Option<Span>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -112,6 +149,14 @@ pub enum Fault {
     Stall,
     /// A 200 that ends half way through the answer.
     Cut,
+    /// The connection never opens.
+    ConnectHang,
+    /// A 429 that names no wait.
+    Throttled,
+    /// An overload whose `Retry-After` names the end of the phase.
+    Maintenance,
+    BadKey,
+    GatewayTimeout,
 }
 
 impl Default for Load {
@@ -120,10 +165,13 @@ impl Default for Load {
             duration: Span::millis(60_000),
             requests_per_second: Rate(10.0),
             arrivals: Arrivals::Even,
+            burst: NonZeroU32::MIN,
+            clients: BTreeMap::new(),
             stream: false,
             input_tokens: Tokens::exactly(500),
             output_tokens: Tokens::exactly(100),
             patience: Span::millis(600_000),
+            phases: Vec::new(),
         }
     }
 }
@@ -149,13 +197,15 @@ impl Scenario {
 
     /// A built-in scenario by its name, or else a file by its path.
     pub fn load(name: &str) -> anyhow::Result<Self> {
-        if let Some((_, text)) = BUILT_IN.iter().find(|(built_in, _)| *built_in == name) {
+        if let Some((_, text)) = built_in::all().find(|(built_in, _)| *built_in == name) {
             return Self::parse(name, text);
         }
         let path = Path::new(name);
         if !path.exists() {
-            let names = BUILT_IN.map(|(name, _)| name).join(", ");
-            bail!("the scenario {name} is neither a file nor one of those built in: {names}");
+            let names = built_in::all().map(|(name, _)| name).collect::<Vec<_>>().join(", ");
+            bail!(
+                "the scenario {name} is neither a file nor one of those built in: {names}. `--help` describes each"
+            );
         }
         let text = toml_file::read(path)?;
         ensure!(!text.trim().is_empty(), "{name} is empty; a scenario has a [load] or [[providers]]");
@@ -175,6 +225,13 @@ impl Scenario {
         );
 
         let scenario = Self { name: name.to_owned(), ..toml_file::parse(name, text)? };
+        let Load { clients, phases, .. } = &scenario.load;
+        ensure!(clients.len() <= MAX_CLIENTS, "{name}: the load has more than {MAX_CLIENTS} clients");
+        ensure!(phases.len() <= MAX_PHASES, "{name}: the load has more than {MAX_PHASES} phases");
+        if let Some(phase) = phases.iter().find(|phase| is_empty(phase.get_ref().from, phase.get_ref().until))
+        {
+            bail!("{name}, line {}: {EMPTY_PHASE}", toml_file::line_of(text, phase.span().start));
+        }
         for (provider, number) in scenario.providers.iter().zip(1..) {
             if let Some(p99) = provider.latency_p99.as_ref().filter(|p99| *p99.get_ref() < provider.latency) {
                 let line = toml_file::line_of(text, p99.span().start);
@@ -193,8 +250,9 @@ impl Scenario {
 
     /// Whether a phase begins only after the last request has arrived, which is most likely a mistake.
     pub fn outlasts_its_load(&self) -> bool {
-        let mut phases = self.providers.iter().flat_map(|provider| &provider.phases);
-        phases.any(|phase| phase.get_ref().from >= self.load.duration)
+        let phases = self.providers.iter().flat_map(|provider| &provider.phases);
+        let of_load = self.load.phases.iter().map(|phase| phase.get_ref().from);
+        phases.map(|phase| phase.get_ref().from).chain(of_load).any(|from| from >= self.load.duration)
     }
 
     /// A deployment that the scenario does not describe is as quick as the first, with no faults or quota.
@@ -207,15 +265,36 @@ impl Scenario {
     }
 }
 
-impl Behaviour {
-    /// The first phase that covers this moment.
-    pub fn phase_at(&self, elapsed: Duration) -> Option<&Phase> {
+impl Load {
+    /// The length of the answers that are asked for at this moment.
+    pub fn output_tokens_at(&self, elapsed: Duration) -> Tokens {
         let mut phases = self.phases.iter().map(Spanned::get_ref);
-        phases.find(|phase| phase.from.0 <= elapsed && phase.until.is_none_or(|until| elapsed < until.0))
+        let phase = phases.find(|phase| covers(phase.from, phase.until, elapsed));
+        phase.map_or(self.output_tokens, |phase| phase.output_tokens)
+    }
+
+    /// The cap that every request carries.
+    pub fn max_tokens(&self) -> u32 {
+        self.phases
+            .iter()
+            .map(|phase| phase.get_ref().output_tokens.most)
+            .fold(self.output_tokens.most, u32::max)
     }
 }
 
+fn covers(from: Span, until: Option<Span>, elapsed: Duration) -> bool {
+    from.0 <= elapsed && until.is_none_or(|until| elapsed < until.0)
+}
+
+fn is_empty(from: Span, until: Option<Span>) -> bool {
+    until.is_some_and(|until| until <= from)
+}
+
 impl Phase {
+    pub fn covers(&self, elapsed: Duration) -> bool {
+        covers(self.from, self.until, elapsed)
+    }
+
     /// The fault that a draw from 0 to 1 lands on.
     pub fn fault_at(&self, mut draw: f64) -> Option<Fault> {
         self.faults.iter().find_map(|(&fault, share)| {
@@ -225,8 +304,11 @@ impl Phase {
     }
 
     fn flaw(&self) -> Option<&'static str> {
-        if self.until.is_some_and(|until| until <= self.from) {
-            return Some("this phase's `until` must be later than its `from`");
+        if is_empty(self.from, self.until) {
+            return Some(EMPTY_PHASE);
+        }
+        if self.limit.burst.is_some() && self.limit.requests_per_second.is_none() {
+            return Some("this phase's `limit.burst` needs a `limit.requests_per_second`");
         }
         let total: f64 = self.faults.values().map(|share| share.0).sum();
         (total > 1.0 + 1e-9).then_some("this phase's `faults` add up to more than 1")

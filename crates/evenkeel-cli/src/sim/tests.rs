@@ -39,8 +39,11 @@ fn verdict(reply: Response<Bytes>) -> Error {
 
 #[test]
 fn every_built_in_scenario_is_valid() {
-    for name in ["brownout", "squeeze", "outage", "billing", "blackout", "streams", "demo"] {
-        assert!(!Scenario::load(name).unwrap().description.is_empty());
+    let catalogue = super::catalogue();
+    for (name, _) in super::built_in::all() {
+        let scenario = Scenario::load(name).unwrap();
+        assert!(!scenario.description.is_empty() && !scenario.outlasts_its_load(), "{name}");
+        assert!(catalogue.contains(&format!("{name:13}{}", scenario.description)), "{name}");
     }
 }
 
@@ -61,6 +64,11 @@ fn a_bad_scenario_is_refused_with_its_place_and_cause() {
         ("[load]\nduration = \"9000y\"", "line 2: `load.duration`: must be at most 7 days"),
         ("[load]\nrequests_per_second = nan", "line 2: `load.requests_per_second`: must be from"),
         ("[load]\ninput_tokens = [9, 1]", "line 2: `load.input_tokens`: must be from 1 to"),
+        ("[load]\nburst = 0", "line 2: `load.burst`"),
+        ("[load]\nclients = { a = 0 }", "line 2: `load.clients.a`"),
+        ("[load]\noutput_tokens = { median = 9, p99 = 1 }", "`median`, `p99` and `most` must rise"),
+        ("[[load.phases]]\nuntil = '0s'\noutput_tokens = 1", "line 1: this phase's `until`"),
+        (&format!("{phase}limit.burst = 5"), "line 3: this phase's `limit.burst` needs"),
         ("[laod]", "line 1: unknown field `laod`"),
         ("version = 2\nnew_key = 1", "has version 2"),
         ("[[providers]]\nlatency_p99 = \"1ms\"", "line 2: `latency_p99` must be at least"),
@@ -111,6 +119,10 @@ async fn luck_follows_the_seed_and_the_prompt_but_not_the_order() {
 async fn each_dialects_errors_are_classified_as_the_fault_that_was_meant() {
     for (fault, kind) in [
         ("rate_limited", ErrorKind::RateLimited),
+        ("throttled", ErrorKind::RateLimited),
+        ("maintenance", ErrorKind::Overloaded),
+        ("bad_key", ErrorKind::Auth),
+        ("gateway_timeout", ErrorKind::Timeout),
         ("no_credit", ErrorKind::QuotaExhausted),
         ("overloaded", ErrorKind::Overloaded),
         ("server_error", ErrorKind::ServerError),
@@ -119,8 +131,10 @@ async fn each_dialects_errors_are_classified_as_the_fault_that_was_meant() {
         for path in PATHS {
             let error = verdict(call(&always(fault), path, json!({"input": "hi"})).await.unwrap());
             assert_eq!(error.kind(), kind, "{fault} at {path}");
-            if kind == ErrorKind::RateLimited {
-                assert_eq!(error.retry_after(), Some(Duration::from_secs(1)), "{path}");
+            match fault {
+                "rate_limited" => assert_eq!(error.retry_after(), Some(Duration::from_secs(1)), "{path}"),
+                "throttled" => assert_eq!(error.retry_after(), None, "{path}"),
+                _ => {}
             }
         }
     }
@@ -211,4 +225,39 @@ async fn a_bad_request_gets_the_dialects_own_refusal() {
         assert_eq!(verdict(call(&healthy, CHAT, body).await.unwrap()).kind(), ErrorKind::InvalidRequest);
     }
     assert_eq!(call(&healthy, "/v1/files", json!({})).await.unwrap().status(), 404);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_holds_its_place_in_a_limit_until_it_is_dropped() {
+    let limited = provider("providers = [{ phases = [{ limit.concurrency = 1 }] }]");
+    let body = Payload::new(json!({"input": "hi", "stream": true}).to_string().into(), true);
+    let stream = limited.send(Request::post(CHAT).body(body).unwrap()).await.unwrap();
+    assert_eq!(status(&limited, 0).await, 429);
+    drop(stream);
+    assert_eq!([status(&limited, 0).await, status(&limited, 0).await], [200, 200]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_share_a_servers_speed_until_it_gives_up() {
+    let shared =
+        provider("providers = [{ latency = '1s', phases = [{ sharing = { slots = 2, timeout = '5s' } }] }]");
+    for (calls, expected, seconds) in [(2, 200, 1), (6, 200, 3), (12, 504, 5)] {
+        let start = Instant::now();
+        let statuses = futures_util::future::join_all((0..calls).map(|prompt| status(&shared, prompt))).await;
+        assert_eq!((statuses, start.elapsed().as_secs()), (vec![expected; calls], seconds));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_phase_can_end_after_some_calls_or_keep_to_some_prompts() {
+    let twice = provider("providers = [{ phases = [{ calls = 2, faults.server_error = 1 }] }]");
+    assert_eq!([status(&twice, 0).await, status(&twice, 1).await, status(&twice, 2).await], [500, 500, 200]);
+
+    let (picky, mut bad) = (Provider::new(&Scenario::load("poison").unwrap(), 0, 1), 0);
+    for prompt in 0..200 {
+        let first = status(&picky, prompt).await;
+        assert_eq!(status(&picky, prompt).await, first);
+        bad += u32::from(first == 500);
+    }
+    assert!((50..90).contains(&bad), "{bad}");
 }

@@ -1,15 +1,24 @@
 //! The values in a scenario file. Each checks its range as it is read, so that an error has a line.
 
+use std::f64::consts::TAU;
 use std::fmt;
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use serde::de::value::SeqAccessDeserializer;
-use serde::de::{Error, SeqAccess, Visitor};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 const MAX_SPAN: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_TOKENS: u32 = 2_000_000;
+/// The 99th percentile of the standard normal distribution.
+const Z_99: f64 = 2.326;
+
+/// A draw with a median of 1, and this 99th percentile.
+pub fn log_normal(p99: f64, rng: &mut fastrand::Rng) -> f64 {
+    let normal = (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (TAU * rng.f64()).cos();
+    (p99.ln() / Z_99 * normal).exp()
+}
 
 /// A length of time with a unit, such as `"300ms"`.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
@@ -88,25 +97,39 @@ impl TryFrom<f64> for Rate {
     }
 }
 
-/// A number of tokens, or a range `[least, most]` to draw from evenly.
+/// A number of tokens, a range `[least, most]` to draw from evenly, or a long tail.
 #[derive(Clone, Copy)]
 pub struct Tokens {
     pub least: u32,
     pub most: u32,
+    pub tail: Option<Tail>,
+}
+
+/// A log-normal distribution.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tail {
+    median: u32,
+    p99: u32,
+    most: Option<u32>,
 }
 
 impl Tokens {
     pub const fn exactly(count: u32) -> Self {
-        Self { least: count, most: count }
+        Self { least: count, most: count, tail: None }
     }
 
     pub fn draw(self, rng: &mut fastrand::Rng) -> u32 {
-        rng.u32(self.least..=self.most)
+        let Some(Tail { median, p99, .. }) = self.tail else { return rng.u32(self.least..=self.most) };
+        let count = f64::from(median) * log_normal(f64::from(p99) / f64::from(median), rng);
+        (count.round() as u32).clamp(self.least, self.most)
     }
 
     fn checked<E: Error>(least: i64, most: i64) -> Result<Self, E> {
         match (u32::try_from(least), u32::try_from(most)) {
-            (Ok(least @ 1..), Ok(most @ ..=MAX_TOKENS)) if least <= most => Ok(Self { least, most }),
+            (Ok(least @ 1..), Ok(most @ ..=MAX_TOKENS)) if least <= most => {
+                Ok(Self { least, most, tail: None })
+            }
             _ => Err(E::custom(format!(
                 "must be from 1 to {MAX_TOKENS}, and in a range the least comes first"
             ))),
@@ -126,7 +149,18 @@ impl<'de> Visitor<'de> for CountOrRange {
     type Value = Tokens;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a number of tokens, or a range like [100, 2000]")
+        f.write_str("a number of tokens, a range like [100, 2000], or a tail like { median = 50, p99 = 800 }")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Tokens, A::Error> {
+        let tail = Tail::deserialize(MapAccessDeserializer::new(table))?;
+        let most = tail.most.unwrap_or(tail.p99.saturating_mul(4).min(MAX_TOKENS));
+        if ![1, tail.median, tail.p99, most, MAX_TOKENS].is_sorted() {
+            return Err(Error::custom(format!(
+                "`median`, `p99` and `most` must rise, from 1 to {MAX_TOKENS}"
+            )));
+        }
+        Ok(Tokens { least: 1, most, tail: Some(tail) })
     }
 
     fn visit_i64<E: Error>(self, count: i64) -> Result<Tokens, E> {

@@ -41,6 +41,11 @@ impl Dialect for Gemini {
             "You exceeded your current quota, please check your plan and billing details.";
         let (code, status, message) = match problem {
             Problem::RateLimited(_) | Problem::NoCredit => (429, "RESOURCE_EXHAUSTED", OVER_QUOTA),
+            Problem::Throttled => {
+                (429, "RESOURCE_EXHAUSTED", "Resource has been exhausted (e.g. check quota).")
+            }
+            Problem::BadKey => (401, "UNAUTHENTICATED", "Request had invalid authentication credentials."),
+            Problem::GatewayTimeout => (504, "DEADLINE_EXCEEDED", "The request timed out."),
             Problem::TooLarge { .. } => (400, "INVALID_ARGUMENT", "Request payload size exceeds the limit."),
             Problem::Overloaded => (503, "UNAVAILABLE", "The model is overloaded. Please try again later."),
             Problem::ServerError => (500, "INTERNAL", "An internal error has occurred."),

@@ -58,9 +58,11 @@ impl Dialect for Messages {
 
     fn error(&self, problem: Problem<'_>) -> (u16, String) {
         let (status, kind, message) = match problem {
-            Problem::RateLimited(_) => {
+            Problem::RateLimited(_) | Problem::Throttled => {
                 (429, "rate_limit_error", "This request would exceed your organization's rate limit.")
             }
+            Problem::BadKey => (401, "authentication_error", "invalid x-api-key"),
+            Problem::GatewayTimeout => (504, "timeout_error", "Request timed out."),
             Problem::NoCredit => {
                 (400, "invalid_request_error", "Your credit balance is too low to access the Anthropic API.")
             }

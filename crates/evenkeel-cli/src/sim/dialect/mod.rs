@@ -50,10 +50,17 @@ pub trait Dialect: Sync {
 #[derive(Clone, Copy)]
 pub enum Problem<'a> {
     RateLimited(Duration),
+    /// A rate limit that names no wait.
+    Throttled,
+    BadKey,
+    GatewayTimeout,
     NoCredit,
     Overloaded,
     ServerError,
-    TooLarge { limit: u64, requested: u32 },
+    TooLarge {
+        limit: u64,
+        requested: u32,
+    },
     BadRequest(&'a str),
     NotFound,
 }
@@ -136,6 +143,6 @@ fn set(headers: &mut HeaderMap, name: impl IntoHeaderName, value: impl TryInto<H
     }
 }
 
-fn whole_seconds(wait: Duration) -> u64 {
+pub fn whole_seconds(wait: Duration) -> u64 {
     wait.as_millis().div_ceil(1000) as u64
 }

@@ -26,6 +26,11 @@ pub fn error(problem: Problem<'_>) -> (u16, String) {
             let message = format!("Rate limit reached. Please try again in {}ms.", wait.as_millis());
             (429, "tokens", Some("rate_limit_exceeded"), message)
         }
+        Problem::Throttled => (429, "requests", Some("rate_limit_exceeded"), "Too many requests.".into()),
+        Problem::BadKey => {
+            (401, "invalid_request_error", Some("invalid_api_key"), "Incorrect API key provided.".into())
+        }
+        Problem::GatewayTimeout => (504, "server_error", None, "The request timed out.".into()),
         Problem::NoCredit => {
             let message = "You exceeded your current quota, please check your plan and billing details.";
             (429, "insufficient_quota", Some("insufficient_quota"), message.into())

@@ -12,13 +12,15 @@ use super::Rehearsal;
 use super::load::{Arrival, arrivals};
 use super::score::{Call, GAVE_UP, Score, Scorer};
 use crate::sim::ask::{Api, Ask};
+use crate::sim::capacity::Progress;
 use crate::sim::fate::{Fate, Fates, Outcome};
-use crate::sim::scenario::Fault;
+use crate::sim::scenario::{Arrivals, Fault};
 
 pub const NO_RETRIES: u32 = 0;
 pub const SDK_RETRIES: u32 = 2;
 
 const SDK_TIMEOUT: Duration = Duration::from_secs(600);
+const SDK_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const SDK_FIRST_BACKOFF: Duration = Duration::from_millis(500);
 /// OpenAI's SDK gives up rather than wait longer. Anthropic's does not.
 const OPENAI_LONGEST_NAMED_WAIT: Duration = Duration::from_secs(120);
@@ -32,49 +34,132 @@ struct Ending {
     billed: Usage,
 }
 
-pub fn run(rehearsal: &Rehearsal<'_>, retries: u32) -> Score {
-    let Rehearsal { scenario, target, seed, stops, envelope_tokens, .. } = rehearsal;
-    let load = &scenario.load;
-    let (mut fates, mut jitter) = (Fates::new(scenario, 0, *seed), Rng::with_seed(*seed));
-    let mut scorer = Scorer::new(load.duration.0, 1);
-    let mut fresh = arrivals(load, *seed).peekable();
-    // Retries by when they are due, then by when they were planned.
-    let mut waiting: BTreeMap<(Duration, u64), (Arrival, u32)> = BTreeMap::new();
+/// One of a request's calls.
+#[derive(Clone, Copy)]
+struct Try {
+    arrival: Arrival,
+    retried: u32,
+}
 
-    for turn in 0.. {
-        let next_retry = waiting.first_key_value().map(|((due, _), _)| *due);
-        let (now, arrival, retried) =
-            match fresh.next_if(|arrival| next_retry.is_none_or(|due| arrival.at < due)) {
-                Some(arrival) => (arrival.at, arrival, 0),
-                None => match waiting.pop_first() {
-                    Some(((due, _), (arrival, retried))) => (due, arrival, retried),
-                    None => break,
-                },
-            };
-        let ask = arrival.ask(load, target);
-        let fate = fates.decide(&ask, now);
+enum Next {
+    Send(Try),
+    /// See whether a server that shares its speed has finished the call that was sent at this time.
+    Check(Try, Duration, Box<Fate>),
+    /// A call ceases to take up the provider's capacity.
+    Leave,
+}
+
+struct Run<'a> {
+    rehearsal: &'a Rehearsal<'a>,
+    retries: u32,
+    fates: Fates,
+    jitter: Rng,
+    scorer: Scorer,
+    /// By when they are due, then by when they were planned.
+    agenda: BTreeMap<(Duration, u64), Next>,
+    planned: u64,
+    /// When the latest request ended.
+    ended_at: Duration,
+}
+
+pub fn run(rehearsal: &Rehearsal<'_>, retries: u32) -> Score {
+    let Rehearsal { scenario, seed, .. } = rehearsal;
+    let mut run = Run {
+        rehearsal,
+        retries,
+        fates: Fates::new(scenario, 0, *seed),
+        jitter: Rng::with_seed(*seed),
+        scorer: Scorer::new(&scenario.load, 1),
+        agenda: BTreeMap::new(),
+        planned: 0,
+        ended_at: Duration::ZERO,
+    };
+    for mut arrival in arrivals(&scenario.load, *seed) {
+        if scenario.load.arrivals == Arrivals::Sequential {
+            run.play_until(Duration::MAX);
+            arrival.at = arrival.at.max(run.ended_at);
+        }
+        run.play_until(arrival.at);
+        run.send(Try { arrival, retried: 0 }, arrival.at);
+    }
+    run.play_until(Duration::MAX);
+    run.scorer.score()
+}
+
+impl Run<'_> {
+    fn play_until(&mut self, end: Duration) {
+        while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= end) {
+            match entry.remove_entry() {
+                ((now, _), Next::Send(call)) => self.send(call, now),
+                ((now, _), Next::Check(call, sent_at, fate)) => self.check(call, sent_at, *fate, now),
+                ((now, _), Next::Leave) => self.fates.capacity.leave(now),
+            }
+        }
+    }
+
+    fn plan(&mut self, due: Duration, next: Next) {
+        self.planned += 1;
+        self.agenda.insert((due, self.planned), next);
+    }
+
+    fn send(&mut self, call: Try, now: Duration) {
+        let ask = self.ask(call);
+        let fate = self.fates.decide(&ask, now);
+        match fate.work {
+            Some(_) => self.check(call, now, fate, now),
+            None => self.end(call, &ask, now, &fate, now),
+        }
+    }
+
+    fn check(&mut self, call: Try, sent_at: Duration, mut fate: Fate, now: Duration) {
+        let gives_up_at = call.arrival.at + self.rehearsal.scenario.load.patience.0;
+        let hangs_up_at = gives_up_at.min(sent_at + SDK_TIMEOUT);
+        match fate.work.map(|work| self.fates.capacity.progress(work, now)) {
+            Some(Progress::Unfinished(wait)) if now < hangs_up_at => {
+                return self.plan(hangs_up_at.min(now + wait), Next::Check(call, sent_at, Box::new(fate)));
+            }
+            Some(Progress::Unfinished(_)) => fate.outcome = Outcome::Fault(Fault::Hang),
+            Some(Progress::TimedOut) => fate.outcome = Outcome::Fault(Fault::GatewayTimeout),
+            Some(Progress::Done) | None => {}
+        }
+        // The SDK's timeout runs from the sending.
+        let from = if fate.outcome == Outcome::Fault(Fault::Hang) { sent_at } else { now };
+        self.end(call, &self.ask(call), sent_at, &fate, from);
+    }
+
+    /// Scores a call whose fate plays out from the time `from`, and retries it or scores its request.
+    fn end(&mut self, call: Try, ask: &Ask, sent_at: Duration, fate: &Fate, from: Duration) {
+        let Rehearsal { scenario, stops, envelope_tokens, .. } = self.rehearsal;
+        let Try { arrival, retried } = call;
         // As the gateway accounts a failed call, so that the columns can be compared.
         let read = Usage::new(u64::from(ask.input_tokens) + envelope_tokens, 0);
-        let ending = Ending::of(&ask, &fate, read);
-        let (ends_at, gives_up_at) = (now.saturating_add(ending.after), arrival.at + load.patience.0);
+        let ending = Ending::of(ask, fate, read);
+        let (ends_at, gives_up_at) =
+            (from.saturating_add(ending.after), arrival.at + scenario.load.patience.0);
+        if fate.is_counted {
+            self.plan(ends_at.min(gives_up_at), Next::Leave);
+        }
 
         let was_used = ending.error.is_none() && ends_at <= gives_up_at;
         let billed = if ends_at > gives_up_at { read } else { ending.billed };
-        scorer.call(Call { deployment: 0, sent_at: now, was_used, billed, cost: stops[0].cost(billed) });
+        self.scorer.call(Call { deployment: 0, sent_at, was_used, billed, cost: stops[0].cost(billed) });
 
-        let retry_at = (ending.is_retried && retried < retries)
-            .then(|| wait_before_retry(ask.api, &fate, retried, &mut jitter))
+        let retry_at = (ending.is_retried && retried < self.retries)
+            .then(|| wait_before_retry(ask.api, fate, retried, &mut self.jitter))
             .flatten()
             .map(|wait| ends_at.saturating_add(wait));
-        match retry_at {
-            _ if retry_at.unwrap_or(ends_at) > gives_up_at => {
-                scorer.request(arrival.at, load.patience.0, Some(GAVE_UP))
-            }
-            Some(due) => drop(waiting.insert((due, turn), (arrival, retried + 1))),
-            None => scorer.request(arrival.at, ends_at - arrival.at, ending.error.map(ErrorKind::as_str)),
-        }
+        let (ended_at, error) = match retry_at {
+            _ if retry_at.unwrap_or(ends_at) > gives_up_at => (gives_up_at, Some(GAVE_UP)),
+            Some(due) => return self.plan(due, Next::Send(Try { arrival, retried: retried + 1 })),
+            None => (ends_at, ending.error.map(ErrorKind::as_str)),
+        };
+        self.ended_at = ended_at;
+        self.scorer.request(arrival.at, arrival.client, ended_at - arrival.at, error);
     }
-    scorer.score()
+
+    fn ask(&self, call: Try) -> Ask {
+        call.arrival.ask(&self.rehearsal.scenario.load, &self.rehearsal.target)
+    }
 }
 
 /// `None` if the SDK gives up.
@@ -110,9 +195,12 @@ impl Ending {
             Fault::Unreachable => failed(fate.latency, Network, true, free),
             Fault::Reset => failed(fate.latency, Network, true, read),
             Fault::Hang => failed(SDK_TIMEOUT, Timeout, true, read),
-            Fault::RateLimited => failed(fate.latency, RateLimited, true, free),
+            Fault::ConnectHang => failed(SDK_CONNECT_TIMEOUT, Network, true, free),
+            Fault::BadKey => failed(fate.latency, Auth, false, free),
+            Fault::GatewayTimeout => failed(fate.latency, Timeout, true, read),
+            Fault::RateLimited | Fault::Throttled => failed(fate.latency, RateLimited, true, free),
             Fault::NoCredit => failed(fate.latency, QuotaExhausted, ask.api != Api::Messages, free),
-            Fault::Overloaded => failed(fate.latency, Overloaded, true, free),
+            Fault::Overloaded | Fault::Maintenance => failed(fate.latency, Overloaded, true, free),
             Fault::ServerError => failed(fate.latency, ServerError, true, read),
             Fault::ErrorInside => failed(fate.latency, ServerError, false, read),
             // Each keep-alive restarts the SDK's timeout.

@@ -32,6 +32,8 @@ pub struct Arrival {
     pub at: Duration,
     number: u64,
     input_tokens: u32,
+    /// By position among the load's clients, if it names any.
+    pub client: Option<usize>,
 }
 
 /// The JSON of `request 7~~~`, in its parts.
@@ -44,23 +46,39 @@ struct Prompt<'a> {
 
 pub fn arrivals(load: &Load, seed: u64) -> impl Iterator<Item = Arrival> {
     let (mut rng, mut seconds) = (Rng::with_seed(seed), 0.0);
-    let rate = load.requests_per_second.0;
+    let (rate, burst) = (load.requests_per_second.0, u64::from(load.burst.get()));
     let all = (0..).map(move |number| {
         seconds = match load.arrivals {
-            Arrivals::Random if number > 0 => seconds - (1.0 - rng.f64()).ln() / rate,
+            _ if number % burst > 0 => seconds,
+            Arrivals::Random if number > 0 => seconds - (1.0 - rng.f64()).ln() * burst as f64 / rate,
             _ => number as f64 / rate,
         };
         // The engine's clock ticks in milliseconds.
         let at = Duration::from_millis((seconds * 1000.0).round() as u64);
-        Arrival { at, number, input_tokens: load.input_tokens.draw(&mut rng) }
+        Arrival {
+            at,
+            number,
+            input_tokens: load.input_tokens.draw(&mut rng),
+            client: draw_client(load, &mut rng),
+        }
     });
     all.take_while(|arrival| arrival.number == 0 || arrival.at < load.duration.0)
+}
+
+fn draw_client(load: &Load, rng: &mut Rng) -> Option<usize> {
+    let mut weights = load.clients.values().map(|weight| u64::from(weight.get()));
+    let total: u64 = weights.clone().sum();
+    let (draw, mut sum) = ((total > 0).then(|| rng.u64(..total))?, 0);
+    weights.position(|weight| {
+        sum += weight;
+        draw < sum
+    })
 }
 
 impl Target {
     /// Fails if `model` cannot stand in the API's path.
     pub fn new(api: Api, model: &str, load: &Load) -> http::Result<Self> {
-        let (cap, stream) = (load.output_tokens.most, load.stream);
+        let (cap, stream) = (load.max_tokens(), load.stream);
         let opening = |key| format!(r#"{{"model":{},"{key}":"#, serde_json::Value::from(model));
         let (path, opening, rest): (String, _, _) = match api {
             Api::Chat => {
@@ -96,7 +114,9 @@ impl Arrival {
         let body = [&target.opening, open, number, odd_padding, close, &target.rest].concat();
         let mut request = Request::new(body.into());
         (*request.method_mut(), *request.uri_mut()) = (Method::POST, target.uri.clone());
-        CallOptions::of(request.extensions_mut()).omitted_tokens = (padding / PADDED_TOKEN.len()) as u64;
+        let options = CallOptions::of(request.extensions_mut());
+        options.omitted_tokens = (padding / PADDED_TOKEN.len()) as u64;
+        options.client = self.client.map_or(0, |client| client as u64 + 1);
         request
     }
 
@@ -117,7 +137,7 @@ impl Arrival {
             stream: load.stream && target.api != Api::Embeddings,
             wants_stream_usage: true,
             input_tokens: ((open.len() + number.len() + padding + close.len()) / PADDED_TOKEN.len()) as u32,
-            max_tokens: Some(load.output_tokens.most),
+            max_tokens: Some(load.max_tokens()),
             inputs: 1,
             prompt_hash: hash_prompt(text),
         }

@@ -1,6 +1,8 @@
 //! One load against one scenario, three times: through the config's router, a stock SDK, and no retries at all.
 
 mod baseline;
+#[cfg(test)]
+mod incidents;
 mod load;
 mod routed;
 mod score;
@@ -12,10 +14,11 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
+use evenkeel::Usage;
 use evenkeel::internal::{Stop, estimate, outline, simulate};
 
 use super::Scenario;
-use super::report::{Baselines, Report};
+use super::report::{Baselines, Report, verdict};
 use crate::config::{Api, Config, Nowhere};
 use load::{Target, arrivals};
 pub use score::{Moment, Score};
@@ -52,6 +55,11 @@ impl<'a> Rehearsal<'a> {
         ensure!(
             load.duration.0.as_secs_f64() * load.requests_per_second.0 <= MOST_REQUESTS,
             "{}: `load.duration` times `load.requests_per_second` is above the limit of {MOST_REQUESTS} requests",
+            scenario.name
+        );
+        ensure!(
+            f64::from(load.burst.get()) <= MOST_REQUESTS,
+            "{}: `load.burst` is above the limit of {MOST_REQUESTS} requests",
             scenario.name
         );
         let router = config.build(simulate(config.rehearsal()?, seed, start_date()), Nowhere)?;
@@ -91,8 +99,12 @@ impl<'a> Rehearsal<'a> {
             });
             (routed::run(&self), baselines.join().unwrap_or_else(|panic| resume_unwind(panic)))
         });
+        let config = config?;
+        let unpriced = self.stops.iter().filter(|stop| stop.cost(Usage::new(1, 1)).is_none());
         Ok(Report {
-            config: config?,
+            verdict: verdict(&config, &baselines.stock_sdk),
+            unpriced: unpriced.map(|stop| stop.name.to_string()).collect(),
+            config,
             baselines,
             scenario: self.scenario.name.clone(),
             description: self.scenario.description.clone(),

@@ -1,6 +1,7 @@
 //! The config's own run: the real router over the simulated providers, on tokio's paused clock.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::ensure;
 use bytes::Bytes;
@@ -11,16 +12,18 @@ use http::Request;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::load::{Arrival, Target, arrivals};
 use super::score::{Call, GAVE_UP, Score, Scorer};
 use super::{Rehearsal, start_date};
 use crate::sim::Provider;
-use crate::sim::scenario::Load;
+use crate::sim::scenario::{Arrivals, Load};
 
 /// That many take about 760 MiB.
 const MOST_WAITING: usize = 130_000;
+/// A call that lost a race may be left to finish after its caller has gone. It counts too.
+const AFTERMATH: Duration = Duration::from_secs(3600);
 
 tokio::task_local! {
     /// The request that this task makes. The router calls its transport from the caller's task.
@@ -43,7 +46,7 @@ async fn offer_load(rehearsal: &Rehearsal<'_>) -> anyhow::Result<Score> {
     });
     let providers = Providers { by_name: providers.collect(), load: load.clone(), target: target.clone() };
 
-    let scorer = Arc::new(Mutex::new(Scorer::new(load.duration.0, names.len())));
+    let scorer = Arc::new(Mutex::new(Scorer::new(load, names.len())));
     let listening = scorer.clone();
     let builder =
         config.rehearsal()?.on_event(move |event| note(&mut listening.lock(), event, &names, start));
@@ -51,20 +54,25 @@ async fn offer_load(rehearsal: &Rehearsal<'_>) -> anyhow::Result<Score> {
 
     let mut callers = JoinSet::new();
     for arrival in arrivals(load, *seed) {
+        if load.arrivals == Arrivals::Sequential {
+            callers.join_next().await.transpose()?;
+        }
         sleep_until(start + arrival.at).await;
         while callers.try_join_next().transpose()?.is_some() {}
         ensure!(
             callers.len() < MOST_WAITING,
-            "{}: over {MOST_WAITING} requests are waiting at once; lower `load.requests_per_second` or \
-             `load.patience`",
+            "{}: over {MOST_WAITING} requests are waiting at once; lower `load.requests_per_second`, \
+             `load.burst` or `load.patience`",
             scenario.name,
         );
         // Boxed, so that spawning does not copy it.
         let answer = Box::pin(read_answer(router.clone(), arrival.request(target)));
         // Hanging up drops the request, which the listener hears of.
-        callers.spawn(timeout(load.patience.0, CALLER.scope(arrival, answer)));
+        let patience = load.patience.0;
+        callers.spawn(CALLER.scope(arrival, async move { drop(timeout(patience, answer).await) }));
     }
     callers.join_all().await;
+    sleep(AFTERMATH).await;
     Ok(scorer.lock().score())
 }
 
@@ -89,9 +97,19 @@ fn note(scorer: &mut Scorer, event: &Event<'_>, names: &[Arc<str>], start: Insta
                 Outcome::Failed(error) => Some(error.kind().as_str()),
                 _ => Some(GAVE_UP),
             };
-            scorer.request(start.elapsed() - elapsed, elapsed, error);
+            let client = CALLER.try_with(|arrival| arrival.client).ok().flatten();
+            scorer.request(start.elapsed() - elapsed, client, elapsed, error);
         }
         _ => {}
+    }
+    #[cfg(test)]
+    if let Event::Request { outcome, deployment, elapsed, .. } = *event {
+        let answered_by = deployment.filter(|_| matches!(outcome, Outcome::Answered));
+        scorer.log.push(super::score::Ended {
+            arrived_at: (start.elapsed() - elapsed).as_secs_f64(),
+            took: elapsed.as_secs_f64(),
+            answered_by: names.iter().position(|name| Some(&**name) == answered_by),
+        });
     }
 }
 
@@ -108,9 +126,9 @@ impl Transport for Providers {
         let found = self.by_name.iter().find(|(name, _)| wanted.is_some_and(|wanted| wanted == &**name));
         // The payload lacks the prompt's padding.
         match found.zip(CALLER.try_get().ok()) {
-            Some(((_, provider), arrival)) => {
-                Box::pin(provider.answer(arrival.ask(&self.load, &self.target)))
-            }
+            Some(((_, provider), arrival)) => Box::pin(
+                provider.answer(arrival.ask(&self.load, &self.target), request.body().connect_timeout()),
+            ),
             None => Box::pin(async { Err(Error::other("the call is not one of the simulated load")) }),
         }
     }

@@ -167,3 +167,60 @@ fn a_name_stays_text_on_the_page() {
     );
     assert!(!["<b>", "<script", "<img"].iter().any(|tag| page.contains(tag)));
 }
+
+#[test]
+fn the_yardsticks_meet_unstated_limits_and_a_shared_server() {
+    for (load, phase, expected) in [
+        // Three bursts, two seconds apart.
+        ("burst = 20", "limit.concurrency = 6", (60, 18)),
+        ("burst = 20", "limit = { requests_per_second = 3, burst = 7 }", (60, 19)),
+        ("burst = 20", "sharing = { slots = 5, timeout = '1300ms' }", (60, 60)),
+        ("burst = 20", "sharing = { slots = 5, timeout = '1100ms' }", (60, 0)),
+    ] {
+        let scenario =
+            format!("load = {{ duration = '5s', {load} }}\nproviders = [{{ phases = [{{ {phase} }}] }}]");
+        let score = rehearse(&format!("{ONCE}{ONE}"), &scenario).baselines.no_retries;
+        assert_eq!((score.requests, score.answered), expected, "{phase}");
+    }
+}
+
+#[test]
+fn a_sequential_callers_requests_all_count_however_late_they_are() {
+    let scenario = faulty("arrivals = 'sequential'\npatience = '30s'", "hang = 0.3, throttled = 0.2");
+    let Report { config, baselines, .. } = rehearse(&format!("{ONCE}{ONE}"), &scenario);
+    assert!(config.errors["caller_gave_up"] > 4);
+    assert_eq!((config.requests, config.errors), (50, baselines.no_retries.errors));
+}
+
+#[test]
+fn the_verdict_comes_first_and_admits_a_loss() {
+    let lost = rehearse(&format!("{ONCE}{ONE}"), &faulty("", "overloaded = 0.3"));
+    assert!(lost.to_string().starts_with("This config loses to the stock SDK: of 50 requests"), "{lost}");
+    assert!(serde_json::to_string(&lost).unwrap().starts_with(r#"{"verdict":"This config loses"#));
+    assert!(lost.page().to_string().contains(&lost.verdict));
+    for (config, faults, expected) in [
+        (ONE.to_owned(), "", "is level with"),
+        (format!("{ONE}{TWO}"), "no_credit = 1", "beats the stock SDK:"),
+        (format!("{ONE}concurrency = 1"), "", "loses to the stock SDK on time"),
+        (ONE.to_owned(), "no_credit = 1", "answered nothing"),
+    ] {
+        let verdict = rehearse(&config, &faulty("", faults)).verdict;
+        assert!(verdict.contains(expected), "{verdict}");
+    }
+}
+
+#[test]
+fn an_unpriced_deployment_is_never_free() {
+    let config = format!("{ONE}{TWO}model = 'home-made'");
+    let total = |report: &Report| {
+        report.to_string().lines().find(|line| line.starts_with("total spend")).unwrap()[16..30]
+            .trim()
+            .to_owned()
+    };
+    let (all, some) = (rehearse(&config, "billing"), rehearse(&config, "outage"));
+    assert_eq!(
+        (all.config.spend, total(&all), &all.unpriced[..]),
+        (None, "unpriced".into(), &["b".to_owned()][..])
+    );
+    assert!(total(&some).starts_with("over $0.") && some.config.unpriced_tokens > 0, "{some}");
+}

@@ -20,7 +20,8 @@ impl Report {
             writeln!(f, "<header><p>evenkeel simulate</p><h1>{name}</h1>")?;
             writeln!(
                 f,
-                "<p class=\"lead\">{}</p><p>{}</p></header>",
+                "<p class=\"lead\">{}</p><p>{}</p><p>{}</p></header>",
+                Text(&self.verdict),
                 Text(&self.description),
                 Text(&self.setting())
             )?;
@@ -41,8 +42,8 @@ impl Report {
             write!(f, "</tr>\n<tr><th scope=\"row\">{heading}</th><td>{a}</td><td>{b}</td><td>{c}</td>")?;
         }
         writeln!(f, "</tr></table>")?;
-        for (label, list) in self.details() {
-            writeln!(f, "<p>{label} with this config: {}.</p>", Text(&list))?;
+        for detail in self.details() {
+            writeln!(f, "<p>{}</p>", Text(&detail))?;
         }
         writeln!(
             f,
