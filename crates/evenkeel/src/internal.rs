@@ -1,19 +1,19 @@
 //! What only the `evenkeel` binary and the adapters need. None of it is covered by the compatibility promise.
 
 pub use crate::error::{Culprit, blame};
+pub use crate::lru::Recent;
 pub use crate::pipeline::{
     DEFAULT_QUEUE, DeploymentStatus, Hedging, LearnedStatus, QuotaStatus, ScopeStatus, Settings, may_repeat,
 };
 pub use crate::policy::outage::Symptom;
 pub use crate::provider::rule;
-pub use crate::recent::Recent;
-pub use crate::router::cut::ErrorEvent;
-pub use crate::router::hooks::{
+pub use crate::router::host::{
     Estimate, Receipt, SIMULATED_DEPLOYMENT, estimate, limit_unpacking, may_carry_key, refusal, simulate,
     status, with_transport, without_keys,
 };
-pub use crate::router::options::CallOptions;
-pub use crate::router::outline::{RouteOutline, Stop, outline};
+pub use crate::router::inbound::options::CallOptions;
+pub use crate::router::routing::outline::{RouteOutline, Stop, outline};
+pub use crate::router::stream::error_event::ErrorEvent;
 #[cfg(feature = "spend-file")]
 pub use crate::spend::check_spend_file;
 

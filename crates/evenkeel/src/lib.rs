@@ -44,13 +44,13 @@ mod fleet;
 #[cfg(feature = "router")]
 #[doc(hidden)]
 pub mod internal;
+mod lru;
 #[cfg(feature = "json")]
 pub mod output;
 mod pipeline;
 mod policy;
 #[cfg(feature = "http")]
 mod provider;
-mod recent;
 mod retry;
 #[cfg(feature = "router")]
 pub mod router;

@@ -4,15 +4,15 @@
 //! there to one atomic script and brings the news back. The ledger holds all that this member has claimed, so it
 //! can serve calls alone in an outage, and tell a server that comes back everything again.
 
-mod board;
 mod builder;
-mod ledger;
-mod link;
+mod gate_cache;
+mod limiter;
+mod local_state;
 mod pool;
-mod purse;
-mod seat;
+mod protocol;
 mod server;
-mod wire;
+mod spend_state;
+mod sync;
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,12 +21,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use board::Board;
-pub(crate) use board::{Gate, Watch};
 pub use builder::FleetBuilder;
-use ledger::{Ledger, Mode};
+use gate_cache::Board;
+pub(crate) use gate_cache::{Gate, Watch};
+pub(crate) use limiter::{Claim, Seat};
+use local_state::{Ledger, Mode};
 pub(crate) use pool::Verdict;
-pub(crate) use seat::{Claim, Seat};
 use server::Server;
 
 /// This process's membership of a fleet, which shares limits through Redis or Valkey. Clones are one member.
@@ -97,7 +97,7 @@ impl Fleet {
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
             && !self.member.has_link.swap(true, Relaxed)
         {
-            runtime.spawn(link::run(self.member.clone(), self.is_leaving.subscribe()));
+            runtime.spawn(sync::run(self.member.clone(), self.is_leaving.subscribe()));
         }
     }
 }

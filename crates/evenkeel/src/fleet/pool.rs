@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::purse::Purses;
-use super::wire::{Amounts, Step, Terms, Want, to_ms};
+use super::protocol::{Amounts, Step, Terms, Want, to_ms};
+use super::spend_state::Purses;
 use crate::policy::quota::Bucket;
 use crate::spend::Nanos;
 use crate::time::{after, seconds};

@@ -12,7 +12,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::sync::mpsc;
 
-use super::wire::{News, SCRIPT, Step, VERSION, to_ms};
+use super::protocol::{News, SCRIPT, Step, VERSION, to_ms};
 use crate::ConfigError;
 
 /// A server that takes longer to answer counts as down.

@@ -6,10 +6,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::admission::Line;
-use super::watched::{Trouble, Watched};
+use super::flagged_mutex::{Trouble, Watched};
+use crate::lru::Recent;
 use crate::policy::parking::Parking;
 use crate::policy::quota::Quota;
-use crate::recent::Recent;
 
 /// The most forwarded keys whose state one shared quota remembers.
 const MOST_KEYS: usize = 8192;

@@ -7,6 +7,7 @@
 mod account;
 mod adaptive;
 mod admission;
+mod attempt_guard;
 mod billing;
 mod builder;
 mod call;
@@ -14,6 +15,7 @@ mod drive;
 mod env;
 mod event;
 mod fallback;
+mod flagged_mutex;
 #[cfg_attr(not(feature = "fleet"), path = "no_fleet.rs", allow(dead_code, reason = "it mirrors `fleet/`"))]
 mod fleet;
 mod history;
@@ -26,12 +28,11 @@ pub(crate) mod span;
 #[cfg(feature = "router")]
 mod status;
 mod target;
-mod ticket;
 mod timeout;
 mod typed;
-mod watched;
 
 pub use account::SharedQuota;
+pub(crate) use attempt_guard::Ticket;
 pub use builder::PipelineBuilder;
 #[cfg(feature = "router")]
 pub use call::may_repeat;
@@ -50,6 +51,5 @@ pub use settings::{Preset, Settings};
 #[cfg(feature = "router")]
 pub use status::{DeploymentStatus, LearnedStatus, QuotaStatus, ScopeStatus};
 pub(crate) use target::Target;
-pub(crate) use ticket::Ticket;
 pub(crate) use timeout::Watchdog;
 pub use typed::{Attempt, Fallback, Guarded, Part, Pipeline, Registry, Request};

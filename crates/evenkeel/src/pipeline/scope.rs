@@ -8,8 +8,8 @@ use tokio::time::Instant;
 
 use super::account::Account;
 use super::adaptive::Learning;
+use super::flagged_mutex::{Trouble, Watched};
 use super::latency::Latency;
-use super::watched::{Trouble, Watched};
 use super::{BreakerState, Event, Size, Target, fleet};
 use crate::policy::breaker::{Breaker, Entry, Health};
 use crate::policy::budget::RetryBudget;

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "router")]
 mod abridge;
+#[cfg(feature = "router")]
+mod api;
 mod classify;
 #[cfg(feature = "router")]
 pub(crate) mod dialect;
@@ -10,7 +12,7 @@ pub(crate) mod endpoint;
 #[cfg(feature = "router")]
 mod estimate;
 #[cfg(feature = "router")]
-mod form;
+pub(crate) mod framing;
 #[cfg(feature = "router")]
 mod json;
 mod quota;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::abridge::{Abridged, KEPT};
 use super::estimate::input_tokens;
-pub(crate) use super::form::{Form, peek_form};
+pub(crate) use super::framing::multipart::{Form, peek_form};
 use super::json::{Field, is, is_set, object, read, span};
 use crate::usage::{Extra, Extras};
 

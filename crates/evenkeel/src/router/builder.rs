@@ -2,9 +2,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::cache::Store;
-use super::hooks::SIMULATED_DEPLOYMENT;
-use super::table::Table;
-use super::unpack::Unpacker;
+use super::host::SIMULATED_DEPLOYMENT;
+use super::inbound::decompress::Unpacker;
+use super::routing::table::Table;
 use super::upstream::Upstream;
 use super::{Cache, Deployment, Route, Router, Transport};
 use crate::pipeline::{Env, Hedging, rates};

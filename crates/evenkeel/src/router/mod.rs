@@ -33,35 +33,16 @@
 //! # Ok(()) }
 //! ```
 
-mod address;
-mod answer;
-mod attempt;
 mod body;
 mod builder;
 mod cache;
-pub(crate) mod cut;
-mod deployment;
-mod document;
-mod flow;
-mod guard;
-mod headers;
-mod homes;
-pub(crate) mod hooks;
-mod job;
-mod key;
-mod key_file;
-pub(crate) mod options;
-mod outbound;
-pub(crate) mod outline;
-mod record;
-mod refusals;
-mod relay;
-mod respond;
-mod route;
-mod shape;
-mod table;
+mod dispatch;
+pub(crate) mod host;
+pub(crate) mod inbound;
+mod response;
+pub(crate) mod routing;
+pub(crate) mod stream;
 mod transport;
-mod unpack;
 mod upstream;
 
 use std::fmt;
@@ -75,15 +56,15 @@ pub use crate::provider::endpoint::Api;
 pub use body::Body;
 pub use builder::RouterBuilder;
 pub use cache::Cache;
-pub use deployment::{Commit, Deployment};
-pub use route::Route;
+pub use routing::route::Route;
 pub use transport::{Payload, Sending, Transport};
+pub use upstream::deployment::{Commit, Deployment};
 
 use crate::pipeline::Env;
 use crate::provider::endpoint::Endpoint;
-use job::Job;
-use record::Record;
-use table::Table;
+use inbound::request::Job;
+use response::record::Record;
+use routing::table::Table;
 
 /// Routes, fallback, hedging, the cache and every deployment's pipeline. Clones share all state.
 #[derive(Clone)]
@@ -105,7 +86,7 @@ impl Router {
         let mut record = Record::start(self.table.clone(), &endpoint);
         let job = match Job::read(request, endpoint, &self.table, &mut record) {
             Ok(job) => job,
-            Err(error) => return respond::failure(error.into(), record),
+            Err(error) => return response::failure(error.into(), record),
         };
         record.wants_receipt = job.options.departure.is_some();
         let span = record.span.clone();
@@ -113,9 +94,9 @@ impl Router {
             Some(every) => {
                 let router = self.clone();
                 let answering = async move { router.answer(job).await }.instrument(span);
-                respond::with_keep_alives(Box::pin(answering), every, record).await
+                response::with_keep_alives(Box::pin(answering), every, record).await
             }
-            None => respond::with(self.answer(job).instrument(span).await, record),
+            None => response::with(self.answer(job).instrument(span).await, record),
         }
     }
 

@@ -14,8 +14,8 @@ pub(crate) use race::Witness;
 
 use super::Settings;
 use super::admission::Slots;
+use super::flagged_mutex::{Trouble, Watched};
 use super::history::History;
-use super::watched::{Trouble, Watched};
 use crate::policy::limit::Limit;
 use crate::policy::outage::{Applicant, Down, Outage, Rank, Symptom, Verdict};
 use crate::policy::silence::Silence;

@@ -1,23 +1,15 @@
 //! Decides when a call may go: after any pause or outage, within the learned limits and the set rates, with a permit.
 
+mod concurrency_limiter;
 mod configured;
 mod limit;
-mod line;
 mod outage;
-mod slots;
+mod rate_limiter;
 mod waiter;
 
 use std::sync::Arc;
 
 use tokio::time::Instant;
-
-use configured::Grant;
-pub(super) use configured::Limits;
-pub(super) use line::Line;
-pub(super) use slots::Slots;
-pub(super) use waiter::Waiter;
-#[cfg_attr(not(feature = "fleet"), expect(unused_imports))]
-pub(super) use {slots::Permit, waiter::too_long};
 
 use super::adaptive::rank;
 use super::billing::check_spend;
@@ -26,6 +18,13 @@ use crate::policy::outage::{Applicant, Verdict};
 use crate::policy::quota::{Cost, Mark};
 use crate::spend::Nanos;
 use crate::{Error, ErrorKind};
+pub(super) use concurrency_limiter::Slots;
+use configured::Grant;
+pub(super) use configured::Limits;
+pub(super) use rate_limiter::Line;
+pub(super) use waiter::Waiter;
+#[cfg_attr(not(feature = "fleet"), expect(unused_imports))]
+pub(super) use {concurrency_limiter::Permit, waiter::too_long};
 
 /// Waits for the call's turn, or refuses it as soon as that is known to come too late.
 pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> Result<Admission, Error> {

@@ -3,7 +3,7 @@
 use super::Grammar;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Meaning {
+pub(in crate::provider) enum Meaning {
     /// A preamble or a ping, which a stalled provider also sends.
     Nothing,
     /// It carries output.
@@ -16,7 +16,7 @@ pub(super) enum Meaning {
     Error,
 }
 
-pub(super) fn meaning(grammar: Grammar, name: &[u8]) -> Meaning {
+pub(in crate::provider) fn meaning(grammar: Grammar, name: &[u8]) -> Meaning {
     use Grammar::{Interactions, Media, Messages, Responses};
     let ends = |end: &str| name.ends_with(end.as_bytes());
     let has = |part: &str| memchr::memmem::find(name, part.as_bytes()).is_some();
@@ -51,7 +51,7 @@ pub(super) fn meaning(grammar: Grammar, name: &[u8]) -> Meaning {
 }
 
 /// Whether a part of this `type` shows the provider running a tool, or compacting the context.
-pub(super) fn is_hosted_work(r#type: &str) -> bool {
+pub(in crate::provider) fn is_hosted_work(r#type: &str) -> bool {
     match r#type {
         "function_call" | "custom_tool_call" => false,
         "server_tool_use" | "mcp_tool_use" | "mcp_list_tools" | "compaction" => true,

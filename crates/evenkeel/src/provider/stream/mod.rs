@@ -1,19 +1,14 @@
 //! The stream grammars: which events are tokens, which end the answer, and which are failures.
 
-mod chat;
-mod events;
-mod gemini;
-mod interactions;
-mod media;
-mod messages;
-mod mould;
-mod responses;
-pub(crate) mod sse;
+pub(super) mod events;
+mod template;
 
 use serde::Deserialize;
 
+use super::api::{chat, gemini, interactions, media, messages, responses};
 use super::dialect::Dialect;
 use super::estimate::text_tokens;
+use super::framing::sse;
 use super::json::{Field, is_json, is_set, object, plain_text};
 use super::usage::Stated;
 use crate::usage::Extra;
@@ -52,15 +47,15 @@ pub(crate) struct Reader {
     grammar: Grammar,
     /// One bit for each choice that has begun and not finished.
     open_choices: u128,
-    has_started: bool,
-    has_finish: bool,
+    pub(super) has_started: bool,
+    pub(super) has_finish: bool,
     /// Only for Messages, which states its usage in parts.
-    stated: Stated,
-    reported: Option<Usage>,
+    pub(super) stated: Stated,
+    pub(super) reported: Option<Usage>,
     /// Only for Gemini, which states them beside its usage.
-    searches: u64,
+    pub(super) searches: u64,
     estimated_output: u64,
-    mould: mould::Mould,
+    mould: template::Mould,
     /// Whether the last event was the one before it with another token.
     pub(crate) was_repeat: bool,
     /// The id of the response that the provider is storing.
@@ -78,7 +73,7 @@ impl Reader {
             reported: None,
             searches: 0,
             estimated_output: 0,
-            mould: mould::Mould::default(),
+            mould: template::Mould::default(),
             was_repeat: false,
             id: None,
         }
@@ -97,10 +92,10 @@ impl Reader {
             (b"", _) => Ok(Sign::Quiet),
             (b"[DONE]", Grammar::Chat | Grammar::Media) => Ok(Sign::End),
             (b"[DONE]", _) => Ok(if self.is_whole() { Sign::End } else { Sign::Garbled }),
-            (data, Grammar::Chat) => chat::read(self, data),
-            (data, Grammar::Responses) => responses::read(self, event.name, data),
-            (data, Grammar::Messages) => messages::read(self, event.name, data),
-            (data, Grammar::Gemini) => gemini::read(self, data),
+            (data, Grammar::Chat) => chat::stream::read(self, data),
+            (data, Grammar::Responses) => responses::stream::read(self, event.name, data),
+            (data, Grammar::Messages) => messages::stream::read(self, event.name, data),
+            (data, Grammar::Gemini) => gemini::stream::read(self, data),
             (data, Grammar::Interactions) => interactions::read(self, event.name, data),
             (data, Grammar::Media) => media::read(self, event.name, data),
         };
@@ -120,7 +115,7 @@ impl Reader {
     }
 
     /// The sign of a named event. `part` is the `type` of any part that it opens or closes.
-    fn sign(&self, meaning: Meaning, part: Field<'_>) -> Sign {
+    pub(super) fn sign(&self, meaning: Meaning, part: Field<'_>) -> Sign {
         match meaning {
             Meaning::Nothing => Sign::Quiet,
             Meaning::Token | Meaning::Work => Sign::Progress,
@@ -130,7 +125,7 @@ impl Reader {
         }
     }
 
-    fn note_id(&mut self, id: Field<'_>) {
+    pub(super) fn note_id(&mut self, id: Field<'_>) {
         if self.id.is_none() {
             self.id = plain_text(id).map(str::to_owned);
         }
@@ -160,7 +155,7 @@ impl Reader {
     }
 
     /// Counts the fields that hold generated output, and says whether any does.
-    fn count<'a>(&mut self, fields: impl IntoIterator<Item = Field<'a>>) -> bool {
+    pub(super) fn count<'a>(&mut self, fields: impl IntoIterator<Item = Field<'a>>) -> bool {
         let bytes: usize =
             fields.into_iter().filter(|field| is_set(*field)).flatten().map(|raw| raw.get().len()).sum();
         // Quotes are not output, and a megabyte of image is not a megabyte of text.
@@ -169,14 +164,14 @@ impl Reader {
     }
 
     /// Expects more events like `data`, if only one of its `outputs` holds anything.
-    fn expect_more(&mut self, data: &[u8], outputs: &[Field<'_>], noise: &[Field<'_>]) {
+    pub(super) fn expect_more(&mut self, data: &[u8], outputs: &[Field<'_>], noise: &[Field<'_>]) {
         let mut set = outputs.iter().filter(|field| is_set(**field)).flatten();
         if let (Some(token), None) = (set.next(), set.next()) {
             self.mould.cast(data, token, noise);
         }
     }
 
-    fn note_choice(&mut self, index: Option<u32>, has_token: bool, has_finished: bool) {
+    pub(super) fn note_choice(&mut self, index: Option<u32>, has_token: bool, has_finished: bool) {
         let bit = 1 << (index.unwrap_or(0) % u128::BITS);
         self.has_finish |= has_finished;
         if has_finished {
@@ -187,7 +182,7 @@ impl Reader {
     }
 }
 
-fn progress_if(has_progress: bool) -> Sign {
+pub(super) fn progress_if(has_progress: bool) -> Sign {
     if has_progress { Sign::Progress } else { Sign::Quiet }
 }
 

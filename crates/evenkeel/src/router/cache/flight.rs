@@ -14,7 +14,7 @@ use super::Store;
 use super::tee::Tee;
 use crate::pipeline::Tally;
 use crate::provider::reply::may_be_botched;
-use crate::router::answer::{Answer, Failure, Head};
+use crate::router::dispatch::{Answer, Failure, Head};
 use crate::router::{Body, Job};
 use crate::{CacheUse, ErrorKind};
 

@@ -1,5 +1,5 @@
 use crate::router::Job;
-use crate::router::key::digest;
+use crate::router::upstream::key::digest;
 
 /// A hash of everything that could change the answer, the caller's keys included.
 pub(super) fn of(job: &Job) -> u128 {

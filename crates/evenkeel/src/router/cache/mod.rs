@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Job;
-use super::answer::{Answer, Failure, Head};
+use super::dispatch::{Answer, Failure, Head};
 use crate::{CacheUse, ConfigError, ErrorKind};
 
 /// What an entry takes beyond its bytes, and each header beyond its own.
@@ -47,7 +47,7 @@ impl Cache {
     }
 }
 
-pub(super) struct Store {
+pub(crate) struct Store {
     pub(super) settings: Cache,
     entries: Mutex<quick_cache::unsync::Cache<u128, Arc<Entry>, BySize>>,
     flights: flight::Flights,

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::flight::{Flight, Listing};
 use crate::pipeline::Tally;
 use crate::router::Body;
-use crate::router::answer::Head;
+use crate::router::dispatch::Head;
 use crate::{Error, ErrorKind};
 
 /// A longer stream is not cached, and a reader that falls this far behind is cut off.

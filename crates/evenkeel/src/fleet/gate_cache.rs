@@ -1,0 +1,135 @@
+//! The pauses, parking and open breakers that this member has heard of or announced.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Fleet;
+use super::protocol::{Step, to_ms};
+use crate::lru::Recent;
+
+const MOST_NOTICES: usize = 32_768;
+/// News takes time to arrive, so the same end can seem later by this much when it is heard again.
+const ECHO: Duration = Duration::from_millis(20);
+
+/// The ways in which a scope can be shut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Gate {
+    Pause,
+    Parking,
+    Breaker,
+}
+
+impl Gate {
+    pub(crate) const ALL: [Self; 3] = [Self::Pause, Self::Parking, Self::Breaker];
+}
+
+pub(super) struct Board {
+    notices: Mutex<Recent<u128, Notice>>,
+    /// That of the newest notice, so that a scope sees with no lock that nothing has changed.
+    edition: AtomicU64,
+}
+
+#[derive(Clone, Copy)]
+struct Notice {
+    key: u128,
+    until: Option<Instant>,
+    /// The end that was called off, which a call still in flight must not announce again.
+    lifted: Option<Instant>,
+    is_own: bool,
+    edition: u64,
+}
+
+impl Notice {
+    fn step(&self, now: Instant) -> Step {
+        Step::Gate { gate: format!("{:032x}", self.key), left_ms: self.until.map(|until| to_ms(until - now)) }
+    }
+}
+
+impl Board {
+    pub(super) fn new() -> Self {
+        Self { notices: Mutex::new(Recent::new(MOST_NOTICES)), edition: AtomicU64::new(0) }
+    }
+
+    pub(super) fn hear(&self, gate: &str, until: Option<Instant>) {
+        if let Ok(key) = u128::from_str_radix(gate, 16) {
+            self.pin(key, until, false);
+        }
+    }
+
+    /// The notice, if it is news. The longest wait wins.
+    fn pin(&self, key: u128, until: Option<Instant>, is_own: bool) -> Option<Notice> {
+        let mut notices = self.notices.lock();
+        let (old, lifted) = notices.get(key).map_or((None, None), |old| (old.until, old.lifted));
+        let is_news = match until {
+            Some(_) if is_own => until > old && until != lifted,
+            Some(_) => until > old.map(|old| old + ECHO),
+            None => old.is_some(),
+        };
+        is_news.then(|| {
+            let (edition, lifted) = (self.edition.fetch_add(1, Relaxed) + 1, old.filter(|_| until.is_none()));
+            let notice = Notice { key, until, lifted, is_own, edition };
+            notices.insert(key, notice);
+            notice
+        })
+    }
+
+    /// What this member has announced that still holds.
+    pub(super) fn own_steps(&self, now: Instant) -> Vec<Step> {
+        let notices = self.notices.lock();
+        let current = notices.values().filter(|notice| notice.is_own && notice.until > Some(now));
+        current.map(|notice| notice.step(now)).collect()
+    }
+}
+
+/// One scope's view of the board.
+#[derive(Debug)]
+pub(crate) struct Watch {
+    fleet: Fleet,
+    keys: [u128; 3],
+    read_up_to: AtomicU64,
+}
+
+impl Watch {
+    /// `account` names what pauses and parking apply to, and `scope` what the breaker does. Only hashes are sent.
+    pub(crate) fn new(fleet: &Fleet, account: &[&[u8]], scope: &[&[u8]]) -> Self {
+        let keys = [key("pause", account), key("parking", account), key("breaker", scope)];
+        Self { fleet: fleet.clone(), keys, read_up_to: AtomicU64::new(0) }
+    }
+
+    /// The gates that have been shut until some time, or opened, since this was last asked.
+    pub(crate) fn news(&self) -> Vec<(Gate, Option<Instant>)> {
+        self.fleet.start();
+        let board = &self.fleet.member.board;
+        if board.edition.load(Relaxed) == self.read_up_to.load(Relaxed) {
+            return Vec::new();
+        }
+        let mut notices = board.notices.lock();
+        let read = self.read_up_to.swap(board.edition.load(Relaxed), Relaxed);
+        let unread = |gate: Gate| {
+            let notice = notices.get(self.keys[gate as usize]).filter(|notice| notice.edition > read)?;
+            Some((gate, notice.until))
+        };
+        Gate::ALL.into_iter().filter_map(unread).collect()
+    }
+
+    /// Tells the fleet that `gate` is shut until then, or open again, unless it knows.
+    pub(crate) fn announce(&self, gate: Gate, until: Option<Instant>, now: Instant) {
+        let member = &self.fleet.member;
+        if let Some(notice) = member.board.pin(self.keys[gate as usize], until, true) {
+            member.ledger.lock().send(notice.step(now));
+        }
+    }
+}
+
+fn key(gate: &str, parts: &[&[u8]]) -> u128 {
+    let mut hasher = blake3::Hasher::new();
+    for part in [gate.as_bytes()].iter().chain(parts) {
+        hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
+    }
+    let mut key = [0; 16];
+    hasher.finalize_xof().fill(&mut key);
+    u128::from_be_bytes(key)
+}

@@ -1,0 +1,199 @@
+//! All that this member has claimed, and the steps that the server has yet to be sent.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+
+use super::pool::{Pool, Verdict, Waiting};
+use super::protocol::{News, Step, Terms, from_ms};
+use super::spend_state::Purses;
+use crate::spend::Nanos;
+use crate::time::after;
+
+/// Keeps each run of the script short, since the server does nothing else meanwhile.
+const MOST_STEPS: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mode {
+    /// Claims wait for the first connection.
+    Starting,
+    /// The server decides, but has not answered yet.
+    Joining,
+    Joined,
+    /// The last steps are on their way, and claims wait to be served alone.
+    Leaving,
+    /// This member decides, within its share.
+    Alone,
+}
+
+pub(super) struct Ledger {
+    pub(super) mode: Mode,
+    pub(super) members: u32,
+    pub(super) pools: BTreeMap<String, Pool>,
+    pub(super) purses: Purses,
+    outbox: VecDeque<Step>,
+    last_number: u64,
+    pub(super) has_steps: Arc<Notify>,
+    pub(super) timers_changed: Arc<Notify>,
+    /// False when alone.
+    pub(super) is_sharing: watch::Sender<bool>,
+}
+
+impl Default for Ledger {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Alone,
+            members: 1,
+            pools: BTreeMap::new(),
+            purses: Purses::default(),
+            outbox: VecDeque::new(),
+            last_number: 0,
+            has_steps: Arc::default(),
+            timers_changed: Arc::default(),
+            is_sharing: watch::Sender::new(false),
+        }
+    }
+}
+
+impl Ledger {
+    /// A number for a claim or a session, above every earlier one.
+    pub(super) fn next_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    pub(super) fn set_mode(&mut self, mode: Mode) {
+        self.mode = mode;
+        self.is_sharing.send_replace(mode != Mode::Alone);
+    }
+
+    /// With no server to hear it, a step is dropped: joining says all that matters again.
+    pub(super) fn send(&mut self, step: Step) {
+        if matches!(self.mode, Mode::Joining | Mode::Joined) {
+            self.outbox.push_back(step);
+            self.has_steps.notify_one();
+        }
+    }
+
+    pub(super) fn next_batch(&mut self) -> Option<Vec<Step>> {
+        let size = self.outbox.len().min(MOST_STEPS);
+        (size > 0).then(|| self.outbox.drain(..size).collect())
+    }
+
+    pub(super) fn pool(&mut self, terms: &Terms, now: Instant) -> &mut Pool {
+        let pool = self.pools.entry(terms.line.clone()).or_insert_with(|| Pool::new(terms, now));
+        pool.follow(terms, now);
+        pool
+    }
+
+    pub(super) fn ask(&mut self, waiting: Waiting, now: Instant) {
+        let (line, id) = (waiting.want.terms.line.clone(), waiting.want.id);
+        self.send(waiting.step(now));
+        self.pool(&waiting.want.terms, now).enqueue(waiting);
+        if let (Mode::Alone, Some(pool)) = (self.mode, self.pools.get_mut(&line)) {
+            pool.place_alone(id, self.members, &mut self.purses, now);
+            self.timers_changed.notify_one();
+        }
+    }
+
+    pub(super) fn charge(&mut self, limit: &crate::SpendLimit, cost: Nanos) {
+        let money = self.purses.money(limit, 0, 0);
+        let report = self.purses.settle(money, cost, self.mode == Mode::Alone);
+        report.into_iter().for_each(|step| self.send(step));
+    }
+
+    /// Ends a claim, whatever became of it. `used` is the tokens and money of a call that was sent.
+    pub(super) fn release(&mut self, line: &str, id: u64, used: Option<(u64, Nanos)>, now: Instant) {
+        let Some(pool) = self.pools.get_mut(line) else { return };
+        let Some((want, was_running)) = pool.remove(id) else { return };
+        let unused = used.map_or(want.cost, |(tokens, _)| [0.0, want.cost[1] - tokens as f64]);
+        let is_alone = self.mode == Mode::Alone;
+        let report = want
+            .money
+            .filter(|_| was_running)
+            .and_then(|money| self.purses.settle(money, used.map_or(0, |(_, cost)| cost), is_alone));
+        if is_alone {
+            if was_running {
+                pool.give_alone(unused, self.members, now);
+            }
+            pool.serve_alone(self.members, &mut self.purses, now);
+            self.timers_changed.notify_one();
+        }
+        // The cost first, so that the money is never in neither the total nor a hold.
+        report.into_iter().chain([Step::Release { id, unused }]).for_each(|step| self.send(step));
+    }
+
+    pub(super) fn hear(&mut self, news: News, now: Instant) {
+        let (line, id, verdict) = match news {
+            News::Granted { line, id } => (line, id, Verdict::Granted),
+            News::Queued { line, id, wait_ms } => {
+                (line, id, Verdict::Queued { wait: from_ms(wait_ms), ahead: 0 })
+            }
+            News::Late { line, id, wait_ms } => (line, id, Verdict::Late(from_ms(wait_ms))),
+            News::Unaffordable { line, id, spent, reserved } => {
+                (line, id, Verdict::Unaffordable { spent: spent as Nanos, reserved: reserved as Nanos })
+            }
+            News::Wake { line, in_ms } => {
+                self.pools.entry(line).and_modify(|pool| pool.wake_at = Some(after(now, from_ms(in_ms))));
+                return self.timers_changed.notify_one();
+            }
+            News::Levels { line, levels } => {
+                self.pools.entry(line).and_modify(|pool| pool.set_levels(levels, now));
+                return;
+            }
+            News::Members { count } => return self.members = count.max(1),
+            News::Spent { per, seen, held_by_others } => return self.purses.hear(per, seen, held_by_others),
+            News::Gate { .. } | News::Forgotten | News::Unknown => return,
+        };
+        if let Some(pool) = self.pools.get_mut(&line) {
+            pool.decide(id, verdict, &mut self.purses);
+        }
+    }
+
+    /// Serves the lines whose time has come, and says when the next one's does.
+    pub(super) fn serve_due(&mut self, now: Instant) -> Option<Instant> {
+        let mut steps = Vec::new();
+        for pool in self.pools.values_mut() {
+            match pool.wake_at.take_if(|due| *due <= now) {
+                Some(_) if self.mode == Mode::Alone => pool.serve_alone(self.members, &mut self.purses, now),
+                Some(_) => steps.extend(pool.tend(false)),
+                None => {}
+            }
+        }
+        steps.into_iter().for_each(|step| self.send(step));
+        self.pools.values().filter_map(|pool| pool.wake_at).min()
+    }
+
+    pub(super) fn beat(&mut self, renews: bool) {
+        self.outbox.push_back(Step::Beat);
+        self.outbox.extend(self.purses.reports(false));
+        self.outbox.extend(self.pools.values().filter_map(|pool| pool.tend(renews)));
+        self.purses.update_limits();
+    }
+
+    /// Tells the server everything, since it may know nothing: spend, `gates`, running calls, then waiting ones.
+    pub(super) fn join(&mut self, gates: Vec<Step>, now: Instant) {
+        self.set_mode(Mode::Joining);
+        self.purses.roll_over();
+        self.outbox.push_back(Step::Join { members: self.members });
+        self.outbox.extend(self.purses.reports(true).chain(gates));
+        self.outbox.extend(self.pools.values_mut().flat_map(|pool| pool.restate(now)));
+        self.outbox.extend(self.pools.values().flat_map(|pool| pool.ask_again(now)));
+    }
+
+    pub(super) fn leave(&mut self) {
+        self.set_mode(Mode::Leaving);
+        self.outbox.extend(self.purses.reports(false).chain([Step::Leave]));
+    }
+
+    pub(super) fn go_alone(&mut self, now: Instant) {
+        if self.mode != Mode::Alone {
+            self.set_mode(Mode::Alone);
+            self.outbox.clear();
+            self.pools.values_mut().for_each(|pool| pool.go_alone(self.members, &mut self.purses, now));
+            self.timers_changed.notify_one();
+        }
+    }
+}

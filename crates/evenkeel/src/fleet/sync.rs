@@ -1,0 +1,176 @@
+//! The task that keeps the ledger and the server in step.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
+use tokio::sync::watch;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout, timeout_at};
+
+use super::protocol::{News, from_ms};
+use super::server::{Inbox, PATIENCE, Session, Trouble};
+use super::{Member, Mode};
+use crate::time::after;
+
+/// How often a member says that it lives, and hears the spend and the number of members.
+const BEAT: Duration = Duration::from_millis(250);
+const RECONNECT_AFTER: Duration = Duration::from_millis(200);
+/// Steps go out without waiting for earlier replies, up to this many batches.
+const MOST_BATCHES: usize = 16;
+
+/// Runs until the last clone of the fleet is dropped.
+pub(super) fn run(member: Arc<Member>, mut is_leaving: watch::Receiver<bool>) -> impl Future<Output = ()> {
+    member.ledger.lock().set_mode(Mode::Starting);
+    let link = Link { member, trouble: None };
+    async move {
+        let (member, mut link) = (link.member.clone(), link);
+        let membership = async {
+            link.stay_joined(&mut is_leaving).await;
+            member.ledger.lock().go_alone(Instant::now());
+            while is_leaving.changed().await.is_ok() {}
+        };
+        tokio::select! {
+            () = membership => {}
+            never = keep_time(&member) => match never {},
+        }
+    }
+}
+
+/// Serves each line when its rates next allow a call.
+async fn keep_time(member: &Member) -> Infallible {
+    let changed = member.ledger.lock().timers_changed.clone();
+    loop {
+        let next = member.ledger.lock().serve_due(Instant::now());
+        match next {
+            Some(due) => drop(timeout_at(due, changed.notified()).await),
+            None => changed.notified().await,
+        }
+    }
+}
+
+struct Link {
+    member: Arc<Member>,
+    /// The cause of the outage that was last logged.
+    trouble: Option<Trouble>,
+}
+
+impl Link {
+    async fn stay_joined(&mut self, is_leaving: &mut watch::Receiver<bool>) {
+        while !*is_leaving.borrow() && is_leaving.has_changed().is_ok() {
+            let Err(trouble) = self.session(is_leaving).await else { return };
+            self.go_alone(trouble);
+            let _ = timeout(RECONNECT_AFTER.mul_f64(0.5 + fastrand::f64()), is_leaving.changed()).await;
+        }
+    }
+
+    /// Ends well only by leaving.
+    async fn session(&mut self, is_leaving: &mut watch::Receiver<bool>) -> Result<(), Trouble> {
+        let member = self.member.clone();
+        let number = member.ledger.lock().next_number();
+        let mut opening = std::pin::pin!(member.server.open(&member.id, number));
+        let (session, inbox) = tokio::select! {
+            opened = &mut opening => opened?,
+            // The first calls wait for the first connection, but no longer than for any other answer.
+            () = sleep(PATIENCE) => {
+                self.go_alone("it did not answer in time".into());
+                opening.await?
+            }
+        };
+        let now = Instant::now();
+        member.ledger.lock().join(member.board.own_steps(now), now);
+        self.converse(&session, inbox, is_leaving).await
+    }
+
+    async fn converse(
+        &mut self,
+        session: &Session,
+        mut inbox: Inbox,
+        is_leaving: &mut watch::Receiver<bool>,
+    ) -> Result<(), Trouble> {
+        let member = self.member.clone();
+        let has_steps = member.ledger.lock().has_steps.clone();
+        let mut batches = FuturesOrdered::new();
+        let (mut beats, mut renewed) = (interval(BEAT), Instant::now());
+        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut has_left = false;
+        loop {
+            while batches.len() < MOST_BATCHES {
+                let Some(steps) = member.ledger.lock().next_batch() else { break };
+                batches.push_back(session.run(steps));
+            }
+            if has_left && batches.is_empty() {
+                return Ok(());
+            }
+            tokio::select! {
+                biased;
+                _ = beats.tick(), if !has_left => {
+                    let now = Instant::now();
+                    let renews = now - renewed + BEAT >= member.server.lease / 4;
+                    renewed = if renews { now } else { renewed };
+                    member.ledger.lock().beat(renews);
+                }
+                // A pause that was published before a grant must be heard before it.
+                news = inbox.next() => self.hear(news?)?,
+                Some(replies) = batches.next() => {
+                    replies?.into_iter().try_for_each(|news| self.hear(news))?;
+                    self.note_joined();
+                }
+                () = async { drop(is_leaving.wait_for(|&is_leaving| is_leaving).await) }, if !has_left => {
+                    member.ledger.lock().leave();
+                    has_left = true;
+                }
+                () = has_steps.notified() => {}
+            }
+        }
+    }
+
+    fn hear(&self, news: News) -> Result<(), Trouble> {
+        let (member, now) = (&self.member, Instant::now());
+        match news {
+            News::Forgotten => return Err("it has lost this member's state".into()),
+            News::Gate { from, .. } if from == member.id => {}
+            News::Gate { gate, left_ms, .. } => {
+                member.board.hear(&gate, left_ms.map(|left| after(now, from_ms(left))));
+            }
+            news => member.ledger.lock().hear(news, now),
+        }
+        Ok(())
+    }
+
+    fn note_joined(&mut self) {
+        let mut ledger = self.member.ledger.lock();
+        if ledger.mode == Mode::Joining {
+            ledger.set_mode(Mode::Joined);
+            let (server, members) = (&*self.member.server.address, ledger.members);
+            drop(ledger);
+            tracing::info!(server, members, "joined the fleet: limits are shared through Redis");
+            self.trouble = None;
+        }
+    }
+
+    fn go_alone(&mut self, trouble: Trouble) {
+        let members = {
+            let mut ledger = self.member.ledger.lock();
+            ledger.go_alone(Instant::now());
+            ledger.members
+        };
+        if self.trouble.as_ref() != Some(&trouble) {
+            tracing::warn!(
+                server = &*self.member.server.address,
+                "the fleet's Redis is unavailable ({trouble}); going on with 1/{members} of each shared limit",
+            );
+            self.trouble = Some(trouble);
+        }
+    }
+}
+
+/// The runtime that the link was on may have shut down. The next call starts another.
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.member.ledger.lock().go_alone(Instant::now());
+        self.member.has_link.store(false, Relaxed);
+    }
+}

@@ -1,0 +1,3 @@
+//! Gemini's own API.
+
+pub(crate) mod stream;

@@ -1,0 +1,39 @@
+//! OpenAI's streams of images, transcripts and speech.
+
+use serde::Deserialize;
+
+use super::chat;
+use crate::provider::json::{Field, is_set, object, plain_text};
+use crate::provider::stream::events::{Meaning, meaning};
+use crate::provider::stream::{Grammar, Reader, Sign};
+use crate::provider::usage::usage;
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(borrow)]
+    r#type: Field<'a>,
+    error: Field<'a>,
+    usage: Field<'a>,
+    choices: Field<'a>,
+}
+
+pub(crate) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<Sign> {
+    let event: Event<'_> = object(data)?;
+    // vLLM streams a transcript as chat.
+    if event.choices.is_some() {
+        return chat::stream::read(reader, data);
+    }
+    reader.reported = usage(event.usage).or(reader.reported);
+    let name = plain_text(event.r#type).map_or(name, str::as_bytes);
+    Ok(match meaning(Grammar::Media, name) {
+        _ if is_set(event.error) => Sign::Failure,
+        Meaning::Nothing if name.is_empty() => unnamed(reader),
+        meaning => reader.sign(meaning, None),
+    })
+}
+
+/// Some speech servers send bare segments and no last event, so any end of theirs is taken for a good one.
+pub(crate) fn unnamed(reader: &mut Reader) -> Sign {
+    reader.has_finish = true;
+    Sign::Progress
+}

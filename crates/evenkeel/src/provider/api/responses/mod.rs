@@ -1,0 +1,3 @@
+//! OpenAI's Responses API.
+
+pub(crate) mod stream;

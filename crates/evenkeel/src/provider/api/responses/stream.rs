@@ -1,0 +1,57 @@
+//! OpenAI's Responses.
+
+use serde::Deserialize;
+
+use crate::provider::json::{Field, is, is_set, object, plain_text};
+use crate::provider::stream::events::{Meaning, meaning};
+use crate::provider::stream::{Grammar, Reader, Sign, progress_if};
+use crate::provider::usage::usage_beside;
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(borrow)]
+    r#type: Field<'a>,
+    error: Field<'a>,
+    delta: Field<'a>,
+    sequence_number: Field<'a>,
+    obfuscation: Field<'a>,
+    response: Option<Response<'a>>,
+    item: Option<Item<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+struct Response<'a> {
+    #[serde(borrow)]
+    id: Field<'a>,
+    status: Field<'a>,
+    error: Field<'a>,
+    usage: Field<'a>,
+    service_tier: Field<'a>,
+    output: Field<'a>,
+}
+
+#[derive(Deserialize)]
+struct Item<'a> {
+    #[serde(borrow)]
+    r#type: Field<'a>,
+}
+
+pub(crate) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<Sign> {
+    let event: Event<'_> = object(data)?;
+    let response = event.response.unwrap_or_default();
+    reader.reported =
+        usage_beside(response.usage, response.service_tier, response.output).or(reader.reported);
+    reader.note_id(response.id);
+    let name = plain_text(event.r#type).map_or(name, str::as_bytes);
+    Ok(match meaning(Grammar::Responses, name) {
+        _ if is_set(event.error) || is_set(response.error) => Sign::Failure,
+        Meaning::End if is(response.status, "failed") => Sign::Failure,
+        Meaning::Token if name.ends_with(b".delta") => {
+            if plain_text(event.r#type).is_some() {
+                reader.expect_more(data, &[event.delta], &[event.sequence_number, event.obfuscation]);
+            }
+            progress_if(reader.count([event.delta]))
+        }
+        meaning => reader.sign(meaning, event.item.and_then(|item| item.r#type)),
+    })
+}

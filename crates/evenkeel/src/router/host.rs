@@ -1,0 +1,119 @@
+//! What the binary needs of a router beyond its public API.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use tokio::time::Instant;
+
+use super::upstream::key::is_key_parameter;
+pub use super::upstream::key::may_carry_key;
+use super::{Body, Job, Router, RouterBuilder, response};
+use crate::pipeline::DeploymentStatus;
+use crate::provider::endpoint::Endpoint;
+use crate::spend::dollars;
+use crate::{Error, ErrorKind, Usage};
+
+/// A response extension, for a request whose options have a `departure`: what it had cost when its headers were sent.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Receipt {
+    /// Calls made, at all deployments.
+    pub attempts: u32,
+    /// Of the answer alone.
+    pub usage: Usage,
+    /// In US dollars, waste included, if the price is known.
+    pub cost: Option<f64>,
+}
+
+/// What a request would use at the first deployment that would take it.
+#[derive(Clone, Debug)]
+pub struct Estimate {
+    /// That deployment's name.
+    pub deployment: Arc<str>,
+    /// The estimated input, and a typical answer within the cap.
+    pub typical: Usage,
+    /// The request's own cap on the output.
+    pub output_cap: Option<u64>,
+    /// The cost of `typical` in US dollars, if the price is known.
+    pub typical_cost: Option<f64>,
+    /// The cost of the input and the whole cap.
+    pub declared_cost: Option<f64>,
+    /// Whether it has no side effects.
+    pub is_replayable: bool,
+    /// Whether it asks for a stream.
+    pub streams: bool,
+    /// Whether it is a call to a model.
+    pub is_model_call: bool,
+    /// Whether any deployment that could take it would be sent the caller's key.
+    pub forwards_key: bool,
+}
+
+/// Reads and routes `request` as [`Router::call`] would, and sends nothing.
+pub fn estimate(router: &Router, request: Request<Bytes>) -> Result<Estimate, Error> {
+    let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
+    let mut job = Job::unrouted(request, endpoint, Instant::now(), Arc::default())?;
+    job.route = router.table.route_for(&job)?;
+    let candidates = router.table.candidates(&job)?;
+    let scope = router.table.upstreams[candidates[0]].scope(&job);
+    Ok(Estimate {
+        deployment: scope.target.name.clone(),
+        typical: job.size.typical(),
+        output_cap: job.size.output_cap,
+        typical_cost: scope.cost(job.size.typical()).map(dollars),
+        declared_cost: scope.cost(job.size.declared()).map(dollars),
+        is_replayable: job.is_replayable,
+        streams: job.streams,
+        is_model_call: job.endpoint.is_model_call(),
+        forwards_key: candidates.iter().any(|&index| router.table.upstreams[index].forwards_key()),
+    })
+}
+
+/// The path and query, less any key in the query.
+pub fn without_keys(uri: &http::Uri) -> String {
+    let pairs = uri.query().into_iter().flat_map(|query| query.split('&'));
+    match pairs.filter(|pair| !is_key_parameter(pair)).collect::<Vec<_>>().join("&") {
+        query if query.is_empty() => uri.path().to_owned(),
+        query => format!("{}?{query}", uri.path()),
+    }
+}
+
+/// The same router, with all its state, over another transport.
+pub fn with_transport(router: &Router, transport: impl super::Transport) -> Router {
+    Router { table: router.table.clone(), transport: Arc::new(transport) }
+}
+
+/// Every deployment's settings and state.
+pub fn status(router: &Router) -> Vec<DeploymentStatus> {
+    router.table.upstreams.iter().map(|upstream| upstream.target.status(&upstream.scopes())).collect()
+}
+
+/// The header in which a simulated router tells its transport which deployment a call is for.
+pub const SIMULATED_DEPLOYMENT: &str = "x-evenkeel-deployment";
+
+/// Makes a router repeat exactly on a paused clock: its draws come from `seed`, and its date starts at `date`.
+pub fn simulate(builder: RouterBuilder, seed: u64, date: SystemTime) -> RouterBuilder {
+    builder.simulate(seed, date)
+}
+
+/// Sets the most that one compressed request may unpack to (64 MiB), and all those in progress (1 GiB).
+pub fn limit_unpacking(mut builder: RouterBuilder, max_body: u64, max_buffered: u64) -> RouterBuilder {
+    (builder.unpacker.max_body, builder.unpacker.max_buffered) = (max_body, max_buffered);
+    builder
+}
+
+/// An error for a request that never reached the router, in the request's dialect.
+pub fn refusal(
+    request: &http::request::Parts,
+    status: u16,
+    kind: ErrorKind,
+    message: &str,
+) -> Response<Body> {
+    let dialect = Endpoint::of(&request.method, request.uri.path(), &request.headers).dialect;
+    let (status, mut headers, body) = response::ours(dialect, status, kind, &format!("evenkeel: {message}"));
+    headers.insert("x-evenkeel-error", http::HeaderValue::from_static(kind.as_str()));
+    headers.insert("x-evenkeel-attempts", 0.into());
+    let mut response = Response::new(body);
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    response
+}

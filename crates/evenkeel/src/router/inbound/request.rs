@@ -1,0 +1,209 @@
+//! A request, read once for everything that the stages need to know.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method, Request, Uri};
+use percent_encoding::percent_decode_str;
+use tokio::time::Instant;
+
+use super::options::CallOptions;
+use crate::pipeline::{Size, Tally};
+use crate::provider::dialect::Dialect;
+use crate::provider::endpoint::{Endpoint, Purpose};
+use crate::provider::parse_duration;
+use crate::provider::request::{Peek, peek, peek_form, spoken};
+use crate::provider::stream::Grammar;
+use crate::router::upstream::url::check_path;
+use crate::router::{Record, Table};
+use crate::time::seconds;
+use crate::{Error, ErrorKind, Usage};
+
+const LONGEST_PATH: usize = 8192;
+
+pub(crate) struct Job {
+    pub(crate) method: Method,
+    pub(crate) uri: Uri,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Bytes,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) peek: Peek,
+    pub(crate) size: Size,
+    pub(crate) streams: bool,
+    /// Whether the caller reads the stream as server-sent events.
+    pub(crate) wants_events: bool,
+    pub(crate) is_replayable: bool,
+    pub(crate) options: CallOptions,
+    pub(crate) arrived: Instant,
+    pub(crate) timeout: Option<Duration>,
+    /// Set if `timeout` is only an SDK's limit on each read. It holds any limit on the whole call.
+    pub(crate) read_timeout: Option<ReadTimeout>,
+    /// The model that the path names, if it has escapes.
+    decoded_model: Option<String>,
+    pub(crate) tally: Arc<Tally>,
+    pub(crate) route: usize,
+    /// The deployments that may take it, in order. Never empty.
+    pub(crate) candidates: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct ReadTimeout {
+    pub(crate) each: Duration,
+    pub(crate) whole: Option<Duration>,
+}
+
+impl Job {
+    pub(crate) fn read(
+        mut request: Request<Bytes>,
+        endpoint: Endpoint,
+        table: &Table,
+        record: &mut Record,
+    ) -> Result<Self, Error> {
+        if endpoint.is_model_call() {
+            table.unpacker.unpack(&mut request)?;
+        }
+        let mut job = Self::unrouted(request, endpoint, record.arrived, record.tally.clone())?;
+        record.describe(&job);
+        job.route = table.route_for(&job)?;
+        record.route = Some(job.route);
+        job.candidates = table.candidates(&job)?;
+        Ok(job)
+    }
+
+    pub(crate) fn unrouted(
+        request: Request<Bytes>,
+        endpoint: Endpoint,
+        arrived: Instant,
+        tally: Arc<Tally>,
+    ) -> Result<Self, Error> {
+        let (mut head, body) = request.into_parts();
+        let options: CallOptions = head.extensions.remove().unwrap_or_default();
+        if head.uri.path().len() > LONGEST_PATH {
+            return Err(invalid(format!("the path is over {LONGEST_PATH} bytes")));
+        }
+        check_path(head.uri.path()).map_err(invalid)?;
+        let is_model_call = endpoint.is_model_call();
+        let peek = read_body(&endpoint, &head, &body).map_err(invalid)?;
+
+        let streams = endpoint.streams || peek.streams;
+        let asks_for_sse =
+            || head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "alt=sse"));
+        let wants_events = streams
+            && endpoint.grammar().is_some()
+            && (endpoint.grammar() != Some(Grammar::Gemini) || asks_for_sse());
+        let is_billed =
+            matches!(endpoint.purpose, Purpose::Generate | Purpose::Embed | Purpose::Rerank | Purpose::Media);
+        let has_output = matches!(endpoint.purpose, Purpose::Generate | Purpose::Media);
+        let size = Size {
+            input: if is_billed { peek.input_tokens + options.omitted_tokens } else { 0 },
+            output_cap: if has_output { peek.output_cap } else { Some(0) },
+            counts_only_use: endpoint.dialect == Dialect::Anthropic,
+            is_free: !is_billed,
+            may_spend: endpoint.may_spend,
+        };
+        let (whole, each) = timeouts(&head.headers, streams)?;
+        let named =
+            endpoint.model.clone().map(|name| &head.uri.path()[name]).filter(|name| name.contains('%'));
+        let starts_job = endpoint.starts_job || peek.is_background;
+        Ok(Self {
+            is_replayable: (is_model_call && !peek.has_side_effects && !starts_job)
+                || matches!(head.method, Method::GET | Method::HEAD),
+            options,
+            timeout: whole.into_iter().chain(each).min(),
+            read_timeout: each
+                .filter(|&each| whole.is_none_or(|whole| each < whole))
+                .map(|each| ReadTimeout { each, whole }),
+            decoded_model: named.map(|name| percent_decode_str(name).decode_utf8_lossy().into()),
+            method: head.method,
+            uri: head.uri,
+            headers: head.headers,
+            body,
+            endpoint,
+            peek,
+            size,
+            streams,
+            wants_events,
+            arrived,
+            tally,
+            route: 0,
+            candidates: Vec::new(),
+        })
+    }
+
+    /// The model that the caller asked for. A name in the path is the one that the provider goes by.
+    pub(crate) fn model(&self) -> Option<&str> {
+        let in_path = || self.endpoint.model.clone().map(|name| &self.uri.path()[name]);
+        self.decoded_model.as_deref().or_else(in_path).or(self.peek.model.as_deref())
+    }
+
+    /// What an answer is billed for if it states no usage.
+    pub(crate) fn estimate(&self) -> Usage {
+        Usage { extras: self.peek.extras, ..self.size.typical() }
+    }
+
+    pub(crate) fn is_cacheable(&self) -> bool {
+        let directives =
+            self.headers.get_all(CACHE_CONTROL).into_iter().filter_map(|value| value.to_str().ok());
+        let opts_out =
+            |word: &str| word.eq_ignore_ascii_case("no-cache") || word.eq_ignore_ascii_case("no-store");
+        self.endpoint.is_model_call()
+            && self.is_replayable
+            && !directives.flat_map(|value| value.split(',')).map(str::trim).any(opts_out)
+    }
+
+    /// How long its reply may be held back in silence.
+    pub(crate) fn keep_alive(&self, table: &Table) -> Option<Duration> {
+        let each = self.candidates.iter().filter_map(|&index| table.upstreams[index].keep_alive);
+        each.min().filter(|_| self.wants_events)
+    }
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidRequest, message)
+}
+
+/// A body that cannot be read passes as it is, unless a model call must be routed by it.
+fn read_body(endpoint: &Endpoint, head: &http::request::Parts, body: &[u8]) -> Result<Peek, String> {
+    if endpoint.purpose != Purpose::Media {
+        return peek(body)
+            .or_else(|problem| if endpoint.is_model_call() { Err(problem) } else { Ok(Peek::default()) });
+    }
+    let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    match content_type.and_then(|content_type| peek_form(content_type, body)).unwrap_or_else(|| peek(body)) {
+        Ok(peek) if head.uri.path().trim_end_matches('/').ends_with("/audio/speech") => {
+            Ok(Peek { extras: spoken(body), ..peek })
+        }
+        // The path is enough to route it by, and some models take raw audio or images.
+        Err(_) if endpoint.model.is_some() => Ok(Peek { input_tokens: 1, ..Peek::default() }),
+        peek => peek,
+    }
+}
+
+/// The shortest limits that the caller states: on the whole call, and on each read, which says nothing of a stream.
+fn timeouts(headers: &HeaderMap, streams: bool) -> Result<(Option<Duration>, Option<Duration>), Error> {
+    let (mut whole, mut each) = (None, None);
+    for (name, value) in headers {
+        let (shortest, limit): (&mut Option<Duration>, _) = match name.as_str() {
+            "x-evenkeel-timeout" => (&mut whole, Some(own_timeout(value)?)),
+            "x-server-timeout" if !streams => (&mut whole, sdk_timeout(value)),
+            "x-stainless-timeout" | "x-stainless-read-timeout" if !streams => (&mut each, sdk_timeout(value)),
+            _ => continue,
+        };
+        *shortest = shortest.iter().copied().chain(limit).min();
+    }
+    Ok((whole, each))
+}
+
+fn own_timeout(value: &HeaderValue) -> Result<Duration, Error> {
+    let text = value.to_str().ok().filter(|text| text.ends_with(char::is_alphabetic));
+    let limit = text.and_then(parse_duration).filter(|limit| !limit.is_zero());
+    limit.ok_or_else(|| invalid("`x-evenkeel-timeout` must be a duration with a unit, such as 800ms or 30s"))
+}
+
+/// A little sooner than it says, so that the SDK hears the cause instead of timing out and trying again.
+fn sdk_timeout(value: &HeaderValue) -> Option<Duration> {
+    let limit = seconds(value.to_str().ok()?.parse().ok().filter(|&limit: &f64| limit > 0.0)?);
+    Some(limit - (limit / 20).min(Duration::from_millis(100)))
+}

@@ -1,0 +1,114 @@
+//! The body that the caller reads while a reply is still arriving: keep-alives, then the provider's bytes, and
+//! for a cut an error event that its SDK will raise on.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http_body::{Frame, SizeHint};
+use tokio::time::{Instant, Sleep, sleep};
+
+use crate::router::dispatch::{Answer, Failure};
+use crate::router::{Body, Record};
+use crate::time::after;
+use crate::{Error, ErrorKind};
+
+pub(crate) type Answering = BoxFuture<'static, Result<Answer, Failure>>;
+
+pub(crate) struct Relay {
+    stage: Stage,
+    is_events: bool,
+    /// Dropped after the stage, so that the attempt is accounted before the request.
+    record: Record,
+}
+
+enum Stage {
+    Waiting { answering: Answering, timer: Pin<Box<Sleep>>, every: Duration },
+    Flowing(Body),
+    Over,
+}
+
+impl Relay {
+    pub(crate) fn flowing(body: Body, is_events: bool, mut record: Record) -> Self {
+        record.result = http_body::Body::is_end_stream(&body).then_some(Ok(()));
+        Self { stage: Stage::Flowing(body), is_events, record }
+    }
+
+    pub(crate) fn waiting(answering: Answering, every: Duration, record: Record) -> Self {
+        let timer = Box::pin(sleep(Duration::ZERO));
+        Self { stage: Stage::Waiting { answering, timer, every }, is_events: true, record }
+    }
+
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Error>>> {
+        match &mut self.stage {
+            Stage::Over => Poll::Ready(None),
+            Stage::Flowing(body) => body.poll_data(cx),
+            Stage::Waiting { answering, timer, every } => match answering.as_mut().poll(cx) {
+                Poll::Pending => {
+                    ready!(timer.as_mut().poll(cx));
+                    timer.as_mut().reset(after(Instant::now(), *every));
+                    Poll::Ready(
+                        self.record.grammar.map(|grammar| Ok(Bytes::from_static(grammar.keep_alive()))),
+                    )
+                }
+                Poll::Ready(Err(Failure { error, deployment })) => {
+                    self.record.deployment = deployment;
+                    Poll::Ready(Some(Err(error)))
+                }
+                Poll::Ready(Ok(Answer { head, body })) => {
+                    self.record.answered_by(&head);
+                    self.stage = Stage::Flowing(body);
+                    if head.is_events {
+                        return self.poll_next(cx);
+                    }
+                    Poll::Ready(Some(Err(Error::new(
+                        ErrorKind::InvalidResponse,
+                        "the answer is not a stream",
+                    ))))
+                }
+            },
+        }
+    }
+
+    /// Where there is no grammar to say it in, the error breaks the connection, which no client mistakes for an end.
+    fn fail(&mut self, error: Error) -> Result<Bytes, Error> {
+        let deployment = self.record.deployment.as_deref();
+        tracing::warn!(deployment, "stream failed: {} ({})", error.kind(), error.summary().escape_debug());
+        self.record.result = Some(Err(error.clone()));
+        match self.record.grammar.filter(|_| self.is_events) {
+            Some(grammar) => Ok(grammar.last_words(&error, &self.record.explain(&error)).into()),
+            None => Err(error),
+        }
+    }
+}
+
+impl http_body::Body for Relay {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let last = match ready!(self.poll_next(cx)) {
+            Some(Ok(bytes)) => return Poll::Ready(Some(Ok(Frame::data(bytes)))),
+            Some(Err(error)) => Some(self.fail(error).map(Frame::data)),
+            None => {
+                self.record.result.get_or_insert(Ok(()));
+                None
+            }
+        };
+        self.stage = Stage::Over;
+        Poll::Ready(last)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.stage {
+            // An error event would add to any length that the provider stated.
+            Stage::Flowing(body) if !self.is_events => body.size_hint(),
+            _ => SizeHint::default(),
+        }
+    }
+}

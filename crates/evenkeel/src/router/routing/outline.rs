@@ -1,0 +1,68 @@
+//! A router's routes, laid open for `evenkeel check` and `evenkeel simulate`.
+#![expect(missing_docs, reason = "reachable only through `internal`")]
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Usage;
+use crate::pipeline::{Hedging, Scope, Settings};
+use crate::router::{Api, Router};
+use crate::spend::dollars;
+
+#[derive(Debug)]
+pub struct RouteOutline {
+    pub name: String,
+    pub hedge_after: Option<Duration>,
+    /// Whether overdue calls are raced.
+    pub races: bool,
+    /// Never empty.
+    pub stops: Vec<Stop>,
+}
+
+/// One deployment on a route.
+#[derive(Clone, Debug)]
+pub struct Stop {
+    pub name: Arc<str>,
+    pub settings: Settings,
+    /// Without its query.
+    pub base_url: String,
+    /// The model that it would be asked for, if that is known.
+    pub model: Option<String>,
+    apis: Option<Vec<Api>>,
+    scope: Arc<Scope>,
+}
+
+impl Stop {
+    pub fn serves(&self, api: Api) -> bool {
+        self.apis.as_ref().is_none_or(|apis| apis.contains(&api))
+    }
+
+    /// In US dollars, if the price is known.
+    pub fn cost(&self, usage: Usage) -> Option<f64> {
+        self.scope.cost(usage).map(dollars)
+    }
+}
+
+/// Every route, with `any_model` taken as the model of the requests on the route `"*"`.
+pub fn outline(router: &Router, any_model: Option<&str>) -> Vec<RouteOutline> {
+    let table = &router.table;
+    let routes = table.routes.iter().zip(&table.members).map(|(route, members)| {
+        let asked = if route.model == "*" { any_model } else { Some(&*route.model) };
+        let stops = members.iter().map(|&index| {
+            let upstream = &table.upstreams[index];
+            let (target, model) = (&upstream.target, upstream.model.as_deref().or(asked));
+            Stop {
+                name: target.name.clone(),
+                settings: target.settings,
+                base_url: upstream.base_url.shown(),
+                model: model.map(str::to_owned),
+                apis: upstream.apis.clone(),
+                scope: Arc::new(Scope::new(target.clone(), model.unwrap_or_default(), 0)),
+            }
+        });
+        let hedge_after = if let Hedging::After(wait) = route.hedging { Some(wait) } else { None };
+        let races = route.hedging == Hedging::WhenOverdue;
+        RouteOutline { name: route.model.clone(), hedge_after, races, stops: stops.collect() }
+    });
+    routes.collect()
+}

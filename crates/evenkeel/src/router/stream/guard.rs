@@ -1,0 +1,225 @@
+//! The stream guard. It passes on only whole, well-formed events, and turns every kind of cut into an error.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use tokio::time::Instant;
+
+use crate::pipeline::{Progress, Scope, Target, Watchdog};
+use crate::provider::failure;
+use crate::provider::framing::sse;
+use crate::provider::stream::{Grammar, Reader, Sign};
+use crate::router::body::{Pile, too_large};
+use crate::router::routing::affinity::Home;
+use crate::router::upstream::attempt::LARGEST_REPLY;
+use crate::router::upstream::document::botched;
+use crate::router::{Body, Commit};
+use crate::{Error, ErrorKind, Usage};
+
+/// Responses events repeat the whole answer, images included.
+const LARGEST_EVENT: usize = 32 << 20;
+const LARGEST_PREAMBLE: usize = 16 << 20;
+/// How long after its last event a body may take to end. Waiting for that saves the connection.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Guard {
+    /// Dropped as soon as the stream fails, which hangs up.
+    source: Option<Body>,
+    framer: sse::Framer,
+    pub(crate) reader: Reader,
+    /// Checked events that the caller has not had yet.
+    ready: Pile,
+    /// The failure that follows them.
+    failure: Option<Error>,
+    /// Until the first token, the driver's timeout runs in its place.
+    watchdog: Option<Watchdog>,
+    pub(crate) has_started: bool,
+    pub(crate) has_ended: bool,
+    target: Arc<Target>,
+    estimate: Usage,
+    home: Option<Home>,
+}
+
+impl Guard {
+    pub(crate) fn new(
+        source: Body,
+        grammar: Grammar,
+        scope: &Scope,
+        estimate: Usage,
+        home: Option<Home>,
+    ) -> Self {
+        Self {
+            source: Some(source),
+            framer: sse::Framer::default(),
+            reader: Reader::new(grammar),
+            ready: Pile::default(),
+            failure: None,
+            watchdog: None,
+            has_started: false,
+            has_ended: false,
+            target: scope.target.clone(),
+            estimate,
+            home,
+        }
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        let usage = self.reader.usage(self.estimate.input);
+        if self.reader.has_usage() { usage } else { Usage { extras: self.estimate.extras, ..usage } }
+    }
+
+    /// For a stream that the driver lets go of before its first token.
+    pub(crate) fn expect_first_token(&mut self, due: Instant) {
+        self.watchdog = Some(Watchdog::new(due - Instant::now()));
+    }
+
+    /// Reads on until `commit`. A failure before that is the attempt's, and can be retried unseen.
+    pub(crate) async fn hold(
+        &mut self,
+        commit: Commit,
+        headers: &HeaderMap,
+        progress: &Progress,
+    ) -> Result<(), Error> {
+        loop {
+            poll_fn(|cx| self.poll_source(cx, headers)).await;
+            let mut notes = progress.0.lock();
+            notes.usage = Some(self.usage());
+            if self.has_started {
+                notes.first_token.get_or_insert_with(Instant::now);
+                if commit != Commit::End {
+                    return Ok(());
+                }
+            }
+            let limit = if self.has_started { LARGEST_REPLY } else { LARGEST_PREAMBLE };
+            match self.failure.take() {
+                Some(error) => return Err(error),
+                None if self.ready.len() > limit => {
+                    return Err(too_large("the part that is held back", limit));
+                }
+                None if self.has_ended => return Ok(()),
+                None => {}
+            }
+        }
+    }
+
+    /// The whole stream, if it has already ended well and its body is over.
+    pub(crate) fn take_if_over(&mut self) -> Option<Bytes> {
+        let is_over = self.has_ended && self.source.as_ref().is_none_or(http_body::Body::is_end_stream);
+        is_over.then(|| self.ready.take())
+    }
+
+    /// The next checked events, or the failure after the last of them.
+    pub(crate) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Error>>> {
+        self.watchdog.iter_mut().for_each(Watchdog::take_from_reader);
+        while self.ready.len() == 0 && self.source.is_some() {
+            ready!(self.poll_source(cx, &HeaderMap::new()));
+        }
+        if self.ready.len() == 0 {
+            return Poll::Ready(self.failure.take().map(Err));
+        }
+        self.watchdog.iter_mut().for_each(Watchdog::hand_to_reader);
+        Poll::Ready(Some(Ok(self.ready.take())))
+    }
+
+    /// Takes in one chunk, or the end of the body, or a stall.
+    fn poll_source(&mut self, cx: &mut Context<'_>, headers: &HeaderMap) -> Poll<()> {
+        let Some(source) = &mut self.source else { return Poll::Ready(()) };
+        let result = match source.poll_data(cx) {
+            Poll::Ready(Some(Ok(chunk))) => self.take_in(chunk, headers),
+            Poll::Ready(Some(Err(error))) => Err(error),
+            Poll::Ready(None) => self.take_in_end(headers),
+            Poll::Pending => match &mut self.watchdog {
+                Some(watchdog) => Err(ready!(watchdog.poll_expired(cx))),
+                None => return Poll::Pending,
+            },
+        };
+        if let Err(error) = result {
+            self.source = None;
+            // Once the answer is whole, only the provider's own word can make it a failure.
+            self.has_ended = self.reader.is_whole() && error.reply().is_none();
+            self.failure = (!self.has_ended).then_some(error);
+        }
+        Poll::Ready(())
+    }
+
+    fn take_in(&mut self, chunk: Bytes, headers: &HeaderMap) -> Result<(), Error> {
+        if self.has_ended {
+            self.ready.push(chunk);
+            return self.watchdog.as_mut().map_or(Ok(()), Watchdog::check);
+        }
+        let block = self.framer.push(chunk);
+        self.check(block, headers)?;
+        if self.has_ended {
+            self.ready.push(self.framer.take_unfinished());
+        }
+        if self.framer.unfinished_len() > LARGEST_EVENT {
+            return Err(too_large("one event of the stream", LARGEST_EVENT));
+        }
+        Ok(())
+    }
+
+    /// A last event without its blank line counts only if it ends the answer or is an error.
+    fn take_in_end(&mut self, headers: &HeaderMap) -> Result<(), Error> {
+        let rest = self.framer.take_unfinished();
+        for event in sse::events(&rest) {
+            match self.read(&event) {
+                Sign::Failure => return Err(self.provider_failure(&event, None, headers)),
+                Sign::Botched(reason) => return Err(botched(reason)),
+                _ => {}
+            }
+        }
+        if !self.reader.is_whole() {
+            return Err(Error::new(ErrorKind::InvalidResponse, "the stream ended before the answer did"));
+        }
+        self.ready.push(rest);
+        (self.source, self.has_started, self.has_ended) = (None, true, true);
+        Ok(())
+    }
+
+    /// Makes the events in `block` ready, up to any that fails.
+    fn check(&mut self, block: Bytes, headers: &HeaderMap) -> Result<(), Error> {
+        let mut has_progress = false;
+        for event in sse::events(&block) {
+            let error = match self.read(&event) {
+                Sign::Quiet => continue,
+                sign @ (Sign::Progress | Sign::End) => {
+                    (has_progress, self.has_started, self.has_ended) = (true, true, sign == Sign::End);
+                    if self.has_ended { break } else { continue }
+                }
+                Sign::Garbled => Error::new(ErrorKind::InvalidResponse, "an event of the stream is garbled"),
+                Sign::Botched(reason) => botched(reason),
+                Sign::Failure => {
+                    let raw = (!event.is_bare).then(|| block.slice(event.span.clone()));
+                    self.provider_failure(&event, raw, headers)
+                }
+            };
+            self.ready.push(block.slice(..event.span.start));
+            return Err(error);
+        }
+        self.ready.push(block);
+        if has_progress {
+            let gap = if self.has_ended { GRACE } else { self.target.settings.idle };
+            self.watchdog.get_or_insert_with(|| Watchdog::new(gap)).restart(gap);
+        } else if let Some(watchdog) = &mut self.watchdog {
+            watchdog.check()?;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, event: &sse::Event<'_>) -> Sign {
+        let sign = self.reader.read(event);
+        if let Some(home) = self.home.as_ref().filter(|_| !self.reader.was_repeat) {
+            home.note(&event.data);
+        }
+        sign
+    }
+
+    fn provider_failure(&self, event: &sse::Event<'_>, raw: Option<Bytes>, headers: &HeaderMap) -> Error {
+        let data = Bytes::copy_from_slice(&event.data);
+        failure(StatusCode::OK, headers.clone(), data, self.target.env.date()).with_event(raw)
+    }
+}

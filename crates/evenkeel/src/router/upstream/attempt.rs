@@ -1,0 +1,188 @@
+//! One call to one provider, up to the point where the caller can be given its reply.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use tokio::time::{Instant, timeout};
+
+use super::Upstream;
+use super::document::{Arriving, Padded, keep_results_here, no_answer, usage_or};
+use super::outbound::Outbound;
+use super::shape::{Shape, shape, sniff};
+use crate::pipeline::{Progress, Scope, Sent, Ticket};
+use crate::provider::endpoint::Purpose;
+use crate::provider::failure;
+use crate::provider::reply::{self, NoAnswer};
+use crate::router::routing::affinity::{Background, Home};
+use crate::router::stream::body::{Flowing, Piped};
+use crate::router::stream::guard::Guard;
+use crate::router::{Body, Commit, Job, Router};
+use crate::time::after;
+use crate::{Error, ErrorKind, Usage};
+
+pub(crate) const LARGEST_REPLY: usize = 64 << 20;
+/// A full batch of large vectors, written out as text, is about 130 MB.
+const LARGEST_EMBEDDINGS: usize = 256 << 20;
+/// How long after its headers the body of an HTTP error is waited for.
+const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) enum Reply {
+    Whole {
+        bytes: Bytes,
+        is_events: bool,
+        job: Option<Box<JobNews>>,
+    },
+    Events(Box<Guard>, Option<Background>),
+    Padded(Box<Padded>),
+    /// A body that cannot be checked as it arrives.
+    Opaque(Body),
+}
+
+/// What a whole reply says of a background job.
+pub(crate) struct JobNews {
+    background: Background,
+    id: String,
+    usage: Usage,
+    is_final: bool,
+}
+
+impl Reply {
+    /// Whether it is events in the grammar of the request's API.
+    pub(crate) fn is_events(&self) -> bool {
+        matches!(self, Self::Events(..) | Self::Whole { is_events: true, .. })
+    }
+
+    /// The caller's body, which holds `ticket` for as long as the provider is still sending.
+    pub(crate) fn into_body(self, mut ticket: Ticket) -> Body {
+        match self {
+            Self::Whole { bytes, job, .. } => {
+                if let Some(news) = job {
+                    news.background.settle(&news.id, news.usage, news.is_final, &mut ticket);
+                }
+                ticket.answered();
+                bytes.into()
+            }
+            Self::Events(guard, background) => Body::new(Flowing::new(guard, ticket, background)),
+            Self::Padded(padded) => Body::new(padded.holding(ticket)),
+            Self::Opaque(body) => Body::new(Piped::new(body, ticket)),
+        }
+    }
+}
+
+pub(crate) async fn attempt(
+    router: &Router,
+    upstream: &Upstream,
+    scope: &Scope,
+    (job, outbound): (&Job, &Outbound),
+    sent: Sent,
+    progress: Arc<Progress>,
+) -> Result<(StatusCode, HeaderMap, Reply), Error> {
+    if let Some(departure) = &job.options.departure {
+        departure.get_or_init(|| sent.at);
+    }
+    let sending = router.transport.send(outbound.request(upstream, job, &sent).await);
+    let (status, mut headers, body) = sending.await.map(|response| {
+        let (head, body) = response.into_parts();
+        (head.status, head.headers, body)
+    })?;
+    scope.observe(&headers, sent.mark);
+    if !status.is_success() {
+        return Err(Box::pin(http_error(status, headers, body, router.env().date())).await);
+    }
+
+    let (shape, body) = match shape(job, outbound, &headers) {
+        Shape::InDoubt => Box::pin(sniff(body, &mut headers)).await?,
+        shape => (shape, body),
+    };
+    let (home, background) =
+        (Home::of(&router.table, upstream, job), Background::of(&router.table, upstream, job));
+    let reply = match (shape, outbound.endpoint.grammar()) {
+        (Shape::Events, Some(grammar)) => {
+            let mut guard = Box::new(Guard::new(body, grammar, scope, job.estimate(), home));
+            // A background job is never started again, and its caller needs the id that is in the preamble.
+            let commit = if sent.holds_stream { Commit::End } else { upstream.commit };
+            match if background.is_some() { Commit::Headers } else { commit } {
+                Commit::Headers => guard.expect_first_token(sent.due),
+                commit => guard.hold(commit, &headers, &progress).await?,
+            }
+            match guard.take_if_over() {
+                Some(bytes) => Reply::Whole { bytes, is_events: true, job: None },
+                None => Reply::Events(guard, background),
+            }
+        }
+        (Shape::Document, _) => {
+            let limit =
+                if outbound.endpoint.purpose == Purpose::Embed { LARGEST_EMBEDDINGS } else { LARGEST_REPLY };
+            let mut arriving = Arriving::new(body, limit);
+            let whole = match padding_times(job, scope, &sent).filter(|_| background.is_none()) {
+                None => Ok(arriving.whole().await?),
+                Some((opens, due)) => Box::pin(arriving.whole_unless_padded(opens)).await?.ok_or(due),
+            };
+            let bytes = match whole {
+                Ok(bytes) => bytes,
+                Err(due) => {
+                    let padded = Padded::new(arriving, outbound.endpoint.clone(), job, home, due);
+                    return Ok((status, headers, Reply::Padded(Box::new(padded))));
+                }
+            };
+            let answer = match reply::answer(&outbound.endpoint, &bytes) {
+                Ok(answer) => answer,
+                Err(why) => {
+                    if let NoAnswer::Botched(_, usage) = why {
+                        progress.0.lock().usage = usage;
+                    }
+                    return Err(no_answer(why, (status, headers), bytes, router.env().date()));
+                }
+            };
+            let stated = answer.usage.or_else(|| reply::usage_in_headers(&headers));
+            let usage = usage_or(stated, job.estimate());
+            progress.0.lock().usage =
+                (stated.is_some() || outbound.endpoint.purpose == Purpose::Media).then_some(usage);
+            home.inspect(|home| home.note(&bytes));
+            let news = background.zip(answer.id).map(|(background, id)| {
+                Box::new(JobNews { background, id: id.to_owned(), usage, is_final: stated.is_some() })
+            });
+            let bytes = if outbound.endpoint.polls_job { keep_results_here(bytes) } else { bytes };
+            Reply::Whole { bytes, is_events: false, job: news }
+        }
+        _ => {
+            if outbound.endpoint.purpose == Purpose::Media {
+                progress.0.lock().usage = Some(usage_or(reply::usage_in_headers(&headers), job.estimate()));
+            }
+            Reply::Opaque(body)
+        }
+    };
+    Ok((status, headers, reply))
+}
+
+/// If only the SDK's limit on each read would cut the attempt: when to start passing on any blank lines, and when
+/// the answer is then due. Until the first of these, a failure after the blank lines is still retried unseen.
+fn padding_times(job: &Job, scope: &Scope, sent: &Sent) -> Option<(Instant, Instant)> {
+    let read = job.read_timeout.filter(|_| job.endpoint.is_model_call() && !job.options.skips_keep_alives)?;
+    let settings = &scope.target.settings;
+    let total = read.whole.map_or(settings.total, |whole| whole.min(settings.total));
+    let due = after(job.arrived, total).min(after(sent.at, settings.attempt));
+    (after(job.arrived, read.each) < due).then(|| (after(job.arrived, read.each / 4 * 3), due))
+}
+
+/// The status and any wait in the headers stand even if the body breaks or stalls.
+async fn http_error(status: StatusCode, headers: HeaderMap, body: Body, now: SystemTime) -> Error {
+    let code = status.as_u16();
+    if status.is_informational() {
+        return Error::new(ErrorKind::InvalidResponse, format!("HTTP {code} came in place of an answer"));
+    }
+    let cause = match timeout(ERROR_BODY_TIMEOUT, Arriving::new(body, LARGEST_REPLY).whole()).await {
+        Ok(Ok(bytes)) => return failure(status, headers, bytes, now),
+        Ok(Err(cause)) => cause,
+        Err(_) => Error::new(ErrorKind::Timeout, "it stalled"),
+    };
+    let verdict = failure(status, headers, Bytes::new(), now);
+    let message = format!("HTTP {code}, whose body cannot be read: {}", cause.summary());
+    let error = match cause.kind() {
+        ErrorKind::InvalidResponse => Error::new(cause.kind(), message),
+        _ => Error::new(verdict.kind(), message).with_status(code),
+    };
+    verdict.retry_after().into_iter().fold(error, Error::with_retry_after)
+}

@@ -1,0 +1,158 @@
+//! Keys: the one that is stored for a deployment, and the ones that callers bring.
+
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use secrecy::ExposeSecret;
+
+use super::deployment::KeySource;
+use super::key_file::KeyFile;
+use crate::ConfigError;
+
+pub(crate) enum Key {
+    None,
+    Caller,
+    Stored(Forms),
+    File(KeyFile),
+}
+
+/// A key as each kind of header carries it.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Forms {
+    bare: HeaderValue,
+    bearer: HeaderValue,
+}
+
+impl Key {
+    pub(crate) fn new(source: KeySource) -> Result<Self, ConfigError> {
+        Ok(match source {
+            KeySource::None => Self::None,
+            KeySource::Caller => Self::Caller,
+            KeySource::Value(key) => Self::Stored(
+                Forms::new(key.expose_secret()).map_err(|problem| ConfigError::new("api_key", problem))?,
+            ),
+            KeySource::File(path) => {
+                let unusable =
+                    |problem| ConfigError::new("api_key_file", format!("{} {problem}", path.display()));
+                Self::File(KeyFile::open(&path).map_err(unusable)?)
+            }
+        })
+    }
+
+    pub(crate) fn is_stored(&self) -> bool {
+        matches!(self, Self::Stored(_) | Self::File(..))
+    }
+
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::None, Self::None) | (Self::Caller, Self::Caller) => true,
+            (Self::Stored(ours), Self::Stored(theirs)) => ours == theirs,
+            (Self::File(ours), Self::File(theirs)) => ours.path == theirs.path,
+            _ => false,
+        }
+    }
+
+    /// The stored key as a value for `header`.
+    pub(crate) fn value(&self, header: &HeaderName) -> Option<HeaderValue> {
+        let pick =
+            |forms: &Forms| if header == AUTHORIZATION { forms.bearer.clone() } else { forms.bare.clone() };
+        match self {
+            Self::None | Self::Caller => None,
+            Self::Stored(forms) => Some(pick(forms)),
+            Self::File(file) => Some(pick(&file.last())),
+        }
+    }
+}
+
+impl Forms {
+    pub(crate) fn new(key: &str) -> Result<Self, String> {
+        let key = key.trim_start_matches('\u{feff}').trim();
+        if key.is_empty() || !key.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+            return Err("must hold one key, on one line, in printable ASCII".into());
+        }
+        let secret = |text: &str| sensitive(text).ok_or("cannot be sent in a header");
+        Ok(Self { bare: secret(key)?, bearer: secret(&format!("Bearer {key}"))? })
+    }
+}
+
+/// A header value that `Debug` hides and HTTP/2 never indexes.
+pub(crate) fn sensitive(text: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_str(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+pub(crate) fn is_key_header(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    matches!(name, "authorization" | "cookie" | "x-amz-security-token" | "ocp-apim-subscription-key")
+        || matches!(name, "x-auth-token" | "x-access-token" | "x-api-token")
+        || name.ends_with("api-key")
+        || name.ends_with("apikey")
+}
+
+pub(crate) fn is_key_parameter(pair: &str) -> bool {
+    let name = pair.split('=').next().unwrap_or(pair);
+    // An escaped name could spell any of them.
+    name.contains('%') && !name.contains("%5B")
+        || ["key", "api_key", "api-key", "apikey", "access_token"]
+            .iter()
+            .any(|key| name.eq_ignore_ascii_case(key))
+}
+
+/// Whether a header's name or a URL's query, which the operator set, may carry a key.
+pub fn may_carry_key(name: &str) -> bool {
+    ["auth", "key", "token", "secret"].iter().any(|word| name.to_lowercase().contains(word))
+}
+
+/// Stands for the account that a caller's key belongs to. Cookies change too often to be part of it.
+/// A fleet's members name their gates by it, so it must not change.
+pub(crate) fn tenant(headers: &HeaderMap, query: Option<&str>) -> u128 {
+    let names_account = |name: &HeaderName| (is_key_header(name) && name != "cookie") || picks_account(name);
+    let in_headers =
+        headers.iter().filter(|(name, _)| names_account(name)).map(|(_, value)| value.as_bytes());
+    let in_query =
+        query.unwrap_or_default().split('&').filter(|pair| is_key_parameter(pair)).map(str::as_bytes);
+    let mut parts: Vec<_> = in_headers.chain(in_query).collect();
+    parts.sort_unstable();
+    digest(parts)
+}
+
+/// As [`tenant`] under a stored key, with which a caller may still pick a part of the account. Zero if it does not.
+pub(crate) fn sub_account(headers: &HeaderMap, is_overridden: impl Fn(&HeaderName) -> bool) -> u128 {
+    let picks = headers.iter().filter(|(name, _)| picks_account(name) && !is_overridden(name));
+    let mut parts: Vec<_> = picks.map(|(_, value)| value.as_bytes()).collect();
+    parts.sort_unstable();
+    if parts.is_empty() { 0 } else { digest(parts) }
+}
+
+/// Whether a header chooses among the accounts that one key can reach, each with limits of its own.
+fn picks_account(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "openai-organization" | "openai-project" | "anthropic-workspace-id" | "x-goog-user-project"
+    )
+}
+
+/// A cryptographic hash of a list, so that no two lists can be made to share one.
+pub(crate) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u128 {
+    let mut hasher = blake3::Hasher::new();
+    for part in parts {
+        hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
+    }
+    let mut first_half = [0; 16];
+    first_half.copy_from_slice(&hasher.finalize().as_bytes()[..16]);
+    u128::from_le_bytes(first_half)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tenant_is_as_version_1_of_the_fleet_names_it() {
+        let headers = HeaderMap::from_iter([(AUTHORIZATION, HeaderValue::from_static("Bearer k"))]);
+        assert_eq!(
+            format!("{:x}", tenant(&headers, Some("key=q&alt=sse"))),
+            "15f836ee91d0a0ab6df00fcbf80554ec"
+        );
+    }
+}
