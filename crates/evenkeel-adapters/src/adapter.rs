@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use evenkeel::internal::{CallOptions, Recent, with_transport};
+use evenkeel::internal::{CallOptions, Lru, with_transport};
 use evenkeel::router::{Body, Deployment, Payload, Router, RouterBuilder, Sending, Transport};
 use evenkeel::{ConfigError, Error, ErrorKind, Pipeline, PipelineBuilder};
 use http::{Request, Response, Uri};
@@ -35,7 +35,7 @@ const MOST_ORIGINS: usize = 1024;
 pub struct Adapter(Arc<Routing>);
 
 enum Routing {
-    ByOrigin { policy: Box<PipelineBuilder>, routers: Mutex<Recent<String, Router>> },
+    ByOrigin { policy: Box<PipelineBuilder>, routers: Mutex<Lru<String, Router>> },
     Routed(Router),
 }
 
@@ -58,7 +58,7 @@ impl Adapter {
     fn by_origin(policy: PipelineBuilder) -> Self {
         Self(Arc::new(Routing::ByOrigin {
             policy: policy.into(),
-            routers: Mutex::new(Recent::new(MOST_ORIGINS)),
+            routers: Mutex::new(Lru::new(MOST_ORIGINS)),
         }))
     }
 

@@ -1,7 +1,7 @@
 //! What only the `evenkeel` binary and the adapters need. None of it is covered by the compatibility promise.
 
 pub use crate::error::{Culprit, blame};
-pub use crate::lru::Recent;
+pub use crate::lru::Lru;
 pub use crate::pipeline::{
     DEFAULT_QUEUE, DeploymentStatus, Hedging, LearnedStatus, QuotaStatus, ScopeStatus, Settings, may_repeat,
 };
@@ -12,7 +12,7 @@ pub use crate::router::host::{
     status, with_transport, without_keys,
 };
 pub use crate::router::inbound::options::CallOptions;
-pub use crate::router::routing::outline::{RouteOutline, Stop, outline};
+pub use crate::router::routing::outline::{RouteOutline, RouteStep, outline};
 pub use crate::router::stream::error_event::ErrorEvent;
 #[cfg(feature = "spend-file")]
 pub use crate::spend::check_spend_file;
@@ -23,7 +23,7 @@ pub fn first_delay(preset: crate::Preset) -> std::time::Duration {
 }
 
 /// The dollars spent and reserved as of the last call, by whichever clock that went.
-pub fn books(limit: &crate::SpendLimit) -> (f64, f64) {
+pub fn spent_and_reserved(limit: &crate::SpendLimit) -> (f64, f64) {
     limit.spent_and_reserved()
 }
 

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 /// Entries live in two generations. When the young one is full the old one is dropped, and a look-up moves
 /// an entry back to the young one.
 #[derive(Debug)]
-pub struct Recent<K, V> {
+pub struct Lru<K, V> {
     young: BTreeMap<K, V>,
     old: BTreeMap<K, V>,
     capacity: usize,
 }
 
-impl<K: Ord + Clone, V: Clone> Recent<K, V> {
+impl<K: Ord + Clone, V: Clone> Lru<K, V> {
     /// An empty map that will hold at most `capacity` entries.
     pub fn new(capacity: usize) -> Self {
         Self { young: BTreeMap::new(), old: BTreeMap::new(), capacity }
@@ -54,7 +54,7 @@ mod tests {
 
     #[test]
     fn an_entry_in_use_outlives_a_flood_of_new_ones() {
-        let mut map = Recent::new(8);
+        let mut map = Lru::new(8);
         map.insert(0, "busy");
         for key in 1..1000 {
             map.insert(key, "once");

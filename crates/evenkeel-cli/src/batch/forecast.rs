@@ -74,7 +74,7 @@ impl<'a> Forecast<'a> {
     /// What the input is asked of, fallbacks aside: `"gpt-4o" at https://api.openai.com/v1`.
     pub fn source(&self, config: &Config) -> String {
         let is_first = |name: &str| self.loads.iter().any(|(it, load)| load.is_first && *it.name == *name);
-        let stops = outline(self.router, None).into_iter().flat_map(|route| route.stops);
+        let stops = outline(self.router, None).into_iter().flat_map(|route| route.steps);
         let sources = stops.filter(|stop| is_first(&stop.name)).map(|stop| {
             match config.file.deployments.get(&*stop.name).and_then(|deployment| deployment.model.as_ref()) {
                 Some(model) => format!("{model:?} at {}", stop.base_url),

@@ -56,7 +56,7 @@ impl Progress {
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
             .with_finish(ProgressFinish::AndClear);
         let line_at = Instant::now() + LINE_EVERY;
-        let stops = outline(&router, None).into_iter().flat_map(|route| route.stops);
+        let stops = outline(&router, None).into_iter().flat_map(|route| route.steps);
         let addresses = stops.map(|stop| (stop.name, stop.base_url)).collect();
         Self { bar, router, addresses, goal, history: VecDeque::new(), line_at, has_said_stopping: false }
     }

@@ -1,7 +1,7 @@
 //! Where a route has less to fall back on than its list of deployments suggests.
 
 use clap::ValueEnum;
-use evenkeel::internal::{RouteOutline, Stop};
+use evenkeel::internal::{RouteOutline, RouteStep};
 
 use crate::config::{Api, Config};
 
@@ -9,7 +9,7 @@ use crate::config::{Api, Config};
 pub fn by_api(route: &RouteOutline) -> Vec<String> {
     let mut groups: Vec<(Vec<String>, String)> = Vec::new();
     for &api in Api::value_variants() {
-        let (with, without): (Vec<_>, Vec<_>) = route.stops.iter().partition(|stop| stop.serves(api.into()));
+        let (with, without): (Vec<_>, Vec<_>) = route.steps.iter().partition(|stop| stop.serves(api.into()));
         if with.is_empty() || without.is_empty() {
             continue;
         }
@@ -24,12 +24,12 @@ pub fn by_api(route: &RouteOutline) -> Vec<String> {
 
 /// A deployment that shares no API with the others is no fallback. On `"*"`, that is how APIs are told apart.
 pub fn lacks_the_api(route: &RouteOutline) -> Option<String> {
-    let (first, behind) = route.stops.split_first().filter(|_| route.name != "*")?;
-    let shares = |a: &Stop, b: &Stop| {
+    let (first, behind) = route.steps.split_first().filter(|_| route.name != "*")?;
+    let shares = |a: &RouteStep, b: &RouteStep| {
         a.name != b.name
             && Api::value_variants().iter().any(|&api| a.serves(api.into()) && b.serves(api.into()))
     };
-    let apart = behind.iter().find(|stop| !route.stops.iter().any(|other| shares(stop, other)))?;
+    let apart = behind.iter().find(|stop| !route.steps.iter().any(|other| shares(stop, other)))?;
     Some(format!(
         "{:?} has none of the `apis` of {:?}, so it is no fallback for it: a request keeps the API that it came in",
         apart.name, first.name
@@ -38,9 +38,9 @@ pub fn lacks_the_api(route: &RouteOutline) -> Option<String> {
 
 /// Vectors from two models cannot be compared, so the router passes over a deployment with another model.
 pub fn embeddings_differ(config: &Config, route: &RouteOutline) -> Option<String> {
-    let stops: Vec<_> = route.stops.iter().filter(|stop| stop.serves(Api::Embeddings.into())).collect();
+    let stops: Vec<_> = route.steps.iter().filter(|stop| stop.serves(Api::Embeddings.into())).collect();
     // A deployment with no `apis` serves embeddings too, but is seldom meant to.
-    let is_meant = |stop: &&Stop| {
+    let is_meant = |stop: &&RouteStep| {
         config.file.deployments.get(&*stop.name).is_some_and(|deployment| deployment.apis.is_some())
             || stop.model.as_ref().is_some_and(|model| model.to_lowercase().contains("embed"))
     };
@@ -55,7 +55,7 @@ pub fn embeddings_differ(config: &Config, route: &RouteOutline) -> Option<String
     })
 }
 
-pub fn names(stops: &[&Stop], between: &str) -> String {
+pub fn names(stops: &[&RouteStep], between: &str) -> String {
     stops.iter().map(|stop| &*stop.name).collect::<Vec<_>>().join(between)
 }
 

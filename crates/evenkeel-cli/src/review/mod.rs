@@ -41,7 +41,7 @@ struct Gaps {
 impl Gaps {
     fn of(route: &RouteOutline) -> Self {
         let unpriced: Vec<_> =
-            route.stops.iter().filter(|stop| stop.cost(Usage::default()).is_none()).collect();
+            route.steps.iter().filter(|stop| stop.cost(Usage::default()).is_none()).collect();
         Self {
             apis: coverage::by_api(route),
             unpriced: coverage::names(&unpriced, " and "),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use evenkeel::Usage;
-use evenkeel::internal::{RouteOutline, Settings, Stop};
+use evenkeel::internal::{RouteOutline, RouteStep, Settings};
 
 use super::coverage::{embeddings_differ, lacks_the_api};
 use super::worst_case::{itineraries, silence};
@@ -16,7 +16,7 @@ pub fn find(config: &Config, routes: &[RouteOutline]) -> Vec<String> {
     let mut found = Vec::new();
     let about = |name: &str, warning: String| format!("deployment {name:?}: {warning}");
     for route in routes {
-        for stop in &route.stops {
+        for stop in &route.steps {
             let unpriced = config.file.spend.as_ref().and_then(|_| unpriced(stop));
             let own = [retries_do_not_fit(&stop.settings), breaker_is_starved(&stop.settings), unpriced];
             found.extend(own.into_iter().flatten().map(|warning| about(&stop.name, warning)));
@@ -33,7 +33,7 @@ pub fn find(config: &Config, routes: &[RouteOutline]) -> Vec<String> {
         }
     }
     let routed: BTreeSet<&str> =
-        routes.iter().flat_map(|route| &route.stops).map(|stop| &*stop.name).collect();
+        routes.iter().flat_map(|route| &route.steps).map(|stop| &*stop.name).collect();
     let idle = config.deployments().filter(|(name, _)| !routed.contains(name.as_str()));
     found.extend(idle.map(|(name, _)| about(name, "no route names it, so it is never called".into())));
 
@@ -85,12 +85,12 @@ fn breaker_is_starved(settings: &Settings) -> Option<String> {
     ))
 }
 
-fn unpriced(stop: &Stop) -> Option<String> {
+fn unpriced(stop: &RouteStep) -> Option<String> {
     let model = stop.model.as_ref().filter(|_| stop.cost(Usage::default()).is_none())?;
     Some(format!("no price is known for {model:?}, so the spend limit refuses every call; set `price`"))
 }
 
-fn same_endpoint(stops: &[&Stop]) -> Option<String> {
+fn same_endpoint(stops: &[&RouteStep]) -> Option<String> {
     let mut pairs = stops
         .iter()
         .enumerate()
@@ -105,7 +105,7 @@ fn same_endpoint(stops: &[&Stop]) -> Option<String> {
 }
 
 /// Whether one hung call leaves no time for the retry or fallback that should follow it.
-fn hang_is_final(route: &RouteOutline, stops: &[&Stop]) -> Option<String> {
+fn hang_is_final(route: &RouteOutline, stops: &[&RouteStep]) -> Option<String> {
     let (first, behind) = stops.split_first()?;
     let hang = silence(first);
     let retry_at = first.settings.jittered_waits(0.0).next().map(|wait| hang.saturating_add(wait));
@@ -126,7 +126,7 @@ fn hang_is_final(route: &RouteOutline, stops: &[&Stop]) -> Option<String> {
     ))
 }
 
-fn hedge_is_late(route: &RouteOutline, stops: &[&Stop]) -> Option<String> {
+fn hedge_is_late(route: &RouteOutline, stops: &[&RouteStep]) -> Option<String> {
     let hang = silence(stops.first()?);
     let after = route.hedge_after.filter(|&after| after >= hang)?;
     Some(format!(

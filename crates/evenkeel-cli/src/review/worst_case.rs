@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use evenkeel::Usage;
-use evenkeel::internal::{RouteOutline, Stop};
+use evenkeel::internal::{RouteOutline, RouteStep};
 use serde::Serialize;
 
 use crate::config::Api;
@@ -30,13 +30,13 @@ pub struct WorstCase {
 }
 
 /// The deployments that a request visits, for each API that the route serves.
-pub fn itineraries(route: &RouteOutline) -> impl Iterator<Item = Vec<&Stop>> {
-    let stops = |api| route.stops.iter().filter(|stop| stop.serves(api)).collect::<Vec<_>>();
+pub fn itineraries(route: &RouteOutline) -> impl Iterator<Item = Vec<&RouteStep>> {
+    let stops = |api| route.steps.iter().filter(|stop| stop.serves(api)).collect::<Vec<_>>();
     Api::value_variants().iter().map(move |&api| stops(api.into())).filter(|stops| !stops.is_empty())
 }
 
 /// The longest that one call can be silent, streamed or not.
-pub fn silence(stop: &Stop) -> Duration {
+pub fn silence(stop: &RouteStep) -> Duration {
     stop.settings.attempt.max(stop.settings.first_token)
 }
 
@@ -47,7 +47,7 @@ impl WorstCase {
             // A wait that the provider names can be short enough for every attempt to fit any deadline.
             // A race uses up an attempt, and a fixed hedge beside a lone deployment does not.
             let twin = u32::from(stops.len() == 1 && route.hedge_after.is_some());
-            let calls = |stop: &&Stop| stop.settings.most_billed_calls() + twin;
+            let calls = |stop: &&RouteStep| stop.settings.most_billed_calls() + twin;
             let cost: Option<f64> =
                 stops.iter().map(|stop| Some(stop.cost(size)? * f64::from(calls(stop)))).sum();
             max_attempts = max_attempts.max(stops.iter().map(calls).sum());
@@ -57,19 +57,19 @@ impl WorstCase {
                 _ => time_if_all_hang(&stops),
             });
         }
-        let deadline = route.stops.iter().map(|stop| stop.settings.total).max().unwrap_or_default();
+        let deadline = route.steps.iter().map(|stop| stop.settings.total).max().unwrap_or_default();
         let wait_out =
-            route.stops.iter().filter_map(|stop| stop.settings.wait_out()).max().unwrap_or_default();
-        let classic = route.stops.iter().filter(|stop| stop.settings.breaker.enabled);
+            route.steps.iter().filter_map(|stop| stop.settings.wait_out()).max().unwrap_or_default();
+        let classic = route.steps.iter().filter(|stop| stop.settings.breaker.enabled);
         Self {
-            deployments: route.stops.iter().map(|stop| stop.name.to_string()).collect(),
+            deployments: route.steps.iter().map(|stop| stop.name.to_string()).collect(),
             max_attempts,
             seconds_if_all_hang: rounded(hung.as_secs_f64()),
             deadline_seconds: deadline.as_secs_f64(),
             races: route.races,
             wait_out_seconds: wait_out.min(deadline).as_secs_f64(),
             classic_breakers: classic.map(|stop| stop.name.to_string()).collect(),
-            cost: route.stops[0].cost(size).map(rounded),
+            cost: route.steps[0].cost(size).map(rounded),
             max_cost: max_cost.map(rounded),
         }
     }
@@ -77,7 +77,7 @@ impl WorstCase {
 
 /// Jitter moves each call about. One that starts early leaves room for more retries, and one that starts late ends
 /// late, so both bounds are followed. Nothing is raced, because a lone deployment that answers no call gets no more.
-fn time_if_it_hangs(stop: &Stop, hedge_after: Option<Duration>) -> Duration {
+fn time_if_it_hangs(stop: &RouteStep, hedge_after: Option<Duration>) -> Duration {
     let settings = stop.settings;
     let hang = |start: Duration| start.saturating_add(silence(stop)).min(settings.total);
     let (mut soonest, mut latest) = (hang(Duration::ZERO), hang(Duration::ZERO));
@@ -93,8 +93,8 @@ fn time_if_it_hangs(stop: &Stop, hedge_after: Option<Duration>) -> Duration {
 
 /// A request comes back to a deployment at which it has attempts left, so at worst it uses them all, one at a time.
 /// Races only overlap them.
-fn time_if_all_hang(stops: &[&Stop]) -> Duration {
-    let all_attempts = |stop: &&Stop| {
+fn time_if_all_hang(stops: &[&RouteStep]) -> Duration {
+    let all_attempts = |stop: &&RouteStep| {
         let waits = stop.settings.jittered_waits(1.0).fold(Duration::ZERO, Duration::saturating_add);
         silence(stop).saturating_mul(stop.settings.max_attempts).saturating_add(waits)
     };

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::Fleet;
 use super::protocol::{Step, to_ms};
-use crate::lru::Recent;
+use crate::lru::Lru;
 
 const MOST_NOTICES: usize = 32_768;
 /// News takes time to arrive, so the same end can seem later by this much when it is heard again.
@@ -26,8 +26,8 @@ impl Gate {
     pub(crate) const ALL: [Self; 3] = [Self::Pause, Self::Parking, Self::Breaker];
 }
 
-pub(super) struct Board {
-    notices: Mutex<Recent<u128, Notice>>,
+pub(super) struct GateCache {
+    notices: Mutex<Lru<u128, Notice>>,
     /// That of the newest notice, so that a scope sees with no lock that nothing has changed.
     edition: AtomicU64,
 }
@@ -48,9 +48,9 @@ impl Notice {
     }
 }
 
-impl Board {
+impl GateCache {
     pub(super) fn new() -> Self {
-        Self { notices: Mutex::new(Recent::new(MOST_NOTICES)), edition: AtomicU64::new(0) }
+        Self { notices: Mutex::new(Lru::new(MOST_NOTICES)), edition: AtomicU64::new(0) }
     }
 
     pub(super) fn hear(&self, gate: &str, until: Option<Instant>) {
@@ -102,12 +102,12 @@ impl Watch {
     /// The gates that have been shut until some time, or opened, since this was last asked.
     pub(crate) fn news(&self) -> Vec<(Gate, Option<Instant>)> {
         self.fleet.start();
-        let board = &self.fleet.member.board;
-        if board.edition.load(Relaxed) == self.read_up_to.load(Relaxed) {
+        let gate_cache = &self.fleet.member.gate_cache;
+        if gate_cache.edition.load(Relaxed) == self.read_up_to.load(Relaxed) {
             return Vec::new();
         }
-        let mut notices = board.notices.lock();
-        let read = self.read_up_to.swap(board.edition.load(Relaxed), Relaxed);
+        let mut notices = gate_cache.notices.lock();
+        let read = self.read_up_to.swap(gate_cache.edition.load(Relaxed), Relaxed);
         let unread = |gate: Gate| {
             let notice = notices.get(self.keys[gate as usize]).filter(|notice| notice.edition > read)?;
             Some((gate, notice.until))
@@ -118,8 +118,8 @@ impl Watch {
     /// Tells the fleet that `gate` is shut until then, or open again, unless it knows.
     pub(crate) fn announce(&self, gate: Gate, until: Option<Instant>, now: Instant) {
         let member = &self.fleet.member;
-        if let Some(notice) = member.board.pin(self.keys[gate as usize], until, true) {
-            member.ledger.lock().send(notice.step(now));
+        if let Some(notice) = member.gate_cache.pin(self.keys[gate as usize], until, true) {
+            member.local.lock().send(notice.step(now));
         }
     }
 }

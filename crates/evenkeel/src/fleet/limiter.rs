@@ -17,7 +17,7 @@ const UNITS: [Unit; 2] = [Unit::Requests, Unit::Tokens];
 
 /// One deployment's place in a fleet.
 #[derive(Debug)]
-pub(crate) struct Seat {
+pub(crate) struct FleetLimiter {
     pub(crate) fleet: Fleet,
     terms: Terms,
     spend: Option<Arc<SpendLimit>>,
@@ -25,14 +25,14 @@ pub(crate) struct Seat {
 
 impl Fleet {
     /// `per_minute` is the requests and the tokens.
-    pub(crate) fn seat(
+    pub(crate) fn limiter(
         &self,
         name: &str,
         concurrency: Option<u32>,
         per_minute: [Option<u64>; 2],
         burst: Duration,
         spend: Option<SpendLimit>,
-    ) -> Arc<Seat> {
+    ) -> Arc<FleetLimiter> {
         let terms = Terms {
             line: name.to_owned(),
             concurrency: concurrency.unwrap_or(0),
@@ -40,31 +40,31 @@ impl Fleet {
             burst_ms: to_ms(burst),
         };
         let spend = spend.map(Arc::new);
-        spend.iter().for_each(|limit| self.member.ledger.lock().purses.add(limit));
+        spend.iter().for_each(|limit| self.member.local.lock().spend_states.add(limit));
         self.start();
-        Arc::new(Seat { fleet: self.clone(), terms, spend })
+        Arc::new(FleetLimiter { fleet: self.clone(), terms, spend })
     }
 }
 
-impl Seat {
+impl FleetLimiter {
     pub(crate) fn limits_traffic(&self) -> bool {
         self.terms.concurrency > 0 || self.terms.per_minute != [0, 0]
     }
 
     /// How many of this member's calls have been told to wait.
     pub(crate) fn queued(&self) -> u32 {
-        self.fleet.member.ledger.lock().pools.get(&self.terms.line).map_or(0, |pool| pool.queued)
+        self.fleet.member.local.lock().pools.get(&self.terms.line).map_or(0, |pool| pool.queued)
     }
 
     /// Each rate's unit, what the fleet had left of it when last heard, and its size.
     pub(crate) fn levels(&self, now: Instant) -> impl Iterator<Item = (Unit, f64, f64)> {
-        let levels = self.fleet.member.ledger.lock().pool(&self.terms, now).levels(now);
+        let levels = self.fleet.member.local.lock().pool(&self.terms, now).levels(now);
         UNITS.into_iter().zip(levels).filter_map(|(unit, level)| level.map(|(left, size)| (unit, left, size)))
     }
 
     /// Adds to the fleet's spend without a claim.
     pub(crate) fn charge(&self, cost: Nanos) {
-        self.spend.iter().for_each(|limit| self.fleet.member.ledger.lock().charge(limit, cost));
+        self.spend.iter().for_each(|limit| self.fleet.member.local.lock().charge(limit, cost));
     }
 
     /// Asks for a permit, the rates and the money together. `price` is what a call is known and likely to cost.
@@ -76,23 +76,23 @@ impl Seat {
         now: Instant,
     ) -> (Claim, watch::Receiver<Verdict>) {
         let (verdict, verdicts) = watch::channel(Verdict::Asked);
-        let mut ledger = self.fleet.member.ledger.lock();
-        let id = ledger.next_number();
+        let mut local = self.fleet.member.local.lock();
+        let id = local.next_number();
         let money = self
             .spend
             .as_ref()
             .zip(price)
-            .map(|(limit, (known, likely))| ledger.purses.money(limit, known, likely));
+            .map(|(limit, (known, likely))| local.spend_states.money(limit, known, likely));
         let want = Want { id, terms: self.terms.clone(), cost: UNITS.map(|unit| cost.of(unit)), money };
-        ledger.ask(Waiting { want, gives_up_at, verdict }, now);
-        (Claim { seat: self.clone(), id, holds_money: money.is_some(), used: None }, verdicts)
+        local.ask(Waiting { want, gives_up_at, verdict }, now);
+        (Claim { limiter: self.clone(), id, holds_money: money.is_some(), used: None }, verdicts)
     }
 }
 
 /// A place in the fleet's line, and then what was granted. Dropping it gives back all that was not used.
 #[derive(Debug)]
 pub(crate) struct Claim {
-    seat: Arc<Seat>,
+    limiter: Arc<FleetLimiter>,
     id: u64,
     pub(crate) holds_money: bool,
     /// The tokens and the money, once a call that was sent has ended.
@@ -101,7 +101,7 @@ pub(crate) struct Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let Seat { fleet, terms, .. } = &*self.seat;
-        fleet.member.ledger.lock().release(&terms.line, self.id, self.used, Instant::now());
+        let FleetLimiter { fleet, terms, .. } = &*self.limiter;
+        fleet.member.local.lock().release(&terms.line, self.id, self.used, Instant::now());
     }
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-use super::pool::{Pool, Verdict, Waiting};
-use super::protocol::{News, Step, Terms, from_ms};
-use super::spend_state::Purses;
+use super::pool::{LimiterState, Verdict, Waiting};
+use super::protocol::{Step, Terms, Update, from_ms};
+use super::spend_state::SpendStates;
 use crate::spend::Nanos;
 use crate::time::after;
 
@@ -28,11 +28,11 @@ pub(super) enum Mode {
     Alone,
 }
 
-pub(super) struct Ledger {
+pub(super) struct LocalState {
     pub(super) mode: Mode,
     pub(super) members: u32,
-    pub(super) pools: BTreeMap<String, Pool>,
-    pub(super) purses: Purses,
+    pub(super) pools: BTreeMap<String, LimiterState>,
+    pub(super) spend_states: SpendStates,
     outbox: VecDeque<Step>,
     last_number: u64,
     pub(super) has_steps: Arc<Notify>,
@@ -41,13 +41,13 @@ pub(super) struct Ledger {
     pub(super) is_sharing: watch::Sender<bool>,
 }
 
-impl Default for Ledger {
+impl Default for LocalState {
     fn default() -> Self {
         Self {
             mode: Mode::Alone,
             members: 1,
             pools: BTreeMap::new(),
-            purses: Purses::default(),
+            spend_states: SpendStates::default(),
             outbox: VecDeque::new(),
             last_number: 0,
             has_steps: Arc::default(),
@@ -57,7 +57,7 @@ impl Default for Ledger {
     }
 }
 
-impl Ledger {
+impl LocalState {
     /// A number for a claim or a session, above every earlier one.
     pub(super) fn next_number(&mut self) -> u64 {
         self.last_number += 1;
@@ -82,8 +82,8 @@ impl Ledger {
         (size > 0).then(|| self.outbox.drain(..size).collect())
     }
 
-    pub(super) fn pool(&mut self, terms: &Terms, now: Instant) -> &mut Pool {
-        let pool = self.pools.entry(terms.line.clone()).or_insert_with(|| Pool::new(terms, now));
+    pub(super) fn pool(&mut self, terms: &Terms, now: Instant) -> &mut LimiterState {
+        let pool = self.pools.entry(terms.line.clone()).or_insert_with(|| LimiterState::new(terms, now));
         pool.follow(terms, now);
         pool
     }
@@ -93,14 +93,14 @@ impl Ledger {
         self.send(waiting.step(now));
         self.pool(&waiting.want.terms, now).enqueue(waiting);
         if let (Mode::Alone, Some(pool)) = (self.mode, self.pools.get_mut(&line)) {
-            pool.place_alone(id, self.members, &mut self.purses, now);
+            pool.place_alone(id, self.members, &mut self.spend_states, now);
             self.timers_changed.notify_one();
         }
     }
 
     pub(super) fn charge(&mut self, limit: &crate::SpendLimit, cost: Nanos) {
-        let money = self.purses.money(limit, 0, 0);
-        let report = self.purses.settle(money, cost, self.mode == Mode::Alone);
+        let money = self.spend_states.money(limit, 0, 0);
+        let report = self.spend_states.settle(money, cost, self.mode == Mode::Alone);
         report.into_iter().for_each(|step| self.send(step));
     }
 
@@ -113,42 +113,44 @@ impl Ledger {
         let report = want
             .money
             .filter(|_| was_running)
-            .and_then(|money| self.purses.settle(money, used.map_or(0, |(_, cost)| cost), is_alone));
+            .and_then(|money| self.spend_states.settle(money, used.map_or(0, |(_, cost)| cost), is_alone));
         if is_alone {
             if was_running {
                 pool.give_alone(unused, self.members, now);
             }
-            pool.serve_alone(self.members, &mut self.purses, now);
+            pool.serve_alone(self.members, &mut self.spend_states, now);
             self.timers_changed.notify_one();
         }
         // The cost first, so that the money is never in neither the total nor a hold.
         report.into_iter().chain([Step::Release { id, unused }]).for_each(|step| self.send(step));
     }
 
-    pub(super) fn hear(&mut self, news: News, now: Instant) {
+    pub(super) fn hear(&mut self, news: Update, now: Instant) {
         let (line, id, verdict) = match news {
-            News::Granted { line, id } => (line, id, Verdict::Granted),
-            News::Queued { line, id, wait_ms } => {
+            Update::Granted { line, id } => (line, id, Verdict::Granted),
+            Update::Queued { line, id, wait_ms } => {
                 (line, id, Verdict::Queued { wait: from_ms(wait_ms), ahead: 0 })
             }
-            News::Late { line, id, wait_ms } => (line, id, Verdict::Late(from_ms(wait_ms))),
-            News::Unaffordable { line, id, spent, reserved } => {
+            Update::Late { line, id, wait_ms } => (line, id, Verdict::Late(from_ms(wait_ms))),
+            Update::Unaffordable { line, id, spent, reserved } => {
                 (line, id, Verdict::Unaffordable { spent: spent as Nanos, reserved: reserved as Nanos })
             }
-            News::Wake { line, in_ms } => {
+            Update::Wake { line, in_ms } => {
                 self.pools.entry(line).and_modify(|pool| pool.wake_at = Some(after(now, from_ms(in_ms))));
                 return self.timers_changed.notify_one();
             }
-            News::Levels { line, levels } => {
+            Update::Levels { line, levels } => {
                 self.pools.entry(line).and_modify(|pool| pool.set_levels(levels, now));
                 return;
             }
-            News::Members { count } => return self.members = count.max(1),
-            News::Spent { per, seen, held_by_others } => return self.purses.hear(per, seen, held_by_others),
-            News::Gate { .. } | News::Forgotten | News::Unknown => return,
+            Update::Members { count } => return self.members = count.max(1),
+            Update::Spent { per, seen, held_by_others } => {
+                return self.spend_states.hear(per, seen, held_by_others);
+            }
+            Update::Gate { .. } | Update::Forgotten | Update::Unknown => return,
         };
         if let Some(pool) = self.pools.get_mut(&line) {
-            pool.decide(id, verdict, &mut self.purses);
+            pool.decide(id, verdict, &mut self.spend_states);
         }
     }
 
@@ -157,7 +159,9 @@ impl Ledger {
         let mut steps = Vec::new();
         for pool in self.pools.values_mut() {
             match pool.wake_at.take_if(|due| *due <= now) {
-                Some(_) if self.mode == Mode::Alone => pool.serve_alone(self.members, &mut self.purses, now),
+                Some(_) if self.mode == Mode::Alone => {
+                    pool.serve_alone(self.members, &mut self.spend_states, now)
+                }
                 Some(_) => steps.extend(pool.tend(false)),
                 None => {}
             }
@@ -168,31 +172,31 @@ impl Ledger {
 
     pub(super) fn beat(&mut self, renews: bool) {
         self.outbox.push_back(Step::Beat);
-        self.outbox.extend(self.purses.reports(false));
+        self.outbox.extend(self.spend_states.reports(false));
         self.outbox.extend(self.pools.values().filter_map(|pool| pool.tend(renews)));
-        self.purses.update_limits();
+        self.spend_states.update_limits();
     }
 
     /// Tells the server everything, since it may know nothing: spend, `gates`, running calls, then waiting ones.
     pub(super) fn join(&mut self, gates: Vec<Step>, now: Instant) {
         self.set_mode(Mode::Joining);
-        self.purses.roll_over();
+        self.spend_states.roll_over();
         self.outbox.push_back(Step::Join { members: self.members });
-        self.outbox.extend(self.purses.reports(true).chain(gates));
+        self.outbox.extend(self.spend_states.reports(true).chain(gates));
         self.outbox.extend(self.pools.values_mut().flat_map(|pool| pool.restate(now)));
         self.outbox.extend(self.pools.values().flat_map(|pool| pool.ask_again(now)));
     }
 
     pub(super) fn leave(&mut self) {
         self.set_mode(Mode::Leaving);
-        self.outbox.extend(self.purses.reports(false).chain([Step::Leave]));
+        self.outbox.extend(self.spend_states.reports(false).chain([Step::Leave]));
     }
 
     pub(super) fn go_alone(&mut self, now: Instant) {
         if self.mode != Mode::Alone {
             self.set_mode(Mode::Alone);
             self.outbox.clear();
-            self.pools.values_mut().for_each(|pool| pool.go_alone(self.members, &mut self.purses, now));
+            self.pools.values_mut().for_each(|pool| pool.go_alone(self.members, &mut self.spend_states, now));
             self.timers_changed.notify_one();
         }
     }

@@ -1,6 +1,6 @@
 //! Limits, gates and spend that several processes share through Redis or Valkey.
 //!
-//! Calls never talk to the server. They write to the [`Ledger`], and one task, the [`link`], sends what is new
+//! Calls never talk to the server. They write to the [`LocalState`], and one task, the [`link`], sends what is new
 //! there to one atomic script and brings the news back. The ledger holds all that this member has claimed, so it
 //! can serve calls alone in an outage, and tell a server that comes back everything again.
 
@@ -22,10 +22,10 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use builder::FleetBuilder;
-use gate_cache::Board;
+use gate_cache::GateCache;
 pub(crate) use gate_cache::{Gate, Watch};
-pub(crate) use limiter::{Claim, Seat};
-use local_state::{Ledger, Mode};
+pub(crate) use limiter::{Claim, FleetLimiter};
+use local_state::{LocalState, Mode};
 pub(crate) use pool::Verdict;
 use server::Server;
 
@@ -53,8 +53,8 @@ pub struct Fleet {
 struct Member {
     id: String,
     server: Server,
-    ledger: Mutex<Ledger>,
-    board: Board,
+    local: Mutex<LocalState>,
+    gate_cache: GateCache,
     has_link: AtomicBool,
 }
 
@@ -68,26 +68,31 @@ impl Fleet {
     fn new(server: Server) -> Self {
         // Not `fastrand`, which a program may have seeded alike in every replica.
         let id = format!("{:016x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()));
-        let member =
-            Member { id, server, ledger: Mutex::default(), board: Board::new(), has_link: false.into() };
+        let member = Member {
+            id,
+            server,
+            local: Mutex::default(),
+            gate_cache: GateCache::new(),
+            has_link: false.into(),
+        };
         Self { member: Arc::new(member), is_leaving: watch::Sender::new(false) }
     }
 
     /// Whether limits are being shared now. If not, this member keeps to its share of them.
     pub fn is_connected(&self) -> bool {
-        self.member.ledger.lock().mode == Mode::Joined
+        self.member.local.lock().mode == Mode::Joined
     }
 
     /// How many members there were when the server last said, this one included.
     pub fn members(&self) -> u32 {
-        self.member.ledger.lock().members
+        self.member.local.lock().members
     }
 
     /// Reports the last of the spend and leaves for good. Await it before the process exits, or the others will
     /// wait out the lease and bill the last calls at what was reserved for them. It gives up on a stalled server.
     pub async fn leave(&self) {
         self.is_leaving.send_replace(true);
-        let mut is_sharing = self.member.ledger.lock().is_sharing.subscribe();
+        let mut is_sharing = self.member.local.lock().is_sharing.subscribe();
         let _ = is_sharing.wait_for(|is_sharing| !is_sharing).await;
     }
 

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::protocol::{Amounts, Step, Terms, Want, to_ms};
-use super::spend_state::Purses;
+use super::spend_state::SpendStates;
 use crate::policy::quota::Bucket;
 use crate::spend::Nanos;
 use crate::time::{after, seconds};
@@ -48,7 +48,7 @@ impl Waiting {
     }
 }
 
-pub(super) struct Pool {
+pub(super) struct LimiterState {
     terms: Terms,
     /// The whole fleet's allowances, as last heard. Alone, a call is charged as if every member had made it.
     buckets: [Option<Bucket>; 2],
@@ -61,7 +61,7 @@ pub(super) struct Pool {
     pub(super) wake_at: Option<Instant>,
 }
 
-impl Pool {
+impl LimiterState {
     pub(super) fn new(terms: &Terms, now: Instant) -> Self {
         Self {
             terms: terms.clone(),
@@ -106,7 +106,7 @@ impl Pool {
     }
 
     /// Passes a verdict on, unless the call has stopped waiting. Its release is then on its way to the server.
-    pub(super) fn decide(&mut self, id: u64, verdict: Verdict, purses: &mut Purses) {
+    pub(super) fn decide(&mut self, id: u64, verdict: Verdict, spend_states: &mut SpendStates) {
         if let Verdict::Queued { wait, .. } = verdict {
             if let Some(waiting) = self.waiting.get(&id).filter(|waiting| !waiting.is_queued()) {
                 waiting.verdict.send_replace(Verdict::Queued { wait, ahead: self.queued });
@@ -115,7 +115,7 @@ impl Pool {
         } else if let Some(waiting) = self.dequeue(id) {
             waiting.verdict.send_replace(verdict);
             if verdict == Verdict::Granted {
-                waiting.want.money.inspect(|&money| purses.hold(money));
+                waiting.want.money.inspect(|&money| spend_states.hold(money));
                 self.running.insert(id, waiting.want);
             }
         }
@@ -157,16 +157,22 @@ impl Pool {
     }
 
     /// Puts the calls that were waiting for the server in this member's own line, in the same order.
-    pub(super) fn go_alone(&mut self, members: u32, purses: &mut Purses, now: Instant) {
+    pub(super) fn go_alone(&mut self, members: u32, spend_states: &mut SpendStates, now: Instant) {
         (self.waiting_cost, self.queued) = Default::default();
         for (id, waiting) in std::mem::take(&mut self.waiting) {
             self.enqueue(waiting);
-            self.place_alone(id, members, purses, now);
+            self.place_alone(id, members, spend_states, now);
         }
     }
 
     /// Gives the last claim in the line its first verdict.
-    pub(super) fn place_alone(&mut self, id: u64, members: u32, purses: &mut Purses, now: Instant) {
+    pub(super) fn place_alone(
+        &mut self,
+        id: u64,
+        members: u32,
+        spend_states: &mut SpendStates,
+        now: Instant,
+    ) {
         let Some(Waiting { want: Want { cost, .. }, gives_up_at, .. }) = self.waiting.get(&id) else {
             return;
         };
@@ -174,13 +180,13 @@ impl Pool {
         let wait =
             self.wait_alone([0, 1].map(|unit| self.waiting_cost[unit] - cost[unit]), cost, members, now);
         if wait > patience {
-            return self.decide(id, Verdict::Late(wait), purses);
+            return self.decide(id, Verdict::Late(wait), spend_states);
         }
-        self.serve_alone(members, purses, now);
-        self.decide(id, Verdict::Queued { wait, ahead: 0 }, purses);
+        self.serve_alone(members, spend_states, now);
+        self.decide(id, Verdict::Queued { wait, ahead: 0 }, spend_states);
     }
 
-    pub(super) fn serve_alone(&mut self, members: u32, purses: &mut Purses, now: Instant) {
+    pub(super) fn serve_alone(&mut self, members: u32, spend_states: &mut SpendStates, now: Instant) {
         while let Some((&id, Waiting { want, .. })) = self.waiting.first_key_value() {
             let (limit, cost, money) = (want.terms.concurrency, want.cost, want.money);
             if limit > 0 && self.running.len() >= (limit / members).max(1) as usize {
@@ -190,11 +196,11 @@ impl Pool {
             if !wait.is_zero() {
                 return self.wake_at = Some(after(now, wait));
             }
-            if money.is_none_or(|money| purses.fits_share(money, members)) {
+            if money.is_none_or(|money| spend_states.fits_share(money, members)) {
                 self.give_alone(cost.map(|amount| -amount), members, now);
-                self.decide(id, Verdict::Granted, purses);
+                self.decide(id, Verdict::Granted, spend_states);
             } else {
-                self.decide(id, Verdict::ShareIsSpent, purses);
+                self.decide(id, Verdict::ShareIsSpent, spend_states);
             }
         }
     }

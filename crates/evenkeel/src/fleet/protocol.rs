@@ -124,7 +124,7 @@ pub(super) enum Step {
 /// Comes in the reply to a batch, or on a channel when another member's batch gave rise to it.
 #[derive(Debug, Deserialize)]
 #[serde(tag = "news", rename_all = "snake_case")]
-pub(super) enum News {
+pub(super) enum Update {
     Granted {
         line: String,
         id: u64,

@@ -12,14 +12,14 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::sync::mpsc;
 
-use super::protocol::{News, SCRIPT, Step, VERSION, to_ms};
+use super::protocol::{SCRIPT, Step, Update, VERSION, to_ms};
 use crate::ConfigError;
 
 /// A server that takes longer to answer counts as down.
 pub(super) const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Why a session ended or never began. It holds no password.
-pub(super) type Trouble = String;
+pub(super) type ServerError = String;
 
 pub(super) struct Server {
     client: Client,
@@ -63,7 +63,7 @@ impl Server {
     }
 
     /// Connects, listens for `member`, and makes sure that the server takes writes.
-    pub(super) async fn open(&self, member: &str, number: u64) -> Result<(Session, Inbox), Trouble> {
+    pub(super) async fn open(&self, member: &str, number: u64) -> Result<(Session, Inbox), ServerError> {
         let info = self.client.get_connection_info();
         if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
             // The client takes the process's default, and rustls panics if it has none and two to choose from.
@@ -125,7 +125,10 @@ pub(super) struct Session {
 
 impl Session {
     /// Runs `steps`. Batches reach the server in the order in which their futures are first polled.
-    pub(super) fn run(&self, steps: Vec<Step>) -> impl Future<Output = Result<Vec<News>, Trouble>> + use<> {
+    pub(super) fn run(
+        &self,
+        steps: Vec<Step>,
+    ) -> impl Future<Output = Result<Vec<Update>, ServerError>> + use<> {
         let (mut connection, mut command) = (self.connection.clone(), self.command.clone());
         // A task that has used up its turn would otherwise hold one batch back and let the next overtake it.
         tokio::task::unconstrained(async move {
@@ -140,7 +143,7 @@ impl Session {
 pub(super) struct Inbox(mpsc::UnboundedReceiver<PushInfo>);
 
 impl Inbox {
-    pub(super) async fn next(&mut self) -> Result<News, Trouble> {
+    pub(super) async fn next(&mut self) -> Result<Update, ServerError> {
         loop {
             let push = self.0.recv().await.filter(|push| push.kind != PushKind::Disconnection);
             if let Some(message) = redis::Msg::from_push_info(push.ok_or("the connection was closed")?) {
@@ -150,11 +153,11 @@ impl Inbox {
     }
 }
 
-fn parse(text: &[u8]) -> Result<News, Trouble> {
+fn parse(text: &[u8]) -> Result<Update, ServerError> {
     serde_json::from_slice(text).map_err(|_| "it sent a message that is not evenkeel's".into())
 }
 
-fn trouble(error: RedisError) -> Trouble {
+fn trouble(error: RedisError) -> ServerError {
     match error.code() {
         _ if error.is_timeout() => "it did not answer in time".into(),
         Some("WRONGPASS" | "NOAUTH") => "it refused the user or password, or needs one".into(),

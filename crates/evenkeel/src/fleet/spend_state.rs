@@ -16,13 +16,13 @@ const PERIODS: [(Period, Per); 4] = [
 ];
 
 #[derive(Default)]
-pub(super) struct Purses {
-    by_period: BTreeMap<Per, Purse>,
+pub(super) struct SpendStates {
+    by_period: BTreeMap<Per, SpendState>,
     /// Weak, because a limit keeps its file locked for as long as it lives.
     limits: Vec<Weak<SpendLimit>>,
 }
 
-struct Purse {
+struct SpendState {
     period: Period,
     seen: Seen,
     /// All that this member has ever spent. It only grows, so the server can tell what is new in it.
@@ -31,7 +31,7 @@ struct Purse {
     held_by_others: f64,
 }
 
-impl Purse {
+impl SpendState {
     fn unreported(&self) -> f64 {
         (self.own as f64 - self.seen.counted).max(0.0)
     }
@@ -50,7 +50,7 @@ impl Purse {
     }
 }
 
-impl Purses {
+impl SpendStates {
     /// Has `limit` follow the fleet's total from now on.
     pub(super) fn add(&mut self, limit: &Arc<SpendLimit>) {
         self.limits.retain(|limit| limit.strong_count() > 0);
@@ -65,7 +65,7 @@ impl Purses {
             PERIODS.into_iter().find(|(period, _)| *period == standing.per).unwrap_or(PERIODS[0]);
         self.by_period.entry(per).or_insert_with(|| {
             let seen = Seen { ends: standing.ends, spent: standing.spent as f64, ..Seen::default() };
-            Purse { period, seen, own: 0, held: 0, held_by_others: 0.0 }
+            SpendState { period, seen, own: 0, held: 0, held_by_others: 0.0 }
         });
         Money { per, limit: standing.limit, known, likely: likely.min(standing.limit) }
     }
@@ -73,52 +73,52 @@ impl Purses {
     pub(super) fn hold(&mut self, money: Money) {
         self.by_period
             .entry(money.per)
-            .and_modify(|purse| purse.held = purse.held.saturating_add(money.likely));
+            .and_modify(|state| state.held = state.held.saturating_add(money.likely));
     }
 
     /// Replaces a hold with what the call cost, and gives the report of that.
     pub(super) fn settle(&mut self, money: Money, cost: Nanos, is_alone: bool) -> Option<Step> {
-        let purse = self.by_period.get_mut(&money.per)?;
+        let state = self.by_period.get_mut(&money.per)?;
         if is_alone {
-            purse.roll_over();
+            state.roll_over();
         }
-        (purse.held, purse.own) = (purse.held.saturating_sub(money.likely), purse.own.saturating_add(cost));
-        Some(purse.report(money.per, false))
+        (state.held, state.own) = (state.held.saturating_sub(money.likely), state.own.saturating_add(cost));
+        Some(state.report(money.per, false))
     }
 
     /// Whether the limit would hold if every member had spent as much since the server was last heard.
     pub(super) fn fits_share(&mut self, money: Money, members: u32) -> bool {
         // The only member's share is the limit itself, which `SpendLimit` keeps.
-        let Some(purse) = self.by_period.get_mut(&money.per).filter(|_| members > 1) else { return true };
-        purse.roll_over();
-        let share = (money.limit as f64 - purse.seen.spent - purse.held_by_others) / f64::from(members);
-        let taken = purse.unreported() + purse.held as f64;
+        let Some(state) = self.by_period.get_mut(&money.per).filter(|_| members > 1) else { return true };
+        state.roll_over();
+        let share = (money.limit as f64 - state.seen.spent - state.held_by_others) / f64::from(members);
+        let taken = state.unreported() + state.held as f64;
         taken < share && taken + money.known as f64 <= share
     }
 
     pub(super) fn roll_over(&mut self) {
-        self.by_period.values_mut().for_each(Purse::roll_over);
+        self.by_period.values_mut().for_each(SpendState::roll_over);
     }
 
     pub(super) fn reports(&self, is_joining: bool) -> impl Iterator<Item = Step> {
-        self.by_period.iter().map(move |(&per, purse)| purse.report(per, is_joining))
+        self.by_period.iter().map(move |(&per, state)| state.report(per, is_joining))
     }
 
     pub(super) fn hear(&mut self, per: Per, seen: Seen, held_by_others: f64) {
         self.by_period
             .entry(per)
-            .and_modify(|purse| (purse.seen, purse.held_by_others) = (seen, held_by_others));
+            .and_modify(|state| (state.seen, state.held_by_others) = (seen, held_by_others));
     }
 
     /// Brings each limit up to the fleet's total, so that it shows it, and refuses calls without asking.
     pub(super) fn update_limits(&self) {
         let now = wall_clock();
         for limit in self.limits.iter().filter_map(Weak::upgrade) {
-            for purse in self.by_period.values() {
+            for state in self.by_period.values() {
                 limit.raise(
-                    purse.period,
-                    purse.seen.ends,
-                    (purse.seen.spent + purse.unreported()) as Nanos,
+                    state.period,
+                    state.seen.ends,
+                    (state.seen.spent + state.unreported()) as Nanos,
                     now,
                 );
             }

@@ -10,8 +10,8 @@ use futures_util::stream::FuturesOrdered;
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout, timeout_at};
 
-use super::protocol::{News, from_ms};
-use super::server::{Inbox, PATIENCE, Session, Trouble};
+use super::protocol::{Update, from_ms};
+use super::server::{Inbox, PATIENCE, ServerError, Session};
 use super::{Member, Mode};
 use crate::time::after;
 
@@ -23,13 +23,13 @@ const MOST_BATCHES: usize = 16;
 
 /// Runs until the last clone of the fleet is dropped.
 pub(super) fn run(member: Arc<Member>, mut is_leaving: watch::Receiver<bool>) -> impl Future<Output = ()> {
-    member.ledger.lock().set_mode(Mode::Starting);
-    let link = Link { member, trouble: None };
+    member.local.lock().set_mode(Mode::Starting);
+    let link = SyncTask { member, trouble: None };
     async move {
         let (member, mut link) = (link.member.clone(), link);
         let membership = async {
             link.stay_joined(&mut is_leaving).await;
-            member.ledger.lock().go_alone(Instant::now());
+            member.local.lock().go_alone(Instant::now());
             while is_leaving.changed().await.is_ok() {}
         };
         tokio::select! {
@@ -41,9 +41,9 @@ pub(super) fn run(member: Arc<Member>, mut is_leaving: watch::Receiver<bool>) ->
 
 /// Serves each line when its rates next allow a call.
 async fn keep_time(member: &Member) -> Infallible {
-    let changed = member.ledger.lock().timers_changed.clone();
+    let changed = member.local.lock().timers_changed.clone();
     loop {
-        let next = member.ledger.lock().serve_due(Instant::now());
+        let next = member.local.lock().serve_due(Instant::now());
         match next {
             Some(due) => drop(timeout_at(due, changed.notified()).await),
             None => changed.notified().await,
@@ -51,13 +51,13 @@ async fn keep_time(member: &Member) -> Infallible {
     }
 }
 
-struct Link {
+struct SyncTask {
     member: Arc<Member>,
     /// The cause of the outage that was last logged.
-    trouble: Option<Trouble>,
+    trouble: Option<ServerError>,
 }
 
-impl Link {
+impl SyncTask {
     async fn stay_joined(&mut self, is_leaving: &mut watch::Receiver<bool>) {
         while !*is_leaving.borrow() && is_leaving.has_changed().is_ok() {
             let Err(trouble) = self.session(is_leaving).await else { return };
@@ -67,9 +67,9 @@ impl Link {
     }
 
     /// Ends well only by leaving.
-    async fn session(&mut self, is_leaving: &mut watch::Receiver<bool>) -> Result<(), Trouble> {
+    async fn session(&mut self, is_leaving: &mut watch::Receiver<bool>) -> Result<(), ServerError> {
         let member = self.member.clone();
-        let number = member.ledger.lock().next_number();
+        let number = member.local.lock().next_number();
         let mut opening = std::pin::pin!(member.server.open(&member.id, number));
         let (session, inbox) = tokio::select! {
             opened = &mut opening => opened?,
@@ -80,7 +80,7 @@ impl Link {
             }
         };
         let now = Instant::now();
-        member.ledger.lock().join(member.board.own_steps(now), now);
+        member.local.lock().join(member.gate_cache.own_steps(now), now);
         self.converse(&session, inbox, is_leaving).await
     }
 
@@ -89,16 +89,16 @@ impl Link {
         session: &Session,
         mut inbox: Inbox,
         is_leaving: &mut watch::Receiver<bool>,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), ServerError> {
         let member = self.member.clone();
-        let has_steps = member.ledger.lock().has_steps.clone();
+        let has_steps = member.local.lock().has_steps.clone();
         let mut batches = FuturesOrdered::new();
         let (mut beats, mut renewed) = (interval(BEAT), Instant::now());
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut has_left = false;
         loop {
             while batches.len() < MOST_BATCHES {
-                let Some(steps) = member.ledger.lock().next_batch() else { break };
+                let Some(steps) = member.local.lock().next_batch() else { break };
                 batches.push_back(session.run(steps));
             }
             if has_left && batches.is_empty() {
@@ -110,7 +110,7 @@ impl Link {
                     let now = Instant::now();
                     let renews = now - renewed + BEAT >= member.server.lease / 4;
                     renewed = if renews { now } else { renewed };
-                    member.ledger.lock().beat(renews);
+                    member.local.lock().beat(renews);
                 }
                 // A pause that was published before a grant must be heard before it.
                 news = inbox.next() => self.hear(news?)?,
@@ -119,7 +119,7 @@ impl Link {
                     self.note_joined();
                 }
                 () = async { drop(is_leaving.wait_for(|&is_leaving| is_leaving).await) }, if !has_left => {
-                    member.ledger.lock().leave();
+                    member.local.lock().leave();
                     has_left = true;
                 }
                 () = has_steps.notified() => {}
@@ -127,35 +127,35 @@ impl Link {
         }
     }
 
-    fn hear(&self, news: News) -> Result<(), Trouble> {
+    fn hear(&self, news: Update) -> Result<(), ServerError> {
         let (member, now) = (&self.member, Instant::now());
         match news {
-            News::Forgotten => return Err("it has lost this member's state".into()),
-            News::Gate { from, .. } if from == member.id => {}
-            News::Gate { gate, left_ms, .. } => {
-                member.board.hear(&gate, left_ms.map(|left| after(now, from_ms(left))));
+            Update::Forgotten => return Err("it has lost this member's state".into()),
+            Update::Gate { from, .. } if from == member.id => {}
+            Update::Gate { gate, left_ms, .. } => {
+                member.gate_cache.hear(&gate, left_ms.map(|left| after(now, from_ms(left))));
             }
-            news => member.ledger.lock().hear(news, now),
+            news => member.local.lock().hear(news, now),
         }
         Ok(())
     }
 
     fn note_joined(&mut self) {
-        let mut ledger = self.member.ledger.lock();
-        if ledger.mode == Mode::Joining {
-            ledger.set_mode(Mode::Joined);
-            let (server, members) = (&*self.member.server.address, ledger.members);
-            drop(ledger);
+        let mut local = self.member.local.lock();
+        if local.mode == Mode::Joining {
+            local.set_mode(Mode::Joined);
+            let (server, members) = (&*self.member.server.address, local.members);
+            drop(local);
             tracing::info!(server, members, "joined the fleet: limits are shared through Redis");
             self.trouble = None;
         }
     }
 
-    fn go_alone(&mut self, trouble: Trouble) {
+    fn go_alone(&mut self, trouble: ServerError) {
         let members = {
-            let mut ledger = self.member.ledger.lock();
-            ledger.go_alone(Instant::now());
-            ledger.members
+            let mut local = self.member.local.lock();
+            local.go_alone(Instant::now());
+            local.members
         };
         if self.trouble.as_ref() != Some(&trouble) {
             tracing::warn!(
@@ -168,9 +168,9 @@ impl Link {
 }
 
 /// The runtime that the link was on may have shut down. The next call starts another.
-impl Drop for Link {
+impl Drop for SyncTask {
     fn drop(&mut self) {
-        self.member.ledger.lock().go_alone(Instant::now());
+        self.member.local.lock().go_alone(Instant::now());
         self.member.has_link.store(false, Relaxed);
     }
 }

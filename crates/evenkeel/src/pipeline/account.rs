@@ -5,9 +5,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::admission::Line;
-use super::flagged_mutex::{Trouble, Watched};
-use crate::lru::Recent;
+use super::admission::RateLimiter;
+use super::flagged_mutex::{FlaggedMutex, Trouble};
+use crate::lru::Lru;
 use crate::policy::parking::Parking;
 use crate::policy::quota::Quota;
 
@@ -17,17 +17,17 @@ const MOST_KEYS: usize = 8192;
 /// What a provider has said about the quota that some calls draw on.
 #[derive(Debug)]
 pub(crate) struct Account {
-    pub(super) learned: Line,
-    pub(super) standing: Watched<Standing>,
+    pub(super) learned: RateLimiter,
+    pub(super) state: FlaggedMutex<AccountState>,
 }
 
 #[derive(Debug)]
-pub(super) struct Standing {
+pub(super) struct AccountState {
     pub(super) parking: Parking,
     pub(super) paused_until: Option<Instant>,
 }
 
-impl Trouble for Standing {
+impl Trouble for AccountState {
     fn has_trouble(&self) -> bool {
         !self.parking.gate.is_untouched() || self.paused_until.is_some()
     }
@@ -35,21 +35,21 @@ impl Trouble for Standing {
 
 impl Account {
     pub(super) fn new() -> Arc<Self> {
-        let standing = Watched::new(Standing { parking: Parking::new(), paused_until: None });
-        Arc::new(Self { learned: Line::new(Quota::default()), standing })
+        let state = FlaggedMutex::new(AccountState { parking: Parking::new(), paused_until: None });
+        Arc::new(Self { learned: RateLimiter::new(Quota::default()), state })
     }
 
     /// Keeps every caller away until `until`. The longest pause wins.
     pub(super) fn pause(&self, until: Instant) {
-        let mut standing = self.standing.lock();
-        standing.paused_until = standing.paused_until.max(Some(until));
+        let mut state = self.state.lock();
+        state.paused_until = state.paused_until.max(Some(until));
     }
 
     #[inline]
     pub(super) fn pause_left(&self, now: Instant) -> Option<Duration> {
-        let mut standing = self.standing.if_troubled()?;
-        standing.paused_until.take_if(|until| *until <= now);
-        standing.paused_until.map(|until| until - now)
+        let mut state = self.state.if_troubled()?;
+        state.paused_until.take_if(|until| *until <= now);
+        state.paused_until.map(|until| until - now)
     }
 }
 
@@ -66,13 +66,13 @@ impl Account {
 #[derive(Clone)]
 pub struct SharedQuota {
     pub(crate) name: Arc<str>,
-    by_key: Arc<Mutex<Recent<u128, Arc<Account>>>>,
+    by_key: Arc<Mutex<Lru<u128, Arc<Account>>>>,
 }
 
 impl SharedQuota {
     /// A new account. Its name identifies it to the other members of a fleet.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into().into(), by_key: Arc::new(Mutex::new(Recent::new(MOST_KEYS))) }
+        Self { name: name.into().into(), by_key: Arc::new(Mutex::new(Lru::new(MOST_KEYS))) }
     }
 
     pub(super) fn account(&self, tenant: u128) -> Arc<Account> {

@@ -12,7 +12,7 @@ use super::billing::{JobBill, billed, set_aside};
 use super::call::Notes;
 use super::history::Race;
 use super::scope::Passes;
-use super::{Call, Event, Outcome, Progress, Role, Scope, Sent, Size, Tally, span};
+use super::{Call, Event, Outcome, Progress, RequestTotals, Role, Scope, Sent, Size, span};
 use crate::error::Culprit;
 use crate::policy::baseline::SHORTEST_USUAL;
 use crate::policy::breaker::Health;
@@ -22,7 +22,7 @@ use crate::{Error, ErrorKind, Usage};
 
 /// One attempt, from sending to its last byte. However it ends, a drop included, it is accounted exactly once.
 #[derive(Debug)]
-pub(crate) struct Ticket {
+pub(crate) struct AttemptGuard {
     admission: Admission,
     passes: Passes,
     sent: Sent,
@@ -32,7 +32,7 @@ pub(crate) struct Ticket {
     notes: Notes,
     hold: Option<Hold>,
     job_bill: Option<Box<JobBill>>,
-    tally: Option<Arc<Tally>>,
+    totals: Option<Arc<RequestTotals>>,
     span: Span,
     request_span: Option<Box<Span>>,
     stage: Stage,
@@ -50,7 +50,7 @@ enum Stage {
     Ended,
 }
 
-impl Ticket {
+impl AttemptGuard {
     /// Takes an admitted call through the breaker and the spend limit.
     #[inline]
     pub(super) fn issue<'a>(
@@ -62,7 +62,7 @@ impl Ticket {
         let (scope, now) = (&admission.scope, admission.granted);
         let is_hedge = call.role != Role::InTurn;
         let is_first =
-            number == 1 && !is_hedge && (scope.learning.is_none() || call.history.0.lock().made == 0);
+            number == 1 && !is_hedge && (scope.adaptive_state.is_none() || call.history.0.lock().made == 0);
         let mut passes = scope.enter(is_first.then_some(call.size), now)?;
         let hold = set_aside(scope, call.size)
             .inspect_err(|_| scope.leave(&mut passes, Health::Unknown, None, now))?;
@@ -70,12 +70,12 @@ impl Ticket {
         let target = &scope.target;
         #[cfg(feature = "router")]
         target.live.in_flight.fetch_add(1, Relaxed);
-        if let Some(tally) = call.tally {
-            tally.0.lock().attempts += 1;
+        if let Some(totals) = call.totals {
+            totals.0.lock().attempts += 1;
         }
         let (mut tracked, mut connect_timeout) = (None, None);
-        if let Some(learning) = &scope.learning {
-            let (new, made) = learning.track(call, admission.is_probe || passes.is_probe(), now);
+        if let Some(adaptive_state) = &scope.adaptive_state {
+            let (new, made) = adaptive_state.track(call, admission.is_probe || passes.is_probe(), now);
             (tracked, number, connect_timeout) =
                 (Some(new), made, call.can_spill().then_some(SHORTEST_USUAL));
         }
@@ -99,7 +99,7 @@ impl Ticket {
             notes: Notes::default(),
             hold,
             job_bill: None,
-            tally: call.tally.cloned(),
+            totals: call.totals.cloned(),
             span,
             request_span: None,
             stage: Stage::Running,
@@ -124,8 +124,8 @@ impl Ticket {
     }
 
     /// Absorbs the call's progress when the guard is dropped, so that a hang-up does not lose it.
-    pub(super) fn listen<'a>(&'a mut self, call: &'a Call<'a>) -> Listening<'a> {
-        Listening(self, call)
+    pub(super) fn listen<'a>(&'a mut self, call: &'a Call<'a>) -> ProgressGuard<'a> {
+        ProgressGuard(self, call)
     }
 
     /// Takes what the attempt has noted since the last time.
@@ -194,7 +194,7 @@ impl Ticket {
 
         let target = &scope.target;
         let usage = billed(self.size, self.notes, outcome);
-        let wants_cost = self.hold.is_some() || self.tally.is_some() || target.env.listener.is_some();
+        let wants_cost = self.hold.is_some() || self.totals.is_some() || target.env.listener.is_some();
         let cost = if wants_cost && !self.size.is_free { scope.cost(usage) } else { None };
         #[cfg(feature = "router")]
         target.live.in_flight.fetch_sub(1, Relaxed);
@@ -244,8 +244,8 @@ impl Ticket {
     }
 
     fn report(&self, outcome: Outcome<'_>, usage: Usage, cost: Option<Nanos>, now: Instant) {
-        if let Some(tally) = &self.tally {
-            let mut sums = tally.0.lock();
+        if let Some(totals) = &self.totals {
+            let mut sums = totals.0.lock();
             sums.cost = cost.map(|cost| cost.saturating_add(sums.cost.unwrap_or(0))).or(sums.cost);
             match outcome {
                 Outcome::Answered => (sums.usage, sums.was_answered) = (usage, true),
@@ -277,7 +277,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for AttemptGuard {
     fn drop(&mut self) {
         if self.stage != Stage::Ended {
             self.end(Outcome::Cancelled);
@@ -285,9 +285,9 @@ impl Drop for Ticket {
     }
 }
 
-pub(super) struct Listening<'a>(&'a mut Ticket, &'a Call<'a>);
+pub(super) struct ProgressGuard<'a>(&'a mut AttemptGuard, &'a Call<'a>);
 
-impl Listening<'_> {
+impl ProgressGuard<'_> {
     pub(super) fn sent(&self) -> &Sent {
         &self.0.sent
     }
@@ -298,7 +298,7 @@ impl Listening<'_> {
     }
 }
 
-impl Drop for Listening<'_> {
+impl Drop for ProgressGuard<'_> {
     fn drop(&mut self) {
         self.0.absorb(self.1.progress);
         if self.0.tracked.is_some() {

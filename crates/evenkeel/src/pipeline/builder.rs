@@ -17,12 +17,12 @@ pub struct PipelineBuilder {
     pub(crate) spend: Option<SpendLimit>,
     pub(super) shared_rates: Option<SharedRates>,
     pub(super) fleet: Option<super::fleet::Fleet>,
-    chosen: Chosen,
+    chosen: Overrides,
 }
 
 /// The values that were set by hand.
 #[derive(Clone, Copy, Debug, Default)]
-struct Chosen {
+struct Overrides {
     preset: Option<Preset>,
     total: Option<Duration>,
     attempt: Option<Duration>,
@@ -48,7 +48,7 @@ struct Chosen {
     wait_out: Option<Duration>,
 }
 
-impl Chosen {
+impl Overrides {
     fn adaptive(&self) -> Option<AdaptiveSettings> {
         let is_classic = self.failure_ratio.is_some()
             || self.min_throughput.is_some()
@@ -73,7 +73,7 @@ impl PipelineBuilder {
             spend: None,
             shared_rates: None,
             fleet: None,
-            chosen: Chosen::default(),
+            chosen: Overrides::default(),
         }
     }
 

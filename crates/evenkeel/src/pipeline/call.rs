@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::history::{History, Visit, WayBack};
+use super::history::{History, Revisit, Visit};
 use crate::policy::quota::{Cost, Mark};
 use crate::spend::Nanos;
 use crate::time::after;
@@ -34,7 +34,7 @@ pub(crate) struct Call<'a> {
     pub(crate) history: &'a History,
     pub(crate) spill: Option<Spill<'a>>,
     pub(crate) progress: Option<&'a Progress>,
-    pub(crate) tally: Option<&'a Arc<Tally>>,
+    pub(crate) totals: Option<&'a Arc<RequestTotals>>,
 }
 
 /// Why a deployment is visited.
@@ -87,9 +87,9 @@ impl Call<'_> {
     }
 
     /// Lets the request come back to this deployment if the others fail.
-    pub(super) fn leave_way_back(&self, way_back: WayBack) {
-        if self.role != Role::Twin && way_back.not_before < self.deadline {
-            self.history.0.lock().visit = Visit::Left(way_back);
+    pub(super) fn allow_revisit(&self, revisit: Revisit) {
+        if self.role != Role::Twin && revisit.not_before < self.deadline {
+            self.history.0.lock().visit = Visit::Left(revisit);
         }
     }
 }
@@ -165,10 +165,10 @@ pub(crate) struct Notes {
 
 /// Sums over all of a request's attempts, at every deployment.
 #[derive(Debug, Default)]
-pub(crate) struct Tally(pub(crate) Mutex<Sums>);
+pub(crate) struct RequestTotals(pub(crate) Mutex<Totals>);
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Sums {
+pub(crate) struct Totals {
     pub(crate) attempts: u32,
     /// Of the answer alone.
     pub(crate) usage: Usage,

@@ -11,7 +11,7 @@ pub(super) trait Trouble {
 
 /// A mutex that need not be taken just to learn that all is well.
 #[derive(Debug)]
-pub(super) struct Watched<T> {
+pub(super) struct FlaggedMutex<T> {
     state: Mutex<T>,
     has_trouble: AtomicBool,
 }
@@ -19,7 +19,7 @@ pub(super) struct Watched<T> {
 /// Brings the flag up to date before it unlocks.
 pub(super) struct Guard<'a, T: Trouble>(MutexGuard<'a, T>, &'a AtomicBool);
 
-impl<T: Trouble> Watched<T> {
+impl<T: Trouble> FlaggedMutex<T> {
     pub(super) fn new(state: T) -> Self {
         Self { has_trouble: state.has_trouble().into(), state: Mutex::new(state) }
     }

@@ -41,12 +41,12 @@ pub(super) enum Visit {
     NotYet,
     Running,
     /// It moved on with attempts left, and may come back.
-    Left(WayBack),
+    Left(Revisit),
     Finished,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct WayBack {
+pub(super) struct Revisit {
     /// The end of the backoff that it did not wait for.
     pub(super) not_before: Instant,
     /// It left only because another deployment looked better, so waiting here is still an option.

@@ -32,11 +32,11 @@ mod timeout;
 mod typed;
 
 pub use account::SharedQuota;
-pub(crate) use attempt_guard::Ticket;
+pub(crate) use attempt_guard::AttemptGuard;
 pub use builder::PipelineBuilder;
 #[cfg(feature = "router")]
 pub use call::may_repeat;
-pub(crate) use call::{Call, Progress, Role, Sent, Size, Spill, Standard, Tally};
+pub(crate) use call::{Call, Progress, RequestTotals, Role, Sent, Size, Spill, Standard};
 pub(crate) use drive::drive;
 pub(crate) use env::Env;
 pub use event::{BreakerState, CacheUse, Event, Outcome};

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::admission::Line;
+use super::admission::RateLimiter;
 use super::{PipelineBuilder, Settings};
 use crate::policy::quota::{Quota, Unit};
 
 /// One allowance for all the deployments that name a quota and set a rate.
 #[derive(Clone, Debug)]
-pub(crate) struct SharedRates(pub(super) Arc<Line>);
+pub(crate) struct SharedRates(pub(super) Arc<RateLimiter>);
 
 /// A full allowance, if any rate is set.
 pub(super) fn quota(settings: &Settings) -> Option<Quota> {
@@ -45,7 +45,7 @@ pub(crate) fn share<'a>(
         let kept = group
             .iter()
             .find_map(|(policy, _)| previous(&policy.name).filter(on_this_quota)?.limits.rates().cloned());
-        let line = kept.unwrap_or_else(|| Arc::new(Line::new(quota(&lowest).unwrap_or_default())));
-        group.into_iter().for_each(|(policy, _)| policy.share_rates(&lowest, SharedRates(line.clone())));
+        let limiter = kept.unwrap_or_else(|| Arc::new(RateLimiter::new(quota(&lowest).unwrap_or_default())));
+        group.into_iter().for_each(|(policy, _)| policy.share_rates(&lowest, SharedRates(limiter.clone())));
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::call::may_repeat;
-use super::history::WayBack;
+use super::history::Revisit;
 use super::{Call, Event, Role, Scope};
 use crate::error::Culprit;
 use crate::time::{Short, after};
@@ -29,8 +29,8 @@ pub(super) struct Advice {
 
 fn advise(scope: &Scope, call: &Call<'_>, made: u32, error: &Error, took: Duration, now: Instant) -> Advice {
     let settings = &scope.target.settings;
-    let mut advice = match scope.learning.as_ref().zip(settings.adaptive) {
-        Some((learning, adaptive)) => learning.advise(scope, adaptive, call, error, took, now),
+    let mut advice = match scope.adaptive_state.as_ref().zip(settings.adaptive) {
+        Some((adaptive_state, adaptive)) => adaptive_state.advise(scope, adaptive, call, error, took, now),
         None => Advice {
             has_attempts_left: made < settings.max_attempts && !call.tries_once,
             failures: made,
@@ -82,7 +82,7 @@ pub(super) fn next_wait(
     let is_too_long = wait > patience || named >= Some(patience) || after(now, wait) >= call.deadline;
     if is_too_long || (advice.should_move && call.can_spill()) {
         if settings.adaptive.is_some() {
-            call.leave_way_back(WayBack {
+            call.allow_revisit(Revisit {
                 not_before: after(now, wait),
                 would_wait: true,
                 owes_retry: !is_free,
@@ -126,7 +126,7 @@ pub(super) fn note_refusal(scope: &Scope, call: &Call<'_>, refusal: &Error) {
         && wait <= settings.max_delay
         && call.can_spill()
     {
-        call.leave_way_back(WayBack {
+        call.allow_revisit(Revisit {
             not_before: after(Instant::now(), wait),
             would_wait: true,
             owes_retry: false,

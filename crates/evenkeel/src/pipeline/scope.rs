@@ -7,14 +7,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::account::Account;
-use super::adaptive::Learning;
-use super::flagged_mutex::{Trouble, Watched};
+use super::adaptive::AdaptiveState;
+use super::flagged_mutex::{FlaggedMutex, Trouble};
 use super::latency::Latency;
 use super::{BreakerState, Event, Size, Target, fleet};
 use crate::policy::breaker::{Breaker, Entry, Health};
 use crate::policy::budget::RetryBudget;
 use crate::policy::gate::{Change, Pass};
-use crate::policy::outage::{Applicant, Verdict};
+use crate::policy::outage::{ProbeCandidate, Verdict};
 use crate::time::{Short, after};
 use crate::{Error, ErrorKind, Price};
 
@@ -26,8 +26,8 @@ pub(crate) struct Scope {
     /// A hash of the forwarded key, or zero.
     pub(crate) tenant: u128,
     pub(super) account: Arc<Account>,
-    pub(super) record: Arc<Watched<Record>>,
-    pub(super) learning: Option<Arc<Learning>>,
+    pub(super) record: Arc<FlaggedMutex<RecentCalls>>,
+    pub(super) adaptive_state: Option<Arc<AdaptiveState>>,
     pub(super) price: OnceLock<Option<Price>>,
     /// Of plain calls, and of streams.
     latencies: [Latency; 2],
@@ -36,12 +36,12 @@ pub(crate) struct Scope {
 
 /// How recent calls went.
 #[derive(Debug)]
-pub(super) struct Record {
+pub(super) struct RecentCalls {
     pub(super) breaker: Breaker,
     budget: RetryBudget,
 }
 
-impl Trouble for Record {
+impl Trouble for RecentCalls {
     fn has_trouble(&self) -> bool {
         self.breaker.gate.tripped_until().is_some()
     }
@@ -63,19 +63,19 @@ impl Passes {
 impl Scope {
     pub(crate) fn new(target: Arc<Target>, model: &str, tenant: u128) -> Self {
         let settings = &target.settings;
-        let record = Record {
+        let record = RecentCalls {
             breaker: Breaker::new(settings.breaker),
             budget: RetryBudget::new(settings.retry_budget),
         };
         let account = target.quota.as_ref().map_or_else(Account::new, |quota| quota.account(tenant));
         Self {
             watch: fleet::watch(&target, model, tenant),
-            learning: settings.adaptive.map(|_| Arc::new(Learning::new(settings))),
+            adaptive_state: settings.adaptive.map(|_| Arc::new(AdaptiveState::new(settings))),
             target,
             model: model.into(),
             tenant,
             account,
-            record: Arc::new(Watched::new(record)),
+            record: Arc::new(FlaggedMutex::new(record)),
             price: OnceLock::new(),
             latencies: Default::default(),
         }
@@ -88,9 +88,10 @@ impl Scope {
         if moved.target.quota.is_none() && self.target.quota.is_none() {
             moved.account = self.account.clone();
         }
-        if let (Some(adaptive), Some(learning)) = (moved.target.settings.adaptive, &self.learning) {
-            learning.forget(adaptive.wait_out.is_none(), !adaptive.finds_limit);
-            moved.learning = Some(learning.clone());
+        if let (Some(adaptive), Some(adaptive_state)) = (moved.target.settings.adaptive, &self.adaptive_state)
+        {
+            adaptive_state.forget(adaptive.wait_out.is_none(), !adaptive.finds_limit);
+            moved.adaptive_state = Some(adaptive_state.clone());
         }
         let mut record = self.record.lock();
         record.breaker.configure(moved.target.settings.breaker);
@@ -100,7 +101,8 @@ impl Scope {
 
     /// The state, and the time until it next lets a call through.
     pub(crate) fn state(&self, now: Instant) -> (BreakerState, Option<Duration>) {
-        match (self.gates(now), self.learning.as_ref().and_then(|learning| learning.down())) {
+        match (self.gates(now), self.adaptive_state.as_ref().and_then(|adaptive_state| adaptive_state.down()))
+        {
             ((BreakerState::Closed, _), Some(down)) => {
                 (BreakerState::Open, Some(down.next_probe - now).filter(|wait| !wait.is_zero()))
             }
@@ -114,8 +116,7 @@ impl Scope {
         if self.target.live.is_held.load(Relaxed) {
             return (BreakerState::Held, None);
         }
-        if let Some(wait) =
-            self.account.standing.if_troubled().and_then(|standing| standing.parking.gate.refusal(now))
+        if let Some(wait) = self.account.state.if_troubled().and_then(|state| state.parking.gate.refusal(now))
         {
             return (BreakerState::Parked, Some(wait));
         }
@@ -141,16 +142,14 @@ impl Scope {
     pub(super) fn is_usable(
         &self,
         patience: Duration,
-        applicant: impl FnOnce() -> Applicant,
+        applicant: impl FnOnce() -> ProbeCandidate,
         now: Instant,
     ) -> bool {
         self.check_gates(now).is_ok()
             && self.account.pause_left(now).is_none_or(|left| left <= patience)
-            && self
-                .learning
-                .as_ref()
-                .filter(|learning| learning.is_down())
-                .is_none_or(|learning| !matches!(learning.verdict(applicant(), now), Verdict::StayAway(_)))
+            && self.adaptive_state.as_ref().filter(|adaptive_state| adaptive_state.is_down()).is_none_or(
+                |adaptive_state| !matches!(adaptive_state.verdict(applicant(), now), Verdict::StayAway(_)),
+            )
     }
 
     /// Takes a call through the gates, as the probe if one is due. A first attempt adds to the retry budget.
@@ -158,13 +157,12 @@ impl Scope {
         if self.target.live.is_held.load(Relaxed) {
             return Err(refusal(BreakerState::Held, None));
         }
-        let (mut standing, mut record) = (self.account.standing.if_troubled(), self.record.lock());
-        let parking =
-            standing.as_mut().map_or(Ok(Pass::default()), |standing| standing.parking.gate.enter(now));
+        let (mut state, mut record) = (self.account.state.if_troubled(), self.record.lock());
+        let parking = state.as_mut().map_or(Ok(Pass::default()), |state| state.parking.gate.enter(now));
         let parking = parking.map_err(|wait| refusal(BreakerState::Parked, Some(wait)))?;
         let breaker = record.breaker.enter(now).map_err(|wait| {
-            if let Some(standing) = &mut standing {
-                standing.parking.gate.leave(parking);
+            if let Some(state) = &mut state {
+                state.parking.gate.leave(parking);
             }
             refusal(BreakerState::Open, Some(wait))
         })?;
@@ -204,7 +202,7 @@ impl Scope {
         named: Option<Duration>,
         now: Instant,
     ) -> Option<Change> {
-        let parking = &mut self.account.standing.lock().parking;
+        let parking = &mut self.account.state.lock().parking;
         if is_exhausted {
             return parking.exhausted(pass, named, self.target.env.draw(), now);
         }
@@ -239,10 +237,10 @@ impl Scope {
     pub(crate) fn reset(&self) {
         self.reset_fleet();
         self.record.lock().breaker.reset();
-        self.learning.iter().for_each(|learning| learning.forget(true, true));
-        let mut standing = self.account.standing.lock();
-        standing.parking.reset();
-        standing.paused_until = None;
+        self.adaptive_state.iter().for_each(|adaptive_state| adaptive_state.forget(true, true));
+        let mut state = self.account.state.lock();
+        state.parking.reset();
+        state.paused_until = None;
     }
 
     #[inline]

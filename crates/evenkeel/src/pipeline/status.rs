@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::adaptive::Learning;
-use super::admission::Line;
+use super::adaptive::AdaptiveState;
+use super::admission::RateLimiter;
 use super::{BreakerState, Scope, Settings, Target};
 use crate::policy::outage::Symptom;
 use crate::policy::quota::Unit;
@@ -91,7 +91,7 @@ impl Target {
                 .map(|(slots, limit)| limit.saturating_sub(slots.taken())),
             waiting_for_rate,
             rates: quotas(self.limits.levels(now).into_iter()),
-            reserved_calls: lines.map(|line| line.state.lock().quota.reserved_calls()).sum(),
+            reserved_calls: lines.map(|limiter| limiter.state.lock().quota.reserved_calls()).sum(),
             scopes: scopes.iter().map(|scope| scope_status(scope, now)).collect(),
         }
     }
@@ -109,26 +109,30 @@ fn scope_status(scope: &Scope, now: Instant) -> ScopeStatus {
         failures_in_a_row: scope.failures_in_a_row(),
         waiting_for_quota,
         quotas,
-        learned: scope.learning.as_deref().map(|learning| learned_status(learning, now)).unwrap_or_default(),
+        learned: scope
+            .adaptive_state
+            .as_deref()
+            .map(|adaptive_state| learned_status(adaptive_state, now))
+            .unwrap_or_default(),
     }
 }
 
-fn learned_status(learning: &Learning, now: Instant) -> LearnedStatus {
-    learning.advance_limit(false, now);
-    let state = learning.state.lock();
+fn learned_status(adaptive_state: &AdaptiveState, now: Instant) -> LearnedStatus {
+    adaptive_state.advance_limit(false, now);
+    let state = adaptive_state.state.lock();
     LearnedStatus {
         outage: state.outage.down().map(|down| (down.symptom, now - down.since)),
-        waiting_for_recovery: learning.waiting_room.waiting(),
+        waiting_for_recovery: adaptive_state.waiting_room.waiting(),
         is_stalled: state.silence.is_stalled(now),
         silent_for: state.silence.longest_silence(now),
         limit: state.limit.calls(),
-        waiting_for_limit: learning.limiter.waiting(),
-        admitted: learning.limiter.taken(),
+        waiting_for_limit: adaptive_state.limiter.waiting(),
+        admitted: adaptive_state.limiter.taken(),
     }
 }
 
-fn line_status(line: &Line, now: Instant) -> (u32, Vec<QuotaStatus>) {
-    let mut state = line.state.lock();
+fn line_status(limiter: &RateLimiter, now: Instant) -> (u32, Vec<QuotaStatus>) {
+    let mut state = limiter.state.lock();
     (state.waiting, quotas(state.quota.levels(now)))
 }
 

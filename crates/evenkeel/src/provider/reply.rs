@@ -19,7 +19,7 @@ const LARGEST_FLAT_ERROR: usize = 4096;
 
 /// What a good reply says about itself.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Answer<'a> {
+pub(crate) struct ParsedReply<'a> {
     pub(crate) usage: Option<Usage>,
     /// The id of what the provider may have stored.
     pub(crate) id: Option<&'a str>,
@@ -71,7 +71,7 @@ struct Choice<'a> {
 }
 
 /// Reads the body of a 2xx.
-pub(crate) fn answer<'a>(endpoint: &Endpoint, body: &'a [u8]) -> Result<Answer<'a>, NoAnswer> {
+pub(crate) fn answer<'a>(endpoint: &Endpoint, body: &'a [u8]) -> Result<ParsedReply<'a>, NoAnswer> {
     let top = object::<TopLevel<'a>>(body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body));
     // A stored job's own failure is the answer to asking about it.
     if !endpoint.is_model_call() {
@@ -86,7 +86,7 @@ pub(crate) fn answer<'a>(endpoint: &Endpoint, body: &'a [u8]) -> Result<Answer<'
             Some(first) if endpoint.purpose == Purpose::Media => *first != b'<',
             _ => is_json(body) && str::from_utf8(body).is_err(),
         };
-        return is_whole.then(Answer::default).ok_or(NoAnswer::Unexplained);
+        return is_whole.then(ParsedReply::default).ok_or(NoAnswer::Unexplained);
     };
 
     let candidates = top.candidates.as_deref().unwrap_or_default();
@@ -113,7 +113,7 @@ pub(crate) fn answer<'a>(endpoint: &Endpoint, body: &'a [u8]) -> Result<Answer<'
     let is_empty = endpoint.purpose != Purpose::Generate && body.trim_ascii() == b"{}";
     (!has_failed && !is_empty && (has_answer || !(generates || is_flat_error(body))))
         .then(|| top.answer())
-        .map(|answer| Answer {
+        .map(|answer| ParsedReply {
             usage: answer.usage.or_else(|| endpoint.api.is_none().then(|| of_ollama(body))?),
             ..answer
         })
@@ -127,7 +127,7 @@ struct Content<'a> {
 }
 
 impl<'a> TopLevel<'a> {
-    fn answer(&self) -> Answer<'a> {
+    fn answer(&self) -> ParsedReply<'a> {
         let by_duration = || {
             let mut usage = Usage::default();
             usage.extras.add(Extra::AudioSeconds, whole(self.duration?)?);
@@ -141,7 +141,7 @@ impl<'a> TopLevel<'a> {
                 .extras
                 .add(Extra::WebSearches, candidates.iter().map(|one| searches(one.grounding_metadata)).sum());
         }
-        Answer { usage: usage.or_else(by_duration), id: plain_text(self.id) }
+        ParsedReply { usage: usage.or_else(by_duration), id: plain_text(self.id) }
     }
 }
 

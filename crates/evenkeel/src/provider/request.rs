@@ -14,7 +14,7 @@ pub(super) const LONGEST_MODEL: usize = 1024;
 
 /// What the engine needs to know of a request's body.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Peek {
+pub(crate) struct RequestFields {
     pub(crate) format: Format,
     pub(crate) model: Option<String>,
     /// Where the model's name stands, with any quotes.
@@ -75,15 +75,15 @@ struct Tool<'a> {
 }
 
 /// Reads `body`, or says why it cannot be a model call. The message never quotes the body.
-pub(crate) fn peek(body: &[u8]) -> Result<Peek, String> {
-    let is_whole = |peek: &Peek| peek.model_at.as_ref().is_none_or(|at| at.len() < KEPT);
+pub(crate) fn peek(body: &[u8]) -> Result<RequestFields, String> {
+    let is_whole = |peek: &RequestFields| peek.model_at.as_ref().is_none_or(|at| at.len() < KEPT);
     // Only the original can give a long name in full, or the place of an error.
     let quick = read_top_level(&Abridged::new(body)).ok().filter(is_whole);
     let peek = quick.map_or_else(|| read_top_level(&Abridged::whole(body)), Ok)?;
-    Ok(Peek { input_tokens: input_tokens(body), ..peek })
+    Ok(RequestFields { input_tokens: input_tokens(body), ..peek })
 }
 
-fn read_top_level(body: &Abridged<'_>) -> Result<Peek, String> {
+fn read_top_level(body: &Abridged<'_>) -> Result<RequestFields, String> {
     let top: TopLevel<'_> =
         object(&body.json).map_err(|cause| format!("the body is not the JSON of a request: {cause}"))?;
     let model = match top.model {
@@ -98,7 +98,7 @@ fn read_top_level(body: &Abridged<'_>) -> Result<Peek, String> {
     let cap = read(top.max_completion_tokens.or(top.max_output_tokens).or(top.max_tokens))
         .or_else(|| read::<GenerationConfig>(top.generation_config)?.max_output_tokens);
     let choices = read::<f64>(top.n).unwrap_or(1.0).max(1.0);
-    Ok(Peek {
+    Ok(RequestFields {
         format: Format::Json,
         model,
         model_at,

@@ -87,12 +87,12 @@ impl fmt::Debug for Body {
 
 /// Collects chunks, and copies nothing if there is only one.
 #[derive(Debug, Default)]
-pub(super) struct Pile {
+pub(super) struct ChunkBuffer {
     only: Bytes,
     joined: BytesMut,
 }
 
-impl Pile {
+impl ChunkBuffer {
     pub(super) fn push(&mut self, chunk: Bytes) {
         if self.len() == 0 {
             self.only = chunk;

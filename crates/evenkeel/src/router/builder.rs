@@ -103,9 +103,9 @@ impl RouterBuilder {
             .iter()
             .map(|route| members(route, &routes, &upstreams).map_err(|error| error.in_route(&route.model)));
         let members = members.collect::<Result<_, _>>()?;
-        let homes = previous.map(|table| table.homes.clone()).unwrap_or_default();
+        let affinities = previous.map(|table| table.affinities.clone()).unwrap_or_default();
         previous.inspect(|old| unpacker.buffered = old.unpacker.buffered.clone());
-        let mut table = Table { upstreams, routes, members, cache: None, homes, unpacker, env };
+        let mut table = Table { upstreams, routes, members, cache: None, affinities, unpacker, env };
         if let Some(cache) = cache {
             let kept =
                 previous.filter(|old| gives_same_answers(old, &table)).and_then(|old| old.cache.clone());

@@ -10,13 +10,13 @@ use tokio::sync::oneshot;
 
 use super::upstream::attempt::{Reply, attempt};
 use super::upstream::outbound::Outbound;
-use super::{Body, Job, Router};
+use super::{Body, ParsedRequest, Router};
 use crate::pipeline::{Plan, Prepared, Progress, Visited, first_answer};
 use crate::{CacheUse, Error};
 
 /// A provider's success. If its body is cut, that ends with the error.
 #[derive(Debug)]
-pub(super) struct Answer {
+pub(super) struct ProviderResponse {
     pub(super) head: Head,
     pub(super) body: Body,
 }
@@ -33,31 +33,31 @@ pub(crate) struct Head {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Failure {
+pub(super) struct RouteFailure {
     pub(super) error: Error,
     pub(super) deployment: Option<Arc<str>>,
 }
 
-impl From<Error> for Failure {
+impl From<Error> for RouteFailure {
     fn from(error: Error) -> Self {
         Self { error, deployment: None }
     }
 }
 
 impl Router {
-    pub(super) async fn answer(&self, job: Job) -> Result<Answer, Failure> {
+    pub(super) async fn answer(&self, parsed: ParsedRequest) -> Result<ProviderResponse, RouteFailure> {
         match &self.table.cache {
-            Some(cache) if job.is_cacheable() => {
-                Box::pin(cache.answer(job, |job| self.clone().ask_providers(job))).await
+            Some(cache) if parsed.is_cacheable() => {
+                Box::pin(cache.answer(parsed, |parsed| self.clone().ask_providers(parsed))).await
             }
-            _ => self.clone().ask_providers(job).await,
+            _ => self.clone().ask_providers(parsed).await,
         }
     }
 
     /// If the loser of a race is left to finish, it goes on as a task of its own.
-    async fn ask_providers(self, job: Job) -> Result<Answer, Failure> {
+    async fn ask_providers(self, parsed: ParsedRequest) -> Result<ProviderResponse, RouteFailure> {
         let (sender, mut outcome) = oneshot::channel();
-        let mut work = Box::pin(self.visit_deployments(job, sender));
+        let mut work = Box::pin(self.visit_deployments(parsed, sender));
         let (outcome, is_over) = poll_fn(|cx| {
             let is_over = work.as_mut().poll(cx).is_ready();
             outcome.try_recv().map_or(Poll::Pending, |outcome| Poll::Ready((outcome, is_over)))
@@ -69,29 +69,34 @@ impl Router {
         outcome
     }
 
-    async fn visit_deployments(self, job: Job, caller: oneshot::Sender<Result<Answer, Failure>>) {
-        let (table, route) = (&self.table, &self.table.routes[job.route]);
-        let upstream = |index: usize| &table.upstreams[job.candidates[index]];
-        let scopes: Vec<_> = (0..job.candidates.len()).map(|index| upstream(index).scope(&job)).collect();
+    async fn visit_deployments(
+        self,
+        parsed: ParsedRequest,
+        caller: oneshot::Sender<Result<ProviderResponse, RouteFailure>>,
+    ) {
+        let (table, route) = (&self.table, &self.table.routes[parsed.route]);
+        let upstream = |index: usize| &table.upstreams[parsed.candidates[index]];
+        let scopes: Vec<_> =
+            (0..parsed.candidates.len()).map(|index| upstream(index).scope(&parsed)).collect();
         let plan = Plan {
             scopes: &scopes,
-            arrived: job.arrived,
-            client: job.options.client,
-            timeout: job.timeout,
-            size: job.size,
-            is_replayable: job.is_replayable,
-            is_stream: job.streams,
-            tries_once: job.options.tries_once,
-            has_planned_answer: job.options.has_planned_answer,
+            arrived: parsed.arrived,
+            client: parsed.options.client,
+            timeout: parsed.timeout,
+            size: parsed.size,
+            is_replayable: parsed.is_replayable,
+            is_stream: parsed.streams,
+            tries_once: parsed.options.tries_once,
+            has_planned_answer: parsed.options.has_planned_answer,
             can_leave_loser: true,
             spill_after: route.spill_after,
             hedging: route.hedging,
-            tally: Some(&job.tally),
+            totals: Some(&parsed.totals),
             histories: Default::default(),
         };
         let outbounds: Vec<_> = scopes.iter().map(|_| OnceLock::new()).collect();
         let prepare = |index: usize| {
-            let made = outbounds[index].get_or_init(|| Outbound::new(upstream(index), &job));
+            let made = outbounds[index].get_or_init(|| Outbound::new(upstream(index), &parsed));
             let outbound = made.as_ref().map_err(Error::clone)?;
             Ok(Prepared { size: outbound.size, progress: Some(Arc::default()), request: outbound })
         };
@@ -100,35 +105,35 @@ impl Router {
                 &self,
                 upstream(index),
                 &scopes[index],
-                (&job, outbound),
+                (&parsed, outbound),
                 sent,
                 progress.unwrap_or_default(),
             )
         };
-        let (visited, witness) = first_answer(&plan, &prepare, &try_at).await;
-        let _ = caller.send(self.deliver(&job, visited));
+        let (visited, kept_loser) = first_answer(&plan, &prepare, &try_at).await;
+        let _ = caller.send(self.deliver(&parsed, visited));
 
-        if let Some((witness, loser)) = witness {
+        if let Some((kept_loser, loser)) = kept_loser {
             let rest = pin!(async {
-                if let Ok(Answer { mut body, .. }) = self.deliver(&job, loser.await) {
+                if let Ok(ProviderResponse { mut body, .. }) = self.deliver(&parsed, loser.await) {
                     while let Some(Ok(_)) = poll_fn(|cx| body.poll_data(cx)).await {}
                 }
             });
-            Box::pin(witness.follow(job.streams, rest)).await;
+            Box::pin(kept_loser.follow(parsed.streams, rest)).await;
         }
     }
 
     fn deliver(
         &self,
-        job: &Job,
+        parsed: &ParsedRequest,
         (index, result): Visited<(StatusCode, HeaderMap, Reply)>,
-    ) -> Result<Answer, Failure> {
-        let deployment = self.table.upstreams[job.candidates[index]].target.name.clone();
-        let ((status, headers, reply), ticket) =
-            result.map_err(|error| Failure { error, deployment: Some(deployment.clone()) })?;
-        let (is_events, body) = (reply.is_events(), reply.into_body(ticket));
+    ) -> Result<ProviderResponse, RouteFailure> {
+        let deployment = self.table.upstreams[parsed.candidates[index]].target.name.clone();
+        let ((status, headers, reply), attempt_guard) =
+            result.map_err(|error| RouteFailure { error, deployment: Some(deployment.clone()) })?;
+        let (is_events, body) = (reply.is_events(), reply.into_body(attempt_guard));
         let head =
             Head { status, headers, deployment, is_fallback: index > 0, is_events, cache: CacheUse::Miss };
-        Ok(Answer { head, body })
+        Ok(ProviderResponse { head, body })
     }
 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::upstream::key::is_key_parameter;
 pub use super::upstream::key::may_carry_key;
-use super::{Body, Job, Router, RouterBuilder, response};
+use super::{Body, ParsedRequest, Router, RouterBuilder, response};
 use crate::pipeline::DeploymentStatus;
 use crate::provider::endpoint::Endpoint;
 use crate::spend::dollars;
@@ -52,19 +52,19 @@ pub struct Estimate {
 /// Reads and routes `request` as [`Router::call`] would, and sends nothing.
 pub fn estimate(router: &Router, request: Request<Bytes>) -> Result<Estimate, Error> {
     let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
-    let mut job = Job::unrouted(request, endpoint, Instant::now(), Arc::default())?;
-    job.route = router.table.route_for(&job)?;
-    let candidates = router.table.candidates(&job)?;
-    let scope = router.table.upstreams[candidates[0]].scope(&job);
+    let mut parsed = ParsedRequest::unrouted(request, endpoint, Instant::now(), Arc::default())?;
+    parsed.route = router.table.route_for(&parsed)?;
+    let candidates = router.table.candidates(&parsed)?;
+    let scope = router.table.upstreams[candidates[0]].scope(&parsed);
     Ok(Estimate {
         deployment: scope.target.name.clone(),
-        typical: job.size.typical(),
-        output_cap: job.size.output_cap,
-        typical_cost: scope.cost(job.size.typical()).map(dollars),
-        declared_cost: scope.cost(job.size.declared()).map(dollars),
-        is_replayable: job.is_replayable,
-        streams: job.streams,
-        is_model_call: job.endpoint.is_model_call(),
+        typical: parsed.size.typical(),
+        output_cap: parsed.size.output_cap,
+        typical_cost: scope.cost(parsed.size.typical()).map(dollars),
+        declared_cost: scope.cost(parsed.size.declared()).map(dollars),
+        is_replayable: parsed.is_replayable,
+        streams: parsed.streams,
+        is_model_call: parsed.endpoint.is_model_call(),
         forwards_key: candidates.iter().any(|&index| router.table.upstreams[index].forwards_key()),
     })
 }
@@ -110,7 +110,8 @@ pub fn refusal(
     message: &str,
 ) -> Response<Body> {
     let dialect = Endpoint::of(&request.method, request.uri.path(), &request.headers).dialect;
-    let (status, mut headers, body) = response::ours(dialect, status, kind, &format!("evenkeel: {message}"));
+    let (status, mut headers, body) =
+        response::gateway_error(dialect, status, kind, &format!("evenkeel: {message}"));
     headers.insert("x-evenkeel-error", http::HeaderValue::from_static(kind.as_str()));
     headers.insert("x-evenkeel-attempts", 0.into());
     let mut response = Response::new(body);

@@ -62,8 +62,8 @@ pub use upstream::deployment::{Commit, Deployment};
 
 use crate::pipeline::Env;
 use crate::provider::endpoint::Endpoint;
-use inbound::request::Job;
-use response::record::Record;
+use inbound::request::ParsedRequest;
+use response::record::RequestRecord;
 use routing::table::Table;
 
 /// Routes, fallback, hedging, the cache and every deployment's pipeline. Clones share all state.
@@ -83,20 +83,20 @@ impl Router {
     /// body stops the provider's call.
     pub async fn call(&self, request: Request<Bytes>) -> Response<Body> {
         let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
-        let mut record = Record::start(self.table.clone(), &endpoint);
-        let job = match Job::read(request, endpoint, &self.table, &mut record) {
-            Ok(job) => job,
+        let mut record = RequestRecord::start(self.table.clone(), &endpoint);
+        let parsed = match ParsedRequest::read(request, endpoint, &self.table, &mut record) {
+            Ok(parsed) => parsed,
             Err(error) => return response::failure(error.into(), record),
         };
-        record.wants_receipt = job.options.departure.is_some();
+        record.wants_receipt = parsed.options.departure.is_some();
         let span = record.span.clone();
-        match job.keep_alive(&self.table).filter(|_| !job.options.skips_keep_alives) {
+        match parsed.keep_alive(&self.table).filter(|_| !parsed.options.skips_keep_alives) {
             Some(every) => {
                 let router = self.clone();
-                let answering = async move { router.answer(job).await }.instrument(span);
+                let answering = async move { router.answer(parsed).await }.instrument(span);
                 response::with_keep_alives(Box::pin(answering), every, record).await
             }
-            None => response::with(self.answer(job).instrument(span).await, record),
+            None => response::with(self.answer(parsed).instrument(span).await, record),
         }
     }
 

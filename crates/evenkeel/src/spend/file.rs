@@ -22,7 +22,7 @@ struct Versioned {
 }
 
 #[derive(Deserialize, Serialize)]
-struct Record {
+struct SpendRecord {
     version: u32,
     as_of: u64,
     spent_nano_usd: u64,
@@ -81,7 +81,7 @@ impl SpendFile {
     }
 
     fn overwrite(&mut self, total: Total) -> io::Result<()> {
-        let mut line = serde_json::to_vec(&Record {
+        let mut line = serde_json::to_vec(&SpendRecord {
             version: VERSION,
             as_of: total.as_of,
             spent_nano_usd: total.spent,
@@ -134,7 +134,7 @@ fn parse(text: &str) -> Result<Total, String> {
             "has format version {version}, and this release reads {VERSION}; upgrade evenkeel"
         ));
     }
-    let record: Record = serde_json::from_str(text).map_err(foreign)?;
+    let record: SpendRecord = serde_json::from_str(text).map_err(foreign)?;
     Ok(Total { as_of: record.as_of, spent: record.spent_nano_usd })
 }
 

@@ -20,10 +20,10 @@ use crate::{ConfigError, Error, ErrorKind};
 /// # Ok::<(), evenkeel::ConfigError>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct SpendLimit(Arc<Mutex<Books>>);
+pub struct SpendLimit(Arc<Mutex<SpendTotals>>);
 
 #[derive(Debug)]
-struct Books {
+struct SpendTotals {
     limit: Nanos,
     per: Period,
     total: Total,
@@ -46,7 +46,7 @@ pub(crate) struct Hold(Nanos);
 impl SpendLimit {
     /// A limit of `dollars` for each period, kept in memory.
     pub fn new(dollars: f64, per: Period) -> Result<Self, ConfigError> {
-        Ok(Self(Arc::new(Mutex::new(Books {
+        Ok(Self(Arc::new(Mutex::new(SpendTotals {
             limit: checked_limit(dollars)?,
             per,
             total: Total::default(),
@@ -61,17 +61,17 @@ impl SpendLimit {
     #[cfg(feature = "spend-file")]
     pub fn with_file(self, path: impl AsRef<std::path::Path>) -> Result<Self, ConfigError> {
         let (file, total) = super::file::SpendFile::open(path.as_ref())?;
-        let mut books = self.0.lock();
-        (books.file, books.total) = (Some(file), total);
-        drop(books);
+        let mut totals = self.0.lock();
+        (totals.file, totals.total) = (Some(file), total);
+        drop(totals);
         Ok(self)
     }
 
     /// Changes the limit and its period, keeping what has been spent.
     pub fn set(&self, dollars: f64, per: Period) -> Result<(), ConfigError> {
         let limit = checked_limit(dollars)?;
-        let mut books = self.0.lock();
-        (books.limit, books.per) = (limit, per);
+        let mut totals = self.0.lock();
+        (totals.limit, totals.per) = (limit, per);
         Ok(())
     }
 
@@ -87,8 +87,8 @@ impl SpendLimit {
 
     #[cfg(feature = "router")]
     pub(crate) fn spent_and_reserved(&self) -> (f64, f64) {
-        let books = self.0.lock();
-        (dollars(books.total.spent), dollars(books.reserved))
+        let totals = self.0.lock();
+        (dollars(totals.total.spent), dollars(totals.reserved))
     }
 
     /// Refuses a call that may cost `known` if that does not fit beside what is spent and reserved.
@@ -98,13 +98,13 @@ impl SpendLimit {
 
     /// As [`check`](Self::check), then sets `likely` aside, which adds a guess for an uncapped answer.
     pub(crate) fn reserve(&self, known: Nanos, likely: Nanos, now: SystemTime) -> Result<Hold, Error> {
-        let mut books = self.books_at(now);
-        books.check(known)?;
-        let hold = likely.min(books.limit);
-        books.reserved += hold;
+        let mut totals = self.books_at(now);
+        totals.check(known)?;
+        let hold = likely.min(totals.limit);
+        totals.reserved += hold;
         // A limit that could not survive a restart is not the one that was asked for.
-        if let Err(cause) = books.save() {
-            books.reserved -= hold;
+        if let Err(cause) = totals.save() {
+            totals.reserved -= hold;
             let message = format!("the spend file cannot be written, so the limit cannot be kept: {cause}");
             return Err(Error::new(ErrorKind::BudgetExceeded, message));
         }
@@ -112,21 +112,21 @@ impl SpendLimit {
     }
 
     pub(crate) fn settle(&self, hold: Hold, cost: Nanos, now: SystemTime) {
-        let mut books = self.books_at(now);
-        books.reserved -= hold.0;
-        books.total.spent = books.total.spent.saturating_add(cost);
+        let mut totals = self.books_at(now);
+        totals.reserved -= hold.0;
+        totals.total.spent = totals.total.spent.saturating_add(cost);
         // The file logs its own failure, and the next call is refused if it lasts.
-        let _ = books.save();
+        let _ = totals.save();
     }
 
-    fn books_at(&self, now: SystemTime) -> MutexGuard<'_, Books> {
-        let (mut books, now) = (self.0.lock(), unix_seconds(now));
+    fn books_at(&self, now: SystemTime) -> MutexGuard<'_, SpendTotals> {
+        let (mut totals, now) = (self.0.lock(), unix_seconds(now));
         // A clock that steps back must not reopen a period.
-        if now > books.total.as_of {
-            let same_period = books.per.around(now).contains(&books.total.as_of);
-            books.total = Total { as_of: now, spent: if same_period { books.total.spent } else { 0 } };
+        if now > totals.total.as_of {
+            let same_period = totals.per.around(now).contains(&totals.total.as_of);
+            totals.total = Total { as_of: now, spent: if same_period { totals.total.spent } else { 0 } };
         }
-        books
+        totals
     }
 }
 
@@ -143,15 +143,15 @@ pub(crate) struct Standing {
 #[cfg(feature = "fleet")]
 impl SpendLimit {
     pub(crate) fn standing(&self, now: SystemTime) -> Standing {
-        let Books { limit, per, total, .. } = *self.books_at(now);
+        let SpendTotals { limit, per, total, .. } = *self.books_at(now);
         Standing { limit, per, ends: per.around(total.as_of).end, spent: total.spent }
     }
 
     /// Takes up the fleet's total, if that is for the same period and higher.
     pub(crate) fn raise(&self, per: Period, ends: u64, spent: Nanos, now: SystemTime) {
-        let mut books = self.books_at(now);
-        if books.per == per && per.around(books.total.as_of).end == ends {
-            books.total.spent = books.total.spent.max(spent);
+        let mut totals = self.books_at(now);
+        if totals.per == per && per.around(totals.total.as_of).end == ends {
+            totals.total.spent = totals.total.spent.max(spent);
         }
     }
 
@@ -161,7 +161,7 @@ impl SpendLimit {
     }
 }
 
-impl Books {
+impl SpendTotals {
     fn check(&self, known: Nanos) -> Result<(), Error> {
         if self.fits(self.total.spent.saturating_add(self.reserved), known) {
             return Ok(());

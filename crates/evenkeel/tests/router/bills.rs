@@ -94,7 +94,7 @@ mod listed {
             post("/v1/audio/speech", format!(r#"{{"model":"tts-1","input":"{}"}}"#, "é".repeat(2000))),
         )
         .await;
-        assert_eq!(evenkeel::internal::books(&limit), (0.03, 0.0));
+        assert_eq!(evenkeel::internal::spent_and_reserved(&limit), (0.03, 0.0));
     }
 
     #[tokio::test(start_paused = true)]
@@ -129,7 +129,7 @@ fn limited(dollars: f64, steps: &[Step]) -> (evenkeel::router::Router, SpendLimi
 }
 
 fn spent(limit: &SpendLimit) -> f64 {
-    evenkeel::internal::books(limit).0
+    evenkeel::internal::spent_and_reserved(limit).0
 }
 
 #[tokio::test(start_paused = true)]

@@ -161,7 +161,7 @@ fn check_attempts(route: &internal::RouteOutline, calls: &[Call]) {
         *counts.entry((call.host(), &call.request.headers()["x-request-id"])).or_insert(0) += 1
     });
     for ((host, request), count) in counts {
-        let settings = route.stops.iter().find(|stop| *stop.name == *host).unwrap().settings;
+        let settings = route.steps.iter().find(|stop| *stop.name == *host).unwrap().settings;
         let is_capped = settings.adaptive.is_none_or(|adaptive| adaptive.caps_attempts);
         let extra = u32::from(route.hedge_after.is_some()) + if is_capped { 0 } else { FREE_REFUSALS };
         assert!(count <= settings.most_billed_calls() + extra, "{count} calls to {host} for {request:?}");
@@ -190,7 +190,7 @@ async fn run(seed: u64) -> Vec<Option<String>> {
     sleep(TOTAL + secs(5)).await;
     check_calls(&providers.calls(), &truth.lock());
     internal::outline(&router, None).iter().for_each(|route| check_attempts(route, &providers.calls()));
-    let (spent, reserved) = internal::books(&limit);
+    let (spent, reserved) = internal::spent_and_reserved(&limit);
     assert!((spent - truth.lock().spent).abs() < 1e-9 && reserved == 0.0, "spend does not add up");
     sleep(secs(600)).await;
     for status in internal::status(&router) {

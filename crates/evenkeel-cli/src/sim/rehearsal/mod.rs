@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use evenkeel::Usage;
-use evenkeel::internal::{Stop, estimate, outline, simulate};
+use evenkeel::internal::{RouteStep, estimate, outline, simulate};
 
 use super::Scenario;
 use super::report::{Baselines, Report, verdict};
@@ -33,7 +33,7 @@ pub struct Rehearsal<'a> {
     target: Target,
     route: String,
     /// The route's deployments that serve the API. Never empty.
-    stops: Vec<Stop>,
+    stops: Vec<RouteStep>,
     /// What the router's estimate adds to a prompt for the JSON around it.
     envelope_tokens: u64,
 }
@@ -72,7 +72,7 @@ impl<'a> Rehearsal<'a> {
             let known: Vec<_> = routes.iter().map(|route| &route.name).collect();
             format!("--model: no route serves {model:?}; there are {known:?}")
         })?;
-        let served = || Api::value_variants().iter().copied().find(|&api| route.stops[0].serves(api.into()));
+        let served = || Api::value_variants().iter().copied().find(|&api| route.steps[0].serves(api.into()));
         let api = api.or_else(served).unwrap_or(Api::Chat);
         let target = Target::new(api, model, load).context("--model cannot stand in a Gemini path")?;
 
@@ -86,7 +86,7 @@ impl<'a> Rehearsal<'a> {
             envelope_tokens: estimated.saturating_sub(first.ask(load, &target).input_tokens.into()),
             target,
             route: route.name.clone(),
-            stops: route.stops.iter().filter(|stop| stop.serves(api.into())).cloned().collect(),
+            stops: route.steps.iter().filter(|stop| stop.serves(api.into())).cloned().collect(),
         })
     }
 

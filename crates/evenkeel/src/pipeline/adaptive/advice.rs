@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Learning;
+use super::AdaptiveState;
 use crate::pipeline::history::Race;
 use crate::pipeline::retry::Advice;
 use crate::pipeline::settings::{AdaptiveSettings, free_probes};
@@ -26,7 +26,7 @@ pub(super) fn is_refusal(kind: ErrorKind) -> bool {
     matches!(kind, ErrorKind::RateLimited | ErrorKind::Overloaded)
 }
 
-impl Learning {
+impl AdaptiveState {
     /// Notes the failure in the request's history, and says what follows from it.
     pub(in crate::pipeline) fn advise(
         &self,

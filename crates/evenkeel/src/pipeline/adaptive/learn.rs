@@ -5,12 +5,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::advice::QUICK_REFUSALS;
-use super::{Learning, describe};
+use super::{AdaptiveState, describe};
 use crate::error::Culprit;
 use crate::pipeline::history::Running;
 use crate::pipeline::{BreakerState, Call, Event, Outcome, Role, Scope};
 use crate::policy::limit::Load;
-use crate::policy::outage::{Strike, Symptom};
+use crate::policy::outage::{FailedCall, Symptom};
 use crate::policy::silence::Timing;
 use crate::{ErrorKind, Usage};
 
@@ -42,7 +42,7 @@ pub(in crate::pipeline) struct Ending<'a> {
     pub(in crate::pipeline) is_loser: bool,
 }
 
-impl Learning {
+impl AdaptiveState {
     /// Starts to follow an attempt, and returns it with its number.
     pub(in crate::pipeline) fn track(&self, call: &Call<'_>, is_probe: bool, now: Instant) -> (Tracked, u32) {
         let (timing, holds_stream) = {
@@ -74,9 +74,11 @@ impl Learning {
 impl Scope {
     /// Takes in that a stream's tokens have begun to reach the caller.
     pub(in crate::pipeline) fn learn_first_token(&self, tracked: &mut Tracked, now: Instant) {
-        let Some(learning) = self.learning.as_ref().filter(|_| !tracked.holds_stream) else { return };
+        let Some(adaptive_state) = self.adaptive_state.as_ref().filter(|_| !tracked.holds_stream) else {
+            return;
+        };
         let has_recovered = {
-            let state = &mut *learning.state.lock();
+            let state = &mut *adaptive_state.state.lock();
             tracked.has_begun = state.silence.first_token(tracked.timing, now);
             tracked.has_begun && state.outage.answer(false, now)
         };
@@ -86,10 +88,10 @@ impl Scope {
     }
 
     pub(in crate::pipeline) fn learn(&self, tracked: Tracked, ending: &Ending<'_>, now: Instant) {
-        let Some(learning) = &self.learning else { return };
+        let Some(adaptive_state) = &self.adaptive_state else { return };
         let finds_limit = self.target.settings.adaptive.is_some_and(|adaptive| adaptive.finds_limit);
         let load = if finds_limit { load(&tracked, ending) } else { Load::Unknown };
-        let mut guard = learning.state.lock();
+        let mut guard = adaptive_state.state.lock();
         let (state, timing) = (&mut *guard, tracked.timing);
         let (limit_before, last_answer) = (state.limit.calls(), state.limit.last_answer());
         state.limit.end(load, tracked.is_probe, timing.sent_at, now);
@@ -130,7 +132,7 @@ impl Scope {
             _ if ending.is_loser || ending.first_token.is_some() => None,
             _ => state.silence.hung_up(timing, now).then_some(Symptom::Stalled),
         };
-        learning.apply_limit(state, now);
+        adaptive_state.apply_limit(state, now);
         let new_limit = state.limit.calls().filter(|_| limit_before.is_none());
         let is_overtaken = state.silence.is_overtaken(timing) && ending.first_token.is_none();
         drop(guard);
@@ -151,7 +153,7 @@ impl Scope {
         // A refused request is refused again through no fault of its own, so it counts anew after each answer.
         let is_refusal = error.is_some_and(|error| super::advice::is_refusal(error.kind()));
         let is_repeat = if is_refusal { tracked.refused_at > last_answer } else { tracked.has_failed };
-        let strike = Strike {
+        let strike = FailedCall {
             symptom,
             is_repeat: is_repeat || ending.is_loser,
             is_overtaken,
@@ -161,15 +163,15 @@ impl Scope {
                 .unwrap_or_default()
                 .min(self.target.settings.max_delay),
         };
-        self.strike(learning, strike, now);
+        self.strike(adaptive_state, strike, now);
     }
 
-    pub(super) fn strike(&self, learning: &Learning, strike: Strike, now: Instant) {
+    pub(super) fn strike(&self, adaptive_state: &AdaptiveState, strike: FailedCall, now: Instant) {
         if self.target.settings.wait_out().is_none() {
             return;
         }
         let (is_new, down) = {
-            let outage = &mut learning.state.lock().outage;
+            let outage = &mut adaptive_state.state.lock().outage;
             (outage.fail(strike, now), outage.down())
         };
         let Some(down) = down else { return };

@@ -10,25 +10,25 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub(super) use learn::{Ending, Tracked};
-pub(crate) use race::Witness;
+pub(crate) use race::KeptLoser;
 
 use super::Settings;
-use super::admission::Slots;
-use super::flagged_mutex::{Trouble, Watched};
+use super::admission::ConcurrencyLimiter;
+use super::flagged_mutex::{FlaggedMutex, Trouble};
 use super::history::History;
 use crate::policy::limit::Limit;
-use crate::policy::outage::{Applicant, Down, Outage, Rank, Symptom, Verdict};
+use crate::policy::outage::{Down, Outage, ProbeCandidate, Rank, Symptom, Verdict};
 use crate::policy::silence::Silence;
 use crate::time::after;
 
 /// All that a scope has learned. Its size does not grow with the calls that it has seen.
 #[derive(Debug)]
-pub(super) struct Learning {
-    pub(super) state: Watched<State>,
+pub(super) struct AdaptiveState {
+    pub(super) state: FlaggedMutex<State>,
     /// Holds calls to the learned limit.
-    pub(super) limiter: Slots,
+    pub(super) limiter: ConcurrencyLimiter,
     /// The calls that wait for an outage to end.
-    pub(super) waiting_room: Slots,
+    pub(super) waiting_room: ConcurrencyLimiter,
 }
 
 #[derive(Debug)]
@@ -46,11 +46,11 @@ impl Trouble for State {
     }
 }
 
-impl Learning {
+impl AdaptiveState {
     pub(super) fn new(settings: &Settings) -> Self {
         let (silence, outage, allowed) = (Silence::new(), Outage::new(settings.breaker), u32::MAX);
-        let state = Watched::new(State { silence, outage, limit: Limit::default(), allowed });
-        Self { state, limiter: Slots::new(allowed), waiting_room: Slots::new(0) }
+        let state = FlaggedMutex::new(State { silence, outage, limit: Limit::default(), allowed });
+        Self { state, limiter: ConcurrencyLimiter::new(allowed), waiting_room: ConcurrencyLimiter::new(0) }
     }
 
     #[inline]
@@ -66,11 +66,11 @@ impl Learning {
         self.down().is_some_and(|down| down.symptom.stops_calls())
     }
 
-    pub(super) fn verdict(&self, applicant: Applicant, now: Instant) -> Verdict {
+    pub(super) fn verdict(&self, applicant: ProbeCandidate, now: Instant) -> Verdict {
         self.state.if_troubled().map_or(Verdict::Go, |state| state.outage.verdict(applicant, now))
     }
 
-    pub(super) fn admit(&self, applicant: Applicant, now: Instant) -> Verdict {
+    pub(super) fn admit(&self, applicant: ProbeCandidate, now: Instant) -> Verdict {
         self.state.lock().outage.admit(applicant, now)
     }
 

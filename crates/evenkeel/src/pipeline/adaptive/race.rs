@@ -8,11 +8,11 @@ use tokio::time::{Instant, timeout};
 
 use crate::pipeline::Scope;
 use crate::pipeline::history::Running;
-use crate::policy::outage::{Strike, Symptom};
+use crate::policy::outage::{FailedCall, Symptom};
 use crate::policy::silence::Overdue;
 
 /// A witness that has run for this many usual times is dropped if it is no longer needed or its permit is.
-const WITNESS_PATIENCE: u32 = 16;
+const KEPT_LOSER_PATIENCE: u32 = 16;
 
 impl Scope {
     /// Why `running` is overdue, or else the earliest time at which it could be, if that is known.
@@ -22,20 +22,22 @@ impl Scope {
         patience: Duration,
         now: Instant,
     ) -> Result<Overdue, Option<Instant>> {
-        let state = self.learning.as_ref().ok_or(None)?.state.lock();
+        let state = self.adaptive_state.as_ref().ok_or(None)?.state.lock();
         let is_suspect = running.is_probe || state.outage.down().is_some();
         let overdue = state.silence.overdue(running.timing, is_suspect, patience, now);
         overdue.ok_or_else(|| state.silence.quiet_until(running.timing))
     }
 
     pub(in crate::pipeline) fn is_overtaken(&self, running: Running) -> bool {
-        self.learning
+        self.adaptive_state
             .as_ref()
-            .is_some_and(|learning| learning.state.lock().silence.is_overtaken(running.timing))
+            .is_some_and(|adaptive_state| adaptive_state.state.lock().silence.is_overtaken(running.timing))
     }
 
     pub(in crate::pipeline) fn allow_lost_race(&self, now: Instant) -> bool {
-        self.learning.as_ref().is_some_and(|learning| learning.state.lock().silence.allow_lost_race(now))
+        self.adaptive_state
+            .as_ref()
+            .is_some_and(|adaptive_state| adaptive_state.state.lock().silence.allow_lost_race(now))
     }
 
     /// Counts a lost race against the deployment. Returns the loser's right to finish, if it has one.
@@ -45,33 +47,37 @@ impl Scope {
         is_repeat: bool,
         can_be_left: bool,
         now: Instant,
-    ) -> Option<Witness> {
-        let learning = self.learning.as_ref()?;
-        let (is_witness, is_overtaken) = {
-            let silence = &mut learning.state.lock().silence;
+    ) -> Option<KeptLoser> {
+        let adaptive_state = self.adaptive_state.as_ref()?;
+        let (is_kept, is_overtaken) = {
+            let silence = &mut adaptive_state.state.lock().silence;
             (silence.lose_race(can_be_left, now), silence.is_overtaken(loser.timing))
         };
         let (symptom, pause) = (Symptom::Stalled, Duration::ZERO);
-        self.strike(learning, Strike { symptom, is_repeat, is_overtaken, has_fallback: true, pause }, now);
-        is_witness.then(|| Witness { scope: self.clone(), loser, was_dropped: true })
+        self.strike(
+            adaptive_state,
+            FailedCall { symptom, is_repeat, is_overtaken, has_fallback: true, pause },
+            now,
+        );
+        is_kept.then(|| KeptLoser { scope: self.clone(), loser, was_dropped: true })
     }
 }
 
 /// The loser of a race that is left to finish, to show whether its answer was long or its deployment slow.
-pub(crate) struct Witness {
+pub(crate) struct KeptLoser {
     scope: Arc<Scope>,
     loser: Running,
     was_dropped: bool,
 }
 
-impl Witness {
+impl KeptLoser {
     /// Runs what is left of the loser, for as long as that is of use.
     pub(crate) async fn follow(mut self, is_stream: bool, mut rest: Pin<&mut impl Future<Output = ()>>) {
-        let Some(learning) = self.scope.learning.clone() else { return };
+        let Some(adaptive_state) = self.scope.adaptive_state.clone() else { return };
         while timeout(Duration::from_secs(1), &mut rest).await.is_err() {
-            let usual = learning.state.lock().silence.usual(is_stream, None);
-            let is_old = self.loser.timing.sent_at.elapsed() > usual.saturating_mul(WITNESS_PATIENCE);
-            if is_old && (!learning.is_down() || self.scope.target.has_queue()) {
+            let usual = adaptive_state.state.lock().silence.usual(is_stream, None);
+            let is_old = self.loser.timing.sent_at.elapsed() > usual.saturating_mul(KEPT_LOSER_PATIENCE);
+            if is_old && (!adaptive_state.is_down() || self.scope.target.has_queue()) {
                 return;
             }
         }
@@ -79,10 +85,10 @@ impl Witness {
     }
 }
 
-impl Drop for Witness {
+impl Drop for KeptLoser {
     fn drop(&mut self) {
-        if let Some(learning) = &self.scope.learning {
-            learning.state.lock().silence.release_witness(self.was_dropped, Instant::now());
+        if let Some(adaptive_state) = &self.scope.adaptive_state {
+            adaptive_state.state.lock().silence.release_kept_loser(self.was_dropped, Instant::now());
         }
     }
 }

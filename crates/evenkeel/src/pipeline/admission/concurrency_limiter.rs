@@ -12,7 +12,7 @@ use crate::policy::turns::{Place, Turns};
 
 /// A semaphore whose size can change, and whose queue sheds from its longest line when it is full.
 #[derive(Debug)]
-pub(in crate::pipeline) struct Slots(Mutex<State>);
+pub(in crate::pipeline) struct ConcurrencyLimiter(Mutex<State>);
 
 #[derive(Debug)]
 struct State {
@@ -33,7 +33,7 @@ impl State {
     }
 }
 
-impl Slots {
+impl ConcurrencyLimiter {
     pub(in crate::pipeline) fn new(limit: u32) -> Self {
         Self(Mutex::new(State { limit, taken: 0, queue: Turns::default() }))
     }
@@ -101,7 +101,7 @@ impl Slots {
 
 /// A place in the queue. It resolves to true with a permit, and to false if it was shed.
 pub(in crate::pipeline) struct Queued<'a> {
-    slots: &'a Slots,
+    slots: &'a ConcurrencyLimiter,
     place: Place,
     granted: oneshot::Receiver<()>,
 }
@@ -124,7 +124,7 @@ impl Drop for Queued<'_> {
 }
 
 /// Releases a permit when it is dropped.
-pub(in crate::pipeline) struct Permit<'a>(pub(in crate::pipeline) &'a Slots);
+pub(in crate::pipeline) struct Permit<'a>(pub(in crate::pipeline) &'a ConcurrencyLimiter);
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {

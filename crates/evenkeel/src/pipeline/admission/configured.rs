@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{Line, Slots, Waiter};
+use super::{ConcurrencyLimiter, RateLimiter, Waiter};
 use crate::Error;
 use crate::pipeline::fleet::{Claims, FleetLimits};
 use crate::pipeline::{PipelineBuilder, Settings, rates};
@@ -19,8 +19,8 @@ pub(in crate::pipeline) enum Limits {
 
 #[derive(Debug)]
 pub(in crate::pipeline) struct LocalLimits {
-    pub(in crate::pipeline) slots: Option<Arc<Slots>>,
-    pub(in crate::pipeline) rates: Option<Arc<Line>>,
+    pub(in crate::pipeline) slots: Option<Arc<ConcurrencyLimiter>>,
+    pub(in crate::pipeline) rates: Option<Arc<RateLimiter>>,
     shares_rates: bool,
 }
 
@@ -42,10 +42,10 @@ impl Limits {
         if let Some(fleet) = FleetLimits::new(builder, settings) {
             return Self::Fleet(Box::new(fleet));
         }
-        let own_rates = || rates::quota(settings).map(|quota| Arc::new(Line::new(quota)));
+        let own_rates = || rates::quota(settings).map(|quota| Arc::new(RateLimiter::new(quota)));
         let permits = settings.concurrency.or(counts_calls.then_some(u32::MAX));
         Self::Local(LocalLimits {
-            slots: permits.map(|permits| Arc::new(Slots::new(permits))),
+            slots: permits.map(|permits| Arc::new(ConcurrencyLimiter::new(permits))),
             rates: builder.shared_rates.clone().map(|shared| shared.0).or_else(own_rates),
             shares_rates: builder.shared_rates.is_some(),
         })
@@ -61,7 +61,7 @@ impl Limits {
     }
 
     #[inline]
-    pub(in crate::pipeline) fn rates(&self) -> Option<&Arc<Line>> {
+    pub(in crate::pipeline) fn rates(&self) -> Option<&Arc<RateLimiter>> {
         self.local()?.rates.as_ref()
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout_at;
 
 use super::Waiter;
-use crate::pipeline::adaptive::Learning;
+use crate::pipeline::adaptive::AdaptiveState;
 use crate::time::after;
 use crate::{Error, ErrorKind};
 
@@ -14,14 +14,14 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 const LOOK_WHILE_HELD: Duration = Duration::from_millis(50);
 
 /// True with a permit, which the caller must release. False if the deployment has gone down meanwhile.
-pub(super) async fn wait(learning: &Learning, waiter: &mut Waiter<'_>) -> Result<bool, Error> {
+pub(super) async fn wait(adaptive_state: &AdaptiveState, waiter: &mut Waiter<'_>) -> Result<bool, Error> {
     let call = waiter.call;
-    if learning.state.lock().limit.may_be_an_outage() && call.can_spill() {
+    if adaptive_state.state.lock().limit.may_be_an_outage() && call.can_spill() {
         return Err(Error::new(ErrorKind::QueueFull, "it is overloaded, and has no room for another call"));
     }
-    let mut place = learning.limiter.join(waiter, waiter.room());
+    let mut place = adaptive_state.limiter.join(waiter, waiter.room());
     loop {
-        let is_held = learning.advance_limit(call.is_stream, waiter.now) == 0;
+        let is_held = adaptive_state.advance_limit(call.is_stream, waiter.now) == 0;
         let look_at = after(waiter.now, if is_held { LOOK_WHILE_HELD } else { LOOK_EVERY });
         let turn = timeout_at(look_at.min(call.gives_up_at(waiter.since)), &mut place).await;
         waiter.woke();
@@ -33,7 +33,7 @@ pub(super) async fn wait(learning: &Learning, waiter: &mut Waiter<'_>) -> Result
         if waiter.now >= call.gives_up_at(waiter.since) {
             return Err(waiter.still_queued());
         }
-        if learning.stops_calls() {
+        if adaptive_state.stops_calls() {
             return Ok(false);
         }
     }

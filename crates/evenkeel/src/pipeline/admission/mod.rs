@@ -14,14 +14,14 @@ use tokio::time::Instant;
 use super::adaptive::rank;
 use super::billing::check_spend;
 use super::{Call, Scope};
-use crate::policy::outage::{Applicant, Verdict};
+use crate::policy::outage::{ProbeCandidate, Verdict};
 use crate::policy::quota::{Cost, Mark};
 use crate::spend::Nanos;
 use crate::{Error, ErrorKind};
-pub(super) use concurrency_limiter::Slots;
+pub(super) use concurrency_limiter::ConcurrencyLimiter;
 use configured::Grant;
 pub(super) use configured::Limits;
-pub(super) use rate_limiter::Line;
+pub(super) use rate_limiter::RateLimiter;
 pub(super) use waiter::Waiter;
 #[cfg_attr(not(feature = "fleet"), expect(unused_imports))]
 pub(super) use {concurrency_limiter::Permit, waiter::too_long};
@@ -39,15 +39,16 @@ pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> 
         let cost = call.size.quota_cost();
         let mut admission = Admission::new(scope.clone(), cost, now);
         if let Some(pause) = account.pause_left(waiter.now) {
-            waiter.sit_out(pause).await?;
+            waiter.wait_for_pause(pause).await?;
             continue;
         }
-        if let Some(learning) = &scope.learning {
+        if let Some(adaptive_state) = &scope.adaptive_state {
             // Both are boxed, to keep the future of a call that does not wait small.
-            admission.is_probe = learning.is_down() && Box::pin(outage::pass(learning, &mut waiter)).await?;
+            admission.is_probe =
+                adaptive_state.is_down() && Box::pin(outage::pass(adaptive_state, &mut waiter)).await?;
             if !admission.is_probe {
-                admission.has_learned_slot =
-                    learning.limiter.try_acquire() || Box::pin(limit::wait(learning, &mut waiter)).await?;
+                admission.has_learned_slot = adaptive_state.limiter.try_acquire()
+                    || Box::pin(limit::wait(adaptive_state, &mut waiter)).await?;
                 if !admission.has_learned_slot {
                     continue;
                 }
@@ -112,13 +113,13 @@ impl Admission {
 
     /// Whether the deployment has gone down, or its learned limit has dropped, while the call waited for the rest.
     fn is_outdated(&self, call: &Call<'_>, now: Instant) -> bool {
-        self.scope.learning.as_ref().filter(|_| !self.is_probe).is_some_and(|learning| {
-            let applicant = || Applicant {
+        self.scope.adaptive_state.as_ref().filter(|_| !self.is_probe).is_some_and(|adaptive_state| {
+            let applicant = || ProbeCandidate {
                 rank: rank(call.is_replayable, call.history, call.arrived),
                 can_move: call.can_spill(),
             };
-            learning.limiter.is_overdrawn()
-                || (learning.is_down() && learning.verdict(applicant(), now) != Verdict::Go)
+            adaptive_state.limiter.is_overdrawn()
+                || (adaptive_state.is_down() && adaptive_state.verdict(applicant(), now) != Verdict::Go)
         })
     }
 
@@ -143,8 +144,8 @@ impl Drop for Admission {
             self.scope.account.learned.change(|quota| quota.refund(self.cost));
         }
         self.scope.target.limits.release(&self.grant, self.cost);
-        if let (true, Some(learning)) = (self.has_learned_slot, &self.scope.learning) {
-            learning.limiter.release();
+        if let (true, Some(adaptive_state)) = (self.has_learned_slot, &self.scope.adaptive_state) {
+            adaptive_state.limiter.release();
         }
     }
 }

@@ -6,23 +6,23 @@ use tokio::time::timeout;
 
 use super::Waiter;
 use crate::pipeline::Standard;
-use crate::pipeline::adaptive::{Learning, describe, rank};
-use crate::pipeline::history::WayBack;
-use crate::policy::outage::{Applicant, Rank, Verdict};
+use crate::pipeline::adaptive::{AdaptiveState, describe, rank};
+use crate::pipeline::history::Revisit;
+use crate::policy::outage::{ProbeCandidate, Rank, Verdict};
 use crate::{Error, ErrorKind};
 
 /// How often a waiting call looks for a recovery: here, at another deployment, or reported by the fleet.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// Returns when the call may go, with true if it is the probe.
-pub(super) async fn pass(learning: &Learning, waiter: &mut Waiter<'_>) -> Result<bool, Error> {
+pub(super) async fn pass(adaptive_state: &AdaptiveState, waiter: &mut Waiter<'_>) -> Result<bool, Error> {
     let (call, scope) = (waiter.call, waiter.scope);
     let rank = rank(call.is_replayable, call.history, call.arrived);
     let mut waiting = None;
-    while let Some(down) = learning.down() {
+    while let Some(down) = adaptive_state.down() {
         let standard = if down.symptom.stops_calls() { Standard::TakesCalls } else { Standard::Healthy };
         let can_move = call.can_spill_to(standard);
-        let next_probe = match learning.admit(Applicant { rank, can_move }, waiter.now) {
+        let next_probe = match adaptive_state.admit(ProbeCandidate { rank, can_move }, waiter.now) {
             Verdict::Go => break,
             Verdict::Probe => return Ok(true),
             Verdict::StayAway(wait) => wait,
@@ -30,13 +30,17 @@ pub(super) async fn pass(learning: &Learning, waiter: &mut Waiter<'_>) -> Result
         let tick = if next_probe.is_zero() { LOOK_EVERY } else { next_probe.min(LOOK_EVERY) };
         let waits = !can_move
             && !call.has_planned_answer
-            && scope.target.settings.wait_out().is_some_and(|age| learning.is_worth_waiting(age, waiter.now))
+            && scope
+                .target
+                .settings
+                .wait_out()
+                .is_some_and(|age| adaptive_state.is_worth_waiting(age, waiter.now))
             && waiter.check_wait(tick, "").is_ok();
         if waits {
             let (place, _) = waiting.get_or_insert_with(|| {
                 (
-                    learning.waiting_room.join(waiter, waiter.room()),
-                    rank.map(|rank| Candidate::new(learning, rank)),
+                    adaptive_state.waiting_room.join(waiter, waiter.room()),
+                    rank.map(|rank| Candidate::new(adaptive_state, rank)),
                 )
             });
             // The waiting room hands out no permits, so its place ends only by being shed.
@@ -47,7 +51,7 @@ pub(super) async fn pass(learning: &Learning, waiter: &mut Waiter<'_>) -> Result
                 continue;
             }
         }
-        call.leave_way_back(WayBack { not_before: waiter.now, would_wait: can_move, owes_retry: false });
+        call.allow_revisit(Revisit { not_before: waiter.now, would_wait: can_move, owes_retry: false });
         let error = Error::new(ErrorKind::CircuitOpen, format!("it {}", describe(down.symptom)));
         return Err(error.with_retry_after(next_probe.max(LOOK_EVERY)));
     }
@@ -55,12 +59,12 @@ pub(super) async fn pass(learning: &Learning, waiter: &mut Waiter<'_>) -> Result
 }
 
 /// While it lives, its request is among those from which the next probe is chosen.
-struct Candidate<'a>(&'a Learning, Rank);
+struct Candidate<'a>(&'a AdaptiveState, Rank);
 
 impl<'a> Candidate<'a> {
-    fn new(learning: &'a Learning, rank: Rank) -> Self {
-        learning.state.lock().outage.start_waiting(rank);
-        Self(learning, rank)
+    fn new(adaptive_state: &'a AdaptiveState, rank: Rank) -> Self {
+        adaptive_state.state.lock().outage.start_waiting(rank);
+        Self(adaptive_state, rank)
     }
 }
 

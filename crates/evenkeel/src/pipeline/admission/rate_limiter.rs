@@ -3,16 +3,16 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use super::concurrency_limiter::Permit;
-use super::{Slots, Waiter};
+use super::{ConcurrencyLimiter, Waiter};
 use crate::policy::quota::{Cost, Mark, Quota};
 use crate::{Error, ErrorKind};
 
 /// A quota and the calls that wait for it. Clients take turns and each goes in order, so small ones cannot starve a large one.
 #[derive(Debug)]
-pub(in crate::pipeline) struct Line {
+pub(in crate::pipeline) struct RateLimiter {
     pub(in crate::pipeline) state: Mutex<State>,
     /// Held by the call at the front.
-    front: Slots,
+    front: ConcurrencyLimiter,
     changed: Notify,
 }
 
@@ -23,7 +23,7 @@ pub(in crate::pipeline) struct State {
     queued: Cost,
 }
 
-struct Place<'a>(&'a Line, Cost);
+struct Place<'a>(&'a RateLimiter, Cost);
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
@@ -33,10 +33,10 @@ impl Drop for Place<'_> {
     }
 }
 
-impl Line {
+impl RateLimiter {
     pub(in crate::pipeline) fn new(quota: Quota) -> Self {
         let state = Mutex::new(State { quota, waiting: 0, queued: Cost::default() });
-        Self { state, front: Slots::new(1), changed: Notify::new() }
+        Self { state, front: ConcurrencyLimiter::new(1), changed: Notify::new() }
     }
 
     /// Reserves `cost`, which the caller must send or refund.

@@ -84,7 +84,7 @@ impl<'a> Waiter<'a> {
     }
 
     /// Waits for a pause that the provider named to end.
-    pub(in crate::pipeline) async fn sit_out(&mut self, pause: Duration) -> Result<(), Error> {
+    pub(in crate::pipeline) async fn wait_for_pause(&mut self, pause: Duration) -> Result<(), Error> {
         const WHAT: &str = "the pause that the provider asked for";
         if pause > self.scope.target.settings.max_delay {
             return Err(too_long(pause, WHAT));

@@ -8,7 +8,7 @@ use crate::pipeline::Standard;
 use crate::pipeline::adaptive::rank;
 use crate::pipeline::call::may_repeat;
 use crate::pipeline::history::{History, Visit};
-use crate::policy::outage::Applicant;
+use crate::policy::outage::ProbeCandidate;
 
 impl Plan<'_> {
     /// The deployments other than `current` whose deadline has not passed, with where the request stands at each.
@@ -30,14 +30,14 @@ impl Plan<'_> {
             let applicant = || {
                 let new = History::default();
                 let history = self.histories.get().map_or(&new, |histories| &histories[index]);
-                Applicant {
+                ProbeCandidate {
                     rank: rank(self.is_replayable, history, self.arrived),
                     can_move: standard == Standard::Healthy,
                 }
             };
             let is_ready = match visit {
                 Visit::NotYet => true,
-                Visit::Left(way_back) => way_back.not_before <= now,
+                Visit::Left(revisit) => revisit.not_before <= now,
                 Visit::Running | Visit::Finished => false,
             };
             is_ready && self.scopes[index].is_usable(self.spill_after, applicant, now)
@@ -53,7 +53,7 @@ impl Plan<'_> {
         }
         let now = Instant::now();
         let ready_at = |(index, visit)| match visit {
-            Visit::Left(way_back) if way_back.would_wait => Some((way_back.not_before, index)),
+            Visit::Left(revisit) if revisit.would_wait => Some((revisit.not_before, index)),
             _ => None,
         };
         let unvisited = self.others(failed, now).find(|&(_, visit)| visit == Visit::NotYet);

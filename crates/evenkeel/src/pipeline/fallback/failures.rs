@@ -36,7 +36,7 @@ impl Failures {
 
 /// Whether the `earlier` failure is the better one to pass on.
 fn stands(plan: &Plan<'_>, earlier: &(usize, Error), later: &(usize, Error)) -> bool {
-    if plan.scopes[earlier.0].learning.is_some() {
+    if plan.scopes[earlier.0].adaptive_state.is_some() {
         let [old, new] =
             [earlier, later].map(|(index, error)| usefulness(error, plan.scopes[*index].tenant != 0));
         if old != new || (later.1.attempts() > 0 && earlier.1.attempts() > 0) {

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::adaptive::Witness;
+use super::adaptive::KeptLoser;
 use super::history::History;
-use super::{Call, Progress, Role, Scope, Sent, Size, Spill, Tally, Ticket, drive};
+use super::{AttemptGuard, Call, Progress, RequestTotals, Role, Scope, Sent, Size, Spill, drive};
 use crate::Error;
 use crate::time::after;
 use failures::Failures;
@@ -48,7 +48,7 @@ pub(crate) struct Plan<'a> {
     pub(crate) can_leave_loser: bool,
     pub(crate) spill_after: Duration,
     pub(crate) hedging: Hedging,
-    pub(crate) tally: Option<&'a Arc<Tally>>,
+    pub(crate) totals: Option<&'a Arc<RequestTotals>>,
     /// One for each scope, if the request may be at several at once or come back to one. The last is for a
     /// fixed hedge beside a lone deployment, which uses up none of its attempts.
     pub(crate) histories: OnceLock<Vec<History>>,
@@ -64,7 +64,7 @@ pub(crate) struct Prepared<R> {
 }
 
 /// An outcome, with the index of the deployment that it came from.
-pub(crate) type Visited<T> = (usize, Result<(T, Ticket), Error>);
+pub(crate) type Visited<T> = (usize, Result<(T, AttemptGuard), Error>);
 
 /// Returns the outcome, and any loser of a race that should be left to finish.
 ///
@@ -73,12 +73,12 @@ pub(crate) async fn first_answer<R: Copy, T, Fut>(
     plan: &Plan<'_>,
     prepare: &impl Fn(usize) -> Result<Prepared<R>, Error>,
     attempt: &impl Fn(usize, R, Sent, Option<Arc<Progress>>) -> Fut,
-) -> (Visited<T>, Option<(Witness, impl Future<Output = Visited<T>>)>)
+) -> (Visited<T>, Option<(KeptLoser, impl Future<Output = Visited<T>>)>)
 where
     Fut: Future<Output = Result<T, Error>>,
 {
     let is_hedged = plan.is_replayable && matches!(plan.hedging, Hedging::After(_));
-    if is_hedged || plan.scopes.iter().any(|scope| scope.learning.is_some()) {
+    if is_hedged || plan.scopes.iter().any(|scope| scope.adaptive_state.is_some()) {
         let count = plan.scopes.len();
         let histories = plan.histories.get_or_init(|| (0..=count).map(|_| History::default()).collect());
         let visit = move |index: usize, role, not_before| {
@@ -143,12 +143,12 @@ impl Plan<'_> {
             history,
             spill: has_others.then_some(Spill { after: self.spill_after, has_fallback, is_open: &is_open }),
             progress: progress.as_deref(),
-            tally: self.tally,
+            totals: self.totals,
         };
         let attempt = |sent| attempt(index, request, sent, progress.clone());
-        let mut ticket = None;
-        let answer = drive(&self.scopes[index], &call, Instant::now(), &mut ticket, attempt).await;
-        let ticket = || ticket.ok_or_else(|| Error::other("an answer left no ticket"));
-        (index, answer.and_then(|answer| Ok((answer, ticket()?))))
+        let mut attempt_guard = None;
+        let answer = drive(&self.scopes[index], &call, Instant::now(), &mut attempt_guard, attempt).await;
+        let attempt_guard = || attempt_guard.ok_or_else(|| Error::other("an answer left no ticket"));
+        (index, answer.and_then(|answer| Ok((answer, attempt_guard()?))))
     }
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::failures::Failures;
 use super::{Hedging, Plan, Visited};
-use crate::pipeline::adaptive::Witness;
+use crate::pipeline::adaptive::KeptLoser;
 use crate::pipeline::history::{History, Race, Visit};
 use crate::pipeline::{Role, Standard};
 use crate::policy::baseline::SHORTEST_USUAL;
@@ -39,7 +39,7 @@ pub(super) async fn race<T, Fut>(
     plan: &Plan<'_>,
     histories: &[History],
     visit: impl Fn(usize, Role, Option<Instant>) -> Fut,
-) -> (Visited<T>, Option<(Witness, Pin<Box<Fut>>)>)
+) -> (Visited<T>, Option<(KeptLoser, Pin<Box<Fut>>)>)
 where
     Fut: Future<Output = Visited<T>>,
 {
@@ -120,9 +120,9 @@ where
 /// Returns the time until which a request that comes back must still wait.
 fn begin_visit(history: &History) -> Option<Instant> {
     let history = &mut *history.0.lock();
-    let Visit::Left(way_back) = std::mem::replace(&mut history.visit, Visit::Running) else { return None };
+    let Visit::Left(revisit) = std::mem::replace(&mut history.visit, Visit::Running) else { return None };
     history.returns += 1;
-    Some(way_back.not_before).filter(|&at| at > Instant::now())
+    Some(revisit.not_before).filter(|&at| at > Instant::now())
 }
 
 fn end_visit(history: &History) {
@@ -145,7 +145,7 @@ impl Plan<'_> {
     }
 
     fn pay_for_return(&self, histories: &[History], index: usize) -> bool {
-        let owes = matches!(histories[index].get().visit, Visit::Left(way_back) if way_back.owes_retry);
+        let owes = matches!(histories[index].get().visit, Visit::Left(revisit) if revisit.owes_retry);
         let is_paid = !owes || self.scopes[index].take_retry(self.size, Instant::now());
         if !is_paid {
             histories[index].0.lock().visit = Visit::Finished;
@@ -217,7 +217,7 @@ impl Plan<'_> {
         &self,
         histories: &[History],
         losers: impl Iterator<Item = Runner<Fut>>,
-    ) -> Option<(Witness, Pin<Box<Fut>>)> {
+    ) -> Option<(KeptLoser, Pin<Box<Fut>>)> {
         let mut found = None;
         for Runner { index, visit, .. } in losers.filter(|_| self.hedging == Hedging::WhenOverdue) {
             let (scope, history, now) = (&self.scopes[index], histories[index].get(), Instant::now());
@@ -228,9 +228,9 @@ impl Plan<'_> {
                 continue;
             };
             histories[index].0.lock().race = Race::Lost;
-            let witness =
+            let kept_loser =
                 scope.lose_race(loser, history.has_failed, self.can_leave_loser && found.is_none(), now);
-            found = found.or(witness.map(|witness| (witness, visit)));
+            found = found.or(kept_loser.map(|kept_loser| (kept_loser, visit)));
         }
         found
     }

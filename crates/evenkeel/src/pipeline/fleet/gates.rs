@@ -55,12 +55,12 @@ impl Scope {
     }
 
     fn hear_outage(&self, until: Option<Instant>, now: Instant) {
-        let Some(learning) = &self.learning else { return };
+        let Some(adaptive_state) = &self.adaptive_state else { return };
         match until {
-            Some(until) if until > now && learning.state.lock().outage.hear(until, now) => {
+            Some(until) if until > now && adaptive_state.state.lock().outage.hear(until, now) => {
                 self.announce_outage(Symptom::Errors, until - now);
             }
-            None if learning.state.lock().outage.end() => self.announce_recovery(now),
+            None if adaptive_state.state.lock().outage.end() => self.announce_recovery(now),
             _ => {}
         }
     }
@@ -101,8 +101,8 @@ impl Scope {
 
     fn shut_until(&self, gate: Gate) -> Option<Instant> {
         match gate {
-            Gate::Pause => self.account.standing.lock().paused_until,
-            Gate::Parking => self.account.standing.lock().parking.gate.tripped_until(),
+            Gate::Pause => self.account.state.lock().paused_until,
+            Gate::Parking => self.account.state.lock().parking.gate.tripped_until(),
             Gate::Breaker => self.record.lock().breaker.gate.tripped_until(),
         }
     }
@@ -110,15 +110,15 @@ impl Scope {
     fn shut(&self, gate: Gate, until: Instant) {
         match gate {
             Gate::Pause => self.account.pause(until),
-            Gate::Parking => self.account.standing.lock().parking.gate.trip(until),
+            Gate::Parking => self.account.state.lock().parking.gate.trip(until),
             Gate::Breaker => self.record.lock().breaker.gate.trip(until),
         }
     }
 
     fn open(&self, gate: Gate) {
         match gate {
-            Gate::Pause => self.account.standing.lock().paused_until = None,
-            Gate::Parking => self.account.standing.lock().parking.reset(),
+            Gate::Pause => self.account.state.lock().paused_until = None,
+            Gate::Parking => self.account.state.lock().parking.reset(),
             Gate::Breaker => self.record.lock().breaker.reset(),
         }
     }

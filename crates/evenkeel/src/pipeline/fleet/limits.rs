@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use crate::fleet::{Claim, Seat, Verdict};
-use crate::pipeline::admission::{Permit, Slots, Waiter, too_long};
+use crate::fleet::{Claim, FleetLimiter, Verdict};
+use crate::pipeline::admission::{ConcurrencyLimiter, Permit, Waiter, too_long};
 use crate::pipeline::billing::{costs_nothing, priced};
 use crate::pipeline::{PipelineBuilder, Settings};
 use crate::policy::quota::Unit;
@@ -19,11 +19,11 @@ const PLACES: u32 = 8;
 /// A deployment's concurrency, rates and spend, as the whole fleet shares them.
 #[derive(Debug)]
 pub(in crate::pipeline) struct FleetLimits {
-    own: Arc<Seat>,
+    own: Arc<FleetLimiter>,
     /// The rates, if other deployments on its quota share them.
-    shared_rates: Option<Arc<Seat>>,
+    shared_rates: Option<Arc<FleetLimiter>>,
     has_concurrency: bool,
-    places: Slots,
+    places: ConcurrencyLimiter,
 }
 
 /// What the fleet has granted to one call.
@@ -40,13 +40,13 @@ impl FleetLimits {
         let quota = builder.quota.as_ref().filter(|_| builder.shared_rates.is_some());
         // No deployment's name has that dot.
         let shared_rates =
-            quota.map(|quota| fleet.seat(&format!("quota\u{b7}{}", quota.name), None, rates, burst, None));
+            quota.map(|quota| fleet.limiter(&format!("quota\u{b7}{}", quota.name), None, rates, burst, None));
         let own_rates = if quota.is_some() { [None; 2] } else { rates };
         Some(Self {
-            own: fleet.seat(&builder.name, settings.concurrency, own_rates, burst, builder.spend.clone()),
+            own: fleet.limiter(&builder.name, settings.concurrency, own_rates, burst, builder.spend.clone()),
             shared_rates,
             has_concurrency: settings.concurrency.is_some(),
-            places: Slots::new(PLACES),
+            places: ConcurrencyLimiter::new(PLACES),
         })
     }
 
@@ -59,14 +59,14 @@ impl FleetLimits {
         claims: &mut Claims,
         waiter: &mut Waiter<'_>,
     ) -> Result<(), Error> {
-        let queued = self.own.queued() + self.shared_rates.as_ref().map_or(0, |seat| seat.queued());
+        let queued = self.own.queued() + self.shared_rates.as_ref().map_or(0, |limiter| limiter.queued());
         let mut _place = None;
         if queued > 0 && waiter.turn().0 != 0 {
             self.places.acquire(waiter, waiter.room().saturating_sub(queued)).await?;
             _place = Some(Permit(&self.places));
         }
-        if let Some(seat) = &self.shared_rates {
-            claims.shared_rates = claim(seat, false, waiter).await?;
+        if let Some(limiter) = &self.shared_rates {
+            claims.shared_rates = claim(limiter, false, waiter).await?;
         }
         claims.own = claim(&self.own, true, waiter).await?;
         waiter.scope.hear_fleet(waiter.now);
@@ -87,7 +87,8 @@ impl FleetLimits {
 
     /// The calls that wait for a permit, and for a rate. One queue serves for both, unless the rates are shared.
     pub(in crate::pipeline) fn waiting(&self) -> (u32, u32) {
-        let (own, shared) = (self.own.queued(), self.shared_rates.as_ref().map_or(0, |seat| seat.queued()));
+        let (own, shared) =
+            (self.own.queued(), self.shared_rates.as_ref().map_or(0, |limiter| limiter.queued()));
         let own = own + self.places.waiting();
         if self.has_concurrency { (own, shared) } else { (0, own + shared) }
     }
@@ -98,19 +99,23 @@ impl FleetLimits {
 }
 
 /// What the fleet has granted, or `None` if nothing that it shares limits this call. Only one of a call's claims `pays`.
-async fn claim(seat: &Arc<Seat>, pays: bool, waiter: &mut Waiter<'_>) -> Result<Option<Box<Claim>>, Error> {
+async fn claim(
+    limiter: &Arc<FleetLimiter>,
+    pays: bool,
+    waiter: &mut Waiter<'_>,
+) -> Result<Option<Box<Claim>>, Error> {
     let (scope, call) = (waiter.scope, waiter.call);
     let limit = scope.target.spend.as_ref().filter(|_| pays && !costs_nothing(scope, call.size));
     let price = limit.map(|_| priced(scope, call.size)).transpose()?;
-    if price.is_none() && !seat.limits_traffic() {
+    if price.is_none() && !limiter.limits_traffic() {
         return Ok(None);
     }
-    if let queued @ 1.. = seat.queued() {
+    if let queued @ 1.. = limiter.queued() {
         check_room(waiter, queued)?;
     }
 
     let (claim, mut verdicts) =
-        seat.claim(call.size.quota_cost(), price, call.gives_up_at(waiter.since), waiter.now);
+        limiter.claim(call.size.quota_cost(), price, call.gives_up_at(waiter.since), waiter.now);
     // The round trip is not time in a queue, so it does not send the call to a fallback.
     let _ = timeout_at(call.deadline, verdicts.changed()).await;
     waiter.woke();

@@ -91,12 +91,12 @@ impl Pipeline {
             history: &history,
             spill: None,
             progress: None,
-            tally: None,
+            totals: None,
         };
-        let mut ticket = None;
-        let answer = drive(&self.scope, &call, now, &mut ticket, |_| operation()).await?;
-        if let Some(ticket) = &mut ticket {
-            ticket.end(Outcome::Answered);
+        let mut attempt_guard = None;
+        let answer = drive(&self.scope, &call, now, &mut attempt_guard, |_| operation()).await?;
+        if let Some(attempt_guard) = &mut attempt_guard {
+            attempt_guard.end(Outcome::Answered);
         }
         Ok(answer)
     }

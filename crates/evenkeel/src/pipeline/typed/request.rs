@@ -8,7 +8,9 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::stream::{self, Guarded, Part};
-use crate::pipeline::{Hedging, Plan, Prepared, Progress, Scope, Sent, Size, Ticket, first_answer, span};
+use crate::pipeline::{
+    AttemptGuard, Hedging, Plan, Prepared, Progress, Scope, Sent, Size, first_answer, span,
+};
 use crate::{Error, Outcome, Usage};
 
 /// One call, described. Start with [`Pipeline::request`](super::Pipeline::request).
@@ -85,8 +87,8 @@ impl<'a> Request<'a> {
         F: FnMut(Attempt) -> Fut,
         Fut: Future<Output = Result<T, Error>>,
     {
-        let (answer, ticket) = self.run(false, operation).await?;
-        ticket.answered();
+        let (answer, attempt_guard) = self.run(false, operation).await?;
+        attempt_guard.answered();
         Ok(answer)
     }
 
@@ -129,15 +131,15 @@ impl<'a> Request<'a> {
         S: Stream<Item = Result<T, Error>>,
     {
         let start = |attempt: Attempt| stream::start(attempt.progress.clone(), part, open(attempt));
-        let (started, ticket) = self.run(true, start).await?;
-        Ok(started.guard(ticket))
+        let (started, attempt_guard) = self.run(true, start).await?;
+        Ok(started.guard(attempt_guard))
     }
 
     async fn run<T, Fut>(
         self,
         is_stream: bool,
         operation: impl FnMut(Attempt) -> Fut,
-    ) -> Result<(T, Ticket), Error>
+    ) -> Result<(T, AttemptGuard), Error>
     where
         Fut: Future<Output = Result<T, Error>>,
     {
@@ -156,7 +158,7 @@ impl<'a> Request<'a> {
             // The closure may borrow from the caller.
             can_leave_loser: false,
             histories: Default::default(),
-            tally: None,
+            totals: None,
         };
         // A hedge shares the closure with the visit beside it.
         let operation = Mutex::new(operation);
@@ -175,7 +177,7 @@ impl<'a> Request<'a> {
             .record("gen_ai.request.stream", is_stream.then_some(true));
         let mut result = answering.instrument(span.clone()).await.0.1;
         match &mut result {
-            Ok((_, ticket)) => ticket.concludes(span),
+            Ok((_, attempt_guard)) => attempt_guard.concludes(span),
             Err(error) => span::end(&span, Outcome::Failed(error), Usage::default(), None),
         }
         result

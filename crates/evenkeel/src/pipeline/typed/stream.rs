@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use futures_core::Stream;
 use futures_util::StreamExt;
 
-use crate::pipeline::{Progress, Ticket, Watchdog};
+use crate::pipeline::{AttemptGuard, Progress, Watchdog};
 use crate::{Error, ErrorKind};
 
 /// The most items that are held back before the first token.
@@ -30,7 +30,7 @@ pub enum Part {
 pub struct Guarded<S, T> {
     held: VecDeque<T>,
     /// Both go when the stream ends, which hangs up and frees the permit.
-    running: Option<(Pin<Box<S>>, Ticket)>,
+    running: Option<(Pin<Box<S>>, AttemptGuard)>,
     part: Option<fn(&T) -> Part>,
     is_whole: bool,
     watchdog: Watchdog,
@@ -71,29 +71,29 @@ fn invalid(message: impl Into<String>) -> Error {
 }
 
 impl<S, T> Started<S, T> {
-    pub(super) fn guard(self, mut ticket: Ticket) -> Guarded<S, T> {
-        ticket.flows();
+    pub(super) fn guard(self, mut attempt_guard: AttemptGuard) -> Guarded<S, T> {
+        attempt_guard.flows();
         let Self { stream, held, part, is_whole, progress } = self;
-        let watchdog = Watchdog::new(ticket.scope().target.settings.idle);
-        Guarded { held, running: Some((stream, ticket)), part, is_whole, watchdog, progress }
+        let watchdog = Watchdog::new(attempt_guard.scope().target.settings.idle);
+        Guarded { held, running: Some((stream, attempt_guard)), part, is_whole, watchdog, progress }
     }
 }
 
 impl<S, T> Guarded<S, T> {
-    fn take_ticket(&mut self) -> Option<Ticket> {
-        let (_, mut ticket) = self.running.take()?;
-        ticket.absorb(self.progress.as_deref());
-        Some(ticket)
+    fn take_attempt_guard(&mut self) -> Option<AttemptGuard> {
+        let (_, mut attempt_guard) = self.running.take()?;
+        attempt_guard.absorb(self.progress.as_deref());
+        Some(attempt_guard)
     }
 
     fn end(&mut self, error: Option<Error>) -> Option<Result<T, Error>> {
-        let ticket = self.take_ticket()?;
+        let attempt_guard = self.take_attempt_guard()?;
         let Some(error) = error else {
-            ticket.answered();
+            attempt_guard.answered();
             return None;
         };
-        let error = error.with_attempts(ticket.sent().number);
-        ticket.failed(&error);
+        let error = error.with_attempts(attempt_guard.sent().number);
+        attempt_guard.failed(&error);
         Some(Err(error))
     }
 }
@@ -106,7 +106,7 @@ impl<T, S: Stream<Item = Result<T, Error>>> Stream for Guarded<S, T> {
         if let Some(item) = this.held.pop_front() {
             return Poll::Ready(Some(Ok(item)));
         }
-        let Some((stream, ticket)) = &mut this.running else { return Poll::Ready(None) };
+        let Some((stream, attempt_guard)) = &mut this.running else { return Poll::Ready(None) };
         this.watchdog.take_from_reader();
         let error = match stream.as_mut().poll_next(cx) {
             Poll::Ready(Some(Ok(item))) => {
@@ -119,7 +119,7 @@ impl<T, S: Stream<Item = Result<T, Error>>> Stream for Guarded<S, T> {
                     }
                     seen => {
                         this.is_whole |= seen == Part::Last;
-                        this.watchdog.restart(ticket.scope().target.settings.idle);
+                        this.watchdog.restart(attempt_guard.scope().target.settings.idle);
                     }
                 }
                 return Poll::Ready(Some(Ok(item)));
@@ -139,8 +139,8 @@ impl<S, T> Unpin for Guarded<S, T> {}
 
 impl<S, T> Drop for Guarded<S, T> {
     fn drop(&mut self) {
-        if let Some(ticket) = self.take_ticket().filter(|_| self.is_whole) {
-            ticket.answered();
+        if let Some(attempt_guard) = self.take_attempt_guard().filter(|_| self.is_whole) {
+            attempt_guard.answered();
         }
     }
 }

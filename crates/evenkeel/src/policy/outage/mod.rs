@@ -52,7 +52,7 @@ pub(crate) type Rank = (u32, Reverse<Instant>);
 
 /// A request that wants to call the deployment.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Applicant {
+pub(crate) struct ProbeCandidate {
     /// `None` for a call with side effects.
     pub(crate) rank: Option<Rank>,
     /// Whether another deployment would take it now.
@@ -70,7 +70,7 @@ pub(crate) enum Verdict {
 
 /// One failed call.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Strike {
+pub(crate) struct FailedCall {
     pub(crate) symptom: Symptom,
     /// Its request has failed here before, so it says no more than the first failure did.
     pub(crate) is_repeat: bool,
@@ -118,7 +118,7 @@ impl Outage {
     }
 
     /// True if this failure starts an outage.
-    pub(crate) fn fail(&mut self, strike: Strike, now: Instant) -> bool {
+    pub(crate) fn fail(&mut self, strike: FailedCall, now: Instant) -> bool {
         self.has_cuts |= strike.symptom == Symptom::CutStreams;
         if let Some(down) = &mut self.down {
             // A slow deployment's probes all lose their races, which is no new symptom.
@@ -185,7 +185,7 @@ impl Outage {
         is_news
     }
 
-    pub(crate) fn verdict(&self, applicant: Applicant, now: Instant) -> Verdict {
+    pub(crate) fn verdict(&self, applicant: ProbeCandidate, now: Instant) -> Verdict {
         let Some(down) = self.down else { return Verdict::Go };
         let best_waiting = self.waiting.keys().next();
         let stale_after = if applicant.can_move { STALE_WITH_FALLBACK } else { STALE_ALONE };
@@ -200,7 +200,7 @@ impl Outage {
     }
 
     /// As [`verdict`](Self::verdict), and a probe takes its turn. The next one is due whether or not this one ends.
-    pub(crate) fn admit(&mut self, applicant: Applicant, now: Instant) -> Verdict {
+    pub(crate) fn admit(&mut self, applicant: ProbeCandidate, now: Instant) -> Verdict {
         let verdict = self.verdict(applicant, now);
         if let (Verdict::Probe, Some(down)) = (verdict, &mut self.down) {
             down.next_probe = after(now, probe_gap(now - down.since));

@@ -6,7 +6,7 @@ use super::*;
 use crate::Preset;
 
 const SECOND: Duration = Duration::from_secs(1);
-const ERROR: Strike = Strike {
+const ERROR: FailedCall = FailedCall {
     symptom: Symptom::Errors,
     is_repeat: false,
     is_overtaken: false,
@@ -20,20 +20,20 @@ fn healthy() -> Outage {
 
 fn down_with(symptom: Symptom, now: Instant) -> Outage {
     let mut outage = healthy();
-    (0..5).for_each(|_| _ = outage.fail(Strike { symptom, ..ERROR }, now));
+    (0..5).for_each(|_| _ = outage.fail(FailedCall { symptom, ..ERROR }, now));
     outage
 }
 
-fn fresh(now: Instant) -> Applicant {
-    Applicant { rank: Some((0, Reverse(now))), can_move: false }
+fn fresh(now: Instant) -> ProbeCandidate {
+    ProbeCandidate { rank: Some((0, Reverse(now))), can_move: false }
 }
 
 #[test]
 fn it_takes_three_different_requests_with_a_fallback_and_five_without() {
     for (has_fallback, needed) in [(true, 3), (false, 5)] {
         let (mut outage, now) = (healthy(), Instant::now());
-        assert!(!(0..50).any(|_| outage.fail(Strike { is_repeat: true, has_fallback, ..ERROR }, now)));
-        assert_eq!((1..50).find(|_| outage.fail(Strike { has_fallback, ..ERROR }, now)), Some(needed));
+        assert!(!(0..50).any(|_| outage.fail(FailedCall { is_repeat: true, has_fallback, ..ERROR }, now)));
+        assert_eq!((1..50).find(|_| outage.fail(FailedCall { has_fallback, ..ERROR }, now)), Some(needed));
     }
 }
 
@@ -43,7 +43,7 @@ fn the_failure_ratio_moves_only_calls_that_have_a_fallback() {
         let (mut outage, now) = (healthy(), Instant::now());
         let started = (1..100).find(|_| {
             outage.answer(true, now);
-            outage.fail(Strike { has_fallback, ..ERROR }, now)
+            outage.fail(FailedCall { has_fallback, ..ERROR }, now)
         });
         assert_eq!(started, starts_at);
     }
@@ -65,7 +65,7 @@ fn the_probe_is_the_newest_of_those_that_failed_least() {
     ranks.into_iter().for_each(|rank| outage.start_waiting(rank));
     let probes = |outage: &Outage| {
         ranks.map(|rank| {
-            outage.verdict(Applicant { rank: Some(rank), can_move: false }, later) == Verdict::Probe
+            outage.verdict(ProbeCandidate { rank: Some(rank), can_move: false }, later) == Verdict::Probe
         })
     };
     assert_eq!(probes(&outage), [false, false, true]);
@@ -77,8 +77,9 @@ fn the_probe_is_the_newest_of_those_that_failed_least() {
 fn a_call_with_side_effects_goes_only_once_the_outage_is_old_news() {
     let now = Instant::now();
     let outage = down_with(Symptom::Errors, now);
-    let goes =
-        |can_move, age| outage.verdict(Applicant { rank: None, can_move }, now + age * SECOND) == Verdict::Go;
+    let goes = |can_move, age| {
+        outage.verdict(ProbeCandidate { rank: None, can_move }, now + age * SECOND) == Verdict::Go
+    };
     assert_eq!(
         [goes(false, 29), goes(false, 30), goes(true, 299), goes(true, 300)],
         [false, true, false, true]
@@ -90,7 +91,7 @@ fn a_slow_deployment_is_still_called_when_there_is_no_other() {
     let now = Instant::now();
     let outage = down_with(Symptom::Slow, now);
     assert_eq!(outage.verdict(fresh(now), now), Verdict::Go);
-    let with_fallback = Applicant { can_move: true, ..fresh(now) };
+    let with_fallback = ProbeCandidate { can_move: true, ..fresh(now) };
     assert_eq!(outage.verdict(with_fallback, now), Verdict::StayAway(SHORTEST_PROBE_GAP));
 }
 
@@ -121,7 +122,7 @@ proptest! {
                 prop_assert_eq!(outage.answer(true, now), was_down);
                 prop_assert_eq!(outage.verdict(fresh(now), now), Verdict::Go);
             } else {
-                prop_assert_eq!(outage.fail(Strike { has_fallback, ..ERROR }, now), !was_down && outage.down().is_some());
+                prop_assert_eq!(outage.fail(FailedCall { has_fallback, ..ERROR }, now), !was_down && outage.down().is_some());
             }
         }
     }

@@ -17,7 +17,7 @@ const SHORTEST_LOST: Duration = Duration::from_secs(10);
 /// This many overdue calls, or callers who gave up, are no coincidence.
 const QUORUM: usize = 3;
 /// The most losers of races that are left to finish at once.
-const MOST_WITNESSES: u32 = 2;
+const MOST_KEPT_LOSERS: u32 = 2;
 /// A deployment that has been slow for this long has a new normal pace.
 const SLOWNESS_FADES: Duration = Duration::from_secs(300);
 /// While no loser can be left to finish, the usual time doubles this often.
@@ -62,7 +62,7 @@ pub(crate) struct Silence {
     outrun_since: Option<Instant>,
     /// How many times the usual time has doubled for want of a loser that finished.
     stretches: u32,
-    witnesses: u32,
+    kept_losers: u32,
     lost_races: RetryBudget,
 }
 
@@ -77,7 +77,7 @@ impl Silence {
             hang_ups: Vec::new(),
             outrun_since: None,
             stretches: 0,
-            witnesses: 0,
+            kept_losers: 0,
             lost_races: RetryBudget::new(LOST_SHARE),
         }
     }
@@ -242,17 +242,17 @@ impl Silence {
     /// a long one cannot be told from a slow deployment.
     pub(crate) fn lose_race(&mut self, can_be_left: bool, now: Instant) -> bool {
         self.outrun_since.get_or_insert(now);
-        let is_witness = can_be_left && self.witnesses < MOST_WITNESSES;
-        self.witnesses += u32::from(is_witness);
+        let is_kept = can_be_left && self.kept_losers < MOST_KEPT_LOSERS;
+        self.kept_losers += u32::from(is_kept);
         if !can_be_left {
             self.stretch(now);
         }
-        is_witness
+        is_kept
     }
 
     /// A witness has ended. If it `was_dropped`, it has shown nothing.
-    pub(crate) fn release_witness(&mut self, was_dropped: bool, now: Instant) {
-        self.witnesses = self.witnesses.saturating_sub(1);
+    pub(crate) fn release_kept_loser(&mut self, was_dropped: bool, now: Instant) {
+        self.kept_losers = self.kept_losers.saturating_sub(1);
         if was_dropped {
             self.stretch(now);
         }

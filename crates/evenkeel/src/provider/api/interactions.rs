@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::provider::json::{Field, is, is_set, object, plain_text};
 use crate::provider::stream::events::{Meaning, meaning};
-use crate::provider::stream::{Grammar, Reader, Sign};
+use crate::provider::stream::{EventKind, Grammar, Reader};
 use crate::provider::usage::usage_beside;
 
 #[derive(Deserialize)]
@@ -35,20 +35,20 @@ struct Step<'a> {
     arguments: Field<'a>,
 }
 
-pub(crate) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<Sign> {
+pub(crate) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<EventKind> {
     let event: Event<'_> = object(data)?;
     let (interaction, step) = (event.interaction.unwrap_or_default(), event.step.unwrap_or_default());
     reader.reported = usage_beside(interaction.usage, interaction.service_tier, None).or(reader.reported);
     reader.note_id(interaction.id);
     reader.count([step.text, step.arguments]);
     Ok(match meaning(Grammar::Interactions, plain_text(event.event_type).map_or(name, str::as_bytes)) {
-        _ if is_set(event.error) => Sign::Failure,
-        Meaning::End if is(interaction.status, "failed") => Sign::Failure,
+        _ if is_set(event.error) => EventKind::Failure,
+        Meaning::End if is(interaction.status, "failed") => EventKind::Failure,
         // The turn may stop here, to wait for the results of the caller's functions.
         _ if is(event.status, "requires_action") => {
             reader.has_finish = true;
-            Sign::Progress
+            EventKind::Progress
         }
-        meaning => reader.sign(meaning, step.r#type),
+        meaning => reader.kind(meaning, step.r#type),
     })
 }

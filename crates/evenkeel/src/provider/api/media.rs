@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::chat;
 use crate::provider::json::{Field, is_set, object, plain_text};
 use crate::provider::stream::events::{Meaning, meaning};
-use crate::provider::stream::{Grammar, Reader, Sign};
+use crate::provider::stream::{EventKind, Grammar, Reader};
 use crate::provider::usage::usage;
 
 #[derive(Deserialize)]
@@ -17,7 +17,7 @@ struct Event<'a> {
     choices: Field<'a>,
 }
 
-pub(crate) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<Sign> {
+pub(crate) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<EventKind> {
     let event: Event<'_> = object(data)?;
     // vLLM streams a transcript as chat.
     if event.choices.is_some() {
@@ -26,14 +26,14 @@ pub(crate) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json:
     reader.reported = usage(event.usage).or(reader.reported);
     let name = plain_text(event.r#type).map_or(name, str::as_bytes);
     Ok(match meaning(Grammar::Media, name) {
-        _ if is_set(event.error) => Sign::Failure,
+        _ if is_set(event.error) => EventKind::Failure,
         Meaning::Nothing if name.is_empty() => unnamed(reader),
-        meaning => reader.sign(meaning, None),
+        meaning => reader.kind(meaning, None),
     })
 }
 
 /// Some speech servers send bare segments and no last event, so any end of theirs is taken for a good one.
-pub(crate) fn unnamed(reader: &mut Reader) -> Sign {
+pub(crate) fn unnamed(reader: &mut Reader) -> EventKind {
     reader.has_finish = true;
-    Sign::Progress
+    EventKind::Progress
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use memchr::memmem;
 
 use crate::provider::estimate::{TOKENS_PER_FILE, text_tokens};
-use crate::provider::request::{Format, LONGEST_MODEL, Peek};
+use crate::provider::request::{Format, LONGEST_MODEL, RequestFields};
 use crate::usage::Extra;
 
 /// As in a 128 kbit/s MP3. It is used only if the reply states no length.
@@ -27,7 +27,7 @@ impl Form {
 }
 
 /// Reads `body` if `content_type` calls it a form, or says what is wrong with it.
-pub(crate) fn peek_form(content_type: &str, body: &[u8]) -> Option<Result<Peek, String>> {
+pub(crate) fn peek_form(content_type: &str, body: &[u8]) -> Option<Result<RequestFields, String>> {
     let (kind, _) = content_type.split_once(';')?;
     kind.trim().eq_ignore_ascii_case("multipart/form-data").then(|| {
         let boundary =
@@ -36,11 +36,12 @@ pub(crate) fn peek_form(content_type: &str, body: &[u8]) -> Option<Result<Peek, 
     })
 }
 
-fn read(divider: &[u8], body: &[u8]) -> Result<Peek, String> {
+fn read(divider: &[u8], body: &[u8]) -> Result<RequestFields, String> {
     const MALFORMED: &str = "the form is cut short, or does not match its boundary";
     let (first, finder) = (memmem::find(body, &divider[2..]).ok_or(MALFORMED)?, memmem::Finder::new(divider));
     let mut at = first + divider.len() - 2;
-    let mut peek = Peek { format: Format::Form(Form { first_line: first..at }), ..Peek::default() };
+    let mut peek =
+        RequestFields { format: Format::Form(Form { first_line: first..at }), ..RequestFields::default() };
     while !body[at..].starts_with(b"--") {
         let end = at + finder.find(&body[at..]).ok_or(MALFORMED)?;
         let start = memmem::find(&body[at..end], b"\r\n\r\n").map_or(end, |head| at + head + 4);
@@ -50,7 +51,7 @@ fn read(divider: &[u8], body: &[u8]) -> Result<Peek, String> {
     Ok(peek)
 }
 
-fn note_part(peek: &mut Peek, head: &str, body: &[u8], at: Range<usize>) -> Result<(), String> {
+fn note_part(peek: &mut RequestFields, head: &str, body: &[u8], at: Range<usize>) -> Result<(), String> {
     let mut fields = head.lines().filter_map(|line| line.split_once(':'));
     let (_, disposition) =
         fields.find(|(name, _)| name.eq_ignore_ascii_case("content-disposition")).unwrap_or_default();

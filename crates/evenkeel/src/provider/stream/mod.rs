@@ -27,7 +27,7 @@ pub(crate) enum Grammar {
 
 /// What one event means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Sign {
+pub(crate) enum EventKind {
     /// A preamble or a ping.
     Quiet,
     /// A token, a hosted tool's work, or the reason that the tokens have stopped.
@@ -55,7 +55,7 @@ pub(crate) struct Reader {
     /// Only for Gemini, which states them beside its usage.
     pub(super) searches: u64,
     estimated_output: u64,
-    mould: template::Mould,
+    template: template::EventTemplate,
     /// Whether the last event was the one before it with another token.
     pub(crate) was_repeat: bool,
     /// The id of the response that the provider is storing.
@@ -73,25 +73,25 @@ impl Reader {
             reported: None,
             searches: 0,
             estimated_output: 0,
-            mould: template::Mould::default(),
+            template: template::EventTemplate::default(),
             was_repeat: false,
             id: None,
         }
     }
 
-    pub(crate) fn read(&mut self, event: &sse::Event<'_>) -> Sign {
+    pub(crate) fn read(&mut self, event: &sse::Event<'_>) -> EventKind {
         if event.name == b"error" || event.is_bare {
-            return Sign::Failure;
+            return EventKind::Failure;
         }
-        self.was_repeat = self.count([self.mould.fit(&event.data)]);
+        self.was_repeat = self.count([self.template.token_in(&event.data)]);
         if self.was_repeat {
-            return Sign::Progress;
+            return EventKind::Progress;
         }
-        self.mould.clear();
-        let sign = match (&*event.data, self.grammar) {
-            (b"", _) => Ok(Sign::Quiet),
-            (b"[DONE]", Grammar::Chat | Grammar::Media) => Ok(Sign::End),
-            (b"[DONE]", _) => Ok(if self.is_whole() { Sign::End } else { Sign::Garbled }),
+        self.template.clear();
+        let kind = match (&*event.data, self.grammar) {
+            (b"", _) => Ok(EventKind::Quiet),
+            (b"[DONE]", Grammar::Chat | Grammar::Media) => Ok(EventKind::End),
+            (b"[DONE]", _) => Ok(if self.is_whole() { EventKind::End } else { EventKind::Garbled }),
             (data, Grammar::Chat) => chat::stream::read(self, data),
             (data, Grammar::Responses) => responses::stream::read(self, event.name, data),
             (data, Grammar::Messages) => messages::stream::read(self, event.name, data),
@@ -99,29 +99,29 @@ impl Reader {
             (data, Grammar::Interactions) => interactions::read(self, event.name, data),
             (data, Grammar::Media) => media::read(self, event.name, data),
         };
-        let sign = sign.unwrap_or_else(|_| match &*event.data {
-            data if has_error(data) => Sign::Failure,
+        let kind = kind.unwrap_or_else(|_| match &*event.data {
+            data if has_error(data) => EventKind::Failure,
             data if self.grammar == Grammar::Media && !data.starts_with(b"{") => media::unnamed(self),
             // JSON of a shape that is new to us may well be a token, so it is passed on as one.
-            data if is_json(data) => Sign::Progress,
-            _ if matches!(event.name, b"ping" | b"keepalive") => Sign::Quiet,
-            _ => Sign::Garbled,
+            data if is_json(data) => EventKind::Progress,
+            _ if matches!(event.name, b"ping" | b"keepalive") => EventKind::Quiet,
+            _ => EventKind::Garbled,
         });
-        self.has_started |= sign == Sign::Progress;
-        if sign == Sign::End {
+        self.has_started |= kind == EventKind::Progress;
+        if kind == EventKind::End {
             (self.has_finish, self.open_choices) = (true, 0);
         }
-        sign
+        kind
     }
 
     /// The sign of a named event. `part` is the `type` of any part that it opens or closes.
-    pub(super) fn sign(&self, meaning: Meaning, part: Field<'_>) -> Sign {
+    pub(super) fn kind(&self, meaning: Meaning, part: Field<'_>) -> EventKind {
         match meaning {
-            Meaning::Nothing => Sign::Quiet,
-            Meaning::Token | Meaning::Work => Sign::Progress,
+            Meaning::Nothing => EventKind::Quiet,
+            Meaning::Token | Meaning::Work => EventKind::Progress,
             Meaning::Part => progress_if(self.has_started || plain_text(part).is_some_and(is_hosted_work)),
-            Meaning::End => Sign::End,
-            Meaning::Error => Sign::Failure,
+            Meaning::End => EventKind::End,
+            Meaning::Error => EventKind::Failure,
         }
     }
 
@@ -167,7 +167,7 @@ impl Reader {
     pub(super) fn expect_more(&mut self, data: &[u8], outputs: &[Field<'_>], noise: &[Field<'_>]) {
         let mut set = outputs.iter().filter(|field| is_set(**field)).flatten();
         if let (Some(token), None) = (set.next(), set.next()) {
-            self.mould.cast(data, token, noise);
+            self.template.learn(data, token, noise);
         }
     }
 
@@ -182,8 +182,8 @@ impl Reader {
     }
 }
 
-pub(super) fn progress_if(has_progress: bool) -> Sign {
-    if has_progress { Sign::Progress } else { Sign::Quiet }
+pub(super) fn progress_if(has_progress: bool) -> EventKind {
+    if has_progress { EventKind::Progress } else { EventKind::Quiet }
 }
 
 fn has_error(data: &[u8]) -> bool {
@@ -205,7 +205,7 @@ impl Grammar {
 
     /// The events that end a failed stream: the provider's own if it sent one, and ours unless that makes the
     /// official SDK raise.
-    pub(crate) fn last_words(self, error: &Error, message: &str) -> Vec<u8> {
+    pub(crate) fn error_events(self, error: &Error, message: &str) -> Vec<u8> {
         let theirs = error.reply().and_then(|reply| reply.event.as_deref()).unwrap_or_default();
         // A blocked prompt is an ordinary chunk to Gemini's SDK.
         if let Some(feedback) = self.feedback(error) {

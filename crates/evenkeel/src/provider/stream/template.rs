@@ -10,7 +10,7 @@ use crate::provider::json::{Field, span};
 
 /// The last event, with holes where the next may differ. It fits nothing while it is empty.
 #[derive(Debug, Default)]
-pub(super) struct Mould {
+pub(super) struct EventTemplate {
     event: Vec<u8>,
     /// In order, each with whether it is the token's.
     holes: Vec<(Range<usize>, bool)>,
@@ -19,13 +19,13 @@ pub(super) struct Mould {
 /// A larger event holds an image or the like, and will not come again.
 const LARGEST: usize = 1024;
 
-impl Mould {
+impl EventTemplate {
     pub(super) fn clear(&mut self) {
         self.holes.clear();
     }
 
     /// `noise` is the fields of `event` that change each time and mean nothing here.
-    pub(super) fn cast(&mut self, event: &[u8], token: &RawValue, noise: &[Field<'_>]) {
+    pub(super) fn learn(&mut self, event: &[u8], token: &RawValue, noise: &[Field<'_>]) {
         if event.len() <= LARGEST {
             event.clone_into(&mut self.event);
             self.holes.push((span(event, token), true));
@@ -35,7 +35,7 @@ impl Mould {
     }
 
     /// The token of `event`, if that has one JSON value in each hole and is otherwise the same bytes.
-    pub(super) fn fit<'a>(&self, mut event: &'a [u8]) -> Field<'a> {
+    pub(super) fn token_in<'a>(&self, mut event: &'a [u8]) -> Field<'a> {
         let (mut token, mut at) = (None, 0);
         for (hole, is_token) in &self.holes {
             event = event.strip_prefix(&self.event[at..hole.start])?;
@@ -78,7 +78,7 @@ mod tests {
                 let data = EVENTS[shape].replace('A', VALUES[a]).replace('B', VALUES[b]).into_bytes().into();
                 let name = if b % 2 == 0 { "x.delta" } else { "" }.as_bytes();
                 let event = sse::Event { name, data, ..sse::Event::default() };
-                thorough.mould.clear();
+                thorough.template.clear();
                 prop_assert_eq!(quick.read(&event), thorough.read(&event));
                 prop_assert_eq!((quick.usage(0), quick.is_whole()), (thorough.usage(0), thorough.is_whole()));
             }

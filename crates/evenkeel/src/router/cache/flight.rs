@@ -12,47 +12,47 @@ use tracing::Instrument;
 
 use super::Store;
 use super::tee::Tee;
-use crate::pipeline::Tally;
+use crate::pipeline::RequestTotals;
 use crate::provider::reply::may_be_botched;
-use crate::router::dispatch::{Answer, Failure, Head};
-use crate::router::{Body, Job};
+use crate::router::dispatch::{Head, ProviderResponse, RouteFailure};
+use crate::router::{Body, ParsedRequest};
 use crate::{CacheUse, ErrorKind};
 
 /// Callers share a flight only if they would give up at the same point.
 type FlightKey = (u128, Option<Duration>, bool);
-type Flying = BoxFuture<'static, Result<(Head, Landed), Crash>>;
-pub(super) type Flight = Shared<Flying>;
+type SharedCall = BoxFuture<'static, Result<(Head, SharedBody), SharedFailure>>;
+pub(super) type Flight = Shared<SharedCall>;
 
 #[derive(Default)]
-pub(super) struct Flights(Mutex<Board>);
+pub(super) struct Flights(Mutex<InFlight>);
 
 #[derive(Default)]
-struct Board {
-    flights: BTreeMap<FlightKey, (u64, WeakShared<Flying>)>,
+struct InFlight {
+    flights: BTreeMap<FlightKey, (u64, WeakShared<SharedCall>)>,
     started: u64,
 }
 
 #[derive(Clone)]
-pub(super) enum Landed {
+pub(super) enum SharedBody {
     Whole(Bytes),
     Flowing(Arc<Tee>),
 }
 
 #[derive(Clone)]
-pub(super) struct Crash {
-    failure: Failure,
+pub(super) struct SharedFailure {
+    failure: RouteFailure,
     /// A provider rejected the key, which all the callers share.
     was_denied: bool,
 }
 
 /// A flight's place on the board. While it lives, others can join.
-pub(super) struct Listing {
+pub(super) struct Registration {
     store: Arc<Store>,
     key: FlightKey,
     number: u64,
 }
 
-impl Listing {
+impl Registration {
     pub(super) fn keep(&self, head: &Head, body: Vec<u8>) {
         if !may_be_botched(&body) {
             self.store.keep(self.key.0, head, body);
@@ -60,7 +60,7 @@ impl Listing {
     }
 }
 
-impl Drop for Listing {
+impl Drop for Registration {
     fn drop(&mut self) {
         let flights = &mut self.store.flights.0.lock().flights;
         if flights.get(&self.key).is_some_and(|(number, _)| *number == self.number) {
@@ -72,58 +72,63 @@ impl Drop for Listing {
 pub(super) async fn join<F>(
     store: &Arc<Store>,
     key: u128,
-    job: Job,
-    ask: impl Fn(Job) -> F,
-) -> Result<Answer, Failure>
+    parsed: ParsedRequest,
+    ask: impl Fn(ParsedRequest) -> F,
+) -> Result<ProviderResponse, RouteFailure>
 where
-    F: Future<Output = Result<Answer, Failure>> + Send + 'static,
+    F: Future<Output = Result<ProviderResponse, RouteFailure>> + Send + 'static,
 {
-    let key = (key, job.timeout, job.options.tries_once);
-    let (flight, unused_job) = {
-        let mut board = store.flights.0.lock();
-        match board.flights.get(&key).and_then(|(_, flight)| flight.upgrade()) {
-            Some(flight) => (flight, Some(job)),
+    let key = (key, parsed.timeout, parsed.options.tries_once);
+    let (flight, unused_request) = {
+        let mut in_flight = store.flights.0.lock();
+        match in_flight.flights.get(&key).and_then(|(_, flight)| flight.upgrade()) {
+            Some(flight) => (flight, Some(parsed)),
             None => {
-                board.started += 1;
-                let number = board.started;
-                let listing = Listing { store: store.clone(), key, number };
-                let flight = fly(job.tally.clone(), ask(job), listing).in_current_span().boxed().shared();
-                board.flights.extend(flight.downgrade().map(|weak| (key, (number, weak))));
+                in_flight.started += 1;
+                let number = in_flight.started;
+                let registration = Registration { store: store.clone(), key, number };
+                let flight = run_shared_call(parsed.totals.clone(), ask(parsed), registration)
+                    .in_current_span()
+                    .boxed()
+                    .shared();
+                in_flight.flights.extend(flight.downgrade().map(|weak| (key, (number, weak))));
                 (flight, None)
             }
         }
     };
-    match (flight.clone().await, unused_job) {
-        (Ok((head, landed)), unused_job) => {
-            let body = match landed {
-                Landed::Whole(bytes) => bytes.into(),
-                Landed::Flowing(tee) => Body::new(tee.reader(flight)),
+    match (flight.clone().await, unused_request) {
+        (Ok((head, shared_body)), unused_request) => {
+            let body = match shared_body {
+                SharedBody::Whole(bytes) => bytes.into(),
+                SharedBody::Flowing(tee) => Body::new(tee.reader(flight)),
             };
-            let cache = if unused_job.is_some() { CacheUse::Hit } else { CacheUse::Miss };
-            Ok(Answer { head: Head { cache, ..head }, body })
+            let cache = if unused_request.is_some() { CacheUse::Hit } else { CacheUse::Miss };
+            Ok(ProviderResponse { head: Head { cache, ..head }, body })
         }
         // Not the provider's doing: the first caller's own transport has gone.
-        (Err(Crash { failure, .. }), Some(job)) if failure.error.kind() == ErrorKind::Other => ask(job).await,
-        (Err(Crash { failure, was_denied }), unused_job) => {
-            unused_job.inspect(|job| job.tally.0.lock().was_denied |= was_denied);
+        (Err(SharedFailure { failure, .. }), Some(parsed)) if failure.error.kind() == ErrorKind::Other => {
+            ask(parsed).await
+        }
+        (Err(SharedFailure { failure, was_denied }), unused_request) => {
+            unused_request.inspect(|parsed| parsed.totals.0.lock().was_denied |= was_denied);
             Err(failure)
         }
     }
 }
 
-async fn fly(
-    tally: Arc<Tally>,
-    asking: impl Future<Output = Result<Answer, Failure>>,
-    listing: Listing,
-) -> Result<(Head, Landed), Crash> {
-    let crash = |failure| Crash { failure, was_denied: tally.0.lock().was_denied };
-    let Answer { head, body } = asking.await.map_err(crash)?;
-    let landed = match body.as_whole() {
+async fn run_shared_call(
+    totals: Arc<RequestTotals>,
+    asking: impl Future<Output = Result<ProviderResponse, RouteFailure>>,
+    registration: Registration,
+) -> Result<(Head, SharedBody), SharedFailure> {
+    let crash = |failure| SharedFailure { failure, was_denied: totals.0.lock().was_denied };
+    let ProviderResponse { head, body } = asking.await.map_err(crash)?;
+    let shared_body = match body.as_whole() {
         Some(bytes) => {
-            listing.keep(&head, bytes.to_vec());
-            Landed::Whole(bytes.clone())
+            registration.keep(&head, bytes.to_vec());
+            SharedBody::Whole(bytes.clone())
         }
-        None => Landed::Flowing(Tee::new(body, head.clone(), tally, listing)),
+        None => SharedBody::Flowing(Tee::new(body, head.clone(), totals, registration)),
     };
-    Ok((head, landed))
+    Ok((head, shared_body))
 }

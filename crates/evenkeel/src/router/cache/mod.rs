@@ -11,8 +11,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Job;
-use super::dispatch::{Answer, Failure, Head};
+use super::ParsedRequest;
+use super::dispatch::{Head, ProviderResponse, RouteFailure};
 use crate::{CacheUse, ConfigError, ErrorKind};
 
 /// What an entry takes beyond its bytes, and each header beyond its own.
@@ -87,19 +87,19 @@ impl Store {
     /// `ask` calls the providers, if that is needed.
     pub(super) async fn answer<F>(
         self: &Arc<Self>,
-        mut job: Job,
-        ask: impl Fn(Job) -> F,
-    ) -> Result<Answer, Failure>
+        mut parsed: ParsedRequest,
+        ask: impl Fn(ParsedRequest) -> F,
+    ) -> Result<ProviderResponse, RouteFailure>
     where
-        F: Future<Output = Result<Answer, Failure>> + Send + 'static,
+        F: Future<Output = Result<ProviderResponse, RouteFailure>> + Send + 'static,
     {
-        let (key, tally) = (key::of(&job), job.tally.clone());
+        let (key, totals) = (key::of(&parsed), parsed.totals.clone());
         if let Some(fresh) = self.find(key, self.settings.ttl, CacheUse::Hit) {
             return Ok(fresh);
         }
         let oldest = self.settings.ttl.saturating_add(self.settings.stale_if_error);
-        job.options.has_planned_answer |= self.find(key, oldest, CacheUse::Stale).is_some();
-        flight::join(self, key, job, ask).await.or_else(|failure| {
+        parsed.options.has_planned_answer |= self.find(key, oldest, CacheUse::Stale).is_some();
+        flight::join(self, key, parsed, ask).await.or_else(|failure| {
             let kind = failure.error.kind();
             let is_outage = kind.is_retryable()
                 || matches!(
@@ -109,15 +109,15 @@ impl Store {
                         | ErrorKind::QueueFull
                         | ErrorKind::BudgetExceeded
                 );
-            let may_stand_in = is_outage && !tally.0.lock().was_denied;
+            let may_stand_in = is_outage && !totals.0.lock().was_denied;
             may_stand_in.then(|| self.find(key, oldest, CacheUse::Stale)).flatten().ok_or(failure)
         })
     }
 
-    fn find(&self, key: u128, younger_than: Duration, cache: CacheUse) -> Option<Answer> {
+    fn find(&self, key: u128, younger_than: Duration, cache: CacheUse) -> Option<ProviderResponse> {
         let entry =
             self.entries.lock().get(&key).filter(|entry| entry.stored.elapsed() < younger_than)?.clone();
-        Some(Answer { head: Head { cache, ..entry.head.clone() }, body: entry.body.clone().into() })
+        Some(ProviderResponse { head: Head { cache, ..entry.head.clone() }, body: entry.body.clone().into() })
     }
 
     /// `body` and the headers are copied, since slices would keep the whole of their read buffers alive.

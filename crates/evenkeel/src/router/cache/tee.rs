@@ -9,8 +9,8 @@ use bytes::Bytes;
 use http_body::Frame;
 use parking_lot::Mutex;
 
-use super::flight::{Flight, Listing};
-use crate::pipeline::Tally;
+use super::flight::{Flight, Registration};
+use crate::pipeline::RequestTotals;
 use crate::router::Body;
 use crate::router::dispatch::Head;
 use crate::{Error, ErrorKind};
@@ -23,9 +23,9 @@ pub(super) struct Tee(Mutex<State>);
 struct State {
     source: Result<Body, Option<Error>>,
     head: Head,
-    tally: Arc<Tally>,
+    totals: Arc<RequestTotals>,
     /// Goes once the stream is stored, has failed or has lost its start.
-    listing: Option<Listing>,
+    registration: Option<Registration>,
     chunks: VecDeque<Bytes>,
     forgotten: usize,
     size: usize,
@@ -34,13 +34,18 @@ struct State {
 }
 
 impl Tee {
-    pub(super) fn new(source: Body, head: Head, tally: Arc<Tally>, listing: Listing) -> Arc<Self> {
+    pub(super) fn new(
+        source: Body,
+        head: Head,
+        totals: Arc<RequestTotals>,
+        registration: Registration,
+    ) -> Arc<Self> {
         let (chunks, waiting) = Default::default();
         let state = State {
             source: Ok(source),
             head,
-            tally,
-            listing: Some(listing),
+            totals,
+            registration: Some(registration),
             chunks,
             forgotten: 0,
             size: 0,
@@ -69,10 +74,10 @@ impl State {
         }
         // Readers may hang up at the last event, so the stream is stored as soon as it is known to be whole.
         // Only checked events are: the end of any other body proves nothing.
-        let is_whole = self.head.is_events && self.tally.0.lock().was_answered;
+        let is_whole = self.head.is_events && self.totals.0.lock().was_answered;
         let is_over = self.source.is_err();
-        if let Some(listing) = self.listing.take_if(|_| is_whole || is_over).filter(|_| is_whole) {
-            listing.keep(&self.head, self.chunks.make_contiguous().concat());
+        if let Some(registration) = self.registration.take_if(|_| is_whole || is_over).filter(|_| is_whole) {
+            registration.keep(&self.head, self.chunks.make_contiguous().concat());
         }
         self.wake_all();
         Poll::Ready(())
@@ -82,7 +87,8 @@ impl State {
         while self.size + chunk.len() > MOST_KEPT
             && let Some(oldest) = self.chunks.pop_front()
         {
-            (self.size, self.forgotten, self.listing) = (self.size - oldest.len(), self.forgotten + 1, None);
+            (self.size, self.forgotten, self.registration) =
+                (self.size - oldest.len(), self.forgotten + 1, None);
         }
         self.size += chunk.len();
         self.chunks.push_back(chunk);

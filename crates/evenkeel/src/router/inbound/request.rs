@@ -10,26 +10,26 @@ use percent_encoding::percent_decode_str;
 use tokio::time::Instant;
 
 use super::options::CallOptions;
-use crate::pipeline::{Size, Tally};
+use crate::pipeline::{RequestTotals, Size};
 use crate::provider::dialect::Dialect;
 use crate::provider::endpoint::{Endpoint, Purpose};
 use crate::provider::parse_duration;
-use crate::provider::request::{Peek, peek, peek_form, spoken};
+use crate::provider::request::{RequestFields, peek, peek_form, spoken};
 use crate::provider::stream::Grammar;
 use crate::router::upstream::url::check_path;
-use crate::router::{Record, Table};
+use crate::router::{RequestRecord, Table};
 use crate::time::seconds;
 use crate::{Error, ErrorKind, Usage};
 
 const LONGEST_PATH: usize = 8192;
 
-pub(crate) struct Job {
+pub(crate) struct ParsedRequest {
     pub(crate) method: Method,
     pub(crate) uri: Uri,
     pub(crate) headers: HeaderMap,
     pub(crate) body: Bytes,
     pub(crate) endpoint: Endpoint,
-    pub(crate) peek: Peek,
+    pub(crate) peek: RequestFields,
     pub(crate) size: Size,
     pub(crate) streams: bool,
     /// Whether the caller reads the stream as server-sent events.
@@ -42,7 +42,7 @@ pub(crate) struct Job {
     pub(crate) read_timeout: Option<ReadTimeout>,
     /// The model that the path names, if it has escapes.
     decoded_model: Option<String>,
-    pub(crate) tally: Arc<Tally>,
+    pub(crate) totals: Arc<RequestTotals>,
     pub(crate) route: usize,
     /// The deployments that may take it, in order. Never empty.
     pub(crate) candidates: Vec<usize>,
@@ -54,29 +54,29 @@ pub(crate) struct ReadTimeout {
     pub(crate) whole: Option<Duration>,
 }
 
-impl Job {
+impl ParsedRequest {
     pub(crate) fn read(
         mut request: Request<Bytes>,
         endpoint: Endpoint,
         table: &Table,
-        record: &mut Record,
+        record: &mut RequestRecord,
     ) -> Result<Self, Error> {
         if endpoint.is_model_call() {
             table.unpacker.unpack(&mut request)?;
         }
-        let mut job = Self::unrouted(request, endpoint, record.arrived, record.tally.clone())?;
-        record.describe(&job);
-        job.route = table.route_for(&job)?;
-        record.route = Some(job.route);
-        job.candidates = table.candidates(&job)?;
-        Ok(job)
+        let mut parsed = Self::unrouted(request, endpoint, record.arrived, record.totals.clone())?;
+        record.describe(&parsed);
+        parsed.route = table.route_for(&parsed)?;
+        record.route = Some(parsed.route);
+        parsed.candidates = table.candidates(&parsed)?;
+        Ok(parsed)
     }
 
     pub(crate) fn unrouted(
         request: Request<Bytes>,
         endpoint: Endpoint,
         arrived: Instant,
-        tally: Arc<Tally>,
+        totals: Arc<RequestTotals>,
     ) -> Result<Self, Error> {
         let (mut head, body) = request.into_parts();
         let options: CallOptions = head.extensions.remove().unwrap_or_default();
@@ -126,7 +126,7 @@ impl Job {
             streams,
             wants_events,
             arrived,
-            tally,
+            totals,
             route: 0,
             candidates: Vec::new(),
         })
@@ -165,18 +165,21 @@ fn invalid(message: impl Into<String>) -> Error {
 }
 
 /// A body that cannot be read passes as it is, unless a model call must be routed by it.
-fn read_body(endpoint: &Endpoint, head: &http::request::Parts, body: &[u8]) -> Result<Peek, String> {
+fn read_body(endpoint: &Endpoint, head: &http::request::Parts, body: &[u8]) -> Result<RequestFields, String> {
     if endpoint.purpose != Purpose::Media {
-        return peek(body)
-            .or_else(|problem| if endpoint.is_model_call() { Err(problem) } else { Ok(Peek::default()) });
+        return peek(body).or_else(|problem| {
+            if endpoint.is_model_call() { Err(problem) } else { Ok(RequestFields::default()) }
+        });
     }
     let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
     match content_type.and_then(|content_type| peek_form(content_type, body)).unwrap_or_else(|| peek(body)) {
         Ok(peek) if head.uri.path().trim_end_matches('/').ends_with("/audio/speech") => {
-            Ok(Peek { extras: spoken(body), ..peek })
+            Ok(RequestFields { extras: spoken(body), ..peek })
         }
         // The path is enough to route it by, and some models take raw audio or images.
-        Err(_) if endpoint.model.is_some() => Ok(Peek { input_tokens: 1, ..Peek::default() }),
+        Err(_) if endpoint.model.is_some() => {
+            Ok(RequestFields { input_tokens: 1, ..RequestFields::default() })
+        }
         peek => peek,
     }
 }

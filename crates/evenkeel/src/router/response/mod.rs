@@ -10,10 +10,10 @@ use http::header::{CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use tokio::time::timeout;
 
-use super::dispatch::{Answer, Failure};
+use super::dispatch::{ProviderResponse, RouteFailure};
 use super::host::Receipt;
 use super::upstream::headers;
-use super::{Body, Record};
+use super::{Body, RequestRecord};
 use crate::provider::dialect::Dialect;
 use crate::spend::{Nanos, dollars};
 use crate::{CacheUse, Error, ErrorKind};
@@ -27,14 +27,17 @@ const DEPLOYMENT: HeaderName = HeaderName::from_static("x-evenkeel-deployment");
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
-pub(crate) fn with(result: Result<Answer, Failure>, mut record: Record) -> Response<Body> {
-    let Answer { head, body } = match result {
+pub(crate) fn with(
+    result: Result<ProviderResponse, RouteFailure>,
+    mut record: RequestRecord,
+) -> Response<Body> {
+    let ProviderResponse { head, body } = match result {
         Ok(answer) => answer,
         Err(failed) => return failure(failed, record),
     };
     record.answered_by(&head);
     let is_whole = body.as_whole().is_some();
-    let response = stamped(head.status, head.headers, body, &record, is_whole);
+    let response = with_evenkeel_headers(head.status, head.headers, body, &record, is_whole);
     if is_whole {
         record.result = Some(Ok(()));
         return response;
@@ -46,31 +49,34 @@ pub(crate) fn with(result: Result<Answer, Failure>, mut record: Record) -> Respo
 pub(crate) async fn with_keep_alives(
     mut answering: Answering,
     every: Duration,
-    record: Record,
+    record: RequestRecord,
 ) -> Response<Body> {
     if let Ok(result) = timeout(every, &mut answering).await {
         return with(result, record);
     }
     let headers = [(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache")];
     let headers = headers.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))).collect();
-    stamped(StatusCode::OK, headers, (), &record, false)
+    with_evenkeel_headers(StatusCode::OK, headers, (), &record, false)
         .map(|()| Body::new(Relay::waiting(answering, every, record)))
 }
 
-pub(crate) fn failure(Failure { error, deployment }: Failure, mut record: Record) -> Response<Body> {
+pub(crate) fn failure(
+    RouteFailure { error, deployment }: RouteFailure,
+    mut record: RequestRecord,
+) -> Response<Body> {
     record.deployment = deployment;
-    let attempts = record.tally.0.lock().attempts;
+    let attempts = record.totals.0.lock().attempts;
     let deployment = record.deployment.as_deref();
     if attempts > 0 {
         tracing::warn!(deployment, attempts, "failed: {} ({})", error.kind(), error.summary().escape_debug());
     } else {
         refusal_log::log(error.kind(), deployment, &error.summary());
     }
-    let (status, headers, body) = providers_own(&error, record.dialect).unwrap_or_else(|| {
+    let (status, headers, body) = provider_error_reply(&error, record.dialect).unwrap_or_else(|| {
         let status = error.status().filter(|&status| status >= 400).unwrap_or(error.kind().status());
-        ours(record.dialect, status, error.kind(), &record.explain(&error))
+        gateway_error(record.dialect, status, error.kind(), &record.explain(&error))
     });
-    let mut response = stamped(status, headers, body, &record, true);
+    let mut response = with_evenkeel_headers(status, headers, body, &record, true);
 
     let headers = response.headers_mut();
     headers.insert("x-evenkeel-error", HeaderValue::from_static(error.kind().as_str()));
@@ -100,7 +106,7 @@ pub(crate) fn failure(Failure { error, deployment }: Failure, mut record: Record
 }
 
 /// The provider's reply, unless it was a success with nothing in it that explains the failure.
-fn providers_own(error: &Error, dialect: Dialect) -> Option<(StatusCode, HeaderMap, Body)> {
+fn provider_error_reply(error: &Error, dialect: Dialect) -> Option<(StatusCode, HeaderMap, Body)> {
     let (reply, status) = (error.reply()?, StatusCode::from_u16(error.status()?).ok()?);
     let mut headers = reply.headers.clone();
     if !status.is_success() {
@@ -121,7 +127,7 @@ fn providers_own(error: &Error, dialect: Dialect) -> Option<(StatusCode, HeaderM
 }
 
 /// An error of ours, in the caller's dialect.
-pub(crate) fn ours(
+pub(crate) fn gateway_error(
     dialect: Dialect,
     status: u16,
     kind: ErrorKind,
@@ -136,14 +142,14 @@ pub(crate) fn ours(
 }
 
 /// A response with our headers added. The cost is known only once the request `is_over`.
-fn stamped<B>(
+fn with_evenkeel_headers<B>(
     status: StatusCode,
     mut headers: HeaderMap,
     body: B,
-    record: &Record,
+    record: &RequestRecord,
     is_over: bool,
 ) -> Response<B> {
-    let sums = *record.tally.0.lock();
+    let sums = *record.totals.0.lock();
     headers::for_caller(&mut headers);
     headers.insert(ATTEMPTS, sums.attempts.into());
     headers.insert(CACHE, HeaderValue::from_static(record.cache.as_str()));

@@ -3,21 +3,21 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tracing::Span;
 
-use crate::pipeline::{Tally, span};
+use crate::pipeline::{RequestTotals, span};
 use crate::provider::dialect::Dialect;
 use crate::provider::endpoint::{Endpoint, Purpose};
 use crate::provider::stream::Grammar;
 use crate::router::dispatch::Head;
-use crate::router::{Job, Table};
+use crate::router::{ParsedRequest, Table};
 use crate::{CacheUse, Error, Event, Outcome};
 
 /// What became of one request. It lives until the last byte, and reports when it is dropped.
-pub(crate) struct Record {
+pub(crate) struct RequestRecord {
     table: Arc<Table>,
     pub(crate) dialect: Dialect,
     pub(crate) grammar: Option<Grammar>,
     pub(crate) arrived: Instant,
-    pub(crate) tally: Arc<Tally>,
+    pub(crate) totals: Arc<RequestTotals>,
     pub(crate) span: Span,
     pub(crate) route: Option<usize>,
     pub(crate) deployment: Option<Arc<str>>,
@@ -28,14 +28,14 @@ pub(crate) struct Record {
     pub(crate) result: Option<Result<(), Error>>,
 }
 
-impl Record {
+impl RequestRecord {
     pub(crate) fn start(table: Arc<Table>, endpoint: &Endpoint) -> Self {
         Self {
             table,
             dialect: endpoint.dialect,
             grammar: endpoint.grammar(),
             arrived: Instant::now(),
-            tally: Arc::default(),
+            totals: Arc::default(),
             span: span::request(),
             route: None,
             deployment: None,
@@ -47,13 +47,13 @@ impl Record {
     }
 
     /// Names the span. Its provider is the one whose API is spoken, and each attempt says where it went.
-    pub(crate) fn describe(&self, job: &Job) {
+    pub(crate) fn describe(&self, parsed: &ParsedRequest) {
         if self.span.is_disabled() {
             return;
         }
-        self.span.record("gen_ai.request.model", job.model());
-        let path = job.uri.path();
-        let operation = match (job.endpoint.purpose, self.dialect) {
+        self.span.record("gen_ai.request.model", parsed.model());
+        let path = parsed.uri.path();
+        let operation = match (parsed.endpoint.purpose, self.dialect) {
             (Purpose::Generate, Dialect::Gemini) => "generate_content",
             (Purpose::Generate, _) if path.contains("/completions") && !path.contains("/chat/") => {
                 "text_completion"
@@ -68,10 +68,10 @@ impl Record {
             Dialect::Gemini => "gcp.gemini",
         };
         self.span
-            .record("otel.name", format!("{operation} {}", job.model().unwrap_or_default()).trim_end())
+            .record("otel.name", format!("{operation} {}", parsed.model().unwrap_or_default()).trim_end())
             .record("gen_ai.operation.name", operation)
             .record("gen_ai.provider.name", provider)
-            .record("gen_ai.request.stream", job.streams.then_some(true));
+            .record("gen_ai.request.stream", parsed.streams.then_some(true));
     }
 
     pub(crate) fn answered_by(&mut self, head: &Head) {
@@ -81,7 +81,7 @@ impl Record {
 
     /// The message of an error of ours, which names the deployment and the cause.
     pub(crate) fn explain(&self, error: &Error) -> String {
-        let tried = match self.tally.0.lock().attempts {
+        let tried = match self.totals.0.lock().attempts {
             0 | 1 => String::new(),
             attempts => format!(" (after {attempts} attempts)"),
         };
@@ -92,9 +92,9 @@ impl Record {
     }
 }
 
-impl Drop for Record {
+impl Drop for RequestRecord {
     fn drop(&mut self) {
-        let sums = *self.tally.0.lock();
+        let sums = *self.totals.0.lock();
         let outcome = match &self.result {
             Some(Err(error)) => Outcome::Failed(error),
             Some(Ok(())) => Outcome::Answered,

@@ -10,18 +10,18 @@ use futures_util::future::BoxFuture;
 use http_body::{Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep};
 
-use crate::router::dispatch::{Answer, Failure};
-use crate::router::{Body, Record};
+use crate::router::dispatch::{ProviderResponse, RouteFailure};
+use crate::router::{Body, RequestRecord};
 use crate::time::after;
 use crate::{Error, ErrorKind};
 
-pub(crate) type Answering = BoxFuture<'static, Result<Answer, Failure>>;
+pub(crate) type Answering = BoxFuture<'static, Result<ProviderResponse, RouteFailure>>;
 
 pub(crate) struct Relay {
     stage: Stage,
     is_events: bool,
     /// Dropped after the stage, so that the attempt is accounted before the request.
-    record: Record,
+    record: RequestRecord,
 }
 
 enum Stage {
@@ -31,12 +31,12 @@ enum Stage {
 }
 
 impl Relay {
-    pub(crate) fn flowing(body: Body, is_events: bool, mut record: Record) -> Self {
+    pub(crate) fn flowing(body: Body, is_events: bool, mut record: RequestRecord) -> Self {
         record.result = http_body::Body::is_end_stream(&body).then_some(Ok(()));
         Self { stage: Stage::Flowing(body), is_events, record }
     }
 
-    pub(crate) fn waiting(answering: Answering, every: Duration, record: Record) -> Self {
+    pub(crate) fn waiting(answering: Answering, every: Duration, record: RequestRecord) -> Self {
         let timer = Box::pin(sleep(Duration::ZERO));
         Self { stage: Stage::Waiting { answering, timer, every }, is_events: true, record }
     }
@@ -53,11 +53,11 @@ impl Relay {
                         self.record.grammar.map(|grammar| Ok(Bytes::from_static(grammar.keep_alive()))),
                     )
                 }
-                Poll::Ready(Err(Failure { error, deployment })) => {
+                Poll::Ready(Err(RouteFailure { error, deployment })) => {
                     self.record.deployment = deployment;
                     Poll::Ready(Some(Err(error)))
                 }
-                Poll::Ready(Ok(Answer { head, body })) => {
+                Poll::Ready(Ok(ProviderResponse { head, body })) => {
                     self.record.answered_by(&head);
                     self.stage = Stage::Flowing(body);
                     if head.is_events {
@@ -78,7 +78,7 @@ impl Relay {
         tracing::warn!(deployment, "stream failed: {} ({})", error.kind(), error.summary().escape_debug());
         self.record.result = Some(Err(error.clone()));
         match self.record.grammar.filter(|_| self.is_events) {
-            Some(grammar) => Ok(grammar.last_words(&error, &self.record.explain(&error)).into()),
+            Some(grammar) => Ok(grammar.error_events(&error, &self.record.explain(&error)).into()),
             None => Err(error),
         }
     }

@@ -5,23 +5,23 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::Usage;
-use crate::lru::Recent;
-use crate::pipeline::{Scope, Target, Ticket};
+use crate::lru::Lru;
+use crate::pipeline::{AttemptGuard, Scope, Target};
 use crate::provider::endpoint::{Api, Purpose};
 use crate::provider::stored::{State, identity, made_in};
 use crate::provider::stream::Grammar;
 use crate::router::upstream::Upstream;
 use crate::router::upstream::key::digest;
-use crate::router::{Job, Table};
+use crate::router::{ParsedRequest, Table};
 
 const MOST_STORED_IDS: usize = 400_000;
 const MOST_UNPAID_JOBS: usize = 100_000;
 
 /// Both are kept by a hash of the id, and outlive a reload.
 #[derive(Clone)]
-pub(crate) struct Homes {
-    makers: Arc<Mutex<Recent<u128, Arc<str>>>>,
-    unpaid: Arc<Mutex<Recent<u128, Option<Arc<Unpaid>>>>>,
+pub(crate) struct AffinityTable {
+    makers: Arc<Mutex<Lru<u128, Arc<str>>>>,
+    unpaid: Arc<Mutex<Lru<u128, Option<Arc<Unpaid>>>>>,
 }
 
 struct Unpaid {
@@ -30,16 +30,16 @@ struct Unpaid {
     billed: Usage,
 }
 
-impl Default for Homes {
+impl Default for AffinityTable {
     fn default() -> Self {
         Self {
-            makers: Arc::new(Mutex::new(Recent::new(MOST_STORED_IDS))),
-            unpaid: Arc::new(Mutex::new(Recent::new(MOST_UNPAID_JOBS))),
+            makers: Arc::new(Mutex::new(Lru::new(MOST_STORED_IDS))),
+            unpaid: Arc::new(Mutex::new(Lru::new(MOST_UNPAID_JOBS))),
         }
     }
 }
 
-impl Homes {
+impl AffinityTable {
     /// The name of the deployment that made it.
     pub(crate) fn maker(&self, state: State, value: &[u8]) -> Option<Arc<str>> {
         let key = key(state, value)?;
@@ -52,23 +52,23 @@ fn key(state: State, value: &[u8]) -> Option<u128> {
 }
 
 /// Notes what one deployment makes in answer to one request.
-pub(crate) struct Home {
-    homes: Homes,
+pub(crate) struct Affinity {
+    affinities: AffinityTable,
     deployment: Arc<str>,
     /// Whether the provider keeps the answer itself.
     is_kept: bool,
 }
 
-impl Home {
+impl Affinity {
     /// `None` if there is only one deployment to choose from, or the answer can hold no state.
-    pub(crate) fn of(table: &Table, upstream: &Upstream, job: &Job) -> Option<Self> {
-        let endpoint = &job.endpoint;
+    pub(crate) fn of(table: &Table, upstream: &Upstream, parsed: &ParsedRequest) -> Option<Self> {
+        let endpoint = &parsed.endpoint;
         let may_hold_state =
             matches!(endpoint.purpose, Purpose::Generate | Purpose::Other) || endpoint.starts_job;
         (table.upstreams.len() > 1 && may_hold_state).then(|| Self {
-            homes: table.homes.clone(),
+            affinities: table.affinities.clone(),
             deployment: upstream.target.name.clone(),
-            is_kept: job.peek.stores
+            is_kept: parsed.peek.stores
                 || endpoint.api == Some(Api::Responses)
                 || endpoint.grammar() == Some(Grammar::Interactions)
                 || endpoint.purpose != Purpose::Generate,
@@ -79,7 +79,7 @@ impl Home {
     pub(crate) fn note(&self, json: &[u8]) {
         made_in(json, self.is_kept, |state, value| {
             if let Some(key) = key(state, value) {
-                self.homes.makers.lock().insert(key, self.deployment.clone());
+                self.affinities.makers.lock().insert(key, self.deployment.clone());
             }
         });
     }
@@ -87,32 +87,34 @@ impl Home {
 
 /// A request's part in a background job, whose usage is known only after the call that started it has ended.
 pub(crate) enum Background {
-    Starts(Homes),
-    Polls(Homes, Arc<Target>),
+    Starts(AffinityTable),
+    Polls(AffinityTable, Arc<Target>),
 }
 
 impl Background {
-    pub(crate) fn of(table: &Table, upstream: &Upstream, job: &Job) -> Option<Self> {
-        if job.endpoint.polls_job {
-            return Some(Self::Polls(table.homes.clone(), upstream.target.clone()));
+    pub(crate) fn of(table: &Table, upstream: &Upstream, parsed: &ParsedRequest) -> Option<Self> {
+        if parsed.endpoint.polls_job {
+            return Some(Self::Polls(table.affinities.clone(), upstream.target.clone()));
         }
-        (job.peek.is_background && job.endpoint.is_model_call()).then(|| Self::Starts(table.homes.clone()))
+        (parsed.peek.is_background && parsed.endpoint.is_model_call())
+            .then(|| Self::Starts(table.affinities.clone()))
     }
 
-    /// To be called before `ticket` ends. The first reply to state a job's usage pays what is still owed.
-    pub(crate) fn settle(self, id: &str, usage: Usage, is_final: bool, ticket: &mut Ticket) {
+    /// To be called before `attempt_guard` ends. The first reply to state a job's usage pays what is still owed.
+    pub(crate) fn settle(self, id: &str, usage: Usage, is_final: bool, attempt_guard: &mut AttemptGuard) {
         let Some(key) = key(State::Stored, id.as_bytes()) else { return };
         match self {
-            Self::Starts(homes) if !is_final => {
-                let unpaid = Unpaid { model: (*ticket.scope().model).into(), billed: usage };
-                homes.unpaid.lock().insert(key, Some(Arc::new(unpaid)));
+            Self::Starts(affinities) if !is_final => {
+                let unpaid = Unpaid { model: (*attempt_guard.scope().model).into(), billed: usage };
+                affinities.unpaid.lock().insert(key, Some(Arc::new(unpaid)));
             }
-            Self::Polls(homes, target) if is_final => {
-                let mut jobs = homes.unpaid.lock();
+            Self::Polls(affinities, target) if is_final => {
+                let mut jobs = affinities.unpaid.lock();
                 let Some(unpaid) = jobs.get(key).flatten() else { return };
                 jobs.insert(key, None);
                 drop(jobs);
-                ticket.pays_for_job(Scope::new(target, &unpaid.model, 0).rest_of_bill(usage, unpaid.billed));
+                attempt_guard
+                    .pays_for_job(Scope::new(target, &unpaid.model, 0).rest_of_bill(usage, unpaid.billed));
             }
             _ => {}
         }

@@ -16,12 +16,12 @@ pub struct RouteOutline {
     /// Whether overdue calls are raced.
     pub races: bool,
     /// Never empty.
-    pub stops: Vec<Stop>,
+    pub steps: Vec<RouteStep>,
 }
 
 /// One deployment on a route.
 #[derive(Clone, Debug)]
-pub struct Stop {
+pub struct RouteStep {
     pub name: Arc<str>,
     pub settings: Settings,
     /// Without its query.
@@ -32,7 +32,7 @@ pub struct Stop {
     scope: Arc<Scope>,
 }
 
-impl Stop {
+impl RouteStep {
     pub fn serves(&self, api: Api) -> bool {
         self.apis.as_ref().is_none_or(|apis| apis.contains(&api))
     }
@@ -48,10 +48,10 @@ pub fn outline(router: &Router, any_model: Option<&str>) -> Vec<RouteOutline> {
     let table = &router.table;
     let routes = table.routes.iter().zip(&table.members).map(|(route, members)| {
         let asked = if route.model == "*" { any_model } else { Some(&*route.model) };
-        let stops = members.iter().map(|&index| {
+        let steps = members.iter().map(|&index| {
             let upstream = &table.upstreams[index];
             let (target, model) = (&upstream.target, upstream.model.as_deref().or(asked));
-            Stop {
+            RouteStep {
                 name: target.name.clone(),
                 settings: target.settings,
                 base_url: upstream.base_url.shown(),
@@ -62,7 +62,7 @@ pub fn outline(router: &Router, any_model: Option<&str>) -> Vec<RouteOutline> {
         });
         let hedge_after = if let Hedging::After(wait) = route.hedging { Some(wait) } else { None };
         let races = route.hedging == Hedging::WhenOverdue;
-        RouteOutline { name: route.model.clone(), hedge_after, races, stops: stops.collect() }
+        RouteOutline { name: route.model.clone(), hedge_after, races, steps: steps.collect() }
     });
     routes.collect()
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::Method;
 
-use super::affinity::Homes;
+use super::affinity::AffinityTable;
 use crate::pipeline::Env;
 use crate::provider::endpoint::{Purpose, after_version};
 use crate::provider::request::Format;
@@ -12,7 +12,7 @@ use crate::provider::stored::{State, named_in};
 use crate::router::cache::Store;
 use crate::router::inbound::decompress::Unpacker;
 use crate::router::upstream::Upstream;
-use crate::router::{Job, Route};
+use crate::router::{ParsedRequest, Route};
 use crate::{Error, ErrorKind};
 
 pub(crate) struct Table {
@@ -21,7 +21,7 @@ pub(crate) struct Table {
     /// For each route, its deployments' places in `upstreams`.
     pub(crate) members: Vec<Vec<usize>>,
     pub(crate) cache: Option<Arc<Store>>,
-    pub(crate) homes: Homes,
+    pub(crate) affinities: AffinityTable,
     pub(crate) unpacker: Unpacker,
     pub(crate) env: Env,
 }
@@ -31,53 +31,53 @@ impl Table {
         self.upstreams.iter().find(|upstream| upstream.name() == name)
     }
 
-    pub(crate) fn route_for(&self, job: &Job) -> Result<usize, Error> {
+    pub(crate) fn route_for(&self, parsed: &ParsedRequest) -> Result<usize, Error> {
         let named = |model: &str| self.routes.iter().position(|route| route.model == model);
         // A model list or a file names no model, and must still go somewhere.
-        let first = (job.model().is_none() && !job.endpoint.is_text_call()).then_some(0);
-        job.model().and_then(named).or_else(|| named("*")).or(first).ok_or_else(|| {
+        let first = (parsed.model().is_none() && !parsed.endpoint.is_text_call()).then_some(0);
+        parsed.model().and_then(named).or_else(|| named("*")).or(first).ok_or_else(|| {
             let known: Vec<_> = self.routes.iter().map(|route| &route.model).collect();
             let message = format!(
                 "no route serves the model {:?}; there are {known:?}",
-                job.model().unwrap_or_default()
+                parsed.model().unwrap_or_default()
             );
             Error::new(ErrorKind::ModelNotFound, message)
         })
     }
 
-    pub(crate) fn candidates(&self, job: &Job) -> Result<Vec<usize>, Error> {
-        let mut candidates = self.members[job.route].clone();
-        candidates.retain(|&index| self.upstreams[index].serves(&job.endpoint));
+    pub(crate) fn candidates(&self, parsed: &ParsedRequest) -> Result<Vec<usize>, Error> {
+        let mut candidates = self.members[parsed.route].clone();
+        candidates.retain(|&index| self.upstreams[index].serves(&parsed.endpoint));
         let Some(&first) = candidates.first() else {
             let message = format!(
                 "no deployment of the route {:?} has this API in its `apis`",
-                self.routes[job.route].model
+                self.routes[parsed.route].model
             );
             return Err(Error::new(ErrorKind::ModelNotFound, message));
         };
         // Vectors from two models cannot be compared.
         let embeds = |model: &str| model.contains("embed");
-        let may_embed = job.endpoint.purpose == Purpose::Media
-            && (job.model().is_some_and(embeds) || embeds(self.upstreams[first].model_for(job)));
-        if job.endpoint.purpose == Purpose::Embed || may_embed {
+        let may_embed = parsed.endpoint.purpose == Purpose::Media
+            && (parsed.model().is_some_and(embeds) || embeds(self.upstreams[first].model_for(parsed)));
+        if parsed.endpoint.purpose == Purpose::Embed || may_embed {
             candidates.retain(|&index| {
-                self.upstreams[index].model_for(job) == self.upstreams[first].model_for(job)
+                self.upstreams[index].model_for(parsed) == self.upstreams[first].model_for(parsed)
             });
         }
         if self.upstreams.len() > 1
-            && let Some(home) = self.home_of_stored_state(job, &candidates)
+            && let Some(affinity) = self.maker_of_stored_state(parsed, &candidates)
         {
-            candidates = vec![home.unwrap_or(first)];
+            candidates = vec![affinity.unwrap_or(first)];
         }
-        candidates.retain(|&index| self.upstreams[index].lends_key_to(job));
+        candidates.retain(|&index| self.upstreams[index].allows_key_for(parsed));
         if candidates.is_empty() {
             let message = format!(
                 "This deployment's API key is not allowed for {}. To allow it, add the path to `allow_paths`.",
-                job.uri.path()
+                parsed.uri.path()
             );
             return Err(Error::new(ErrorKind::Auth, message).with_status(403));
         }
-        if job.options.holds_client_key
+        if parsed.options.holds_client_key
             && candidates.iter().any(|&index| self.upstreams[index].forwards_key())
         {
             let message =
@@ -88,25 +88,26 @@ impl Table {
     }
 
     /// `Some` if the request names stored state, with where that was made if it is known.
-    fn home_of_stored_state(&self, job: &Job, candidates: &[usize]) -> Option<Option<usize>> {
-        let home = |state, value: &[u8]| {
-            let name = self.homes.maker(state, value)?;
+    fn maker_of_stored_state(&self, parsed: &ParsedRequest, candidates: &[usize]) -> Option<Option<usize>> {
+        let affinity = |state, value: &[u8]| {
+            let name = self.affinities.maker(state, value)?;
             // A model call stays within its route, whose deployments serve the model that was asked for.
             let index = self.upstreams.iter().position(|upstream| upstream.name() == &*name);
-            index.filter(|index| !job.endpoint.is_model_call() || candidates.contains(index))
+            index.filter(|index| !parsed.endpoint.is_model_call() || candidates.contains(index))
         };
-        if job.endpoint.purpose == Purpose::Other {
-            let path = after_version(job.uri.path());
-            let known = path.split(['/', ':']).find_map(|part| home(State::Stored, part.as_bytes()));
-            if job.method != Method::POST || known.is_some() || path.contains(|c: char| c.is_ascii_digit()) {
+        if parsed.endpoint.purpose == Purpose::Other {
+            let path = after_version(parsed.uri.path());
+            let known = path.split(['/', ':']).find_map(|part| affinity(State::Stored, part.as_bytes()));
+            if parsed.method != Method::POST || known.is_some() || path.contains(|c: char| c.is_ascii_digit())
+            {
                 return Some(known);
             }
         }
-        let named = if job.peek.format == Format::Json { named_in(&job.body) } else { Vec::new() };
+        let named = if parsed.peek.format == Format::Json { named_in(&parsed.body) } else { Vec::new() };
         // What cannot be read elsewhere decides before a signature does, and the newest turn before older ones.
         let newest = |is_signed: bool| {
             let mut named = named.iter().rev().filter(|(state, _)| (*state == State::Signed) == is_signed);
-            named.find_map(|&(state, value)| home(state, value))
+            named.find_map(|&(state, value)| affinity(state, value))
         };
         let known = newest(false).or_else(|| newest(true));
         (known.is_some() || named.iter().any(|(state, _)| *state != State::Signed)).then_some(known)

@@ -8,7 +8,7 @@ use http_body::{Frame, SizeHint};
 
 use super::guard::Guard;
 use crate::Error;
-use crate::pipeline::{Ticket, Watchdog};
+use crate::pipeline::{AttemptGuard, Watchdog};
 use crate::provider::trailer::Trailer;
 use crate::router::Body;
 use crate::router::routing::affinity::Background;
@@ -16,41 +16,45 @@ use crate::router::routing::affinity::Background;
 type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
 
 /// A stream in a known grammar.
-pub(crate) struct Flowing {
+pub(crate) struct StreamBody {
     guard: Box<Guard>,
-    ticket: Option<Ticket>,
+    attempt_guard: Option<AttemptGuard>,
     background: Option<Background>,
 }
 
-impl Flowing {
-    pub(crate) fn new(guard: Box<Guard>, ticket: Ticket, background: Option<Background>) -> Self {
-        let mut flowing = Self { guard, ticket: Some(ticket), background };
+impl StreamBody {
+    pub(crate) fn new(
+        guard: Box<Guard>,
+        attempt_guard: AttemptGuard,
+        background: Option<Background>,
+    ) -> Self {
+        let mut flowing = Self { guard, attempt_guard: Some(attempt_guard), background };
         flowing.catch_up();
         flowing
     }
 
     /// Passes on what the guard has learned. SDKs hang up at the last event, so that is where the attempt ends.
     fn catch_up(&mut self) {
-        let Some(ticket) = &mut self.ticket else { return };
-        ticket.set_usage(self.guard.usage());
+        let Some(attempt_guard) = &mut self.attempt_guard else { return };
+        attempt_guard.set_usage(self.guard.usage());
         if self.guard.has_started {
-            ticket.flows();
+            attempt_guard.flows();
         }
         if self.guard.has_ended {
-            self.take_ticket().into_iter().for_each(Ticket::answered);
+            self.take_attempt_guard().into_iter().for_each(AttemptGuard::answered);
         }
     }
 
-    fn take_ticket(&mut self) -> Option<Ticket> {
-        let (mut ticket, reader) = (self.ticket.take()?, &self.guard.reader);
+    fn take_attempt_guard(&mut self) -> Option<AttemptGuard> {
+        let (mut attempt_guard, reader) = (self.attempt_guard.take()?, &self.guard.reader);
         if let Some((background, id)) = self.background.take().zip(reader.id.as_ref()) {
-            background.settle(id, self.guard.usage(), reader.has_usage(), &mut ticket);
+            background.settle(id, self.guard.usage(), reader.has_usage(), &mut attempt_guard);
         }
-        Some(ticket)
+        Some(attempt_guard)
     }
 }
 
-impl http_body::Body for Flowing {
+impl http_body::Body for StreamBody {
     type Data = Bytes;
     type Error = Error;
 
@@ -58,66 +62,68 @@ impl http_body::Body for Flowing {
         let next = ready!(self.guard.poll_next(cx));
         self.catch_up();
         if let Some(Err(error)) = &next
-            && let Some(ticket) = self.take_ticket()
+            && let Some(attempt_guard) = self.take_attempt_guard()
         {
-            ticket.failed(error);
+            attempt_guard.failed(error);
         }
         Poll::Ready(next.map(|next| next.map(Frame::data)))
     }
 }
 
-impl Drop for Flowing {
+impl Drop for StreamBody {
     fn drop(&mut self) {
-        if let Some(ticket) = self.take_ticket().filter(|_| self.guard.reader.is_whole()) {
-            ticket.answered();
+        if let Some(attempt_guard) = self.take_attempt_guard().filter(|_| self.guard.reader.is_whole()) {
+            attempt_guard.answered();
         }
     }
 }
 
 /// Any other body, with an idle timeout.
-pub(crate) struct Piped {
-    running: Option<(Body, Ticket)>,
+pub(crate) struct OpaqueBody {
+    running: Option<(Body, AttemptGuard)>,
     watchdog: Watchdog,
     trailer: Trailer,
 }
 
-impl Piped {
-    pub(crate) fn new(body: Body, mut ticket: Ticket) -> Self {
-        ticket.flows();
-        let watchdog = Watchdog::new(ticket.scope().target.settings.idle);
-        let mut piped = Self { running: Some((body, ticket)), watchdog, trailer: Trailer::default() };
+impl OpaqueBody {
+    pub(crate) fn new(body: Body, mut attempt_guard: AttemptGuard) -> Self {
+        attempt_guard.flows();
+        let watchdog = Watchdog::new(attempt_guard.scope().target.settings.idle);
+        let mut piped = Self { running: Some((body, attempt_guard)), watchdog, trailer: Trailer::default() };
         piped.end_if_read(false);
         piped
     }
 
     /// A body of known length is not polled again after its last byte.
     fn end_if_read(&mut self, is_over: bool) {
-        if let Some((_, mut ticket)) =
+        if let Some((_, mut attempt_guard)) =
             self.running.take_if(|(body, _)| is_over || http_body::Body::is_end_stream(body))
         {
-            self.trailer.usage().into_iter().for_each(|usage| ticket.set_usage(usage));
-            ticket.answered();
+            self.trailer.usage().into_iter().for_each(|usage| attempt_guard.set_usage(usage));
+            attempt_guard.answered();
         }
     }
 }
 
-impl http_body::Body for Piped {
+impl http_body::Body for OpaqueBody {
     type Data = Bytes;
     type Error = Error;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         let this = self.get_mut();
-        let Some((body, ticket)) = &mut this.running else { return Poll::Ready(None) };
+        let Some((body, attempt_guard)) = &mut this.running else { return Poll::Ready(None) };
         let next = match body.poll_data(cx) {
             Poll::Ready(next) => next,
             Poll::Pending => Some(Err(ready!(this.watchdog.poll_expired(cx)))),
         };
-        this.watchdog.restart(ticket.scope().target.settings.idle);
+        this.watchdog.restart(attempt_guard.scope().target.settings.idle);
         if let Some(Ok(chunk)) = &next {
             this.trailer.push(chunk);
         }
         match &next {
-            Some(Err(error)) => this.running.take().into_iter().for_each(|(_, ticket)| ticket.failed(error)),
+            Some(Err(error)) => {
+                this.running.take().into_iter().for_each(|(_, attempt_guard)| attempt_guard.failed(error))
+            }
             next => this.end_if_read(next.is_none()),
         }
         Poll::Ready(next.map(|next| next.map(Frame::data)))

@@ -19,6 +19,6 @@ impl ErrorEvent {
 
     /// The event that reports `error`. It may follow any frame of the router's, since each holds whole events.
     pub fn report(self, error: &Error) -> Bytes {
-        self.0.last_words(error, &format!("evenkeel: {}", error.message())).into()
+        self.0.error_events(error, &format!("evenkeel: {}", error.message())).into()
     }
 }

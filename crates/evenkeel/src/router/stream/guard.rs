@@ -12,9 +12,9 @@ use tokio::time::Instant;
 use crate::pipeline::{Progress, Scope, Target, Watchdog};
 use crate::provider::failure;
 use crate::provider::framing::sse;
-use crate::provider::stream::{Grammar, Reader, Sign};
-use crate::router::body::{Pile, too_large};
-use crate::router::routing::affinity::Home;
+use crate::provider::stream::{EventKind, Grammar, Reader};
+use crate::router::body::{ChunkBuffer, too_large};
+use crate::router::routing::affinity::Affinity;
 use crate::router::upstream::attempt::LARGEST_REPLY;
 use crate::router::upstream::document::botched;
 use crate::router::{Body, Commit};
@@ -32,7 +32,7 @@ pub(crate) struct Guard {
     framer: sse::Framer,
     pub(crate) reader: Reader,
     /// Checked events that the caller has not had yet.
-    ready: Pile,
+    ready: ChunkBuffer,
     /// The failure that follows them.
     failure: Option<Error>,
     /// Until the first token, the driver's timeout runs in its place.
@@ -41,7 +41,7 @@ pub(crate) struct Guard {
     pub(crate) has_ended: bool,
     target: Arc<Target>,
     estimate: Usage,
-    home: Option<Home>,
+    affinity: Option<Affinity>,
 }
 
 impl Guard {
@@ -50,20 +50,20 @@ impl Guard {
         grammar: Grammar,
         scope: &Scope,
         estimate: Usage,
-        home: Option<Home>,
+        affinity: Option<Affinity>,
     ) -> Self {
         Self {
             source: Some(source),
             framer: sse::Framer::default(),
             reader: Reader::new(grammar),
-            ready: Pile::default(),
+            ready: ChunkBuffer::default(),
             failure: None,
             watchdog: None,
             has_started: false,
             has_ended: false,
             target: scope.target.clone(),
             estimate,
-            home,
+            affinity,
         }
     }
 
@@ -167,8 +167,8 @@ impl Guard {
         let rest = self.framer.take_unfinished();
         for event in sse::events(&rest) {
             match self.read(&event) {
-                Sign::Failure => return Err(self.provider_failure(&event, None, headers)),
-                Sign::Botched(reason) => return Err(botched(reason)),
+                EventKind::Failure => return Err(self.provider_failure(&event, None, headers)),
+                EventKind::Botched(reason) => return Err(botched(reason)),
                 _ => {}
             }
         }
@@ -185,14 +185,16 @@ impl Guard {
         let mut has_progress = false;
         for event in sse::events(&block) {
             let error = match self.read(&event) {
-                Sign::Quiet => continue,
-                sign @ (Sign::Progress | Sign::End) => {
-                    (has_progress, self.has_started, self.has_ended) = (true, true, sign == Sign::End);
+                EventKind::Quiet => continue,
+                sign @ (EventKind::Progress | EventKind::End) => {
+                    (has_progress, self.has_started, self.has_ended) = (true, true, sign == EventKind::End);
                     if self.has_ended { break } else { continue }
                 }
-                Sign::Garbled => Error::new(ErrorKind::InvalidResponse, "an event of the stream is garbled"),
-                Sign::Botched(reason) => botched(reason),
-                Sign::Failure => {
+                EventKind::Garbled => {
+                    Error::new(ErrorKind::InvalidResponse, "an event of the stream is garbled")
+                }
+                EventKind::Botched(reason) => botched(reason),
+                EventKind::Failure => {
                     let raw = (!event.is_bare).then(|| block.slice(event.span.clone()));
                     self.provider_failure(&event, raw, headers)
                 }
@@ -210,10 +212,10 @@ impl Guard {
         Ok(())
     }
 
-    fn read(&mut self, event: &sse::Event<'_>) -> Sign {
+    fn read(&mut self, event: &sse::Event<'_>) -> EventKind {
         let sign = self.reader.read(event);
-        if let Some(home) = self.home.as_ref().filter(|_| !self.reader.was_repeat) {
-            home.note(&event.data);
+        if let Some(affinity) = self.affinity.as_ref().filter(|_| !self.reader.was_repeat) {
+            affinity.note(&event.data);
         }
         sign
     }

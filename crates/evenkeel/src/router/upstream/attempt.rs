@@ -8,17 +8,17 @@ use http::{HeaderMap, StatusCode};
 use tokio::time::{Instant, timeout};
 
 use super::Upstream;
-use super::document::{Arriving, Padded, keep_results_here, no_answer, usage_or};
+use super::document::{DocumentReader, PaddedBody, keep_results_here, no_answer, usage_or};
 use super::outbound::Outbound;
 use super::shape::{Shape, shape, sniff};
-use crate::pipeline::{Progress, Scope, Sent, Ticket};
+use crate::pipeline::{AttemptGuard, Progress, Scope, Sent};
 use crate::provider::endpoint::Purpose;
 use crate::provider::failure;
 use crate::provider::reply::{self, NoAnswer};
-use crate::router::routing::affinity::{Background, Home};
-use crate::router::stream::body::{Flowing, Piped};
+use crate::router::routing::affinity::{Affinity, Background};
+use crate::router::stream::body::{OpaqueBody, StreamBody};
 use crate::router::stream::guard::Guard;
-use crate::router::{Body, Commit, Job, Router};
+use crate::router::{Body, Commit, ParsedRequest, Router};
 use crate::time::after;
 use crate::{Error, ErrorKind, Usage};
 
@@ -32,16 +32,16 @@ pub(crate) enum Reply {
     Whole {
         bytes: Bytes,
         is_events: bool,
-        job: Option<Box<JobNews>>,
+        job: Option<Box<JobUpdate>>,
     },
     Events(Box<Guard>, Option<Background>),
-    Padded(Box<Padded>),
+    Padded(Box<PaddedBody>),
     /// A body that cannot be checked as it arrives.
     Opaque(Body),
 }
 
 /// What a whole reply says of a background job.
-pub(crate) struct JobNews {
+pub(crate) struct JobUpdate {
     background: Background,
     id: String,
     usage: Usage,
@@ -54,19 +54,19 @@ impl Reply {
         matches!(self, Self::Events(..) | Self::Whole { is_events: true, .. })
     }
 
-    /// The caller's body, which holds `ticket` for as long as the provider is still sending.
-    pub(crate) fn into_body(self, mut ticket: Ticket) -> Body {
+    /// The caller's body, which holds `attempt_guard` for as long as the provider is still sending.
+    pub(crate) fn into_body(self, mut attempt_guard: AttemptGuard) -> Body {
         match self {
             Self::Whole { bytes, job, .. } => {
                 if let Some(news) = job {
-                    news.background.settle(&news.id, news.usage, news.is_final, &mut ticket);
+                    news.background.settle(&news.id, news.usage, news.is_final, &mut attempt_guard);
                 }
-                ticket.answered();
+                attempt_guard.answered();
                 bytes.into()
             }
-            Self::Events(guard, background) => Body::new(Flowing::new(guard, ticket, background)),
-            Self::Padded(padded) => Body::new(padded.holding(ticket)),
-            Self::Opaque(body) => Body::new(Piped::new(body, ticket)),
+            Self::Events(guard, background) => Body::new(StreamBody::new(guard, attempt_guard, background)),
+            Self::Padded(padded) => Body::new(padded.holding(attempt_guard)),
+            Self::Opaque(body) => Body::new(OpaqueBody::new(body, attempt_guard)),
         }
     }
 }
@@ -75,14 +75,14 @@ pub(crate) async fn attempt(
     router: &Router,
     upstream: &Upstream,
     scope: &Scope,
-    (job, outbound): (&Job, &Outbound),
+    (parsed, outbound): (&ParsedRequest, &Outbound),
     sent: Sent,
     progress: Arc<Progress>,
 ) -> Result<(StatusCode, HeaderMap, Reply), Error> {
-    if let Some(departure) = &job.options.departure {
+    if let Some(departure) = &parsed.options.departure {
         departure.get_or_init(|| sent.at);
     }
-    let sending = router.transport.send(outbound.request(upstream, job, &sent).await);
+    let sending = router.transport.send(outbound.request(upstream, parsed, &sent).await);
     let (status, mut headers, body) = sending.await.map(|response| {
         let (head, body) = response.into_parts();
         (head.status, head.headers, body)
@@ -92,15 +92,15 @@ pub(crate) async fn attempt(
         return Err(Box::pin(http_error(status, headers, body, router.env().date())).await);
     }
 
-    let (shape, body) = match shape(job, outbound, &headers) {
+    let (shape, body) = match shape(parsed, outbound, &headers) {
         Shape::InDoubt => Box::pin(sniff(body, &mut headers)).await?,
         shape => (shape, body),
     };
-    let (home, background) =
-        (Home::of(&router.table, upstream, job), Background::of(&router.table, upstream, job));
+    let (affinity, background) =
+        (Affinity::of(&router.table, upstream, parsed), Background::of(&router.table, upstream, parsed));
     let reply = match (shape, outbound.endpoint.grammar()) {
         (Shape::Events, Some(grammar)) => {
-            let mut guard = Box::new(Guard::new(body, grammar, scope, job.estimate(), home));
+            let mut guard = Box::new(Guard::new(body, grammar, scope, parsed.estimate(), affinity));
             // A background job is never started again, and its caller needs the id that is in the preamble.
             let commit = if sent.holds_stream { Commit::End } else { upstream.commit };
             match if background.is_some() { Commit::Headers } else { commit } {
@@ -115,15 +115,15 @@ pub(crate) async fn attempt(
         (Shape::Document, _) => {
             let limit =
                 if outbound.endpoint.purpose == Purpose::Embed { LARGEST_EMBEDDINGS } else { LARGEST_REPLY };
-            let mut arriving = Arriving::new(body, limit);
-            let whole = match padding_times(job, scope, &sent).filter(|_| background.is_none()) {
+            let mut arriving = DocumentReader::new(body, limit);
+            let whole = match padding_times(parsed, scope, &sent).filter(|_| background.is_none()) {
                 None => Ok(arriving.whole().await?),
                 Some((opens, due)) => Box::pin(arriving.whole_unless_padded(opens)).await?.ok_or(due),
             };
             let bytes = match whole {
                 Ok(bytes) => bytes,
                 Err(due) => {
-                    let padded = Padded::new(arriving, outbound.endpoint.clone(), job, home, due);
+                    let padded = PaddedBody::new(arriving, outbound.endpoint.clone(), parsed, affinity, due);
                     return Ok((status, headers, Reply::Padded(Box::new(padded))));
                 }
             };
@@ -137,19 +137,20 @@ pub(crate) async fn attempt(
                 }
             };
             let stated = answer.usage.or_else(|| reply::usage_in_headers(&headers));
-            let usage = usage_or(stated, job.estimate());
+            let usage = usage_or(stated, parsed.estimate());
             progress.0.lock().usage =
                 (stated.is_some() || outbound.endpoint.purpose == Purpose::Media).then_some(usage);
-            home.inspect(|home| home.note(&bytes));
+            affinity.inspect(|affinity| affinity.note(&bytes));
             let news = background.zip(answer.id).map(|(background, id)| {
-                Box::new(JobNews { background, id: id.to_owned(), usage, is_final: stated.is_some() })
+                Box::new(JobUpdate { background, id: id.to_owned(), usage, is_final: stated.is_some() })
             });
             let bytes = if outbound.endpoint.polls_job { keep_results_here(bytes) } else { bytes };
             Reply::Whole { bytes, is_events: false, job: news }
         }
         _ => {
             if outbound.endpoint.purpose == Purpose::Media {
-                progress.0.lock().usage = Some(usage_or(reply::usage_in_headers(&headers), job.estimate()));
+                progress.0.lock().usage =
+                    Some(usage_or(reply::usage_in_headers(&headers), parsed.estimate()));
             }
             Reply::Opaque(body)
         }
@@ -159,12 +160,14 @@ pub(crate) async fn attempt(
 
 /// If only the SDK's limit on each read would cut the attempt: when to start passing on any blank lines, and when
 /// the answer is then due. Until the first of these, a failure after the blank lines is still retried unseen.
-fn padding_times(job: &Job, scope: &Scope, sent: &Sent) -> Option<(Instant, Instant)> {
-    let read = job.read_timeout.filter(|_| job.endpoint.is_model_call() && !job.options.skips_keep_alives)?;
+fn padding_times(parsed: &ParsedRequest, scope: &Scope, sent: &Sent) -> Option<(Instant, Instant)> {
+    let read = parsed
+        .read_timeout
+        .filter(|_| parsed.endpoint.is_model_call() && !parsed.options.skips_keep_alives)?;
     let settings = &scope.target.settings;
     let total = read.whole.map_or(settings.total, |whole| whole.min(settings.total));
-    let due = after(job.arrived, total).min(after(sent.at, settings.attempt));
-    (after(job.arrived, read.each) < due).then(|| (after(job.arrived, read.each / 4 * 3), due))
+    let due = after(parsed.arrived, total).min(after(sent.at, settings.attempt));
+    (after(parsed.arrived, read.each) < due).then(|| (after(parsed.arrived, read.each / 4 * 3), due))
 }
 
 /// The status and any wait in the headers stand even if the body breaks or stalls.
@@ -173,7 +176,7 @@ async fn http_error(status: StatusCode, headers: HeaderMap, body: Body, now: Sys
     if status.is_informational() {
         return Error::new(ErrorKind::InvalidResponse, format!("HTTP {code} came in place of an answer"));
     }
-    let cause = match timeout(ERROR_BODY_TIMEOUT, Arriving::new(body, LARGEST_REPLY).whole()).await {
+    let cause = match timeout(ERROR_BODY_TIMEOUT, DocumentReader::new(body, LARGEST_REPLY).whole()).await {
         Ok(Ok(bytes)) => return failure(status, headers, bytes, now),
         Ok(Err(cause)) => cause,
         Err(_) => Error::new(ErrorKind::Timeout, "it stalled"),

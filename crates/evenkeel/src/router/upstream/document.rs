@@ -12,39 +12,40 @@ use http::{HeaderMap, StatusCode};
 use http_body::{Body as _, Frame};
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use crate::pipeline::Ticket;
+use crate::pipeline::AttemptGuard;
 use crate::provider::endpoint::Endpoint;
 use crate::provider::failure;
-use crate::provider::reply::{self, Answer, NoAnswer};
-use crate::router::body::{Pile, too_large};
-use crate::router::routing::affinity::Home;
-use crate::router::{Body, Job};
+use crate::provider::reply::{self, NoAnswer, ParsedReply};
+use crate::router::body::{ChunkBuffer, too_large};
+use crate::router::routing::affinity::Affinity;
+use crate::router::{Body, ParsedRequest};
 use crate::{Error, ErrorKind, Usage};
 
 /// A document as it arrives.
-pub(crate) struct Arriving {
+pub(crate) struct DocumentReader {
     body: Body,
-    pile: Pile,
+    buffer: ChunkBuffer,
     limit: usize,
     /// Something other than blank lines has come.
     has_begun: bool,
 }
 
-impl Arriving {
+impl DocumentReader {
     pub(crate) fn new(body: Body, limit: usize) -> Self {
-        Self { body, pile: Pile::default(), limit, has_begun: false }
+        Self { body, buffer: ChunkBuffer::default(), limit, has_begun: false }
     }
 
     /// Takes in one chunk, and gives the whole if that was the end.
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Error>> {
-        if self.pile.len().max(self.body.size_hint().lower().try_into().unwrap_or(usize::MAX)) > self.limit {
+        if self.buffer.len().max(self.body.size_hint().lower().try_into().unwrap_or(usize::MAX)) > self.limit
+        {
             return Poll::Ready(Err(too_large("the reply", self.limit)));
         }
         let Some(chunk) = ready!(self.body.poll_data(cx)).transpose()? else {
-            return Poll::Ready(Ok(Some(self.pile.take())));
+            return Poll::Ready(Ok(Some(self.buffer.take())));
         };
         self.has_begun = self.has_begun || !chunk.trim_ascii_start().is_empty();
-        self.pile.push(chunk);
+        self.buffer.push(chunk);
         Poll::Ready(Ok(None))
     }
 
@@ -61,7 +62,7 @@ impl Arriving {
         if let Either::Left((whole, _)) = select(pin!(self.whole()), pin!(sleep_until(opens))).await {
             return whole.map(Some);
         }
-        while self.has_begun || self.pile.len() == 0 {
+        while self.has_begun || self.buffer.len() == 0 {
             if let Some(whole) = poll_fn(|cx| self.poll_step(cx)).await? {
                 return Ok(Some(whole));
             }
@@ -111,43 +112,51 @@ pub(crate) fn keep_results_here(body: Bytes) -> Bytes {
 
 /// A document whose provider is keeping the call alive with blank lines. The caller gets those, and then the
 /// document if it is an answer. If it is not, the connection is broken.
-pub(crate) struct Padded {
-    arriving: Arriving,
+pub(crate) struct PaddedBody {
+    arriving: DocumentReader,
     endpoint: Endpoint,
-    home: Option<Home>,
+    affinity: Option<Affinity>,
     estimate: Usage,
     due: Pin<Box<Sleep>>,
-    ticket: Option<Ticket>,
+    attempt_guard: Option<AttemptGuard>,
     has_opened: bool,
 }
 
-impl Padded {
+impl PaddedBody {
     pub(crate) fn new(
-        arriving: Arriving,
+        arriving: DocumentReader,
         endpoint: Endpoint,
-        job: &Job,
-        home: Option<Home>,
+        parsed: &ParsedRequest,
+        affinity: Option<Affinity>,
         due: Instant,
     ) -> Self {
         let due = Box::pin(sleep_until(due));
-        Self { arriving, endpoint, home, estimate: job.estimate(), due, ticket: None, has_opened: false }
+        Self {
+            arriving,
+            endpoint,
+            affinity,
+            estimate: parsed.estimate(),
+            due,
+            attempt_guard: None,
+            has_opened: false,
+        }
     }
 
-    pub(crate) fn holding(self, ticket: Ticket) -> Self {
-        Self { ticket: Some(ticket), ..self }
+    pub(crate) fn holding(self, attempt_guard: AttemptGuard) -> Self {
+        Self { attempt_guard: Some(attempt_guard), ..self }
     }
 
-    fn judge(&self, bytes: Bytes, ticket: &mut Ticket) -> Result<Bytes, Error> {
-        let now = ticket.scope().target.env.date();
-        let Answer { usage, .. } = reply::answer(&self.endpoint, &bytes)
+    fn judge(&self, bytes: Bytes, attempt_guard: &mut AttemptGuard) -> Result<Bytes, Error> {
+        let now = attempt_guard.scope().target.env.date();
+        let ParsedReply { usage, .. } = reply::answer(&self.endpoint, &bytes)
             .map_err(|why| no_answer(why, (StatusCode::OK, HeaderMap::new()), bytes.clone(), now))?;
-        ticket.set_usage(usage_or(usage, self.estimate));
-        self.home.iter().for_each(|home| home.note(&bytes));
+        attempt_guard.set_usage(usage_or(usage, self.estimate));
+        self.affinity.iter().for_each(|affinity| affinity.note(&bytes));
         Ok(bytes.slice_ref(bytes.trim_ascii_start()))
     }
 }
 
-impl http_body::Body for Padded {
+impl http_body::Body for PaddedBody {
     type Data = Bytes;
     type Error = Error;
 
@@ -159,7 +168,7 @@ impl http_body::Body for Padded {
         if !std::mem::replace(&mut self.has_opened, true) {
             return blank_line;
         }
-        if self.ticket.is_none() {
+        if self.attempt_guard.is_none() {
             return Poll::Ready(None);
         }
         let whole = match self.due.as_mut().poll(cx) {
@@ -171,11 +180,11 @@ impl http_body::Body for Padded {
                 None => return blank_line,
             },
         };
-        Poll::Ready(self.ticket.take().map(|mut ticket| {
-            let judged = whole.and_then(|bytes| self.judge(bytes, &mut ticket));
+        Poll::Ready(self.attempt_guard.take().map(|mut attempt_guard| {
+            let judged = whole.and_then(|bytes| self.judge(bytes, &mut attempt_guard));
             match &judged {
-                Ok(_) => ticket.answered(),
-                Err(error) => ticket.failed(error),
+                Ok(_) => attempt_guard.answered(),
+                Err(error) => attempt_guard.failed(error),
             }
             judged.map(Frame::data)
         }))

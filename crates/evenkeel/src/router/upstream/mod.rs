@@ -18,9 +18,9 @@ use http::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 
-use super::{Api, Commit, Deployment, Job};
+use super::{Api, Commit, Deployment, ParsedRequest};
 use crate::ConfigError;
-use crate::lru::Recent;
+use crate::lru::Lru;
 use crate::pipeline::{Env, Scope, Target};
 use crate::provider::endpoint::{Endpoint, after_version};
 use key::{Key, digest, may_carry_key, sensitive, sub_account, tenant};
@@ -46,7 +46,7 @@ pub(crate) struct Upstream {
 }
 
 struct Scopes {
-    recent: Recent<u128, Arc<Scope>>,
+    recent: Lru<u128, Arc<Scope>>,
     /// Most calls are for the same model as the one before, and need no hash.
     last: Option<Arc<Scope>>,
 }
@@ -75,7 +75,7 @@ impl Upstream {
         let mut target = Target::new(deployment.policy, Some(base_url.shown()))?;
         old.inspect(|old| target.inherit(&old.target));
         let target = Arc::new(target);
-        let mut scopes = Recent::new(MOST_SCOPES);
+        let mut scopes = Lru::new(MOST_SCOPES);
         for scope in old
             .filter(|old| old.base_url == base_url && old.key.is_same_as(&key))
             .map(Self::scopes)
@@ -114,30 +114,30 @@ impl Upstream {
         })
     }
 
-    pub(crate) fn lends_key_to(&self, job: &Job) -> bool {
+    pub(crate) fn allows_key_for(&self, parsed: &ParsedRequest) -> bool {
         let is_below = |path: &str, allowed: &str| {
             path.strip_prefix(allowed.trim_end_matches('/'))
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        let path = job.uri.path();
+        let path = parsed.uri.path();
         let covers =
             |allowed: &String| is_below(path, allowed) || is_below(after_version(path), &allowed[1..]);
-        !job.endpoint.needs_allow_path || !self.holds_key || self.allow_paths.iter().any(covers)
+        !parsed.endpoint.needs_allow_path || !self.holds_key || self.allow_paths.iter().any(covers)
     }
 
     /// The model that the provider will be asked for.
-    pub(crate) fn model_for<'a>(&'a self, job: &'a Job) -> &'a str {
+    pub(crate) fn model_for<'a>(&'a self, parsed: &'a ParsedRequest) -> &'a str {
         let replacement =
-            self.model.as_deref().filter(|_| job.model().is_some() || job.endpoint.is_text_call());
-        replacement.or(job.model()).unwrap_or_default()
+            self.model.as_deref().filter(|_| parsed.model().is_some() || parsed.endpoint.is_text_call());
+        replacement.or(parsed.model()).unwrap_or_default()
     }
 
-    pub(crate) fn scope(&self, job: &Job) -> Arc<Scope> {
-        let model = self.model_for(job);
+    pub(crate) fn scope(&self, parsed: &ParsedRequest) -> Arc<Scope> {
+        let model = self.model_for(parsed);
         let tenant = if self.forwards_key() {
-            tenant(&job.headers, job.uri.query())
+            tenant(&parsed.headers, parsed.uri.query())
         } else if self.holds_key {
-            sub_account(&job.headers, |name| self.headers.iter().any(|(own, _)| own == name))
+            sub_account(&parsed.headers, |name| self.headers.iter().any(|(own, _)| own == name))
         } else {
             0
         };

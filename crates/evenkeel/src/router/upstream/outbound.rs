@@ -7,7 +7,7 @@ use super::{Upstream, headers};
 use crate::pipeline::{Sent, Size};
 use crate::provider::endpoint::Endpoint;
 use crate::provider::request::Format;
-use crate::router::{Job, Payload};
+use crate::router::{ParsedRequest, Payload};
 use crate::{Error, ErrorKind};
 
 /// The deployment's side of a request. Its reply is read by this, and never by the caller's endpoint.
@@ -23,10 +23,14 @@ pub(crate) struct Outbound {
 }
 
 impl Outbound {
-    pub(crate) fn new(upstream: &Upstream, job: &Job) -> Result<Self, Error> {
-        let endpoint = job.endpoint.clone();
-        let address =
-            upstream.base_url.join(&job.uri, &endpoint, upstream.model.as_deref(), upstream.forwards_key());
+    pub(crate) fn new(upstream: &Upstream, parsed: &ParsedRequest) -> Result<Self, Error> {
+        let endpoint = parsed.endpoint.clone();
+        let address = upstream.base_url.join(
+            &parsed.uri,
+            &endpoint,
+            upstream.model.as_deref(),
+            upstream.forwards_key(),
+        );
         let address = address.ok_or_else(|| {
             Error::new(
                 ErrorKind::InvalidRequest,
@@ -38,11 +42,11 @@ impl Outbound {
             None if address.is_azure => HeaderName::from_static("api-key"),
             None => endpoint.dialect.key_header(),
         };
-        let payload = payload(upstream, job, address.lost_model);
+        let payload = payload(upstream, parsed, address.lost_model);
         Ok(Self {
             endpoint,
-            wants_events: job.wants_events,
-            size: job.size,
+            wants_events: parsed.wants_events,
+            size: parsed.size,
             uri: address.uri,
             key_header,
             payload,
@@ -50,9 +54,14 @@ impl Outbound {
     }
 
     /// The request for one attempt, with the credentials as they are now.
-    pub(crate) async fn request(&self, upstream: &Upstream, job: &Job, sent: &Sent) -> Request<Payload> {
+    pub(crate) async fn request(
+        &self,
+        upstream: &Upstream,
+        parsed: &ParsedRequest,
+        sent: &Sent,
+    ) -> Request<Payload> {
         upstream.refresh_key().await;
-        let mut headers = headers::for_provider(&job.headers, upstream.forwards_key());
+        let mut headers = headers::for_provider(&parsed.headers, upstream.forwards_key());
         if let Some(key) = upstream.key.value(&self.key_header) {
             headers.insert(&self.key_header, key);
         }
@@ -62,21 +71,21 @@ impl Outbound {
         let mut request = Request::new(self.payload.clone());
         request.body_mut().connect_timeout = sent.connect_timeout;
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (job.method.clone(), self.uri.clone(), headers);
+            (parsed.method.clone(), self.uri.clone(), headers);
         request
     }
 }
 
 /// The caller's bytes, with the deployment's model in place of the caller's.
-fn payload(upstream: &Upstream, job: &Job, path_lost_model: bool) -> Payload {
-    let body = &job.body;
-    let model = upstream.model_for(job);
+fn payload(upstream: &Upstream, parsed: &ParsedRequest, path_lost_model: bool) -> Payload {
+    let body = &parsed.body;
+    let model = upstream.model_for(parsed);
     let quoted = || serde_json::Value::from(model).to_string();
-    let is_expected_in_body = job.endpoint.is_model_call()
-        && (path_lost_model || (job.endpoint.is_text_call() && job.endpoint.model.is_none()));
-    let (at, text) = match (job.peek.model_at.clone(), &job.peek.format) {
+    let is_expected_in_body = parsed.endpoint.is_model_call()
+        && (path_lost_model || (parsed.endpoint.is_text_call() && parsed.endpoint.model.is_none()));
+    let (at, text) = match (parsed.peek.model_at.clone(), &parsed.peek.format) {
         _ if upstream.model.is_none() && !path_lost_model => {
-            return Payload::new(body.clone(), job.is_replayable);
+            return Payload::new(body.clone(), parsed.is_replayable);
         }
         (Some(at), Format::Form(_)) => (at, model.to_owned()),
         (Some(at), _) => (at, quoted()),
@@ -90,7 +99,7 @@ fn payload(upstream: &Upstream, job: &Job, path_lost_model: bool) -> Payload {
             let comma = if body[..end].trim_ascii_end().ends_with(b"{") { "" } else { "," };
             (end..end, format!("{comma}\"model\":{}", quoted()))
         }
-        (None, _) => return Payload::new(body.clone(), job.is_replayable),
+        (None, _) => return Payload::new(body.clone(), parsed.is_replayable),
     };
-    Payload::spliced([body.slice(..at.start), Bytes::from(text), body.slice(at.end..)], job.is_replayable)
+    Payload::spliced([body.slice(..at.start), Bytes::from(text), body.slice(at.end..)], parsed.is_replayable)
 }

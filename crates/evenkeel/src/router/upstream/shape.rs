@@ -12,8 +12,8 @@ use http_body::Frame;
 use super::outbound::Outbound;
 use crate::Error;
 use crate::provider::endpoint::Purpose;
-use crate::router::body::{Pile, too_large};
-use crate::router::{Body, Job};
+use crate::router::body::{ChunkBuffer, too_large};
+use crate::router::{Body, ParsedRequest};
 
 const MOST_LEADING_BLANKS: usize = 1 << 20;
 
@@ -26,7 +26,7 @@ pub(crate) enum Shape {
     InDoubt,
 }
 
-pub(crate) fn shape(job: &Job, outbound: &Outbound, headers: &HeaderMap) -> Shape {
+pub(crate) fn shape(parsed: &ParsedRequest, outbound: &Outbound, headers: &HeaderMap) -> Shape {
     let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
     let is = |name: &str| kind.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
     // None was asked for. Unpacking it would invite a bomb, so it passes unread.
@@ -35,22 +35,27 @@ pub(crate) fn shape(job: &Job, outbound: &Outbound, headers: &HeaderMap) -> Shap
         .is_some_and(|coding| !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity"));
     let endpoint = &outbound.endpoint;
     let (has_grammar, is_media) = (endpoint.grammar().is_some(), endpoint.purpose == Purpose::Media);
-    if is_compressed || job.method == Method::HEAD {
+    if is_compressed || parsed.method == Method::HEAD {
         Shape::Other
     } else if is("text/event-stream") {
-        if has_grammar && !job.streams && endpoint.is_model_call() { Shape::InDoubt } else { Shape::Events }
+        if has_grammar && !parsed.streams && endpoint.is_model_call() {
+            Shape::InDoubt
+        } else {
+            Shape::Events
+        }
     } else if endpoint.streams && !outbound.wants_events {
         // Gemini's growing JSON list, and Bedrock's binary frames.
         Shape::Other
     } else if !endpoint.is_model_call() {
-        let is_read =
-            is("application/json") && !job.streams && (job.method == Method::POST || endpoint.polls_job);
+        let is_read = is("application/json")
+            && !parsed.streams
+            && (parsed.method == Method::POST || endpoint.polls_job);
         if is_read { Shape::Document } else { Shape::Other }
     } else if is("application/x-ndjson") || (is_media && !is("application/json") && !is("text/html")) {
         Shape::Other
-    } else if job.streams && has_grammar {
+    } else if parsed.streams && has_grammar {
         Shape::InDoubt
-    } else if job.streams && !is("text/html") {
+    } else if parsed.streams && !is("text/html") {
         Shape::Other
     } else {
         Shape::Document
@@ -59,7 +64,7 @@ pub(crate) fn shape(job: &Job, outbound: &Outbound, headers: &HeaderMap) -> Shap
 
 /// Tells events from a document by the first byte that is not blank, and corrects the label.
 pub(crate) async fn sniff(mut rest: Body, headers: &mut HeaderMap) -> Result<(Shape, Body), Error> {
-    let (mut start, mut first) = (Pile::default(), None);
+    let (mut start, mut first) = (ChunkBuffer::default(), None);
     while first.is_none()
         && let Some(chunk) = poll_fn(|cx| rest.poll_data(cx)).await.transpose()?
     {

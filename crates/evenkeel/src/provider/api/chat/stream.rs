@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::provider::json::{Field, is, is_set, object};
 use crate::provider::reply::{is_flat_error, was_cut};
-use crate::provider::stream::{Reader, Sign, progress_if};
+use crate::provider::stream::{EventKind, Reader, progress_if};
 use crate::provider::usage::{usage, usage_beside};
 
 #[derive(Deserialize)]
@@ -45,18 +45,18 @@ struct Delta<'a> {
     executed_tools: Field<'a>,
 }
 
-pub(crate) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Sign> {
+pub(crate) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<EventKind> {
     let chunk: Chunk<'_> = object(data)?;
     reader.reported = usage_beside(chunk.usage, chunk.service_tier, None).or(reader.reported);
     if is_set(chunk.error) || is(chunk.object, "error") || (chunk.choices.is_none() && is_flat_error(data)) {
-        return Ok(Sign::Failure);
+        return Ok(EventKind::Failure);
     }
     let mut has_progress = false;
     let choices = chunk.choices.unwrap_or_default();
     let is_alone = choices.len() == 1;
     for choice in choices {
         if is_set(choice.error) || is(choice.finish_reason, "error") {
-            return Ok(Sign::Failure);
+            return Ok(EventKind::Failure);
         }
         reader.reported = usage(choice.usage).or(reader.reported);
         let delta = choice.delta.unwrap_or_default();
@@ -80,7 +80,7 @@ pub(crate) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Sign>
         }
         let has_finished = is_set(choice.finish_reason) && !is(choice.finish_reason, "null");
         if has_finished && was_cut(choice.finish_reason) {
-            return Ok(Sign::Failure);
+            return Ok(EventKind::Failure);
         }
         reader.note_choice(choice.index, has_token, has_finished);
         has_progress |= has_token || has_finished;

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::provider::json::{Field, is_set, object};
 use crate::provider::reply::botched;
-use crate::provider::stream::{Reader, Sign, progress_if};
+use crate::provider::stream::{EventKind, Reader, progress_if};
 use crate::provider::usage::{searches, usage};
 
 #[derive(Deserialize)]
@@ -55,11 +55,11 @@ struct Part<'a> {
     audio_transcription: Field<'a>,
 }
 
-pub(crate) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Sign> {
+pub(crate) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<EventKind> {
     let chunk: Chunk<'_> = object(data)?;
     reader.reported = usage(chunk.usage_metadata).or(reader.reported);
     if is_set(chunk.error) || chunk.prompt_feedback.is_some_and(|feedback| is_set(feedback.block_reason)) {
-        return Ok(Sign::Failure);
+        return Ok(EventKind::Failure);
     }
     let mut has_progress = false;
     for candidate in chunk.candidates.unwrap_or_default() {
@@ -79,7 +79,7 @@ pub(crate) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Sign>
             ]
         }));
         if let Some(reason) = botched(candidate.finish_reason).filter(|_| !has_token && !reader.has_started) {
-            return Ok(Sign::Botched(reason));
+            return Ok(EventKind::Botched(reason));
         }
         let has_finished = is_set(candidate.finish_reason);
         reader.note_choice(candidate.index, has_token, has_finished);

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::provider::json::{Field, is, is_set, object, plain_text};
 use crate::provider::stream::events::{Meaning, meaning};
-use crate::provider::stream::{Grammar, Reader, Sign, progress_if};
+use crate::provider::stream::{EventKind, Grammar, Reader, progress_if};
 use crate::provider::usage::usage_beside;
 
 #[derive(Deserialize)]
@@ -36,7 +36,7 @@ struct Item<'a> {
     r#type: Field<'a>,
 }
 
-pub(crate) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<Sign> {
+pub(crate) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<EventKind> {
     let event: Event<'_> = object(data)?;
     let response = event.response.unwrap_or_default();
     reader.reported =
@@ -44,14 +44,14 @@ pub(crate) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json:
     reader.note_id(response.id);
     let name = plain_text(event.r#type).map_or(name, str::as_bytes);
     Ok(match meaning(Grammar::Responses, name) {
-        _ if is_set(event.error) || is_set(response.error) => Sign::Failure,
-        Meaning::End if is(response.status, "failed") => Sign::Failure,
+        _ if is_set(event.error) || is_set(response.error) => EventKind::Failure,
+        Meaning::End if is(response.status, "failed") => EventKind::Failure,
         Meaning::Token if name.ends_with(b".delta") => {
             if plain_text(event.r#type).is_some() {
                 reader.expect_more(data, &[event.delta], &[event.sequence_number, event.obfuscation]);
             }
             progress_if(reader.count([event.delta]))
         }
-        meaning => reader.sign(meaning, event.item.and_then(|item| item.r#type)),
+        meaning => reader.kind(meaning, event.item.and_then(|item| item.r#type)),
     })
 }
