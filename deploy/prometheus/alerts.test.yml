@@ -40,6 +40,57 @@ tests:
           - exp_labels: {severity: critical, route: a}
             exp_annotations: {summary: 10% of requests on route "a" fail.}
 
+  - name: most callers give up, and not a few
+    interval: 1m
+    input_series:
+      - {series: 'evenkeel_requests_total{route="a",outcome="answered"}', values: 0+20x20}
+      - {series: 'evenkeel_requests_total{route="a",outcome="cancelled"}', values: 0+80x20}
+      - {series: 'evenkeel_requests_total{route="b",outcome="answered"}', values: 0+90x20}
+      - {series: 'evenkeel_requests_total{route="b",outcome="cancelled"}', values: 0+10x20}
+    alert_rule_test:
+      - alertname: EvenkeelCallersGivingUp
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, route: a}
+            exp_annotations: {summary: 80% of callers on route "a" give up before they have an answer.}
+
+  - name: a spend limit that is used up, until it is raised
+    interval: 1m
+    input_series:
+      - {series: evenkeel_spend_limit_used_up, values: 0 1 1 1 0}
+    alert_rule_test:
+      - alertname: EvenkeelSpendLimitUsedUp
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "The spend limit is used up, so calls are refused."}
+      - {alertname: EvenkeelSpendLimitUsedUp, eval_time: 4m}
+
+  - name: a deployment that stalls and then fails, and not a blip
+    interval: 1m
+    input_series:
+      - {series: 'evenkeel_deployment_state{deployment="a",state="stalled"}', values: 0 1 1 0}
+      - {series: 'evenkeel_deployment_state{deployment="a",state="down"}', values: 0 0 0 1}
+      - {series: 'evenkeel_deployment_state{deployment="b",state="down"}', values: 0 1 0 1}
+    alert_rule_test:
+      - alertname: EvenkeelDeploymentOut
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, deployment: a}
+            exp_annotations: {summary: "a is down, stalled or slow."}
+
+  - name: a lasting line for a learned limit, and not one burst
+    interval: 1m
+    input_series:
+      - {series: 'evenkeel_queued{deployment="a",waiting_for="limit"}', values: 12x20}
+      - {series: 'evenkeel_queued{deployment="b",waiting_for="limit"}', values: 0x14 300x6}
+    alert_rule_test:
+      - alertname: EvenkeelLimited
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, deployment: a}
+            exp_annotations: {summary: Calls keep waiting because a cannot take more at once.}
+
   - name: a revoked key, and not one caller's
     interval: 1m
     input_series:
@@ -59,6 +110,9 @@ tests:
       - {series: 'evenkeel_breakers{deployment="a",state="open"}', values: 1x7 0 1x7 0 1x7}
       - {series: 'evenkeel_breakers{deployment="b",state="open"}', values: 1x3 0x21}
       - {series: 'evenkeel_breakers{deployment="b",state="half_open"}', values: 0x3 1x21}
+      - {series: 'evenkeel_breakers{deployment="unused-model",state="open"}', values: 1x25}
+      - {series: 'evenkeel_deployment_state{deployment="unused-model",state="healthy"}', values: 1x25}
+      - {series: 'evenkeel_deployment_state{deployment="a",state="healthy"}', values: 0x25}
     alert_rule_test:
       - alertname: EvenkeelBreakerOpen
         eval_time: 6m

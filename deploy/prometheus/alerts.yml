@@ -20,6 +20,38 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of requests on route \"{{ $labels.route }}\" fail."
 
+      # Some callers always hang up, as when a reader stops a stream.
+      - alert: EvenkeelCallersGivingUp
+        expr: |
+          sum by (job, route) (rate(evenkeel_requests_total{outcome="cancelled"}[5m]))
+            / sum by (job, route) (rate(evenkeel_requests_total[5m])) > 0.25
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of callers on route \"{{ $labels.route }}\" give up before they have an answer."
+
+      - alert: EvenkeelSpendLimitUsedUp
+        expr: max by (job) (evenkeel_spend_limit_used_up) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The spend limit is used up, so calls are refused."
+
+      # One alert for all four, since a deployment can move between them during one incident.
+      - alert: EvenkeelDeploymentOut
+        expr: max by (job, deployment) (evenkeel_deployment_state{state=~"down|stalled|silent|slow"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.deployment }} is down, stalled or slow."
+
+      - alert: EvenkeelLimited
+        expr: max by (job, deployment) (max_over_time(evenkeel_queued{waiting_for="limit"}[1m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Calls keep waiting because {{ $labels.deployment }} cannot take more at once."
+
       - alert: EvenkeelKeyRefused
         expr: |
           sum by (job, deployment) (rate(evenkeel_attempts_total{outcome="auth"}[5m]))
@@ -29,9 +61,13 @@ groups:
         annotations:
           summary: "{{ $labels.deployment }} refuses the key of most calls."
 
-      # An open breaker is half open for a moment at each probe, and for good once its model is no longer called.
+      # A breaker may be half open for a moment at each probe. It never closes once its model is no longer called.
       - alert: EvenkeelBreakerOpen
-        expr: max by (job, deployment) (max_over_time(evenkeel_breakers{state="open"}[1m])) > 0
+        expr: |
+          max by (job, deployment) (
+            max_over_time(evenkeel_breakers{state="open"}[1m])
+              unless ignoring (state) evenkeel_deployment_state{state=~"healthy|idle"} == 1
+          ) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -2,13 +2,13 @@
 
 import contextlib
 import json
-import socket
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from incident import closed_port
 from servers import evenkeel
 
 ROOT = Path(__file__).parents[2]
@@ -70,9 +70,8 @@ class Gateway:
 @contextlib.contextmanager
 def running(folder: Path, mock: str) -> Iterator[Gateway]:
     config = folder / "evenkeel.toml"
-    # A port that is ours and refuses connections: the fleet's metrics exist whether or not its Redis is up.
-    with socket.socket() as no_redis:
-        no_redis.bind(("127.0.0.1", 0))
-        config.write_text(CONFIG.format(mock=mock, redis_port=no_redis.getsockname()[1]))
+    # The fleet's metrics exist whether or not its Redis is up.
+    with closed_port() as no_redis:
+        config.write_text(CONFIG.format(mock=mock, redis_port=no_redis))
         with evenkeel("serve", "--config", config, CLIENTS=KEY) as url:
             yield Gateway(url)

@@ -1,40 +1,16 @@
-"""The status page, in headless Chromium. CHROMIUM names the browser if it is not `chromium` on the PATH."""
+"""The status page, in headless Chromium."""
 
 import json
-import os
 import re
-import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
+from playwright.sync_api import Locator, Page, expect
 
 from gateway import KEY, Gateway, running
 from servers import evenkeel
 
-expect.set_options(timeout=60_000)
 MARKUP = "<img src=x onerror=alert(1)></code><b>&amp;"
-
-
-@pytest.fixture(scope="module")
-def browser() -> Iterator[Browser]:
-    path = shutil.which(os.environ.get("CHROMIUM", "chromium"))
-    assert path, "install Chromium, or name it in CHROMIUM"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def page(browser: Browser) -> Iterator[Page]:
-    """Fails the test if a script throws, or the browser objects to anything but a refused status."""
-    with browser.new_context() as context:
-        page = context.new_page()
-        errors: list[str] = []
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        page.on("console", lambda line: line.location["url"].endswith("/status?history") or errors.append(line.text))
-        yield page
-        assert errors == []
 
 
 def give_key(page: Page, key: str) -> None:
@@ -96,12 +72,18 @@ def test_an_outage_appears_with_its_cause_its_end_and_its_cost(page: Page, gatew
     expect(figure(page, "Retried")).to_have_text(f"{25 * total['retried']}.0%")
     expect(page.locator("#totals")).to_contain_text("of $500.00 left")
 
-    expect(page).to_have_title("primary is down · evenkeel")
+    expect(page).to_have_title("primary is down; backup has taken over · evenkeel")
     primary, backup = page.locator("#deployments li").all()
     expect(primary).to_contain_text(re.compile(r"Breaker open.*\(server_error\)\. Next try in \d+ min.*, at \d+:\d\d"))
     expect(backup).to_contain_text("of 900K left")
     expect(page.locator("#failures li").first).to_contain_text(re.compile("request.*server_error.*primary.*HTTP 500"))
-    for drawn in ["figure .bars.rescued", "figure .bars.bad", ".line.good", ".bars.warn", ".strip .bad"]:
+    for drawn in [
+        "figure .bars.rescued",
+        "figure .bars.bad",
+        ".line.good",
+        "figure:last-child .bars.warn",
+        ".strip .bad",
+    ]:
         expect(page.locator(drawn).first).to_have_attribute("d", re.compile(r"^M[-\d.e Mhvz L]+$"))
     assert "private prompt" not in page.content()
 
@@ -110,7 +92,7 @@ def test_pointing_at_a_chart_gives_its_values(page: Page, gateway: Gateway) -> N
     watch(page, gateway)
     plot = page.locator(".plot").first
     plot.hover(position={"x": plot.evaluate("plot => plot.clientWidth") - 2, "y": 20})
-    expect(plot.locator(".tip")).to_contain_text("First try0Rescued0Failed0")
+    expect(plot.locator(".tip")).to_contain_text("First try0Rescued0Failed0Gave up0")
 
 
 def test_a_models_name_stays_text(page: Page, gateway: Gateway) -> None:
@@ -143,9 +125,18 @@ def test_colours_follow_the_system(page: Page, gateway: Gateway) -> None:
 
 def test_a_gateway_that_has_gone_does_not_look_well(page: Page, tmp_path: Path, mock: str) -> None:
     with running(tmp_path, mock) as gateway:
+        assert [gateway.chat() for _ in range(3)] == [200] * 3
         watch(page, gateway)
+        expect(page.locator("#deployments")).to_contain_text("Next try")
     expect(page.locator("#problem")).to_contain_text("does not answer. These figures are from")
     expect(page).to_have_title("Offline · evenkeel")
+    expect(page.locator("#verdict h1")).to_contain_text("Last seen: ")
+    expect(page.locator("#deployments")).not_to_contain_text("Next try")
+    expect(page.locator("main")).to_have_css("opacity", "1")
+    page.set_viewport_size({"width": 360, "height": 600})
+    page.locator("footer").scroll_into_view_if_needed()
+    expect(page.locator("header")).not_to_be_in_viewport()
+    expect(page.locator("#problem")).to_be_in_viewport(ratio=1)
 
     page.route("**/status?history", lambda route: route.fulfill(status=401, json={"error": {"message": "no"}}))
     expect(page.get_by_placeholder("Client key")).to_be_visible()

@@ -1,12 +1,13 @@
 //! What has happened, added up. The config names every key here but the models, and those are capped.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use evenkeel::{BreakerState, CacheUse, ErrorKind, Event, Outcome, Usage};
-use serde::Serialize;
 use tokio::time::Instant;
 
+use super::calls::{Attempt, CallLog};
 use super::clipped;
 use super::failures::{Failure, Failures};
 use super::histogram::Histogram;
@@ -30,6 +31,8 @@ pub(super) struct Books {
     pub(super) total: Traffic,
     pub(super) history: History<Traffic>,
     pub(super) failures: Failures,
+    /// From the last request that the spend limit refused, to when it was told to come back.
+    pub(super) over_budget: Option<Range<Duration>>,
 }
 
 #[derive(Clone, Default)]
@@ -40,6 +43,8 @@ pub(super) struct RouteBook {
     pub(super) cache_hits: u64,
     pub(super) stale_answers: u64,
     pub(super) duration: Histogram,
+    /// When each deployment last gave the answer that rescued a request.
+    pub(super) rescuers: ByName<Duration>,
 }
 
 #[derive(Clone, Default)]
@@ -54,15 +59,7 @@ pub(super) struct DeploymentBook {
     pub(super) queue_wait: Histogram,
     pub(super) retry_wait: Histogram,
     pub(super) bills: ByName<Bill>,
-    pub(super) history: History<Calls>,
-    pub(super) last_fault: Option<ErrorKind>,
-}
-
-/// The attempts that say something about a deployment's health.
-#[derive(Clone, Copy, Default, Serialize)]
-pub(super) struct Calls {
-    pub(super) answered: u64,
-    pub(super) failed: u64,
+    pub(super) calls: CallLog,
 }
 
 impl Default for Books {
@@ -75,6 +72,7 @@ impl Default for Books {
             total: Traffic::default(),
             history: History::default(),
             failures: Failures::default(),
+            over_budget: None,
         }
     }
 }
@@ -97,8 +95,9 @@ impl Books {
             } => {
                 let (ending, uptime) = (Ending::of(outcome), self.uptime);
                 let bill = Bill::new(ending, usage, cost);
+                let had_output = first_token.is_some() || usage.output > 0;
                 edit(&mut self.deployments, deployment, |book| {
-                    book.end_attempt(ending, elapsed, uptime);
+                    book.end_attempt(&Attempt { outcome, elapsed, is_hedge, had_output }, uptime);
                     book.hedges += u64::from(is_hedge);
                     book.queue_wait.add(queued);
                     first_token.inspect(|&time| book.first_token.add(time));
@@ -120,6 +119,11 @@ impl Books {
             Event::Breaker { deployment, state, .. } => edit(&mut self.deployments, deployment, |book| {
                 book.openings += u64::from(state == BreakerState::Open);
                 book.parkings += u64::from(state == BreakerState::Parked);
+                match state {
+                    // A stream's first token closes it, long before that attempt ends.
+                    BreakerState::Closed => book.calls.end_streak(),
+                    _ => book.calls.last_trip = self.uptime,
+                }
             }),
             Event::Request { route, deployment, outcome, attempts, was_rescued, cache, elapsed, .. } => {
                 let traffic = Traffic {
@@ -127,8 +131,21 @@ impl Books {
                     retried: (attempts > 1).into(),
                     ..Traffic::of_one(Ending::of(outcome), elapsed)
                 };
-                self.end_request(route.unwrap_or(NO_ROUTE), Ending::of(outcome), cache, elapsed, &traffic);
-                self.list(outcome, true, deployment.unwrap_or_default(), "");
+                let (route, deployment) = (route.unwrap_or(NO_ROUTE), deployment.unwrap_or_default());
+                self.end_request(route, Ending::of(outcome), cache, elapsed, &traffic);
+                match outcome {
+                    Outcome::Answered if was_rescued && cache == CacheUse::Miss => {
+                        edit(&mut self.routes, route, |book| {
+                            edit(&mut book.rescuers, deployment, |at| *at = self.uptime);
+                        });
+                    }
+                    Outcome::Failed(error) if error.kind() == ErrorKind::BudgetExceeded => {
+                        let until = self.uptime.saturating_add(error.retry_after().unwrap_or_default());
+                        self.over_budget = Some(self.uptime..until);
+                    }
+                    _ => {}
+                }
+                self.list(outcome, true, deployment, "");
             }
             _ => {}
         }
@@ -138,7 +155,7 @@ impl Books {
         self.uptime = self.started.elapsed();
         let (ending, elapsed) = (Ending::Failed(kind), Duration::ZERO);
         self.end_request(NO_ROUTE, ending, CacheUse::Miss, elapsed, &Traffic::of_one(ending, elapsed));
-        let failure = Failure { kind, reached_caller: true, deployment: "", model: "", cause };
+        let failure = Failure { kind: ending, reached_caller: true, deployment: "", model: "", cause };
         self.failures.add(failure, self.uptime);
     }
 
@@ -165,10 +182,14 @@ impl Books {
     }
 
     fn list(&mut self, outcome: Outcome<'_>, reached_caller: bool, deployment: &str, model: &str) {
-        if let Outcome::Failed(error) = outcome {
-            let (kind, cause) = (error.kind(), &*error.summary());
-            self.failures.add(Failure { kind, reached_caller, deployment, model, cause }, self.uptime);
-        }
+        let cause = match outcome {
+            Outcome::Failed(error) => error.summary(),
+            // A cancelled attempt may only have lost a race, so it is the request that is listed.
+            Outcome::Cancelled if reached_caller => "the caller gave up before it had a whole answer".into(),
+            _ => return,
+        };
+        let kind = Ending::of(outcome);
+        self.failures.add(Failure { kind, reached_caller, deployment, model, cause: &cause }, self.uptime);
     }
 
     /// Brings the histories up to now, and starts a book for each name that has none.
@@ -178,14 +199,10 @@ impl Books {
         routes.into_iter().chain([NO_ROUTE]).for_each(|route| edit(&mut self.routes, route, |_| {}));
         for name in deployments {
             edit(&mut self.deployments, name, |book| {
-                book.history.at(self.uptime);
+                book.calls.advance(self.uptime);
                 edit(&mut book.bills, OTHER_MODELS, |_| {});
             });
         }
-    }
-
-    pub(super) fn deployment(&self, name: &str) -> Option<&DeploymentBook> {
-        self.deployments.get(name)
     }
 }
 
@@ -198,23 +215,13 @@ fn edit<T: Default>(map: &mut ByName<T>, name: &str, change: impl FnOnce(&mut T)
 }
 
 impl DeploymentBook {
-    fn end_attempt(&mut self, ending: Ending, elapsed: Duration, uptime: Duration) {
-        use ErrorKind::{ContextLength, RequestTooLarge};
+    fn end_attempt(&mut self, attempt: &Attempt<'_>, uptime: Duration) {
+        let ending = Ending::of(attempt.outcome);
         *self.attempts.entry(ending).or_default() += 1;
-        match ending {
-            Ending::Answered => {
-                self.duration.add(elapsed);
-                self.history.at(uptime).answered += 1;
-            }
-            Ending::Failed(kind)
-                if kind.allows_fallback() && !matches!(kind, ContextLength | RequestTooLarge) =>
-            {
-                self.last_fault = Some(kind);
-                self.history.at(uptime).failed += 1;
-            }
-            // The caller's doing.
-            Ending::Failed(_) | Ending::Cancelled => {}
+        if ending == Ending::Answered {
+            self.duration.add(attempt.elapsed);
         }
+        self.calls.add(attempt, uptime);
     }
 
     fn charge(&mut self, model: &str, bill: &Bill) {

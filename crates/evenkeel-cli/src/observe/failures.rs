@@ -3,9 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use evenkeel::ErrorKind;
-
 use super::clipped;
+use super::sums::Ending;
 
 const KEPT: usize = 20;
 
@@ -23,10 +22,10 @@ pub(super) struct Entry {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Failure<Text> {
-    pub(super) kind: ErrorKind,
+    pub(super) kind: Ending,
     /// A request's failure, as opposed to one attempt's.
     pub(super) reached_caller: bool,
-    /// Empty if it got to none.
+    /// Empty if it got to none, or its caller gave up before one answered.
     pub(super) deployment: Text,
     /// Empty for a request, whose attempts may have called several.
     pub(super) model: Text,

@@ -12,7 +12,8 @@ use prometheus_client::registry::Registry;
 
 use super::Snapshot;
 use super::books::{DeploymentBook, RouteBook};
-use super::health::Condition;
+use super::condition::Condition;
+use super::health::State;
 use super::histogram::Histogram;
 use super::sums::{Bill, Ending};
 
@@ -95,20 +96,32 @@ impl Snapshot {
         out.gauge("spend_limit_dollars", "The spend limit for each period.",
             limit.map(|limit| only(limit.limit())).unwrap_or_default())?;
         out.gauge("period_spend_dollars", "What counts toward the spend limit in this period.",
-            limit.map(|limit| only(limit.spent())).unwrap_or_default())
+            limit.map(|limit| only(limit.spent())).unwrap_or_default())?;
+        out.gauge("spend_limit_used_up", "1 while the spend limit leaves no room for calls.",
+            limit.map(|limit| only(self.is_used_up(limit).into())).unwrap_or_default())
     }
 
     #[rustfmt::skip]
     fn state(&self, out: &mut Out<'_>) -> fmt::Result {
         let conditions = || self.deployments.iter().map(|one| (vec![("deployment", &*one.status.name)], one));
         let each = |rows: fn(&Condition) -> Rows<'_>| nested(conditions(), rows);
+        out.gauge("deployment_state", "1 for the state that the deployment is in, and 0 for the others.", each(|one| {
+            let present = one.verdict().state;
+            by("state", State::ALL.map(|state| (state.as_str(), (state == present).into())))
+        }))?;
+        out.gauge("taken_over", "1 while another deployment answers in this one's place.",
+            conditions().flat_map(|(labels, one)| {
+                one.taken_over_by.iter().map(move |other| ([&labels[..], &[("by", &**other)]].concat(), 1.0))
+            }).collect())?;
+        out.gauge("silence_seconds", "The age of the oldest running call that no answer has followed.",
+            each(|one| only(one.silent_for().unwrap_or_default().as_secs_f64())))?;
         out.gauge("in_flight", "Attempts in progress.", each(|one| only(one.status.in_flight.into())))?;
         out.gauge("concurrency_limit", "The most attempts that may be in progress.",
             each(|one| one.status.settings.concurrency.map(|limit| only(limit.into())).unwrap_or_default()))?;
-        out.gauge("queued", "Calls that wait to be sent.", each(|Condition { status, waiting_for_quota, .. }| {
-            let lines = [("permit", status.queued), ("rate", status.waiting_for_rate), ("quota", *waiting_for_quota)];
-            by("waiting_for", lines.map(|(line, calls)| (line, calls.into())))
-        }))?;
+        out.gauge("learned_concurrency_limit", "The lowest limit on calls at once that refusals have shown, or 0.",
+            each(|one| only(one.limited_to().unwrap_or(0).into())))?;
+        out.gauge("queued", "Calls that wait to be sent.",
+            each(|one| by("waiting_for", one.queues().map(|(line, calls)| (line, calls.into())))))?;
         out.gauge("breakers", "Breakers in each state. There is one for each model and forwarded key.", each(|one| {
             let count = |state| one.status.scopes.iter().filter(|scope| scope.state == state).count() as f64;
             by("state", [Closed, Open, HalfOpen, Parked].map(|state| (state.as_str(), count(state))))

@@ -4,6 +4,8 @@
 //! and the metrics and the status are two views of it.
 
 mod books;
+mod calls;
+mod condition;
 mod failures;
 mod health;
 mod histogram;
@@ -12,6 +14,7 @@ mod metrics;
 mod page;
 mod status;
 mod sums;
+mod takeover;
 #[cfg(test)]
 mod tests;
 pub mod traces;
@@ -27,7 +30,8 @@ pub use page::PageFile;
 
 use crate::config::{Config, Shared};
 use books::Books;
-use health::Condition;
+use condition::Condition;
+use health::LATELY;
 
 /// Listens to a router and to its successors. An answered call costs it two short locks and no allocation.
 #[derive(Clone, Default)]
@@ -61,17 +65,30 @@ impl Observer {
         }
         books.open(routes, config.deployments().map(|(name, _)| name.as_str()));
 
-        let deployments = evenkeel::internal::status(router).into_iter().map(|status| {
-            let shares_quota =
-                config.file.deployments.get(&*status.name).is_some_and(|own| own.quota.is_some());
-            Condition::new(books.deployment(&status.name), status, shares_quota)
-        });
+        let statuses = evenkeel::internal::status(router).into_iter();
+        let mut deployments: Vec<_> = statuses.map(|status| Condition::new(status, &books, config)).collect();
+        takeover::mark(&mut deployments, &books, config);
         Snapshot {
-            deployments: deployments.collect(),
+            deployments,
             books,
             spend_limit: shared.spend_limit().cloned(),
             fleet: shared.fleet.clone(),
         }
+    }
+}
+
+impl Snapshot {
+    /// A call is refused if it might not fit, so a limit is used up a little before all of it is spent.
+    fn is_used_up(&self, limit: &SpendLimit) -> bool {
+        const NEARLY_ALL: f64 = 0.9;
+        let (share, now) = (limit.spent() / limit.limit(), self.books.uptime);
+        let refuses = self.books.over_budget.as_ref().is_some_and(|refusal| {
+            let since = now.saturating_sub(refusal.start);
+            let refuses_all =
+                since < LATELY && !self.deployments.iter().any(|one| one.answered_within(since));
+            refusal.contains(&now) && (share >= NEARLY_ALL || refuses_all)
+        });
+        share >= 1.0 || refuses
     }
 }
 

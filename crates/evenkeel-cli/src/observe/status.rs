@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::condition::Condition;
 use super::failures::Entry;
-use super::health::Condition;
+use super::health::scope_state;
 use super::history::STEP;
 use super::sums::Traffic;
 use super::{Snapshot, clipped};
@@ -25,15 +26,16 @@ impl Snapshot {
             "draining": is_draining,
             "total": books.total,
             "recent": recent,
-            "spend_limit": spend_limit.map(|limit| json!({ "dollars": limit.limit(), "spent": limit.spent() })),
+            "spend_limit": spend_limit.map(|limit| {
+                json!({ "dollars": limit.limit(), "spent": limit.spent(), "used_up": self.is_used_up(limit) })
+            }),
             "fleet": fleet.map(|fleet| json!({ "connected": fleet.is_connected(), "members": fleet.members() })),
             "deployments": self.deployments.iter().map(deployment).collect::<Value>(),
             "failures": books.failures.0.iter().map(|entry| failure(entry, books.uptime)).collect::<Value>(),
         });
         if with_history {
-            let calls = self.deployments.iter().filter_map(|one| {
-                Some((&*one.status.name, json!(books.deployment(&one.status.name)?.history.steps())))
-            });
+            let calls =
+                self.deployments.iter().map(|one| (&*one.status.name, json!(one.log.steps(one.choices))));
             status["history"] = json!({
                 "step_seconds": STEP.as_secs(),
                 "traffic": books.history.steps(),
@@ -54,17 +56,24 @@ fn deployment(condition: &Condition) -> Value {
             "model": clipped(&scope.model),
             "forwarded_key": scope.has_forwarded_key,
             "breaker": scope.state.as_str(),
+            "state": scope_state(scope).as_str(),
             "wait_seconds": scope.wait.max(scope.pause).map(seconds),
         })
     });
     json!({
         "name": *status.name,
-        "health": verdict.health,
+        "state": verdict.state.as_str(),
+        "health": verdict.state.health(),
         "reason": verdict.reason,
         "wait_seconds": verdict.wait.map(seconds),
+        "taken_over_by": condition.taken_over_by,
+        "last_answer_seconds_ago": condition.since_answer().map(seconds),
+        "silent_seconds": condition.silent_for().map(seconds),
         "in_flight": status.in_flight,
         "concurrency": status.settings.concurrency,
-        "queued": status.queued + status.waiting_for_rate + condition.waiting_for_quota,
+        "limited_to": condition.limited_to(),
+        "queued": condition.queues().iter().map(|(_, calls)| calls).sum::<u32>(),
+        "waiting_for_recovery": condition.waiting_for_recovery(),
         "quotas": quotas.collect::<Value>(),
         "troubled": troubled.collect::<Value>(),
     })

@@ -35,6 +35,8 @@ pub(super) struct Traffic {
     pub(super) requests: u64,
     pub(super) answered: u64,
     pub(super) failed: u64,
+    /// Their callers hung up before the end of an answer.
+    pub(super) gave_up: u64,
     pub(super) rescued: u64,
     pub(super) retried: u64,
     /// The sum over the answered requests.
@@ -101,6 +103,7 @@ impl Traffic {
             requests: 1,
             answered: (ending == Ending::Answered).into(),
             failed: matches!(ending, Ending::Failed(_)).into(),
+            gave_up: (ending == Ending::Cancelled).into(),
             answer_seconds: seconds,
             slowest_answer_seconds: seconds,
             ..Self::default()
@@ -111,6 +114,7 @@ impl Traffic {
         self.requests += more.requests;
         self.answered += more.answered;
         self.failed += more.failed;
+        self.gave_up += more.gave_up;
         self.rescued += more.rescued;
         self.retried += more.retried;
         self.answer_seconds += more.answer_seconds;

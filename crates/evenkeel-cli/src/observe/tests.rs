@@ -1,5 +1,7 @@
 //! The books and the verdicts, with the real router on a paused clock.
 
+mod states;
+
 use std::time::Duration;
 
 use evenkeel::router::{Body, Payload, Router, Sending, Transport};
@@ -11,11 +13,12 @@ use super::books::MOST_MODELS;
 use super::{Observer, Snapshot};
 use crate::config::{Config, Shared};
 
-/// Does as the prompt says.
+/// Does as the prompt says, but `backup` always answers.
 struct Obedient;
 
 impl Transport for Obedient {
     fn send(&self, request: Request<Payload>) -> Sending<'_> {
+        let is_backup = request.uri().host() == Some("backup.invalid");
         let asked: Value = serde_json::from_slice(&request.into_body().into_bytes()).unwrap();
         let failure =
             |status, message| (Response::builder().status(status), json!({"error": {"message": message}}));
@@ -24,6 +27,9 @@ impl Transport for Obedient {
             json!({"choices": [{"message": {"content": "Hi"}}], "usage": usage})
         };
         let (head, body) = match asked["prompt"].as_str().unwrap() {
+            _ if is_backup => (Response::builder(), answer(10)),
+            "hang" => return Box::pin(std::future::pending()),
+            "lock out" => failure(401, "Incorrect API key provided"),
             "fail" => failure(500, "Internal error"),
             "reject" => failure(400, "Bad request"),
             "deny" => failure(404, "The model does not exist"),
@@ -45,10 +51,14 @@ struct Watched {
 
 impl Watched {
     fn new(more: &str) -> Self {
-        let text = "retry = { max_attempts = 1 }\nbreaker = { min_throughput = 10, break_duration = '15s' }\n\
-                    [deployments.main]\nbase_url = 'http://main.invalid/v1'\n";
-        let (config, observer) =
-            (Config::parse("test", format!("{text}{more}")).unwrap(), Observer::default());
+        let policy =
+            "retry = { max_attempts = 1 }\nbreaker = { min_throughput = 10, break_duration = '15s' }";
+        Self::with_policy(policy, more)
+    }
+
+    fn with_policy(policy: &str, more: &str) -> Self {
+        let text = format!("{policy}\n[deployments.main]\nbase_url = 'http://main.invalid/v1'\n{more}");
+        let (config, observer) = (Config::parse("test", text).unwrap(), Observer::default());
         let router =
             config.build(config.rehearsal().unwrap().on_event(observer.listener()), Obedient).unwrap();
         Self { config, router, observer }
@@ -90,7 +100,7 @@ async fn the_verdict_follows_an_outage_from_start_to_end() {
     sleep(Duration::from_secs(5)).await;
     watched.expect("down", "Breaker open", Some(10.0));
     sleep(Duration::from_secs(30)).await;
-    watched.expect("recovering", "probe", None);
+    watched.expect("down", "probe", None);
     watched.ask(1, "m", "answer").await;
     watched.expect("healthy", "", None);
     watched.router.hold("main", true);
@@ -103,8 +113,7 @@ async fn one_models_trouble_is_not_the_whole_deployments() {
     watched.ask(10, "broken", "fail").await;
     watched.ask(1, "sound", "answer").await;
     watched.expect("degraded", "Breaker open", Some(15.0));
-    let troubled =
-        json!([{"model": "broken", "forwarded_key": false, "breaker": "open", "wait_seconds": 15.0}]);
+    let troubled = json!([{"model": "broken", "forwarded_key": false, "breaker": "open", "state": "down", "wait_seconds": 15.0}]);
     assert_eq!(watched.status()["deployments"][0]["troubled"], troubled);
 
     sleep(Duration::from_secs(60)).await;

@@ -1,6 +1,6 @@
 // The live charts. Each is drawn with one unit of x for each step of the history, and stretched to fit.
 
-import { html, svg } from "./dom.js";
+import { fill, html, svg } from "./dom.js";
 import { ago, brief, dollars, latency, span } from "./words.js";
 
 const HEIGHT = 100;
@@ -16,6 +16,7 @@ const CHARTS = [
       ["First try", "good", (step, seconds) => Math.max(0, step.answered - step.rescued) / seconds],
       ["Rescued", "rescued", (step, seconds) => step.rescued / seconds],
       ["Failed", "bad", (step, seconds) => step.failed / seconds],
+      ["Gave up", "warn", (step, seconds) => step.gave_up / seconds],
     ],
   },
   {
@@ -80,14 +81,14 @@ function lines(columns, tones, top) {
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
-/** One deployment's calls: each bar is split by the share that failed, and is grey if there were none. */
+/** One deployment's calls: each bar is split by how they ended, and is grey if there were none. */
 export function strip(steps, seconds) {
   const columns = finished(steps, seconds).map((step) => {
-    const calls = step ? step.answered + step.failed : 0;
-    return calls ? [step.answered / calls, step.failed / calls, 0] : [0, 0, 1];
+    const calls = step ? step.answered + step.failed + step.unanswered : 0;
+    return calls ? [step.answered / calls, step.failed / calls, step.unanswered / calls, 0] : [0, 0, 0, 1];
   });
-  const label = `The share of calls that failed, over the last ${span(columns.length * seconds)}`;
-  return html("div.strip", canvas(columns.length, label, stackedBars(columns, ["good", "bad", "none"], 1)));
+  const label = `The share of calls that failed or went unanswered, over the last ${span(columns.length * seconds)}`;
+  return html("div.strip", canvas(columns.length, label, stackedBars(columns, ["good", "bad", "warn", "none"], 1)));
 }
 
 class Chart {
@@ -122,8 +123,8 @@ class Chart {
     const [top, period] = [ceiling(highest), columns.length * seconds];
     const paths = (areLines ? lines : stackedBars)(columns, series.map(([, tone]) => tone), top);
     this.#drawing.replaceChildren(canvas(columns.length, `${title}, over the last ${span(period)}`, paths));
-    this.#values.replaceChildren(...[format(top), format(top / 2), "0"].map((text) => html("span", text)));
-    this.#times.replaceChildren(html("span", ago(period)), html("span", "now"));
+    fill(this.#values, ...[format(top), format(top / 2), "0"].map((text) => html("span", text)));
+    fill(this.#times, html("span", ago(period)), html("span", "now"));
     [this.#columns, this.#seconds] = [columns, seconds];
     this.#showCursor();
   }

@@ -20,5 +20,32 @@ export function svg(tag, attributes, ...children) {
 
 export function hasSelection(node) {
   const selection = getSelection();
-  return !selection.isCollapsed && node.contains(selection.anchorNode);
+  return !selection.isCollapsed && selection.getRangeAt(0).intersectsNode(node);
+}
+
+/**
+ * Makes `parent` hold the like of `children`. It changes only what differs, since a node that is replaced loses its
+ * selection. Selected text is left as it is, and the result is false if any is now out of date.
+ */
+export function fill(parent, ...children) {
+  const fresh = html("div", ...children).childNodes;
+  const pairs = Array.from({ length: Math.max(fresh.length, parent.childNodes.length) }, (_, index) => [
+    parent.childNodes[index],
+    fresh[index],
+  ]);
+  return pairs.map(([old, next]) => update(parent, old, next)).every(Boolean);
+}
+
+function update(parent, old, next) {
+  if (old?.isEqualNode(next ?? null)) return true;
+  if (old instanceof HTMLElement && old.nodeName === next?.nodeName) {
+    old.className = next.className;
+    old.style.cssText = next.style.cssText;
+    return fill(old, ...next.childNodes);
+  }
+  if (old?.textContent && hasSelection(old)) return false;
+  if (!old) parent.append(next);
+  else if (next) old.replaceWith(next);
+  else old.remove();
+  return true;
 }

@@ -1,7 +1,8 @@
 // Fetches the status again and again, and asks for a key when the gateway does.
 
 import { charts } from "./charts.js";
-import { byId, hasSelection, html } from "./dom.js";
+import { byId, fill, hasSelection, html } from "./dom.js";
+import { headline } from "./headline.js";
 import * as sections from "./sections.js";
 import { clock, span } from "./words.js";
 
@@ -16,23 +17,35 @@ let timer;
 let polls = 0;
 
 function draw() {
-  const { status } = latest;
-  const { tone, title, detail } = sections.verdict(status);
-  document.title = `${title} · evenkeel`;
+  const { status, isStale } = latest;
+  const { tone, title, detail, others } = headline(status);
   const fleet = status.fleet && (status.fleet.connected ? `fleet of ${status.fleet.members}` : "cut off from its fleet");
-  byId("about").textContent = [status.version, `up ${span(status.uptime_seconds)}`, fleet].filter(Boolean).join(" · ");
   const period = byId("period").querySelector(":checked").value;
-  byId("verdict").replaceChildren(html(`h1.${tone}`, title), html("p.quiet", detail));
-  byId("totals").replaceChildren(...sections.totals(status[period], status.spend_limit));
-  byId("deployments").replaceChildren(...sections.deployments(status));
-  // A failure holds still while it is being copied.
-  if (!hasSelection(byId("failures"))) byId("failures").replaceChildren(...sections.failures(status.failures));
+  const areCurrent = [
+    fill(byId("about"), [status.version, `up ${span(status.uptime_seconds)}`, fleet].filter(Boolean).join(" · ")),
+    fill(
+      byId("verdict"),
+      html(`h1.${tone}`, isStale ? `Last seen: ${title}` : title),
+      html("p.quiet", detail),
+      ...others.map((other) => html(`p.other.${other.tone}`, `Also: ${other.title}.`)),
+    ),
+    fill(byId("totals"), ...sections.totals(status[period], status.spend_limit)),
+    fill(byId("deployments"), ...sections.deployments(status, isStale)),
+    // Failures change places, so the whole list holds still while one is being copied.
+    !hasSelection(byId("failures")) && fill(byId("failures"), ...sections.failures(status.failures)),
+  ];
   charts.forEach((chart) => chart.draw(status.history));
+  if (isStale) return;
+  document.title = `${title} · evenkeel`;
+  byId("held").hidden = areCurrent.every(Boolean);
 }
 
 function show(state, tone, problem = "") {
-  Object.assign(byId("live"), { textContent: state, className: `pill ${tone}` });
-  Object.assign(byId("problem"), { textContent: problem, hidden: !problem });
+  fill(byId("live"), state);
+  byId("live").className = `pill ${tone}`;
+  fill(byId("problem"), problem);
+  byId("problem").hidden = !problem;
+  byId("held").hidden = true;
   if (state !== "Live") document.title = `${state} · evenkeel`;
   main.classList.toggle("stale", Boolean(problem));
   main.hidden = !latest;
@@ -67,10 +80,14 @@ async function poll() {
   if (number !== polls) return;
   if (needsKey) return lock(Boolean(key));
   timer = setTimeout(pollIfWatched, EVERY_MS);
-  if (problem) return show("Offline", "bad", latest ? `${problem} These figures are from ${latest.time}.` : problem);
-  latest = { status, time: clock(0) };
-  show("Live", "good");
-  draw();
+  if (problem) {
+    if (latest) latest.isStale = true;
+    show("Offline", "bad", latest ? `${problem} These figures are from ${latest.time}.` : problem);
+  } else {
+    latest = { status, time: clock(0) };
+    show("Live", "good");
+  }
+  if (latest) draw();
 }
 
 function pollIfWatched() {

@@ -2,48 +2,23 @@
 
 import { strip } from "./charts.js";
 import { html } from "./dom.js";
-import { ago, brief, clock, count, counted, dollars, share, span } from "./words.js";
-
-const LATELY_SECONDS = 30;
-/** From the worst. */
-const TROUBLES = { down: "bad", degraded: "warn", recovering: "warn", held: "warn" };
-const TONES = { ...TROUBLES, healthy: "good", idle: "idle" };
-const BREAKERS = { open: "breaker open", half_open: "awaits a probe", parked: "parked", closed: "paused" };
-
-/** The page in two sentences: how the deployments are, and whether callers notice. */
-export function verdict({ deployments, history, total, draining }) {
-  const steps = history.traffic.slice(-LATELY_SECONDS / history.step_seconds);
-  const [answered, failed] = ["answered", "failed"].map((key) => steps.reduce((sum, step) => sum + step[key], 0));
-  const lately = `in the last ${LATELY_SECONDS} s`;
-  let detail = `No request has ended ${lately}.`;
-  if (failed) detail = `${count(failed)} of ${counted(answered + failed, "request")} failed ${lately}.`;
-  else if (answered) detail = `Callers saw no failure: ${counted(answered, "request")} answered ${lately}.`;
-
-  if (draining) return { tone: "warn", title: "Shutting down", detail: "Calls in progress are finishing." };
-  for (const [health, tone] of Object.entries(TROUBLES)) {
-    const found = deployments.filter((one) => one.health === health);
-    if (found.length === 0) continue;
-    const subject = found.length === 1 ? `${found[0].name} is` : `${found.length} deployments are`;
-    return { tone: failed ? tone : "warn", title: `${subject} ${health}`, detail };
-  }
-  if (failed) return { tone: "warn", title: "Some requests are failing", detail };
-  if (deployments.some((one) => one.health === "healthy") || answered) return { tone: "good", title: "All is well", detail };
-  if (total.requests) return { tone: "idle", title: "All is quiet", detail };
-  return { tone: "idle", title: "Waiting for the first call", detail: "Give an SDK this gateway's address as its base URL." };
-}
+import { STATES } from "./headline.js";
+import { ago, brief, clock, count, counted, dollars, listed, share, span } from "./words.js";
 
 export function totals(sums, limit) {
   const tile = (name, tone, value, note, more) =>
     html("div.card", html(`dt.key.${tone}`, name), html("dd.figure", value), html("dd.quiet", note), more && html("dd", more));
-  const [ended, spent] = [sums.answered + sums.failed, sums.used_dollars + sums.wasted_dollars];
+  const [ended, spent] = [sums.answered + sums.failed + sums.gave_up, sums.used_dollars + sums.wasted_dollars];
   const unpriced = sums.unpriced_tokens ? `; ${counted(sums.unpriced_tokens, "token")} with no price` : "";
   const wasted =
     spent || !sums.unpriced_tokens
       ? [dollars(sums.wasted_dollars), `of ${dollars(spent)} spent${unpriced}`]
       : [counted(sums.wasted_tokens, "token"), "no price is known for these models"];
   const firstTry = ended ? `${share(sums.answered - sums.rescued, ended)} needed no help` : "by a retry or a fallback";
+  const lost = `${count(sums.failed)} failed${sums.gave_up ? ` and ${count(sums.gave_up)} gave up,` : ""}`;
+  const tone = sums.answered >= 0.95 * ended ? "good" : "bad";
   return [
-    tile("Answered", "good", share(sums.answered, ended), `${count(sums.failed)} failed of ${counted(ended, "request")}`),
+    tile("Answered", tone, share(sums.answered, ended), `${lost} of ${counted(ended, "request")}`),
     tile("Rescued", "rescued", count(sums.rescued), firstTry),
     tile("Retried", "idle", share(sums.retried, sums.requests), `${count(sums.retried)} took more than one attempt`),
     tile("Wasted", "warn", ...wasted, limit && meter("Spend limit", limit.dollars - limit.spent, limit.dollars, dollars)),
@@ -59,29 +34,50 @@ function meter(name, remaining, limit, format) {
   return html("div.meter", words, html("div.track", level));
 }
 
-export function deployments(status) {
+export function deployments(status, isStale) {
   const { deployments: calls, step_seconds: seconds } = status.history;
   return status.deployments.map((one) => {
     const load = `${count(one.in_flight)}${one.concurrency ? ` of ${count(one.concurrency)}` : ""} in flight`;
     const quotas = one.quotas.map(({ source, unit, remaining, limit }) =>
       meter(`${source === "config" ? "Configured" : "Provider's"} ${unit.replaceAll("_", " ")}`, remaining, limit, brief),
     );
-    const until = one.wait_seconds && html("b", ` Next try in ${span(one.wait_seconds)}, at ${clock(one.wait_seconds)}.`);
+    const { tone } = STATES[one.state];
+    const inLine = one.queued - one.waiting_for_recovery;
+    const relieved = status.deployments.filter((other) => other.taken_over_by.includes(one.name));
     return html(
-      `li.${TONES[one.health]}`,
-      html("div.name", html("h3", one.name), html("span.pill", one.health)),
+      `li.${tone}`,
+      html("div.name", html("h3", one.name), html("span.pill", one.state)),
       strip(calls[one.name], seconds),
       html("div.quotas", ...quotas, quotas.length === 0 && html("span.quiet", "No quota is known")),
-      html("div.load.quiet", load, one.queued > 0 && `, ${count(one.queued)} waiting`),
-      one.reason && html("p.reason", one.reason, until, ...one.troubled.map(troubled)),
+      html(
+        "div.load.quiet",
+        html("span", load, inLine > 0 && `, ${count(inLine)} waiting`),
+        one.limited_to && html("span", `Limited to ${count(one.limited_to)} at once`),
+        relieved.length > 0 && html("b.rescued", `Has taken over from ${listed(relieved.map(({ name }) => name))}`),
+      ),
+      one.reason && reason(one, isStale),
     );
   });
 }
 
+/** Each sentence is an element, so that one can change while another is selected. */
+function reason(one, isStale) {
+  const { wait_seconds: wait, waiting_for_recovery: waiting, last_answer_seconds_ago: answered } = one;
+  const isOut = one.health === "down" || one.state === "silent";
+  return html(
+    "p.reason",
+    html("span", one.reason),
+    html("span", isOut && answered !== null && ` Its last answer was ${ago(answered)}.`),
+    html("b", waiting > 0 && ` ${counted(waiting, "call")} ${waiting === 1 ? "is" : "are"} waiting for it.`),
+    html("b", !isStale && wait && ` Next try in ${span(wait)}, at ${clock(wait)}.`),
+    ...one.troubled.map(troubled),
+  );
+}
+
 /** The reason has already given the state of the first. */
-function troubled({ model, breaker, forwarded_key: isOneCallers }, _, [worst]) {
-  const state = breaker !== worst.breaker && ` ${BREAKERS[breaker]}`;
-  return html("span.scope", html("code", model || "any model"), state, isOneCallers && " for one caller's key");
+function troubled({ model, state, forwarded_key: isOneCallers }, _, [worst]) {
+  const differs = state !== worst.state && ` ${state}`;
+  return html("span.scope", html("code", model || "any model"), differs, isOneCallers && " for one caller's key");
 }
 
 export function failures(entries) {
@@ -90,8 +86,8 @@ export function failures(entries) {
     html(
       "li",
       html("span.level", one.reached_caller ? html("span.pill.bad", "request") : html("span.pill.idle", "attempt")),
-      html("code.kind", one.kind),
-      html("span.where", one.deployment ?? html("span.quiet", "not sent"), one.model && html("code.quiet", one.model)),
+      html("code.kind", one.kind === "cancelled" ? "gave up" : one.kind),
+      html("span.where", one.deployment ?? html("span.quiet", one.kind === "cancelled" ? "no answer yet" : "not sent"), one.model && html("code.quiet", one.model)),
       html("span.cause.quiet", one.cause),
       html("span.count", `${count(one.count)}×`),
       html("span.when.quiet", ago(one.seconds_ago)),

@@ -9,6 +9,7 @@ const fractionsOfCents = format({ style: "currency", currency: "USD", maximumSig
 export const brief = compact;
 export const count = (value) => (value < 1e6 ? whole(value) : compact(value));
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const listed = (names) => new Intl.ListFormat("en-US").format(names);
 export const dollars = (value) => (value > 0 && value < 0.01 ? fractionsOfCents(value) : cents(value));
 
 /** Never rounds one failure in a million to 100%, or to 0%. */

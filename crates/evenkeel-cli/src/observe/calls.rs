@@ -1,0 +1,163 @@
+//! What a deployment's attempts have shown of its health: lately, and since it last answered.
+
+use std::time::Duration;
+
+use evenkeel::{ErrorKind, Outcome};
+use serde::Serialize;
+
+use super::history::History;
+
+/// A call that is dropped sooner than this says nothing about its deployment.
+const SHORTEST_SILENCE: Duration = Duration::from_millis(500);
+
+/// What a failure is about. A key or a model is the deployment's affair only if the config chose it.
+#[derive(Clone, Copy)]
+enum Subject {
+    Provider,
+    Key,
+    Model,
+}
+
+/// Which of the things that can fail are chosen by a deployment's callers.
+#[derive(Clone, Copy, Default)]
+pub(super) struct CallersChoose {
+    pub(super) key: bool,
+    pub(super) model: bool,
+}
+
+/// Some attempts, with their failures by [`Subject`].
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    answered: u64,
+    failed: [u64; 3],
+    unanswered: u64,
+}
+
+/// Some attempts, less those that failed through their callers' own choices. Its fields are the status's keys.
+#[derive(Clone, Copy, Default, Serialize)]
+pub(super) struct Calls {
+    pub(super) answered: u64,
+    pub(super) failed: u64,
+    /// Dropped after a silence, because the caller gave up or another attempt won.
+    pub(super) unanswered: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Fault {
+    pub(super) kind: ErrorKind,
+    pub(super) could_not_connect: bool,
+    at: Duration,
+}
+
+/// One attempt that has ended.
+pub(super) struct Attempt<'a> {
+    pub(super) outcome: Outcome<'a>,
+    pub(super) elapsed: Duration,
+    pub(super) is_hedge: bool,
+    /// The provider had begun to answer.
+    pub(super) had_output: bool,
+}
+
+/// Its moments are the gateway's uptime.
+#[derive(Clone, Default)]
+pub(super) struct CallLog {
+    history: History<Counts>,
+    /// Since the last sign of life. Time alone never clears it, or a dead deployment would come to look idle.
+    streak: Counts,
+    last_faults: [Option<Fault>; 3],
+    /// Of the unanswered calls in the streak.
+    pub(super) longest_silence: Duration,
+    pub(super) slowest_answer: Duration,
+    pub(super) last_answer: Option<Duration>,
+    /// When a breaker last opened, or an account was parked.
+    pub(super) last_trip: Duration,
+}
+
+impl Subject {
+    /// `None` for a mistake in the request.
+    fn of(kind: ErrorKind) -> Option<Self> {
+        use ErrorKind::*;
+        match kind {
+            Auth | QuotaExhausted | RateLimited => Some(Self::Key),
+            ModelNotFound => Some(Self::Model),
+            ContextLength | RequestTooLarge => None,
+            _ => kind.allows_fallback().then_some(Self::Provider),
+        }
+    }
+}
+
+impl CallersChoose {
+    /// Of one value for each [`Subject`], those that count against the deployment.
+    fn leave<T>(self, [provider, key, model]: [T; 3]) -> impl Iterator<Item = T> {
+        [Some(provider), (!self.key).then_some(key), (!self.model).then_some(model)].into_iter().flatten()
+    }
+
+    fn calls(self, Counts { answered, failed, unanswered }: Counts) -> Calls {
+        Calls { answered, failed: self.leave(failed).sum(), unanswered }
+    }
+}
+
+impl CallLog {
+    pub(super) fn add(&mut self, attempt: &Attempt<'_>, now: Duration) {
+        let step = self.history.at(now);
+        match attempt.outcome {
+            Outcome::Answered => {
+                step.answered += 1;
+                self.last_answer = Some(now);
+                self.slowest_answer = self.slowest_answer.max(attempt.elapsed);
+                self.end_streak();
+            }
+            Outcome::Failed(error) => {
+                let kind = error.kind();
+                let Some(subject) = Subject::of(kind) else { return };
+                step.failed[subject as usize] += 1;
+                self.streak.failed[subject as usize] += 1;
+                let could_not_connect = kind == ErrorKind::Network && error.is_unsent();
+                self.last_faults[subject as usize] = Some(Fault { kind, could_not_connect, at: now });
+            }
+            _ if attempt.had_output => self.end_streak(),
+            // The second attempt of a race starts late, so it loses through no fault of its own.
+            _ if attempt.is_hedge || attempt.elapsed < SHORTEST_SILENCE => {}
+            _ => {
+                step.unanswered += 1;
+                if self.last_answer.is_none_or(|at| at + attempt.elapsed <= now) {
+                    self.streak.unanswered += 1;
+                    self.longest_silence = self.longest_silence.max(attempt.elapsed);
+                }
+            }
+        }
+    }
+
+    pub(super) fn end_streak(&mut self) {
+        (self.streak, self.longest_silence) = (Counts::default(), Duration::ZERO);
+    }
+
+    pub(super) fn advance(&mut self, now: Duration) {
+        self.history.at(now);
+    }
+
+    pub(super) fn steps(&self, choices: CallersChoose) -> Vec<Calls> {
+        self.history.steps().iter().map(|&step| choices.calls(step)).collect()
+    }
+
+    pub(super) fn last(&self, span: Duration, choices: CallersChoose) -> Calls {
+        self.history.last(span).map(|&step| choices.calls(step)).fold(Calls::default(), |sum, step| Calls {
+            answered: sum.answered + step.answered,
+            failed: sum.failed + step.failed,
+            unanswered: sum.unanswered + step.unanswered,
+        })
+    }
+
+    pub(super) fn streak(&self, choices: CallersChoose) -> Calls {
+        choices.calls(self.streak)
+    }
+
+    pub(super) fn last_fault(&self, choices: CallersChoose) -> Option<Fault> {
+        choices.leave(self.last_faults).flatten().max_by_key(|fault| fault.at)
+    }
+
+    /// The calls of about the last `span` that were refused for their key or its account.
+    pub(super) fn refused_for_key(&self, span: Duration) -> u64 {
+        self.history.last(span).map(|step| step.failed[Subject::Key as usize]).sum()
+    }
+}
