@@ -1,4 +1,4 @@
-"""Measures what the gateway costs, on loopback. docs/performance.md has the method and the figures.
+"""Measures what the gateway costs, on loopback. docs/reference/performance.md has the method and the figures.
 
 Run it on an idle Linux machine with two cores or more, nginx and wrk, after `cargo build --release`.
 """

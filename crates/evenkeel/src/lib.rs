@@ -75,6 +75,6 @@ pub use usage::Usage;
 
 /// Runs the manual's code as tests.
 #[cfg(all(doctest, feature = "json"))]
-#[doc = include_str!("../../../docs/library.md")]
-#[doc = include_str!("../../../docs/agents.md")]
+#[doc = include_str!("../../../docs/guides/library.md")]
+#[doc = include_str!("../../../docs/guides/output-and-tools.md")]
 struct Manual;

@@ -26,7 +26,8 @@ async fn a_password_is_sent_and_a_wrong_one_stops_no_call() {
 
 #[tokio::test]
 async fn the_documented_acl_rule_is_enough() {
-    let docs = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/fleet.md")).unwrap();
+    let docs =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/guides/fleet.md")).unwrap();
     let rule = docs.lines().find(|line| line.starts_with("ACL SETUSER evenkeel")).unwrap();
     let (redis, llm) = (Redis::start(), Llm::new());
     assert_eq!(redis.command(&rule.split(' ').collect::<Vec<_>>()), "OK");
