@@ -18,7 +18,7 @@ import yaml
 from gateway import KEY, ROOT, Gateway
 
 PROMETHEUS = ROOT / "deploy/prometheus"
-MANUAL = (ROOT / "docs/monitoring.md").read_text()
+MANUAL = (ROOT / "docs/reference/monitoring.md").read_text()
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboard.json").read_text())
 PANELS = [target for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
 ALERTS = yaml.safe_load((PROMETHEUS / "alerts.yml").read_text())["groups"][0]["rules"]

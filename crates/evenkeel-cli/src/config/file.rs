@@ -1,4 +1,4 @@
-//! The shape of the config file. `docs/reference/config.md` describes every key, and a test holds it to these types.
+//! The shape of the config file. `docs/config.md` describes every key, and a test holds it to these types.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
