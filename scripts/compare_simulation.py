@@ -116,7 +116,7 @@ def offer(port: int, load: dict[str, Any]) -> Result:
 
 
 def compare(binary: Path, scenario: str, seed: int) -> tuple[Result, Result]:
-    load = DEFAULT_LOAD | tomllib.loads((ROOT / f"crates/evenkeel-cli/scenarios/{scenario}.toml").read_text())["load"]
+    load = DEFAULT_LOAD | tomllib.loads((ROOT / f"crates/evenkeel-sim/scenarios/{scenario}.toml").read_text())["load"]
     which = ["--scenario", scenario, "--seed", str(seed)]
     with tempfile.TemporaryDirectory() as folder, server(binary, "mock", *which) as mock_port:
         file = Path(folder, "evenkeel.toml")

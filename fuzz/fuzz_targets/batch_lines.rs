@@ -2,9 +2,9 @@
 #![no_main]
 
 #[allow(dead_code, reason = "the binary uses the rest")]
-#[path = "../../crates/evenkeel-cli/src/batch/input.rs"]
+#[path = "../../crates/evenkeel-batch/src/input.rs"]
 mod input;
-#[path = "../../crates/evenkeel-cli/src/batch/text.rs"]
+#[path = "../../crates/evenkeel-batch/src/text.rs"]
 mod text;
 
 /// The part of the store's row that the reader fills in.

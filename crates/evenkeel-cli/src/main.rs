@@ -1,19 +1,9 @@
 //! The `evenkeel` binary: a gateway, a batch runner, and tools to check and rehearse their policies.
 
-mod batch;
-mod client;
 mod commands;
-mod config;
-mod exit;
-mod figures;
-mod gateway;
+mod lint;
 mod logging;
-mod observe;
-mod resources;
-mod review;
-mod sim;
-mod toml_file;
-mod wire;
+mod wiring;
 
 use std::process::ExitCode;
 
@@ -26,6 +16,6 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     commands::Cli::parse().run().unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
-        exit::BAD_INPUT.into()
+        evenkeel_batch::exit::BAD_INPUT.into()
     })
 }

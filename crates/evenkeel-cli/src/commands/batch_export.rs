@@ -4,11 +4,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
-
-use crate::batch::output::Output;
-use crate::batch::report::{find_jobs, names};
-use crate::batch::store::{Location, Store};
-use crate::batch::words::counted;
+use evenkeel_batch::output::Output;
+use evenkeel_batch::report::{find_jobs, names};
+use evenkeel_batch::store::{Location, Store};
+use evenkeel_display::counted;
 
 const EXAMPLES: &str = "\
 Examples:

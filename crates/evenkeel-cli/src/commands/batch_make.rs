@@ -4,9 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::builder::NonEmptyStringValueParser;
-
-use crate::batch::make::{Api, Recipe, make};
-use crate::batch::words::{counted, shell_word};
+use evenkeel_batch::make::{Api, Recipe, make};
+use evenkeel_display::{counted, shell_word};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -6,16 +6,15 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::builder::NonEmptyStringValueParser;
+use evenkeel_batch::forecast::Forecast;
+use evenkeel_batch::input::Input;
+use evenkeel_batch::output::Output;
+use evenkeel_batch::progress::AboveBar;
+use evenkeel_batch::run::Run;
+use evenkeel_batch::store::Location;
+use evenkeel_batch::worker::Policy;
+use evenkeel_config::{Config, Nowhere, Shared};
 use tempfile::NamedTempFile;
-
-use crate::batch::forecast::Forecast;
-use crate::batch::input::Input;
-use crate::batch::output::Output;
-use crate::batch::progress::AboveBar;
-use crate::batch::run::Run;
-use crate::batch::store::Location;
-use crate::batch::worker::Policy;
-use crate::config::{Config, Nowhere, Shared};
 
 const SAMPLE: &str = include_str!("../../samples/reviews.jsonl");
 
@@ -82,7 +81,7 @@ impl Args {
         let mut shared = Shared::default();
         let router = match self.dry_run {
             true => config.build(config.rehearsal()?, Nowhere)?,
-            false => config.connect(config.router(&mut shared)?)?,
+            false => crate::wiring::connect(&config, config.router(&mut shared)?, Default::default())?,
         };
         let store = self.store.clone().or_else(|| Location::configured(&config));
         let store = store.unwrap_or_else(|| Location::File(self.output.with_extension("queue.db")));

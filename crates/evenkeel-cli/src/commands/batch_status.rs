@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use crate::batch::report::{Report, find_jobs};
-use crate::batch::store::{Location, Store};
+use evenkeel_batch::report::{Report, find_jobs};
+use evenkeel_batch::store::{Location, Store};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use evenkeel::Usage;
+use evenkeel_batch::store::{Location, Store};
+use evenkeel_config::Config;
 
 use super::print_result;
-use crate::batch::store::{Location, Store};
-use crate::config::Config;
-use crate::review::Review;
+use crate::lint::Review;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -43,6 +43,7 @@ impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let config = Config::load(&self.config)?;
         config.verify()?;
+        crate::wiring::client(&config)?;
         if let Some(location) = Location::configured(&config) {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             runtime.block_on(Store::check(&location))?;

@@ -4,9 +4,8 @@ use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use evenkeel_sim::{Mock, Scenario, catalogue};
 use tokio::net::TcpListener;
-
-use crate::sim::{Mock, Scenario, catalogue};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -6,14 +6,14 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
+use evenkeel_client::descriptors::{self, Shares};
+use evenkeel_config::Config;
+use evenkeel_gateway::Gateway;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::print_base_urls;
-use crate::config::Config;
-use crate::gateway::{self, Gateway};
 use crate::logging::{self, Format};
-use crate::resources::descriptors::{self, Shares};
 
 /// A thread that is stuck on a file must not keep the process from exiting.
 const LONGEST_SHUTDOWN: Duration = Duration::from_secs(1);
@@ -76,14 +76,14 @@ impl Args {
     async fn serve(self: Arc<Self>, shares: Shares) -> anyhow::Result<()> {
         let config = self.config()?;
         let address = config.file.server.listen;
-        let gateway = Gateway::new(config)?;
+        let gateway = Gateway::new(config, crate::wiring::connect)?;
         gateway.open_queue().await?;
         let (hangups, mut terminations, mut interrupts) = (
             signal(SignalKind::hangup())?,
             signal(SignalKind::terminate())?,
             signal(SignalKind::interrupt())?,
         );
-        let listener = gateway::bind(address)?;
+        let listener = evenkeel_gateway::bind(address)?;
         self.greet(listener.local_addr()?);
         tokio::spawn(self.reload_at_each(hangups, gateway.clone()));
 
@@ -98,7 +98,7 @@ impl Args {
             }
         };
         tokio::select! {
-            () = gateway::serve(&gateway, listener, shares, async { drop(stopped.await) }) => {}
+            () = evenkeel_gateway::serve(&gateway, listener, shares, async { drop(stopped.await) }) => {}
             () = signals => {}
         }
         gateway.leave_fleet().await;

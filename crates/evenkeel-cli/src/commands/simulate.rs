@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use evenkeel_config::{Api, Config};
+use evenkeel_sim::{Rehearsal, Scenario, catalogue};
 
 use super::print_result;
-use crate::config::{Api, Config};
 use crate::logging;
-use crate::sim::{Rehearsal, Scenario, catalogue};
 
 const EXAMPLES: &str = "\
 Examples:

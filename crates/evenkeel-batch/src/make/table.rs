@@ -1,0 +1,254 @@
+//! Reading chosen columns from a CSV file as spreadsheets save it.
+
+use std::cmp::Reverse;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use csv::StringRecord;
+
+use super::rows::{NO_QUOTES, Row, Rows, Syntax, is_blank};
+use crate::text;
+use crate::warning::Occurrences;
+
+const MAX_BYTES: u64 = 4 << 30;
+const SEPARATORS: [u8; 4] = *b",;\t|";
+/// How far down the header may be, below a title or Excel's `sep=` line.
+const HEADER_SEARCH_ROWS: usize = 20;
+
+pub struct Table<'a> {
+    path: &'a Path,
+    syntax: Syntax,
+    /// What is left out above the header, such as a title.
+    above: Vec<Row>,
+    header: StringRecord,
+    wanted: Vec<usize>,
+}
+
+impl<'a> Table<'a> {
+    /// Finds the header: the first row that has all the `columns`, by the separator that splits it best.
+    pub fn open(path: &'a Path, columns: &[&str], has_quotes: bool) -> Result<Self> {
+        let is_small = path.metadata().map_or(true, |file| file.len() <= MAX_BYTES);
+        ensure!(is_small, "{} is larger than 4 GiB: split it", path.display());
+        ensure!(
+            !is_json(path)?,
+            "{} is JSON or JSONL, and `batch make` reads a CSV or TSV table. If its lines are requests already, \
+             give it to `evenkeel batch run`",
+            path.display()
+        );
+        let (mut tables, mut tops) = (Vec::new(), Vec::new());
+        for separator in SEPARATORS {
+            let (syntax, mut top) = (Syntax { separator, has_quotes }, Vec::new());
+            for row in Rows::open(path, syntax)?.take(HEADER_SEARCH_ROWS) {
+                match row {
+                    Ok(row) => top.push(row),
+                    Err(error) if top.is_empty() && separator == b',' => return Err(error),
+                    Err(_) => break,
+                }
+            }
+            let found = top.iter().enumerate().find_map(|(index, Row { cells: header, .. })| {
+                let wanted = columns.iter().map(|name| position(header, name)).collect::<Option<_>>()?;
+                Some(Self { path, syntax, above: top[..index].to_vec(), header: header.clone(), wanted })
+            });
+            tables.extend(found);
+            tops.extend(top);
+        }
+        // One column has no separator to see. Semicolon locales then leave commas unquoted, and the reverse.
+        let is_ragged = |table: &Self| table.header.len() == 1 && table.for_each(|_, _| Ok(())).is_err();
+        let best = tables
+            .into_iter()
+            .min_by_key(|table| (table.above.len(), Reverse(table.header.len()), is_ragged(table)));
+        let table = best.ok_or_else(|| missing_column(path, columns, &tops))?;
+        for &index in &table.wanted {
+            let name = table.header[index].trim();
+            let count = table.header.iter().filter(|other| other.trim() == name).count();
+            ensure!(count == 1, "{} has {count} columns named {name:?}: rename all but one", path.display());
+        }
+        Ok(table)
+    }
+
+    /// Hands over the wanted cells of each row that is not empty, with its number below the header, in which
+    /// empty rows count. Gives a warning for each way in which the table may not have been read as meant.
+    pub fn for_each(&self, mut each: impl FnMut(i64, &[&str]) -> Result<()>) -> Result<Vec<String>> {
+        let (mut doubts, mut number) = (Doubts::default(), 0);
+        for title in self.above.iter().filter(|row| !row.cells.as_slice().starts_with("sep=")) {
+            doubts.above.add(1, || format!("line {}", title.line));
+        }
+        for row in Rows::open(self.path, self.syntax)?.skip(self.above.len() + 1) {
+            let row = row?;
+            number += row.empty_above + 1;
+            doubts.note(&row, &self.header);
+            let taken = self.wanted_cells(&row.cells).and_then(|cells| each(number, &cells));
+            taken.with_context(|| format!("{}, line {}", self.path.display(), row.line))?;
+        }
+        Ok(doubts.warnings())
+    }
+
+    fn wanted_cells<'r>(&self, row: &'r StringRecord) -> Result<Vec<&'r str>> {
+        ensure!(
+            row.iter().skip(self.header.len()).all(is_blank),
+            "it has {} cells and the header has {}: put quotes around a cell that holds {:?}, with no space \
+             before the first quote",
+            row.len(),
+            self.header.len(),
+            char::from(self.syntax.separator)
+        );
+        let cell = |&index: &usize| {
+            row.get(index).with_context(|| format!("it ends before the column {:?}", &self.header[index]))
+        };
+        self.wanted.iter().map(cell).collect()
+    }
+}
+
+/// The rows that were left out, or may have been misread.
+#[derive(Default)]
+struct Doubts {
+    above: Occurrences,
+    empty: Occurrences,
+    merged: Occurrences,
+    lost_quotes: Occurrences,
+    headers: Occurrences,
+}
+
+impl Doubts {
+    fn note(&mut self, row: &Row, header: &StringRecord) {
+        let line = || format!("line {}", row.line);
+        self.empty.add(row.empty_above, || format!("above line {}", row.line));
+        self.merged.add((row.width_of_each_line == Some(header.len())).into(), line);
+        self.lost_quotes.add(row.lost_quotes.into(), line);
+        // Files that were joined end to end have a byte order mark at each seam.
+        let cells = row.cells.iter().map(|cell| cell.trim_matches(['\u{feff}', '"']));
+        self.headers.add(cells.eq(header).into(), line);
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let warnings = [
+            self.above.warning("row", |rows| format!("left out {rows} above the header.")),
+            self.empty.warning("empty row", |rows| {
+                format!("left out {rows}, so match the answers to the table by id, not by position.")
+            }),
+            self.merged.warning("row", |rows| {
+                format!("in {rows}, quotes join several lines that each look like a row. {NO_QUOTES}.")
+            }),
+            self.lost_quotes.warning("row", |rows| {
+                format!("in {rows}, a cell goes on after its closing quote, so its quotes were dropped. {NO_QUOTES}.")
+            }),
+            self.headers.warning("row", |rows| format!("the header comes again in {rows}, and was taken for data.")),
+        ];
+        warnings.into_iter().flatten().collect()
+    }
+}
+
+fn is_json(path: &Path) -> Result<bool> {
+    let mut opening = Vec::new();
+    text::open(path)?.take(256).read_to_end(&mut opening)?;
+    opening.retain(|byte| !byte.is_ascii_whitespace());
+    Ok(opening.starts_with(b"{\"") || opening.starts_with(b"[{"))
+}
+
+fn position(header: &StringRecord, name: &str) -> Option<usize> {
+    let find = |same: &dyn Fn(&str) -> bool| header.iter().position(|cell| same(cell.trim()));
+    find(&|cell| cell == name).or_else(|| find(&|cell| cell.to_lowercase() == name.to_lowercase()))
+}
+
+fn missing_column(path: &Path, columns: &[&str], rows: &[Row]) -> anyhow::Error {
+    let known = |row: &StringRecord| columns.iter().filter(|name| position(row, name).is_some()).count();
+    let is_split = |row: &StringRecord| row.iter().filter(|cell| !is_blank(cell)).count() > 1;
+    let likeliest = rows.iter().min_by_key(|Row { cells, line, .. }| {
+        (Reverse(known(cells)), !is_split(cells), *line, Reverse(cells.len()))
+    });
+    let Some(Row { cells: header, .. }) = likeliest else { return anyhow!("{} is empty", path.display()) };
+    let missing = columns.iter().find(|name| position(header, name).is_none()).unwrap_or(&"");
+    let names: Vec<_> =
+        header.iter().take(50).map(|name| format!("{:?}", format!("{:.60}", name.trim()))).collect();
+    anyhow!("{} has no column {missing:?}; its columns are {}", path.display(), names.join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each row as `number:cell/cell`, and the warnings.
+    fn read_all(bytes: &[u8], columns: &[&str], has_quotes: bool) -> Result<(Vec<String>, Vec<String>)> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        let mut rows = Vec::new();
+        let warnings = Table::open(file.path(), columns, has_quotes)?.for_each(|number, cells| {
+            rows.push(format!("{number}:{}", cells.join("/")));
+            Ok(())
+        })?;
+        Ok((rows, warnings))
+    }
+
+    fn read(bytes: impl AsRef<[u8]>, columns: &[&str]) -> Result<Vec<String>, String> {
+        let (rows, _) = read_all(bytes.as_ref(), columns, true).map_err(|error| format!("{error:#}"))?;
+        Ok(rows.iter().map(|row| row.split_once(':').unwrap().1.to_owned()).collect())
+    }
+
+    #[test]
+    fn an_empty_row_keeps_its_number() {
+        for saved in ["id,text\n1,a\n,\n3,b\n,\n", "text\r\na\r\n\r\nb\r\n\r\n", "text\ra\r\"\"\rb"] {
+            let (rows, warnings) = read_all(saved.as_bytes(), &["text"], true).unwrap();
+            assert_eq!(rows, ["1:a", "3:b"], "{saved:?}");
+            assert!(
+                warnings.len() == 1 && warnings[0].contains("1 empty row (first: above line 4)"),
+                "{warnings:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn what_may_have_been_misread_draws_a_warning_and_nothing_else_does() {
+        let stray = "n\ttext\n1\t\"Best ever\n2\tfine\n3\tthe 55\"\n";
+        for (saved, words) in [
+            (stray, Some("1 row (first: line 2), quotes join several lines")),
+            ("n,text\n1,ok\n2,\"Best\" ever\n", Some("1 row (first: line 3), a cell goes on after")),
+            ("n,text\n1,a\n\u{feff}n,text\n2,b\n", Some("the header comes again in 1 row (first: line 3)")),
+            ("Reviews\nn,text\n1,a\n", Some("1 row (first: line 1) above the header")),
+            ("sep=,\r\nn,text\r\n\"1\",\"One.\r\nTwo, \"\"three\"\".\"\r\n2,the 55\"\r\n,\r\n", None),
+            ("n\ttext\n1\t\"One.\nTwo.\"\n", None),
+        ] {
+            let (_, warnings) = read_all(saved.as_bytes(), &["text"], true).unwrap();
+            assert_eq!(warnings.len(), usize::from(words.is_some()), "{saved:?}: {warnings:?}");
+            assert!(words.is_none_or(|words| warnings[0].contains(words)), "{warnings:?}");
+        }
+        let (rows, warnings) = read_all(stray.as_bytes(), &["text"], false).unwrap();
+        assert_eq!((rows.join(" "), warnings.len()), ("1:\"Best ever 2:fine 3:the 55\"".into(), 0));
+    }
+
+    #[test]
+    fn a_sheet_as_people_save_it_reads_like_a_clean_one() {
+        for saved in [
+            "id,text\n007,\"é, b; c\"\n",
+            "\u{feff}id;text\r\n;\r\n007;\"é, b; c\"\r\n;\r\n",
+            "sep=;\nid;text;;\n007;\"é, b; c\";;",
+            "Reviews, May\n\n ID \tText\n007\té, b; c\n",
+            "id,text\r007,\"é, b; c\",\r",
+        ] {
+            assert_eq!(read(saved, &["text", "id"]).unwrap(), ["é, b; c/007"], "{saved:?}");
+        }
+        assert_eq!(read("text\na, b\n\"c; d\"\n", &["text"]).unwrap(), ["a, b", "c; d"]);
+    }
+
+    #[test]
+    fn a_sheet_that_cannot_be_trusted_is_refused_with_the_cause() {
+        for (saved, cause) in [
+            (&b"id;body\n1;a, b, c\n"[..], "no column \"text\"; its columns are \"id\", \"body\""),
+            (b"id,text\n1,a, b\n", "line 2: it has 3 cells"),
+            (b"\xef\xbb\xbfid,text\r\n1,\"a\r\nb\"\r\n\r\n2,a, b\r\n", "line 5: it has 3 cells"),
+            (b"id,text\r\r1,a, b\r", "line 3: it has 3 cells"),
+            (b"id,text\n1\n", "line 2: it ends before the column \"text\""),
+            (b"id,text\n1,\"a\n2,b\n", "line 2: a quote is opened"),
+            (b"id,text\n1,caf\xe9\n", "line 2: it is not UTF-8"),
+            (b"PK\x03\x04\0\0", "is a workbook (.xlsx"),
+            (b"{\"id\":1,\"text\":\"a\"}\n", "is JSON or JSONL"),
+            (b"[\n  {\"text\": \"a\"}\n]", "is JSON or JSONL"),
+            (b"```csv\ntext\na\n```\n", "Markdown code fence"),
+            (b"text,text\na,b\n", "2 columns named \"text\""),
+            (b"\n", "is empty"),
+        ] {
+            let message = read(saved, &["text"]).unwrap_err();
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+}

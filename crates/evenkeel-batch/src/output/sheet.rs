@@ -1,0 +1,80 @@
+//! Results as a CSV or TSV file for a spreadsheet.
+
+use std::borrow::Cow;
+use std::io::Write;
+
+use anyhow::Result;
+
+use super::WholeFile;
+use crate::answer::Answer;
+use crate::store::Settled;
+use crate::warning::Occurrences;
+
+const COLUMNS: [&str; 4] = ["custom_id", "answer", "flaw", "error"];
+
+pub struct Sheet {
+    writer: csv::Writer<WholeFile>,
+    /// The ids and answers that were given an apostrophe.
+    pub escaped: Occurrences,
+}
+
+/// How every sheet starts. Without the byte order mark, Excel reads UTF-8 as the system's legacy encoding.
+pub fn opening(separator: u8) -> String {
+    format!("\u{feff}\"{}\"\n", COLUMNS.join(&format!("\"{}\"", char::from(separator))))
+}
+
+pub fn is_dead_letter(row: &csv::ByteRecord) -> bool {
+    let is_header = row.position().is_some_and(|position| position.record() == 0);
+    !is_header && row.len() == COLUMNS.len() && row[1].is_empty() && !row[3].is_empty()
+}
+
+impl Sheet {
+    pub fn begin(mut file: WholeFile, separator: u8) -> Result<Self> {
+        file.write_all(opening(separator).as_bytes())?;
+        // Everything is quoted, so that no cell splits where the separator is a semicolon.
+        let writer = csv::WriterBuilder::new()
+            .delimiter(separator)
+            .quote_style(csv::QuoteStyle::Always)
+            .from_writer(file);
+        Ok(Self { writer, escaped: Occurrences::default() })
+    }
+
+    pub fn write(&mut self, settled: &Settled) -> Result<()> {
+        let outcome = &settled.outcome;
+        let (answer, error) = match outcome.is_answer() {
+            true => (Answer::read(&outcome.body).text(), String::new()),
+            false => ("".into(), format!("{}: {}", outcome.kind, outcome.message)),
+        };
+        let cells = [&*settled.custom_id, &answer, &outcome.flaw, &error].map(inert);
+        for (column, _) in COLUMNS.iter().zip(&cells).filter(|(_, cell)| matches!(cell, Cow::Owned(_))) {
+            self.escaped.add(1, || format!("the {column} of {:?}", settled.custom_id));
+        }
+        Ok(self.writer.write_record(cells.iter().map(|cell| cell.as_bytes()))?)
+    }
+
+    pub fn into_file(self) -> Result<WholeFile> {
+        Ok(self.writer.into_inner().map_err(|failure| failure.into_error())?)
+    }
+}
+
+/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+fn inert(text: &str) -> Cow<'_, str> {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
+    let is_negative_number = text.starts_with('-') && text.parse().is_ok_and(f64::is_finite);
+    if is_formula && !is_negative_number { format!("'{text}").into() } else { text.into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_never_run_as_a_formula() {
+        for text in ["=1+1", "+1", "-1+1", "- a list", "@SUM(A1)", "\t=1", "\r\n=1", "-inf"] {
+            assert_eq!(inert(text), format!("'{text}"));
+        }
+        for text in ["-0.5", "a=b", "", "7"] {
+            assert_eq!(inert(text), text);
+        }
+    }
+}

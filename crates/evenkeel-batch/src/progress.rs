@@ -1,0 +1,171 @@
+//! A run's progress: a bar on a terminal, and plain lines anywhere else.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, Write};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use evenkeel::internal::{DeploymentStatus, outline, status};
+use evenkeel::router::Router;
+use evenkeel::{BreakerState, ErrorKind};
+use evenkeel_display::{count, counted, harmless, money, span};
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::time::Instant;
+
+use crate::worker::View;
+
+const LINE_EVERY: Duration = Duration::from_secs(5);
+const SLOW_STORE: Duration = Duration::from_secs(2);
+/// The rate is that of this much of the recent past.
+const MEMORY: Duration = Duration::from_secs(60);
+
+static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Standard error, written so that the bar does not draw over it.
+pub struct AboveBar;
+
+impl Write for AboveBar {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        SCREEN.suspend(|| io::stderr().write_all(bytes)).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Each deployment's base URL, by its name.
+type Addresses = BTreeMap<Arc<str>, String>;
+
+pub struct Progress {
+    bar: ProgressBar,
+    router: Router,
+    addresses: Addresses,
+    /// How many lines the run is to see settled, counted as the job's totals count them.
+    goal: i64,
+    history: VecDeque<(Instant, i64)>,
+    line_at: Instant,
+    has_said_stopping: bool,
+}
+
+impl Progress {
+    pub fn new(router: Router, goal: i64) -> Self {
+        let style = ProgressStyle::with_template("{bar:20} {prefix}\n{wide_msg}");
+        let bar = SCREEN
+            .add(ProgressBar::new(goal.unsigned_abs()))
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+            .with_finish(ProgressFinish::AndClear);
+        let line_at = Instant::now() + LINE_EVERY;
+        let stops = outline(&router, None).into_iter().flat_map(|route| route.steps);
+        let addresses = stops.map(|stop| (stop.name, stop.base_url)).collect();
+        Self { bar, router, addresses, goal, history: VecDeque::new(), line_at, has_said_stopping: false }
+    }
+
+    pub fn show(&mut self, view: &View) {
+        let (now, settled) = (Instant::now(), view.totals.answered + view.totals.dead);
+        let mut figures = format!(
+            "{} of {} done, {} dead",
+            count(view.totals.answered),
+            count(self.goal),
+            count(view.totals.dead)
+        );
+        let rate = self.rate(now, settled);
+        figures += &match rate {
+            0.0 => String::new(),
+            ..1.0 => format!(", {:.1}/min", rate * 60.0),
+            _ => format!(", {}/s", count(rate.round() as i64)),
+        };
+        if view.totals.spent.nanodollars > 0 {
+            figures += &format!(", {}", money(view.totals.spent.dollars()));
+        }
+        if let Ok(left) = Duration::try_from_secs_f64((self.goal - settled) as f64 / rate) {
+            figures += &format!(", {} left", span(left));
+        }
+        let doing = doing(view, &status(&self.router), &self.addresses);
+
+        let is_news = view.is_stopping && !std::mem::replace(&mut self.has_said_stopping, true);
+        if !self.bar.is_hidden() {
+            self.bar.set_position(settled.unsigned_abs());
+            self.bar.set_prefix(figures);
+            self.bar.set_message(doing);
+        } else if is_news || now >= self.line_at {
+            self.line_at = now + LINE_EVERY;
+            say(format_args!("{figures}; {doing}"));
+        }
+    }
+
+    /// Lines a second.
+    fn rate(&mut self, now: Instant, settled: i64) -> f64 {
+        self.history.push_back((now, settled));
+        while self.history.pop_front_if(|(at, _)| now - *at > MEMORY).is_some() {}
+        match self.history.front() {
+            Some(&(at, before)) if at < now => (settled - before).max(0) as f64 / (now - at).as_secs_f64(),
+            _ => 0.0,
+        }
+    }
+}
+
+/// Prints a line for people. A job does not end because its terminal or its log has gone.
+pub fn say(words: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{words}");
+}
+
+/// What the run is doing, or why it is waiting.
+fn doing(view: &View, deployments: &[DeploymentStatus], addresses: &Addresses) -> String {
+    let in_flight = deployments.iter().map(|deployment| i64::from(deployment.in_flight)).sum();
+    let calls = format!("{} in flight", counted(in_flight, "call"));
+    if view.is_stopping {
+        return format!("stopping after the {calls}; press Ctrl-C again to stop at once");
+    }
+    match deployments
+        .iter()
+        .find_map(|deployment| restraint(deployment, addresses))
+        .or_else(|| idleness(view))
+    {
+        Some(reason) if in_flight == 0 => format!("waiting: {reason}"),
+        Some(reason) => format!("{calls}; {reason}"),
+        None => calls,
+    }
+}
+
+/// What holds calls to this deployment back.
+fn restraint(deployment: &DeploymentStatus, addresses: &Addresses) -> Option<String> {
+    let name = &deployment.name;
+    let address = addresses.get(name)?;
+    let learned = deployment.scopes.iter().find_map(|scope| match (scope.state, scope.wait, scope.pause) {
+        (BreakerState::Parked, Some(wait), _) => Some(format!("`{name}` is out of quota for {}", span(wait))),
+        (BreakerState::Open, Some(wait), _) => {
+            Some(format!("`{name}` at {address} is failing; next try in {}", span(wait)))
+        }
+        (_, _, Some(pause)) => Some(format!("`{name}` asked for a pause, {} more", span(pause))),
+        _ if scope.waiting_for_quota > 0 => Some(format!("keeping to the quota that `{name}` reports")),
+        _ => (scope.learned.limit.filter(|_| scope.learned.waiting_for_limit > 0))
+            .map(|limit| format!("`{name}` takes only {limit} at once")),
+    });
+    let is_limited = deployment.waiting_for_rate > 0 || deployment.queued > 0;
+    learned.or_else(|| is_limited.then(|| format!("keeping to the limits set for `{name}`")))
+}
+
+/// Why the worker starts no call.
+fn idleness(view: &View) -> Option<String> {
+    if view.store_wait > SLOW_STORE {
+        return Some(format!("the store has saved nothing for {}", span(view.store_wait)));
+    }
+    if let Some(error) = &view.obstacle {
+        return Some(match error.kind() {
+            ErrorKind::Network => harmless(&error.summary()),
+            kind => format!("calls are refused: {kind}"),
+        });
+    }
+    let backlog = view.backlog.filter(|backlog| view.open_calls == 0 && backlog.lines > 0)?;
+    Some(match backlog.delayed {
+        0 => format!(
+            "another run has taken {}; if it was killed, the wait is {} more",
+            counted(backlog.leased, "line"),
+            span(backlog.next_in)
+        ),
+        delayed => {
+            format!("{} to try again, the next in {}", counted(delayed, "line"), span(backlog.next_in))
+        }
+    })
+}

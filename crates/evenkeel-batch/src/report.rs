@@ -1,0 +1,109 @@
+//! Where a job stands, for `status` and for the end of a run.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::{Result, bail};
+use evenkeel_display::{count, counted, harmless, money};
+use serde_json::{Value, json};
+
+use crate::store::{Backlog, Job, Store, Trouble};
+
+pub struct Report {
+    pub job: Job,
+    lines: i64,
+    pub backlog: Backlog,
+    troubles: Vec<Trouble>,
+}
+
+impl Report {
+    /// On the job's first `end` lines.
+    pub async fn read(store: &Store, job: &Job, end: i64) -> Result<Self> {
+        let reading = async {
+            let (troubles, backlog) = (store.troubles(job.id, end).await?, store.backlog(job.id, end).await?);
+            let job = store.job(&job.name).await?.unwrap_or_else(|| job.clone());
+            Ok(Self { lines: job.totals.lines.min(end), job, backlog, troubles })
+        };
+        reading.await.map_err(|error| store.blame(error))
+    }
+
+    pub fn dead(&self) -> i64 {
+        self.troubles.iter().filter(|trouble| trouble.is_dead).map(|trouble| trouble.count).sum()
+    }
+
+    fn answered(&self) -> i64 {
+        self.lines - self.backlog.lines - self.dead()
+    }
+
+    pub fn json(&self) -> Value {
+        let counts = |is_dead| -> BTreeMap<_, _> {
+            let troubles = self.troubles.iter().filter(|trouble| trouble.is_dead == is_dead);
+            troubles.map(|trouble| (&trouble.name, trouble.count)).collect()
+        };
+        let spent = self.job.totals.spent;
+        json!({
+            "job": self.job.name,
+            "total": self.lines,
+            "done": self.answered(),
+            "dead": self.dead(),
+            "pending": self.backlog.lines,
+            "leased": self.backlog.leased,
+            "delayed": self.backlog.delayed,
+            "dead_by_kind": counts(true),
+            "done_by_flaw": counts(false),
+            "input_tokens": spent.input_tokens,
+            "output_tokens": spent.output_tokens,
+            "cost": spent.dollars(),
+        })
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, left, spent) = (harmless(&self.job.name), self.backlog, self.job.totals.spent);
+        write!(
+            f,
+            "{name}: {} of {} done, {} dead",
+            count(self.answered()),
+            count(self.lines),
+            count(self.dead())
+        )?;
+        if left.lines > 0 {
+            write!(f, ", {} to go", count(left.lines))?;
+        }
+        let parts = [(left.leased, "taken by a run"), (left.delayed, "waiting to be tried again")];
+        let parts = parts.iter().filter(|(lines, _)| *lines > 0);
+        let parts: Vec<_> = parts.map(|(lines, state)| format!("{} {state}", count(*lines))).collect();
+        if !parts.is_empty() {
+            write!(f, " ({})", parts.join(", "))?;
+        }
+        write!(f, "\n  {} in, {} out", counted(spent.input_tokens, "token"), count(spent.output_tokens))?;
+        if spent.nanodollars > 0 {
+            write!(f, ", {}", money(spent.dollars()))?;
+        }
+        for trouble in &self.troubles {
+            let what = match (trouble.is_dead, &*trouble.name) {
+                (true, kind) => format!("dead: {kind}"),
+                (false, "cut") => "done, but cut by the token cap".to_owned(),
+                (false, flaw) => format!("done, but {flaw}"),
+            };
+            write!(f, "\n  {} {what} (first: {})", count(trouble.count), harmless(&trouble.example))?;
+        }
+        Ok(())
+    }
+}
+
+/// The job of this name, or every job. There is at least one.
+pub async fn find_jobs(store: &Store, name: Option<&str>) -> Result<Vec<Job>> {
+    let all = store.jobs().await.map_err(|error| store.blame(error))?;
+    let found: Vec<_> = all.iter().filter(|job| name.is_none_or(|name| name == job.name)).cloned().collect();
+    match name {
+        _ if !found.is_empty() => Ok(found),
+        Some(name) if !all.is_empty() => bail!("the store has no job {name:?}; it has {}", names(&all)),
+        _ => bail!("the store has no jobs yet"),
+    }
+}
+
+pub fn names(jobs: &[Job]) -> String {
+    jobs.iter().map(|job| format!("{:?}", job.name)).collect::<Vec<_>>().join(", ")
+}

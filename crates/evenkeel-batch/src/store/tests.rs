@@ -1,0 +1,296 @@
+//! One conformance suite, run on both real stores.
+
+use std::collections::BTreeSet;
+
+use evenkeel_testkit::Postgres;
+use futures_util::future::join_all;
+
+use super::*;
+
+const ALL: i64 = i64::MAX;
+const HOUR: Duration = Duration::from_secs(3600);
+
+macro_rules! on_both_stores {
+    ($($promise:ident),* $(,)?) => {
+        mod sqlite {
+            $(#[tokio::test]
+            async fn $promise() {
+                let directory = tempfile::tempdir().unwrap();
+                super::$promise(&super::Location::File(directory.path().join("a b?#%é.db"))).await;
+            })*
+        }
+
+        /// One server for all, because starting one takes longer than the suite.
+        #[tokio::test]
+        async fn postgres_keeps_every_promise() {
+            let server = Postgres::start();
+            $(
+                println!("{}", stringify!($promise));
+                $promise(&server.url().parse().unwrap()).await;
+                server.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
+            )*
+        }
+    };
+}
+
+on_both_stores!(
+    workers_that_start_together_load_once_and_share_no_line,
+    a_failed_load_leaves_nothing,
+    a_worker_whose_lease_ran_out_cannot_overwrite_a_newer_result,
+    a_renewed_lease_stays_out_of_sight,
+    a_deferred_line_comes_back_after_its_wait_with_its_record,
+    results_come_in_input_order_and_byte_for_byte,
+    only_the_dead_are_redriven,
+    repeating_an_exchange_settles_nothing_twice,
+    a_cost_is_counted_once_even_if_the_lease_was_lost,
+    a_source_is_remembered_only_if_it_gave_answers,
+    an_appended_line_is_found_by_its_owner_until_it_is_forgotten,
+    a_version_1_store_resumes,
+    a_newer_store_is_refused,
+);
+
+fn line(number: i64) -> Line {
+    let body = format!("{{\"n\":{number}}}").into();
+    Line { custom_id: format!("id-{number}"), url: "/v1/embeddings".into(), body, ..Line::default() }
+}
+
+fn answer(text: &str) -> Fate {
+    Fate::Settled(Outcome { status: 200, body: text.to_owned().into(), ..Outcome::default() })
+}
+
+fn dead(kind: &str) -> Fate {
+    Fate::Settled(Outcome { kind: kind.into(), message: "no\0".into(), ..Outcome::default() })
+}
+
+struct Worker {
+    store: Store,
+    job: JobId,
+    id: WorkerId,
+}
+
+impl Worker {
+    async fn join(location: &Location, lines: i64) -> Self {
+        let store = Store::create(location).await.unwrap();
+        let job = store.load("job", "digest", (0..lines).map(|number| Ok(line(number)))).await.unwrap();
+        Self { store, job: job.id, id: WorkerId::random() }
+    }
+
+    fn nothing(&self) -> Exchange {
+        let (ended, renew, spent) = Default::default();
+        Exchange {
+            job: self.job,
+            worker: self.id,
+            visibility_timeout: HOUR,
+            ended,
+            spent,
+            renew,
+            want: 0,
+            among: 0..ALL,
+        }
+    }
+
+    async fn lease(&self, want: usize, visibility_timeout: Duration) -> Vec<i64> {
+        let exchange = Exchange { want, visibility_timeout, ..self.nothing() };
+        self.store.exchange(&exchange).await.unwrap().leases.iter().map(|lease| lease.number).collect()
+    }
+
+    async fn end(&self, ended: Vec<(i64, Fate)>) -> Totals {
+        self.store.exchange(&Exchange { ended, ..self.nothing() }).await.unwrap().totals
+    }
+
+    async fn results(&self) -> Vec<(String, Vec<u8>)> {
+        let mut all = Vec::new();
+        let keep = |settled: Settled| {
+            all.push((settled.custom_id, settled.outcome.body.to_vec()));
+            Ok(())
+        };
+        self.store.results(self.job, ALL, keep).await.unwrap();
+        all
+    }
+}
+
+async fn workers_that_start_together_load_once_and_share_no_line(location: &Location) {
+    let drain = |_| async {
+        let (worker, mut mine) = (Worker::join(location, 300).await, Vec::new());
+        while let leased @ [_, ..] = &worker.lease(7, HOUR).await[..] {
+            mine.extend_from_slice(leased);
+        }
+        mine
+    };
+    let leased = join_all((0..4).map(drain)).await.concat();
+    assert_eq!(leased.len(), 300);
+    assert_eq!(BTreeSet::from_iter(leased), BTreeSet::from_iter(0..300));
+}
+
+async fn a_failed_load_leaves_nothing(location: &Location) {
+    let store = Store::create(location).await.unwrap();
+    let lines =
+        (0..200).map(|number| if number < 199 { Ok(line(number)) } else { Err(anyhow!("unreadable")) });
+    assert!(store.load("job", "digest", lines).await.is_err());
+    assert!(store.jobs().await.unwrap().is_empty());
+    assert_eq!(Worker::join(location, 2).await.lease(9, HOUR).await, [0, 1]);
+}
+
+async fn a_worker_whose_lease_ran_out_cannot_overwrite_a_newer_result(location: &Location) {
+    let (slow, quick) = (Worker::join(location, 3).await, Worker::join(location, 3).await);
+    assert_eq!(slow.lease(3, Duration::ZERO).await, [0, 1, 2]);
+    assert_eq!(quick.lease(3, HOUR).await, [0, 1, 2]);
+    quick.end(vec![(0, answer("new"))]).await;
+
+    let release = Fate::Deferred { wait: Duration::ZERO, record: Record::default() };
+    slow.end(vec![(0, answer("old")), (1, dead("timeout")), (2, release)]).await;
+    assert!(slow.lease(3, HOUR).await.is_empty());
+
+    let totals = quick.end(vec![(1, answer("new"))]).await;
+    assert_eq!((totals.answered, totals.dead), (2, 0));
+    assert_eq!(quick.results().await, [("id-0".into(), b"new".into()), ("id-1".into(), b"new".into())]);
+}
+
+async fn a_renewed_lease_stays_out_of_sight(location: &Location) {
+    let (holder, other) = (Worker::join(location, 2).await, Worker::join(location, 2).await);
+    holder.lease(2, Duration::ZERO).await;
+    holder.store.exchange(&Exchange { renew: vec![0], ..holder.nothing() }).await.unwrap();
+    assert_eq!(other.lease(2, HOUR).await, [1]);
+}
+
+async fn a_deferred_line_comes_back_after_its_wait_with_its_record(location: &Location) {
+    let worker = Worker::join(location, 3).await;
+    worker.lease(3, HOUR).await;
+    let record = Record { deliveries: 2, strikes: 1 };
+    let defer = |wait| Fate::Deferred { wait, record };
+    worker.end(vec![(0, defer(Duration::MAX)), (1, defer(Duration::ZERO))]).await;
+
+    let backlog = worker.store.backlog(worker.job, ALL).await.unwrap();
+    assert_eq!(backlog, Backlog { lines: 3, leased: 1, delayed: 1, struck: 2, next_in: Duration::ZERO });
+    let leases = worker.store.exchange(&Exchange { want: 3, ..worker.nothing() }).await.unwrap().leases;
+    let leases: Vec<_> =
+        leases.into_iter().map(|lease| (lease.number, lease.record, lease.line.body)).collect();
+    assert_eq!(leases, [(1, record, line(1).body)]);
+    assert!(worker.store.backlog(worker.job, ALL).await.unwrap().next_in > HOUR / 2);
+}
+
+async fn results_come_in_input_order_and_byte_for_byte(location: &Location) {
+    let worker = Worker::join(location, 150).await;
+    worker.lease(150, HOUR).await;
+    let body = |number: i64| vec![0, 255, number as u8];
+    let fate = |number| Fate::Settled(Outcome { body: body(number).into(), ..Outcome::default() });
+    worker.end((0..150).rev().map(|number| (number, fate(number))).collect()).await;
+    let expected: Vec<_> = (0..150).map(|number| (format!("id-{number}"), body(number))).collect();
+    assert_eq!(worker.results().await, expected);
+}
+
+async fn only_the_dead_are_redriven(location: &Location) {
+    let worker = Worker::join(location, 4).await;
+    worker.lease(4, HOUR).await;
+    let cut = Fate::Settled(Outcome { flaw: "cut".into(), ..Outcome::default() });
+    worker.end(vec![(0, cut), (1, dead("timeout")), (2, answer("a")), (3, dead("timeout"))]).await;
+    let trouble = |name: &str, is_dead, count, id: &str| Trouble {
+        name: name.into(),
+        is_dead,
+        count,
+        example: id.into(),
+    };
+    assert_eq!(
+        worker.store.troubles(worker.job, ALL).await.unwrap(),
+        [trouble("timeout", true, 2, "id-1"), trouble("cut", false, 1, "id-0")]
+    );
+
+    assert_eq!(worker.store.redrive(worker.job, 3).await.unwrap(), 1);
+    assert_eq!(worker.lease(4, HOUR).await, [1]);
+    let totals = worker.end(Vec::new()).await;
+    assert_eq!((totals.answered, totals.dead, totals.lines), (2, 1, 4));
+}
+
+async fn repeating_an_exchange_settles_nothing_twice(location: &Location) {
+    let worker = Worker::join(location, 1).await;
+    worker.lease(1, HOUR).await;
+    worker.end(vec![(0, answer("a"))]).await;
+    assert_eq!(worker.end(vec![(0, answer("a"))]).await.answered, 1);
+}
+
+async fn a_cost_is_counted_once_even_if_the_lease_was_lost(location: &Location) {
+    let (slow, quick) = (Worker::join(location, 2).await, Worker::join(location, 2).await);
+    slow.lease(2, Duration::ZERO).await;
+    quick.lease(2, HOUR).await;
+    for (worker, line, total) in
+        [(&quick, 0, 7), (&quick, 0, 7), (&quick, 1, 14), (&slow, 1, 21), (&slow, 1, 21)]
+    {
+        let spent = Spent { nanodollars: 7, ..Spent::default() };
+        let exchange = Exchange { ended: vec![(line, answer("a"))], spent, ..worker.nothing() };
+        assert_eq!(worker.store.exchange(&exchange).await.unwrap().totals.spent.nanodollars, total);
+    }
+}
+
+async fn a_source_is_remembered_only_if_it_gave_answers(location: &Location) {
+    let worker = Worker::join(location, 2).await;
+    let change = async |source| {
+        let job = worker.store.job("job").await.unwrap().unwrap();
+        worker.store.change_source(&job, source).await.unwrap()
+    };
+    assert!(change("misspelt").await.is_empty() && change("old").await.is_empty());
+    worker.lease(2, HOUR).await;
+    worker.end(vec![(0, answer("a"))]).await;
+    assert_eq!(change("new").await, ["old"]);
+    assert!(change("old").await.is_empty());
+}
+
+async fn an_appended_line_is_found_by_its_owner_until_it_is_forgotten(location: &Location) {
+    let worker = Worker::join(location, 0).await;
+    let (store, job) = (&worker.store, worker.job);
+    let append = |wait| store.append(job, Line { owner: "ann".into(), ..line(0) }, wait, 2);
+    assert_eq!(append(Duration::ZERO).await.unwrap(), Some(0));
+    assert_eq!(append(HOUR).await.unwrap(), Some(1));
+    assert_eq!(append(HOUR).await.unwrap(), None);
+    assert!(store.find(job, 0, "ann").await.unwrap() == Some(None));
+
+    assert_eq!(worker.lease(2, HOUR).await, [0]);
+    worker.end(vec![(0, answer("a"))]).await;
+    store.forget(job, HOUR).await.unwrap();
+    assert_eq!(store.find(job, 0, "ann").await.unwrap().unwrap().unwrap().body, "a");
+    assert!(store.find(job, 0, "bob").await.unwrap().is_none());
+
+    store.forget(job, Duration::ZERO).await.unwrap();
+    assert!(store.find(job, 0, "ann").await.unwrap().is_none());
+    assert!(store.find(job, 1, "ann").await.unwrap() == Some(None));
+}
+
+async fn execute(location: &Location, statements: &'static str) {
+    location.file().map(create_private).transpose().unwrap();
+    let mut connection = Store::at(location).connect().await.unwrap();
+    sqlx::raw_sql(statements).execute(&mut connection).await.unwrap();
+}
+
+async fn a_version_1_store_resumes(location: &Location) {
+    let sqlite = include_str!("../../../evenkeel-cli/tests/fixtures/batch/store-v1.sqlite.sql");
+    let postgres = include_str!("../../../evenkeel-cli/tests/fixtures/batch/store-v1.postgres.sql");
+    execute(location, Store::at(location).dialect.pick(sqlite, postgres)).await;
+
+    let worker = Worker::join(location, 0).await;
+    assert_eq!(worker.lease(9, HOUR).await, [2]);
+    let job = worker.store.job("job").await.unwrap().unwrap();
+    assert!(worker.store.change_source(&job, "any").await.unwrap().is_empty());
+    let (ended, spent) = (vec![(2, answer("{}"))], Spent { nanodollars: 1, ..Spent::default() });
+    let totals = worker.store.exchange(&Exchange { ended, spent, ..worker.nothing() }).await.unwrap().totals;
+    assert_eq!((totals.lines, totals.answered, totals.dead, totals.spent.nanodollars), (3, 2, 1, 75_001));
+    let ids: Vec<_> = worker.results().await.into_iter().map(|(id, _)| id).collect();
+    assert_eq!(ids, ["a", "b", "c"]);
+}
+
+async fn a_newer_store_is_refused(location: &Location) {
+    Store::create(location).await.unwrap();
+    execute(location, "UPDATE evenkeel_batch_schema SET version = 2").await;
+    for opened in [Store::create(location).await, Store::open(location).await] {
+        assert!(opened.err().unwrap().to_string().contains("a newer evenkeel wrote it"));
+    }
+}
+
+#[tokio::test]
+async fn a_worker_that_freezes_inside_a_transaction_does_not_stop_the_others_for_good() {
+    let server = Postgres::start();
+    let location = server.url().parse().unwrap();
+    let (other, frozen) = (Worker::join(&location, 1).await, Store::at(&location));
+    let mut unfinished = frozen.write().await.unwrap();
+    sql("UPDATE evenkeel_batch_jobs SET dead = 0").execute(&mut *unfinished).await.unwrap();
+    assert_eq!(tokio::time::timeout(Duration::from_secs(180), other.lease(1, HOUR)).await.unwrap(), [0]);
+    assert!(unfinished.commit().await.is_err());
+}

@@ -1,0 +1,210 @@
+//! One delivery: a line goes through the router once, and comes back as an answer or a failure.
+
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use evenkeel::internal::{CallOptions, Receipt, estimate, may_repeat};
+use evenkeel::router::{Body, Router};
+use evenkeel::{Error, ErrorKind};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, Request, Response};
+use http_body_util::{BodyExt, Limited};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use super::redelivery::{is_account_fault, is_refusal};
+use crate::answer::Answer;
+use crate::store::{Line, Outcome, Spent};
+
+/// The router bounds the replies that it reads. This is for those that it only pipes.
+const LARGEST_REPLY: usize = 256 << 20;
+const LONGEST_MESSAGE: usize = 2000;
+/// A refused call is reported after this long at most, so that a job that cannot go on is paused.
+const LONGEST_REST: Duration = Duration::from_secs(2);
+
+/// Is given the time at which a call left for a provider.
+type Departure = Arc<OnceLock<Instant>>;
+
+pub struct Called {
+    pub reply: Reply,
+    pub spent: Spent,
+}
+
+pub enum Reply {
+    /// It was called off before it left.
+    Recalled,
+    Answer(Outcome),
+    Failure {
+        error: Error,
+        /// What is kept if the line dies of it.
+        letter: Outcome,
+        may_repeat: bool,
+    },
+}
+
+/// The request that a line stands for.
+pub fn request(line: &Line) -> Result<Request<Bytes>, Error> {
+    let mut request = Request::post(&line.url).header(CONTENT_TYPE, "application/json");
+    for (name, value) in line.headers.lines().filter_map(|header| header.split_once(": ")) {
+        request = request.header(name, value);
+    }
+    let has_version = request.headers_ref().is_some_and(|headers| headers.contains_key("anthropic-version"));
+    if line.url.starts_with("/v1/messages") && !has_version {
+        request = request.header("anthropic-version", "2023-06-01");
+    }
+    request.body(line.body.clone()).map_err(|error| Error::new(ErrorKind::InvalidRequest, error.to_string()))
+}
+
+/// A call that has not left within `longest_wait` is handed to the router afresh, which gives it a new deadline.
+pub async fn call(
+    router: Router,
+    line: Line,
+    longest_wait: Duration,
+    mut recall: watch::Receiver<bool>,
+) -> Called {
+    let departure = Departure::default();
+    let (reply, spent) = loop {
+        let mut sending = pin!(send(&router, &line, departure.clone()));
+        let is_recalled = tokio::select! {
+            biased;
+            _ = async { recall.wait_for(|is_recalled| *is_recalled).await.is_ok() } => true,
+            sent = timeout(longest_wait, &mut sending) => match sent {
+                Ok(sent) => break sent,
+                Err(_) => false,
+            },
+        };
+        if departure.get().is_some() {
+            break sending.await;
+        }
+        if is_recalled {
+            break (Reply::Recalled, Spent::default());
+        }
+    };
+    // The call keeps its place for the wait that the router named, or the whole queue would be refused in a moment.
+    if let Reply::Failure { error, .. } = &reply
+        && departure.get().is_none()
+        && is_refusal(error)
+        && !is_account_fault(error)
+    {
+        let wait = error.retry_after().unwrap_or(LONGEST_REST).min(LONGEST_REST);
+        let _ = timeout(wait, recall.wait_for(|is_recalled| *is_recalled)).await;
+    }
+    Called { reply, spent }
+}
+
+async fn send(router: &Router, line: &Line, departure: Departure) -> (Reply, Spent) {
+    let failure = |error: Error, reply: Outcome| {
+        let is_replayable = || Ok::<_, Error>(estimate(router, request(line)?)?.is_replayable);
+        let may_repeat = may_repeat(is_replayable().unwrap_or(false), &error);
+        let message = error.message().chars().take(LONGEST_MESSAGE).collect();
+        Reply::Failure {
+            letter: Outcome { kind: error.kind().as_str().into(), message, ..reply },
+            error,
+            may_repeat,
+        }
+    };
+    let mut response = match request(line) {
+        Ok(mut request) => {
+            let options =
+                CallOptions { tries_once: true, departure: Some(departure), ..CallOptions::default() };
+            request.extensions_mut().insert(options);
+            router.call(request).await
+        }
+        Err(error) => return (failure(error, Outcome::default()), Spent::default()),
+    };
+    let spent = spent(response.extensions().get().copied().unwrap_or_default());
+    let reply = match (response.extensions_mut().remove::<Error>(), read(response).await) {
+        (None, Ok(answer)) => {
+            Reply::Answer(Outcome { flaw: Answer::read(&answer.body).flaw().into(), ..answer })
+        }
+        (Some(error), Ok(reply)) if error.body().is_some() => failure(error, reply),
+        // The router's own words are in the message, and are not passed off as the provider's reply.
+        (Some(error), _) | (None, Err(error)) => failure(error, Outcome::default()),
+    };
+    (reply, spent)
+}
+
+async fn read(response: Response<Body>) -> Result<Outcome, Error> {
+    let (head, body) = response.into_parts();
+    let body = Limited::new(body, LARGEST_REPLY).collect().await.map_err(|cause| {
+        let too_large = |_| Error::new(ErrorKind::InvalidResponse, "the reply is over 256 MiB");
+        cause.downcast().map_or_else(too_large, |error| *error)
+    })?;
+    Ok(Outcome {
+        status: head.status.as_u16(),
+        request_id: text(&head.headers, "x-request-id")
+            .or(text(&head.headers, "request-id"))
+            .unwrap_or_default()
+            .into(),
+        content_type: text(&head.headers, "content-type").unwrap_or_default().into(),
+        body: body.to_bytes(),
+        ..Outcome::default()
+    })
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// Capped, so that a provider's wild count cannot overflow the job's totals.
+fn spent(receipt: Receipt) -> Spent {
+    let tokens = |count: u64| count.min(u32::MAX.into()) as i64;
+    Spent {
+        input_tokens: tokens(receipt.usage.input),
+        output_tokens: tokens(receipt.usage.output),
+        nanodollars: (receipt.cost.unwrap_or(0.0).min(1e4) * 1e9).round() as i64,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use evenkeel::internal::status;
+    use evenkeel::router::{Payload, Sending, Transport};
+    use futures_util::future::join_all;
+
+    use super::*;
+    use crate::worker::Policy;
+    use evenkeel_config::Config;
+
+    struct Slow;
+
+    impl Transport for Slow {
+        fn send(&self, _: Request<Payload>) -> Sending<'_> {
+            Box::pin(async {
+                tokio::time::sleep(Duration::from_secs(15)).await;
+                Ok(Response::new(Bytes::from(r#"{"choices":[{"message":{"content":"hi"}}]}"#).into()))
+            })
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn waiting_for_a_quota_does_not_use_up_the_time_to_answer() {
+        for timeouts in ["total = '45s', attempt = '20s'", "total = '21s'"] {
+            let text = format!(
+                "timeouts = {{ {timeouts} }}
+                 deployments.slow = {{ base_url = 'http://slow.invalid', requests_per_minute = 60, burst = '1s' }}"
+            );
+            let config = Config::parse("test", text).unwrap();
+            let router = config.build(config.rehearsal().unwrap(), Slow).unwrap();
+            let longest_wait = Policy::new(&config, &status(&router), 1).unwrap().longest_wait();
+            let line = Line {
+                url: "/v1/chat/completions".into(),
+                body: r#"{"model":"m"}"#.into(),
+                ..Line::default()
+            };
+            let recall = watch::Sender::new(false);
+            let calls =
+                (0..100).map(|_| call(router.clone(), line.clone(), longest_wait, recall.subscribe()));
+            let sent: Vec<_> = join_all(calls)
+                .await
+                .into_iter()
+                .filter(
+                    |called| !matches!(&called.reply, Reply::Failure { error, .. } if error.attempts() == 0),
+                )
+                .collect();
+            assert!(sent.len() >= 20 && sent.iter().all(|called| matches!(called.reply, Reply::Answer(_))));
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Takes an exchange to the store, and waits out a brief loss of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::store::{Backlog, Exchange, Exchanged, Store};
+
+/// Long enough for a database to restart. The answers in hand are paid for, so they are worth the wait.
+const PATIENCE: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_millis(250);
+/// A network that drops packets gives no error.
+const SILENCE: Duration = Duration::from_secs(120);
+
+pub struct Trip {
+    pub sent: Exchange,
+    pub got: Exchanged,
+    /// What is left, counted at the start of each sweep.
+    pub backlog: Option<Backlog>,
+}
+
+pub async fn carry(store: Arc<Store>, sent: Exchange) -> Result<Trip> {
+    let got = persist(&store, || store.exchange(&sent)).await?;
+    let backlog = match sent.among.start == 0 && sent.want > 0 {
+        true => Some(persist(&store, || store.backlog(sent.job, sent.among.end)).await?),
+        false => None,
+    };
+    Ok(Trip { sent, got, backlog })
+}
+
+async fn persist<T, Fut: Future<Output = Result<T>>>(store: &Store, ask: impl Fn() -> Fut) -> Result<T> {
+    // From the first failure, which after the machine has slept can be a long silence on a dead connection.
+    let mut failing_since = None;
+    loop {
+        match timeout(SILENCE, ask()).await.unwrap_or_else(|_| Err(anyhow!("it stopped answering"))) {
+            Err(_) if failing_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {
+                sleep(PAUSE).await
+            }
+            result => return result.map_err(|error| store.blame(error)),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Where a route has less to fall back on than its list of deployments suggests.
+
+use clap::ValueEnum;
+use evenkeel::internal::{RouteOutline, RouteStep};
+use evenkeel_config::{Api, Config};
+
+/// A line for each group of APIs that some of the route's deployments lack.
+pub fn by_api(route: &RouteOutline) -> Vec<String> {
+    let mut groups: Vec<(Vec<String>, String)> = Vec::new();
+    for &api in Api::value_variants() {
+        let (with, without): (Vec<_>, Vec<_>) = route.steps.iter().partition(|stop| stop.serves(api.into()));
+        if with.is_empty() || without.is_empty() {
+            continue;
+        }
+        let order = format!("{} (not in the `apis` of {})", names(&with, ", then "), names(&without, " or "));
+        match groups.iter_mut().find(|(_, other)| *other == order) {
+            Some((apis, _)) => apis.push(name_of(api)),
+            None => groups.push((vec![name_of(api)], order)),
+        }
+    }
+    groups.into_iter().map(|(apis, order)| format!("{} calls go only to {order}", apis.join(", "))).collect()
+}
+
+/// A deployment that shares no API with the others is no fallback. On `"*"`, that is how APIs are told apart.
+pub fn lacks_the_api(route: &RouteOutline) -> Option<String> {
+    let (first, behind) = route.steps.split_first().filter(|_| route.name != "*")?;
+    let shares = |a: &RouteStep, b: &RouteStep| {
+        a.name != b.name
+            && Api::value_variants().iter().any(|&api| a.serves(api.into()) && b.serves(api.into()))
+    };
+    let apart = behind.iter().find(|stop| !route.steps.iter().any(|other| shares(stop, other)))?;
+    Some(format!(
+        "{:?} has none of the `apis` of {:?}, so it is no fallback for it: a request keeps the API that it came in",
+        apart.name, first.name
+    ))
+}
+
+/// Vectors from two models cannot be compared, so the router passes over a deployment with another model.
+pub fn embeddings_differ(config: &Config, route: &RouteOutline) -> Option<String> {
+    let stops: Vec<_> = route.steps.iter().filter(|stop| stop.serves(Api::Embeddings.into())).collect();
+    // A deployment with no `apis` serves embeddings too, but is seldom meant to.
+    let is_meant = |stop: &&RouteStep| {
+        config.file.deployments.get(&*stop.name).is_some_and(|deployment| deployment.apis.is_some())
+            || stop.model.as_ref().is_some_and(|model| model.to_lowercase().contains("embed"))
+    };
+    let (first, behind) = stops.split_first()?;
+    let other = behind.iter().find(|stop| stop.model != first.model)?;
+    (route.name.to_lowercase().contains("embed") || stops.iter().any(is_meant)).then(|| {
+        format!(
+            "embeddings will not fall back from {:?} to {:?}, because vectors from different models cannot be \
+             compared; give both the same `model`",
+            first.name, other.name
+        )
+    })
+}
+
+pub fn names(stops: &[&RouteStep], between: &str) -> String {
+    stops.iter().map(|stop| &*stop.name).collect::<Vec<_>>().join(between)
+}
+
+fn name_of(api: Api) -> String {
+    api.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}

@@ -1,0 +1,102 @@
+//! The most that one request can take on a route.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+use evenkeel::Usage;
+use evenkeel::internal::{RouteOutline, RouteStep};
+use evenkeel_config::Api;
+use evenkeel_display::rounded;
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct WorstCase {
+    pub deployments: Vec<String>,
+    /// Retries, races and probes, but not the refusals of a provider that is answering others.
+    pub max_attempts: u32,
+    /// From a healthy start, with no queueing.
+    pub seconds_if_all_hang: f64,
+    pub deadline_seconds: f64,
+    /// Whether a call that is overdue gets a second attempt beside it.
+    pub races: bool,
+    /// How old an outage may be for callers to wait for its end.
+    pub wait_out_seconds: f64,
+    /// The deployments whose breaker has fixed thresholds.
+    pub classic_breakers: Vec<String>,
+    /// In US dollars: of one answer from the first deployment, and of every attempt billed in full.
+    pub cost: Option<f64>,
+    pub max_cost: Option<f64>,
+}
+
+/// The deployments that a request visits, for each API that the route serves.
+pub fn itineraries(route: &RouteOutline) -> impl Iterator<Item = Vec<&RouteStep>> {
+    let stops = |api| route.steps.iter().filter(|stop| stop.serves(api)).collect::<Vec<_>>();
+    Api::value_variants().iter().map(move |&api| stops(api.into())).filter(|stops| !stops.is_empty())
+}
+
+/// The longest that one call can be silent, streamed or not.
+pub fn silence(stop: &RouteStep) -> Duration {
+    stop.settings.attempt.max(stop.settings.first_token)
+}
+
+impl WorstCase {
+    pub fn of(route: &RouteOutline, size: Usage) -> Self {
+        let (mut max_attempts, mut hung, mut max_cost) = (0, Duration::ZERO, Some(0.0_f64));
+        for stops in itineraries(route) {
+            // A wait that the provider names can be short enough for every attempt to fit any deadline.
+            // A race uses up an attempt, and a fixed hedge beside a lone deployment does not.
+            let twin = u32::from(stops.len() == 1 && route.hedge_after.is_some());
+            let calls = |stop: &&RouteStep| stop.settings.most_billed_calls() + twin;
+            let cost: Option<f64> =
+                stops.iter().map(|stop| Some(stop.cost(size)? * f64::from(calls(stop)))).sum();
+            max_attempts = max_attempts.max(stops.iter().map(calls).sum());
+            max_cost = max_cost.zip(cost).map(|(most, cost)| most.max(cost));
+            hung = hung.max(match stops[..] {
+                [stop] => time_if_it_hangs(stop, route.hedge_after),
+                _ => time_if_all_hang(&stops),
+            });
+        }
+        let deadline = route.steps.iter().map(|stop| stop.settings.total).max().unwrap_or_default();
+        let wait_out =
+            route.steps.iter().filter_map(|stop| stop.settings.wait_out()).max().unwrap_or_default();
+        let classic = route.steps.iter().filter(|stop| stop.settings.breaker.enabled);
+        Self {
+            deployments: route.steps.iter().map(|stop| stop.name.to_string()).collect(),
+            max_attempts,
+            seconds_if_all_hang: rounded(hung.as_secs_f64()),
+            deadline_seconds: deadline.as_secs_f64(),
+            races: route.races,
+            wait_out_seconds: wait_out.min(deadline).as_secs_f64(),
+            classic_breakers: classic.map(|stop| stop.name.to_string()).collect(),
+            cost: route.steps[0].cost(size).map(rounded),
+            max_cost: max_cost.map(rounded),
+        }
+    }
+}
+
+/// Jitter moves each call about. One that starts early leaves room for more retries, and one that starts late ends
+/// late, so both bounds are followed. Nothing is raced, because a lone deployment that answers no call gets no more.
+fn time_if_it_hangs(stop: &RouteStep, hedge_after: Option<Duration>) -> Duration {
+    let settings = stop.settings;
+    let hang = |start: Duration| start.saturating_add(silence(stop)).min(settings.total);
+    let (mut soonest, mut latest) = (hang(Duration::ZERO), hang(Duration::ZERO));
+    for (shortest, longest) in settings.jittered_waits(0.0).zip(settings.jittered_waits(1.0)) {
+        if soonest.saturating_add(shortest) >= settings.total {
+            break;
+        }
+        (soonest, latest) = (hang(soonest + shortest), hang(latest.saturating_add(longest)));
+    }
+    // A hedge can outlast the first call and its retries.
+    hedge_after.filter(|&after| after < latest).map_or(latest, |after| latest.max(hang(after)))
+}
+
+/// A request comes back to a deployment at which it has attempts left, so at worst it uses them all, one at a time.
+/// Races only overlap them.
+fn time_if_all_hang(stops: &[&RouteStep]) -> Duration {
+    let all_attempts = |stop: &&RouteStep| {
+        let waits = stop.settings.jittered_waits(1.0).fold(Duration::ZERO, Duration::saturating_add);
+        silence(stop).saturating_mul(stop.settings.max_attempts).saturating_add(waits)
+    };
+    let deadline = stops.iter().map(|stop| stop.settings.total).max().unwrap_or_default();
+    stops.iter().map(all_attempts).fold(Duration::ZERO, Duration::saturating_add).min(deadline)
+}

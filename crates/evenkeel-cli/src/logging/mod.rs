@@ -1,0 +1,100 @@
+//! The log, on standard error.
+
+mod queue;
+
+use std::io::{self, IsTerminal, stderr};
+use std::sync::Arc;
+
+use evenkeel_gateway::observe::traces::Traces;
+use tracing::Level;
+use tracing_subscriber::filter::{Targets, filter_fn};
+use tracing_subscriber::fmt::MakeWriter;
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Layer, Registry, fmt};
+
+use queue::Queue;
+
+/// A server's log and traces. Dropping it sends what is left of both.
+pub struct Log {
+    queue: Arc<Queue>,
+    traces: Option<Traces>,
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        drop(self.traces.take());
+        self.queue.flush();
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// Logs text at the level in `RUST_LOG`, or else only what a summary would not show: errors and a lost fleet.
+pub fn start_quietly(writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
+    let wanted = Targets::new().with_default(Level::ERROR).with_target("evenkeel::fleet", Level::WARN);
+    tracing_subscriber::registry().with(lines_to(writer, Format::Text, wanted)).init();
+}
+
+/// Logs nothing. Until some subscriber is set, `tracing` works out each span's fields for the `log` crate.
+pub fn start_silently() {
+    tracing::subscriber::NoSubscriber::new().init();
+}
+
+/// Logs at the level in `RUST_LOG`, or else `info`, and sends traces until the result is dropped, if the environment
+/// names a collector.
+pub fn start_with_traces(format: Format) -> io::Result<Log> {
+    let queue = Queue::start(stderr())?;
+    let log = tracing_subscriber::registry().with(lines(queue.clone(), format));
+    let traces = Traces::from_env();
+    match &traces {
+        Ok(Some(traces)) => log.with(traces.layer()).init(),
+        _ => log.init(),
+    }
+    // These variables are often set for a whole cluster, and must not keep the gateway from serving.
+    let traces = traces.inspect_err(|error| tracing::error!("traces are off: {error:#}")).ok().flatten();
+    Ok(Log { queue, traces })
+}
+
+fn lines(queue: Arc<Queue>, format: Format) -> impl Layer<Registry> {
+    lines_to(queue, format, Targets::new().with_default(Level::INFO))
+}
+
+fn lines_to(
+    writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
+    format: Format,
+    default: Targets,
+) -> impl Layer<Registry> {
+    let wanted: Option<Targets> = std::env::var("RUST_LOG").ok().and_then(|text| text.parse().ok());
+    let wanted = wanted.unwrap_or(default);
+    // Other crates' lines could hold a key or a prompt. Spans stay off, since making them costs every call.
+    let ours = filter_fn(move |line| {
+        line.is_event()
+            && line.target().starts_with("evenkeel")
+            && wanted.would_enable(line.target(), line.level())
+    });
+    let layer = fmt::layer().with_writer(writer).with_target(false);
+    let layer = match format {
+        Format::Text => layer.with_ansi(stderr().is_terminal()).boxed(),
+        Format::Json => {
+            layer.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed()
+        }
+    };
+    layer.with_filter(ours)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_log_alone_makes_no_spans() {
+        for format in [Format::Text, Format::Json] {
+            let _guard = tracing_subscriber::registry().with(lines(Arc::default(), format)).set_default();
+            assert!(tracing::info_span!("request").is_disabled());
+        }
+    }
+}

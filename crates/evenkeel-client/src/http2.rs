@@ -1,0 +1,170 @@
+//! An HTTP/2 connection, which calls share up to the server's limit on streams.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::{Arc, Weak};
+use std::task::Poll;
+use std::time::Duration;
+
+use evenkeel::router::{Body, Payload};
+use futures_util::task::AtomicWaker;
+use http::header::HOST;
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hyper::client::conn::http2::{Builder, Connection, SendRequest};
+use hyper::rt::Executor;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::dial::Socket;
+use crate::failure::Failure;
+use crate::origin::Origin;
+
+/// A connection that died in silence would swallow every call and its retries, so a quiet one is pinged.
+const PING_AFTER: Duration = Duration::from_secs(20);
+/// The connection's window holds many streams' windows, so that a few slow readers cannot stall the rest.
+const STREAM_WINDOW: u32 = 256 << 10;
+const CONNECTION_WINDOW: u32 = 64 << 20;
+/// As for HTTP/1.1. hyper's default is 16 KiB.
+const MAX_HEADERS: u32 = 128 << 10;
+
+type Driver = Connection<TokioIo<Socket>, Payload, Spawner>;
+
+pub struct Shared {
+    sender: SendRequest<Payload>,
+    /// It alone knows the server's limit on streams, which can change.
+    driver: Weak<Mutex<Driver>>,
+    /// Each open stream holds a clone.
+    times: Arc<Mutex<Times>>,
+}
+
+struct Times {
+    last_reply: Instant,
+    last_stream_ended: Instant,
+}
+
+pub struct Stream {
+    sender: SendRequest<Payload>,
+    seat: Seat,
+}
+
+struct Seat(Arc<Mutex<Times>>);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.lock().last_stream_ended = Instant::now();
+    }
+}
+
+/// Spawns hyper's tasks, and wakes the handshake whenever one has run. hyper has no other sign that the server's
+/// settings may have arrived.
+#[derive(Clone, Default)]
+struct Spawner(Arc<AtomicWaker>);
+
+impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Spawner {
+    fn execute(&self, task: F) {
+        let (handshake, mut task) = (self.0.clone(), Box::pin(task));
+        tokio::spawn(poll_fn(move |cx| {
+            let polled = task.as_mut().poll(cx);
+            handshake.wake();
+            polled
+        }));
+    }
+}
+
+impl Shared {
+    /// The connection, and a first stream for whoever opened it.
+    ///
+    /// It waits for the server's limit on streams, since calls sent on a guess would be refused or left in a queue.
+    pub async fn handshake(socket: Socket) -> anyhow::Result<(Self, Stream)> {
+        let spawner = Spawner::default();
+        let (sender, mut driver) = Builder::new(spawner.clone())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING_AFTER)
+            .initial_max_send_streams(0)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_header_list_size(MAX_HEADERS)
+            .handshake(TokioIo::new(socket))
+            .await?;
+        let has_settings = poll_fn(|cx| {
+            spawner.0.register(cx.waker());
+            match Pin::new(&mut driver).poll(cx) {
+                Poll::Pending if driver.current_max_send_streams() == 0 => Poll::Pending,
+                Poll::Pending => Poll::Ready(Ok(true)),
+                Poll::Ready(ended) => Poll::Ready(ended.map(|()| false)),
+            }
+        });
+        anyhow::ensure!(has_settings.await?, "it hung up during the HTTP/2 handshake");
+
+        let (driver, now) = (Arc::new(Mutex::new(driver)), Instant::now());
+        let times = Arc::new(Mutex::new(Times { last_reply: now, last_stream_ended: now }));
+        let shared = Self { sender, driver: Arc::downgrade(&driver), times };
+        tokio::spawn(poll_fn(move |cx| Pin::new(&mut *driver.lock()).poll(cx)));
+        let first = shared.stream();
+        Ok((shared, first))
+    }
+
+    /// A stream and how long the connection has been idle. `None` if it is closed or full: a call must not
+    /// queue unseen behind answers that take minutes.
+    pub fn open_stream(&self) -> Option<(Stream, Duration)> {
+        if !self.is_open() || self.streams() >= self.max_streams() {
+            return None;
+        }
+        let idle = self.idle();
+        Some((self.stream(), idle))
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.sender.is_closed()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.streams() > 0
+    }
+
+    pub fn idle(&self) -> Duration {
+        if self.is_busy() { Duration::ZERO } else { self.times.lock().last_stream_ended.elapsed() }
+    }
+
+    /// When the server last began a reply, or else its settings arrived.
+    pub fn last_reply(&self) -> Instant {
+        self.times.lock().last_reply
+    }
+
+    pub fn max_streams(&self) -> usize {
+        self.driver.upgrade().map_or(0, |driver| driver.lock().current_max_send_streams())
+    }
+
+    fn streams(&self) -> usize {
+        Arc::strong_count(&self.times) - 1
+    }
+
+    fn stream(&self) -> Stream {
+        Stream { sender: self.sender.clone(), seat: Seat(self.times.clone()) }
+    }
+}
+
+impl Stream {
+    pub async fn send(
+        mut self,
+        origin: &Arc<Origin>,
+        mut request: Request<Payload>,
+    ) -> Result<Response<Body>, Failure> {
+        request.headers_mut().remove(HOST);
+        let response =
+            self.sender.try_send_request(request).await.map_err(|error| match error.message() {
+                Some(_) => Failure::unsent(error.into_error()),
+                None => Failure::before_reply(error.into_error()),
+            })?;
+        let (origin, seat) = (origin.clone(), self.seat);
+        seat.0.lock().last_reply = Instant::now();
+        Ok(response.map(|incoming| {
+            Body::new(incoming.map_err(move |error| {
+                let _held_until_the_body_is_dropped = &seat;
+                Failure::during_reply(error).into_error(&origin)
+            }))
+        }))
+    }
+}

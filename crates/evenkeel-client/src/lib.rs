@@ -1,0 +1,167 @@
+//! The HTTP client that carries calls to real providers.
+//!
+//! It has no policy of its own: it follows no redirect, and times out only while connecting. It sends a request
+//! again only if the server provably did not take it. Any other repeat is the engine's, which counts it.
+//!
+//! This crate is part of the `evenkeel` binary. Its API may change in any release.
+#![allow(missing_docs, missing_debug_implementations, reason = "only the binary uses this crate")]
+
+pub mod descriptors;
+mod dial;
+mod failure;
+mod http1;
+mod http2;
+mod origin;
+mod pool;
+mod proxy;
+pub mod socket;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod trust;
+
+use std::sync::Arc;
+
+use evenkeel::Error;
+use evenkeel::internal::{Culprit, blame};
+use evenkeel::router::{Body, Payload, Sending, Transport};
+use http::{Request, Response, Uri};
+use parking_lot::RwLock;
+use tokio::time::Instant;
+
+use dial::Dialer;
+use failure::{Failure, LONG_IDLE};
+use origin::Origin;
+use pool::Connection;
+use proxy::Proxies;
+
+/// How many connections a request is offered to, while each gives it back untaken.
+const MOST_OFFERS: u32 = 3;
+
+/// Speaks HTTP/1.1 and HTTP/2, with or without TLS and a proxy, over pooled connections.
+pub struct Client {
+    dialer: Dialer,
+    proxies: Proxies,
+    hooks: Hooks,
+    /// Only the config names hosts, so there are few.
+    origins: RwLock<Vec<Arc<Origin>>>,
+}
+
+/// Lets the program that owns the client account for what calls use.
+#[derive(Clone, Copy)]
+pub struct Hooks {
+    /// Sees each reply's body before the router does.
+    pub on_reply: fn(Body) -> Body,
+    /// Tries to close something when the process has no file descriptor left. True if it did.
+    pub free_descriptor: fn() -> futures_util::future::BoxFuture<'static, bool>,
+}
+
+impl Default for Hooks {
+    fn default() -> Self {
+        Self { on_reply: |body| body, free_descriptor: || Box::pin(async { false }) }
+    }
+}
+
+impl Client {
+    pub fn with_hooks(self, hooks: Hooks) -> Self {
+        Self { hooks, ..self }
+    }
+
+    /// Trusts the system's roots and those in the PEM text `extra_ca`, and obeys `HTTPS_PROXY`, `HTTP_PROXY`,
+    /// `ALL_PROXY` and `NO_PROXY`.
+    pub fn new(extra_ca: Option<&str>) -> anyhow::Result<Self> {
+        Self::with_proxies(extra_ca, Proxies::new(|name| std::env::var(name).ok()))
+    }
+
+    fn with_proxies(extra_ca: Option<&str>, proxies: Proxies) -> anyhow::Result<Self> {
+        Ok(Self {
+            dialer: Dialer::new(tls::Tls::new(extra_ca)?),
+            proxies,
+            hooks: Hooks::default(),
+            origins: RwLock::default(),
+        })
+    }
+
+    async fn call(&self, mut request: Request<Payload>) -> Result<Response<Body>, Error> {
+        let origin = self.origin_of(request.uri())?;
+        let sent_at = Instant::now();
+        // A call that cannot be repeated is not risked on a connection that may have died unnoticed.
+        let longest_idle = (!request.body().is_replayable()).then_some(LONG_IDLE);
+        if let Some((connection, idle)) = origin.pool.take(sent_at, longest_idle) {
+            let (spare, suspicion) = (request.clone(), origin.pool.suspect(sent_at));
+            match connection.send(&origin, request).await {
+                Ok(response) => {
+                    suspicion.clear();
+                    return Ok(response.map(self.hooks.on_reply));
+                }
+                Err(failure) if failure.is_unsent() => {
+                    suspicion.clear();
+                    request = spare;
+                }
+                Err(failure) if failure.was_stale(idle, sent_at.elapsed()) => {
+                    return Err(blame(failure.into_error(&origin), Culprit::StaleConnection));
+                }
+                Err(failure) => return Err(failure.into_error(&origin)),
+            }
+        }
+        // Boxed, so that a call on a pooled connection does not carry the handshakes' state.
+        let outcome = Box::pin(self.call_afresh(&origin, request)).await;
+        outcome
+            .map(|response| response.map(self.hooks.on_reply))
+            .map_err(|failure| failure.into_error(&origin))
+    }
+
+    /// Calls on a new connection, or on an HTTP/2 one that has room.
+    async fn call_afresh(
+        &self,
+        origin: &Arc<Origin>,
+        request: Request<Payload>,
+    ) -> Result<Response<Body>, Failure> {
+        let mut offers = 0;
+        loop {
+            offers += 1;
+            match self.connect(origin, request.body()).await?.send(origin, request.clone()).await {
+                Err(failure) if failure.is_unsent() && offers < MOST_OFFERS => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// If descriptors have run out, idle connections give up theirs: first ours, then a stalled caller's.
+    async fn connect(&self, origin: &Origin, payload: &Payload) -> Result<Connection, Failure> {
+        let mut has_closed_idle = false;
+        loop {
+            let failure = match self.dialer.connect(origin, payload.connect_timeout()).await {
+                Err(failure) if failure.lacks_descriptors() => failure,
+                outcome => return outcome,
+            };
+            if !std::mem::replace(&mut has_closed_idle, true) {
+                self.origins.read().iter().for_each(|origin| origin.pool.close_idle());
+                continue;
+            }
+            if !(self.hooks.free_descriptor)().await {
+                return Err(failure);
+            }
+        }
+    }
+
+    fn origin_of(&self, uri: &Uri) -> Result<Arc<Origin>, Error> {
+        let find = |origins: &[Arc<Origin>]| origins.iter().find(|origin| origin.serves(uri)).cloned();
+        if let Some(origin) = find(&self.origins.read()) {
+            return Ok(origin);
+        }
+        let mut origins = self.origins.write();
+        if let Some(origin) = find(&origins) {
+            return Ok(origin);
+        }
+        let origin = Arc::new(Origin::new(uri, self.proxies.for_uri(uri))?);
+        origins.push(origin.clone());
+        Ok(origin)
+    }
+}
+
+impl Transport for Client {
+    fn send(&self, request: Request<Payload>) -> Sending<'_> {
+        Box::pin(self.call(request))
+    }
+}

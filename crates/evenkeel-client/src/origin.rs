@@ -1,0 +1,82 @@
+//! A scheme, host and port, and the way to reach it.
+
+use std::fmt;
+use std::sync::atomic::AtomicBool;
+
+use evenkeel::{Error, ErrorKind};
+use http::header::{HOST, PROXY_AUTHORIZATION};
+use http::uri::{Authority, Scheme};
+use http::{HeaderValue, Request, Uri, Version};
+use hyper_util::client::proxy::matcher::Intercept;
+
+use crate::pool::Pool;
+
+pub struct Origin {
+    /// The scheme and authority alone.
+    pub uri: Uri,
+    pub proxy: Option<Intercept>,
+    pub pool: Pool,
+    /// True until the server has chosen HTTP/1.1.
+    pub may_multiplex: AtomicBool,
+    host: HeaderValue,
+}
+
+impl Origin {
+    pub fn new(uri: &Uri, proxy: Option<Intercept>) -> Result<Self, Error> {
+        let parts = || {
+            let scheme = uri.scheme_str().filter(|scheme| ["http", "https"].contains(scheme))?;
+            let authority = uri.authority().map(Authority::as_str).filter(|text| !text.contains('@'))?;
+            let root = Uri::builder().scheme(scheme).authority(authority).path_and_query("/").build().ok()?;
+            Some((root, HeaderValue::from_str(authority).ok()?))
+        };
+        let (uri, host) = parts().ok_or_else(|| {
+            let message = "the URL must be http:// or https:// and a host, with no user name or password";
+            Error::new(ErrorKind::Network, message).unsent()
+        })?;
+        let may_multiplex = is_https(&uri).into();
+        Ok(Self { uri, proxy, pool: Pool::default(), may_multiplex, host })
+    }
+
+    pub fn serves(&self, uri: &Uri) -> bool {
+        self.uri.scheme() == uri.scheme() && self.uri.authority() == uri.authority()
+    }
+
+    /// HTTP/1.1 names the host in a header. Only a proxy that forwards plain HTTP is told the whole URL.
+    pub fn address_for_http1<B>(&self, request: &mut Request<B>) {
+        *request.version_mut() = Version::HTTP_11;
+        request.headers_mut().insert(HOST, self.host.clone());
+        match self.proxy.as_ref().filter(|_| !is_https(&self.uri)) {
+            Some(proxy) => {
+                if let Some(credentials) = proxy.basic_auth() {
+                    request.headers_mut().insert(PROXY_AUTHORIZATION, credentials.clone());
+                }
+            }
+            None => {
+                let path = request.uri().path_and_query().cloned();
+                *request.uri_mut() = path.map(Uri::from).unwrap_or_default();
+            }
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&host_and_port(&self.uri))?;
+        match &self.proxy {
+            Some(proxy) => write!(f, " through the proxy {}", host_and_port(proxy.uri())),
+            None => Ok(()),
+        }
+    }
+}
+
+pub fn is_https(uri: &Uri) -> bool {
+    uri.scheme() == Some(&Scheme::HTTPS)
+}
+
+pub fn port(uri: &Uri) -> u16 {
+    uri.port_u16().unwrap_or(if is_https(uri) { 443 } else { 80 })
+}
+
+pub fn host_and_port(uri: &Uri) -> String {
+    format!("{}:{}", uri.host().unwrap_or_default(), port(uri))
+}

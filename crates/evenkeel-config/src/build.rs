@@ -1,0 +1,113 @@
+//! Makes routers from a config.
+
+use evenkeel::internal::{check_spend_file, limit_unpacking};
+use evenkeel::router::{Payload, Router, RouterBuilder, Sending, Transport};
+use evenkeel::{Error, PipelineBuilder};
+
+use crate::policy::{self, Set};
+use crate::{Config, Shared, file};
+
+impl Config {
+    /// The router, with its keys read and its spend file open.
+    pub fn router(&self, shared: &mut Shared) -> anyhow::Result<RouterBuilder> {
+        // First without lasting effects, so that a bad reload leaves the running limit as it was.
+        self.verify_router()?;
+        self.limit_spend(shared, true)?;
+        if shared.fleet.is_none() {
+            shared.fleet = self.fleet(true)?;
+        }
+        self.builder(shared, true)
+    }
+
+    /// The same policies with no keys and no files, for a transport that only pretends.
+    pub fn rehearsal(&self) -> anyhow::Result<RouterBuilder> {
+        let mut shared = Shared::default();
+        self.limit_spend(&mut shared, false)?;
+        self.builder(&mut shared, false)
+    }
+
+    /// Finishes a builder of this config's over `transport`.
+    pub fn build(&self, builder: RouterBuilder, transport: impl Transport) -> anyhow::Result<Router> {
+        builder.build(transport).map_err(|error| self.source.explain(&error))
+    }
+
+    /// Refuses keys, files and addresses that `serve` would, but locks no file that a running gateway may hold.
+    pub fn verify(&self) -> anyhow::Result<()> {
+        self.verify_router()?;
+        self.access()?;
+        if let Some(path) = self.file.spend.as_ref().and_then(|spend| spend.file.as_ref()) {
+            check_spend_file(&self.resolve(path))
+                .map_err(|error| self.source.wrong(&["spend", error.setting()], error.problem()))?;
+        }
+        Ok(())
+    }
+
+    fn verify_router(&self) -> anyhow::Result<()> {
+        self.fleet(true)?;
+        self.build(self.builder(&mut Shared::default(), true)?, Nowhere).map(drop)
+    }
+
+    /// Refuses a policy that is wrong in itself, whatever the environment holds.
+    pub(super) fn verify_policies(&self) -> anyhow::Result<()> {
+        self.fleet(false)?;
+        self.build(self.rehearsal()?, Nowhere).map(drop)
+    }
+
+    /// Makes an HTTP client with `make`, which is given the text of any `extra_ca_file`.
+    pub fn with_extra_ca<T>(
+        &self,
+        make: impl FnOnce(Option<&str>) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let Some(path) = &self.file.server.extra_ca_file else { return make(None) };
+        crate::toml_file::read(&self.resolve(path)).and_then(|pem| make(Some(&pem))).map_err(|error| {
+            self.source.wrong(&["server", "extra_ca_file"], format!("cannot be used: {error:#}"))
+        })
+    }
+
+    fn limit_spend(&self, shared: &mut Shared, uses_file: bool) -> anyhow::Result<()> {
+        let Some(spend) = &self.file.spend else {
+            shared.lift_spend_limit();
+            return Ok(());
+        };
+        let file = spend.file.as_ref().filter(|_| uses_file).map(|path| self.resolve(path));
+        let limited = shared.limit_spend(spend.limit, spend.per.into(), file);
+        limited.map_err(|error| self.source.wrong(&["spend", error.setting()], error.problem()))
+    }
+
+    fn builder(&self, shared: &mut Shared, reads_keys: bool) -> anyhow::Result<RouterBuilder> {
+        let mut builder =
+            Router::builder().set(self.file.cache.as_ref().map(policy::cache), RouterBuilder::cache);
+        builder = limit_unpacking(builder, self.file.server.max_body.0, self.file.server.max_buffered.0);
+        for (name, own) in self.deployments() {
+            let mut deployment = policy::deployment(&self.file, own, self.policy(name, own, shared));
+            if let (true, Some(variable)) = (reads_keys, &own.api_key_env) {
+                deployment =
+                    deployment.api_key(self.variable(&["deployments", name, "api_key_env"], variable)?);
+            }
+            if let (true, Some(path)) = (reads_keys, &own.api_key_file) {
+                deployment = deployment.api_key_file(self.resolve(path));
+            }
+            builder = builder.deployment(deployment);
+        }
+        Ok(self
+            .routes()
+            .map(|(model, route)| policy::route(model, route))
+            .fold(builder, RouterBuilder::route))
+    }
+
+    fn policy(&self, name: &str, own: &file::Deployment, shared: &mut Shared) -> PipelineBuilder {
+        policy::pipeline(&self.file, name, own)
+            .set(shared.spend_limit(), PipelineBuilder::spend_limit)
+            .set(shared.fleet.as_ref(), PipelineBuilder::fleet)
+            .set(own.quota.as_ref().map(|name| shared.quota(name)), PipelineBuilder::quota)
+    }
+}
+
+/// The transport of a router that is built only to be checked.
+pub struct Nowhere;
+
+impl Transport for Nowhere {
+    fn send(&self, _: http::Request<Payload>) -> Sending<'_> {
+        Box::pin(async { Err(Error::other("this router sends nothing")) })
+    }
+}

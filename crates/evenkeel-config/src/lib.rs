@@ -1,0 +1,132 @@
+//! The config: from a file, or from `--upstream` or `--demo`. Every command reads it here, so all refuse alike.
+//!
+//! This crate is part of the `evenkeel` binary. Its API may change in any release.
+#![allow(missing_docs, missing_debug_implementations, reason = "only the binary uses this crate")]
+
+mod build;
+mod checks;
+pub mod file;
+mod fleet;
+mod policy;
+mod shared;
+mod source;
+pub mod toml_file;
+mod values;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+pub use build::Nowhere;
+pub use shared::Shared;
+pub use values::Api;
+
+use file::{Deployment, File, Route};
+use source::Source;
+
+const DEMO: &str = r#"
+preset = "interactive"
+retry = { max_attempts = 6, delay = "200ms" }
+
+[deployments.demo]
+base_url = "http://demo.invalid/v1"
+price = { input = 2.50, output = 10.00 }
+"#;
+
+/// A config whose policies are sound. Keys and files are read only when a router is made from it.
+pub struct Config {
+    pub file: File,
+    source: Source,
+    /// Relative paths in the file start here.
+    folder: PathBuf,
+    /// The deployments' names and the routes' models, in the order of the file.
+    order: (Vec<String>, Vec<String>),
+    /// Calls go to the simulated provider.
+    pub is_demo: bool,
+}
+
+/// Who may use a gateway.
+pub struct Access {
+    pub client_keys: Vec<String>,
+    pub admin_keys: Vec<String>,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let config = Self::parse(&path.display().to_string(), toml_file::read(path)?)?;
+        Ok(Self { folder: path.parent().map(Path::to_owned).unwrap_or_default(), ..config })
+    }
+
+    /// One deployment with the defaults. It is sent the key in `api_key_env`, or else the caller's own.
+    pub fn upstream(url: &str, api_key_env: Option<&str>) -> anyhow::Result<Self> {
+        let deployment = Deployment {
+            base_url: url.to_owned(),
+            api_key_env: api_key_env.map(str::to_owned),
+            forward_key: api_key_env.is_none(),
+            ..Deployment::default()
+        };
+        let file = File { deployments: [("upstream".into(), deployment)].into(), ..File::default() };
+        let source = Source { name: "--upstream".into(), text: String::new() };
+        Self::checked(file, source, (vec!["upstream".into()], Vec::new()))
+    }
+
+    /// A route over the simulated provider.
+    pub fn demo() -> anyhow::Result<Self> {
+        Ok(Self { is_demo: true, ..Self::parse("--demo", DEMO.into())? })
+    }
+
+    pub fn parse(name: &str, text: String) -> anyhow::Result<Self> {
+        let file = toml_file::parse(name, &text)?;
+        let source = Source { name: name.into(), text };
+        let order = (source.order_of("deployments"), source.order_of("routes"));
+        Self::checked(file, source, order)
+    }
+
+    fn checked(file: File, source: Source, order: (Vec<String>, Vec<String>)) -> anyhow::Result<Self> {
+        let config = Self { file, source, folder: PathBuf::new(), order, is_demo: false };
+        config.check()?;
+        config.verify_policies()?;
+        Ok(config)
+    }
+
+    /// Takes `--listen` over the file's address.
+    pub fn listening_on(mut self, address: Option<SocketAddr>) -> Self {
+        self.file.server.listen = address.unwrap_or(self.file.server.listen);
+        self
+    }
+
+    /// In the order of the file, which is the order of the one route if the file has none.
+    pub fn deployments(&self) -> impl Iterator<Item = (&String, &Deployment)> {
+        self.order.0.iter().filter_map(|name| self.file.deployments.get_key_value(name))
+    }
+
+    pub fn routes(&self) -> impl Iterator<Item = (&String, &Route)> {
+        self.order.1.iter().filter_map(|model| self.file.routes.get_key_value(model))
+    }
+
+    /// A path that the file gives, from the working directory.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.folder.join(path)
+    }
+
+    /// Reads the gateway's own keys, and refuses to leave stored keys unguarded.
+    pub fn access(&self) -> anyhow::Result<Access> {
+        self.check_exposure()?;
+        let read = |setting: &str, variable: &Option<String>| {
+            let Some(variable) = variable else { return Ok(Vec::new()) };
+            let list = self.variable(&["server", setting], variable)?;
+            let keys: Vec<_> =
+                list.split(',').map(str::trim).filter(|key| !key.is_empty()).map(Into::into).collect();
+            if keys.is_empty() {
+                return Err(self
+                    .source
+                    .wrong(&["server", setting], format!("names {variable}, which holds no key")));
+            }
+            Ok(keys)
+        };
+        let server = &self.file.server;
+        Ok(Access {
+            client_keys: read("client_keys_env", &server.client_keys_env)?,
+            admin_keys: read("admin_keys_env", &server.admin_keys_env)?,
+        })
+    }
+}

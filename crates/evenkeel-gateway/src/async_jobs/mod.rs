@@ -1,0 +1,200 @@
+//! `prefer: respond-async`: a call that fails for a passing reason is queued, and its reply is fetched later.
+
+mod claim;
+mod delivery;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use evenkeel::internal::{CallOptions, Estimate, estimate, may_repeat, without_keys};
+use evenkeel::router::Body;
+use evenkeel::{Error, ErrorKind};
+use evenkeel_batch::store::{Job, Line, Location, Outcome, Store};
+use http::header::{LOCATION, RETRY_AFTER};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use tokio::sync::{Mutex, Notify};
+use tokio::time::timeout;
+
+use crate::admin::reply;
+use crate::{Gateway, Refusal, Setup};
+use claim::Claim;
+
+const JOBS: &str = "/_evenkeel/jobs/";
+/// No input file's name holds a slash.
+const JOB_NAME: &str = "gateway/respond-async";
+const MOST_WAITING: i64 = 10_000;
+const LARGEST_BODY: usize = 8 << 20;
+/// A caller is not kept waiting longer than this for the store.
+const STORE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The headers that change an answer. Any other might hold a secret, so it is not stored.
+const KEPT_HEADERS: [&str; 6] = [
+    "anthropic-beta",
+    "anthropic-version",
+    "idempotency-key",
+    "openai-beta",
+    "openai-organization",
+    "openai-project",
+];
+
+pub(super) struct Later {
+    store: Arc<Store>,
+    job: Job,
+    queued: Notify,
+    /// Held while queued calls are being made.
+    delivering: Mutex<()>,
+}
+
+impl Gateway {
+    /// Opens `[batch] store`, if it is set, and starts on the calls that wait in it.
+    pub async fn open_queue(self: &Arc<Self>) -> Result<()> {
+        let Some(location) = Location::configured(&self.setup().config) else { return Ok(()) };
+        let store = Arc::new(Store::create(&location).await?);
+        let job = store.load(JOB_NAME, "", std::iter::empty()).await.map_err(|error| store.blame(error))?;
+        self.later.get_or_init(|| Later { store, job, queued: Notify::new(), delivering: Mutex::new(()) });
+        tokio::spawn(delivery::run(self.clone()));
+        Ok(())
+    }
+
+    /// Makes the call, and queues it if it fails and its caller would rather wait than fail.
+    pub(super) async fn call(&self, setup: &Setup, mut request: Request<Bytes>) -> Response<Body> {
+        let Some(later) = self.later.get().filter(|_| prefers_async(request.headers())) else {
+            return setup.router.call(request).await;
+        };
+        CallOptions::of(request.extensions_mut()).has_planned_answer =
+            can_be_queued(setup, &request).is_some();
+        let response = setup.router.call(request.clone()).await;
+        let Some(error) = response.extensions().get().filter(|error| can_wait(setup, &request, error)) else {
+            return response;
+        };
+        match Box::pin(later.queue(setup, request, Error::retry_after(error))).await {
+            Ok(claim) => accepted(&claim),
+            Err(cause) => {
+                tracing::error!("a failed call is not queued: {cause:#}");
+                response
+            }
+        }
+    }
+
+    /// The answer, if the request is for a queued call's reply.
+    pub(super) async fn fetch(&self, setup: &Setup, request: &Parts) -> Option<Response<Body>> {
+        let (claim, later) = (request.uri.path().strip_prefix(JOBS)?, self.later.get()?);
+        Some(
+            Box::pin(later.fetch(setup, request, claim))
+                .await
+                .unwrap_or_else(|refusal| self.refuse(request, refusal)),
+        )
+    }
+
+    /// Once the gateway is draining, ends when no queued call is in flight.
+    pub(super) async fn queue_is_idle(&self) {
+        if let Some(later) = self.later.get() {
+            drop(later.delivering.lock().await);
+        }
+    }
+}
+
+impl Later {
+    async fn queue(&self, setup: &Setup, request: Request<Bytes>, wait: Option<Duration>) -> Result<Claim> {
+        let (head, body) = request.into_parts();
+        let mut claim = Claim::new()?;
+        let kept = head.headers.iter().filter(|(name, _)| KEPT_HEADERS.contains(&name.as_str()));
+        let line = Line {
+            custom_id: String::new(),
+            url: without_keys(&head.uri),
+            headers: kept
+                .filter_map(|(name, value)| Some(format!("{name}: {}\n", value.to_str().ok()?)))
+                .collect(),
+            owner: claim.owner(setup.door.admit(&head).ok().flatten()),
+            body,
+        };
+        let wait = wait.unwrap_or_default().min(evenkeel_batch::worker::LONGEST_DEFERRAL);
+        let number = self.ask(self.store.append(self.job.id, line, wait, MOST_WAITING)).await?;
+        claim.line = number.with_context(|| format!("{MOST_WAITING} are waiting already"))?;
+        self.queued.notify_one();
+        Ok(claim)
+    }
+
+    async fn fetch(&self, setup: &Setup, request: &Parts, claim: &str) -> Result<Response<Body>, Refusal> {
+        let key = setup.door.admit(request)?;
+        if request.method != Method::GET {
+            return Err(Refusal::new(405, ErrorKind::InvalidRequest, "GET fetches a queued call's reply"));
+        }
+        let unknown =
+            || Refusal::new(404, ErrorKind::InvalidRequest, "this key has no such job, or it has expired");
+        let claim = Claim::parse(claim).ok_or_else(unknown)?;
+        match self.ask(self.store.find(self.job.id, claim.line, &claim.owner(key))).await {
+            Ok(Some(Some(outcome))) => Ok(settled(outcome, request)),
+            Ok(Some(None)) => Ok(accepted(&claim)),
+            Ok(None) => Err(unknown()),
+            Err(cause) => {
+                tracing::error!("{cause:#}");
+                Err(Refusal::new(503, ErrorKind::Overloaded, "the queue cannot be read now"))
+            }
+        }
+    }
+
+    async fn ask<T>(&self, question: impl Future<Output = Result<T>>) -> Result<T> {
+        let answer = timeout(STORE_TIMEOUT, question).await.ok().context("it did not answer");
+        answer.flatten().map_err(|error| self.store.blame(error))
+    }
+}
+
+fn prefers_async(headers: &HeaderMap) -> bool {
+    let lists = headers.get_all("prefer").into_iter().filter_map(|list| list.to_str().ok());
+    lists
+        .flat_map(|list| list.split([',', ';']))
+        .any(|word| word.trim().eq_ignore_ascii_case("respond-async"))
+}
+
+/// Whether the failure will pass, and the call can be made again without its caller.
+fn can_wait(setup: &Setup, request: &Request<Bytes>, error: &Error) -> bool {
+    use ErrorKind::{CircuitOpen, QueueFull, QuotaExhausted};
+    let will_pass = error.is_retryable() || matches!(error.kind(), CircuitOpen | QueueFull | QuotaExhausted);
+    will_pass && can_be_queued(setup, request).is_some_and(|call| may_repeat(call.is_replayable, error))
+}
+
+fn can_be_queued(setup: &Setup, request: &Request<Bytes>) -> Option<Estimate> {
+    let call = estimate(&setup.router, request.clone()).ok()?;
+    let fits = request.body().len() <= LARGEST_BODY;
+    (fits && call.is_model_call && !call.streams && !call.forwards_key).then_some(call)
+}
+
+fn accepted(claim: &Claim) -> Response<Body> {
+    let location = format!("{JOBS}{claim}");
+    let body = serde_json::json!({ "status": "queued", "location": location }).to_string();
+    let mut response = reply("application/json", body);
+    *response.status_mut() = StatusCode::ACCEPTED;
+    let headers = response.headers_mut();
+    headers.extend(HeaderValue::try_from(location).map(|location| (LOCATION, location)));
+    headers.insert(RETRY_AFTER, 1.into());
+    headers.insert("preference-applied", HeaderValue::from_static("respond-async"));
+    response
+}
+
+fn settled(outcome: Outcome, request: &Parts) -> Response<Body> {
+    let mut response = match StatusCode::from_u16(outcome.status) {
+        Ok(status) => {
+            let mut response = reply("application/json", outcome.body);
+            *response.status_mut() = status;
+            response
+        }
+        Err(_) => {
+            let message = format!("the queued call failed: {}: {}", outcome.kind, outcome.message);
+            Refusal::new(502, ErrorKind::ServerError, message).answer(request)
+        }
+    };
+    let headers = [
+        ("content-type", outcome.content_type),
+        ("x-request-id", outcome.request_id),
+        ("x-evenkeel-error", outcome.kind),
+    ];
+    for (name, value) in headers {
+        if let Some(value) = HeaderValue::try_from(value).ok().filter(|value| !value.is_empty()) {
+            response.headers_mut().insert(name, value);
+        }
+    }
+    response
+}

@@ -1,0 +1,36 @@
+//! The gateway's periodic look at its callers, in which a stalled reader gives up a permit that a call waits for.
+
+use std::convert::Infallible;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use evenkeel::internal::status;
+use tokio::time::sleep;
+
+use crate::Gateway;
+use crate::resources::Caller;
+
+const EVERY: Duration = Duration::from_millis(250);
+
+pub(super) async fn run(gateway: &Gateway) -> Infallible {
+    loop {
+        sleep(EVERY).await;
+        gateway.log.count_repeats();
+        let (lacked_permit, lacked_money) =
+            (gateway.lacked_permit.swap(false, Relaxed), gateway.lacked_money.swap(false, Relaxed));
+        if !gateway.callers.look() {
+            continue;
+        }
+        for deployment in status(&gateway.setup().router) {
+            let was_refused = lacked_money || (lacked_permit && deployment.free_permits == Some(0));
+            let for_learned_limit: u32 =
+                deployment.scopes.iter().map(|scope| scope.learned.waiting_for_limit).sum();
+            for _ in 0..(deployment.queued + for_learned_limit).max(was_refused.into()) {
+                let holds_permit = |caller: &Caller| caller.reads_from(&deployment.name);
+                if !gateway.callers.evict(holds_permit).await {
+                    break;
+                }
+            }
+        }
+    }
+}

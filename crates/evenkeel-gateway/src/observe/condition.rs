@@ -1,0 +1,114 @@
+//! Gathers what is known of one deployment from its many scopes (one for each model and forwarded key).
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use evenkeel::BreakerState::{Closed, HalfOpen, Open, Parked};
+use evenkeel::internal::{DeploymentStatus, QuotaStatus, ScopeStatus};
+use evenkeel_config::Config;
+
+use super::calls::{CallLog, CallersChoose};
+use super::health::{self, Verdict};
+use super::stats::Books;
+
+/// A deployment's present state, with how its calls have gone.
+pub(super) struct Condition {
+    /// With its scopes in order, the worst first.
+    pub(super) status: DeploymentStatus,
+    pub(super) log: CallLog,
+    pub(super) choices: CallersChoose,
+    /// The gateway's uptime.
+    pub(super) now: Duration,
+    /// The deployments that answer in its place.
+    pub(super) taken_over_by: Vec<Box<str>>,
+    shares_quota: bool,
+}
+
+impl Condition {
+    pub(super) fn new(mut status: DeploymentStatus, books: &Books, config: &Config) -> Self {
+        status.scopes.sort_by_key(|scope| Reverse((severity(scope), scope.wait, scope.pause)));
+        let own = config.file.deployments.get(&*status.name);
+        let choices = own.map(|own| CallersChoose { key: own.forward_key, model: own.model.is_none() });
+        Self {
+            log: books.deployments.get(&*status.name).map(|book| book.calls.clone()).unwrap_or_default(),
+            status,
+            choices: choices.unwrap_or_default(),
+            now: books.uptime,
+            taken_over_by: Vec::new(),
+            shares_quota: own.is_some_and(|own| own.quota.is_some()),
+        }
+    }
+
+    pub(super) fn verdict(&self) -> Verdict {
+        health::verdict(self)
+    }
+
+    /// The scopes that refuse, delay or do not answer calls, the worst first.
+    pub(super) fn troubled(&self) -> impl Iterator<Item = &ScopeStatus> {
+        self.status.scopes.iter().take_while(|scope| severity(scope) > 0)
+    }
+
+    pub(super) fn since_answer(&self) -> Option<Duration> {
+        self.log.last_answer.map(|at| self.now.saturating_sub(at))
+    }
+
+    pub(super) fn answered_within(&self, span: Duration) -> bool {
+        self.since_answer().is_some_and(|since| since < span)
+    }
+
+    /// The age of the oldest running call that no answer has followed.
+    pub(super) fn silent_for(&self) -> Option<Duration> {
+        self.status.scopes.iter().filter_map(|scope| scope.learned.silent_for).max()
+    }
+
+    /// The lowest limit on calls at once that refusals have shown.
+    pub(super) fn limited_to(&self) -> Option<u32> {
+        self.status.scopes.iter().filter_map(|scope| scope.learned.limit).min()
+    }
+
+    pub(super) fn waiting_for_recovery(&self) -> u32 {
+        self.status.scopes.iter().map(|scope| scope.learned.waiting_for_recovery).sum()
+    }
+
+    /// The calls that wait to be sent, by what they wait for.
+    pub(super) fn queues(&self) -> [(&'static str, u32); 5] {
+        let scopes = || self.status.scopes.iter();
+        // Scopes on one account each report its whole line.
+        let for_quota = scopes().map(|scope| scope.waiting_for_quota);
+        [
+            ("permit", self.status.queued),
+            ("rate", self.status.waiting_for_rate),
+            ("quota", if self.shares_quota { for_quota.max().unwrap_or(0) } else { for_quota.sum() }),
+            ("limit", scopes().map(|scope| scope.learned.waiting_for_limit).sum()),
+            ("recovery", self.waiting_for_recovery()),
+        ]
+    }
+
+    /// For each source and unit, the quota with the least share left.
+    pub(super) fn quotas(&self) -> impl Iterator<Item = (&'static str, QuotaStatus)> {
+        let configured = self.status.rates.iter().map(|quota| ("config", quota));
+        let learned =
+            self.status.scopes.iter().flat_map(|scope| &scope.quotas).map(|quota| ("provider", quota));
+        let mut tightest = BTreeMap::new();
+        for (source, quota) in configured.chain(learned) {
+            let quota = QuotaStatus { remaining: quota.remaining.max(0.0).floor(), ..*quota };
+            let known = tightest.entry((source, quota.unit)).or_insert(quota);
+            if quota.remaining * known.limit < known.remaining * quota.limit {
+                *known = quota;
+            }
+        }
+        tightest.into_iter().map(|((source, _), quota)| (source, quota))
+    }
+}
+
+fn severity(scope: &ScopeStatus) -> u8 {
+    match (scope.state, scope.pause) {
+        (Parked, _) => 5,
+        (Open, _) => 4,
+        _ if scope.learned.is_stalled => 3,
+        (HalfOpen, _) => 2,
+        (Closed, Some(_)) => 1,
+        _ => 0,
+    }
+}

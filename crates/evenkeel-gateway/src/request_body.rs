@@ -1,0 +1,148 @@
+//! Reads request bodies, within limits on each one's size and pace and on all of them together.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::Bytes;
+use evenkeel::ErrorKind;
+use evenkeel_config::file::Server;
+use http_body::Body;
+use tokio::time::{Instant, timeout_at};
+
+use crate::Refusal;
+use crate::resources::{Caller, Hold};
+
+/// A body has this long, and a second more for each `LEAST_PACE` bytes that have arrived.
+const GRACE: Duration = Duration::from_secs(30);
+const LEAST_PACE: u64 = 16 << 10;
+/// A body this small that comes in one read is no more than its connection's own buffer.
+const UNCOUNTED: usize = 64 << 10;
+
+/// The whole body, which counts toward `max_buffered` until the last attempt has let go of it.
+pub(super) async fn read(
+    mut body: impl Body<Data = Bytes> + Unpin,
+    limits: &Server,
+    caller: &Caller,
+) -> Result<Bytes, Refusal> {
+    let stated = body.size_hint().lower();
+    check_size(stated, limits)?;
+    let started = Instant::now();
+    let (mut bytes, mut hold) = (Vec::new(), None::<Hold>);
+    loop {
+        let due = started + GRACE + Duration::from_secs(bytes.len() as u64 / LEAST_PACE);
+        let Some(chunk) = next_chunk(&mut body, due, caller).await? else {
+            return Ok(hold.map(|hold| hold.attach(bytes.into())).unwrap_or_default());
+        };
+        let so_far = (bytes.len() + chunk.len()) as u64;
+        check_size(so_far, limits)?;
+        if hold.is_none() && body.is_end_stream() && chunk.len() <= UNCOUNTED {
+            return Ok(chunk);
+        }
+        caller.note_moved(chunk.len() as u64);
+        caller.note_buffering();
+        let hold = hold.get_or_insert_with(|| {
+            // Growing would leave a copy behind at each step. Pages that nothing has written to cost no memory.
+            let _ = bytes.try_reserve_exact(stated.try_into().unwrap_or_default());
+            caller.callers.buffers.hold()
+        });
+        while !hold.grow_to(so_far) {
+            let is_another = |other: &Caller| other.is_buffering() && !std::ptr::eq(other, caller);
+            if !Box::pin(caller.callers.evict(is_another)).await {
+                return Err(Refusal::new(
+                    503,
+                    ErrorKind::Overloaded,
+                    "the calls in progress fill `max_buffered`",
+                ));
+            }
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+}
+
+async fn next_chunk(
+    body: &mut (impl Body<Data = Bytes> + Unpin),
+    due: Instant,
+    caller: &Caller,
+) -> Result<Option<Bytes>, Refusal> {
+    let too_slow = |message| Refusal::new(408, ErrorKind::Timeout, message);
+    let next = poll_fn(|cx| {
+        if caller.is_evicted() {
+            return Poll::Ready(Err(too_slow(
+                "the request's body stalled for 10 s while another call needed its room",
+            )));
+        }
+        Pin::new(&mut *body).poll_frame(cx).map(Ok)
+    });
+    let frame =
+        timeout_at(due, next).await.map_err(|_| too_slow("the request's body arrives too slowly"))??;
+    let cut =
+        |_| Refusal::new(400, ErrorKind::InvalidRequest, "the request's body is cut short or malformed");
+    Ok(frame.transpose().map_err(cut)?.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+fn check_size(bytes: u64, limits: &Server) -> Result<(), Refusal> {
+    if bytes <= limits.max_body.0 {
+        return Ok(());
+    }
+    let message = format!("the request's body is over `max_body` ({} bytes)", limits.max_body.0);
+    Err(Refusal::new(413, ErrorKind::RequestTooLarge, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::sync::Arc;
+
+    use futures_util::{StreamExt, stream};
+    use http_body::Frame;
+    use http_body_util::StreamBody;
+
+    use super::*;
+    use crate::resources::{Buffers, Callers};
+
+    /// `count` chunks of a kibibyte, each after `gap`.
+    fn trickle(count: usize, gap: Duration) -> impl Body<Data = Bytes> + Unpin {
+        let chunk = move |()| async move {
+            tokio::time::sleep(gap).await;
+            Ok::<_, Infallible>(Frame::data(Bytes::from(vec![b'x'; 1024])))
+        };
+        StreamBody::new(Box::pin(stream::repeat(()).take(count).then(chunk)))
+    }
+
+    fn limits() -> Server {
+        toml::from_str("max_body = '1MiB'").unwrap()
+    }
+
+    async fn take_in(
+        callers: &Arc<Callers>,
+        body: impl Body<Data = Bytes> + Unpin,
+    ) -> Result<Bytes, Refusal> {
+        callers.attend(async |caller| read(body, &limits(), &caller).await).await
+    }
+
+    async fn status(callers: &Arc<Callers>, body: impl Body<Data = Bytes> + Unpin) -> u16 {
+        take_in(callers, body).await.map_or_else(|refusal| refusal.status, |_| 200)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_endless_or_slow_body_is_refused_and_a_steady_one_is_not() {
+        let callers = Callers::new(Buffers::new(2 << 20));
+        assert_eq!(status(&callers, trickle(usize::MAX, Duration::ZERO)).await, 413);
+        assert_eq!(status(&callers, trickle(1000, Duration::from_secs(1))).await, 408);
+        assert_eq!(status(&callers, trickle(1000, Duration::from_millis(50))).await, 200);
+        assert_eq!(callers.buffers.used(), 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn bodies_count_together_until_they_are_dropped() {
+        let callers = Callers::new(Buffers::new(2 << 20));
+        let large = || trickle(900, Duration::ZERO);
+        let first = take_in(&callers, large()).await.ok().unwrap();
+        let _second = take_in(&callers, large()).await.ok().unwrap();
+        assert_eq!(status(&callers, large()).await, 503);
+        drop(first);
+        assert_eq!(status(&callers, large()).await, 200);
+    }
+}

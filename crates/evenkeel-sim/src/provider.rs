@@ -1,0 +1,254 @@
+//! Acts out each call's fate as HTTP, on tokio's clock.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use evenkeel::router::{Body, Payload, Sending, Transport};
+use evenkeel::{Error, ErrorKind};
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::call_plan::{Fate, Fates, Outcome};
+use crate::capacity::{Progress, Work};
+use crate::dialect::{self, Answer, Dialect, Problem};
+use crate::playback::{pause, play, stall};
+use crate::request::{Api, Ask};
+use crate::scenario::{Fault, Scenario};
+
+/// How an answer's tokens are written out.
+#[derive(Clone, Copy)]
+struct Pacing {
+    fewest_events: u32,
+    /// Unless the tokens themselves are further apart.
+    longest_gap: Duration,
+    /// Whether one word stands for a whole text, where the usage is stated beside it.
+    is_terse: bool,
+}
+
+/// A stream is written out before it is played, so this bounds its memory.
+const MOST_EVENTS: u32 = 4096;
+/// As the gateway's own client waits, when the router names no shorter time.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const LIFELIKE: Pacing = Pacing { fewest_events: 8, longest_gap: Duration::from_millis(50), is_terse: false };
+
+/// A provider that behaves as a scenario says. One seed gives one behaviour.
+pub struct Provider {
+    fates: Arc<Mutex<Fates>>,
+    pacing: Pacing,
+    /// When the scenario began, by tokio's clock and by the calendar.
+    start: OnceLock<(Instant, SystemTime)>,
+}
+
+impl Provider {
+    /// The provider behind the deployment at `position` in the route, counted from 0.
+    pub fn new(scenario: &Scenario, position: usize, seed: u64) -> Self {
+        Self {
+            fates: Arc::new(Mutex::new(Fates::new(scenario, position, seed))),
+            pacing: LIFELIKE,
+            start: OnceLock::new(),
+        }
+    }
+
+    /// Sends no more events and words than a router with this timeout needs, which keeps long simulations quick.
+    pub fn terse_within(self, idle: Duration) -> Self {
+        let longest_gap = (idle / 2).max(Duration::from_millis(1));
+        Self { pacing: Pacing { fewest_events: 2, longest_gap, is_terse: true }, ..self }
+    }
+
+    /// Starts the scenario's clock, at the date `today`, unless it is running. The first call also does.
+    pub fn start(&self, today: SystemTime) -> (Instant, SystemTime) {
+        *self.start.get_or_init(|| (Instant::now(), today))
+    }
+
+    async fn serve(&self, request: Request<Payload>) -> Result<Response<Body>, Error> {
+        let (head, payload) = request.into_parts();
+        let path = head.uri.path();
+        let Some(api) = Api::of(path).filter(|_| head.method == Method::POST) else {
+            let dialect = dialect::guess(&head);
+            return Ok(match head.method {
+                Method::GET if path.ends_with("/models") => json(StatusCode::OK, dialect.models()),
+                _ => refusal(dialect, Problem::NotFound),
+            });
+        };
+        let connect_timeout = payload.connect_timeout();
+        match Ask::read(api, path, &payload.into_bytes()) {
+            Ok(ask) => self.answer(ask, connect_timeout).await,
+            Err(message) => Ok(refusal(dialect::of(api), Problem::BadRequest(&message))),
+        }
+    }
+
+    pub async fn answer(&self, ask: Ask, connect_timeout: Option<Duration>) -> Result<Response<Body>, Error> {
+        let dialect = dialect::of(ask.api);
+        let (started, date) = self.start(SystemTime::UNIX_EPOCH);
+        let mut fate = self.fates.lock().decide(&ask, started.elapsed());
+        let running = fate.is_counted.then(|| Running { fates: self.fates.clone(), started });
+        if fate.outcome == Outcome::Fault(Fault::ConnectHang) {
+            fate.latency = connect_timeout.unwrap_or(CONNECT_TIMEOUT);
+        }
+        if let Some((running, work)) = running.as_ref().zip(fate.work)
+            && !running.finishes(work).await
+        {
+            fate.outcome = Outcome::Fault(Fault::GatewayTimeout);
+        }
+        let mut response = act(dialect, &ask, &fate, self.pacing).await?;
+        dialect.describe_quota(&fate, date, response.headers_mut());
+        Ok(match running {
+            Some(running) if ask.stream || fate.outcome == Outcome::Fault(Fault::Stall) => {
+                response.map(|body| running.until_end_of(body))
+            }
+            _ => response,
+        })
+    }
+}
+
+/// A call that takes up the provider's capacity, until it ends or its caller hangs up.
+struct Running {
+    fates: Arc<Mutex<Fates>>,
+    started: Instant,
+}
+
+impl Running {
+    /// Waits until the work is done, or the server has given up on it.
+    async fn finishes(&self, work: Work) -> bool {
+        loop {
+            let progress = self.fates.lock().capacity.progress(work, self.started.elapsed());
+            match progress {
+                Progress::Unfinished(wait) => pause(wait).await,
+                Progress::Done => return true,
+                Progress::TimedOut => return false,
+            }
+        }
+    }
+
+    fn until_end_of(self, body: Body) -> Body {
+        Body::new(body.map_frame(move |frame| {
+            let _held = &self;
+            frame
+        }))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.fates.lock().capacity.leave(self.started.elapsed());
+    }
+}
+
+impl Transport for Provider {
+    fn send(&self, request: Request<Payload>) -> Sending<'_> {
+        Box::pin(self.serve(request))
+    }
+}
+
+async fn act(dialect: &dyn Dialect, ask: &Ask, fate: &Fate, pacing: Pacing) -> Result<Response<Body>, Error> {
+    let answer = Answer::new(ask, fate, pacing.is_terse);
+    let problem = match fate.outcome {
+        Outcome::Fault(Fault::Unreachable) => {
+            return Err(Error::new(ErrorKind::Network, "the simulated provider refused to connect").unsent());
+        }
+        Outcome::Fault(Fault::ConnectHang) => {
+            pause(fate.latency).await;
+            return Err(
+                Error::new(ErrorKind::Network, "no connection to the simulated provider opened").unsent()
+            );
+        }
+        Outcome::Fault(Fault::Reset) => {
+            pause(fate.latency).await;
+            return Err(Error::new(ErrorKind::Network, "the simulated provider reset the connection"));
+        }
+        Outcome::Fault(Fault::Hang) => std::future::pending().await,
+        Outcome::Fault(Fault::RateLimited) => Problem::RateLimited(fate.retry_after.unwrap_or_default()),
+        Outcome::Fault(Fault::NoCredit) => Problem::NoCredit,
+        Outcome::Fault(Fault::Throttled) => fate.retry_after.map_or(Problem::Throttled, Problem::RateLimited),
+        Outcome::Fault(Fault::BadKey) => Problem::BadKey,
+        Outcome::Fault(Fault::GatewayTimeout) => Problem::GatewayTimeout,
+        Outcome::Fault(Fault::Overloaded | Fault::Maintenance) => Problem::Overloaded,
+        Outcome::Fault(Fault::ServerError) => Problem::ServerError,
+        Outcome::TooLarge => Problem::TooLarge {
+            limit: fate.meter.tokens.map_or(0, |bucket| bucket.limit as u64),
+            requested: answer.usage().2,
+        },
+        Outcome::Answer | Outcome::Fault(Fault::ErrorInside | Fault::Stall | Fault::Cut) => {
+            return Ok(if ask.stream {
+                streamed(dialect, &answer, pacing)
+            } else {
+                plain(dialect, &answer).await
+            });
+        }
+    };
+    pause(fate.latency).await;
+    Ok(refusal(dialect, problem))
+}
+
+async fn plain(dialect: &dyn Dialect, answer: &Answer<'_>) -> Response<Body> {
+    let fate = answer.fate;
+    match fate.outcome {
+        Outcome::Fault(Fault::Stall) => json(StatusCode::OK, stall(String::new(), "\n")),
+        Outcome::Fault(Fault::ErrorInside) => {
+            pause(fate.latency).await;
+            json(StatusCode::OK, dialect.error(Problem::ServerError).1)
+        }
+        outcome => {
+            pause(fate.latency.saturating_add(fate.generation)).await;
+            let whole = Bytes::from(dialect.whole(answer));
+            let sent = if outcome == Outcome::Answer { whole.len() } else { whole.len() / 2 };
+            json(StatusCode::OK, whole.slice(..sent))
+        }
+    }
+}
+
+fn streamed(dialect: &dyn Dialect, answer: &Answer<'_>, pacing: Pacing) -> Response<Body> {
+    let fate = answer.fate;
+    let mut pieces = vec![(Duration::ZERO, dialect.preamble(answer))];
+    match fate.outcome {
+        Outcome::Fault(Fault::Stall) => return events(stall(dialect.preamble(answer), dialect.ping())),
+        Outcome::Fault(Fault::ErrorInside) => pieces.push((fate.latency, dialect.error_event(answer))),
+        outcome => {
+            let gaps = fate.generation.div_duration_f64(pacing.longest_gap).ceil() as u32;
+            let count = gaps
+                .saturating_add(1)
+                .clamp(pacing.fewest_events, MOST_EVENTS)
+                .min(fate.output_tokens.max(1));
+            let gap = fate.generation / (count - 1).max(1);
+            let sent = if outcome == Outcome::Answer { count } else { count.div_ceil(2) };
+            let boundary =
+                |event| (u64::from(fate.output_tokens) * u64::from(event) / u64::from(count)) as u32;
+            pieces.extend((0..sent).map(|event| {
+                let wait = if event == 0 { fate.latency } else { gap };
+                (wait, dialect.delta(answer, event, &dialect::words(boundary(event)..boundary(event + 1))))
+            }));
+            pieces.push(match outcome {
+                Outcome::Answer => (Duration::ZERO, dialect.end(answer, count)),
+                _ => ((fate.generation / 2).saturating_sub(gap * (sent - 1)), dialect.ping().into()),
+            });
+        }
+    }
+    events(play(pieces.into_iter().map(|(wait, text)| (wait, text.into()))))
+}
+
+pub fn refusal(dialect: &dyn Dialect, problem: Problem<'_>) -> Response<Body> {
+    let (status, body) = dialect.error(problem);
+    json(StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), body)
+}
+
+fn json(status: StatusCode, body: impl Into<Body>) -> Response<Body> {
+    let mut response = typed("application/json", body.into());
+    *response.status_mut() = status;
+    response
+}
+
+fn events(body: Body) -> Response<Body> {
+    typed("text/event-stream", body)
+}
+
+fn typed(content_type: &'static str, body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
+    // Room for the quota's headers and the router's.
+    response.headers_mut().reserve(12);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}

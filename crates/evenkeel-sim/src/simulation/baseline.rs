@@ -1,0 +1,215 @@
+//! The yardsticks: an application that calls the first deployment directly, with an official SDK.
+//!
+//! The SDKs' rules are few, so they are played straight against the provider's fates, with no bytes and no tasks.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use evenkeel::{ErrorKind, Usage};
+use fastrand::Rng;
+
+use super::Rehearsal;
+use super::load::{Arrival, arrivals};
+use super::score::{Call, GAVE_UP, Score, Scorer};
+use crate::call_plan::{Fate, Fates, Outcome};
+use crate::capacity::Progress;
+use crate::request::{Api, Ask};
+use crate::scenario::{Arrivals, Fault};
+
+pub const NO_RETRIES: u32 = 0;
+pub const SDK_RETRIES: u32 = 2;
+
+const SDK_TIMEOUT: Duration = Duration::from_secs(600);
+const SDK_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const SDK_FIRST_BACKOFF: Duration = Duration::from_millis(500);
+/// OpenAI's SDK gives up rather than wait longer. Anthropic's does not.
+const OPENAI_LONGEST_NAMED_WAIT: Duration = Duration::from_secs(120);
+
+/// How one call ends, as the SDK sees it.
+struct Ending {
+    after: Duration,
+    error: Option<ErrorKind>,
+    /// The SDKs go by the status alone: they retry a spent quota's 429, and nothing inside a 200.
+    is_retried: bool,
+    billed: Usage,
+}
+
+/// One of a request's calls.
+#[derive(Clone, Copy)]
+struct Try {
+    arrival: Arrival,
+    retried: u32,
+}
+
+enum Next {
+    Send(Try),
+    /// See whether a server that shares its speed has finished the call that was sent at this time.
+    Check(Try, Duration, Box<Fate>),
+    /// A call ceases to take up the provider's capacity.
+    Leave,
+}
+
+struct Run<'a> {
+    rehearsal: &'a Rehearsal<'a>,
+    retries: u32,
+    fates: Fates,
+    jitter: Rng,
+    scorer: Scorer,
+    /// By when they are due, then by when they were planned.
+    agenda: BTreeMap<(Duration, u64), Next>,
+    planned: u64,
+    /// When the latest request ended.
+    ended_at: Duration,
+}
+
+pub fn run(rehearsal: &Rehearsal<'_>, retries: u32) -> Score {
+    let Rehearsal { scenario, seed, .. } = rehearsal;
+    let mut run = Run {
+        rehearsal,
+        retries,
+        fates: Fates::new(scenario, 0, *seed),
+        jitter: Rng::with_seed(*seed),
+        scorer: Scorer::new(&scenario.load, 1),
+        agenda: BTreeMap::new(),
+        planned: 0,
+        ended_at: Duration::ZERO,
+    };
+    for mut arrival in arrivals(&scenario.load, *seed) {
+        if scenario.load.arrivals == Arrivals::Sequential {
+            run.play_until(Duration::MAX);
+            arrival.at = arrival.at.max(run.ended_at);
+        }
+        run.play_until(arrival.at);
+        run.send(Try { arrival, retried: 0 }, arrival.at);
+    }
+    run.play_until(Duration::MAX);
+    run.scorer.score()
+}
+
+impl Run<'_> {
+    fn play_until(&mut self, end: Duration) {
+        while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= end) {
+            match entry.remove_entry() {
+                ((now, _), Next::Send(call)) => self.send(call, now),
+                ((now, _), Next::Check(call, sent_at, fate)) => self.check(call, sent_at, *fate, now),
+                ((now, _), Next::Leave) => self.fates.capacity.leave(now),
+            }
+        }
+    }
+
+    fn plan(&mut self, due: Duration, next: Next) {
+        self.planned += 1;
+        self.agenda.insert((due, self.planned), next);
+    }
+
+    fn send(&mut self, call: Try, now: Duration) {
+        let ask = self.ask(call);
+        let fate = self.fates.decide(&ask, now);
+        match fate.work {
+            Some(_) => self.check(call, now, fate, now),
+            None => self.end(call, &ask, now, &fate, now),
+        }
+    }
+
+    fn check(&mut self, call: Try, sent_at: Duration, mut fate: Fate, now: Duration) {
+        let gives_up_at = call.arrival.at + self.rehearsal.scenario.load.patience.0;
+        let hangs_up_at = gives_up_at.min(sent_at + SDK_TIMEOUT);
+        match fate.work.map(|work| self.fates.capacity.progress(work, now)) {
+            Some(Progress::Unfinished(wait)) if now < hangs_up_at => {
+                return self.plan(hangs_up_at.min(now + wait), Next::Check(call, sent_at, Box::new(fate)));
+            }
+            Some(Progress::Unfinished(_)) => fate.outcome = Outcome::Fault(Fault::Hang),
+            Some(Progress::TimedOut) => fate.outcome = Outcome::Fault(Fault::GatewayTimeout),
+            Some(Progress::Done) | None => {}
+        }
+        // The SDK's timeout runs from the sending.
+        let from = if fate.outcome == Outcome::Fault(Fault::Hang) { sent_at } else { now };
+        self.end(call, &self.ask(call), sent_at, &fate, from);
+    }
+
+    /// Scores a call whose fate plays out from the time `from`, and retries it or scores its request.
+    fn end(&mut self, call: Try, ask: &Ask, sent_at: Duration, fate: &Fate, from: Duration) {
+        let Rehearsal { scenario, stops, envelope_tokens, .. } = self.rehearsal;
+        let Try { arrival, retried } = call;
+        // As the gateway accounts a failed call, so that the columns can be compared.
+        let read = Usage::new(u64::from(ask.input_tokens) + envelope_tokens, 0);
+        let ending = Ending::of(ask, fate, read);
+        let (ends_at, gives_up_at) =
+            (from.saturating_add(ending.after), arrival.at + scenario.load.patience.0);
+        if fate.is_counted {
+            self.plan(ends_at.min(gives_up_at), Next::Leave);
+        }
+
+        let was_used = ending.error.is_none() && ends_at <= gives_up_at;
+        let billed = if ends_at > gives_up_at { read } else { ending.billed };
+        self.scorer.call(Call { deployment: 0, sent_at, was_used, billed, cost: stops[0].cost(billed) });
+
+        let retry_at = (ending.is_retried && retried < self.retries)
+            .then(|| wait_before_retry(ask.api, fate, retried, &mut self.jitter))
+            .flatten()
+            .map(|wait| ends_at.saturating_add(wait));
+        let (ended_at, error) = match retry_at {
+            _ if retry_at.unwrap_or(ends_at) > gives_up_at => (gives_up_at, Some(GAVE_UP)),
+            Some(due) => return self.plan(due, Next::Send(Try { arrival, retried: retried + 1 })),
+            None => (ends_at, ending.error.map(ErrorKind::as_str)),
+        };
+        self.ended_at = ended_at;
+        self.scorer.request(arrival.at, arrival.client, ended_at - arrival.at, error);
+    }
+
+    fn ask(&self, call: Try) -> Ask {
+        call.arrival.ask(&self.rehearsal.scenario.load, &self.rehearsal.target)
+    }
+}
+
+/// `None` if the SDK gives up.
+fn wait_before_retry(api: Api, fate: &Fate, retried: u32, jitter: &mut Rng) -> Option<Duration> {
+    match (api, fate.retry_after.filter(|wait| !wait.is_zero())) {
+        // Gemini names its wait in the body, where no SDK looks.
+        (Api::Gemini, _) | (_, None) => {
+            Some((SDK_FIRST_BACKOFF * (1 << retried)).mul_f64(1.0 - jitter.f64() / 4.0))
+        }
+        (Api::Messages, Some(wait)) => Some(Duration::from_secs_f64(wait.as_secs_f64().ceil())),
+        (_, Some(wait)) => (wait <= OPENAI_LONGEST_NAMED_WAIT).then_some(wait),
+    }
+}
+
+impl Ending {
+    fn of(ask: &Ask, fate: &Fate, read: Usage) -> Self {
+        use ErrorKind::*;
+        let free = Usage::default();
+        let whole = fate.latency.saturating_add(fate.generation);
+        let failed = |after, kind, is_retried, billed| Self { after, error: Some(kind), is_retried, billed };
+        let fault = match fate.outcome {
+            Outcome::Fault(fault) => fault,
+            Outcome::TooLarge => {
+                let is_a_429 = !matches!(ask.api, Api::Messages | Api::Gemini);
+                return failed(fate.latency, RequestTooLarge, is_a_429, free);
+            }
+            Outcome::Answer => {
+                let billed = Usage::new(ask.input_tokens.into(), fate.output_tokens.into());
+                return Self { after: whole, error: None, is_retried: false, billed };
+            }
+        };
+        match fault {
+            Fault::Unreachable => failed(fate.latency, Network, true, free),
+            Fault::Reset => failed(fate.latency, Network, true, read),
+            Fault::Hang => failed(SDK_TIMEOUT, Timeout, true, read),
+            Fault::ConnectHang => failed(SDK_CONNECT_TIMEOUT, Network, true, free),
+            Fault::BadKey => failed(fate.latency, Auth, false, free),
+            Fault::GatewayTimeout => failed(fate.latency, Timeout, true, read),
+            Fault::RateLimited | Fault::Throttled => failed(fate.latency, RateLimited, true, free),
+            Fault::NoCredit => failed(fate.latency, QuotaExhausted, ask.api != Api::Messages, free),
+            Fault::Overloaded | Fault::Maintenance => failed(fate.latency, Overloaded, true, free),
+            Fault::ServerError => failed(fate.latency, ServerError, true, read),
+            Fault::ErrorInside => failed(fate.latency, ServerError, false, read),
+            // Each keep-alive restarts the SDK's timeout.
+            Fault::Stall => failed(Duration::MAX, Timeout, false, read),
+            Fault::Cut if ask.stream => {
+                let half = Usage::new(read.input, (fate.output_tokens / 2).into());
+                failed(whole - fate.generation / 2, InvalidResponse, false, half)
+            }
+            Fault::Cut => failed(whole, InvalidResponse, false, read),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! One load against one scenario, three times: through the config's router, a stock SDK, and no retries at all.
+
+mod baseline;
+#[cfg(test)]
+mod incidents;
+mod load;
+mod routed;
+mod score;
+#[cfg(test)]
+mod tests;
+
+use std::panic::resume_unwind;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, ensure};
+use clap::ValueEnum;
+use evenkeel::Usage;
+use evenkeel::internal::{RouteStep, estimate, outline, simulate};
+use evenkeel_config::{Api, Config, Nowhere};
+
+use crate::Scenario;
+use crate::report::{Baselines, Report, verdict};
+use load::{Target, arrivals};
+pub use score::{Moment, Score};
+
+const MOST_REQUESTS: f64 = 10_000_000.0;
+const DEFAULT_MODEL: &str = "gpt-4o";
+
+pub struct Rehearsal<'a> {
+    config: &'a Config,
+    scenario: &'a Scenario,
+    seed: u64,
+    target: Target,
+    route: String,
+    /// The route's deployments that serve the API. Never empty.
+    stops: Vec<RouteStep>,
+    /// What the router's estimate adds to a prompt for the JSON around it.
+    envelope_tokens: u64,
+}
+
+/// 1 January 2029, on which an hour, a day, a week and a month all begin. Prices and spend periods depend on it.
+fn start_date() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(1_861_920_000)
+}
+
+impl<'a> Rehearsal<'a> {
+    pub fn new(
+        config: &'a Config,
+        scenario: &'a Scenario,
+        model: Option<&str>,
+        api: Option<Api>,
+        seed: u64,
+    ) -> anyhow::Result<Self> {
+        let load = &scenario.load;
+        ensure!(
+            load.duration.0.as_secs_f64() * load.requests_per_second.0 <= MOST_REQUESTS,
+            "{}: `load.duration` times `load.requests_per_second` is above the limit of {MOST_REQUESTS} requests",
+            scenario.name
+        );
+        ensure!(
+            f64::from(load.burst.get()) <= MOST_REQUESTS,
+            "{}: `load.burst` is above the limit of {MOST_REQUESTS} requests",
+            scenario.name
+        );
+        let router = config.build(simulate(config.rehearsal()?, seed, start_date()), Nowhere)?;
+        let first_route = config.routes().next().map(|(name, _)| name.as_str()).filter(|&name| name != "*");
+        let model = model.or(first_route).unwrap_or(DEFAULT_MODEL);
+
+        let routes = outline(&router, Some(model));
+        let named = |name: &str| routes.iter().find(|route| route.name == name);
+        let route = named(model).or_else(|| named("*")).with_context(|| {
+            let known: Vec<_> = routes.iter().map(|route| &route.name).collect();
+            format!("--model: no route serves {model:?}; there are {known:?}")
+        })?;
+        let served = || Api::value_variants().iter().copied().find(|&api| route.steps[0].serves(api.into()));
+        let api = api.or_else(served).unwrap_or(Api::Chat);
+        let target = Target::new(api, model, load).context("--model cannot stand in a Gemini path")?;
+
+        // This also refuses an API that no deployment of the route serves.
+        let first = arrivals(load, seed).next().context("the load has no requests")?;
+        let estimated = estimate(&router, first.request(&target))?.typical.input;
+        Ok(Self {
+            config,
+            scenario,
+            seed,
+            envelope_tokens: estimated.saturating_sub(first.ask(load, &target).input_tokens.into()),
+            target,
+            route: route.name.clone(),
+            stops: route.steps.iter().filter(|stop| stop.serves(api.into())).cloned().collect(),
+        })
+    }
+
+    pub fn run(self) -> anyhow::Result<Report> {
+        let duration = self.scenario.load.duration.0;
+        let (config, baselines) = std::thread::scope(|scope| {
+            let baselines = scope.spawn(|| Baselines {
+                no_retries: baseline::run(&self, baseline::NO_RETRIES),
+                stock_sdk: baseline::run(&self, baseline::SDK_RETRIES),
+            });
+            (routed::run(&self), baselines.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        });
+        let config = config?;
+        let unpriced = self.stops.iter().filter(|stop| stop.cost(Usage::new(1, 1)).is_none());
+        Ok(Report {
+            verdict: verdict(&config, &baselines.stock_sdk),
+            unpriced: unpriced.map(|stop| stop.name.to_string()).collect(),
+            config,
+            baselines,
+            scenario: self.scenario.name.clone(),
+            description: self.scenario.description.clone(),
+            seed: self.seed,
+            route: self.route,
+            model: self.target.model,
+            deployments: self.stops.iter().map(|stop| stop.name.to_string()).collect(),
+            duration,
+            step: score::step_for(duration),
+        })
+    }
+}
