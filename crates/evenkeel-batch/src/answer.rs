@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 /// The parts of a reply that can hold the answer. Vectors stay unparsed, because they are large.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Answer<'a> {
+pub struct AnswerSummary<'a> {
     choices: Value,
     output: Value,
     incomplete_details: Value,
@@ -30,7 +30,7 @@ struct Embedding<'a> {
     embedding: &'a RawValue,
 }
 
-impl<'a> Answer<'a> {
+impl<'a> AnswerSummary<'a> {
     pub fn read(body: &'a [u8]) -> Self {
         Self { whole: body, ..serde_json::from_slice(body).unwrap_or_default() }
     }
@@ -148,7 +148,7 @@ mod tests {
             (r#"{"data":[{"embedding":[0.10, 2]}]}"#, "[0.10,2]", ""),
             (r#"{"results":[1]}"#, r#"{"results":[1]}"#, ""),
         ] {
-            let answer = Answer::read(body.as_bytes());
+            let answer = AnswerSummary::read(body.as_bytes());
             assert_eq!((&*answer.text(), answer.flaw()), (text, flaw), "{body}");
         }
     }

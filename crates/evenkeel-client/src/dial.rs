@@ -15,10 +15,10 @@ use tokio::time::{Instant, timeout_at};
 use tower_service::Service;
 
 use crate::descriptors::{self, Claim};
-use crate::failure::Failure;
+use crate::failure::ConnectionError;
 use crate::origin::{Origin, host_and_port, is_https};
 use crate::pool::{Connection, Turn};
-use crate::socket::Wire;
+use crate::socket::CoalescingSocket;
 use crate::tls::Tls;
 use crate::{http1, http2};
 
@@ -48,9 +48,13 @@ impl Dialer {
     }
 
     /// Calls to an origin that may speak HTTP/2 share an opening, as many as will fit on its connection.
-    pub async fn connect(&self, origin: &Origin, limit: Option<Duration>) -> Result<Connection, Failure> {
+    pub async fn connect(
+        &self,
+        origin: &Origin,
+        limit: Option<Duration>,
+    ) -> Result<Connection, ConnectionError> {
         let limit = limit.unwrap_or(CONNECT_TIMEOUT);
-        let late = |_| Failure::connecting(anyhow!("no connection after {} s", limit.as_secs_f32()));
+        let late = |_| ConnectionError::connecting(anyhow!("no connection after {} s", limit.as_secs_f32()));
         let (mut due, mut opening) = (Instant::now() + limit, None);
         while opening.is_none() && origin.may_multiplex.load(Relaxed) {
             match origin.pool.turn() {
@@ -72,7 +76,7 @@ impl Dialer {
         if let Some(opening) = opening {
             opening.send_replace(opened.is_ok());
         }
-        opened.map_err(Failure::connecting)
+        opened.map_err(ConnectionError::connecting)
     }
 
     async fn open(&self, origin: &Origin) -> anyhow::Result<Connection> {
@@ -91,13 +95,13 @@ impl Dialer {
                 return Ok(Connection::Http2(stream));
             }
         }
-        Ok(Connection::Http1(http1::Exclusive::handshake(socket).await?))
+        Ok(Connection::Http1(http1::Http1Connection::handshake(socket).await?))
     }
 
     async fn reach(&self, uri: &Uri) -> anyhow::Result<Socket> {
         let claim = Claim::new().ok_or_else(descriptors::exhausted)?;
         match self.tcp.clone().call(uri.clone()).await {
-            Ok(socket) => Ok(Box::new(Wire::new(socket.into_inner(), Some(claim)))),
+            Ok(socket) => Ok(Box::new(CoalescingSocket::new(socket.into_inner(), Some(claim)))),
             // A resolver that has no descriptor says only that the name is unknown.
             Err(error) => match TcpSocket::new_v4() {
                 Err(cause) if descriptors::is_exhaustion(&cause) => Err(cause.into()),

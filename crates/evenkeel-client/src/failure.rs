@@ -15,7 +15,7 @@ const PROMPTLY: Duration = Duration::from_secs(1);
 /// Nothing on the path forgets a connection sooner, so an earlier reset is the provider's own failure.
 pub const LONG_IDLE: Duration = Duration::from_secs(1);
 
-pub struct Failure {
+pub struct ConnectionError {
     what: &'static str,
     cause: anyhow::Error,
     evidence: Evidence,
@@ -32,7 +32,7 @@ enum Evidence {
     None,
 }
 
-impl Failure {
+impl ConnectionError {
     pub fn connecting(cause: anyhow::Error) -> Self {
         Self { what: "cannot connect to", cause, evidence: Evidence::Unsent }
     }

@@ -20,21 +20,21 @@ use hyper_util::rt::TokioIo;
 use tokio::task::coop::unconstrained;
 
 use crate::dial::Socket;
-use crate::failure::Failure;
+use crate::failure::ConnectionError;
 use crate::origin::Origin;
-use crate::socket::step_aside;
+use crate::socket::yield_once;
 
 /// Bounds a reply's headers, and what one connection reads ahead of its caller.
 const MAX_BUFFER: usize = 128 * 1024;
 
-pub struct Exclusive {
+pub struct Http1Connection {
     sender: SendRequest<Payload>,
     /// `None` once the connection has ended.
     driver: Option<Connection<TokioIo<Socket>, Payload>>,
     ended_inside_a_reply: bool,
 }
 
-impl Exclusive {
+impl Http1Connection {
     pub async fn handshake(socket: Socket) -> hyper::Result<Box<Self>> {
         let (sender, driver) = Builder::new()
             .allow_obsolete_multiline_headers_in_responses(true)
@@ -54,7 +54,7 @@ impl Exclusive {
         mut self: Box<Self>,
         origin: &Arc<Origin>,
         mut request: Request<Payload>,
-    ) -> Result<Response<Body>, Failure> {
+    ) -> Result<Response<Body>, ConnectionError> {
         origin.address_for_http1(&mut request);
         // hyper leaves out a length of zero, and some servers answer 411 to a POST without one.
         if request.body().is_end_stream()
@@ -62,7 +62,7 @@ impl Exclusive {
         {
             request.headers_mut().insert(CONTENT_LENGTH, 0.into());
         }
-        step_aside().await;
+        yield_once().await;
         let mut reply = pin!(self.sender.try_send_request(request));
         let outcome = poll_fn(|cx| {
             let _ = self.drive(cx);
@@ -72,9 +72,9 @@ impl Exclusive {
             Ok(response) => Ok(response.map(|incoming| {
                 Body::new(Reply { incoming, connection: Some(self), origin: origin.clone() })
             })),
-            Err(error) if error.message().is_some() => Err(Failure::unsent(error.into_error())),
-            Err(error) if self.ended_inside_a_reply => Err(Failure::during_reply(error.into_error())),
-            Err(error) => Err(Failure::before_reply(error.into_error())),
+            Err(error) if error.message().is_some() => Err(ConnectionError::unsent(error.into_error())),
+            Err(error) if self.ended_inside_a_reply => Err(ConnectionError::during_reply(error.into_error())),
+            Err(error) => Err(ConnectionError::before_reply(error.into_error())),
         }
     }
 
@@ -97,7 +97,7 @@ fn poll_now<T>(poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
 
 struct Reply {
     incoming: Incoming,
-    connection: Option<Box<Exclusive>>,
+    connection: Option<Box<Http1Connection>>,
     origin: Arc<Origin>,
 }
 
@@ -131,9 +131,9 @@ impl http_body::Body for Reply {
         if frame.is_none() {
             this.release();
         }
-        Poll::Ready(
-            frame.map(|frame| frame.map_err(|error| Failure::during_reply(error).into_error(&this.origin))),
-        )
+        Poll::Ready(frame.map(|frame| {
+            frame.map_err(|error| ConnectionError::during_reply(error).into_error(&this.origin))
+        }))
     }
 
     fn is_end_stream(&self) -> bool {

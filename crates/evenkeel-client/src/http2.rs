@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::dial::Socket;
-use crate::failure::Failure;
+use crate::failure::ConnectionError;
 use crate::origin::Origin;
 
 /// A connection that died in silence would swallow every call and its retries, so a quiet one is pinged.
@@ -46,12 +46,12 @@ struct Times {
 
 pub struct Stream {
     sender: SendRequest<Payload>,
-    seat: Seat,
+    seat: StreamSlot,
 }
 
-struct Seat(Arc<Mutex<Times>>);
+struct StreamSlot(Arc<Mutex<Times>>);
 
-impl Drop for Seat {
+impl Drop for StreamSlot {
     fn drop(&mut self) {
         self.0.lock().last_stream_ended = Instant::now();
     }
@@ -142,7 +142,7 @@ impl Shared {
     }
 
     fn stream(&self) -> Stream {
-        Stream { sender: self.sender.clone(), seat: Seat(self.times.clone()) }
+        Stream { sender: self.sender.clone(), seat: StreamSlot(self.times.clone()) }
     }
 }
 
@@ -151,19 +151,19 @@ impl Stream {
         mut self,
         origin: &Arc<Origin>,
         mut request: Request<Payload>,
-    ) -> Result<Response<Body>, Failure> {
+    ) -> Result<Response<Body>, ConnectionError> {
         request.headers_mut().remove(HOST);
         let response =
             self.sender.try_send_request(request).await.map_err(|error| match error.message() {
-                Some(_) => Failure::unsent(error.into_error()),
-                None => Failure::before_reply(error.into_error()),
+                Some(_) => ConnectionError::unsent(error.into_error()),
+                None => ConnectionError::before_reply(error.into_error()),
             })?;
         let (origin, seat) = (origin.clone(), self.seat);
         seat.0.lock().last_reply = Instant::now();
         Ok(response.map(|incoming| {
             Body::new(incoming.map_err(move |error| {
                 let _held_until_the_body_is_dropped = &seat;
-                Failure::during_reply(error).into_error(&origin)
+                ConnectionError::during_reply(error).into_error(&origin)
             }))
         }))
     }

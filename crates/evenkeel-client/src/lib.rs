@@ -30,7 +30,7 @@ use parking_lot::RwLock;
 use tokio::time::Instant;
 
 use dial::Dialer;
-use failure::{Failure, LONG_IDLE};
+use failure::{ConnectionError, LONG_IDLE};
 use origin::Origin;
 use pool::Connection;
 use proxy::Proxies;
@@ -116,7 +116,7 @@ impl Client {
         &self,
         origin: &Arc<Origin>,
         request: Request<Payload>,
-    ) -> Result<Response<Body>, Failure> {
+    ) -> Result<Response<Body>, ConnectionError> {
         let mut offers = 0;
         loop {
             offers += 1;
@@ -128,7 +128,7 @@ impl Client {
     }
 
     /// If descriptors have run out, idle connections give up theirs: first ours, then a stalled caller's.
-    async fn connect(&self, origin: &Origin, payload: &Payload) -> Result<Connection, Failure> {
+    async fn connect(&self, origin: &Origin, payload: &Payload) -> Result<Connection, ConnectionError> {
         let mut has_closed_idle = false;
         loop {
             let failure = match self.dialer.connect(origin, payload.connect_timeout()).await {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::failure::Failure;
+use crate::failure::ConnectionError;
 use crate::origin::Origin;
 use crate::{descriptors, http1, http2};
 
@@ -21,7 +21,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(5);
 
 /// The right to make one call.
 pub enum Connection {
-    Http1(Box<http1::Exclusive>),
+    Http1(Box<http1::Http1Connection>),
     Http2(http2::Stream),
 }
 
@@ -30,7 +30,7 @@ impl Connection {
         self,
         origin: &Arc<Origin>,
         request: Request<Payload>,
-    ) -> Result<Response<Body>, Failure> {
+    ) -> Result<Response<Body>, ConnectionError> {
         match self {
             Self::Http1(connection) => connection.send(origin, request).await,
             Self::Http2(stream) => Box::pin(stream.send(origin, request)).await,
@@ -75,7 +75,7 @@ pub struct Pool(Arc<Mutex<Open>>);
 #[derive(Default)]
 struct Open {
     /// Oldest first. Calls take the newest, so that a surplus ages out.
-    idle: VecDeque<(Box<http1::Exclusive>, Instant)>,
+    idle: VecDeque<(Box<http1::Http1Connection>, Instant)>,
     shared: Vec<http2::Shared>,
     openings: Vec<Weak<Opening>>,
     /// The server's limit on the last HTTP/2 connection that was opened.
@@ -138,7 +138,7 @@ impl Pool {
         self.0.lock().close_idle();
     }
 
-    pub fn put_back(&self, connection: Box<http1::Exclusive>) {
+    pub fn put_back(&self, connection: Box<http1::Http1Connection>) {
         let idle = &mut self.0.lock().idle;
         if idle.len() == MAX_IDLE_CONNECTIONS {
             idle.pop_front();

@@ -21,7 +21,7 @@ thread_local! {
 /// Lets the calls that are ready get as far as this one, so that under load their writes leave in a run.
 ///
 /// tokio's `yield_now` would poll the event loop too, and wake the task a second time after hyper has.
-pub async fn step_aside() {
+pub async fn yield_once() {
     let mut has_waited = false;
     poll_fn(|cx| {
         if std::mem::replace(&mut has_waited, true) {
@@ -34,18 +34,18 @@ pub async fn step_aside() {
 }
 
 /// A socket that sends a small message in one piece. hyper can do that only for all sizes or for none.
-pub struct Wire {
+pub struct CoalescingSocket {
     pub socket: TcpStream,
     _claim: Option<Claim>,
 }
 
-impl Wire {
+impl CoalescingSocket {
     pub fn new(socket: TcpStream, claim: Option<Claim>) -> Self {
         Self { socket, _claim: claim }
     }
 }
 
-impl AsyncRead for Wire {
+impl AsyncRead for CoalescingSocket {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -55,7 +55,7 @@ impl AsyncRead for Wire {
     }
 }
 
-impl AsyncWrite for Wire {
+impl AsyncWrite for CoalescingSocket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.socket).poll_write(cx, buf)
     }

@@ -20,7 +20,7 @@ impl Config {
     }
 
     /// The same policies with no keys and no files, for a transport that only pretends.
-    pub fn rehearsal(&self) -> anyhow::Result<RouterBuilder> {
+    pub fn offline_router(&self) -> anyhow::Result<RouterBuilder> {
         let mut shared = Shared::default();
         self.limit_spend(&mut shared, false)?;
         self.builder(&mut shared, false)
@@ -44,13 +44,13 @@ impl Config {
 
     fn verify_router(&self) -> anyhow::Result<()> {
         self.fleet(true)?;
-        self.build(self.builder(&mut Shared::default(), true)?, Nowhere).map(drop)
+        self.build(self.builder(&mut Shared::default(), true)?, NullTransport).map(drop)
     }
 
     /// Refuses a policy that is wrong in itself, whatever the environment holds.
     pub(super) fn verify_policies(&self) -> anyhow::Result<()> {
         self.fleet(false)?;
-        self.build(self.rehearsal()?, Nowhere).map(drop)
+        self.build(self.offline_router()?, NullTransport).map(drop)
     }
 
     /// Makes an HTTP client with `make`, which is given the text of any `extra_ca_file`.
@@ -104,9 +104,9 @@ impl Config {
 }
 
 /// The transport of a router that is built only to be checked.
-pub struct Nowhere;
+pub struct NullTransport;
 
-impl Transport for Nowhere {
+impl Transport for NullTransport {
     fn send(&self, _: http::Request<Payload>) -> Sending<'_> {
         Box::pin(async { Err(Error::other("this router sends nothing")) })
     }

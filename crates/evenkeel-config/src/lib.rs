@@ -16,7 +16,7 @@ mod values;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-pub use build::Nowhere;
+pub use build::NullTransport;
 pub use shared::Shared;
 pub use values::Api;
 

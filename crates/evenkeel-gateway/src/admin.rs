@@ -11,7 +11,7 @@ use http::{HeaderValue, Method, Response, StatusCode};
 use crate::observe::{METRICS_TYPE, PageFile};
 use crate::{Gateway, Refusal, Setup};
 
-pub(super) enum OwnRoute<'a> {
+pub(super) enum AdminRoute<'a> {
     Health,
     Ready,
     Metrics,
@@ -22,7 +22,7 @@ pub(super) enum OwnRoute<'a> {
     Unknown,
 }
 
-impl<'a> OwnRoute<'a> {
+impl<'a> AdminRoute<'a> {
     pub(super) fn of(request: &'a Parts) -> Option<Self> {
         let path = request.uri.path();
         Some(match path {
@@ -57,11 +57,11 @@ impl<'a> OwnRoute<'a> {
             }
             Self::Health | Self::Ready => Ok(reply("text/plain", "ok\n".to_owned())),
             Self::Metrics => {
-                setup.door.admit(request)?;
+                setup.authenticator.admit(request)?;
                 only_reads(request).map(|()| reply(METRICS_TYPE, setup.snapshot().metrics()))
             }
             Self::Status => {
-                setup.door.admit(request)?;
+                setup.authenticator.admit(request)?;
                 only_reads(request)?;
                 let with_history =
                     request.uri.query().is_some_and(|query| query.split('&').any(|key| key == "history"));
@@ -72,7 +72,7 @@ impl<'a> OwnRoute<'a> {
             Self::PageWithoutSlash => only_reads(request).map(|()| to_the_page()),
             Self::Hold { deployment } => hold(setup, request, deployment),
             Self::Unknown => {
-                setup.door.admit(request)?;
+                setup.authenticator.admit(request)?;
                 Err(Refusal::new(404, ErrorKind::InvalidRequest, "the gateway has no such route"))
             }
         }
@@ -100,7 +100,7 @@ fn to_the_page() -> Response<Body> {
 }
 
 fn hold(setup: &Setup, request: &Parts, deployment: &str) -> Result<Response<Body>, Refusal> {
-    setup.door.admit_admin(request)?;
+    setup.authenticator.admit_admin(request)?;
     let is_held = match request.method {
         Method::POST => true,
         Method::DELETE => false,

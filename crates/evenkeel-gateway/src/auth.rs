@@ -19,7 +19,7 @@ const DIALECT_HEADERS: [HeaderName; 4] = [
     HeaderName::from_static("api-key"),
 ];
 
-pub(super) struct Door {
+pub(super) struct Authenticator {
     clients: Keys,
     admins: Keys,
     is_loopback: bool,
@@ -39,7 +39,7 @@ impl Keys {
     }
 }
 
-impl Door {
+impl Authenticator {
     pub(super) fn new(access: Access, listen: SocketAddr) -> Self {
         let (clients, admins) = (Keys::new(&access.client_keys), Keys::new(&access.admin_keys));
         Self { clients, admins, is_loopback: listen.ip().to_canonical().is_loopback() }

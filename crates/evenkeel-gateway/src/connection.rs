@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use evenkeel_client::socket::Wire;
+use evenkeel_client::socket::CoalescingSocket;
 use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -42,7 +42,11 @@ pub(super) enum Surplus {
     Descriptors,
 }
 
-pub(super) async fn serve(gateway: Arc<Gateway>, wire: Wire, place: Result<OwnedSemaphorePermit, Surplus>) {
+pub(super) async fn serve(
+    gateway: Arc<Gateway>,
+    wire: CoalescingSocket,
+    place: Result<OwnedSemaphorePermit, Surplus>,
+) {
     let _ = wire.socket.set_nodelay(true);
     #[cfg(target_os = "linux")]
     {
@@ -114,7 +118,7 @@ async fn converse(gateway: &Arc<Gateway>, mut socket: Watched, surplus: Option<S
 
 /// A socket that notes whether its caller reads what is written.
 struct Watched {
-    wire: Wire,
+    wire: CoalescingSocket,
     caller: Arc<Caller>,
 }
 

@@ -25,7 +25,7 @@ use std::time::Duration;
 use evenkeel::router::{Body, Router, RouterBuilder};
 use evenkeel::{Error, ErrorKind};
 use evenkeel_client::Hooks;
-use evenkeel_client::socket::step_aside;
+use evenkeel_client::socket::yield_once;
 use evenkeel_config::{Config, Shared};
 use http::request::Parts;
 use http::{Request, Response};
@@ -34,14 +34,14 @@ use parking_lot::RwLock;
 
 pub use server::{bind, serve};
 
-use admin::OwnRoute;
-use auth::Door;
+use admin::AdminRoute;
+use auth::Authenticator;
 use connection::Surplus;
 use observe::traces::CallersTrace;
 use observe::{Observer, Snapshot};
 use refusal_log::RefusalLog;
 use resources::{Buffers, Caller, Callers, Phase};
-use response_body::Outgoing;
+use response_body::ResponseBody;
 
 const OUT_OF_TIME: &str = "this gateway is shutting down, and the call did not finish within `drain_timeout`";
 
@@ -53,7 +53,7 @@ pub struct Gateway {
     current: RwLock<Arc<Setup>>,
     callers: Arc<Callers>,
     log: RefusalLog,
-    later: OnceLock<async_jobs::Later>,
+    async_jobs: OnceLock<async_jobs::AsyncJobs>,
     is_draining: AtomicBool,
     /// `drain_timeout` has passed.
     is_out_of_time: AtomicBool,
@@ -67,7 +67,7 @@ pub struct Gateway {
 struct Setup {
     config: Config,
     shared: Shared,
-    door: Door,
+    authenticator: Authenticator,
     router: Router,
     observer: Observer,
 }
@@ -95,7 +95,7 @@ impl Setup {
         if config.deployments().any(|(_, own)| own.price.is_none()) {
             evenkeel::internal::load_prices();
         }
-        let door = Door::new(config.access()?, config.file.server.listen);
+        let authenticator = Authenticator::new(config.access()?, config.file.server.listen);
         let mut shared = previous.map(|previous| previous.shared.clone()).unwrap_or_default();
         let observer = previous.map(|previous| previous.observer.clone()).unwrap_or_default();
         let mut builder = config.router(&mut shared)?.on_event(observer.listener());
@@ -106,7 +106,7 @@ impl Setup {
             router: connect(&config, builder, resources::CLIENT_HOOKS)?,
             config,
             shared,
-            door,
+            authenticator,
             observer,
         })
     }
@@ -123,7 +123,7 @@ impl Gateway {
             callers: Callers::new(Buffers::new(config.file.server.max_buffered.0)),
             current: RwLock::new(Arc::new(Setup::new(config, connect, None)?)),
             log: RefusalLog::default(),
-            later: OnceLock::new(),
+            async_jobs: OnceLock::new(),
             is_draining: false.into(),
             is_out_of_time: false.into(),
             lacked_permit: false.into(),
@@ -164,7 +164,7 @@ impl Gateway {
         request: Request<Incoming>,
         caller: &Arc<Caller>,
         surplus: Option<Surplus>,
-    ) -> Response<Outgoing> {
+    ) -> Response<ResponseBody> {
         caller.enter(Phase::Answering);
         // The router takes the request, and these are enough to word an error in its API.
         let (mut line, ()) = Request::new(()).into_parts();
@@ -177,7 +177,7 @@ impl Gateway {
             polled => polled,
         })
         .await;
-        Outgoing::wrap(response, &line, self.clone(), caller.clone())
+        ResponseBody::wrap(response, &line, self.clone(), caller.clone())
     }
 
     async fn answer(
@@ -190,11 +190,11 @@ impl Gateway {
         if let Some(response) = self.fetch(&setup, &head).await {
             return response;
         }
-        if let Some(route) = OwnRoute::of(&head) {
+        if let Some(route) = AdminRoute::of(&head) {
             return route.answer(self, &setup, &head).unwrap_or_else(|refusal| self.refuse(&head, refusal));
         }
-        if let Err(refusal) = setup.door.admit_call(&mut head).and_then(|()| check_room(surplus)) {
-            return self.turn_away(&setup, &head, refusal);
+        if let Err(refusal) = setup.authenticator.admit_call(&mut head).and_then(|()| check_room(surplus)) {
+            return self.refuse_call(&setup, &head, refusal);
         }
         caller.enter(Phase::Uploading);
         let body = request_body::read(body, &setup.config.file.server, caller).await;
@@ -206,10 +206,10 @@ impl Gateway {
                 if !response.status().is_success() {
                     response.extensions().get().inspect(|error| self.note_shortage(error));
                 }
-                step_aside().await;
+                yield_once().await;
                 response
             }
-            Err(refusal) => self.turn_away(&setup, &head, refusal),
+            Err(refusal) => self.refuse_call(&setup, &head, refusal),
         }
     }
 
@@ -224,7 +224,7 @@ impl Gateway {
     }
 
     /// Refuses a call, which counts as a failed request.
-    fn turn_away(&self, setup: &Setup, call: &Parts, refusal: Refusal) -> Response<Body> {
+    fn refuse_call(&self, setup: &Setup, call: &Parts, refusal: Refusal) -> Response<Body> {
         setup.observer.refused(refusal.kind, &refusal.message);
         self.refuse(call, refusal)
     }

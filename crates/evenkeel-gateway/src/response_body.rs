@@ -17,7 +17,7 @@ use http_body::{Body as _, Frame, SizeHint};
 use crate::resources::{Caller, Phase, replies};
 use crate::{Gateway, OUT_OF_TIME};
 
-pub(super) struct Outgoing {
+pub(super) struct ResponseBody {
     body: Body,
     error_event: Option<ErrorEvent>,
     /// Whether the body may still be coming from a provider.
@@ -26,7 +26,7 @@ pub(super) struct Outgoing {
     caller: Arc<Caller>,
 }
 
-impl Outgoing {
+impl ResponseBody {
     pub(super) fn wrap(
         response: Response<Body>,
         request: &Parts,
@@ -58,7 +58,7 @@ impl Outgoing {
     }
 }
 
-impl http_body::Body for Outgoing {
+impl http_body::Body for ResponseBody {
     type Data = Bytes;
     type Error = Error;
 
@@ -81,7 +81,7 @@ impl http_body::Body for Outgoing {
     }
 }
 
-impl Drop for Outgoing {
+impl Drop for ResponseBody {
     fn drop(&mut self) {
         if self.is_flowing {
             self.caller.set_source(None);

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use evenkeel_client::descriptors::{self, Claim, Shares};
-use evenkeel_client::socket::Wire;
+use evenkeel_client::socket::CoalescingSocket;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
@@ -93,12 +93,19 @@ async fn accept(
         };
         match places.find(gateway).await {
             Ok((permit, claim)) => {
-                tokio::spawn(connection::serve(gateway.clone(), Wire::new(socket, Some(claim)), Ok(permit)));
+                tokio::spawn(connection::serve(
+                    gateway.clone(),
+                    CoalescingSocket::new(socket, Some(claim)),
+                    Ok(permit),
+                ));
             }
             Err(reason) => {
                 make_room(&mut surplus, most_surplus).await;
-                let task =
-                    tokio::spawn(connection::serve(gateway.clone(), Wire::new(socket, None), Err(reason)));
+                let task = tokio::spawn(connection::serve(
+                    gateway.clone(),
+                    CoalescingSocket::new(socket, None),
+                    Err(reason),
+                ));
                 surplus.push_back((Instant::now() + SURPLUS_TURN, task));
             }
         }

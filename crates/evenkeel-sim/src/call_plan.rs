@@ -8,7 +8,7 @@ use toml::Spanned;
 use crate::capacity::{Capacity, Work};
 use crate::dialect::whole_seconds;
 use crate::quota::{Meter, Refusal};
-use crate::request::{Api, Ask};
+use crate::request::{Api, MockRequest};
 use crate::scenario::{Behaviour, Fault, Load, Phase, Scenario};
 use crate::values::log_normal;
 
@@ -25,7 +25,7 @@ pub enum Outcome {
     TooLarge,
 }
 
-pub struct Fate {
+pub struct CallPlan {
     pub outcome: Outcome,
     /// Until the first token, or the error.
     pub latency: Duration,
@@ -45,7 +45,7 @@ pub struct Fate {
 
 /// A call's luck depends on the seed, its prompt and how often that prompt was tried, not on the order of calls.
 /// So two policies, or a simulated run and a real one, meet the same faults.
-pub struct Fates {
+pub struct CallPlanner {
     behaviour: Behaviour,
     load: Load,
     /// The same for every provider of the scenario.
@@ -60,7 +60,7 @@ pub struct Fates {
     pub capacity: Capacity,
 }
 
-impl Fates {
+impl CallPlanner {
     pub fn new(scenario: &Scenario, position: usize, seed: u64) -> Self {
         let behaviour = scenario.behaviour(position);
         Self {
@@ -78,7 +78,7 @@ impl Fates {
     }
 
     /// The fate of a call that arrives `elapsed` into the scenario.
-    pub fn decide(&mut self, ask: &Ask, elapsed: Duration) -> Fate {
+    pub fn decide(&mut self, ask: &MockRequest, elapsed: Duration) -> CallPlan {
         let prompt = mix(self.seed, ask.prompt_hash);
         let tries = &mut self.tries[prompt as usize % TRY_COUNTERS];
         *tries = tries.wrapping_add(1);
@@ -104,13 +104,13 @@ impl Fates {
         let output_tokens = wanted.min(ask.max_tokens.unwrap_or(u32::MAX));
 
         if let Some(phase) = phase
-            && !outcome.is_refused_at_the_door()
+            && !outcome.is_refused_at_once()
             && !self.capacity.admits(phase.limit, elapsed)
         {
             (outcome, retry_after) = (Outcome::Fault(Fault::Throttled), phase.retry_after.map(|wait| wait.0));
         }
         self.meter.refill(elapsed);
-        if !outcome.is_refused_at_the_door() {
+        if !outcome.is_refused_at_once() {
             match self.meter.charge(ask.input_tokens.saturating_add(output_tokens)) {
                 Ok(()) => {}
                 Err(Refusal::TooLarge) => outcome = Outcome::TooLarge,
@@ -122,20 +122,31 @@ impl Fates {
         let median = phase.and_then(|phase| phase.latency).unwrap_or(self.behaviour.latency).0;
         let mut latency = match outcome {
             Outcome::Fault(Fault::Throttled) => THROTTLED_AFTER,
-            _ if outcome.is_refused_at_the_door() => Duration::ZERO,
+            _ if outcome.is_refused_at_once() => Duration::ZERO,
             _ => self.spread(median, &mut luck),
         };
         let interval = phase.and_then(|phase| phase.token_interval).unwrap_or(self.behaviour.token_interval);
         let mut generation = interval.0.saturating_mul(output_tokens);
 
-        let is_counted = self.counts_calls && !outcome.is_refused_at_the_door();
+        let is_counted = self.counts_calls && !outcome.is_refused_at_once();
         let (sharing, length) = (phase.and_then(|phase| phase.sharing), latency.saturating_add(generation));
         let work = is_counted.then(|| self.capacity.enter(sharing, length, elapsed)).flatten();
         if work.is_some() {
             (latency, generation) = (Duration::ZERO, Duration::ZERO);
         }
         let (capped, meter) = (output_tokens < wanted, self.meter);
-        Fate { outcome, latency, generation, output_tokens, capped, retry_after, meter, id, is_counted, work }
+        CallPlan {
+            outcome,
+            latency,
+            generation,
+            output_tokens,
+            capped,
+            retry_after,
+            meter,
+            id,
+            is_counted,
+            work,
+        }
     }
 
     /// Draws from a log-normal distribution with the provider's ratio of 99th percentile to median.
@@ -168,7 +179,7 @@ fn named_wait(phase: &Phase, fault: Fault, elapsed: Duration) -> Option<Duration
 
 impl Outcome {
     /// Such a call is never worked on, and uses no quota.
-    fn is_refused_at_the_door(self) -> bool {
+    fn is_refused_at_once(self) -> bool {
         use Fault::*;
         matches!(
             self,

@@ -23,4 +23,4 @@ pub use built_in::catalogue;
 pub use mock::Mock;
 pub use provider::Provider;
 pub use scenario::Scenario;
-pub use simulation::Rehearsal;
+pub use simulation::Simulation;

@@ -12,11 +12,11 @@ use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::call_plan::{Fate, Fates, Outcome};
+use crate::call_plan::{CallPlan, CallPlanner, Outcome};
 use crate::capacity::{Progress, Work};
-use crate::dialect::{self, Answer, Dialect, Problem};
+use crate::dialect::{self, Dialect, MockAnswer, Problem};
 use crate::playback::{pause, play, stall};
-use crate::request::{Api, Ask};
+use crate::request::{Api, MockRequest};
 use crate::scenario::{Fault, Scenario};
 
 /// How an answer's tokens are written out.
@@ -37,7 +37,7 @@ const LIFELIKE: Pacing = Pacing { fewest_events: 8, longest_gap: Duration::from_
 
 /// A provider that behaves as a scenario says. One seed gives one behaviour.
 pub struct Provider {
-    fates: Arc<Mutex<Fates>>,
+    planner: Arc<Mutex<CallPlanner>>,
     pacing: Pacing,
     /// When the scenario began, by tokio's clock and by the calendar.
     start: OnceLock<(Instant, SystemTime)>,
@@ -47,7 +47,7 @@ impl Provider {
     /// The provider behind the deployment at `position` in the route, counted from 0.
     pub fn new(scenario: &Scenario, position: usize, seed: u64) -> Self {
         Self {
-            fates: Arc::new(Mutex::new(Fates::new(scenario, position, seed))),
+            planner: Arc::new(Mutex::new(CallPlanner::new(scenario, position, seed))),
             pacing: LIFELIKE,
             start: OnceLock::new(),
         }
@@ -75,29 +75,33 @@ impl Provider {
             });
         };
         let connect_timeout = payload.connect_timeout();
-        match Ask::read(api, path, &payload.into_bytes()) {
+        match MockRequest::read(api, path, &payload.into_bytes()) {
             Ok(ask) => self.answer(ask, connect_timeout).await,
             Err(message) => Ok(refusal(dialect::of(api), Problem::BadRequest(&message))),
         }
     }
 
-    pub async fn answer(&self, ask: Ask, connect_timeout: Option<Duration>) -> Result<Response<Body>, Error> {
+    pub async fn answer(
+        &self,
+        ask: MockRequest,
+        connect_timeout: Option<Duration>,
+    ) -> Result<Response<Body>, Error> {
         let dialect = dialect::of(ask.api);
         let (started, date) = self.start(SystemTime::UNIX_EPOCH);
-        let mut fate = self.fates.lock().decide(&ask, started.elapsed());
-        let running = fate.is_counted.then(|| Running { fates: self.fates.clone(), started });
-        if fate.outcome == Outcome::Fault(Fault::ConnectHang) {
-            fate.latency = connect_timeout.unwrap_or(CONNECT_TIMEOUT);
+        let mut plan = self.planner.lock().decide(&ask, started.elapsed());
+        let running = plan.is_counted.then(|| Running { planner: self.planner.clone(), started });
+        if plan.outcome == Outcome::Fault(Fault::ConnectHang) {
+            plan.latency = connect_timeout.unwrap_or(CONNECT_TIMEOUT);
         }
-        if let Some((running, work)) = running.as_ref().zip(fate.work)
+        if let Some((running, work)) = running.as_ref().zip(plan.work)
             && !running.finishes(work).await
         {
-            fate.outcome = Outcome::Fault(Fault::GatewayTimeout);
+            plan.outcome = Outcome::Fault(Fault::GatewayTimeout);
         }
-        let mut response = act(dialect, &ask, &fate, self.pacing).await?;
-        dialect.describe_quota(&fate, date, response.headers_mut());
+        let mut response = act(dialect, &ask, &plan, self.pacing).await?;
+        dialect.describe_quota(&plan, date, response.headers_mut());
         Ok(match running {
-            Some(running) if ask.stream || fate.outcome == Outcome::Fault(Fault::Stall) => {
+            Some(running) if ask.stream || plan.outcome == Outcome::Fault(Fault::Stall) => {
                 response.map(|body| running.until_end_of(body))
             }
             _ => response,
@@ -107,7 +111,7 @@ impl Provider {
 
 /// A call that takes up the provider's capacity, until it ends or its caller hangs up.
 struct Running {
-    fates: Arc<Mutex<Fates>>,
+    planner: Arc<Mutex<CallPlanner>>,
     started: Instant,
 }
 
@@ -115,7 +119,7 @@ impl Running {
     /// Waits until the work is done, or the server has given up on it.
     async fn finishes(&self, work: Work) -> bool {
         loop {
-            let progress = self.fates.lock().capacity.progress(work, self.started.elapsed());
+            let progress = self.planner.lock().capacity.progress(work, self.started.elapsed());
             match progress {
                 Progress::Unfinished(wait) => pause(wait).await,
                 Progress::Done => return true,
@@ -134,7 +138,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.fates.lock().capacity.leave(self.started.elapsed());
+        self.planner.lock().capacity.leave(self.started.elapsed());
     }
 }
 
@@ -144,32 +148,37 @@ impl Transport for Provider {
     }
 }
 
-async fn act(dialect: &dyn Dialect, ask: &Ask, fate: &Fate, pacing: Pacing) -> Result<Response<Body>, Error> {
-    let answer = Answer::new(ask, fate, pacing.is_terse);
-    let problem = match fate.outcome {
+async fn act(
+    dialect: &dyn Dialect,
+    ask: &MockRequest,
+    plan: &CallPlan,
+    pacing: Pacing,
+) -> Result<Response<Body>, Error> {
+    let answer = MockAnswer::new(ask, plan, pacing.is_terse);
+    let problem = match plan.outcome {
         Outcome::Fault(Fault::Unreachable) => {
             return Err(Error::new(ErrorKind::Network, "the simulated provider refused to connect").unsent());
         }
         Outcome::Fault(Fault::ConnectHang) => {
-            pause(fate.latency).await;
+            pause(plan.latency).await;
             return Err(
                 Error::new(ErrorKind::Network, "no connection to the simulated provider opened").unsent()
             );
         }
         Outcome::Fault(Fault::Reset) => {
-            pause(fate.latency).await;
+            pause(plan.latency).await;
             return Err(Error::new(ErrorKind::Network, "the simulated provider reset the connection"));
         }
         Outcome::Fault(Fault::Hang) => std::future::pending().await,
-        Outcome::Fault(Fault::RateLimited) => Problem::RateLimited(fate.retry_after.unwrap_or_default()),
+        Outcome::Fault(Fault::RateLimited) => Problem::RateLimited(plan.retry_after.unwrap_or_default()),
         Outcome::Fault(Fault::NoCredit) => Problem::NoCredit,
-        Outcome::Fault(Fault::Throttled) => fate.retry_after.map_or(Problem::Throttled, Problem::RateLimited),
+        Outcome::Fault(Fault::Throttled) => plan.retry_after.map_or(Problem::Throttled, Problem::RateLimited),
         Outcome::Fault(Fault::BadKey) => Problem::BadKey,
         Outcome::Fault(Fault::GatewayTimeout) => Problem::GatewayTimeout,
         Outcome::Fault(Fault::Overloaded | Fault::Maintenance) => Problem::Overloaded,
         Outcome::Fault(Fault::ServerError) => Problem::ServerError,
         Outcome::TooLarge => Problem::TooLarge {
-            limit: fate.meter.tokens.map_or(0, |bucket| bucket.limit as u64),
+            limit: plan.meter.tokens.map_or(0, |bucket| bucket.limit as u64),
             requested: answer.usage().2,
         },
         Outcome::Answer | Outcome::Fault(Fault::ErrorInside | Fault::Stall | Fault::Cut) => {
@@ -180,20 +189,20 @@ async fn act(dialect: &dyn Dialect, ask: &Ask, fate: &Fate, pacing: Pacing) -> R
             });
         }
     };
-    pause(fate.latency).await;
+    pause(plan.latency).await;
     Ok(refusal(dialect, problem))
 }
 
-async fn plain(dialect: &dyn Dialect, answer: &Answer<'_>) -> Response<Body> {
-    let fate = answer.fate;
-    match fate.outcome {
+async fn plain(dialect: &dyn Dialect, answer: &MockAnswer<'_>) -> Response<Body> {
+    let plan = answer.plan;
+    match plan.outcome {
         Outcome::Fault(Fault::Stall) => json(StatusCode::OK, stall(String::new(), "\n")),
         Outcome::Fault(Fault::ErrorInside) => {
-            pause(fate.latency).await;
+            pause(plan.latency).await;
             json(StatusCode::OK, dialect.error(Problem::ServerError).1)
         }
         outcome => {
-            pause(fate.latency.saturating_add(fate.generation)).await;
+            pause(plan.latency.saturating_add(plan.generation)).await;
             let whole = Bytes::from(dialect.whole(answer));
             let sent = if outcome == Outcome::Answer { whole.len() } else { whole.len() / 2 };
             json(StatusCode::OK, whole.slice(..sent))
@@ -201,29 +210,29 @@ async fn plain(dialect: &dyn Dialect, answer: &Answer<'_>) -> Response<Body> {
     }
 }
 
-fn streamed(dialect: &dyn Dialect, answer: &Answer<'_>, pacing: Pacing) -> Response<Body> {
-    let fate = answer.fate;
+fn streamed(dialect: &dyn Dialect, answer: &MockAnswer<'_>, pacing: Pacing) -> Response<Body> {
+    let plan = answer.plan;
     let mut pieces = vec![(Duration::ZERO, dialect.preamble(answer))];
-    match fate.outcome {
+    match plan.outcome {
         Outcome::Fault(Fault::Stall) => return events(stall(dialect.preamble(answer), dialect.ping())),
-        Outcome::Fault(Fault::ErrorInside) => pieces.push((fate.latency, dialect.error_event(answer))),
+        Outcome::Fault(Fault::ErrorInside) => pieces.push((plan.latency, dialect.error_event(answer))),
         outcome => {
-            let gaps = fate.generation.div_duration_f64(pacing.longest_gap).ceil() as u32;
+            let gaps = plan.generation.div_duration_f64(pacing.longest_gap).ceil() as u32;
             let count = gaps
                 .saturating_add(1)
                 .clamp(pacing.fewest_events, MOST_EVENTS)
-                .min(fate.output_tokens.max(1));
-            let gap = fate.generation / (count - 1).max(1);
+                .min(plan.output_tokens.max(1));
+            let gap = plan.generation / (count - 1).max(1);
             let sent = if outcome == Outcome::Answer { count } else { count.div_ceil(2) };
             let boundary =
-                |event| (u64::from(fate.output_tokens) * u64::from(event) / u64::from(count)) as u32;
+                |event| (u64::from(plan.output_tokens) * u64::from(event) / u64::from(count)) as u32;
             pieces.extend((0..sent).map(|event| {
-                let wait = if event == 0 { fate.latency } else { gap };
+                let wait = if event == 0 { plan.latency } else { gap };
                 (wait, dialect.delta(answer, event, &dialect::words(boundary(event)..boundary(event + 1))))
             }));
             pieces.push(match outcome {
                 Outcome::Answer => (Duration::ZERO, dialect.end(answer, count)),
-                _ => ((fate.generation / 2).saturating_sub(gap * (sent - 1)), dialect.ping().into()),
+                _ => ((plan.generation / 2).saturating_sub(gap * (sent - 1)), dialect.ping().into()),
             });
         }
     }

@@ -34,7 +34,7 @@ impl Api {
     }
 }
 
-pub struct Ask {
+pub struct MockRequest {
     pub api: Api,
     /// As a JSON string, quotes included.
     pub model: Cow<'static, str>,
@@ -74,7 +74,7 @@ struct Options {
     max_output_tokens: Option<u32>,
 }
 
-impl Ask {
+impl MockRequest {
     /// The error is the message for a 400.
     pub fn read(api: Api, path: &str, body: &[u8]) -> Result<Self, String> {
         let fields: Fields<'_> = serde_json::from_slice(body)

@@ -13,7 +13,7 @@ struct Row<'a> {
     id: String,
     custom_id: &'a str,
     response: Option<Response<'a>>,
-    error: Option<Failure<'a>>,
+    error: Option<ErrorField<'a>>,
 }
 
 #[derive(Serialize)]
@@ -24,7 +24,7 @@ struct Response<'a> {
 }
 
 #[derive(Serialize)]
-struct Failure<'a> {
+struct ErrorField<'a> {
     code: &'a str,
     message: &'a str,
 }
@@ -41,7 +41,8 @@ pub fn write(file: &mut impl Write, job: &Job, settled: &Settled) -> Result<()> 
         id: format!("batch_req_{:.12}_{}", job.digest, settled.number + 1),
         custom_id: &settled.custom_id,
         response,
-        error: (!outcome.is_answer()).then_some(Failure { code: &outcome.kind, message: &outcome.message }),
+        error: (!outcome.is_answer())
+            .then_some(ErrorField { code: &outcome.kind, message: &outcome.message }),
     };
     serde_json::to_writer(&mut *file, &row)?;
     Ok(file.write_all(b"\n")?)

@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::WholeFile;
-use crate::answer::Answer;
+use crate::answer::AnswerSummary;
 use crate::store::Settled;
 use crate::warning::Occurrences;
 
@@ -42,7 +42,7 @@ impl Sheet {
     pub fn write(&mut self, settled: &Settled) -> Result<()> {
         let outcome = &settled.outcome;
         let (answer, error) = match outcome.is_answer() {
-            true => (Answer::read(&outcome.body).text(), String::new()),
+            true => (AnswerSummary::read(&outcome.body).text(), String::new()),
             false => ("".into(), format!("{}: {}", outcome.kind, outcome.message)),
         };
         let cells = [&*settled.custom_id, &answer, &outcome.flaw, &error].map(inert);

@@ -27,7 +27,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use dialect::Dialect;
 pub use jobs::{Job, JobId, Line, Spent, Totals};
 pub use location::Location;
-pub use queue::{Backlog, Exchange, Exchanged, Fate, Lease, Record, WorkerId};
+pub use queue::{Backlog, DeliveryCounts, Disposition, Exchange, Exchanged, Lease, WorkerId};
 pub use results::{Outcome, Settled, Trouble};
 
 const CONNECTIONS: usize = 4;

@@ -23,7 +23,7 @@ impl WorkerId {
 
 /// What has been held against a line so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Record {
+pub struct DeliveryCounts {
     /// Deliveries that it has used up.
     pub deliveries: i64,
     /// Times that it was refused while others were answered.
@@ -32,17 +32,17 @@ pub struct Record {
 
 pub struct Lease {
     pub number: i64,
-    pub record: Record,
+    pub record: DeliveryCounts,
     pub line: Line,
 }
 
 /// How a lease ends.
-pub enum Fate {
+pub enum Disposition {
     Settled(Outcome),
     /// Back to the queue, out of sight for `wait`.
     Deferred {
         wait: Duration,
-        record: Record,
+        record: DeliveryCounts,
     },
 }
 
@@ -51,7 +51,7 @@ pub struct Exchange {
     pub job: JobId,
     pub worker: WorkerId,
     pub visibility_timeout: Duration,
-    pub ended: Vec<(i64, Fate)>,
+    pub ended: Vec<(i64, Disposition)>,
     pub spent: Spent,
     pub renew: Vec<i64>,
     /// How many lines to lease, the lowest in `among` first.
@@ -82,9 +82,11 @@ impl Exchange {
     fn digest(&self) -> String {
         let mut digest = blake3::Hasher::new();
         let Spent { input_tokens, output_tokens, nanodollars } = self.spent;
-        let fates = self.ended.iter().flat_map(|(line, fate)| match fate {
-            Fate::Settled(_) => [*line, -1, 0, 0],
-            Fate::Deferred { wait, record } => [*line, millis(*wait), record.deliveries, record.strikes],
+        let fates = self.ended.iter().flat_map(|(line, disposition)| match disposition {
+            Disposition::Settled(_) => [*line, -1, 0, 0],
+            Disposition::Deferred { wait, record } => {
+                [*line, millis(*wait), record.deliveries, record.strikes]
+            }
         });
         for number in fates.chain([input_tokens, output_tokens, nanodollars]) {
             digest.update(&number.to_le_bytes());
@@ -138,9 +140,9 @@ impl Store {
 
     async fn settle(&self, transaction: &mut Transaction<'_>, exchange: &Exchange) -> Result<(i64, i64)> {
         let mut outcomes: Vec<_> = (exchange.ended.iter())
-            .filter_map(|(number, fate)| match fate {
-                Fate::Settled(outcome) => Some((*number, outcome)),
-                Fate::Deferred { .. } => None,
+            .filter_map(|(number, disposition)| match disposition {
+                Disposition::Settled(outcome) => Some((*number, outcome)),
+                Disposition::Deferred { .. } => None,
             })
             .collect();
         if outcomes.is_empty() {
@@ -171,8 +173,8 @@ impl Store {
 
     async fn defer(&self, transaction: &mut Transaction<'_>, exchange: &Exchange) -> Result<()> {
         let mut alike = BTreeMap::<_, Vec<i64>>::new();
-        for (number, fate) in &exchange.ended {
-            if let Fate::Deferred { wait, record } = fate {
+        for (number, disposition) in &exchange.ended {
+            if let Disposition::Deferred { wait, record } = disposition {
                 alike.entry((millis(*wait), *record)).or_default().push(*number);
             }
         }
@@ -227,7 +229,10 @@ impl Store {
         let take = take.bind(exchange.among.start).bind(exchange.among.end).bind(exchange.want as i64);
         let mut records = BTreeMap::<i64, _>::new();
         for row in take.fetch_all(&mut **transaction).await? {
-            records.insert(row.try_get(0)?, Record { deliveries: row.try_get(1)?, strikes: row.try_get(2)? });
+            records.insert(
+                row.try_get(0)?,
+                DeliveryCounts { deliveries: row.try_get(1)?, strikes: row.try_get(2)? },
+            );
         }
         if records.is_empty() {
             return Ok(Vec::new());

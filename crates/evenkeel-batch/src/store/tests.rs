@@ -54,12 +54,12 @@ fn line(number: i64) -> Line {
     Line { custom_id: format!("id-{number}"), url: "/v1/embeddings".into(), body, ..Line::default() }
 }
 
-fn answer(text: &str) -> Fate {
-    Fate::Settled(Outcome { status: 200, body: text.to_owned().into(), ..Outcome::default() })
+fn answer(text: &str) -> Disposition {
+    Disposition::Settled(Outcome { status: 200, body: text.to_owned().into(), ..Outcome::default() })
 }
 
-fn dead(kind: &str) -> Fate {
-    Fate::Settled(Outcome { kind: kind.into(), message: "no\0".into(), ..Outcome::default() })
+fn dead(kind: &str) -> Disposition {
+    Disposition::Settled(Outcome { kind: kind.into(), message: "no\0".into(), ..Outcome::default() })
 }
 
 struct Worker {
@@ -94,7 +94,7 @@ impl Worker {
         self.store.exchange(&exchange).await.unwrap().leases.iter().map(|lease| lease.number).collect()
     }
 
-    async fn end(&self, ended: Vec<(i64, Fate)>) -> Totals {
+    async fn end(&self, ended: Vec<(i64, Disposition)>) -> Totals {
         self.store.exchange(&Exchange { ended, ..self.nothing() }).await.unwrap().totals
     }
 
@@ -137,7 +137,7 @@ async fn a_worker_whose_lease_ran_out_cannot_overwrite_a_newer_result(location: 
     assert_eq!(quick.lease(3, HOUR).await, [0, 1, 2]);
     quick.end(vec![(0, answer("new"))]).await;
 
-    let release = Fate::Deferred { wait: Duration::ZERO, record: Record::default() };
+    let release = Disposition::Deferred { wait: Duration::ZERO, record: DeliveryCounts::default() };
     slow.end(vec![(0, answer("old")), (1, dead("timeout")), (2, release)]).await;
     assert!(slow.lease(3, HOUR).await.is_empty());
 
@@ -156,8 +156,8 @@ async fn a_renewed_lease_stays_out_of_sight(location: &Location) {
 async fn a_deferred_line_comes_back_after_its_wait_with_its_record(location: &Location) {
     let worker = Worker::join(location, 3).await;
     worker.lease(3, HOUR).await;
-    let record = Record { deliveries: 2, strikes: 1 };
-    let defer = |wait| Fate::Deferred { wait, record };
+    let record = DeliveryCounts { deliveries: 2, strikes: 1 };
+    let defer = |wait| Disposition::Deferred { wait, record };
     worker.end(vec![(0, defer(Duration::MAX)), (1, defer(Duration::ZERO))]).await;
 
     let backlog = worker.store.backlog(worker.job, ALL).await.unwrap();
@@ -173,8 +173,9 @@ async fn results_come_in_input_order_and_byte_for_byte(location: &Location) {
     let worker = Worker::join(location, 150).await;
     worker.lease(150, HOUR).await;
     let body = |number: i64| vec![0, 255, number as u8];
-    let fate = |number| Fate::Settled(Outcome { body: body(number).into(), ..Outcome::default() });
-    worker.end((0..150).rev().map(|number| (number, fate(number))).collect()).await;
+    let disposition =
+        |number| Disposition::Settled(Outcome { body: body(number).into(), ..Outcome::default() });
+    worker.end((0..150).rev().map(|number| (number, disposition(number))).collect()).await;
     let expected: Vec<_> = (0..150).map(|number| (format!("id-{number}"), body(number))).collect();
     assert_eq!(worker.results().await, expected);
 }
@@ -182,7 +183,7 @@ async fn results_come_in_input_order_and_byte_for_byte(location: &Location) {
 async fn only_the_dead_are_redriven(location: &Location) {
     let worker = Worker::join(location, 4).await;
     worker.lease(4, HOUR).await;
-    let cut = Fate::Settled(Outcome { flaw: "cut".into(), ..Outcome::default() });
+    let cut = Disposition::Settled(Outcome { flaw: "cut".into(), ..Outcome::default() });
     worker.end(vec![(0, cut), (1, dead("timeout")), (2, answer("a")), (3, dead("timeout"))]).await;
     let trouble = |name: &str, is_dead, count, id: &str| Trouble {
         name: name.into(),

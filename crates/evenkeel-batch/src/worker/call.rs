@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::redelivery::{is_account_fault, is_refusal};
-use crate::answer::Answer;
+use crate::answer::AnswerSummary;
 use crate::store::{Line, Outcome, Spent};
 
 /// The router bounds the replies that it reads. This is for those that it only pipes.
@@ -117,7 +117,7 @@ async fn send(router: &Router, line: &Line, departure: Departure) -> (Reply, Spe
     let spent = spent(response.extensions().get().copied().unwrap_or_default());
     let reply = match (response.extensions_mut().remove::<Error>(), read(response).await) {
         (None, Ok(answer)) => {
-            Reply::Answer(Outcome { flaw: Answer::read(&answer.body).flaw().into(), ..answer })
+            Reply::Answer(Outcome { flaw: AnswerSummary::read(&answer.body).flaw().into(), ..answer })
         }
         (Some(error), Ok(reply)) if error.body().is_some() => failure(error, reply),
         // The router's own words are in the message, and are not passed off as the provider's reply.
@@ -187,7 +187,7 @@ mod tests {
                  deployments.slow = {{ base_url = 'http://slow.invalid', requests_per_minute = 60, burst = '1s' }}"
             );
             let config = Config::parse("test", text).unwrap();
-            let router = config.build(config.rehearsal().unwrap(), Slow).unwrap();
+            let router = config.build(config.offline_router().unwrap(), Slow).unwrap();
             let longest_wait = Policy::new(&config, &status(&router), 1).unwrap().longest_wait();
             let line = Line {
                 url: "/v1/chat/completions".into(),

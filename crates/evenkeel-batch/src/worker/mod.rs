@@ -18,13 +18,15 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use crate::store::{Backlog, Exchange, Fate, Job, Lease, Record, Spent, Store, Totals, WorkerId};
+use crate::store::{
+    Backlog, DeliveryCounts, Disposition, Exchange, Job, Lease, Spent, Store, Totals, WorkerId,
+};
 pub use call::request;
 use call::{Called, Reply};
 pub use policy::Policy;
-use redelivery::{Delivery, Judge, Verdict};
+use redelivery::{Delivery, RedeliveryPolicy, Verdict};
 pub use redelivery::{LONGEST_DEFERRAL, LONGEST_WAIT};
-use store_sync::Trip;
+use store_sync::SyncResult;
 
 /// How often progress is reported, and an empty queue is looked at again.
 const TICK: Duration = Duration::from_millis(200);
@@ -67,17 +69,17 @@ pub struct Worker {
     job: Job,
     /// The lines from this one on are left alone.
     end: i64,
-    judge: Judge,
+    redelivery: RedeliveryPolicy,
 
     /// Every line that this worker has leased. Each is ready, in a call, ended or on its way to the store.
     held: HashSet<i64>,
     ready: VecDeque<Lease>,
     calls: JoinSet<(Delivery, Called)>,
-    ended: Vec<(i64, Fate)>,
+    ended: Vec<(i64, Disposition)>,
     spent: Spent,
     /// At most one exchange with the store, so whatever ends meanwhile shares the next commit.
-    trip: JoinSet<Result<Trip>>,
-    trip_began: Instant,
+    sync: JoinSet<Result<SyncResult>>,
+    sync_began: Instant,
     /// Tells calls that still wait inside the router not to go out.
     recall: watch::Sender<bool>,
 
@@ -101,14 +103,14 @@ impl Worker {
             id: WorkerId::random(),
             job,
             end,
-            judge: Judge::new(policy),
+            redelivery: RedeliveryPolicy::new(policy),
             held: HashSet::new(),
             ready: VecDeque::new(),
             calls: JoinSet::new(),
             ended: Vec::new(),
             spent: Spent::default(),
-            trip: JoinSet::new(),
-            trip_began: now,
+            sync: JoinSet::new(),
+            sync_began: now,
             recall: watch::Sender::new(false),
             cursor: 0,
             backlog: None,
@@ -131,16 +133,16 @@ impl Worker {
                 let _ = tokio::time::timeout(LAST_WORD, self.abandon()).await;
                 return Ok(Ending::Stopped);
             }
-            if asked == Stop::Gently || self.judge.pause.is_some() {
+            if asked == Stop::Gently || self.redelivery.pause.is_some() {
                 self.wind_down();
             }
             self.start_calls();
             let is_drained = self.backlog.is_some_and(|backlog| backlog.lines == 0);
-            if (is_drained || self.is_stopping()) && self.held.is_empty() && self.trip.is_empty() {
-                let unfinished = self.judge.pause.map_or(Ending::Stopped, Ending::Paused);
+            if (is_drained || self.is_stopping()) && self.held.is_empty() && self.sync.is_empty() {
+                let unfinished = self.redelivery.pause.map_or(Ending::Stopped, Ending::Paused);
                 return Ok(if is_drained { Ending::Drained } else { unfinished });
             }
-            self.visit_store(now);
+            self.sync_with_store(now);
             if now >= report_at {
                 report(self.view());
                 report_at = now + TICK;
@@ -151,7 +153,7 @@ impl Worker {
             tokio::select! {
                 biased;
                 Ok(()) = stop.changed() => {}
-                Some(trip) = self.trip.join_next() => self.returned(trip??),
+                Some(sync) = self.sync.join_next() => self.returned(sync??),
                 Some(called) = self.calls.join_next() => self.called(called?),
                 () = sleep_until(wake) => {}
             }
@@ -170,7 +172,7 @@ impl Worker {
         while self.held.len() - self.ready.len() < self.policy.width()
             && let Some(lease) = self.ready.pop_front()
         {
-            let delivery = self.judge.start(lease.number, lease.record);
+            let delivery = self.redelivery.start(lease.number, lease.record);
             let calling = call::call(
                 self.router.clone(),
                 lease.line,
@@ -183,24 +185,24 @@ impl Worker {
 
     fn called(&mut self, (delivery, called): (Delivery, Called)) {
         self.spent.add(called.spent);
-        let fate = match called.reply {
+        let disposition = match called.reply {
             Reply::Recalled => release(delivery.record),
             Reply::Answer(outcome) => {
-                self.judge.answered(delivery);
-                Fate::Settled(outcome)
+                self.redelivery.answered(delivery);
+                Disposition::Settled(outcome)
             }
             Reply::Failure { error, letter, may_repeat } => {
-                match self.judge.failed(delivery, &error, self.backlog, Instant::now()) {
-                    Verdict::Again { wait, record } if may_repeat => Fate::Deferred { wait, record },
-                    _ => Fate::Settled(letter),
+                match self.redelivery.failed(delivery, &error, self.backlog, Instant::now()) {
+                    Verdict::Again { wait, record } if may_repeat => Disposition::Deferred { wait, record },
+                    _ => Disposition::Settled(letter),
                 }
             }
         };
-        self.ended.push((delivery.line, fate));
+        self.ended.push((delivery.line, disposition));
     }
 
-    fn visit_store(&mut self, now: Instant) {
-        if !self.trip.is_empty() {
+    fn sync_with_store(&mut self, now: Instant) {
+        if !self.sync.is_empty() {
             return;
         }
         let is_short = !self.is_stopping() && self.ready.len() < self.policy.width();
@@ -217,8 +219,8 @@ impl Worker {
             exchange.renew = self.held.iter().copied().collect();
             self.renew_at = now + self.policy.visibility_timeout / 3;
         }
-        self.trip_began = now;
-        self.trip.spawn(store_sync::carry(self.store.clone(), exchange));
+        self.sync_began = now;
+        self.sync.spawn(store_sync::sync(self.store.clone(), exchange));
     }
 
     fn exchange(&mut self) -> Exchange {
@@ -234,7 +236,7 @@ impl Worker {
         }
     }
 
-    fn returned(&mut self, Trip { sent, got, backlog }: Trip) {
+    fn returned(&mut self, SyncResult { sent, got, backlog }: SyncResult) {
         self.job.totals = got.totals;
         for (line, _) in &sent.ended {
             self.held.remove(line);
@@ -259,8 +261,8 @@ impl Worker {
     /// Hangs up, saves what has ended and lets the other leases run out now, so the next run need not wait.
     async fn abandon(&mut self) -> Result<()> {
         self.calls.abort_all();
-        if let Some(trip) = self.trip.join_next().await {
-            self.returned(trip??);
+        if let Some(sync) = self.sync.join_next().await {
+            self.returned(sync??);
         }
         let renew = self.held.drain().collect();
         let exchange = Exchange { renew, visibility_timeout: Duration::ZERO, ..self.exchange() };
@@ -272,13 +274,13 @@ impl Worker {
             totals: self.job.totals,
             open_calls: self.calls.len(),
             backlog: self.out_of_reach,
-            obstacle: self.judge.obstacle(),
-            store_wait: if self.trip.is_empty() { Duration::ZERO } else { self.trip_began.elapsed() },
+            obstacle: self.redelivery.obstacle(),
+            store_wait: if self.sync.is_empty() { Duration::ZERO } else { self.sync_began.elapsed() },
             is_stopping: self.is_stopping(),
         }
     }
 }
 
-fn release(record: Record) -> Fate {
-    Fate::Deferred { wait: Duration::ZERO, record }
+fn release(record: DeliveryCounts) -> Disposition {
+    Disposition::Deferred { wait: Duration::ZERO, record }
 }

@@ -7,7 +7,7 @@ use evenkeel::{Error, ErrorKind};
 use tokio::time::Instant;
 
 use super::Policy;
-use crate::store::{Backlog, Record};
+use crate::store::{Backlog, DeliveryCounts};
 
 /// Refusals that cost a line nothing, although others were answered meanwhile.
 const FREE_STRIKES: i64 = 5;
@@ -24,28 +24,28 @@ pub struct Delivery {
     /// Calls are numbered from 1, in the order that they start.
     pub call: u64,
     pub line: i64,
-    pub record: Record,
+    pub record: DeliveryCounts,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
     Dead,
-    Again { wait: Duration, record: Record },
+    Again { wait: Duration, record: DeliveryCounts },
 }
 
-pub struct Judge {
+pub struct RedeliveryPolicy {
     policy: Policy,
     calls: u64,
     latest_answer: u64,
     /// For each unsettled line that the provider has refused, the last such call.
     refused: HashMap<i64, u64>,
-    drought: Option<Drought>,
+    streak: Option<RefusalStreak>,
     /// Why the job cannot go on, once that is so.
     pub pause: Option<Error>,
 }
 
 /// Refusals with no answer among them.
-struct Drought {
+struct RefusalStreak {
     /// When it began, or when the wait that explains it ends.
     since: Instant,
     /// A round ends when a call is refused that started after the last round ended.
@@ -55,25 +55,25 @@ struct Drought {
     account_fault: Option<Error>,
 }
 
-impl Judge {
+impl RedeliveryPolicy {
     pub fn new(policy: Policy) -> Self {
-        Self { policy, calls: 0, latest_answer: 0, refused: HashMap::new(), drought: None, pause: None }
+        Self { policy, calls: 0, latest_answer: 0, refused: HashMap::new(), streak: None, pause: None }
     }
 
-    pub fn start(&mut self, line: i64, record: Record) -> Delivery {
+    pub fn start(&mut self, line: i64, record: DeliveryCounts) -> Delivery {
         self.calls += 1;
         Delivery { call: self.calls, line, record }
     }
 
     /// What calls are being refused with.
     pub fn obstacle(&self) -> Option<Error> {
-        self.drought.as_ref().filter(|drought| drought.rounds > 1).map(|drought| drought.latest.clone())
+        self.streak.as_ref().filter(|streak| streak.rounds > 1).map(|streak| streak.latest.clone())
     }
 
     pub fn answered(&mut self, delivery: Delivery) {
         self.latest_answer = self.latest_answer.max(delivery.call);
         self.refused.remove(&delivery.line);
-        self.drought = None;
+        self.streak = None;
     }
 
     /// `backlog` is what was left when this sweep of the queue began.
@@ -123,34 +123,34 @@ impl Judge {
     fn note_refusal(&mut self, delivery: Delivery, error: &Error, is_strike: bool, now: Instant) {
         let is_sure = self.is_surely_the_account(error);
         let wait_ends = now + error.retry_after().unwrap_or_default().min(LONGEST_WAIT);
-        let drought = self.drought.get_or_insert_with(|| Drought {
+        let streak = self.streak.get_or_insert_with(|| RefusalStreak {
             since: wait_ends,
             rounds: 0,
             last_call_of_round: 0,
             latest: error.clone(),
             account_fault: None,
         });
-        drought.latest = error.clone();
-        if delivery.call > drought.last_call_of_round {
-            drought.last_call_of_round = self.calls;
-            drought.rounds = drought.rounds.saturating_add(1);
+        streak.latest = error.clone();
+        if delivery.call > streak.last_call_of_round {
+            streak.last_call_of_round = self.calls;
+            streak.rounds = streak.rounds.saturating_add(1);
         }
         let is_our_pacing = error.kind() == ErrorKind::RateLimited && error.attempts() == 0;
         if is_strike {
             // A 403 that has proved to be the line's was not the account's.
-            drought.account_fault.take_if(|fault| fault.kind() == ErrorKind::Auth);
+            streak.account_fault.take_if(|fault| fault.kind() == ErrorKind::Auth);
         }
         if is_account_fault(error) && !is_strike {
-            drought.account_fault = Some(error.clone());
+            streak.account_fault = Some(error.clone());
         } else if is_strike || is_our_pacing || error.kind() == ErrorKind::QuotaExhausted {
             // None of these is an outage.
-            drought.since = drought.since.max(wait_ends);
+            streak.since = streak.since.max(wait_ends);
         }
 
-        let is_proven = drought.rounds >= ROUNDS_OF_PROOF || (is_sure && is_account_fault(error));
-        let account_fault = drought.account_fault.clone().filter(|_| is_proven);
+        let is_proven = streak.rounds >= ROUNDS_OF_PROOF || (is_sure && is_account_fault(error));
+        let account_fault = streak.account_fault.clone().filter(|_| is_proven);
         let endless_outage =
-            (now.duration_since(drought.since) > self.policy.patience()).then(|| error.clone());
+            (now.duration_since(streak.since) > self.policy.patience()).then(|| error.clone());
         self.pause = self.pause.take().or(account_fault).or(endless_outage);
     }
 

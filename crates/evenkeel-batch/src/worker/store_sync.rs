@@ -14,20 +14,20 @@ const PAUSE: Duration = Duration::from_millis(250);
 /// A network that drops packets gives no error.
 const SILENCE: Duration = Duration::from_secs(120);
 
-pub struct Trip {
+pub struct SyncResult {
     pub sent: Exchange,
     pub got: Exchanged,
     /// What is left, counted at the start of each sweep.
     pub backlog: Option<Backlog>,
 }
 
-pub async fn carry(store: Arc<Store>, sent: Exchange) -> Result<Trip> {
+pub async fn sync(store: Arc<Store>, sent: Exchange) -> Result<SyncResult> {
     let got = persist(&store, || store.exchange(&sent)).await?;
     let backlog = match sent.among.start == 0 && sent.want > 0 {
         true => Some(persist(&store, || store.backlog(sent.job, sent.among.end)).await?),
         false => None,
     };
-    Ok(Trip { sent, got, backlog })
+    Ok(SyncResult { sent, got, backlog })
 }
 
 async fn persist<T, Fut: Future<Output = Result<T>>>(store: &Store, ask: impl Fn() -> Fut) -> Result<T> {

@@ -13,7 +13,7 @@ use evenkeel_batch::progress::AboveBar;
 use evenkeel_batch::run::Run;
 use evenkeel_batch::store::Location;
 use evenkeel_batch::worker::Policy;
-use evenkeel_config::{Config, Nowhere, Shared};
+use evenkeel_config::{Config, NullTransport, Shared};
 use tempfile::NamedTempFile;
 
 const SAMPLE: &str = include_str!("../../samples/reviews.jsonl");
@@ -80,7 +80,7 @@ impl Args {
         crate::logging::start_quietly(|| AboveBar);
         let mut shared = Shared::default();
         let router = match self.dry_run {
-            true => config.build(config.rehearsal()?, Nowhere)?,
+            true => config.build(config.offline_router()?, NullTransport)?,
             false => crate::wiring::connect(&config, config.router(&mut shared)?, Default::default())?,
         };
         let store = self.store.clone().or_else(|| Location::configured(&config));

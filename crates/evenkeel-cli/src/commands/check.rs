@@ -8,7 +8,7 @@ use evenkeel_batch::store::{Location, Store};
 use evenkeel_config::Config;
 
 use super::print_result;
-use crate::lint::Review;
+use crate::lint::Lint;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -49,6 +49,6 @@ impl Args {
             runtime.block_on(Store::check(&location))?;
         }
         let size = Usage::new(self.input_tokens.into(), self.output_tokens.into());
-        print_result(&Review::of(&config, self.model.as_deref(), size)?, self.json)
+        print_result(&Lint::of(&config, self.model.as_deref(), size)?, self.json)
     }
 }

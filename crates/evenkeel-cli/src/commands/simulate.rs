@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use evenkeel_config::{Api, Config};
-use evenkeel_sim::{Rehearsal, Scenario, catalogue};
+use evenkeel_sim::{Scenario, Simulation, catalogue};
 
 use super::print_result;
 use crate::logging;
@@ -60,7 +60,8 @@ impl Args {
                 scenario.name
             );
         }
-        let report = Rehearsal::new(&config, &scenario, self.model.as_deref(), self.api, self.seed)?.run()?;
+        let report =
+            Simulation::new(&config, &scenario, self.model.as_deref(), self.api, self.seed)?.run()?;
         let printed = print_result(&report, self.json);
         if let Some(path) = &self.report {
             std::fs::write(path, report.page().to_string())

@@ -11,14 +11,14 @@ use std::fmt;
 
 use evenkeel::Usage;
 use evenkeel::internal::{RouteOutline, outline};
-use evenkeel_config::{Config, Nowhere};
+use evenkeel_config::{Config, NullTransport};
 use evenkeel_display::{harmless, money, seconds};
 use serde::Serialize;
 
 use worst_case::WorstCase;
 
 #[derive(Serialize)]
-pub struct Review {
+pub struct Lint {
     /// The size of the request that the costs are for.
     input_tokens: u64,
     output_tokens: u64,
@@ -50,10 +50,10 @@ impl Gaps {
     }
 }
 
-impl Review {
+impl Lint {
     /// Prices a request of `size`, which on the route `"*"` asks for `any_model`.
     pub fn of(config: &Config, any_model: Option<&str>, size: Usage) -> anyhow::Result<Self> {
-        let routes = outline(&config.build(config.rehearsal()?, Nowhere)?, any_model);
+        let routes = outline(&config.build(config.offline_router()?, NullTransport)?, any_model);
         Ok(Self {
             input_tokens: size.input,
             output_tokens: size.output,
@@ -64,7 +64,7 @@ impl Review {
     }
 }
 
-impl fmt::Display for Review {
+impl fmt::Display for Lint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { input_tokens, output_tokens, .. } = self;
         for ((name, worst), gaps) in self.routes.iter().zip(self.gaps.values()) {

@@ -14,15 +14,15 @@ fn config(text: &str) -> Config {
     Config::parse("test.toml", text.into()).unwrap()
 }
 
-fn review(text: &str) -> Review {
-    Review::of(&config(text), None, Usage::new(1000, 100)).unwrap()
+fn review(text: &str) -> Lint {
+    Lint::of(&config(text), None, Usage::new(1000, 100)).unwrap()
 }
 
 /// The attempts and seconds of one request through the real router, when every call meets `fault`.
 async fn suffer(text: &str, fault: &str, seed: u64) -> (u32, f64) {
     let scenario = format!("[[providers]]\nlatency = '0s'\n[[providers.phases]]\nfaults = {{ {fault} = 1 }}");
     let provider = Provider::new(&Scenario::parse("test", &scenario).unwrap(), 0, seed);
-    let builder = simulate(config(text).rehearsal().unwrap(), seed, SystemTime::UNIX_EPOCH);
+    let builder = simulate(config(text).offline_router().unwrap(), seed, SystemTime::UNIX_EPOCH);
     let (router, start) = (builder.build(provider).unwrap(), Instant::now());
     let request = Request::post("/v1/chat/completions").body(r#"{"model":"m","messages":[]}"#.into());
     let response = router.call(request.unwrap()).await;

@@ -2,10 +2,10 @@
 #![cfg(unix)]
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "helpers fail the test")]
 
+mod async_jobs;
 mod bench;
 mod faults;
 mod files;
 mod kills;
-mod later;
 mod overwriting;
 mod provider;

@@ -10,7 +10,7 @@ use evenkeel_batch::worker::{Ending, Policy, Stop, Worker};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Gateway, LARGEST_BODY, Later};
+use super::{AsyncJobs, Gateway, LARGEST_BODY};
 
 /// How often an empty queue is looked at, for calls that another gateway queued and left.
 const LOOK_EVERY: Duration = Duration::from_secs(5);
@@ -20,22 +20,22 @@ const REPLIES_ARE_KEPT: Duration = Duration::from_secs(24 * 3600);
 const FORGET_EVERY: Duration = Duration::from_secs(600);
 
 pub(super) async fn run(gateway: Arc<Gateway>) {
-    let Some(later) = gateway.later.get() else { return };
+    let Some(async_jobs) = gateway.async_jobs.get() else { return };
     while !gateway.is_draining.load(Relaxed) {
         let shift_ends = Instant::now() + FORGET_EVERY;
-        if let Err(error) = work_until(&gateway, later, shift_ends).await {
+        if let Err(error) = work_until(&gateway, async_jobs, shift_ends).await {
             tracing::error!("queued calls have to wait: {error:#}");
             sleep(REST).await;
         }
     }
 }
 
-async fn work_until(gateway: &Gateway, later: &Later, end: Instant) -> Result<()> {
-    later.ask(later.store.forget(later.job.id, REPLIES_ARE_KEPT)).await?;
+async fn work_until(gateway: &Gateway, async_jobs: &AsyncJobs, end: Instant) -> Result<()> {
+    async_jobs.ask(async_jobs.store.forget(async_jobs.job.id, REPLIES_ARE_KEPT)).await?;
     while Instant::now() < end && !gateway.is_draining.load(Relaxed) {
-        if later.ask(later.store.backlog(later.job.id, i64::MAX)).await?.lines == 0 {
-            let _ = timeout(LOOK_EVERY, later.queued.notified()).await;
-        } else if let Ending::Paused(error) = deliver(gateway, later, end).await? {
+        if async_jobs.ask(async_jobs.store.backlog(async_jobs.job.id, i64::MAX)).await?.lines == 0 {
+            let _ = timeout(LOOK_EVERY, async_jobs.queued.notified()).await;
+        } else if let Ending::Paused(error) = deliver(gateway, async_jobs, end).await? {
             anyhow::bail!("{} ({})", error.kind(), error.summary());
         }
     }
@@ -43,10 +43,11 @@ async fn work_until(gateway: &Gateway, later: &Later, end: Instant) -> Result<()
 }
 
 /// Stops early for a reload, so that the next worker has the new router.
-async fn deliver(gateway: &Gateway, later: &Later, end: Instant) -> Result<Ending> {
-    let (_delivering, setup) = (later.delivering.lock().await, gateway.setup());
+async fn deliver(gateway: &Gateway, async_jobs: &AsyncJobs, end: Instant) -> Result<Ending> {
+    let (_delivering, setup) = (async_jobs.delivering.lock().await, gateway.setup());
     let policy = Policy::new(&setup.config, &status(&setup.router), LARGEST_BODY as u64)?.unattended();
-    let worker = Worker::new(later.store.clone(), setup.router.clone(), policy, later.job.clone(), i64::MAX);
+    let worker =
+        Worker::new(async_jobs.store.clone(), setup.router.clone(), policy, async_jobs.job.clone(), i64::MAX);
     let (stop, stopping) = watch::channel(Stop::No);
     let check = |_| {
         if gateway.is_draining.load(Relaxed)

@@ -1,7 +1,7 @@
 //! `prefer: respond-async`: a call that fails for a passing reason is queued, and its reply is fetched later.
 
-mod claim;
 mod delivery;
+mod token;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +20,7 @@ use tokio::time::timeout;
 
 use crate::admin::reply;
 use crate::{Gateway, Refusal, Setup};
-use claim::Claim;
+use token::JobToken;
 
 const JOBS: &str = "/_evenkeel/jobs/";
 /// No input file's name holds a slash.
@@ -39,7 +39,7 @@ const KEPT_HEADERS: [&str; 6] = [
     "openai-project",
 ];
 
-pub(super) struct Later {
+pub(super) struct AsyncJobs {
     store: Arc<Store>,
     job: Job,
     queued: Notify,
@@ -53,14 +53,19 @@ impl Gateway {
         let Some(location) = Location::configured(&self.setup().config) else { return Ok(()) };
         let store = Arc::new(Store::create(&location).await?);
         let job = store.load(JOB_NAME, "", std::iter::empty()).await.map_err(|error| store.blame(error))?;
-        self.later.get_or_init(|| Later { store, job, queued: Notify::new(), delivering: Mutex::new(()) });
+        self.async_jobs.get_or_init(|| AsyncJobs {
+            store,
+            job,
+            queued: Notify::new(),
+            delivering: Mutex::new(()),
+        });
         tokio::spawn(delivery::run(self.clone()));
         Ok(())
     }
 
     /// Makes the call, and queues it if it fails and its caller would rather wait than fail.
     pub(super) async fn call(&self, setup: &Setup, mut request: Request<Bytes>) -> Response<Body> {
-        let Some(later) = self.later.get().filter(|_| prefers_async(request.headers())) else {
+        let Some(async_jobs) = self.async_jobs.get().filter(|_| prefers_async(request.headers())) else {
             return setup.router.call(request).await;
         };
         CallOptions::of(request.extensions_mut()).has_planned_answer =
@@ -69,8 +74,8 @@ impl Gateway {
         let Some(error) = response.extensions().get().filter(|error| can_wait(setup, &request, error)) else {
             return response;
         };
-        match Box::pin(later.queue(setup, request, Error::retry_after(error))).await {
-            Ok(claim) => accepted(&claim),
+        match Box::pin(async_jobs.queue(setup, request, Error::retry_after(error))).await {
+            Ok(token) => accepted(&token),
             Err(cause) => {
                 tracing::error!("a failed call is not queued: {cause:#}");
                 response
@@ -80,9 +85,9 @@ impl Gateway {
 
     /// The answer, if the request is for a queued call's reply.
     pub(super) async fn fetch(&self, setup: &Setup, request: &Parts) -> Option<Response<Body>> {
-        let (claim, later) = (request.uri.path().strip_prefix(JOBS)?, self.later.get()?);
+        let (token, async_jobs) = (request.uri.path().strip_prefix(JOBS)?, self.async_jobs.get()?);
         Some(
-            Box::pin(later.fetch(setup, request, claim))
+            Box::pin(async_jobs.fetch(setup, request, token))
                 .await
                 .unwrap_or_else(|refusal| self.refuse(request, refusal)),
         )
@@ -90,16 +95,21 @@ impl Gateway {
 
     /// Once the gateway is draining, ends when no queued call is in flight.
     pub(super) async fn queue_is_idle(&self) {
-        if let Some(later) = self.later.get() {
-            drop(later.delivering.lock().await);
+        if let Some(async_jobs) = self.async_jobs.get() {
+            drop(async_jobs.delivering.lock().await);
         }
     }
 }
 
-impl Later {
-    async fn queue(&self, setup: &Setup, request: Request<Bytes>, wait: Option<Duration>) -> Result<Claim> {
+impl AsyncJobs {
+    async fn queue(
+        &self,
+        setup: &Setup,
+        request: Request<Bytes>,
+        wait: Option<Duration>,
+    ) -> Result<JobToken> {
         let (head, body) = request.into_parts();
-        let mut claim = Claim::new()?;
+        let mut token = JobToken::new()?;
         let kept = head.headers.iter().filter(|(name, _)| KEPT_HEADERS.contains(&name.as_str()));
         let line = Line {
             custom_id: String::new(),
@@ -107,27 +117,27 @@ impl Later {
             headers: kept
                 .filter_map(|(name, value)| Some(format!("{name}: {}\n", value.to_str().ok()?)))
                 .collect(),
-            owner: claim.owner(setup.door.admit(&head).ok().flatten()),
+            owner: token.owner(setup.authenticator.admit(&head).ok().flatten()),
             body,
         };
         let wait = wait.unwrap_or_default().min(evenkeel_batch::worker::LONGEST_DEFERRAL);
         let number = self.ask(self.store.append(self.job.id, line, wait, MOST_WAITING)).await?;
-        claim.line = number.with_context(|| format!("{MOST_WAITING} are waiting already"))?;
+        token.line = number.with_context(|| format!("{MOST_WAITING} are waiting already"))?;
         self.queued.notify_one();
-        Ok(claim)
+        Ok(token)
     }
 
-    async fn fetch(&self, setup: &Setup, request: &Parts, claim: &str) -> Result<Response<Body>, Refusal> {
-        let key = setup.door.admit(request)?;
+    async fn fetch(&self, setup: &Setup, request: &Parts, token: &str) -> Result<Response<Body>, Refusal> {
+        let key = setup.authenticator.admit(request)?;
         if request.method != Method::GET {
             return Err(Refusal::new(405, ErrorKind::InvalidRequest, "GET fetches a queued call's reply"));
         }
         let unknown =
             || Refusal::new(404, ErrorKind::InvalidRequest, "this key has no such job, or it has expired");
-        let claim = Claim::parse(claim).ok_or_else(unknown)?;
-        match self.ask(self.store.find(self.job.id, claim.line, &claim.owner(key))).await {
+        let token = JobToken::parse(token).ok_or_else(unknown)?;
+        match self.ask(self.store.find(self.job.id, token.line, &token.owner(key))).await {
             Ok(Some(Some(outcome))) => Ok(settled(outcome, request)),
-            Ok(Some(None)) => Ok(accepted(&claim)),
+            Ok(Some(None)) => Ok(accepted(&token)),
             Ok(None) => Err(unknown()),
             Err(cause) => {
                 tracing::error!("{cause:#}");
@@ -162,8 +172,8 @@ fn can_be_queued(setup: &Setup, request: &Request<Bytes>) -> Option<Estimate> {
     (fits && call.is_model_call && !call.streams && !call.forwards_key).then_some(call)
 }
 
-fn accepted(claim: &Claim) -> Response<Body> {
-    let location = format!("{JOBS}{claim}");
+fn accepted(token: &JobToken) -> Response<Body> {
+    let location = format!("{JOBS}{token}");
     let body = serde_json::json!({ "status": "queued", "location": location }).to_string();
     let mut response = reply("application/json", body);
     *response.status_mut() = StatusCode::ACCEPTED;

@@ -10,7 +10,7 @@ use evenkeel_config::Config;
 
 use super::calls::{CallLog, CallersChoose};
 use super::health::{self, Verdict};
-use super::stats::Books;
+use super::stats::Stats;
 
 /// A deployment's present state, with how its calls have gone.
 pub(super) struct Condition {
@@ -26,15 +26,15 @@ pub(super) struct Condition {
 }
 
 impl Condition {
-    pub(super) fn new(mut status: DeploymentStatus, books: &Books, config: &Config) -> Self {
+    pub(super) fn new(mut status: DeploymentStatus, stats: &Stats, config: &Config) -> Self {
         status.scopes.sort_by_key(|scope| Reverse((severity(scope), scope.wait, scope.pause)));
         let own = config.file.deployments.get(&*status.name);
         let choices = own.map(|own| CallersChoose { key: own.forward_key, model: own.model.is_none() });
         Self {
-            log: books.deployments.get(&*status.name).map(|book| book.calls.clone()).unwrap_or_default(),
+            log: stats.deployments.get(&*status.name).map(|stats| stats.calls.clone()).unwrap_or_default(),
             status,
             choices: choices.unwrap_or_default(),
-            now: books.uptime,
+            now: stats.uptime,
             taken_over_by: Vec::new(),
             shares_quota: own.is_some_and(|own| own.quota.is_some()),
         }

@@ -14,14 +14,14 @@ pub(super) struct Failures(pub(super) VecDeque<Entry>);
 
 #[derive(Clone)]
 pub(super) struct Entry {
-    pub(super) failure: Failure<Box<str>>,
+    pub(super) failure: RecentFailure<Box<str>>,
     pub(super) count: u64,
     /// The gateway's uptime at the last of them.
     pub(super) at: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Failure<Text> {
+pub(super) struct RecentFailure<Text> {
     pub(super) kind: Ending,
     /// A request's failure, as opposed to one attempt's.
     pub(super) reached_caller: bool,
@@ -33,9 +33,9 @@ pub(super) struct Failure<Text> {
     pub(super) cause: Text,
 }
 
-impl<Text> Failure<Text> {
-    fn map<'a, New>(&'a self, change: impl Fn(&'a Text) -> New) -> Failure<New> {
-        Failure {
+impl<Text> RecentFailure<Text> {
+    fn map<'a, New>(&'a self, change: impl Fn(&'a Text) -> New) -> RecentFailure<New> {
+        RecentFailure {
             kind: self.kind,
             reached_caller: self.reached_caller,
             deployment: change(&self.deployment),
@@ -46,11 +46,12 @@ impl<Text> Failure<Text> {
 }
 
 impl Failures {
-    pub(super) fn add(&mut self, failure: Failure<&str>, at: Duration) {
+    pub(super) fn add(&mut self, failure: RecentFailure<&str>, at: Duration) {
         let failure = failure.map(|text| clipped(text));
         // The cause is left out of the comparison, since it can hold a wait or a sum that differs each time.
-        let is_repeat =
-            |entry: &Entry| Failure { cause: failure.cause, ..entry.failure.map(|text| &**text) } == failure;
+        let is_repeat = |entry: &Entry| {
+            RecentFailure { cause: failure.cause, ..entry.failure.map(|text| &**text) } == failure
+        };
         let earlier = self.0.iter().position(is_repeat).and_then(|index| self.0.remove(index));
         let count = earlier.map_or(1, |earlier| earlier.count + 1);
         self.0.truncate(KEPT - 1);

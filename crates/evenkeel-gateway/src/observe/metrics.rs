@@ -14,7 +14,7 @@ use super::Snapshot;
 use super::condition::Condition;
 use super::health::State;
 use super::histogram::Histogram;
-use super::stats::{DeploymentBook, RouteBook};
+use super::stats::{DeploymentStats, RouteStats};
 use super::sums::{Bill, Ending};
 
 pub const METRICS_TYPE: &str = prometheus_text::CONTENT_TYPE;
@@ -40,43 +40,43 @@ impl Snapshot {
 
     #[rustfmt::skip]
     fn requests(&self, out: &mut Out<'_>) -> fmt::Result {
-        let books = || self.books.routes.iter().map(|(name, book)| (vec![("route", &**name)], book));
-        let each = |rows: fn(&RouteBook) -> Rows<'_>| nested(books(), rows);
-        out.counter("requests", "Requests, by how they ended.", each(|book| outcomes(&book.requests, &OURS)))?;
+        let stats = || self.stats.routes.iter().map(|(name, stats)| (vec![("route", &**name)], stats));
+        let each = |rows: fn(&RouteStats) -> Rows<'_>| nested(stats(), rows);
+        out.counter("requests", "Requests, by how they ended.", each(|stats| outcomes(&stats.requests, &OURS)))?;
         out.counter("rescued_requests", "Requests answered by a retry, a fallback, a hedge or a stale copy.",
-            each(|book| only(book.rescued as f64)))?;
+            each(|stats| only(stats.rescued as f64)))?;
         out.counter("retried_requests", "Requests that took more than one attempt.",
-            each(|book| only(book.retried as f64)))?;
+            each(|stats| only(stats.retried as f64)))?;
         out.counter("cache_answers", "Requests answered from the cache.",
-            each(|book| by("result", [("hit", book.cache_hits as f64), ("stale", book.stale_answers as f64)])))?;
+            each(|stats| by("result", [("hit", stats.cache_hits as f64), ("stale", stats.stale_answers as f64)])))?;
         out.histogram("request_duration_seconds", "Time to the end of an answer, retries and waits included.",
-            books().map(|(labels, book)| (labels, &book.duration)))
+            stats().map(|(labels, stats)| (labels, &stats.duration)))
     }
 
     #[rustfmt::skip]
     fn attempts(&self, out: &mut Out<'_>) -> fmt::Result {
-        let books = || self.books.deployments.iter().map(|(name, book)| (vec![("deployment", &**name)], book));
-        let each = |rows: fn(&DeploymentBook) -> Rows<'_>| nested(books(), rows);
-        let times = |pick: fn(&DeploymentBook) -> &Histogram| books().map(move |(labels, book)| (labels, pick(book)));
-        out.counter("attempts", "Calls to providers, by how they ended.", each(|book| outcomes(&book.attempts, &[])))?;
+        let stats = || self.stats.deployments.iter().map(|(name, stats)| (vec![("deployment", &**name)], stats));
+        let each = |rows: fn(&DeploymentStats) -> Rows<'_>| nested(stats(), rows);
+        let times = |pick: fn(&DeploymentStats) -> &Histogram| stats().map(move |(labels, stats)| (labels, pick(stats)));
+        out.counter("attempts", "Calls to providers, by how they ended.", each(|stats| outcomes(&stats.attempts, &[])))?;
         out.counter("retries", "Retries at the same deployment, by the failure that caused them.",
-            each(|book| by("kind", from_zero(&book.retries, RETRIED).map(|(kind, count)| (kind.as_str(), count)))))?;
-        out.counter("hedges", "Attempts started beside a slow one.", each(|book| only(book.hedges as f64)))?;
+            each(|stats| by("kind", from_zero(&stats.retries, RETRIED).map(|(kind, count)| (kind.as_str(), count)))))?;
+        out.counter("hedges", "Attempts started beside a slow one.", each(|stats| only(stats.hedges as f64)))?;
         out.counter("breaker_trips", "Times that a breaker opened, or an account was parked.",
-            each(|book| by("state", [("open", book.openings as f64), ("parked", book.parkings as f64)])))?;
+            each(|stats| by("state", [("open", stats.openings as f64), ("parked", stats.parkings as f64)])))?;
         out.histogram("attempt_duration_seconds", "Time from sending to the end of an answer.",
-            times(|book| &book.duration))?;
+            times(|stats| &stats.duration))?;
         out.histogram("first_token_seconds", "Time from sending to a stream's first token.",
-            times(|book| &book.first_token))?;
+            times(|stats| &stats.first_token))?;
         out.histogram("queue_wait_seconds", "Time that an attempt waited for a permit, a rate or a quota.",
-            times(|book| &book.queue_wait))?;
-        out.histogram("retry_wait_seconds", "Time waited before a retry.", times(|book| &book.retry_wait))
+            times(|stats| &stats.queue_wait))?;
+        out.histogram("retry_wait_seconds", "Time waited before a retry.", times(|stats| &stats.retry_wait))
     }
 
     #[rustfmt::skip]
     fn bills(&self, out: &mut Out<'_>) -> fmt::Result {
-        let bills = || self.books.deployments.iter().flat_map(|(name, book)| {
-            book.bills.iter().map(|(model, bill)| (vec![("deployment", &**name), ("model", &**model)], bill))
+        let bills = || self.stats.deployments.iter().flat_map(|(name, stats)| {
+            stats.bills.iter().map(|(model, bill)| (vec![("deployment", &**name), ("model", &**model)], bill))
         });
         let each = |rows: fn(&Bill) -> Rows<'_>| nested(bills(), rows);
         out.counter("tokens", "Tokens of answers.",

@@ -1,6 +1,6 @@
 //! Seeing what the gateway does: metrics, the status and its page, and traces.
 //!
-//! The router's events are added up in [`Books`]. A [`Snapshot`] joins those with the router's present state,
+//! The router's events are added up in [`Stats`]. A [`Snapshot`] joins those with the router's present state,
 //! and the metrics and the status are two views of it.
 
 mod calls;
@@ -31,15 +31,15 @@ pub use page::PageFile;
 
 use condition::Condition;
 use health::LATELY;
-use stats::Books;
+use stats::Stats;
 
 /// Listens to a router and to its successors. An answered call costs it two short locks and no allocation.
 #[derive(Clone, Default)]
-pub struct Observer(Arc<Mutex<Books>>);
+pub struct Observer(Arc<Mutex<Stats>>);
 
 /// All that is known at one moment.
 pub struct Snapshot {
-    books: Books,
+    stats: Stats,
     deployments: Vec<Condition>,
     spend_limit: Option<SpendLimit>,
     fleet: Option<Fleet>,
@@ -47,8 +47,8 @@ pub struct Snapshot {
 
 impl Observer {
     pub fn listener(&self) -> impl Fn(&Event<'_>) + Send + Sync + 'static {
-        let books = self.0.clone();
-        move |event| books.lock().note(event)
+        let stats = self.0.clone();
+        move |event| stats.lock().note(event)
     }
 
     /// Counts a call that the gateway turned away before the router saw it.
@@ -57,20 +57,20 @@ impl Observer {
     }
 
     pub fn snapshot(&self, config: &Config, router: &Router, shared: &Shared) -> Snapshot {
-        let mut books = self.0.lock().clone();
+        let mut stats = self.0.lock().clone();
         // Prometheus sees no increase in a series that is born above zero, so each is shown from the start.
         let mut routes: Vec<_> = config.routes().map(|(model, _)| model.as_str()).collect();
         if routes.is_empty() {
             routes.push("*");
         }
-        books.open(routes, config.deployments().map(|(name, _)| name.as_str()));
+        stats.open(routes, config.deployments().map(|(name, _)| name.as_str()));
 
         let statuses = evenkeel::internal::status(router).into_iter();
-        let mut deployments: Vec<_> = statuses.map(|status| Condition::new(status, &books, config)).collect();
-        takeover::mark(&mut deployments, &books, config);
+        let mut deployments: Vec<_> = statuses.map(|status| Condition::new(status, &stats, config)).collect();
+        takeover::mark(&mut deployments, &stats, config);
         Snapshot {
             deployments,
-            books,
+            stats,
             spend_limit: shared.spend_limit().cloned(),
             fleet: shared.fleet.clone(),
         }
@@ -81,8 +81,8 @@ impl Snapshot {
     /// A call is refused if it might not fit, so a limit is used up a little before all of it is spent.
     fn is_used_up(&self, limit: &SpendLimit) -> bool {
         const NEARLY_ALL: f64 = 0.9;
-        let (share, now) = (limit.spent() / limit.limit(), self.books.uptime);
-        let refuses = self.books.over_budget.as_ref().is_some_and(|refusal| {
+        let (share, now) = (limit.spent() / limit.limit(), self.stats.uptime);
+        let refuses = self.stats.over_budget.as_ref().is_some_and(|refusal| {
             let since = now.saturating_sub(refusal.start);
             let refuses_all =
                 since < LATELY && !self.deployments.iter().any(|one| one.answered_within(since));

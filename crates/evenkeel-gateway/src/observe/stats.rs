@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::calls::{Attempt, CallLog};
 use super::clipped;
-use super::failures::{Failure, Failures};
+use super::failures::{Failures, RecentFailure};
 use super::histogram::Histogram;
 use super::history::History;
 use super::sums::{Bill, Ending, Traffic};
@@ -23,11 +23,11 @@ const NO_ROUTE: &str = "";
 type ByName<T> = BTreeMap<Box<str>, T>;
 
 #[derive(Clone)]
-pub(super) struct Books {
+pub(super) struct Stats {
     started: Instant,
     pub(super) uptime: Duration,
-    pub(super) routes: ByName<RouteBook>,
-    pub(super) deployments: ByName<DeploymentBook>,
+    pub(super) routes: ByName<RouteStats>,
+    pub(super) deployments: ByName<DeploymentStats>,
     pub(super) total: Traffic,
     pub(super) history: History<Traffic>,
     pub(super) failures: Failures,
@@ -36,7 +36,7 @@ pub(super) struct Books {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct RouteBook {
+pub(super) struct RouteStats {
     pub(super) requests: BTreeMap<Ending, u64>,
     pub(super) rescued: u64,
     pub(super) retried: u64,
@@ -48,7 +48,7 @@ pub(super) struct RouteBook {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct DeploymentBook {
+pub(super) struct DeploymentStats {
     pub(super) attempts: BTreeMap<Ending, u64>,
     pub(super) retries: BTreeMap<ErrorKind, u64>,
     pub(super) hedges: u64,
@@ -62,7 +62,7 @@ pub(super) struct DeploymentBook {
     pub(super) calls: CallLog,
 }
 
-impl Default for Books {
+impl Default for Stats {
     fn default() -> Self {
         Self {
             started: Instant::now(),
@@ -77,7 +77,7 @@ impl Default for Books {
     }
 }
 
-impl Books {
+impl Stats {
     pub(super) fn note(&mut self, event: &Event<'_>) {
         self.uptime = self.started.elapsed();
         match *event {
@@ -96,14 +96,14 @@ impl Books {
                 let (ending, uptime) = (Ending::of(outcome), self.uptime);
                 let bill = Bill::new(ending, usage, cost);
                 let had_output = first_token.is_some() || usage.output > 0;
-                edit(&mut self.deployments, deployment, |book| {
-                    book.end_attempt(&Attempt { outcome, elapsed, is_hedge, had_output }, uptime);
-                    book.hedges += u64::from(is_hedge);
-                    book.queue_wait.add(queued);
-                    first_token.inspect(|&time| book.first_token.add(time));
+                edit(&mut self.deployments, deployment, |stats| {
+                    stats.end_attempt(&Attempt { outcome, elapsed, is_hedge, had_output }, uptime);
+                    stats.hedges += u64::from(is_hedge);
+                    stats.queue_wait.add(queued);
+                    first_token.inspect(|&time| stats.first_token.add(time));
                     // A made-up model is refused for free, and so takes none of the names.
                     if usage != Usage::default() {
-                        book.charge(model, &bill);
+                        stats.charge(model, &bill);
                     }
                 });
                 self.total.bill.add(&bill);
@@ -111,18 +111,18 @@ impl Books {
                 self.list(outcome, false, deployment, model);
             }
             Event::Retry { deployment, error, delay, .. } => {
-                edit(&mut self.deployments, deployment, |book| {
-                    *book.retries.entry(error.kind()).or_default() += 1;
-                    book.retry_wait.add(delay);
+                edit(&mut self.deployments, deployment, |stats| {
+                    *stats.retries.entry(error.kind()).or_default() += 1;
+                    stats.retry_wait.add(delay);
                 })
             }
-            Event::Breaker { deployment, state, .. } => edit(&mut self.deployments, deployment, |book| {
-                book.openings += u64::from(state == BreakerState::Open);
-                book.parkings += u64::from(state == BreakerState::Parked);
+            Event::Breaker { deployment, state, .. } => edit(&mut self.deployments, deployment, |stats| {
+                stats.openings += u64::from(state == BreakerState::Open);
+                stats.parkings += u64::from(state == BreakerState::Parked);
                 match state {
                     // A stream's first token closes it, long before that attempt ends.
-                    BreakerState::Closed => book.calls.end_streak(),
-                    _ => book.calls.last_trip = self.uptime,
+                    BreakerState::Closed => stats.calls.end_streak(),
+                    _ => stats.calls.last_trip = self.uptime,
                 }
             }),
             Event::Request { route, deployment, outcome, attempts, was_rescued, cache, elapsed, .. } => {
@@ -135,8 +135,8 @@ impl Books {
                 self.end_request(route, Ending::of(outcome), cache, elapsed, &traffic);
                 match outcome {
                     Outcome::Answered if was_rescued && cache == CacheUse::Miss => {
-                        edit(&mut self.routes, route, |book| {
-                            edit(&mut book.rescuers, deployment, |at| *at = self.uptime);
+                        edit(&mut self.routes, route, |stats| {
+                            edit(&mut stats.rescuers, deployment, |at| *at = self.uptime);
                         });
                     }
                     Outcome::Failed(error) if error.kind() == ErrorKind::BudgetExceeded => {
@@ -155,7 +155,7 @@ impl Books {
         self.uptime = self.started.elapsed();
         let (ending, elapsed) = (Ending::Failed(kind), Duration::ZERO);
         self.end_request(NO_ROUTE, ending, CacheUse::Miss, elapsed, &Traffic::of_one(ending, elapsed));
-        let failure = Failure { kind: ending, reached_caller: true, deployment: "", model: "", cause };
+        let failure = RecentFailure { kind: ending, reached_caller: true, deployment: "", model: "", cause };
         self.failures.add(failure, self.uptime);
     }
 
@@ -167,14 +167,14 @@ impl Books {
         elapsed: Duration,
         one: &Traffic,
     ) {
-        edit(&mut self.routes, route, |book| {
-            *book.requests.entry(ending).or_default() += 1;
-            book.rescued += one.rescued;
-            book.retried += one.retried;
-            book.cache_hits += u64::from(cache == CacheUse::Hit);
-            book.stale_answers += u64::from(cache == CacheUse::Stale);
+        edit(&mut self.routes, route, |stats| {
+            *stats.requests.entry(ending).or_default() += 1;
+            stats.rescued += one.rescued;
+            stats.retried += one.retried;
+            stats.cache_hits += u64::from(cache == CacheUse::Hit);
+            stats.stale_answers += u64::from(cache == CacheUse::Stale);
             if ending == Ending::Answered {
-                book.duration.add(elapsed);
+                stats.duration.add(elapsed);
             }
         });
         self.total.add(one);
@@ -189,7 +189,8 @@ impl Books {
             _ => return,
         };
         let kind = Ending::of(outcome);
-        self.failures.add(Failure { kind, reached_caller, deployment, model, cause: &cause }, self.uptime);
+        self.failures
+            .add(RecentFailure { kind, reached_caller, deployment, model, cause: &cause }, self.uptime);
     }
 
     /// Brings the histories up to now, and starts a book for each name that has none.
@@ -198,9 +199,9 @@ impl Books {
         self.history.at(self.uptime);
         routes.into_iter().chain([NO_ROUTE]).for_each(|route| edit(&mut self.routes, route, |_| {}));
         for name in deployments {
-            edit(&mut self.deployments, name, |book| {
-                book.calls.advance(self.uptime);
-                edit(&mut book.bills, OTHER_MODELS, |_| {});
+            edit(&mut self.deployments, name, |stats| {
+                stats.calls.advance(self.uptime);
+                edit(&mut stats.bills, OTHER_MODELS, |_| {});
             });
         }
     }
@@ -214,7 +215,7 @@ fn edit<T: Default>(map: &mut ByName<T>, name: &str, change: impl FnOnce(&mut T)
     }
 }
 
-impl DeploymentBook {
+impl DeploymentStats {
     fn end_attempt(&mut self, attempt: &Attempt<'_>, uptime: Duration) {
         let ending = Ending::of(attempt.outcome);
         *self.attempts.entry(ending).or_default() += 1;

@@ -16,29 +16,29 @@ const MOST_SCOPES: usize = 10;
 
 impl Snapshot {
     pub fn status(&self, is_draining: bool, with_history: bool) -> Value {
-        let books = &self.books;
+        let stats = &self.stats;
         let mut recent = Traffic::default();
-        books.history.steps().iter().for_each(|step| recent.add(step));
+        stats.history.steps().iter().for_each(|step| recent.add(step));
         let (spend_limit, fleet) = (self.spend_limit.as_ref(), self.fleet.as_ref());
         let mut status = json!({
             "version": env!("CARGO_PKG_VERSION"),
-            "uptime_seconds": seconds(books.uptime),
+            "uptime_seconds": seconds(stats.uptime),
             "draining": is_draining,
-            "total": books.total,
+            "total": stats.total,
             "recent": recent,
             "spend_limit": spend_limit.map(|limit| {
                 json!({ "dollars": limit.limit(), "spent": limit.spent(), "used_up": self.is_used_up(limit) })
             }),
             "fleet": fleet.map(|fleet| json!({ "connected": fleet.is_connected(), "members": fleet.members() })),
             "deployments": self.deployments.iter().map(deployment).collect::<Value>(),
-            "failures": books.failures.0.iter().map(|entry| failure(entry, books.uptime)).collect::<Value>(),
+            "failures": stats.failures.0.iter().map(|entry| failure(entry, stats.uptime)).collect::<Value>(),
         });
         if with_history {
             let calls =
                 self.deployments.iter().map(|one| (&*one.status.name, json!(one.log.steps(one.choices))));
             status["history"] = json!({
                 "step_seconds": STEP.as_secs(),
-                "traffic": books.history.steps(),
+                "traffic": stats.history.steps(),
                 "deployments": calls.collect::<Value>(),
             });
         }

@@ -4,11 +4,11 @@ use evenkeel_config::Config;
 
 use super::condition::Condition;
 use super::health::{JUST_NOW, State};
-use super::stats::Books;
+use super::stats::Stats;
 
 /// One has taken over if it stands later on a route, has rescued a request there since the other last answered, and
 /// is not out of service itself.
-pub(super) fn mark(deployments: &mut [Condition], books: &Books, config: &Config) {
+pub(super) fn mark(deployments: &mut [Condition], stats: &Stats, config: &Config) {
     let mut routes: Vec<(&str, Vec<&String>)> =
         config.routes().map(|(name, route)| (name.as_str(), route.deployments.iter().collect())).collect();
     if routes.is_empty() {
@@ -24,13 +24,16 @@ pub(super) fn mark(deployments: &mut [Condition], books: &Books, config: &Config
             continue;
         }
         for (route, members) in &routes {
-            let Some(book) = books.routes.get(*route) else { continue };
-            for later in
+            let Some(stats) = stats.routes.get(*route) else { continue };
+            for async_jobs in
                 members.iter().map(|member| member.as_str()).skip_while(|member| *member != &**name).skip(1)
             {
-                let has_rescued = book.rescuers.get(later).copied() > one.log.last_answer;
-                if has_rescued && !is_out(later) && !one.taken_over_by.iter().any(|known| **known == *later) {
-                    one.taken_over_by.push(later.into());
+                let has_rescued = stats.rescuers.get(async_jobs).copied() > one.log.last_answer;
+                if has_rescued
+                    && !is_out(async_jobs)
+                    && !one.taken_over_by.iter().any(|known| **known == *async_jobs)
+                {
+                    one.taken_over_by.push(async_jobs.into());
                 }
             }
         }

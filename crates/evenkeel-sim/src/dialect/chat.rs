@@ -1,7 +1,7 @@
 //! OpenAI's chat completions, and the older completions and embeddings beside them.
 
 use super::openai::{self, CREATED};
-use super::{Answer, Dialect, Problem, interleave};
+use super::{Dialect, MockAnswer, Problem, interleave};
 use crate::request::Api;
 
 const EMBEDDING_DIMENSIONS: usize = 16;
@@ -12,7 +12,7 @@ const DONE: &str = "data: [DONE]\n\n";
 pub struct Chat;
 
 impl Dialect for Chat {
-    fn whole(&self, answer: &Answer<'_>) -> String {
+    fn whole(&self, answer: &MockAnswer<'_>) -> String {
         let (object, open, close) = match answer.ask.api {
             Api::Embeddings => return embeddings(answer),
             Api::Completions => ("text_completion", r#""text":""#, "\""),
@@ -22,21 +22,21 @@ impl Dialect for Chat {
         [&head, CHOICE, open, &text, close, FINISH, finish_reason(answer), "}]", &usage, "}"].concat()
     }
 
-    fn preamble(&self, answer: &Answer<'_>) -> String {
+    fn preamble(&self, answer: &MockAnswer<'_>) -> String {
         match answer.ask.api {
             Api::Completions => String::new(),
             _ => chunk(answer, [r#""delta":{"role":"assistant","content":""}"#, "", ""], "null"),
         }
     }
 
-    fn delta(&self, answer: &Answer<'_>, _: u32, text: &str) -> String {
+    fn delta(&self, answer: &MockAnswer<'_>, _: u32, text: &str) -> String {
         match answer.ask.api {
             Api::Completions => chunk(answer, [r#""text":""#, text, "\""], "null"),
             _ => chunk(answer, [r#""delta":{"content":""#, text, "\"}"], "null"),
         }
     }
 
-    fn end(&self, answer: &Answer<'_>, _: u32) -> String {
+    fn end(&self, answer: &MockAnswer<'_>, _: u32) -> String {
         let nothing = if answer.ask.api == Api::Completions { r#""text":"""# } else { r#""delta":{}"# };
         let finish = chunk(answer, [nothing, "", ""], finish_reason(answer));
         match answer.ask.wants_stream_usage {
@@ -45,32 +45,32 @@ impl Dialect for Chat {
         }
     }
 
-    fn error_event(&self, _: &Answer<'_>) -> String {
+    fn error_event(&self, _: &MockAnswer<'_>) -> String {
         format!("data: {}\n\n", openai::error(Problem::ServerError).1)
     }
 }
 
 /// Up to the first of `choices`.
-fn head(answer: &Answer<'_>, object: &str) -> String {
+fn head(answer: &MockAnswer<'_>, object: &str) -> String {
     let (id, model, mut digits) = (&answer.id, &answer.ask.model, itoa::Buffer::new());
     let fields =
         [r#"{"id":"chatcmpl-"#, r#"","object":""#, r#"","created":"#, r#","model":"#, r#","choices":["#];
     interleave(fields, [id, object, digits.format(CREATED), model, ""])
 }
 
-fn chunk_head(answer: &Answer<'_>) -> String {
+fn chunk_head(answer: &MockAnswer<'_>) -> String {
     head(answer, if answer.ask.api == Api::Completions { "text_completion" } else { "chat.completion.chunk" })
 }
 
-fn chunk(answer: &Answer<'_>, [open, text, close]: [&str; 3], finish_reason: &str) -> String {
+fn chunk(answer: &MockAnswer<'_>, [open, text, close]: [&str; 3], finish_reason: &str) -> String {
     ["data: ", &chunk_head(answer), CHOICE, open, text, close, FINISH, finish_reason, "}]}\n\n"].concat()
 }
 
-fn finish_reason(answer: &Answer<'_>) -> &'static str {
-    if answer.fate.capped { r#""length""# } else { r#""stop""# }
+fn finish_reason(answer: &MockAnswer<'_>) -> &'static str {
+    if answer.plan.capped { r#""length""# } else { r#""stop""# }
 }
 
-fn usage(answer: &Answer<'_>) -> String {
+fn usage(answer: &MockAnswer<'_>) -> String {
     let (input, output, total) = answer.usage();
     let [mut first, mut second, mut third] = [itoa::Buffer::new(); 3];
     let fields = [r#","usage":{"prompt_tokens":"#, r#","completion_tokens":"#, r#","total_tokens":"#, "}"];
@@ -88,7 +88,7 @@ fn vector(rng: &mut fastrand::Rng) -> String {
     vector
 }
 
-fn embeddings(answer: &Answer<'_>) -> String {
+fn embeddings(answer: &MockAnswer<'_>) -> String {
     let mut rng = fastrand::Rng::with_seed(answer.ask.prompt_hash);
     let rows = (0..answer.ask.inputs).map(|index| {
         let vector = vector(&mut rng);

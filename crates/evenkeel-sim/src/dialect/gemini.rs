@@ -5,29 +5,29 @@ use std::time::SystemTime;
 use http::HeaderMap;
 use serde_json::{Value, json};
 
-use super::{Answer, Dialect, NOT_FOUND, Problem, whole_seconds};
-use crate::call_plan::Fate;
+use super::{Dialect, MockAnswer, NOT_FOUND, Problem, whole_seconds};
+use crate::call_plan::CallPlan;
 
 pub struct Gemini;
 
 impl Dialect for Gemini {
-    fn whole(&self, answer: &Answer<'_>) -> String {
+    fn whole(&self, answer: &MockAnswer<'_>) -> String {
         last(answer, &answer.text())
     }
 
-    fn preamble(&self, _: &Answer<'_>) -> String {
+    fn preamble(&self, _: &MockAnswer<'_>) -> String {
         String::new()
     }
 
-    fn delta(&self, answer: &Answer<'_>, _: u32, text: &str) -> String {
+    fn delta(&self, answer: &MockAnswer<'_>, _: u32, text: &str) -> String {
         event(&response(answer, text, "", ""))
     }
 
-    fn end(&self, answer: &Answer<'_>, _: u32) -> String {
+    fn end(&self, answer: &MockAnswer<'_>, _: u32) -> String {
         event(&last(answer, ""))
     }
 
-    fn error_event(&self, _: &Answer<'_>) -> String {
+    fn error_event(&self, _: &MockAnswer<'_>) -> String {
         event(&self.error(Problem::ServerError).1)
     }
 
@@ -70,7 +70,7 @@ impl Dialect for Gemini {
     }
 
     /// Gemini sends no rate-limit headers.
-    fn describe_quota(&self, _: &Fate, _: SystemTime, _: &mut HeaderMap) {}
+    fn describe_quota(&self, _: &CallPlan, _: SystemTime, _: &mut HeaderMap) {}
 
     fn models(&self) -> String {
         json!({"models": [{"name": "models/simulated", "supportedGenerationMethods": ["generateContent"]}]})
@@ -82,17 +82,17 @@ fn violation(quota: &str) -> Value {
     json!({"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [{"quotaId": quota}]})
 }
 
-fn last(answer: &Answer<'_>, text: &str) -> String {
+fn last(answer: &MockAnswer<'_>, text: &str) -> String {
     let (input, output, total) = answer.usage();
     let finish =
-        if answer.fate.capped { r#","finishReason":"MAX_TOKENS""# } else { r#","finishReason":"STOP""# };
+        if answer.plan.capped { r#","finishReason":"MAX_TOKENS""# } else { r#","finishReason":"STOP""# };
     let usage = format!(
         r#","usageMetadata":{{"promptTokenCount":{input},"candidatesTokenCount":{output},"totalTokenCount":{total}}}"#
     );
     response(answer, text, finish, &usage)
 }
 
-fn response(answer: &Answer<'_>, text: &str, finish: &str, usage: &str) -> String {
+fn response(answer: &MockAnswer<'_>, text: &str, finish: &str, usage: &str) -> String {
     let (id, model) = (&answer.id, &answer.ask.model);
     let candidate =
         format_args!(r#"{{"content":{{"role":"model","parts":[{{"text":"{text}"}}]}},"index":0{finish}}}"#);

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 use http::HeaderMap;
 use serde_json::json;
 
-use super::{Answer, Dialect, NOT_FOUND, Problem, set, typed_event, whole_seconds};
-use crate::call_plan::Fate;
+use super::{Dialect, MockAnswer, NOT_FOUND, Problem, set, typed_event, whole_seconds};
+use crate::call_plan::CallPlan;
 
 const REQUEST_HEADERS: [&str; 3] = [
     "anthropic-ratelimit-requests-limit",
@@ -22,24 +22,24 @@ const TOKEN_HEADERS: [&str; 3] = [
 pub struct Messages;
 
 impl Dialect for Messages {
-    fn whole(&self, answer: &Answer<'_>) -> String {
+    fn whole(&self, answer: &MockAnswer<'_>) -> String {
         let content = format!(r#"{{"type":"text","text":"{}"}}"#, answer.text());
-        message(answer, &content, stop_reason(answer), answer.fate.output_tokens)
+        message(answer, &content, stop_reason(answer), answer.plan.output_tokens)
     }
 
-    fn preamble(&self, answer: &Answer<'_>) -> String {
+    fn preamble(&self, answer: &MockAnswer<'_>) -> String {
         let block = format_args!(r#","index":0,"content_block":{{"type":"text","text":""}}"#);
         typed_event("message_start", format_args!(r#","message":{}"#, message(answer, "", "null", 1)))
             + &typed_event("content_block_start", block)
     }
 
-    fn delta(&self, _: &Answer<'_>, _: u32, text: &str) -> String {
+    fn delta(&self, _: &MockAnswer<'_>, _: u32, text: &str) -> String {
         let fields = format_args!(r#","index":0,"delta":{{"type":"text_delta","text":"{text}"}}"#);
         typed_event("content_block_delta", fields)
     }
 
-    fn end(&self, answer: &Answer<'_>, _: u32) -> String {
-        let (reason, output) = (stop_reason(answer), answer.fate.output_tokens);
+    fn end(&self, answer: &MockAnswer<'_>, _: u32) -> String {
+        let (reason, output) = (stop_reason(answer), answer.plan.output_tokens);
         let stop = format_args!(
             r#","delta":{{"stop_reason":{reason},"stop_sequence":null}},"usage":{{"output_tokens":{output}}}"#
         );
@@ -48,7 +48,7 @@ impl Dialect for Messages {
             + &typed_event("message_stop", format_args!(""))
     }
 
-    fn error_event(&self, _: &Answer<'_>) -> String {
+    fn error_event(&self, _: &MockAnswer<'_>) -> String {
         format!("event: error\ndata: {}\n\n", self.error(Problem::ServerError).1)
     }
 
@@ -75,8 +75,8 @@ impl Dialect for Messages {
         (status, json!({"type": "error", "error": {"type": kind, "message": message}}).to_string())
     }
 
-    fn describe_quota(&self, fate: &Fate, start: SystemTime, headers: &mut HeaderMap) {
-        let meter = fate.meter;
+    fn describe_quota(&self, plan: &CallPlan, start: SystemTime, headers: &mut HeaderMap) {
+        let meter = plan.meter;
         for (bucket, [limit, remaining, reset]) in
             [(meter.requests, REQUEST_HEADERS), (meter.tokens, TOKEN_HEADERS)]
         {
@@ -86,7 +86,7 @@ impl Dialect for Messages {
             set(headers, remaining, bucket.level as u64);
             set(headers, reset, humantime::format_rfc3339_seconds(full_at).to_string());
         }
-        if let Some(wait) = fate.retry_after {
+        if let Some(wait) = plan.retry_after {
             set(headers, "retry-after", whole_seconds(wait));
         }
     }
@@ -101,13 +101,13 @@ impl Dialect for Messages {
     }
 }
 
-fn message(answer: &Answer<'_>, content: &str, stop_reason: &str, output: u32) -> String {
+fn message(answer: &MockAnswer<'_>, content: &str, stop_reason: &str, output: u32) -> String {
     let (id, model, input) = (&answer.id, &answer.ask.model, answer.ask.input_tokens);
     let head = format_args!(r#""id":"msg_{id}","type":"message","role":"assistant","model":{model}"#);
     let usage = format_args!(r#""usage":{{"input_tokens":{input},"output_tokens":{output}}}"#);
     format!(r#"{{{head},"content":[{content}],"stop_reason":{stop_reason},"stop_sequence":null,{usage}}}"#)
 }
 
-fn stop_reason(answer: &Answer<'_>) -> &'static str {
-    if answer.fate.capped { r#""max_tokens""# } else { r#""end_turn""# }
+fn stop_reason(answer: &MockAnswer<'_>) -> &'static str {
+    if answer.plan.capped { r#""max_tokens""# } else { r#""end_turn""# }
 }

@@ -13,20 +13,20 @@ use std::time::{Duration, SystemTime};
 use http::header::IntoHeaderName;
 use http::{HeaderMap, HeaderValue, request};
 
-use crate::call_plan::Fate;
-use crate::request::{Api, Ask};
+use crate::call_plan::CallPlan;
+use crate::request::{Api, MockRequest};
 
 pub trait Dialect: Sync {
     /// The body of a plain answer.
-    fn whole(&self, answer: &Answer<'_>) -> String;
+    fn whole(&self, answer: &MockAnswer<'_>) -> String;
     /// The events before the first token.
-    fn preamble(&self, answer: &Answer<'_>) -> String;
+    fn preamble(&self, answer: &MockAnswer<'_>) -> String;
     /// The text event numbered `index`.
-    fn delta(&self, answer: &Answer<'_>, index: u32, text: &str) -> String;
+    fn delta(&self, answer: &MockAnswer<'_>, index: u32, text: &str) -> String;
     /// The events that finish a stream of `deltas` text events.
-    fn end(&self, answer: &Answer<'_>, deltas: u32) -> String;
+    fn end(&self, answer: &MockAnswer<'_>, deltas: u32) -> String;
     /// A server's failure inside a stream.
-    fn error_event(&self, answer: &Answer<'_>) -> String;
+    fn error_event(&self, answer: &MockAnswer<'_>) -> String;
 
     fn ping(&self) -> &'static str {
         ": keep-alive\n\n"
@@ -38,8 +38,8 @@ pub trait Dialect: Sync {
     }
 
     /// Adds the headers that tell of rate limits, in a scenario that began at the date `start`.
-    fn describe_quota(&self, fate: &Fate, _start: SystemTime, headers: &mut HeaderMap) {
-        openai::describe_quota(fate, headers);
+    fn describe_quota(&self, plan: &CallPlan, _start: SystemTime, headers: &mut HeaderMap) {
+        openai::describe_quota(plan, headers);
     }
 
     fn models(&self) -> String {
@@ -67,27 +67,27 @@ pub enum Problem<'a> {
 
 const NOT_FOUND: &str = "The simulated provider has no such method and path.";
 
-pub struct Answer<'a> {
-    pub ask: &'a Ask,
-    pub fate: &'a Fate,
+pub struct MockAnswer<'a> {
+    pub ask: &'a MockRequest,
+    pub plan: &'a CallPlan,
     /// The fate's, in hexadecimal.
     id: String,
     is_terse: bool,
 }
 
-impl<'a> Answer<'a> {
-    pub fn new(ask: &'a Ask, fate: &'a Fate, is_terse: bool) -> Self {
-        Self { ask, fate, id: format!("{:x}", fate.id), is_terse }
+impl<'a> MockAnswer<'a> {
+    pub fn new(ask: &'a MockRequest, plan: &'a CallPlan, is_terse: bool) -> Self {
+        Self { ask, plan, id: format!("{:x}", plan.id), is_terse }
     }
 
     /// All the words at once. They always stand beside the usage, which is what the router goes by.
     fn text(&self) -> String {
-        words(0..self.fate.output_tokens.min(if self.is_terse { 1 } else { u32::MAX }))
+        words(0..self.plan.output_tokens.min(if self.is_terse { 1 } else { u32::MAX }))
     }
 
     /// Input, output and total tokens.
     pub fn usage(&self) -> (u32, u32, u32) {
-        let (input, output) = (self.ask.input_tokens, self.fate.output_tokens);
+        let (input, output) = (self.ask.input_tokens, self.plan.output_tokens);
         (input, output, input.saturating_add(output))
     }
 }

@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderName};
 use serde_json::json;
 
 use super::{NOT_FOUND, Problem, set, whole_seconds};
-use crate::call_plan::Fate;
+use crate::call_plan::CallPlan;
 
 pub const CREATED: u64 = 1_767_225_600;
 pub const SERVER_ERROR: &str = "The server had an error while processing your request.";
@@ -49,15 +49,15 @@ pub fn error(problem: Problem<'_>) -> (u16, String) {
     (status, format!(r#"{{"error":{{"message":{message},"type":"{kind}","param":null,"code":{code}}}}}"#))
 }
 
-pub fn describe_quota(fate: &Fate, headers: &mut HeaderMap) {
-    for (bucket, [limit, remaining, reset]) in [(fate.meter.requests, REQUESTS), (fate.meter.tokens, TOKENS)]
+pub fn describe_quota(plan: &CallPlan, headers: &mut HeaderMap) {
+    for (bucket, [limit, remaining, reset]) in [(plan.meter.requests, REQUESTS), (plan.meter.tokens, TOKENS)]
     {
         let Some(bucket) = bucket else { continue };
         set(headers, limit, bucket.limit as u64);
         set(headers, remaining, bucket.level as u64);
         set(headers, reset, format!("{}s", bucket.time_until(bucket.limit).as_millis() as f64 / 1000.0));
     }
-    if let Some(wait) = fate.retry_after {
+    if let Some(wait) = plan.retry_after {
         set(headers, "retry-after", whole_seconds(wait));
         set(headers, "retry-after-ms", wait.as_millis() as u64);
     }

@@ -1,7 +1,7 @@
 //! OpenAI's Responses API.
 
 use super::openai::{CREATED, SERVER_ERROR};
-use super::{Answer, Dialect, interleave};
+use super::{Dialect, MockAnswer, interleave};
 
 const PREAMBLE_EVENTS: u32 = 4;
 const NO_ERROR: &str = r#""error":null,"incomplete_details":null"#;
@@ -10,11 +10,11 @@ const NO_OUTPUT: &str = r#""output":[],"usage":null"#;
 pub struct Responses;
 
 impl Dialect for Responses {
-    fn whole(&self, answer: &Answer<'_>) -> String {
+    fn whole(&self, answer: &MockAnswer<'_>) -> String {
         finished(answer, &item(answer, last_status(answer), &part(&answer.text())))
     }
 
-    fn preamble(&self, answer: &Answer<'_>) -> String {
+    fn preamble(&self, answer: &MockAnswer<'_>) -> String {
         let started = response(answer, "in_progress", NO_ERROR, NO_OUTPUT);
         numbered(
             0,
@@ -31,18 +31,18 @@ impl Dialect for Responses {
         )
     }
 
-    fn delta(&self, answer: &Answer<'_>, index: u32, text: &str) -> String {
+    fn delta(&self, answer: &MockAnswer<'_>, index: u32, text: &str) -> String {
         numbered(
             PREAMBLE_EVENTS + index,
             [("response.output_text.delta", &in_part(answer, "delta"), &quoted(text))],
         )
     }
 
-    fn end(&self, answer: &Answer<'_>, deltas: u32) -> String {
+    fn end(&self, answer: &MockAnswer<'_>, deltas: u32) -> String {
         let text = answer.text();
         let part = part(&text);
         let item = item(answer, last_status(answer), &part);
-        let last = if answer.fate.capped { "response.incomplete" } else { "response.completed" };
+        let last = if answer.plan.capped { "response.incomplete" } else { "response.completed" };
         numbered(
             PREAMBLE_EVENTS + deltas,
             [
@@ -54,7 +54,7 @@ impl Dialect for Responses {
         )
     }
 
-    fn error_event(&self, answer: &Answer<'_>) -> String {
+    fn error_event(&self, answer: &MockAnswer<'_>) -> String {
         let cause = format!(r#""code":"server_error","message":"{SERVER_ERROR}""#);
         let trouble = format!(r#""error":{{{cause}}},"incomplete_details":null"#);
         numbered(
@@ -77,7 +77,7 @@ fn numbered<const N: usize>(first: u32, events: [(&str, &str, &str); N]) -> Stri
     numbered.collect()
 }
 
-fn response(answer: &Answer<'_>, status: &str, trouble: &str, output: &str) -> String {
+fn response(answer: &MockAnswer<'_>, status: &str, trouble: &str, output: &str) -> String {
     let fields = [
         r#"{"id":"resp_"#,
         r#"","object":"response","created_at":"#,
@@ -93,11 +93,11 @@ fn response(answer: &Answer<'_>, status: &str, trouble: &str, output: &str) -> S
     )
 }
 
-fn last_status(answer: &Answer<'_>) -> &'static str {
-    if answer.fate.capped { "incomplete" } else { "completed" }
+fn last_status(answer: &MockAnswer<'_>) -> &'static str {
+    if answer.plan.capped { "incomplete" } else { "completed" }
 }
 
-fn finished(answer: &Answer<'_>, item: &str) -> String {
+fn finished(answer: &MockAnswer<'_>, item: &str) -> String {
     let (input, output, total) = answer.usage();
     let [mut first, mut second, mut third] = [itoa::Buffer::new(); 3];
     let fields = [
@@ -110,10 +110,10 @@ fn finished(answer: &Answer<'_>, item: &str) -> String {
     let output =
         interleave(fields, [item, first.format(input), second.format(output), third.format(total), ""]);
     let capped = r#""error":null,"incomplete_details":{"reason":"max_output_tokens"}"#;
-    response(answer, last_status(answer), if answer.fate.capped { capped } else { NO_ERROR }, &output)
+    response(answer, last_status(answer), if answer.plan.capped { capped } else { NO_ERROR }, &output)
 }
 
-fn item(answer: &Answer<'_>, status: &str, content: &str) -> String {
+fn item(answer: &MockAnswer<'_>, status: &str, content: &str) -> String {
     let fields =
         [r#"{"id":"msg_"#, r#"","type":"message","role":"assistant","status":""#, r#"","content":["#, "]}"];
     interleave(fields, [&answer.id, status, content, ""])
@@ -129,7 +129,7 @@ fn quoted(text: &str) -> String {
 }
 
 /// The fields of an event about the answer's one text part, up to the value of `key`.
-fn in_part(answer: &Answer<'_>, key: &str) -> String {
+fn in_part(answer: &MockAnswer<'_>, key: &str) -> String {
     let fields = [r#""item_id":"msg_"#, r#"","output_index":0,"content_index":0,"logprobs":[],""#, r#"":"#];
     interleave(fields, [&answer.id, key, ""])
 }

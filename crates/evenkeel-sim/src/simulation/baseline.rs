@@ -8,12 +8,12 @@ use std::time::Duration;
 use evenkeel::{ErrorKind, Usage};
 use fastrand::Rng;
 
-use super::Rehearsal;
+use super::Simulation;
 use super::load::{Arrival, arrivals};
 use super::score::{Call, GAVE_UP, Score, Scorer};
-use crate::call_plan::{Fate, Fates, Outcome};
+use crate::call_plan::{CallPlan, CallPlanner, Outcome};
 use crate::capacity::Progress;
-use crate::request::{Api, Ask};
+use crate::request::{Api, MockRequest};
 use crate::scenario::{Arrivals, Fault};
 
 pub const NO_RETRIES: u32 = 0;
@@ -44,15 +44,15 @@ struct Try {
 enum Next {
     Send(Try),
     /// See whether a server that shares its speed has finished the call that was sent at this time.
-    Check(Try, Duration, Box<Fate>),
+    Check(Try, Duration, Box<CallPlan>),
     /// A call ceases to take up the provider's capacity.
     Leave,
 }
 
 struct Run<'a> {
-    rehearsal: &'a Rehearsal<'a>,
+    simulation: &'a Simulation<'a>,
     retries: u32,
-    fates: Fates,
+    planner: CallPlanner,
     jitter: Rng,
     scorer: Scorer,
     /// By when they are due, then by when they were planned.
@@ -62,12 +62,12 @@ struct Run<'a> {
     ended_at: Duration,
 }
 
-pub fn run(rehearsal: &Rehearsal<'_>, retries: u32) -> Score {
-    let Rehearsal { scenario, seed, .. } = rehearsal;
+pub fn run(simulation: &Simulation<'_>, retries: u32) -> Score {
+    let Simulation { scenario, seed, .. } = simulation;
     let mut run = Run {
-        rehearsal,
+        simulation,
         retries,
-        fates: Fates::new(scenario, 0, *seed),
+        planner: CallPlanner::new(scenario, 0, *seed),
         jitter: Rng::with_seed(*seed),
         scorer: Scorer::new(&scenario.load, 1),
         agenda: BTreeMap::new(),
@@ -91,8 +91,8 @@ impl Run<'_> {
         while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= end) {
             match entry.remove_entry() {
                 ((now, _), Next::Send(call)) => self.send(call, now),
-                ((now, _), Next::Check(call, sent_at, fate)) => self.check(call, sent_at, *fate, now),
-                ((now, _), Next::Leave) => self.fates.capacity.leave(now),
+                ((now, _), Next::Check(call, sent_at, plan)) => self.check(call, sent_at, *plan, now),
+                ((now, _), Next::Leave) => self.planner.capacity.leave(now),
             }
         }
     }
@@ -104,39 +104,39 @@ impl Run<'_> {
 
     fn send(&mut self, call: Try, now: Duration) {
         let ask = self.ask(call);
-        let fate = self.fates.decide(&ask, now);
-        match fate.work {
-            Some(_) => self.check(call, now, fate, now),
-            None => self.end(call, &ask, now, &fate, now),
+        let plan = self.planner.decide(&ask, now);
+        match plan.work {
+            Some(_) => self.check(call, now, plan, now),
+            None => self.end(call, &ask, now, &plan, now),
         }
     }
 
-    fn check(&mut self, call: Try, sent_at: Duration, mut fate: Fate, now: Duration) {
-        let gives_up_at = call.arrival.at + self.rehearsal.scenario.load.patience.0;
+    fn check(&mut self, call: Try, sent_at: Duration, mut plan: CallPlan, now: Duration) {
+        let gives_up_at = call.arrival.at + self.simulation.scenario.load.patience.0;
         let hangs_up_at = gives_up_at.min(sent_at + SDK_TIMEOUT);
-        match fate.work.map(|work| self.fates.capacity.progress(work, now)) {
+        match plan.work.map(|work| self.planner.capacity.progress(work, now)) {
             Some(Progress::Unfinished(wait)) if now < hangs_up_at => {
-                return self.plan(hangs_up_at.min(now + wait), Next::Check(call, sent_at, Box::new(fate)));
+                return self.plan(hangs_up_at.min(now + wait), Next::Check(call, sent_at, Box::new(plan)));
             }
-            Some(Progress::Unfinished(_)) => fate.outcome = Outcome::Fault(Fault::Hang),
-            Some(Progress::TimedOut) => fate.outcome = Outcome::Fault(Fault::GatewayTimeout),
+            Some(Progress::Unfinished(_)) => plan.outcome = Outcome::Fault(Fault::Hang),
+            Some(Progress::TimedOut) => plan.outcome = Outcome::Fault(Fault::GatewayTimeout),
             Some(Progress::Done) | None => {}
         }
         // The SDK's timeout runs from the sending.
-        let from = if fate.outcome == Outcome::Fault(Fault::Hang) { sent_at } else { now };
-        self.end(call, &self.ask(call), sent_at, &fate, from);
+        let from = if plan.outcome == Outcome::Fault(Fault::Hang) { sent_at } else { now };
+        self.end(call, &self.ask(call), sent_at, &plan, from);
     }
 
     /// Scores a call whose fate plays out from the time `from`, and retries it or scores its request.
-    fn end(&mut self, call: Try, ask: &Ask, sent_at: Duration, fate: &Fate, from: Duration) {
-        let Rehearsal { scenario, stops, envelope_tokens, .. } = self.rehearsal;
+    fn end(&mut self, call: Try, ask: &MockRequest, sent_at: Duration, plan: &CallPlan, from: Duration) {
+        let Simulation { scenario, stops, envelope_tokens, .. } = self.simulation;
         let Try { arrival, retried } = call;
         // As the gateway accounts a failed call, so that the columns can be compared.
         let read = Usage::new(u64::from(ask.input_tokens) + envelope_tokens, 0);
-        let ending = Ending::of(ask, fate, read);
+        let ending = Ending::of(ask, plan, read);
         let (ends_at, gives_up_at) =
             (from.saturating_add(ending.after), arrival.at + scenario.load.patience.0);
-        if fate.is_counted {
+        if plan.is_counted {
             self.plan(ends_at.min(gives_up_at), Next::Leave);
         }
 
@@ -145,7 +145,7 @@ impl Run<'_> {
         self.scorer.call(Call { deployment: 0, sent_at, was_used, billed, cost: stops[0].cost(billed) });
 
         let retry_at = (ending.is_retried && retried < self.retries)
-            .then(|| wait_before_retry(ask.api, fate, retried, &mut self.jitter))
+            .then(|| wait_before_retry(ask.api, plan, retried, &mut self.jitter))
             .flatten()
             .map(|wait| ends_at.saturating_add(wait));
         let (ended_at, error) = match retry_at {
@@ -157,14 +157,14 @@ impl Run<'_> {
         self.scorer.request(arrival.at, arrival.client, ended_at - arrival.at, error);
     }
 
-    fn ask(&self, call: Try) -> Ask {
-        call.arrival.ask(&self.rehearsal.scenario.load, &self.rehearsal.target)
+    fn ask(&self, call: Try) -> MockRequest {
+        call.arrival.ask(&self.simulation.scenario.load, &self.offline_router.target)
     }
 }
 
 /// `None` if the SDK gives up.
-fn wait_before_retry(api: Api, fate: &Fate, retried: u32, jitter: &mut Rng) -> Option<Duration> {
-    match (api, fate.retry_after.filter(|wait| !wait.is_zero())) {
+fn wait_before_retry(api: Api, plan: &CallPlan, retried: u32, jitter: &mut Rng) -> Option<Duration> {
+    match (api, plan.retry_after.filter(|wait| !wait.is_zero())) {
         // Gemini names its wait in the body, where no SDK looks.
         (Api::Gemini, _) | (_, None) => {
             Some((SDK_FIRST_BACKOFF * (1 << retried)).mul_f64(1.0 - jitter.f64() / 4.0))
@@ -175,39 +175,39 @@ fn wait_before_retry(api: Api, fate: &Fate, retried: u32, jitter: &mut Rng) -> O
 }
 
 impl Ending {
-    fn of(ask: &Ask, fate: &Fate, read: Usage) -> Self {
+    fn of(ask: &MockRequest, plan: &CallPlan, read: Usage) -> Self {
         use ErrorKind::*;
         let free = Usage::default();
-        let whole = fate.latency.saturating_add(fate.generation);
+        let whole = plan.latency.saturating_add(plan.generation);
         let failed = |after, kind, is_retried, billed| Self { after, error: Some(kind), is_retried, billed };
-        let fault = match fate.outcome {
+        let fault = match plan.outcome {
             Outcome::Fault(fault) => fault,
             Outcome::TooLarge => {
                 let is_a_429 = !matches!(ask.api, Api::Messages | Api::Gemini);
-                return failed(fate.latency, RequestTooLarge, is_a_429, free);
+                return failed(plan.latency, RequestTooLarge, is_a_429, free);
             }
             Outcome::Answer => {
-                let billed = Usage::new(ask.input_tokens.into(), fate.output_tokens.into());
+                let billed = Usage::new(ask.input_tokens.into(), plan.output_tokens.into());
                 return Self { after: whole, error: None, is_retried: false, billed };
             }
         };
         match fault {
-            Fault::Unreachable => failed(fate.latency, Network, true, free),
-            Fault::Reset => failed(fate.latency, Network, true, read),
+            Fault::Unreachable => failed(plan.latency, Network, true, free),
+            Fault::Reset => failed(plan.latency, Network, true, read),
             Fault::Hang => failed(SDK_TIMEOUT, Timeout, true, read),
             Fault::ConnectHang => failed(SDK_CONNECT_TIMEOUT, Network, true, free),
-            Fault::BadKey => failed(fate.latency, Auth, false, free),
-            Fault::GatewayTimeout => failed(fate.latency, Timeout, true, read),
-            Fault::RateLimited | Fault::Throttled => failed(fate.latency, RateLimited, true, free),
-            Fault::NoCredit => failed(fate.latency, QuotaExhausted, ask.api != Api::Messages, free),
-            Fault::Overloaded | Fault::Maintenance => failed(fate.latency, Overloaded, true, free),
-            Fault::ServerError => failed(fate.latency, ServerError, true, read),
-            Fault::ErrorInside => failed(fate.latency, ServerError, false, read),
+            Fault::BadKey => failed(plan.latency, Auth, false, free),
+            Fault::GatewayTimeout => failed(plan.latency, Timeout, true, read),
+            Fault::RateLimited | Fault::Throttled => failed(plan.latency, RateLimited, true, free),
+            Fault::NoCredit => failed(plan.latency, QuotaExhausted, ask.api != Api::Messages, free),
+            Fault::Overloaded | Fault::Maintenance => failed(plan.latency, Overloaded, true, free),
+            Fault::ServerError => failed(plan.latency, ServerError, true, read),
+            Fault::ErrorInside => failed(plan.latency, ServerError, false, read),
             // Each keep-alive restarts the SDK's timeout.
             Fault::Stall => failed(Duration::MAX, Timeout, false, read),
             Fault::Cut if ask.stream => {
-                let half = Usage::new(read.input, (fate.output_tokens / 2).into());
-                failed(whole - fate.generation / 2, InvalidResponse, false, half)
+                let half = Usage::new(read.input, (plan.output_tokens / 2).into());
+                failed(whole - plan.generation / 2, InvalidResponse, false, half)
             }
             Fault::Cut => failed(whole, InvalidResponse, false, read),
         }

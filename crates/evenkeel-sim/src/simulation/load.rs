@@ -9,7 +9,7 @@ use evenkeel_config::Api;
 use fastrand::Rng;
 use http::{Method, Request, Uri};
 
-use crate::request::{self, Ask, hash_prompt};
+use crate::request::{self, MockRequest, hash_prompt};
 use crate::scenario::{Arrivals, Load};
 
 /// Fills a prompt up to its size.
@@ -121,11 +121,11 @@ impl Arrival {
     }
 
     /// What a provider would read in [`request`](Self::request), with its padding written out.
-    pub fn ask(self, load: &Load, target: &Target) -> Ask {
+    pub fn ask(self, load: &Load, target: &Target) -> MockRequest {
         let mut digits = itoa::Buffer::new();
         let Prompt { open, number, padding, close } = self.prompt(target.api, &mut digits);
         let text = open.bytes().chain(number.bytes()).chain(repeat_n(PADDING, padding)).chain(close.bytes());
-        Ask {
+        MockRequest {
             api: match target.api {
                 Api::Chat => request::Api::Chat,
                 Api::Responses => request::Api::Responses,

@@ -16,7 +16,7 @@ use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use evenkeel::Usage;
 use evenkeel::internal::{RouteStep, estimate, outline, simulate};
-use evenkeel_config::{Api, Config, Nowhere};
+use evenkeel_config::{Api, Config, NullTransport};
 
 use crate::Scenario;
 use crate::report::{Baselines, Report, verdict};
@@ -26,7 +26,7 @@ pub use score::{Moment, Score};
 const MOST_REQUESTS: f64 = 10_000_000.0;
 const DEFAULT_MODEL: &str = "gpt-4o";
 
-pub struct Rehearsal<'a> {
+pub struct Simulation<'a> {
     config: &'a Config,
     scenario: &'a Scenario,
     seed: u64,
@@ -43,7 +43,7 @@ fn start_date() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(1_861_920_000)
 }
 
-impl<'a> Rehearsal<'a> {
+impl<'a> Simulation<'a> {
     pub fn new(
         config: &'a Config,
         scenario: &'a Scenario,
@@ -62,7 +62,7 @@ impl<'a> Rehearsal<'a> {
             "{}: `load.burst` is above the limit of {MOST_REQUESTS} requests",
             scenario.name
         );
-        let router = config.build(simulate(config.rehearsal()?, seed, start_date()), Nowhere)?;
+        let router = config.build(simulate(config.offline_router()?, seed, start_date()), NullTransport)?;
         let first_route = config.routes().next().map(|(name, _)| name.as_str()).filter(|&name| name != "*");
         let model = model.or(first_route).unwrap_or(DEFAULT_MODEL);
 

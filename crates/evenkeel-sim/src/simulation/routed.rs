@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::load::{Arrival, Target, arrivals};
 use super::score::{Call, GAVE_UP, Score, Scorer};
-use super::{Rehearsal, start_date};
+use super::{Simulation, start_date};
 use crate::Provider;
 use crate::scenario::{Arrivals, Load};
 
@@ -30,13 +30,13 @@ tokio::task_local! {
     static CALLER: Arrival;
 }
 
-pub fn run(rehearsal: &Rehearsal<'_>) -> anyhow::Result<Score> {
+pub fn run(simulation: &Simulation<'_>) -> anyhow::Result<Score> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
-    runtime.block_on(offer_load(rehearsal))
+    runtime.block_on(offer_load(simulation))
 }
 
-async fn offer_load(rehearsal: &Rehearsal<'_>) -> anyhow::Result<Score> {
-    let Rehearsal { config, scenario, seed, target, stops, .. } = rehearsal;
+async fn offer_load(simulation: &Simulation<'_>) -> anyhow::Result<Score> {
+    let Simulation { config, scenario, seed, target, stops, .. } = simulation;
     let (load, start) = (&scenario.load, Instant::now());
     let names: Vec<Arc<str>> = stops.iter().map(|stop| stop.name.clone()).collect();
     let providers = stops.iter().enumerate().map(|(position, stop)| {
@@ -49,7 +49,7 @@ async fn offer_load(rehearsal: &Rehearsal<'_>) -> anyhow::Result<Score> {
     let scorer = Arc::new(Mutex::new(Scorer::new(load, names.len())));
     let listening = scorer.clone();
     let builder =
-        config.rehearsal()?.on_event(move |event| note(&mut listening.lock(), event, &names, start));
+        config.offline_router()?.on_event(move |event| note(&mut listening.lock(), event, &names, start));
     let router = config.build(simulate(builder, *seed, start_date()), providers)?;
 
     let mut callers = JoinSet::new();

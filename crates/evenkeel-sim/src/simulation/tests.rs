@@ -3,7 +3,7 @@ use evenkeel::internal::CallOptions;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::request::{self, Ask};
+use crate::request::{self, MockRequest};
 
 const ONE: &str = "[deployments.a]\nbase_url = 'http://a.invalid/v1'\nprice = { input = 2, output = 10 }\n";
 const TWO: &str = "[deployments.b]\nbase_url = 'http://a.invalid/v1'\n";
@@ -16,7 +16,7 @@ fn attempt(config: &str, scenario: &str, api: Option<Api>, seed: u64) -> anyhow:
     } else {
         Scenario::load(scenario)?
     };
-    Rehearsal::new(&Config::parse("config.toml", config.into())?, &scenario, None, api, seed)?.run()
+    Simulation::new(&Config::parse("config.toml", config.into())?, &scenario, None, api, seed)?.run()
 }
 
 fn rehearse(config: &str, scenario: &str) -> Report {
@@ -49,7 +49,7 @@ fn a_request_reads_as_the_simulator_takes_it_to() {
     let scenario =
         Scenario::parse("", "load = { duration = '9s', stream = true, input_tokens = [1, 99] }").unwrap();
     let (load, config) = (&scenario.load, Config::parse("config.toml", ONE.into()).unwrap());
-    let router = config.build(config.rehearsal().unwrap(), Nowhere).unwrap();
+    let router = config.build(config.offline_router().unwrap(), NullTransport).unwrap();
     for (&api, arrival) in Api::value_variants().iter().cycle().zip(arrivals(load, 1)) {
         let target = Target::new(api, "m", load).unwrap();
         let (request, taken) = (arrival.request(&target), arrival.ask(load, &target));
@@ -65,7 +65,7 @@ fn a_request_reads_as_the_simulator_takes_it_to() {
             [request.clone(), written_out].map(|one| estimate(&router, one).unwrap().typical);
         assert_eq!(told, counted, "{api:?}");
 
-        let read = Ask::read(request::Api::of(path).unwrap(), path, whole.as_bytes()).unwrap();
+        let read = MockRequest::read(request::Api::of(path).unwrap(), path, whole.as_bytes()).unwrap();
         let [read, taken] = [read, taken].map(|ask| (ask.api, ask.stream, ask.input_tokens, ask.prompt_hash));
         assert!(read == taken, "{api:?}");
     }

@@ -60,7 +60,7 @@ impl Watched {
         let text = format!("{policy}\n[deployments.main]\nbase_url = 'http://main.invalid/v1'\n{more}");
         let (config, observer) = (Config::parse("test", text).unwrap(), Observer::default());
         let router =
-            config.build(config.rehearsal().unwrap().on_event(observer.listener()), Obedient).unwrap();
+            config.build(config.offline_router().unwrap().on_event(observer.listener()), Obedient).unwrap();
         Self { config, router, observer }
     }
 

@@ -5,12 +5,12 @@ use std::fmt;
 use anyhow::{Result, anyhow};
 
 /// A line's number and a secret. With the secret, even callers that have no key cannot read each other's replies.
-pub(super) struct Claim {
+pub(super) struct JobToken {
     pub(super) line: i64,
     secret: u128,
 }
 
-impl Claim {
+impl JobToken {
     pub(super) fn new() -> Result<Self> {
         let mut secret = [0; 16];
         getrandom::fill(&mut secret)
@@ -30,7 +30,7 @@ impl Claim {
     }
 }
 
-impl fmt::Display for Claim {
+impl fmt::Display for JobToken {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{:032x}", self.line, self.secret)
     }
