@@ -158,7 +158,7 @@ impl Run<'_> {
     }
 
     fn ask(&self, call: Try) -> MockRequest {
-        call.arrival.ask(&self.simulation.scenario.load, &self.offline_router.target)
+        call.arrival.ask(&self.simulation.scenario.load, &self.simulation.target)
     }
 }
 
