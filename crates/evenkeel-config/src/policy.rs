@@ -83,10 +83,13 @@ pub(super) fn deployment(file: &File, own: &file::Deployment, policy: PipelineBu
         .set(own.auth_header.as_ref(), Deployment::auth_header)
         .set(own.model.as_ref(), Deployment::model)
         .set(own.apis.as_ref().map(|apis| apis.iter().map(|&api| api.into())), Deployment::apis)
+        .set(own.translate_to.map(Into::into), Deployment::translate_to)
+        .set(own.max_output_tokens, Deployment::max_output_tokens)
         .set(own.streams.commit.or(file.streams.commit).map(Into::into), Deployment::commit)
         .span(own.streams.keepalive.or(file.streams.keepalive), |deployment, every| {
             deployment.keep_alive(Some(every).filter(|every| !every.is_zero()))
         });
+    let deployment = own.drop.iter().fold(deployment, Deployment::drop_field);
     let deployment = own.allow_paths.iter().fold(deployment, Deployment::allow_path);
     own.headers.iter().fold(deployment, |deployment, (name, value)| deployment.header(name, value))
 }

@@ -4,21 +4,29 @@ use clap::ValueEnum;
 use evenkeel::internal::{RouteOutline, RouteStep};
 use evenkeel_config::{Api, Config};
 
-/// A line for each group of APIs that some of the route's deployments lack.
+/// A line for each group of APIs that some of the route's deployments lack or translate.
 pub fn by_api(route: &RouteOutline) -> Vec<String> {
     let mut groups: Vec<(Vec<String>, String)> = Vec::new();
     for &api in Api::value_variants() {
         let (with, without): (Vec<_>, Vec<_>) = route.steps.iter().partition(|stop| stop.serves(api.into()));
-        if with.is_empty() || without.is_empty() {
+        if with.is_empty() || route.steps.iter().all(|step| step.serves_itself(api.into())) {
             continue;
         }
-        let order = format!("{} (not in the `apis` of {})", names(&with, ", then "), names(&without, " or "));
+        let label = |step: &&RouteStep| match step.translate_to.filter(|_| !step.serves_itself(api.into())) {
+            Some(own) => format!("{} (translated to {})", step.name, format!("{own:?}").to_lowercase()),
+            None => step.name.to_string(),
+        };
+        let order = with.iter().map(label).collect::<Vec<_>>().join(", then ");
+        let order = match without.is_empty() {
+            true => format!("to {order}"),
+            false => format!("only to {order} (not in the `apis` of {})", names(&without, " or ")),
+        };
         match groups.iter_mut().find(|(_, other)| *other == order) {
             Some((apis, _)) => apis.push(name_of(api)),
             None => groups.push((vec![name_of(api)], order)),
         }
     }
-    groups.into_iter().map(|(apis, order)| format!("{} calls go only to {order}", apis.join(", "))).collect()
+    groups.into_iter().map(|(apis, order)| format!("{} calls go {order}", apis.join(", "))).collect()
 }
 
 /// A deployment that shares no API with the others is no fallback. On `"*"`, that is how APIs are told apart.
@@ -30,7 +38,7 @@ pub fn lacks_the_api(route: &RouteOutline) -> Option<String> {
     };
     let apart = behind.iter().find(|stop| !route.steps.iter().any(|other| shares(stop, other)))?;
     Some(format!(
-        "{:?} has none of the `apis` of {:?}, so it is no fallback for it: a request keeps the API that it came in",
+        "{:?} has none of the `apis` of {:?}, so it is no fallback for it; set `translate_to` on it",
         apart.name, first.name
     ))
 }

@@ -125,6 +125,13 @@ fn the_report_names_who_lacks_a_price_or_an_api() {
 }
 
 #[test]
+fn the_report_says_which_calls_are_translated() {
+    let report = review(&format!("{ONE}apis = ['chat']\n{TWO}translate_to = 'messages'")).to_string();
+    assert!(report.contains("chat calls go to a, then b (translated to messages)"), "{report}");
+    assert!(report.contains("messages calls go only to b (not in"), "{report}");
+}
+
+#[test]
 fn sound_policies_draw_no_warning() {
     for text in [
         format!("{ONE}{TWO}"),

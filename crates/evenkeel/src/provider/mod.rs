@@ -26,6 +26,8 @@ pub(crate) mod stored;
 pub(crate) mod stream;
 #[cfg(feature = "router")]
 pub(crate) mod trailer;
+#[cfg(feature = "translate")]
+pub(crate) mod translate;
 #[cfg(feature = "router")]
 mod usage;
 

@@ -5,14 +5,17 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 
-use http::{HeaderMap, StatusCode};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, StatusCode};
 use tokio::sync::oneshot;
 
+use super::response::refusal_log;
 use super::upstream::attempt::{Reply, attempt};
 use super::upstream::outbound::Outbound;
+use super::upstream::{Upstream, translation};
 use super::{Body, ParsedRequest, Router};
 use crate::pipeline::{Plan, Prepared, Progress, Visited, first_answer};
-use crate::{CacheUse, Error};
+use crate::{CacheUse, Error, ErrorKind};
 
 /// A provider's success. If its body is cut, that ends with the error.
 #[derive(Debug)]
@@ -46,6 +49,13 @@ impl From<Error> for RouteFailure {
 
 impl Router {
     pub(super) async fn answer(&self, parsed: ParsedRequest) -> Result<ProviderResponse, RouteFailure> {
+        let first = &self.table.upstreams[parsed.candidates[0]];
+        if parsed.may_be_estimated
+            && first.translates(&parsed)
+            && let Some(count) = estimated_count(&parsed, first)
+        {
+            return Ok(count);
+        }
         match &self.table.cache {
             Some(cache) if parsed.is_cacheable() => {
                 Box::pin(cache.answer(parsed, |parsed| self.clone().ask_providers(parsed))).await
@@ -87,7 +97,7 @@ impl Router {
             is_replayable: parsed.is_replayable,
             is_stream: parsed.streams,
             tries_once: parsed.options.tries_once,
-            has_planned_answer: parsed.options.has_planned_answer,
+            has_planned_answer: parsed.options.has_planned_answer || parsed.may_be_estimated,
             can_leave_loser: true,
             spill_after: route.spill_after,
             hedging: route.hedging,
@@ -96,8 +106,9 @@ impl Router {
         };
         let outbounds: Vec<_> = scopes.iter().map(|_| OnceLock::new()).collect();
         let prepare = |index: usize| {
-            let made = outbounds[index].get_or_init(|| Outbound::new(upstream(index), &parsed));
-            let outbound = made.as_ref().map_err(Error::clone)?;
+            let made =
+                outbounds[index].get_or_init(|| Outbound::new(upstream(index), &parsed, &table.unpacker));
+            let outbound = made.as_ref().map_err(|refusal| skip(upstream(index), refusal))?;
             Ok(Prepared { size: outbound.size, progress: Some(Arc::default()), request: outbound })
         };
         let try_at = |index: usize, outbound, sent, progress: Option<Arc<Progress>>| {
@@ -111,11 +122,18 @@ impl Router {
             )
         };
         let (visited, kept_loser) = first_answer(&plan, &prepare, &try_at).await;
-        let _ = caller.send(self.deliver(&parsed, visited));
+        let outcome = self.deliver(&parsed, &outbounds, visited);
+        let _ = caller.send(outcome.or_else(|failure| {
+            match parsed.may_be_estimated && failure.error.kind().allows_fallback() {
+                true => estimated_count(&parsed, upstream(0)).ok_or(failure),
+                false => Err(failure),
+            }
+        }));
 
         if let Some((kept_loser, loser)) = kept_loser {
             let rest = pin!(async {
-                if let Ok(ProviderResponse { mut body, .. }) = self.deliver(&parsed, loser.await) {
+                if let Ok(ProviderResponse { mut body, .. }) = self.deliver(&parsed, &outbounds, loser.await)
+                {
                     while let Some(Ok(_)) = poll_fn(|cx| body.poll_data(cx)).await {}
                 }
             });
@@ -126,14 +144,43 @@ impl Router {
     fn deliver(
         &self,
         parsed: &ParsedRequest,
+        outbounds: &[OnceLock<Result<Outbound, Error>>],
         (index, result): Visited<(StatusCode, HeaderMap, Reply)>,
     ) -> Result<ProviderResponse, RouteFailure> {
         let deployment = self.table.upstreams[parsed.candidates[index]].target.name.clone();
-        let ((status, headers, reply), attempt_guard) =
-            result.map_err(|error| RouteFailure { error, deployment: Some(deployment.clone()) })?;
-        let (is_events, body) = (reply.is_events(), reply.into_body(attempt_guard));
+        let outbound = outbounds[index].get().map(Result::as_ref);
+        let translation = outbound.and_then(|outbound| outbound.ok()?.translation.as_deref());
+        let ((status, headers, reply), attempt_guard) = result.map_err(|error| {
+            let error = match (outbound, translation) {
+                (Some(Err(refusal)), _) => refusal.clone().with_attempts(error.attempts()),
+                (_, Some(translation)) => translation.error(error),
+                _ => error,
+            };
+            RouteFailure { error, deployment: Some(deployment.clone()) }
+        })?;
+        // Gemini's stream is a JSON array unless the caller asks for events.
+        let is_array = translation.is_some() && parsed.streams && !parsed.wants_events;
+        let (is_events, body) = (reply.is_events() && !is_array, reply.into_body(attempt_guard));
         let head =
             Head { status, headers, deployment, is_fallback: index > 0, is_events, cache: CacheUse::Miss };
         Ok(ProviderResponse { head, body })
     }
+}
+
+/// Passes over a deployment that cannot take a request. The caller hears `refusal` only if no other does better.
+fn skip(upstream: &Upstream, refusal: &Error) -> Error {
+    refusal_log::log(refusal.kind(), Some(upstream.name()), &refusal.summary());
+    Error::new(ErrorKind::ModelNotFound, refusal.message())
+}
+
+fn estimated_count(parsed: &ParsedRequest, upstream: &Upstream) -> Option<ProviderResponse> {
+    let head = Head {
+        status: StatusCode::OK,
+        headers: HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]),
+        deployment: upstream.target.name.clone(),
+        is_fallback: false,
+        is_events: false,
+        cache: CacheUse::Miss,
+    };
+    Some(ProviderResponse { head, body: translation::count_tokens(parsed)?.into() })
 }

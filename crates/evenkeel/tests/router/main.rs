@@ -20,3 +20,5 @@ mod spend;
 mod state;
 mod streams;
 mod support;
+#[cfg(feature = "translate")]
+mod translation;

@@ -5,4 +5,6 @@ pub(crate) mod gemini;
 pub(crate) mod interactions;
 pub(crate) mod media;
 pub(crate) mod messages;
+#[cfg(feature = "translate")]
+mod openai;
 pub(crate) mod responses;

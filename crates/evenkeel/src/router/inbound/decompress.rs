@@ -51,20 +51,32 @@ impl Unpacker {
             let message = format!("the request's body unpacks to over `max_body` ({} bytes)", self.max_body);
             return Err(Error::new(ErrorKind::RequestTooLarge, message));
         }
-        if plain.len() as u64 > room {
-            let message = "the unpacked requests in progress fill `max_buffered`";
-            return Err(Error::new(ErrorKind::Overloaded, message).with_status(503));
-        }
+        self.check_room(plain.len())?;
         read.map_err(|cause| {
             Error::new(
                 ErrorKind::InvalidRequest,
                 format!("the request's body cannot be read as {coding}: {cause}"),
             )
         })?;
-        plain.shrink_to_fit();
-        self.buffered.fetch_add(plain.len() as u64, Relaxed);
-        *request.body_mut() = Bytes::from_owner(Unpacked(plain, self.buffered.clone()));
+        *request.body_mut() = self.count(plain)?;
         Ok(())
+    }
+
+    /// Counts an unpacked or translated copy of a request for as long as it is in use.
+    pub(crate) fn count(&self, mut copy: Vec<u8>) -> Result<Bytes, Error> {
+        self.check_room(copy.len())?;
+        copy.shrink_to_fit();
+        self.buffered.fetch_add(copy.len() as u64, Relaxed);
+        Ok(Bytes::from_owner(Unpacked(copy, self.buffered.clone())))
+    }
+
+    fn check_room(&self, bytes: usize) -> Result<(), Error> {
+        if bytes as u64 <= self.max_buffered.saturating_sub(self.buffered.load(Relaxed)) {
+            return Ok(());
+        }
+        let message =
+            "the unpacked and translated requests in progress fill `max_buffered`; try again, or raise it";
+        Err(Error::new(ErrorKind::Overloaded, message).with_status(503))
     }
 
     /// A body may hold several frames.

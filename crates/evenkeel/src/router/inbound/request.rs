@@ -43,6 +43,8 @@ pub(crate) struct ParsedRequest {
     /// The model that the path names, if it has escapes.
     decoded_model: Option<String>,
     pub(crate) totals: Arc<RequestTotals>,
+    /// It counts tokens, and a deployment on its route cannot, so our own estimate may answer it.
+    pub(crate) may_be_estimated: bool,
     pub(crate) route: usize,
     /// The deployments that may take it, in order. Never empty.
     pub(crate) candidates: Vec<usize>,
@@ -69,6 +71,8 @@ impl ParsedRequest {
         parsed.route = table.route_for(&parsed)?;
         record.route = Some(parsed.route);
         parsed.candidates = table.candidates(&parsed)?;
+        parsed.may_be_estimated = parsed.endpoint.purpose == Purpose::Inspect
+            && table.members[parsed.route].iter().any(|&index| table.upstreams[index].translates(&parsed));
         Ok(parsed)
     }
 
@@ -127,6 +131,7 @@ impl ParsedRequest {
             wants_events,
             arrived,
             totals,
+            may_be_estimated: false,
             route: 0,
             candidates: Vec::new(),
         })

@@ -28,12 +28,19 @@ pub struct RouteStep {
     pub base_url: String,
     /// The model that it would be asked for, if that is known.
     pub model: Option<String>,
+    /// The API that requests in others are translated into.
+    pub translate_to: Option<Api>,
     apis: Option<Vec<Api>>,
     scope: Arc<Scope>,
 }
 
 impl RouteStep {
+    /// Whether it takes requests in `api`, as they are or translated.
     pub fn serves(&self, api: Api) -> bool {
+        self.serves_itself(api) || (self.translate_to.is_some_and(|own| own != api) && api != Api::Embeddings)
+    }
+
+    pub fn serves_itself(&self, api: Api) -> bool {
         self.apis.as_ref().is_none_or(|apis| apis.contains(&api))
     }
 
@@ -56,6 +63,7 @@ pub fn outline(router: &Router, any_model: Option<&str>) -> Vec<RouteOutline> {
                 settings: target.settings,
                 base_url: upstream.base_url.shown(),
                 model: model.map(str::to_owned),
+                translate_to: upstream.translation.api,
                 apis: upstream.apis.clone(),
                 scope: Arc::new(Scope::new(target.clone(), model.unwrap_or_default(), 0)),
             }

@@ -6,12 +6,13 @@ use http::Method;
 
 use super::affinity::AffinityTable;
 use crate::pipeline::Env;
-use crate::provider::endpoint::{Purpose, after_version};
+use crate::provider::endpoint::{Api, Purpose, after_version};
 use crate::provider::request::Format;
 use crate::provider::stored::{State, named_in};
 use crate::router::cache::Store;
 use crate::router::inbound::decompress::Unpacker;
 use crate::router::upstream::Upstream;
+use crate::router::upstream::translation::is_mark;
 use crate::router::{ParsedRequest, Route};
 use crate::{Error, ErrorKind};
 
@@ -47,10 +48,14 @@ impl Table {
 
     pub(crate) fn candidates(&self, parsed: &ParsedRequest) -> Result<Vec<usize>, Error> {
         let mut candidates = self.members[parsed.route].clone();
-        candidates.retain(|&index| self.upstreams[index].serves(&parsed.endpoint));
+        let is_native = |index: &usize| self.upstreams[*index].serves(&parsed.endpoint);
+        // Tokens are counted by a deployment that can, if there is one.
+        let may_translate = parsed.endpoint.purpose != Purpose::Inspect || !candidates.iter().any(is_native);
+        candidates
+            .retain(|index| is_native(index) || (may_translate && self.upstreams[*index].translates(parsed)));
         let Some(&first) = candidates.first() else {
             let message = format!(
-                "no deployment of the route {:?} has this API in its `apis`",
+                "no deployment of the route {:?} serves this API; add it to one's `apis`, or set `translate_to`",
                 self.routes[parsed.route].model
             );
             return Err(Error::new(ErrorKind::ModelNotFound, message));
@@ -64,10 +69,8 @@ impl Table {
                 self.upstreams[index].model_for(parsed) == self.upstreams[first].model_for(parsed)
             });
         }
-        if self.upstreams.len() > 1
-            && let Some(affinity) = self.maker_of_stored_state(parsed, &candidates)
-        {
-            candidates = vec![affinity.unwrap_or(first)];
+        if self.upstreams.len() > 1 {
+            self.keep_to_maker(parsed, &mut candidates);
         }
         candidates.retain(|&index| self.upstreams[index].allows_key_for(parsed));
         if candidates.is_empty() {
@@ -87,8 +90,27 @@ impl Table {
         Ok(candidates)
     }
 
-    /// `Some` if the request names stored state, with where that was made if it is known.
-    fn maker_of_stored_state(&self, parsed: &ParsedRequest, candidates: &[usize]) -> Option<Option<usize>> {
+    /// Sends stored or sealed state only to the deployment that made it. Deployments that translate stay, because
+    /// translation leaves out reasoning that is not theirs, and refuses any other state.
+    fn keep_to_maker(&self, parsed: &ParsedRequest, candidates: &mut Vec<usize>) {
+        let is_native = |index: &usize| self.upstreams[*index].serves(&parsed.endpoint);
+        let Some(first) = candidates.iter().position(is_native) else { return };
+        let Some((maker, is_only_signed)) = self.maker_of_stored_state(parsed, candidates) else { return };
+        let maker = maker.unwrap_or(candidates[first]);
+        // Anthropic, Bedrock and Vertex all accept the signatures of Claude's thinking.
+        let is_claude = |index: usize| self.upstreams[index].model_for(parsed).contains("claude");
+        let is_portable = is_only_signed && parsed.endpoint.api == Some(Api::Messages) && is_claude(maker);
+        candidates
+            .retain(|index| *index != maker && (!is_native(index) || (is_portable && is_claude(*index))));
+        candidates.insert(first, maker);
+    }
+
+    /// `Some` if the request names stored state: where that was made if it is known, and whether it is all signatures.
+    fn maker_of_stored_state(
+        &self,
+        parsed: &ParsedRequest,
+        candidates: &[usize],
+    ) -> Option<(Option<usize>, bool)> {
         let affinity = |state, value: &[u8]| {
             let name = self.affinities.maker(state, value)?;
             // A model call stays within its route, whose deployments serve the model that was asked for.
@@ -100,16 +122,18 @@ impl Table {
             let known = path.split(['/', ':']).find_map(|part| affinity(State::Stored, part.as_bytes()));
             if parsed.method != Method::POST || known.is_some() || path.contains(|c: char| c.is_ascii_digit())
             {
-                return Some(known);
+                return Some((known, false));
             }
         }
-        let named = if parsed.peek.format == Format::Json { named_in(&parsed.body) } else { Vec::new() };
+        let mut named = if parsed.peek.format == Format::Json { named_in(&parsed.body) } else { Vec::new() };
+        named.retain(|(_, value)| !is_mark(value));
         // What cannot be read elsewhere decides before a signature does, and the newest turn before older ones.
         let newest = |is_signed: bool| {
             let mut named = named.iter().rev().filter(|(state, _)| (*state == State::Signed) == is_signed);
             named.find_map(|&(state, value)| affinity(state, value))
         };
         let known = newest(false).or_else(|| newest(true));
-        (known.is_some() || named.iter().any(|(state, _)| *state != State::Signed)).then_some(known)
+        let is_only_signed = named.iter().all(|(state, _)| *state == State::Signed);
+        (known.is_some() || !is_only_signed).then_some((known, is_only_signed))
     }
 }

@@ -17,6 +17,7 @@ use crate::router::body::{ChunkBuffer, too_large};
 use crate::router::routing::affinity::Affinity;
 use crate::router::upstream::attempt::LARGEST_REPLY;
 use crate::router::upstream::document::botched;
+use crate::router::upstream::translation::StreamTranslator;
 use crate::router::{Body, Commit};
 use crate::{Error, ErrorKind, Usage};
 
@@ -37,6 +38,8 @@ pub(crate) struct Guard {
     failure: Option<Error>,
     /// Until the first token, the driver's timeout runs in its place.
     watchdog: Option<Watchdog>,
+    /// Turns the checked events into the caller's API.
+    pub(crate) translator: Option<Box<StreamTranslator>>,
     pub(crate) has_started: bool,
     pub(crate) has_ended: bool,
     target: Arc<Target>,
@@ -59,6 +62,7 @@ impl Guard {
             ready: ChunkBuffer::default(),
             failure: None,
             watchdog: None,
+            translator: None,
             has_started: false,
             has_ended: false,
             target: scope.target.clone(),
@@ -125,8 +129,30 @@ impl Guard {
         Poll::Ready(Some(Ok(self.ready.take())))
     }
 
-    /// Takes in one chunk, or the end of the body, or a stall.
+    /// Takes in one chunk, or the end of the body, or a stall, and translates the events that it completes.
     fn poll_source(&mut self, cx: &mut Context<'_>, headers: &HeaderMap) -> Poll<()> {
+        let Some(mut translator) = self.translator.take() else { return self.poll_events(cx, headers) };
+        let translated = std::mem::take(&mut self.ready);
+        let polled = self.poll_events(cx, headers);
+        let (events, mut out) = (std::mem::replace(&mut self.ready, translated).take(), String::new());
+        let mut result = translator.push(&events, &mut out);
+        if self.has_ended {
+            result = result.and_then(|()| translator.finish(&mut out));
+        } else if out.is_empty() && !events.is_empty() && self.has_started && self.ready.len() == 0 {
+            // The provider is alive, and the caller has no other way to know.
+            out += translator.keep_alive();
+        }
+        self.ready.push(out.into());
+        if let Err(error) = result {
+            (self.source, self.has_ended, self.failure) = (None, false, Some(error));
+        }
+        // The provider's own error event is in another API, so the caller gets ours in its place.
+        self.failure = self.failure.take().map(|error| error.with_event(None));
+        self.translator = Some(translator);
+        polled
+    }
+
+    fn poll_events(&mut self, cx: &mut Context<'_>, headers: &HeaderMap) -> Poll<()> {
         let Some(source) = &mut self.source else { return Poll::Ready(()) };
         let result = match source.poll_data(cx) {
             Poll::Ready(Some(Ok(chunk))) => self.take_in(chunk, headers),

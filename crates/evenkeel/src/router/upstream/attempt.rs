@@ -98,9 +98,17 @@ pub(crate) async fn attempt(
     };
     let (affinity, background) =
         (Affinity::of(&router.table, upstream, parsed), Background::of(&router.table, upstream, parsed));
+    // A translated answer carries its state in marks, and nothing of it is stored for the caller to name.
+    let (translation, affinity) =
+        (outbound.translation.as_deref(), affinity.filter(|_| outbound.translation.is_none()));
     let reply = match (shape, outbound.endpoint.grammar()) {
         (Shape::Events, Some(grammar)) => {
             let mut guard = Box::new(Guard::new(body, grammar, scope, parsed.estimate(), affinity));
+            if let Some(translation) = translation {
+                let translator = translation.stream();
+                translation.label(&mut headers, translator.content_type());
+                guard.translator = Some(translator);
+            }
             // A background job is never started again, and its caller needs the id that is in the preamble.
             let commit = if sent.holds_stream { Commit::End } else { upstream.commit };
             match if background.is_some() { Commit::Headers } else { commit } {
@@ -116,7 +124,9 @@ pub(crate) async fn attempt(
             let limit =
                 if outbound.endpoint.purpose == Purpose::Embed { LARGEST_EMBEDDINGS } else { LARGEST_REPLY };
             let mut arriving = DocumentReader::new(body, limit);
-            let whole = match padding_times(parsed, scope, &sent).filter(|_| background.is_none()) {
+            let whole = match padding_times(parsed, scope, &sent)
+                .filter(|_| background.is_none() && translation.is_none())
+            {
                 None => Ok(arriving.whole().await?),
                 Some((opens, due)) => Box::pin(arriving.whole_unless_padded(opens)).await?.ok_or(due),
             };
@@ -145,7 +155,18 @@ pub(crate) async fn attempt(
                 Box::new(JobUpdate { background, id: id.to_owned(), usage, is_final: stated.is_some() })
             });
             let bytes = if outbound.endpoint.polls_job { keep_results_here(bytes) } else { bytes };
+            let bytes = match translation {
+                Some(translation) => {
+                    translation.label(&mut headers, "application/json");
+                    translation.reply(&bytes)?
+                }
+                None => bytes,
+            };
             Reply::Whole { bytes, is_events: false, job: news }
+        }
+        _ if translation.is_some() => {
+            let message = "the reply is neither JSON nor server-sent events, so it cannot be translated";
+            return Err(Error::new(ErrorKind::InvalidResponse, message));
         }
         _ => {
             if outbound.endpoint.purpose == Purpose::Media {

@@ -30,9 +30,17 @@ pub struct Deployment {
     pub(crate) model: Option<String>,
     pub(crate) headers: Vec<(String, SecretString)>,
     pub(crate) apis: Option<Vec<Api>>,
+    pub(crate) translation: TranslationSettings,
     pub(crate) allow_paths: Vec<String>,
     pub(crate) commit: Commit,
     pub(crate) keep_alive: Option<Duration>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct TranslationSettings {
+    pub(crate) api: Option<Api>,
+    pub(crate) max_output_tokens: Option<u64>,
+    pub(crate) drop: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -56,6 +64,7 @@ impl Deployment {
             model: None,
             headers: Vec::new(),
             apis: None,
+            translation: TranslationSettings::default(),
             allow_paths: Vec::new(),
             commit: Commit::default(),
             keep_alive: Some(Duration::from_secs(15)),
@@ -107,6 +116,32 @@ impl Deployment {
     /// The APIs that it serves (all). Requests for any other skip it.
     pub fn apis(mut self, apis: impl IntoIterator<Item = Api>) -> Self {
         self.apis = Some(apis.into_iter().collect());
+        self
+    }
+
+    /// Translates requests in the APIs that it does not serve into `api`, and their replies, streams and errors back.
+    /// [`apis`](Self::apis) then defaults to `api` alone.
+    ///
+    /// A hint that `api` lacks is left out, and named in the reply's `x-evenkeel-dropped` header. A request with
+    /// anything else that cannot be carried skips this deployment.
+    #[cfg(feature = "translate")]
+    pub fn translate_to(mut self, api: Api) -> Self {
+        self.translation.api = Some(api);
+        self
+    }
+
+    /// The cap on a translated request's output. It is used when the request has none and the API needs one, and it
+    /// lowers a higher cap.
+    #[cfg(feature = "translate")]
+    pub fn max_output_tokens(mut self, cap: u64) -> Self {
+        self.translation.max_output_tokens = Some(cap);
+        self
+    }
+
+    /// Leaves a field or a type of tool out of translated requests, even if that changes the answer.
+    #[cfg(feature = "translate")]
+    pub fn drop_field(mut self, name: impl Into<String>) -> Self {
+        self.translation.drop.push(name.into());
         self
     }
 

@@ -5,6 +5,9 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::key::is_key_header;
 
+pub(crate) const TRANSLATED: HeaderName = HeaderName::from_static("x-evenkeel-translated");
+pub(crate) const DROPPED: HeaderName = HeaderName::from_static("x-evenkeel-dropped");
+
 /// Whether a header describes one connection, or is ours to set.
 fn stops_here(name: &HeaderName) -> bool {
     let name = name.as_str();
@@ -48,8 +51,10 @@ pub(crate) fn for_provider(asked: &HeaderMap, forwards_key: bool) -> HeaderMap {
 /// Makes a provider's headers fit to pass on.
 pub(crate) fn for_caller(headers: &mut HeaderMap) {
     let lists_more = lists_headers(headers);
-    let is_dropped =
-        |name: &&HeaderName| stops_here(name) || (lists_more && is_named_by_connection(headers, name));
+    let is_dropped = |name: &&HeaderName| {
+        (stops_here(name) && **name != TRANSLATED && **name != DROPPED)
+            || (lists_more && is_named_by_connection(headers, name))
+    };
     let dropped: Vec<_> = headers.keys().filter(is_dropped).cloned().collect();
     for name in dropped {
         headers.remove(name);

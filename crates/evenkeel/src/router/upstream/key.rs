@@ -74,6 +74,19 @@ impl Forms {
     }
 }
 
+/// The key that a caller sent in any SDK's way, as a value for `header`.
+pub(crate) fn callers_key(
+    headers: &HeaderMap,
+    query: Option<&str>,
+    header: &HeaderName,
+) -> Option<HeaderValue> {
+    let names = ["x-api-key", "x-goog-api-key", "api-key", "authorization"];
+    let in_headers = names.into_iter().find_map(|name| headers.get(name)?.to_str().ok());
+    let key = in_headers.or_else(|| query?.split('&').find_map(|pair| pair.strip_prefix("key=")))?;
+    let forms = Forms::new(key.strip_prefix("Bearer ").unwrap_or(key)).ok()?;
+    Some(if header == AUTHORIZATION { forms.bearer } else { forms.bare })
+}
+
 /// A header value that `Debug` hides and HTTP/2 never indexes.
 pub(crate) fn sensitive(text: &str) -> Option<HeaderValue> {
     let mut value = HeaderValue::from_str(text).ok()?;

@@ -8,6 +8,8 @@ pub(crate) mod key;
 pub(crate) mod key_file;
 pub(crate) mod outbound;
 pub(crate) mod shape;
+#[cfg_attr(not(feature = "translate"), path = "no_translation.rs")]
+pub(crate) mod translation;
 pub(crate) mod url;
 
 use std::sync::Arc;
@@ -41,6 +43,7 @@ pub(crate) struct Upstream {
     pub(crate) model: Option<String>,
     pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
     pub(crate) apis: Option<Vec<Api>>,
+    pub(crate) translation: deployment::TranslationSettings,
     allow_paths: Vec<String>,
     scopes: Mutex<Scopes>,
 }
@@ -93,7 +96,8 @@ impl Upstream {
             auth_header,
             model: deployment.model,
             headers,
-            apis: deployment.apis,
+            apis: deployment.apis.or(deployment.translation.api.map(|api| vec![api])),
+            translation: deployment.translation,
             allow_paths: deployment.allow_paths,
             scopes: Mutex::new(Scopes { recent: scopes, last: None }),
         })
@@ -105,6 +109,7 @@ impl Upstream {
 
     pub(crate) fn answers_like(&self, other: &Self) -> bool {
         (&self.base_url, &self.model, &self.headers) == (&other.base_url, &other.model, &other.headers)
+            && (&self.translation, &self.apis) == (&other.translation, &other.apis)
     }
 
     pub(crate) fn serves(&self, endpoint: &Endpoint) -> bool {
@@ -112,6 +117,13 @@ impl Upstream {
             Some(api) => apis.contains(&api),
             None => apis.iter().any(|api| api.dialect() == endpoint.dialect),
         })
+    }
+
+    /// Whether it would take the request only in translation.
+    pub(crate) fn translates(&self, parsed: &ParsedRequest) -> bool {
+        self.translation.api.is_some_and(|api| parsed.endpoint.api != Some(api))
+            && !self.serves(&parsed.endpoint)
+            && translation::can_translate(parsed)
     }
 
     pub(crate) fn allows_key_for(&self, parsed: &ParsedRequest) -> bool {
@@ -191,6 +203,23 @@ fn check(deployment: &Deployment) -> Result<(), ConfigError> {
     }
     if deployment.apis.as_ref().is_some_and(Vec::is_empty) {
         return Err(ConfigError::new("apis", "is empty; leave it out for all of them"));
+    }
+    let translation = &deployment.translation;
+    if translation.api == Some(Api::Embeddings) {
+        return Err(ConfigError::new(
+            "translate_to",
+            "must be chat, responses, messages or gemini; embeddings are not translated",
+        ));
+    }
+    if translation.max_output_tokens == Some(0) {
+        return Err(ConfigError::new("max_output_tokens", "must be at least 1"));
+    }
+    if translation.api.is_none() && *translation != Default::default() {
+        let setting = if translation.drop.is_empty() { "max_output_tokens" } else { "drop" };
+        return Err(ConfigError::new(
+            setting,
+            "applies only to translated requests; set `translate_to`, or remove it",
+        ));
     }
     if deployment.keep_alive.is_some_and(|every| every < Duration::from_millis(1)) {
         return Err(ConfigError::new("keep_alive", "must be at least 1ms"));

@@ -1,12 +1,16 @@
 //! The request that one deployment is sent. It is made when the deployment's turn first comes.
 
 use bytes::Bytes;
-use http::{HeaderName, Request, Uri};
+use http::{HeaderMap, HeaderName, Method, Request, Uri};
 
+use super::key::callers_key;
+use super::translation::{self, Translation};
 use super::{Upstream, headers};
 use crate::pipeline::{Sent, Size};
+use crate::provider::dialect::Dialect;
 use crate::provider::endpoint::Endpoint;
-use crate::provider::request::Format;
+use crate::provider::request::{Format, RequestFields, peek};
+use crate::router::inbound::decompress::Unpacker;
 use crate::router::{ParsedRequest, Payload};
 use crate::{Error, ErrorKind};
 
@@ -17,13 +21,18 @@ pub(crate) struct Outbound {
     pub(crate) wants_events: bool,
     /// As this deployment's quota counts it.
     pub(crate) size: Size,
+    pub(crate) translation: Option<Box<Translation>>,
     uri: Uri,
     key_header: HeaderName,
     payload: Payload,
 }
 
 impl Outbound {
-    pub(crate) fn new(upstream: &Upstream, parsed: &ParsedRequest) -> Result<Self, Error> {
+    /// An error says why this deployment cannot take the request. `memory` counts any copy of the body.
+    pub(crate) fn new(upstream: &Upstream, parsed: &ParsedRequest, memory: &Unpacker) -> Result<Self, Error> {
+        if upstream.translates(parsed) {
+            return Self::translated(upstream, parsed, memory);
+        }
         let endpoint = parsed.endpoint.clone();
         let address = upstream.base_url.join(
             &parsed.uri,
@@ -31,25 +40,44 @@ impl Outbound {
             upstream.model.as_deref(),
             upstream.forwards_key(),
         );
-        let address = address.ok_or_else(|| {
-            Error::new(
-                ErrorKind::InvalidRequest,
-                "the request's path and this deployment's `model` do not make a valid URL",
-            )
-        })?;
-        let key_header = match &upstream.auth_header {
-            Some(name) => name.clone(),
-            None if address.is_azure => HeaderName::from_static("api-key"),
-            None => endpoint.dialect.key_header(),
+        let address = address.ok_or_else(no_url)?;
+        let payload = match translation::repair(parsed, upstream.model_for(parsed)) {
+            None => payload(upstream, parsed, (&parsed.body, &parsed.peek), address.lost_model),
+            Some(repaired) => {
+                let body = memory.count(repaired.into_bytes())?;
+                let fields = peek(&body).map_err(|problem| Error::new(ErrorKind::InvalidRequest, problem))?;
+                payload(upstream, parsed, (&body, &fields), address.lost_model)
+            }
         };
-        let payload = payload(upstream, parsed, address.lost_model);
         Ok(Self {
+            key_header: key_header(upstream, &endpoint, address.is_azure),
             endpoint,
             wants_events: parsed.wants_events,
             size: parsed.size,
+            translation: None,
             uri: address.uri,
-            key_header,
             payload,
+        })
+    }
+
+    fn translated(upstream: &Upstream, parsed: &ParsedRequest, memory: &Unpacker) -> Result<Self, Error> {
+        let (translation, path, body) = Translation::new(upstream, parsed)?;
+        let endpoint = Endpoint::of(&Method::POST, path.path(), &HeaderMap::new());
+        let address = upstream.base_url.join(&path, &endpoint, None, false).ok_or_else(no_url)?;
+        let most = upstream.translation.max_output_tokens.unwrap_or(u64::MAX);
+        let size = Size {
+            output_cap: parsed.size.output_cap.map(|cap| cap.min(most)),
+            counts_only_use: endpoint.dialect == Dialect::Anthropic,
+            ..parsed.size
+        };
+        Ok(Self {
+            key_header: key_header(upstream, &endpoint, address.is_azure),
+            endpoint,
+            wants_events: parsed.streams,
+            size,
+            translation: Some(Box::new(translation)),
+            uri: address.uri,
+            payload: Payload::new(memory.count(body.into_bytes())?, parsed.is_replayable),
         })
     }
 
@@ -61,8 +89,15 @@ impl Outbound {
         sent: &Sent,
     ) -> Request<Payload> {
         upstream.refresh_key().await;
-        let mut headers = headers::for_provider(&parsed.headers, upstream.forwards_key());
-        if let Some(key) = upstream.key.value(&self.key_header) {
+        let mut headers = match &self.translation {
+            Some(translation) => translation.request_headers(&parsed.headers),
+            None => headers::for_provider(&parsed.headers, upstream.forwards_key()),
+        };
+        let key = match self.translation.is_some() && upstream.forwards_key() {
+            true => callers_key(&parsed.headers, parsed.uri.query(), &self.key_header),
+            false => upstream.key.value(&self.key_header),
+        };
+        if let Some(key) = key {
             headers.insert(&self.key_header, key);
         }
         for (name, value) in &upstream.headers {
@@ -76,14 +111,33 @@ impl Outbound {
     }
 }
 
+fn no_url() -> Error {
+    Error::new(
+        ErrorKind::InvalidRequest,
+        "the request's path and this deployment's `model` do not make a valid URL",
+    )
+}
+
+fn key_header(upstream: &Upstream, endpoint: &Endpoint, is_azure: bool) -> HeaderName {
+    match &upstream.auth_header {
+        Some(name) => name.clone(),
+        None if is_azure => HeaderName::from_static("api-key"),
+        None => endpoint.dialect.key_header(),
+    }
+}
+
 /// The caller's bytes, with the deployment's model in place of the caller's.
-fn payload(upstream: &Upstream, parsed: &ParsedRequest, path_lost_model: bool) -> Payload {
-    let body = &parsed.body;
+fn payload(
+    upstream: &Upstream,
+    parsed: &ParsedRequest,
+    (body, fields): (&Bytes, &RequestFields),
+    path_lost_model: bool,
+) -> Payload {
     let model = upstream.model_for(parsed);
     let quoted = || serde_json::Value::from(model).to_string();
     let is_expected_in_body = parsed.endpoint.is_model_call()
         && (path_lost_model || (parsed.endpoint.is_text_call() && parsed.endpoint.model.is_none()));
-    let (at, text) = match (parsed.peek.model_at.clone(), &parsed.peek.format) {
+    let (at, text) = match (fields.model_at.clone(), &fields.format) {
         _ if upstream.model.is_none() && !path_lost_model => {
             return Payload::new(body.clone(), parsed.is_replayable);
         }

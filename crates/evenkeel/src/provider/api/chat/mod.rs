@@ -1,3 +1,5 @@
-//! OpenAI's Chat Completions API.
+//! OpenAI's Chat Completions, and the many servers that copy it.
 
 pub(crate) mod stream;
+#[cfg(feature = "translate")]
+pub(crate) mod translate;

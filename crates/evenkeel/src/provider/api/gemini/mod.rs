@@ -1,3 +1,5 @@
-//! Gemini's own API.
+//! Google's generateContent.
 
 pub(crate) mod stream;
+#[cfg(feature = "translate")]
+pub(crate) mod translate;

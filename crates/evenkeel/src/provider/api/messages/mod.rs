@@ -1,3 +1,5 @@
-//! Anthropic's Messages API.
+//! Anthropic's Messages.
 
 pub(crate) mod stream;
+#[cfg(feature = "translate")]
+pub(crate) mod translate;

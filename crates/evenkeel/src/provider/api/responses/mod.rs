@@ -1,3 +1,5 @@
-//! OpenAI's Responses API.
+//! OpenAI's Responses.
 
 pub(crate) mod stream;
+#[cfg(feature = "translate")]
+pub(crate) mod translate;

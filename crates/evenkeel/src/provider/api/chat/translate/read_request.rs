@@ -1,0 +1,197 @@
+//! Reads a Chat Completions request into the neutral form.
+
+use crate::provider::api::openai::{read_file, read_format, read_mode};
+use crate::provider::translate::node::Node;
+use crate::provider::translate::omissions::{Omissions, Refusal};
+use crate::provider::translate::request::{
+    Arguments, Call, Choice, Effort, Media, Name, Part, Request, Role, Tool, ToolResult, setting,
+};
+
+pub(crate) fn read_request<'a>(
+    body: Node<'a>,
+    omissions: &mut Omissions<'_>,
+) -> Result<Request<'a>, Refusal> {
+    let mut request = Request::default();
+    request.options.shows_reasoning = true;
+    let mut choice = None;
+    for (name, value) in omissions.fields(body)? {
+        match name {
+            "model" => {}
+            "messages" => {
+                value.list()?.try_for_each(|message| read_message(message, &mut request, omissions))?
+            }
+            "stream" => request.stream = value.flag()?,
+            "stream_options" => request.options.streams_usage = value.at("include_usage").is_true(),
+            "tools" => value.list()?.try_for_each(|tool| read_tool(tool, &mut request, omissions))?,
+            "tool_choice" => choice = Some(value),
+            "parallel_tool_calls" => {
+                request.one_call = setting("parallel_tool_calls", ()).filter(|_| !value.is_true())
+            }
+            "response_format" => {
+                let format = read_format(value.at("type"), value.at("json_schema"), omissions)?;
+                request.format = format.and_then(|format| setting("response_format", format));
+            }
+            "max_completion_tokens" => request.cap = Some(value.count()?),
+            // Some servers take -1 for no cap.
+            "max_tokens" if value.number()? < 0.0 => {}
+            "max_tokens" => request.cap = request.cap.or(Some(value.count()?)),
+            "stop" if value.is_string() => request.stop = setting("stop", vec![value.text()?]),
+            "stop" => {
+                request.stop = setting("stop", value.list()?.map(Node::text).collect::<Result<_, _>>()?)
+            }
+            "temperature" => request.temperature = setting("temperature", value.number()?),
+            "top_p" => request.top_p = setting("top_p", value.number()?),
+            "top_k" if value.number()? > 0.0 => request.top_k = setting("top_k", value.count()?),
+            "seed" => request.seed = setting("seed", value.number().map(|_| value.raw())?),
+            "prompt_cache_key" => request.cache_key = setting("prompt_cache_key", value.text()?),
+            "reasoning_effort" => request.effort = Effort::read("reasoning_effort", value, omissions)?,
+            "n" if value.count()? <= 1 => {}
+            "logprobs" | "top_logprobs" if matches!(value.raw(), "false" | "0") => {}
+            "modalities" if value.list()?.all(|modality| modality.word() == "text") => {}
+            "n" | "logprobs" | "top_logprobs" | "modalities" | "audio" | "web_search_options"
+            | "functions" | "function_call" | "moderation" => omissions.block(name)?,
+            _ => omissions.drop(name),
+        }
+    }
+    if let Some(choice) = choice {
+        request.choice =
+            read_choice(choice, &mut request, omissions)?.and_then(|choice| setting("tool_choice", choice));
+    }
+    Ok(request)
+}
+
+fn read_message<'a>(
+    message: Node<'a>,
+    request: &mut Request<'a>,
+    omissions: &mut Omissions<'_>,
+) -> Result<(), Refusal> {
+    let role = message.object()?.at("role");
+    let content = read_content(message.at("content"), omissions)?;
+    if role.word() != "tool" && message.at("name").is_set() {
+        omissions.drop("name");
+    }
+    match role.keyword()? {
+        "system" | "developer" => request.instruct(content),
+        "user" => request.say(Role::User, content),
+        "assistant" => request.say(Role::Assistant, read_assistant(message, content, omissions)?),
+        "tool" => {
+            let result = ToolResult::new(message.at("tool_call_id").string()?, content);
+            request.say(Role::User, vec![Part::Result(result)]);
+        }
+        "function" => omissions.block("function_call")?,
+        _ => return Err(role.wrong("system, developer, user, assistant or tool")),
+    }
+    Ok(())
+}
+
+fn read_assistant<'a>(
+    message: Node<'a>,
+    mut content: Vec<Part<'a>>,
+    omissions: &mut Omissions<'_>,
+) -> Result<Vec<Part<'a>>, Refusal> {
+    for name in ["audio", "function_call"].into_iter().filter(|name| message.at(name).is_set()) {
+        omissions.block(name)?;
+    }
+    if content.iter().any(|part| part.media().is_some()) {
+        omissions.block("assistant_media")?;
+        content.retain(|part| part.media().is_none());
+    }
+    let mut parts =
+        vec![Part::Reasoning(message.at("reasoning_content").or(message.at("reasoning")).text_or_empty())];
+    content.push(Part::Text(message.at("refusal").text_or_empty()));
+    for call in message.at("tool_calls").list()? {
+        let (spec, arguments) = match call.object()?.at("custom").given() {
+            Some(custom) => (custom, Arguments::FreeForm(custom.at("input").text()?)),
+            None => (call.at("function"), Arguments::Text(call.at("function").at("arguments").json_text())),
+        };
+        let (id, tool) = (call.at("id").string()?, Name::read(spec.at("name"))?);
+        content.push(Part::Call(Call { id, tool, arguments }));
+    }
+    // Each signature goes back to where it stood, as `reply::detail` noted.
+    let mut content =
+        content.into_iter().filter(|part| !part.text().is_some_and(|text| text.is_empty())).peekable();
+    let mut calls = 0;
+    for detail in message.at("reasoning_details").items() {
+        let is_due = |part: &Part<'_>, calls: u64| match part {
+            Part::Call(_) => calls < detail.at("after_calls").tokens(),
+            _ => detail.at("after_calls").is_set(),
+        };
+        while let Some(part) = content.next_if(|part| is_due(part, calls)) {
+            calls += u64::from(matches!(part, Part::Call(_)));
+            parts.push(part);
+        }
+        parts.extend(Part::sealed(detail.at("data")));
+    }
+    parts.extend(content);
+    Ok(parts)
+}
+
+fn read_content<'a>(content: Node<'a>, omissions: &mut Omissions<'_>) -> Result<Vec<Part<'a>>, Refusal> {
+    if content.is_string() {
+        return Ok(vec![Part::Text(content.text()?)]);
+    }
+    let mut parts = Vec::new();
+    for part in content.list().map_err(|_| content.wrong("a string or a list"))? {
+        let kind = part.object()?.at("type").keyword()?;
+        omissions.drop_others(part, &["type", kind]);
+        match kind {
+            _ if omissions.leaves_out(kind) => {}
+            "text" => parts.push(Part::Text(part.at("text").text()?)),
+            "refusal" => parts.push(Part::Text(part.at("refusal").text()?)),
+            "image_url" => {
+                let image = part.at("image_url");
+                omissions.drop_others(image, &["url"]);
+                let url = if image.is_string() { image } else { image.at("url") };
+                parts.extend(Media::from_url(url, false, omissions)?.map(Part::Media));
+            }
+            "file" => parts.extend(read_file(part.at("file"), omissions)?),
+            _ => omissions.block(kind)?,
+        }
+    }
+    Ok(parts)
+}
+
+fn read_tool<'a>(
+    tool: Node<'a>,
+    request: &mut Request<'a>,
+    omissions: &mut Omissions<'_>,
+) -> Result<(), Refusal> {
+    match tool.object()?.at("type").keyword()? {
+        kind if omissions.leaves_out(kind) => {}
+        "function" => {
+            request.tools.push(Tool::function(tool.at("function"), tool.at("function").at("parameters"))?)
+        }
+        "custom" => {
+            let spec = tool.at("custom");
+            request.tools.push(Tool::free_form(
+                spec,
+                spec.at("format").at("grammar").at("definition"),
+                omissions,
+            )?);
+        }
+        kind => omissions.block(kind)?,
+    }
+    Ok(())
+}
+
+fn read_choice<'a>(
+    choice: Node<'a>,
+    request: &mut Request<'a>,
+    omissions: &mut Omissions<'_>,
+) -> Result<Option<Choice<'a>>, Refusal> {
+    let name = |tool: Node<'a>| Name::read(tool.at("function").or(tool.at("custom")).at("name"));
+    if choice.is_string() {
+        return read_mode(choice).map(Some);
+    }
+    match choice.at("type").keyword()? {
+        "function" | "custom" => Ok(Some(Choice::Tool(name(choice)?))),
+        "allowed_tools" => {
+            let allowed = choice.at("allowed_tools");
+            let names: std::collections::HashSet<_> =
+                allowed.at("tools").list()?.map(name).collect::<Result<_, _>>()?;
+            request.tools.retain(|tool| names.contains(&tool.name));
+            read_mode(allowed.at("mode")).map(Some)
+        }
+        kind => omissions.block(kind).map(|()| None),
+    }
+}

@@ -1,0 +1,146 @@
+//! Puts a request into the one shape that every writer expects.
+//!
+//! Afterwards roles alternate and no turn or text is empty. A user's turn opens with its tool results, in the order
+//! of their calls. Ids and names are valid for the target, and the only signed reasoning is the target's own.
+
+use std::collections::{HashMap, HashSet};
+
+use super::ids::{CallIds, Declared, Names};
+use super::models::Model;
+use super::omissions::{Omissions, Refusal};
+use super::request::{Arguments, Choice, Part, Request, Role, Turn};
+use super::text::Text;
+
+/// Stands for a last turn with nothing in it, which Messages and Gemini refuse.
+const NOTHING_SAID: &str = "(empty)";
+
+/// What the way back needs to know.
+#[derive(Debug, Default)]
+pub(super) struct Renamed {
+    pub(super) tools: HashMap<String, Declared>,
+    /// The call ids in the caller's history.
+    pub(super) ids: HashSet<String>,
+}
+
+pub(super) fn prepare(
+    request: &mut Request<'_>,
+    model: &Model,
+    issuer: &str,
+    omissions: &mut Omissions<'_>,
+) -> Result<Renamed, Refusal> {
+    request.system.retain(|text| !text.is_blank());
+    merge_turns(&mut request.turns, model, issuer);
+    if request.turns.last().is_some_and(|turn| turn.role == Role::Assistant) && !model.takes_prefill {
+        omissions.block("prefill")?;
+        request.turns.pop();
+    }
+    if request.turns.is_empty() {
+        request.say(Role::User, vec![Part::Text(Text::plain(NOTHING_SAID))]);
+    }
+    request.cap = request.cap.map(|cap| cap.clamp(1, model.most_tokens));
+
+    let mut names = Names::new(model.names, &request.tools);
+    prepare_tools(request, model, &mut names, omissions);
+    let mut ids = CallIds::new(model.ids);
+    pair_results(&mut request.turns, &mut names, &mut ids);
+    Ok(Renamed { tools: names.changed, ids: ids.into_seen() })
+}
+
+fn merge_turns(turns: &mut Vec<Turn<'_>>, model: &Model, issuer: &str) {
+    let last_role = turns.last().map(|turn| turn.role);
+    for mut turn in std::mem::take(turns) {
+        turn.parts.retain_mut(|part| match part {
+            Part::Text(text) => !text.is_blank(),
+            Part::Reasoning(text) => model.wants_reasoning_back && !text.is_empty(),
+            Part::Sealed(seal) => seal.issuer == issuer,
+            Part::Result(result) => {
+                result.content.retain(|part| !part.text().is_some_and(Text::is_blank));
+                true
+            }
+            Part::Media(_) | Part::Call(_) => true,
+        });
+        match turns.last_mut() {
+            Some(last) if last.role == turn.role => last.parts.append(&mut turn.parts),
+            _ if turn.parts.is_empty() => {}
+            // Reasoning that led to nothing is refused when it comes back.
+            Some(last)
+                if last.parts.iter().all(|part| matches!(part, Part::Reasoning(_) | Part::Sealed(_))) =>
+            {
+                turns.pop();
+                match turns.last_mut() {
+                    Some(before) => before.parts.append(&mut turn.parts),
+                    None => turns.push(turn),
+                }
+            }
+            _ => turns.push(turn),
+        }
+    }
+    if last_role == Some(Role::User) && turns.last().is_some_and(|turn| turn.role == Role::Assistant) {
+        turns.push(Turn { role: Role::User, parts: vec![Part::Text(Text::plain(NOTHING_SAID))] });
+    }
+}
+
+fn prepare_tools(request: &mut Request<'_>, model: &Model, names: &mut Names, omissions: &mut Omissions<'_>) {
+    let mut offered = HashSet::new();
+    request.tools.retain(|tool| offered.insert(tool.name.clone()));
+    let can_choose = match request.choice.as_ref().map(|choice| &choice.value) {
+        Some(Choice::Tool(name)) => model.takes_forced_tool && offered.contains(name),
+        Some(Choice::Required) => model.takes_forced_tool && !offered.is_empty(),
+        _ => true,
+    };
+    if !can_choose {
+        omissions.discard(&request.choice.take());
+    }
+    if request.tools.is_empty() {
+        (request.choice, request.one_call) = (None, None);
+    }
+    for tool in &mut request.tools {
+        names.make_valid(&mut tool.name, tool.is_free_form);
+    }
+    if let Some(Choice::Tool(name)) = request.choice.as_mut().map(|choice| &mut choice.value) {
+        names.make_valid(name, false);
+    }
+}
+
+fn pair_results(turns: &mut [Turn<'_>], names: &mut Names, ids: &mut CallIds) {
+    // By the caller's id, which some servers give to several calls at once: each call's place, new id and tool.
+    let mut waiting: HashMap<_, std::collections::VecDeque<_>> = HashMap::new();
+    for turn in turns {
+        if turn.role == Role::Assistant {
+            waiting = HashMap::new();
+            for (place, part) in turn.parts.iter_mut().enumerate() {
+                if let Part::Call(call) = part {
+                    names.make_valid(&mut call.tool, matches!(call.arguments, Arguments::FreeForm(_)));
+                    let valid = ids.for_call(&call.id).into();
+                    let theirs = std::mem::replace(&mut call.id, valid);
+                    waiting.entry(theirs).or_default().push_back((
+                        place,
+                        call.id.clone(),
+                        call.tool.name.clone(),
+                    ));
+                }
+            }
+        } else if turn.parts.iter().any(|part| part.result().is_some()) {
+            let (mut results, mut rest) = (Vec::new(), Vec::new());
+            for part in std::mem::take(&mut turn.parts) {
+                let Part::Result(mut result) = part else {
+                    rest.push(part);
+                    continue;
+                };
+                match waiting.get_mut(&result.id).and_then(|calls| calls.pop_front()) {
+                    Some((place, id, name)) => {
+                        (result.id, result.name) = (id, name);
+                        results.push((place, Part::Result(result)));
+                    }
+                    // Its call was trimmed from the history, or stands further back. What it says is kept.
+                    None => {
+                        rest.push(Part::Text(Text::plain("The result of an earlier tool call:")));
+                        rest.append(&mut result.content);
+                    }
+                }
+            }
+            results.sort_by_key(|(place, _)| *place);
+            turn.parts = results.into_iter().map(|(_, result)| result).chain(rest).collect();
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! Translation among Chat Completions, Responses, Messages and Gemini.
+//!
+//! Each API is read into, and written from, one neutral form ([`request`] and [`reply`]) by its folder in
+//! `provider::api`. Nothing here does I/O, reads a clock or draws a random number: the same input gives the same bytes.
+//!
+//! | To | Call |
+//! |---|---|
+//! | Translate a request for one deployment | [`request()`], which also gives the [`Context`] for the way back |
+//! | Translate its reply | [`reply()`] |
+//! | Translate its stream | [`StreamTranslator`]: `push` each run of events, then `finish` |
+//! | Report its failure | [`error()`] |
+//! | Pass a request through untranslated | [`repair()`] first, for every deployment |
+//! | Count tokens without a provider | [`count_tokens()`] |
+//!
+//! A request is read, put in order for the target model ([`history`], [`models`]) and written, while the [`omissions`]
+//! notes what could not be carried. A reply or stream is read into events, gathered ([`assemble`]) and written.
+//! What must survive until the next turn travels in the caller's history, as a [`mark`].
+
+mod assemble;
+pub(super) mod build;
+mod events;
+mod history;
+pub(super) mod ids;
+pub(crate) mod mark;
+pub(super) mod models;
+pub(super) mod node;
+pub(super) mod omissions;
+pub(super) mod reply;
+pub(super) mod request;
+pub(super) mod schema;
+#[cfg(test)]
+mod tests;
+pub(super) mod text;
+
+use std::sync::Arc;
+
+use http::{HeaderMap, StatusCode};
+
+use super::dialect::Dialect;
+use crate::provider::api::{
+    chat::translate as chat, gemini::translate as gemini, messages::translate as messages,
+    responses::translate as responses,
+};
+use crate::{Error, ErrorKind};
+use assemble::Assembler;
+use build::object;
+pub(crate) use events::StreamTranslator;
+use models::Model;
+use node::{Document, Node};
+use omissions::Omissions;
+pub(crate) use omissions::Refusal;
+use reply::{Event, unusable};
+use request::{ReplyOptions, Request};
+
+/// The APIs that can be translated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TextApi {
+    Chat,
+    Responses,
+    Messages,
+    Gemini,
+}
+
+/// A request as it arrived.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Incoming<'a> {
+    pub(crate) api: TextApi,
+    pub(crate) body: &'a [u8],
+    /// Whether the path is Gemini's `:streamGenerateContent`. The other APIs say so in the body.
+    pub(crate) path_streams: bool,
+    /// Whether the query has `alt=sse`. A Gemini stream without it is a JSON array.
+    pub(crate) alt_sse: bool,
+}
+
+/// The deployment that a request is translated for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Target<'a> {
+    pub(crate) api: TextApi,
+    /// Signed reasoning goes back only to a deployment of the same name and API.
+    pub(crate) deployment: &'a str,
+    /// The deployment's model or, if it has none, the one that the caller named.
+    pub(crate) model: &'a str,
+    pub(crate) max_output_tokens: Option<u64>,
+    pub(crate) drop: &'a [String],
+}
+
+#[derive(Debug)]
+pub(crate) struct Translated {
+    /// The path and query as a caller of the target's API would send them, such as `/v1/messages`.
+    pub(crate) path: String,
+    pub(crate) body: String,
+    /// What the target's API needs, besides the key. Headers of the caller's API must not be sent on.
+    pub(crate) headers: &'static [(&'static str, &'static str)],
+    /// For `x-evenkeel-dropped`. Each name is safe in a header and has no comma.
+    pub(crate) dropped: Vec<String>,
+    pub(crate) context: Arc<Context>,
+}
+
+/// What is needed to translate the answer to one request. It holds none of the prompt.
+#[derive(Debug)]
+pub(crate) struct Context {
+    caller: TextApi,
+    target: TextApi,
+    model: String,
+    issuer: String,
+    /// Differs from turn to turn, for the ids that a provider leaves us to make.
+    salt: String,
+    options: ReplyOptions,
+    wants_array: bool,
+    renamed: history::Renamed,
+}
+
+impl Context {
+    /// For `x-evenkeel-translated`, such as `chat->messages`.
+    pub(crate) fn direction(&self) -> String {
+        format!("{}->{}", name(self.caller), name(self.target))
+    }
+}
+
+fn name(api: TextApi) -> &'static str {
+    match api {
+        TextApi::Chat => "chat",
+        TextApi::Responses => "responses",
+        TextApi::Messages => "messages",
+        TextApi::Gemini => "gemini",
+    }
+}
+
+/// Translates a request. [`Refusal::Blocked`] skips this deployment, and [`Refusal::Malformed`] is the caller's
+/// mistake. Either displays as the message of a 400.
+pub(crate) fn request(incoming: Incoming<'_>, target: Target<'_>) -> Result<Translated, Refusal> {
+    let document = Document::parse(incoming.body)?;
+    let mut omissions = Omissions::new(target.drop);
+    let mut request = read_request(incoming.api, document.root(), &mut omissions)?;
+    request.stream |= incoming.path_streams;
+    request.cap = match (request.cap, target.max_output_tokens) {
+        (Some(asked), Some(most)) => Some(asked.min(most)),
+        (None, most) if target.api == TextApi::Messages => most,
+        (asked, _) => asked,
+    };
+
+    let model = Model::of(target.api, target.model);
+    let issuer = mark::digest(&[target.deployment, name(target.api)], 12);
+    let salt = format!("{issuer} {} {}", incoming.body.len(), request.turns.len());
+    let renamed = history::prepare(&mut request, &model, &issuer, &mut omissions)?;
+    let body = write_request(target.api, &request, target.model, &model, &mut omissions)?;
+
+    const JSON: (&str, &str) = ("content-type", "application/json");
+    let (path, headers): (_, &[_]) = match target.api {
+        TextApi::Chat => ("/v1/chat/completions".to_owned(), &[JSON]),
+        TextApi::Responses => ("/v1/responses".to_owned(), &[JSON]),
+        // Later versions refuse sampling settings, even for the models that take them.
+        TextApi::Messages => ("/v1/messages".to_owned(), &[JSON, ("anthropic-version", "2023-06-01")]),
+        TextApi::Gemini => (gemini::path(target.model, request.stream), &[JSON]),
+    };
+    let context = Arc::new(Context {
+        caller: incoming.api,
+        target: target.api,
+        model: target.model.to_owned(),
+        issuer,
+        salt,
+        options: request.options,
+        wants_array: incoming.api == TextApi::Gemini && !incoming.alt_sse,
+        renamed,
+    });
+    Ok(Translated { path, body, headers, dropped: omissions.into_dropped(), context })
+}
+
+fn read_request<'a>(
+    api: TextApi,
+    body: Node<'a>,
+    omissions: &mut Omissions<'_>,
+) -> Result<Request<'a>, Refusal> {
+    let (request, history) = match api {
+        TextApi::Chat => (chat::read_request(body, omissions)?, "messages"),
+        TextApi::Responses => (responses::read_request(body, omissions)?, "input"),
+        TextApi::Messages => (messages::read_request(body, omissions)?, "messages"),
+        TextApi::Gemini => (gemini::read_request(body, omissions)?, "contents"),
+    };
+    if request.turns.is_empty() && request.system.is_empty() {
+        return Err(Refusal::malformed(history, "must hold at least one message"));
+    }
+    Ok(request)
+}
+
+fn write_request(
+    api: TextApi,
+    request: &Request<'_>,
+    name: &str,
+    model: &Model,
+    omissions: &mut Omissions<'_>,
+) -> Result<String, Refusal> {
+    let body = match api {
+        TextApi::Chat => chat::write_request(request, name, model, omissions)?,
+        TextApi::Responses => responses::write_request(request, name, model, omissions)?,
+        TextApi::Messages => messages::write_request(request, name, model, omissions)?,
+        TextApi::Gemini => gemini::write_request(request, model, omissions),
+    };
+    Ok(body.finish())
+}
+
+/// Translates the body of a successful reply. An error is a failure of the attempt, like any other bad reply.
+pub(crate) fn reply(context: &Arc<Context>, body: &[u8]) -> Result<String, Error> {
+    let reply = read_reply(context, body)?;
+    let body = match context.caller {
+        TextApi::Chat => chat::write_reply(&reply),
+        TextApi::Responses => responses::write_reply(&reply),
+        TextApi::Messages => messages::write_reply(&reply)?,
+        TextApi::Gemini => gemini::write_reply(&reply, context.options),
+    };
+    Ok(body.finish())
+}
+
+fn read_reply(context: &Arc<Context>, body: &[u8]) -> Result<reply::Reply, Error> {
+    let document = Document::parse(body).map_err(|_| unusable("it is not JSON"))?;
+    let (body, mut events) = (document.root(), Vec::new());
+    check_for_error(body)?;
+    match context.target {
+        TextApi::Chat => chat::read_reply(body, &mut events)?,
+        TextApi::Responses => responses::read_reply(body, &mut events)?,
+        TextApi::Messages => messages::read_reply(body, &mut events)?,
+        TextApi::Gemini => gemini::read_reply(body, &mut events)?,
+    }
+    let mut assembler = Assembler::new(Arc::clone(context));
+    events.into_iter().chain([Event::End]).try_for_each(|event| assembler.take(event))?;
+    Ok(assembler.reply)
+}
+
+/// The router finds errors inside a 200 before it translates. This makes sure that none can pass for an answer.
+fn check_for_error(body: Node<'_>) -> Result<(), Error> {
+    if super::json::is_set(serde_json::from_str(body.at("error").raw()).ok().flatten())
+        || body.at("type").word() == "error"
+    {
+        return Err(super::failure(
+            StatusCode::OK,
+            HeaderMap::new(),
+            body.raw().to_owned().into(),
+            std::time::UNIX_EPOCH,
+        ));
+    }
+    Ok(())
+}
+
+/// The status and body that tell the caller of a translated deployment's failure, in the caller's envelope.
+pub(crate) fn error(caller: TextApi, error: &Error) -> (u16, String) {
+    let kind = error.kind();
+    let status = match error.status() {
+        // Only Anthropic's SDKs know 529.
+        Some(529) => 503,
+        Some(status @ 400..600) => status,
+        _ => kind.status(),
+    };
+    // Agents shorten their history when they see their own provider's words for this.
+    let (code, preface) = match (kind, caller) {
+        (ErrorKind::ContextLength, TextApi::Chat | TextApi::Responses) => ("context_length_exceeded", ""),
+        (ErrorKind::ContextLength, TextApi::Messages) if !error.message().contains("prompt is too long") => {
+            (kind.as_str(), "prompt is too long: ")
+        }
+        _ => (kind.as_str(), ""),
+    };
+    let dialect = match caller {
+        TextApi::Chat | TextApi::Responses => Dialect::OpenAi,
+        TextApi::Messages => Dialect::Anthropic,
+        TextApi::Gemini => Dialect::Gemini,
+    };
+    (status, dialect.envelope(status, code, &format!("{preface}{}", error.message())))
+}
+
+/// Removes what translated replies left in the history of a request that passes through to `model`. `None` means
+/// that the body is to be sent as it is, and costs one search of its bytes.
+///
+/// A mark is made only for a caller of another API than the issuer's, so none is ever this deployment's own.
+pub(crate) fn repair(api: TextApi, model: &str, body: &[u8]) -> Option<String> {
+    memchr::memmem::find(body, mark::MARK.as_bytes())?;
+    let document = Document::parse(body).ok()?;
+    let (body, model) = (document.root(), Model::of(api, model));
+    let repaired = match api {
+        TextApi::Chat => chat::repair(body, &model),
+        TextApi::Responses => responses::repair(body, &model),
+        TextApi::Messages => messages::repair(body, &model),
+        TextApi::Gemini => gemini::repair(body),
+    };
+    repaired.map(|body| body.finish())
+}
+
+/// The reply to a call that counts tokens, from our own estimate. Chat has no such call.
+pub(crate) fn count_tokens(api: TextApi, body: &[u8]) -> Option<String> {
+    let tokens = super::estimate::input_tokens(body);
+    let reply = match api {
+        TextApi::Chat => return None,
+        TextApi::Responses => object! { "object": "response.input_tokens", "input_tokens": tokens },
+        TextApi::Messages => object! { "input_tokens": tokens },
+        TextApi::Gemini => object! { "totalTokens": tokens },
+    };
+    Some(reply.finish())
+}
