@@ -66,7 +66,6 @@ fn every_config_in_the_guides_passes_the_check() {
 }
 
 #[test]
-#[ignore = "docs/architecture.md links to two files that have moved"]
 fn every_relative_link_and_anchor_resolves() {
     let root = Path::new(ROOT);
     let mut all = pages(&root.join("docs"));
