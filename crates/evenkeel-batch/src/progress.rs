@@ -119,8 +119,8 @@ fn doing(view: &View, deployments: &[DeploymentStatus], addresses: &Addresses) -
     }
     match deployments
         .iter()
-        .find_map(|deployment| restraint(deployment, addresses))
-        .or_else(|| idleness(view))
+        .find_map(|deployment| limit_in_force(deployment, addresses))
+        .or_else(|| idle_reason(view))
     {
         Some(reason) if in_flight == 0 => format!("waiting: {reason}"),
         Some(reason) => format!("{calls}; {reason}"),
@@ -129,7 +129,7 @@ fn doing(view: &View, deployments: &[DeploymentStatus], addresses: &Addresses) -
 }
 
 /// What holds calls to this deployment back.
-fn restraint(deployment: &DeploymentStatus, addresses: &Addresses) -> Option<String> {
+fn limit_in_force(deployment: &DeploymentStatus, addresses: &Addresses) -> Option<String> {
     let name = &deployment.name;
     let address = addresses.get(name)?;
     let learned = deployment.scopes.iter().find_map(|scope| match (scope.state, scope.wait, scope.pause) {
@@ -147,11 +147,11 @@ fn restraint(deployment: &DeploymentStatus, addresses: &Addresses) -> Option<Str
 }
 
 /// Why the worker starts no call.
-fn idleness(view: &View) -> Option<String> {
+fn idle_reason(view: &View) -> Option<String> {
     if view.store_wait > SLOW_STORE {
         return Some(format!("the store has saved nothing for {}", span(view.store_wait)));
     }
-    if let Some(error) = &view.obstacle {
+    if let Some(error) = &view.refusal {
         return Some(match error.kind() {
             ErrorKind::Network => harmless(&error.summary()),
             kind => format!("calls are refused: {kind}"),

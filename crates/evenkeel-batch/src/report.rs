@@ -7,28 +7,28 @@ use anyhow::{Result, bail};
 use evenkeel_display::{count, counted, harmless, money};
 use serde_json::{Value, json};
 
-use crate::store::{Backlog, Job, Store, Trouble};
+use crate::store::{Backlog, Job, ProblemCount, Store};
 
 pub struct Report {
     pub job: Job,
     lines: i64,
     pub backlog: Backlog,
-    troubles: Vec<Trouble>,
+    problems: Vec<ProblemCount>,
 }
 
 impl Report {
     /// On the job's first `end` lines.
     pub async fn read(store: &Store, job: &Job, end: i64) -> Result<Self> {
         let reading = async {
-            let (troubles, backlog) = (store.troubles(job.id, end).await?, store.backlog(job.id, end).await?);
+            let (problems, backlog) = (store.problems(job.id, end).await?, store.backlog(job.id, end).await?);
             let job = store.job(&job.name).await?.unwrap_or_else(|| job.clone());
-            Ok(Self { lines: job.totals.lines.min(end), job, backlog, troubles })
+            Ok(Self { lines: job.totals.lines.min(end), job, backlog, problems })
         };
         reading.await.map_err(|error| store.blame(error))
     }
 
     pub fn dead(&self) -> i64 {
-        self.troubles.iter().filter(|trouble| trouble.is_dead).map(|trouble| trouble.count).sum()
+        self.problems.iter().filter(|problem| problem.is_dead).map(|problem| problem.count).sum()
     }
 
     fn answered(&self) -> i64 {
@@ -37,8 +37,8 @@ impl Report {
 
     pub fn json(&self) -> Value {
         let counts = |is_dead| -> BTreeMap<_, _> {
-            let troubles = self.troubles.iter().filter(|trouble| trouble.is_dead == is_dead);
-            troubles.map(|trouble| (&trouble.name, trouble.count)).collect()
+            let problems = self.problems.iter().filter(|problem| problem.is_dead == is_dead);
+            problems.map(|problem| (&problem.name, problem.count)).collect()
         };
         let spent = self.job.totals.spent;
         json!({
@@ -81,13 +81,13 @@ impl fmt::Display for Report {
         if spent.nanodollars > 0 {
             write!(f, ", {}", money(spent.dollars()))?;
         }
-        for trouble in &self.troubles {
-            let what = match (trouble.is_dead, &*trouble.name) {
+        for problem in &self.problems {
+            let what = match (problem.is_dead, &*problem.name) {
                 (true, kind) => format!("dead: {kind}"),
                 (false, "cut") => "done, but cut by the token cap".to_owned(),
                 (false, flaw) => format!("done, but {flaw}"),
             };
-            write!(f, "\n  {} {what} (first: {})", count(trouble.count), harmless(&trouble.example))?;
+            write!(f, "\n  {} {what} (first: {})", count(problem.count), harmless(&problem.example))?;
         }
         Ok(())
     }

@@ -119,9 +119,9 @@ impl Run {
                 let wait =
                     wait.map(|wait| format!(" It names a wait of {}.", span(wait))).unwrap_or_default();
                 // A line with side effects dies of it.
-                let comfort = if report.job.totals.dead == 0 { "No line is lost. " } else { "" };
+                let reassurance = if report.job.totals.dead == 0 { "No line is lost. " } else { "" };
                 say(format_args!(
-                    "Paused by {kind}: {cause}.{wait}\n{comfort}{}:\n  {}",
+                    "Paused by {kind}: {cause}.{wait}\n{reassurance}{}:\n  {}",
                     remedy(&error),
                     command()
                 ));

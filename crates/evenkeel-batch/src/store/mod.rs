@@ -28,7 +28,7 @@ use dialect::Dialect;
 pub use jobs::{Job, JobId, Line, Spent, Totals};
 pub use location::Location;
 pub use queue::{Backlog, DeliveryCounts, Disposition, Exchange, Exchanged, Lease, WorkerId};
-pub use results::{Outcome, Settled, Trouble};
+pub use results::{Outcome, ProblemCount, Settled};
 
 const CONNECTIONS: usize = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);

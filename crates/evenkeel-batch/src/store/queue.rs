@@ -21,13 +21,13 @@ impl WorkerId {
     }
 }
 
-/// What has been held against a line so far.
+/// How often a row has failed so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DeliveryCounts {
     /// Deliveries that it has used up.
     pub deliveries: i64,
-    /// Times that it was refused while others were answered.
-    pub strikes: i64,
+    /// Times that it was refused while others were answered. The column is named `strikes`.
+    pub row_refusals: i64,
 }
 
 pub struct Lease {
@@ -71,8 +71,8 @@ pub struct Backlog {
     pub leased: i64,
     /// Those that wait for a later delivery.
     pub delayed: i64,
-    /// Those that have a strike.
-    pub struck: i64,
+    /// Those that were refused while other rows were answered.
+    pub with_row_refusals: i64,
     /// How long until the first can be leased.
     pub next_in: Duration,
 }
@@ -82,13 +82,13 @@ impl Exchange {
     fn digest(&self) -> String {
         let mut digest = blake3::Hasher::new();
         let Spent { input_tokens, output_tokens, nanodollars } = self.spent;
-        let fates = self.ended.iter().flat_map(|(line, disposition)| match disposition {
+        let dispositions = self.ended.iter().flat_map(|(line, disposition)| match disposition {
             Disposition::Settled(_) => [*line, -1, 0, 0],
             Disposition::Deferred { wait, record } => {
-                [*line, millis(*wait), record.deliveries, record.strikes]
+                [*line, millis(*wait), record.deliveries, record.row_refusals]
             }
         });
-        for number in fates.chain([input_tokens, output_tokens, nanodollars]) {
+        for number in dispositions.chain([input_tokens, output_tokens, nanodollars]) {
             digest.update(&number.to_le_bytes());
         }
         digest.finalize().to_string()
@@ -189,7 +189,7 @@ impl Store {
             update
                 .bind(wait)
                 .bind(record.deliveries)
-                .bind(record.strikes)
+                .bind(record.row_refusals)
                 .execute(&mut **transaction)
                 .await?;
         }
@@ -231,7 +231,7 @@ impl Store {
         for row in take.fetch_all(&mut **transaction).await? {
             records.insert(
                 row.try_get(0)?,
-                DeliveryCounts { deliveries: row.try_get(1)?, strikes: row.try_get(2)? },
+                DeliveryCounts { deliveries: row.try_get(1)?, row_refusals: row.try_get(2)? },
             );
         }
         if records.is_empty() {
@@ -275,7 +275,7 @@ impl Store {
             lines: row.try_get(0)?,
             leased: row.try_get(1)?,
             delayed: row.try_get(2)?,
-            struck: row.try_get(3)?,
+            with_row_refusals: row.try_get(3)?,
             next_in: Duration::from_millis(row.try_get::<i64, _>(4)?.try_into().unwrap_or(0)),
         })
     }

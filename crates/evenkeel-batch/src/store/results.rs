@@ -33,7 +33,7 @@ pub struct Settled {
 
 /// The dead letters of one kind, or the answers with one flaw.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Trouble {
+pub struct ProblemCount {
     pub name: String,
     pub is_dead: bool,
     pub count: i64,
@@ -86,7 +86,7 @@ impl Store {
     }
 
     /// What went wrong among the first `end` lines, the commonest first.
-    pub async fn troubles(&self, job: JobId, end: i64) -> Result<Vec<Trouble>> {
+    pub async fn problems(&self, job: JobId, end: i64) -> Result<Vec<ProblemCount>> {
         let select = "SELECT kind, flaw, lines,
                           (SELECT custom_id FROM evenkeel_batch_lines WHERE job = $1 AND line = earliest)
                       FROM (SELECT kind, flaw, count(*) AS lines, min(line) AS earliest FROM evenkeel_batch_results
@@ -95,12 +95,12 @@ impl Store {
         let mut transaction = self.read().await?;
         let rows = sql(select).bind(job.0).bind(end).fetch_all(&mut *transaction).await?;
         transaction.commit().await?;
-        let trouble = |row: &AnyRow| {
+        let problem = |row: &AnyRow| {
             let kind: String = row.try_get(0)?;
             let is_dead = !kind.is_empty();
             let name = if is_dead { kind } else { row.try_get(1)? };
-            Ok(Trouble { name, is_dead, count: row.try_get(2)?, example: row.try_get(3)? })
+            Ok(ProblemCount { name, is_dead, count: row.try_get(2)?, example: row.try_get(3)? })
         };
-        rows.iter().map(trouble).collect()
+        rows.iter().map(problem).collect()
     }
 }

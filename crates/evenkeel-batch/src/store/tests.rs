@@ -156,12 +156,15 @@ async fn a_renewed_lease_stays_out_of_sight(location: &Location) {
 async fn a_deferred_line_comes_back_after_its_wait_with_its_record(location: &Location) {
     let worker = Worker::join(location, 3).await;
     worker.lease(3, HOUR).await;
-    let record = DeliveryCounts { deliveries: 2, strikes: 1 };
+    let record = DeliveryCounts { deliveries: 2, row_refusals: 1 };
     let defer = |wait| Disposition::Deferred { wait, record };
     worker.end(vec![(0, defer(Duration::MAX)), (1, defer(Duration::ZERO))]).await;
 
     let backlog = worker.store.backlog(worker.job, ALL).await.unwrap();
-    assert_eq!(backlog, Backlog { lines: 3, leased: 1, delayed: 1, struck: 2, next_in: Duration::ZERO });
+    assert_eq!(
+        backlog,
+        Backlog { lines: 3, leased: 1, delayed: 1, with_row_refusals: 2, next_in: Duration::ZERO }
+    );
     let leases = worker.store.exchange(&Exchange { want: 3, ..worker.nothing() }).await.unwrap().leases;
     let leases: Vec<_> =
         leases.into_iter().map(|lease| (lease.number, lease.record, lease.line.body)).collect();
@@ -185,15 +188,15 @@ async fn only_the_dead_are_redriven(location: &Location) {
     worker.lease(4, HOUR).await;
     let cut = Disposition::Settled(Outcome { flaw: "cut".into(), ..Outcome::default() });
     worker.end(vec![(0, cut), (1, dead("timeout")), (2, answer("a")), (3, dead("timeout"))]).await;
-    let trouble = |name: &str, is_dead, count, id: &str| Trouble {
+    let problem = |name: &str, is_dead, count, id: &str| ProblemCount {
         name: name.into(),
         is_dead,
         count,
         example: id.into(),
     };
     assert_eq!(
-        worker.store.troubles(worker.job, ALL).await.unwrap(),
-        [trouble("timeout", true, 2, "id-1"), trouble("cut", false, 1, "id-0")]
+        worker.store.problems(worker.job, ALL).await.unwrap(),
+        [problem("timeout", true, 2, "id-1"), problem("cut", false, 1, "id-0")]
     );
 
     assert_eq!(worker.store.redrive(worker.job, 3).await.unwrap(), 1);

@@ -22,7 +22,7 @@ use crate::store::{Line, Outcome, Spent};
 const LARGEST_REPLY: usize = 256 << 20;
 const LONGEST_MESSAGE: usize = 2000;
 /// A refused call is reported after this long at most, so that a job that cannot go on is paused.
-const LONGEST_REST: Duration = Duration::from_secs(2);
+const LONGEST_HOLD: Duration = Duration::from_secs(2);
 
 /// Is given the time at which a call left for a provider.
 type Departure = Arc<OnceLock<Instant>>;
@@ -39,7 +39,7 @@ pub enum Reply {
     Failure {
         error: Error,
         /// What is kept if the line dies of it.
-        letter: Outcome,
+        dead_letter: Outcome,
         may_repeat: bool,
     },
 }
@@ -88,7 +88,7 @@ pub async fn call(
         && is_refusal(error)
         && !is_account_fault(error)
     {
-        let wait = error.retry_after().unwrap_or(LONGEST_REST).min(LONGEST_REST);
+        let wait = error.retry_after().unwrap_or(LONGEST_HOLD).min(LONGEST_HOLD);
         let _ = timeout(wait, recall.wait_for(|is_recalled| *is_recalled)).await;
     }
     Called { reply, spent }
@@ -100,7 +100,7 @@ async fn send(router: &Router, line: &Line, departure: Departure) -> (Reply, Spe
         let may_repeat = may_repeat(is_replayable().unwrap_or(false), &error);
         let message = error.message().chars().take(LONGEST_MESSAGE).collect();
         Reply::Failure {
-            letter: Outcome { kind: error.kind().as_str().into(), message, ..reply },
+            dead_letter: Outcome { kind: error.kind().as_str().into(), message, ..reply },
             error,
             may_repeat,
         }

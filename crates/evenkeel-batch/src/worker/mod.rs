@@ -31,7 +31,7 @@ use store_sync::SyncResult;
 /// How often progress is reported, and an empty queue is looked at again.
 const TICK: Duration = Duration::from_millis(200);
 /// How long the store is given to take the leases back when the user will not wait.
-const LAST_WORD: Duration = Duration::from_secs(1);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stop {
@@ -55,7 +55,7 @@ pub struct View {
     /// Known while nothing can be leased.
     pub backlog: Option<Backlog>,
     /// What calls are being refused with.
-    pub obstacle: Option<Error>,
+    pub refusal: Option<Error>,
     /// How long the present exchange with the store has taken.
     pub store_wait: Duration,
     pub is_stopping: bool,
@@ -88,7 +88,7 @@ pub struct Worker {
     /// What was left when the sweep began.
     backlog: Option<Backlog>,
     /// The same, while none of it can be leased.
-    out_of_reach: Option<Backlog>,
+    unleasable: Option<Backlog>,
     look_at: Instant,
     renew_at: Instant,
 }
@@ -114,7 +114,7 @@ impl Worker {
             recall: watch::Sender::new(false),
             cursor: 0,
             backlog: None,
-            out_of_reach: None,
+            unleasable: None,
             look_at: now,
             renew_at: now + policy.visibility_timeout / 3,
         }
@@ -130,7 +130,7 @@ impl Worker {
         loop {
             let (now, asked) = (Instant::now(), *stop.borrow_and_update());
             if asked == Stop::Now {
-                let _ = tokio::time::timeout(LAST_WORD, self.abandon()).await;
+                let _ = tokio::time::timeout(RELEASE_TIMEOUT, self.abandon()).await;
                 return Ok(Ending::Stopped);
             }
             if asked == Stop::Gently || self.redelivery.pause.is_some() {
@@ -191,10 +191,10 @@ impl Worker {
                 self.redelivery.answered(delivery);
                 Disposition::Settled(outcome)
             }
-            Reply::Failure { error, letter, may_repeat } => {
+            Reply::Failure { error, dead_letter, may_repeat } => {
                 match self.redelivery.failed(delivery, &error, self.backlog, Instant::now()) {
                     Verdict::Again { wait, record } if may_repeat => Disposition::Deferred { wait, record },
-                    _ => Disposition::Settled(letter),
+                    _ => Disposition::Settled(dead_letter),
                 }
             }
         };
@@ -245,8 +245,8 @@ impl Worker {
             let last = got.leases.last().filter(|_| got.leases.len() == sent.want);
             self.cursor = last.map_or(0, |lease| lease.number + 1);
             self.backlog = backlog.or(self.backlog);
-            self.out_of_reach = backlog.filter(|_| last.is_none());
-            let wait = self.out_of_reach.map_or(Duration::ZERO, |left| left.next_in.clamp(TICK / 20, TICK));
+            self.unleasable = backlog.filter(|_| last.is_none());
+            let wait = self.unleasable.map_or(Duration::ZERO, |left| left.next_in.clamp(TICK / 20, TICK));
             self.look_at = Instant::now() + wait;
         }
         // After the machine has slept, a lease that ran out can come back while its call is still open.
@@ -273,8 +273,8 @@ impl Worker {
         View {
             totals: self.job.totals,
             open_calls: self.calls.len(),
-            backlog: self.out_of_reach,
-            obstacle: self.redelivery.obstacle(),
+            backlog: self.unleasable,
+            refusal: self.redelivery.refusal(),
             store_wait: if self.sync.is_empty() { Duration::ZERO } else { self.sync_began.elapsed() },
             is_stopping: self.is_stopping(),
         }

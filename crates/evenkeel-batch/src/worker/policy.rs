@@ -55,7 +55,7 @@ impl Policy {
     }
 
     /// How long a job goes on with nothing but refusals.
-    pub(super) fn patience(&self) -> Duration {
+    pub(super) fn outage_limit(&self) -> Duration {
         self.settings.total
     }
 

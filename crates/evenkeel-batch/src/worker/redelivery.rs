@@ -10,7 +10,7 @@ use super::Policy;
 use crate::store::{Backlog, DeliveryCounts};
 
 /// Refusals that cost a line nothing, although others were answered meanwhile.
-const FREE_STRIKES: i64 = 5;
+const FREE_REFUSALS: i64 = 5;
 /// A longer wait than this, named by the provider, pauses the job.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 /// The router keeps to a longer wait by itself. In the store it would outlast a new key or a new provider.
@@ -66,7 +66,7 @@ impl RedeliveryPolicy {
     }
 
     /// What calls are being refused with.
-    pub fn obstacle(&self) -> Option<Error> {
+    pub fn refusal(&self) -> Option<Error> {
         self.streak.as_ref().filter(|streak| streak.rounds > 1).map(|streak| streak.latest.clone())
     }
 
@@ -86,10 +86,10 @@ impl RedeliveryPolicy {
     ) -> Verdict {
         let mut record = delivery.record;
         if is_refusal(error) {
-            let is_strike = self.is_strike(delivery, error, backlog);
-            record.deliveries += i64::from(is_strike && record.strikes >= FREE_STRIKES);
-            record.strikes += i64::from(is_strike);
-            self.note_refusal(delivery, error, is_strike, now);
+            let is_row_specific = self.is_row_specific(delivery, error, backlog);
+            record.deliveries += i64::from(is_row_specific && record.row_refusals >= FREE_REFUSALS);
+            record.row_refusals += i64::from(is_row_specific);
+            self.note_refusal(delivery, error, is_row_specific, now);
         } else {
             record.deliveries = if error.is_retryable() { record.deliveries + 1 } else { i64::MAX };
         }
@@ -100,13 +100,13 @@ impl RedeliveryPolicy {
         if self.pause.is_some() && is_refusal(error) {
             return Verdict::Again { wait: Duration::ZERO, record };
         }
-        let backoff = self.policy.backoff(record.deliveries + record.strikes);
+        let backoff = self.policy.backoff(record.deliveries + record.row_refusals);
         let named = error.retry_after().unwrap_or_default();
         Verdict::Again { wait: backoff.max(named.min(LONGEST_DEFERRAL)), record }
     }
 
     /// Whether the provider refuses this line and not others, as some do to a prompt above their rate limit.
-    fn is_strike(&mut self, delivery: Delivery, error: &Error, backlog: Option<Backlog>) -> bool {
+    fn is_row_specific(&mut self, delivery: Delivery, error: &Error, backlog: Option<Backlog>) -> bool {
         let may_be_the_line = matches!(error.kind(), ErrorKind::RateLimited | ErrorKind::Overloaded)
             || (error.kind() == ErrorKind::Auth && !self.is_surely_the_account(error));
         if !may_be_the_line || error.attempts() == 0 {
@@ -117,10 +117,10 @@ impl RedeliveryPolicy {
         let is_last =
             |left: Backlog| left.lines == 1 && self.latest_answer > 0 && error.kind() != ErrorKind::Auth;
         self.latest_answer > previous
-            || backlog.is_some_and(|left| left.struck == left.lines || is_last(left))
+            || backlog.is_some_and(|left| left.with_row_refusals == left.lines || is_last(left))
     }
 
-    fn note_refusal(&mut self, delivery: Delivery, error: &Error, is_strike: bool, now: Instant) {
+    fn note_refusal(&mut self, delivery: Delivery, error: &Error, is_row_specific: bool, now: Instant) {
         let is_sure = self.is_surely_the_account(error);
         let wait_ends = now + error.retry_after().unwrap_or_default().min(LONGEST_WAIT);
         let streak = self.streak.get_or_insert_with(|| RefusalStreak {
@@ -136,13 +136,13 @@ impl RedeliveryPolicy {
             streak.rounds = streak.rounds.saturating_add(1);
         }
         let is_our_pacing = error.kind() == ErrorKind::RateLimited && error.attempts() == 0;
-        if is_strike {
+        if is_row_specific {
             // A 403 that has proved to be the line's was not the account's.
             streak.account_fault.take_if(|fault| fault.kind() == ErrorKind::Auth);
         }
-        if is_account_fault(error) && !is_strike {
+        if is_account_fault(error) && !is_row_specific {
             streak.account_fault = Some(error.clone());
-        } else if is_strike || is_our_pacing || error.kind() == ErrorKind::QuotaExhausted {
+        } else if is_row_specific || is_our_pacing || error.kind() == ErrorKind::QuotaExhausted {
             // None of these is an outage.
             streak.since = streak.since.max(wait_ends);
         }
@@ -150,7 +150,7 @@ impl RedeliveryPolicy {
         let is_proven = streak.rounds >= ROUNDS_OF_PROOF || (is_sure && is_account_fault(error));
         let account_fault = streak.account_fault.clone().filter(|_| is_proven);
         let endless_outage =
-            (now.duration_since(streak.since) > self.policy.patience()).then(|| error.clone());
+            (now.duration_since(streak.since) > self.policy.outage_limit()).then(|| error.clone());
         self.pause = self.pause.take().or(account_fault).or(endless_outage);
     }
 

@@ -9,10 +9,10 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::store::{Backlog, Exchange, Exchanged, Store};
 
 /// Long enough for a database to restart. The answers in hand are paid for, so they are worth the wait.
-const PATIENCE: Duration = Duration::from_secs(10);
-const PAUSE: Duration = Duration::from_millis(250);
+const OUTAGE_LIMIT: Duration = Duration::from_secs(10);
+const RETRY_DELAY: Duration = Duration::from_millis(250);
 /// A network that drops packets gives no error.
-const SILENCE: Duration = Duration::from_secs(120);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct SyncResult {
     pub sent: Exchange,
@@ -34,9 +34,9 @@ async fn persist<T, Fut: Future<Output = Result<T>>>(store: &Store, ask: impl Fn
     // From the first failure, which after the machine has slept can be a long silence on a dead connection.
     let mut failing_since = None;
     loop {
-        match timeout(SILENCE, ask()).await.unwrap_or_else(|_| Err(anyhow!("it stopped answering"))) {
-            Err(_) if failing_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {
-                sleep(PAUSE).await
+        match timeout(ATTEMPT_TIMEOUT, ask()).await.unwrap_or_else(|_| Err(anyhow!("it stopped answering"))) {
+            Err(_) if failing_since.get_or_insert_with(Instant::now).elapsed() < OUTAGE_LIMIT => {
+                sleep(RETRY_DELAY).await
             }
             result => return result.map_err(|error| store.blame(error)),
         }
