@@ -16,6 +16,8 @@ pub use crate::router::routing::outline::{RouteOutline, RouteStep, outline};
 pub use crate::router::stream::error_event::ErrorEvent;
 #[cfg(feature = "spend-file")]
 pub use crate::spend::check_spend_file;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use crate::sql::{Address, Database, Dialect, Migration, PoolSettings, Schema, Transaction};
 
 /// The wait after a first failure under `preset`.
 pub fn first_delay(preset: crate::Preset) -> std::time::Duration {

@@ -55,6 +55,8 @@ mod retry;
 #[cfg(feature = "router")]
 pub mod router;
 mod spend;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod sql;
 mod time;
 #[cfg(feature = "json")]
 pub mod tools;

@@ -5,8 +5,8 @@ use bytes::Bytes;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use super::dialect::Dialect;
-use super::{ROWS_PER_INSERT, Store, Transaction, sql};
+use super::dialect::QueueSql;
+use super::{Dialect, ROWS_PER_INSERT, Store, Transaction, sql};
 
 /// Lines are sent to the store once this many bytes have been gathered, however few they are.
 const BYTES_PER_INSERT: usize = 1 << 20;
@@ -57,11 +57,16 @@ pub struct Line {
 impl Totals {
     pub(super) fn read(row: &AnyRow) -> Result<Self> {
         let spent = Spent {
-            input_tokens: row.try_get(3)?,
-            output_tokens: row.try_get(4)?,
-            nanodollars: row.try_get(5)?,
+            input_tokens: row.try_get("input_tokens")?,
+            output_tokens: row.try_get("output_tokens")?,
+            nanodollars: row.try_get("nanodollars")?,
         };
-        Ok(Self { lines: row.try_get(0)?, answered: row.try_get(1)?, dead: row.try_get(2)?, spent })
+        Ok(Self {
+            lines: row.try_get("lines")?,
+            answered: row.try_get("answered")?,
+            dead: row.try_get("dead")?,
+            spent,
+        })
     }
 }
 
@@ -82,10 +87,11 @@ impl Store {
     pub async fn jobs(&self) -> Result<Vec<Job>> {
         let mut transaction = self.read().await?;
         let select = format!("SELECT {TOTALS}, job, name, digest FROM evenkeel_batch_jobs ORDER BY job");
-        let rows = sql(select).fetch_all(&mut *transaction).await?;
+        let rows = sql(select).fetch_all(transaction.connection()).await?;
         transaction.commit().await?;
         let job = |row: &AnyRow| {
-            let (id, name, digest) = (JobId(row.try_get(6)?), row.try_get(7)?, row.try_get(8)?);
+            let (id, name, digest) =
+                (JobId(row.try_get("job")?), row.try_get("name")?, row.try_get("digest")?);
             Ok(Job { id, name, digest, totals: Totals::read(row)? })
         };
         rows.iter().map(job).collect()
@@ -109,8 +115,10 @@ impl Store {
         let mut transaction = self.write().await?;
         let claim = "INSERT INTO evenkeel_batch_jobs (name, digest, lines) VALUES ($1, $2, 0)
                      ON CONFLICT (name) DO NOTHING RETURNING job";
-        if let Some(row) = sql(claim).bind(name).bind(digest).fetch_all(&mut *transaction).await?.first() {
-            self.fill(&mut transaction, JobId(row.try_get(0)?), lines).await?;
+        if let Some(row) =
+            sql(claim).bind(name).bind(digest).fetch_all(transaction.connection()).await?.first()
+        {
+            self.fill(&mut transaction, JobId(row.try_get("job")?), lines).await?;
         }
         transaction.commit().await?;
         self.job(name).await?.ok_or_else(|| anyhow::anyhow!("the job was deleted while it was being loaded"))
@@ -118,7 +126,7 @@ impl Store {
 
     async fn fill(
         &self,
-        transaction: &mut Transaction<'_>,
+        transaction: &mut Transaction,
         job: JobId,
         lines: impl Iterator<Item = Result<Line>>,
     ) -> Result<()> {
@@ -138,31 +146,33 @@ impl Store {
         }
         let enqueue = "INSERT INTO evenkeel_batch_queue (job, line)
                        SELECT job, line FROM evenkeel_batch_lines WHERE job = $1";
-        let queued = sql(enqueue).bind(job.0).execute(&mut **transaction).await?.rows_affected();
+        let queued = sql(enqueue).bind(job.0).execute(transaction.connection()).await?.rows_affected();
         ensure!(i64::try_from(queued) == Ok(count), "{queued} of {count} lines were queued");
         let counted = sql("UPDATE evenkeel_batch_jobs SET lines = $2 WHERE job = $1");
-        counted.bind(job.0).bind(count).execute(&mut **transaction).await?;
+        counted.bind(job.0).bind(count).execute(transaction.connection()).await?;
         if self.dialect == Dialect::Postgres && count > 0 {
             // Until autovacuum comes by, the planner would take the tables for empty and scan them.
             let analyze = "ANALYZE (SKIP_LOCKED) evenkeel_batch_queue, evenkeel_batch_lines (job, line)";
-            sqlx::raw_sql(analyze).execute(&mut **transaction).await?;
+            sqlx::raw_sql(analyze).execute(transaction.connection()).await?;
         }
         Ok(())
     }
 
     pub(super) async fn insert_lines(
         &self,
-        transaction: &mut Transaction<'_>,
+        transaction: &mut Transaction,
         job: JobId,
         lines: Vec<(i64, Line)>,
     ) -> Result<()> {
         let values = self.dialect.values(lines.len(), 7, "");
-        let mut insert = sql(format!("INSERT INTO evenkeel_batch_lines VALUES {values}"));
+        let mut insert = sql(format!(
+            "INSERT INTO evenkeel_batch_lines (job, line, custom_id, url, headers, owner, body) VALUES {values}"
+        ));
         for (number, line) in lines {
             insert = insert.bind(job.0).bind(number).bind(line.custom_id).bind(line.url);
             insert = insert.bind(line.headers).bind(line.owner).bind(Vec::from(line.body));
         }
-        insert.execute(&mut **transaction).await?;
+        insert.execute(transaction.connection()).await?;
         Ok(())
     }
 
@@ -171,22 +181,22 @@ impl Store {
         let mut transaction = self.write().await?;
         let delete =
             "DELETE FROM evenkeel_batch_results WHERE job = $1 AND line < $2 AND kind <> '' RETURNING line";
-        let dead = numbers(sql(delete).bind(job.0).bind(end).fetch_all(&mut *transaction).await?)?;
+        let dead = numbers(sql(delete).bind(job.0).bind(end).fetch_all(transaction.connection()).await?)?;
         let enqueue = format!(
             "INSERT INTO evenkeel_batch_queue (job, line)
              SELECT job, line FROM evenkeel_batch_lines WHERE job = $1 AND {}",
             self.dialect.line_is_listed()
         );
         let count = dead.len() as i64;
-        sql(enqueue).bind(job.0).bind(self.dialect.list(dead)).execute(&mut *transaction).await?;
+        sql(enqueue).bind(job.0).bind(self.dialect.list(dead)).execute(transaction.connection()).await?;
         let counted = sql("UPDATE evenkeel_batch_jobs SET dead = dead - $2 WHERE job = $1");
-        counted.bind(job.0).bind(count).execute(&mut *transaction).await?;
+        counted.bind(job.0).bind(count).execute(transaction.connection()).await?;
         transaction.commit().await?;
         Ok(count)
     }
 }
 
-/// The first column of each row.
+/// The `line` of each row.
 pub(super) fn numbers(rows: Vec<AnyRow>) -> Result<Vec<i64>> {
-    rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
+    rows.iter().map(|row| Ok(row.try_get("line")?)).collect()
 }

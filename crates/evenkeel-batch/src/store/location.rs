@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use evenkeel::internal::Address;
 use evenkeel_config::Config;
 
 /// A SQLite file or a PostgreSQL database. It is shown without the password.
@@ -28,19 +29,15 @@ impl Location {
         }
     }
 
-    /// The URL that sqlx connects to.
-    pub(super) fn url(&self) -> anyhow::Result<String> {
+    pub(super) fn address(&self) -> anyhow::Result<Address<'_>> {
         match self {
-            Self::Postgres(url) => Ok(url.clone()),
+            Self::Postgres(url) => Ok(Address::Postgres(url)),
             Self::File(path) => {
                 anyhow::ensure!(
                     !path.to_string_lossy().contains("://"),
                     "a store is a file's path or a postgres:// URL"
                 );
-                // Absolute and wholly escaped, so that no name is taken for `:memory:` or for options.
-                let path = std::path::absolute(path)?;
-                let bytes = path.as_os_str().as_encoded_bytes().iter();
-                Ok(bytes.fold("sqlite:".to_owned(), |url, byte| url + &format!("%{byte:02X}")))
+                Ok(Address::Sqlite(path))
             }
         }
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use sqlx::Row;
 
+use super::dialect::QueueSql;
 use super::jobs::{TOTALS, numbers};
 use super::{JobId, Line, Outcome, ROWS_PER_INSERT, Spent, Store, Totals, Transaction, millis, sql};
 
@@ -115,7 +116,7 @@ impl Store {
         let Spent { input_tokens, output_tokens, nanodollars } = spent;
         let count = sql(count).bind(exchange.job.0).bind(answered).bind(dead);
         let count = count.bind(input_tokens).bind(output_tokens).bind(nanodollars);
-        let rows = count.fetch_all(&mut *transaction).await?;
+        let rows = count.fetch_all(transaction.connection()).await?;
         let totals = Totals::read(rows.first().ok_or_else(|| anyhow::anyhow!("the job has been deleted"))?)?;
         transaction.commit().await?;
         Ok(Exchanged { leases, totals })
@@ -123,22 +124,22 @@ impl Store {
 
     /// What the exchange spent, or nothing if that has been counted. A lost lease was still paid for, so the
     /// leases cannot tell.
-    async fn uncounted(&self, transaction: &mut Transaction<'_>, exchange: &Exchange) -> Result<Spent> {
+    async fn uncounted(&self, transaction: &mut Transaction, exchange: &Exchange) -> Result<Spent> {
         if exchange.spent == Spent::default() {
             return Ok(exchange.spent);
         }
         let receipt = format!(
-            "INSERT INTO evenkeel_batch_receipts VALUES ($1, $2, $3, {})
+            "INSERT INTO evenkeel_batch_receipts (job, worker, digest, saved) VALUES ($1, $2, $3, {})
              ON CONFLICT (job, worker) DO UPDATE SET digest = excluded.digest, saved = excluded.saved
              WHERE evenkeel_batch_receipts.digest <> excluded.digest",
             self.dialect.now()
         );
         let receipt = sql(receipt).bind(exchange.job.0).bind(exchange.worker.0).bind(exchange.digest());
-        let is_new = receipt.execute(&mut **transaction).await?.rows_affected() > 0;
+        let is_new = receipt.execute(transaction.connection()).await?.rows_affected() > 0;
         Ok(if is_new { exchange.spent } else { Spent::default() })
     }
 
-    async fn settle(&self, transaction: &mut Transaction<'_>, exchange: &Exchange) -> Result<(i64, i64)> {
+    async fn settle(&self, transaction: &mut Transaction, exchange: &Exchange) -> Result<(i64, i64)> {
         let mut outcomes: Vec<_> = (exchange.ended.iter())
             .filter_map(|(number, disposition)| match disposition {
                 Disposition::Settled(outcome) => Some((*number, outcome)),
@@ -151,13 +152,18 @@ impl Store {
         let delete = format!("DELETE FROM evenkeel_batch_queue WHERE {} RETURNING line", self.still_leased());
         let list = self.dialect.list(outcomes.iter().map(|(number, _)| *number));
         let delete = sql(delete).bind(exchange.job.0).bind(list).bind(exchange.worker.0);
-        let held: HashSet<_> = numbers(delete.fetch_all(&mut **transaction).await?)?.into_iter().collect();
+        let held: HashSet<_> =
+            numbers(delete.fetch_all(transaction.connection()).await?)?.into_iter().collect();
         outcomes.retain(|(number, _)| held.contains(number));
 
         let now = format!(",{}", self.dialect.now());
         for group in outcomes.chunks(ROWS_PER_INSERT) {
             let values = self.dialect.values(group.len(), 9, &now);
-            let mut insert = sql(format!("INSERT INTO evenkeel_batch_results VALUES {values}"));
+            let mut insert = sql(format!(
+                "INSERT INTO evenkeel_batch_results
+                     (job, line, kind, flaw, status, request_id, content_type, message, body, settled)
+                 VALUES {values}"
+            ));
             for (number, outcome) in group {
                 insert = insert.bind(exchange.job.0).bind(number).bind(&outcome.kind).bind(&outcome.flaw);
                 insert = insert.bind(i64::from(outcome.status)).bind(&outcome.request_id);
@@ -165,13 +171,13 @@ impl Store {
                 insert = insert.bind(&outcome.content_type).bind(outcome.message.replace('\0', " "));
                 insert = insert.bind(&outcome.body[..]);
             }
-            insert.execute(&mut **transaction).await?;
+            insert.execute(transaction.connection()).await?;
         }
         let answered = outcomes.iter().filter(|(_, outcome)| outcome.is_answer()).count();
         Ok((answered as i64, (outcomes.len() - answered) as i64))
     }
 
-    async fn defer(&self, transaction: &mut Transaction<'_>, exchange: &Exchange) -> Result<()> {
+    async fn defer(&self, transaction: &mut Transaction, exchange: &Exchange) -> Result<()> {
         let mut alike = BTreeMap::<_, Vec<i64>>::new();
         for (number, disposition) in &exchange.ended {
             if let Disposition::Deferred { wait, record } = disposition {
@@ -190,13 +196,13 @@ impl Store {
                 .bind(wait)
                 .bind(record.deliveries)
                 .bind(record.row_refusals)
-                .execute(&mut **transaction)
+                .execute(transaction.connection())
                 .await?;
         }
         Ok(())
     }
 
-    async fn renew(&self, transaction: &mut Transaction<'_>, exchange: &Exchange) -> Result<()> {
+    async fn renew(&self, transaction: &mut Transaction, exchange: &Exchange) -> Result<()> {
         if exchange.renew.is_empty() {
             return Ok(());
         }
@@ -207,11 +213,11 @@ impl Store {
         );
         let list = self.dialect.list(exchange.renew.iter().copied());
         let update = sql(update).bind(exchange.job.0).bind(list).bind(exchange.worker.0);
-        update.bind(millis(exchange.visibility_timeout)).execute(&mut **transaction).await?;
+        update.bind(millis(exchange.visibility_timeout)).execute(transaction.connection()).await?;
         Ok(())
     }
 
-    async fn lease(&self, transaction: &mut Transaction<'_>, exchange: &Exchange) -> Result<Vec<Lease>> {
+    async fn lease(&self, transaction: &mut Transaction, exchange: &Exchange) -> Result<Vec<Lease>> {
         if exchange.want == 0 {
             return Ok(Vec::new());
         }
@@ -228,10 +234,13 @@ impl Store {
             sql(take).bind(exchange.job.0).bind(exchange.worker.0).bind(millis(exchange.visibility_timeout));
         let take = take.bind(exchange.among.start).bind(exchange.among.end).bind(exchange.want as i64);
         let mut records = BTreeMap::<i64, _>::new();
-        for row in take.fetch_all(&mut **transaction).await? {
+        for row in take.fetch_all(transaction.connection()).await? {
             records.insert(
-                row.try_get(0)?,
-                DeliveryCounts { deliveries: row.try_get(1)?, row_refusals: row.try_get(2)? },
+                row.try_get("line")?,
+                DeliveryCounts {
+                    deliveries: row.try_get("deliveries")?,
+                    row_refusals: row.try_get("strikes")?,
+                },
             );
         }
         if records.is_empty() {
@@ -244,10 +253,10 @@ impl Store {
         );
         let select = sql(select).bind(exchange.job.0).bind(self.dialect.list(records.keys().copied()));
         let mut leases = Vec::with_capacity(records.len());
-        for row in select.fetch_all(&mut **transaction).await? {
-            let number = row.try_get(0)?;
+        for row in select.fetch_all(transaction.connection()).await? {
+            let number = row.try_get("line")?;
             let (url, headers, body) =
-                (row.try_get(1)?, row.try_get(2)?, row.try_get::<Vec<u8>, _>(3)?.into());
+                (row.try_get("url")?, row.try_get("headers")?, row.try_get::<Vec<u8>, _>("body")?.into());
             let record = records.get(&number).copied().unwrap_or_default();
             leases.push(Lease { number, record, line: Line { url, headers, body, ..Line::default() } });
         }
@@ -263,20 +272,20 @@ impl Store {
     pub async fn backlog(&self, job: JobId, end: i64) -> Result<Backlog> {
         let now = self.dialect.now();
         let select = format!(
-            "SELECT count(*), count(*) FILTER (WHERE worker <> 0 AND due > {now}),
-                 count(*) FILTER (WHERE worker = 0 AND due > {now}), count(*) FILTER (WHERE strikes > 0),
-                 coalesce(min(due), 0) - {now}
+            "SELECT count(*) AS lines, count(*) FILTER (WHERE worker <> 0 AND due > {now}) AS leased,
+                 count(*) FILTER (WHERE worker = 0 AND due > {now}) AS delayed,
+                 count(*) FILTER (WHERE strikes > 0) AS with_row_refusals, coalesce(min(due), 0) - {now} AS next_in
              FROM evenkeel_batch_queue WHERE job = $1 AND line < $2"
         );
         let mut transaction = self.read().await?;
-        let row = sql(select).bind(job.0).bind(end).fetch_one(&mut *transaction).await?;
+        let row = sql(select).bind(job.0).bind(end).fetch_one(transaction.connection()).await?;
         transaction.commit().await?;
         Ok(Backlog {
-            lines: row.try_get(0)?,
-            leased: row.try_get(1)?,
-            delayed: row.try_get(2)?,
-            with_row_refusals: row.try_get(3)?,
-            next_in: Duration::from_millis(row.try_get::<i64, _>(4)?.try_into().unwrap_or(0)),
+            lines: row.try_get("lines")?,
+            leased: row.try_get("leased")?,
+            delayed: row.try_get("delayed")?,
+            with_row_refusals: row.try_get("with_row_refusals")?,
+            next_in: Duration::from_millis(row.try_get::<i64, _>("next_in")?.try_into().unwrap_or(0)),
         })
     }
 }

@@ -48,13 +48,13 @@ impl Outcome {
 
     pub(super) fn read(row: &AnyRow) -> Result<Self> {
         Ok(Self {
-            kind: row.try_get(0)?,
-            flaw: row.try_get(1)?,
-            status: row.try_get::<i64, _>(2)?.try_into()?,
-            request_id: row.try_get(3)?,
-            content_type: row.try_get(4)?,
-            message: row.try_get(5)?,
-            body: row.try_get::<Vec<u8>, _>(6)?.into(),
+            kind: row.try_get("kind")?,
+            flaw: row.try_get("flaw")?,
+            status: row.try_get::<i64, _>("status")?.try_into()?,
+            request_id: row.try_get("request_id")?,
+            content_type: row.try_get("content_type")?,
+            message: row.try_get("message")?,
+            body: row.try_get::<Vec<u8>, _>("body")?.into(),
         })
     }
 }
@@ -73,33 +73,33 @@ impl Store {
         );
         let blame = |error: sqlx::Error| self.blame(error.into());
         let mut transaction = self.read().await.map_err(|error| self.blame(error))?;
-        let mut rows = sql(select).bind(job.0).bind(end).fetch(&mut *transaction);
+        let mut rows = sql(select).bind(job.0).bind(end).fetch(transaction.connection());
         while let Some(row) = rows.try_next().await.map_err(blame)? {
             each(Settled {
-                number: row.try_get(7)?,
-                custom_id: row.try_get(8)?,
+                number: row.try_get("line")?,
+                custom_id: row.try_get("custom_id")?,
                 outcome: Outcome::read(&row)?,
             })?;
         }
         drop(rows);
-        transaction.commit().await.map_err(|error| self.blame(error))
+        transaction.commit().await.map_err(blame)
     }
 
     /// What went wrong among the first `end` lines, the commonest first.
     pub async fn problems(&self, job: JobId, end: i64) -> Result<Vec<ProblemCount>> {
         let select = "SELECT kind, flaw, lines,
-                          (SELECT custom_id FROM evenkeel_batch_lines WHERE job = $1 AND line = earliest)
+                          (SELECT custom_id FROM evenkeel_batch_lines WHERE job = $1 AND line = earliest) AS example
                       FROM (SELECT kind, flaw, count(*) AS lines, min(line) AS earliest FROM evenkeel_batch_results
                             WHERE job = $1 AND line + 0 < $2 AND (kind <> '' OR flaw <> '') GROUP BY kind, flaw) t
                       ORDER BY lines DESC, kind, flaw";
         let mut transaction = self.read().await?;
-        let rows = sql(select).bind(job.0).bind(end).fetch_all(&mut *transaction).await?;
+        let rows = sql(select).bind(job.0).bind(end).fetch_all(transaction.connection()).await?;
         transaction.commit().await?;
         let problem = |row: &AnyRow| {
-            let kind: String = row.try_get(0)?;
+            let kind: String = row.try_get("kind")?;
             let is_dead = !kind.is_empty();
-            let name = if is_dead { kind } else { row.try_get(1)? };
-            Ok(ProblemCount { name, is_dead, count: row.try_get(2)?, example: row.try_get(3)? })
+            let name = if is_dead { kind } else { row.try_get("flaw")? };
+            Ok(ProblemCount { name, is_dead, count: row.try_get("lines")?, example: row.try_get("example")? })
         };
         rows.iter().map(problem).collect()
     }

@@ -1,5 +1,3 @@
-CREATE TABLE evenkeel_batch_schema (version BIGINT NOT NULL);
-
 -- The counters are kept in step with the other tables, so that progress costs no scan.
 CREATE TABLE evenkeel_batch_jobs (
     job {key},

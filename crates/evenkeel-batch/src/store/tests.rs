@@ -36,6 +36,7 @@ macro_rules! on_both_stores {
 on_both_stores!(
     workers_that_start_together_load_once_and_share_no_line,
     a_failed_load_leaves_nothing,
+    a_cancelled_transaction_rolls_back_and_frees_its_connection,
     a_worker_whose_lease_ran_out_cannot_overwrite_a_newer_result,
     a_renewed_lease_stays_out_of_sight,
     a_deferred_line_comes_back_after_its_wait_with_its_record,
@@ -129,6 +130,16 @@ async fn a_failed_load_leaves_nothing(location: &Location) {
     assert!(store.load("job", "digest", lines).await.is_err());
     assert!(store.jobs().await.unwrap().is_empty());
     assert_eq!(Worker::join(location, 2).await.lease(9, HOUR).await, [0, 1]);
+}
+
+async fn a_cancelled_transaction_rolls_back_and_frees_its_connection(location: &Location) {
+    let worker = Worker::join(location, 1).await;
+    // More often than there are connections.
+    for _ in 0..6 {
+        let mut cancelled = worker.store.write().await.unwrap();
+        sql("DELETE FROM evenkeel_batch_queue").execute(cancelled.connection()).await.unwrap();
+    }
+    assert_eq!(worker.lease(1, HOUR).await, [0]);
 }
 
 async fn a_worker_whose_lease_ran_out_cannot_overwrite_a_newer_result(location: &Location) {
@@ -259,15 +270,18 @@ async fn an_appended_line_is_found_by_its_owner_until_it_is_forgotten(location: 
 }
 
 async fn execute(location: &Location, statements: &'static str) {
-    location.file().map(create_private).transpose().unwrap();
-    let mut connection = Store::at(location).connect().await.unwrap();
-    sqlx::raw_sql(statements).execute(&mut connection).await.unwrap();
+    if let Some(path) = location.file().filter(|path| !path.exists()) {
+        std::fs::File::create(path).unwrap();
+    }
+    let store = Store::at(location).unwrap();
+    sqlx::raw_sql(statements).execute(store.database.pool()).await.unwrap();
+    store.close().await;
 }
 
 async fn a_version_1_store_resumes(location: &Location) {
     let sqlite = include_str!("../../../evenkeel-cli/tests/fixtures/batch/store-v1.sqlite.sql");
     let postgres = include_str!("../../../evenkeel-cli/tests/fixtures/batch/store-v1.postgres.sql");
-    execute(location, Store::at(location).dialect.pick(sqlite, postgres)).await;
+    execute(location, Store::at(location).unwrap().dialect.pick(sqlite, postgres)).await;
 
     let worker = Worker::join(location, 0).await;
     assert_eq!(worker.lease(9, HOUR).await, [2]);
@@ -292,9 +306,38 @@ async fn a_newer_store_is_refused(location: &Location) {
 async fn a_worker_that_freezes_inside_a_transaction_does_not_stop_the_others_for_good() {
     let server = Postgres::start();
     let location = server.url().parse().unwrap();
-    let (other, frozen) = (Worker::join(&location, 1).await, Store::at(&location));
+    let (other, frozen) = (Worker::join(&location, 1).await, Store::at(&location).unwrap());
     let mut unfinished = frozen.write().await.unwrap();
-    sql("UPDATE evenkeel_batch_jobs SET dead = 0").execute(&mut *unfinished).await.unwrap();
+    sql("UPDATE evenkeel_batch_jobs SET dead = 0").execute(unfinished.connection()).await.unwrap();
     assert_eq!(tokio::time::timeout(Duration::from_secs(180), other.lease(1, HOUR)).await.unwrap(), [0]);
     assert!(unfinished.commit().await.is_err());
+}
+
+#[tokio::test]
+async fn a_server_that_is_down_is_named_as_the_cause_and_its_dropped_connections_are_replaced() {
+    let server = Postgres::start();
+    let worker = Worker::join(&server.url().parse().unwrap(), 2).await;
+    server.crash();
+    server.restart();
+    assert_eq!(worker.lease(1, HOUR).await, [0]);
+
+    server.crash();
+    let error = worker.store.blame(worker.store.jobs().await.unwrap_err()).to_string();
+    assert!(error.contains("refused"), "{error}");
+    server.restart();
+    assert_eq!(worker.lease(1, HOUR).await, [1]);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_new_file_is_private_uses_a_write_ahead_log_and_is_one_file_once_closed() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("queue.db");
+    let worker = Worker::join(&Location::File(path.clone()), 1).await;
+    assert!(directory.path().join("queue.db-wal").exists());
+    worker.store.close().await;
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(directory.path().read_dir().unwrap().count(), 1);
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use tokio::time::{Instant, sleep, timeout};
+use evenkeel::{Error, retry};
+use tokio::time::{Instant, timeout};
 
 use crate::store::{Backlog, Exchange, Exchanged, Store};
 
@@ -31,14 +32,17 @@ pub async fn sync(store: Arc<Store>, sent: Exchange) -> Result<SyncResult> {
 }
 
 async fn persist<T, Fut: Future<Output = Result<T>>>(store: &Store, ask: impl Fn() -> Fut) -> Result<T> {
+    let attempt = || async {
+        let silent = |_| Err(anyhow!("it did not answer for {} s", ATTEMPT_TIMEOUT.as_secs()));
+        let answer = timeout(ATTEMPT_TIMEOUT, ask()).await.unwrap_or_else(silent);
+        answer.map_err(|error| Error::other(store.blame(error)))
+    };
     // From the first failure, which after the machine has slept can be a long silence on a dead connection.
     let mut failing_since = None;
-    loop {
-        match timeout(ATTEMPT_TIMEOUT, ask()).await.unwrap_or_else(|_| Err(anyhow!("it stopped answering"))) {
-            Err(_) if failing_since.get_or_insert_with(Instant::now).elapsed() < OUTAGE_LIMIT => {
-                sleep(RETRY_DELAY).await
-            }
-            result => return result.map_err(|error| store.blame(error)),
-        }
-    }
+    retry(attempt)
+        .when(move |_| failing_since.get_or_insert_with(Instant::now).elapsed() < OUTAGE_LIMIT)
+        .fixed_delay(RETRY_DELAY)
+        .max_attempts(u32::MAX)
+        .await
+        .map_err(|error| anyhow!("{}", error.message()))
 }

@@ -2,8 +2,6 @@
 
 mod memory;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-mod open;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sql;
 
 use std::pin::Pin;

@@ -11,6 +11,3 @@ CREATE TABLE IF NOT EXISTS evenkeel_tool_calls (
     finished_at BIGINT
 );
 CREATE INDEX IF NOT EXISTS evenkeel_tool_calls_finished ON evenkeel_tool_calls (finished_at);
-
-CREATE TABLE IF NOT EXISTS evenkeel_tool_schema (version BIGINT NOT NULL);
-INSERT INTO evenkeel_tool_schema SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM evenkeel_tool_schema);

@@ -1,61 +1,73 @@
-//! One set of statements for SQLite and PostgreSQL, which differ only in how they tell the time.
+//! The ledger in SQLite or PostgreSQL. Both run the same statements.
 
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
-use sqlx::AssertSqlSafe;
+use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::{Any, AssertSqlSafe, Row};
 
 use super::{RunId, State, Step, Store};
+use crate::sql::{Address, Database, Migration, PoolSettings, Schema};
 use crate::tools::{LedgerError, ToolCall, ToolKey, UnknownOutcome};
 
-pub(crate) enum Sql {
+static SCHEMA: Schema = Schema {
+    version_table: "evenkeel_tool_schema",
+    lock_name: "evenkeel_tool_schema",
+    migrations: &[Migration { version: 1, adds_table: None, sql: include_str!("schema.sql") }],
+    is_private: false,
+    sqlite: PoolSettings {
+        max_connections: 1,
+        // `FULL`, because a start that a power cut could undo would let the tool run twice.
+        on_connect: Some("PRAGMA busy_timeout = 30000; PRAGMA synchronous = FULL"),
+    },
+    postgres: PoolSettings { max_connections: 10, on_connect: None },
+};
+
+type Query = sqlx::query::Query<'static, Any, AnyArguments>;
+
+pub(crate) struct Sql(Database);
+
+impl Sql {
     #[cfg(feature = "sqlite")]
-    Sqlite(sqlx::SqlitePool),
+    pub(crate) async fn sqlite(path: &std::path::Path) -> Result<Self, LedgerError> {
+        let name_the_file = |error| failed(format!("cannot open {}: {error}", path.display()));
+        Self::open(Address::Sqlite(path)).await.map_err(name_the_file)
+    }
+
     #[cfg(feature = "postgres")]
-    Postgres(sqlx::PgPool),
+    pub(crate) async fn postgres(url: &str) -> Result<Self, LedgerError> {
+        Self::open(Address::Postgres(url)).await.map_err(failed)
+    }
+
+    async fn open(address: Address<'_>) -> sqlx::Result<Self> {
+        let database = Database::new(address, &SCHEMA)?;
+        database.migrate().await?;
+        Ok(Self(database))
+    }
+
+    /// A statement in which `NOW` stands for the database's clock, in milliseconds.
+    fn query(&self, sql: &'static str) -> Query {
+        sqlx::query(AssertSqlSafe(sql.replace("NOW", self.0.dialect().now())))
+    }
+
+    async fn rows(&self, query: Query) -> Result<Vec<AnyRow>, LedgerError> {
+        query.fetch_all(self.0.pool()).await.map_err(failed)
+    }
+
+    /// Counts the rows that were changed.
+    async fn change(&self, query: Query) -> Result<u64, LedgerError> {
+        Ok(query.execute(self.0.pool()).await.map_err(failed)?.rows_affected())
+    }
 }
 
-/// Runs a statement on either database, with `NOW` standing for its clock in milliseconds.
-macro_rules! rows {
-    ($store:expr, $sql:expr $(, $value:expr)*) => {
-        on_either!($store, $sql, |sql, pool| sqlx::query_as(sql)$(.bind($value))*.fetch_all(pool).await)
-    };
+fn column<'r, T>(row: &'r AnyRow, name: &str) -> Result<T, LedgerError>
+where
+    T: sqlx::Decode<'r, Any> + sqlx::Type<Any>,
+{
+    row.try_get(name).map_err(failed)
 }
 
-/// Like `rows!`, but a step that counts the rows that were changed.
-macro_rules! change {
-    ($store:expr, $sql:expr $(, $value:expr)*) => {
-        async move {
-            on_either!($store, $sql, |sql, pool| {
-                sqlx::query(sql)$(.bind($value))*.execute(pool).await.map(|done| done.rows_affected())
-            })
-        }
-    };
-}
-
-macro_rules! on_either {
-    ($store:expr, $template:expr, |$sql:ident, $pool:ident| $run:expr) => {
-        match $store {
-            #[cfg(feature = "sqlite")]
-            Sql::Sqlite($pool) => {
-                let $sql = with_clock($template, "CAST(unixepoch('subsec') * 1000 AS BIGINT)");
-                $run
-            }
-            #[cfg(feature = "postgres")]
-            Sql::Postgres($pool) => {
-                let $sql = with_clock($template, "CAST(extract(epoch FROM now()) * 1000 AS BIGINT)");
-                $run
-            }
-        }
-        .map_err(failed)
-    };
-}
-
-fn with_clock(template: &'static str, clock: &'static str) -> AssertSqlSafe<String> {
-    AssertSqlSafe(template.replace("NOW", clock))
-}
-
-pub(super) fn failed(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> LedgerError {
+fn failed(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> LedgerError {
     LedgerError::Store(error.into())
 }
 
@@ -65,10 +77,11 @@ fn millis(duration: Duration) -> i64 {
 
 impl Store for Sql {
     fn read<'a>(&'a self, key: &'a ToolKey) -> Step<'a, Option<State>> {
-        let sql = "SELECT result, leased_until > NOW FROM evenkeel_tool_calls WHERE key = $1";
+        let sql = "SELECT result, leased_until - NOW AS lease_left FROM evenkeel_tool_calls WHERE key = $1";
         Box::pin(async move {
-            let mut rows: Vec<(Option<String>, bool)> = rows!(self, sql, key.as_str())?;
-            Ok(rows.pop().map(|(result, is_leased)| State::new(result, is_leased)))
+            let rows = self.rows(self.query(sql).bind(key.as_str())).await?;
+            let Some(row) = rows.first() else { return Ok(None) };
+            Ok(Some(State::new(column(row, "result")?, column::<i64>(row, "lease_left")? > 0)))
         })
     }
 
@@ -77,29 +90,40 @@ impl Store for Sql {
             "INSERT INTO evenkeel_tool_calls (key, operation, tool, subject, started_at, run, leased_until)
                    VALUES ($1, $2, $3, $4, NOW, $5, NOW + $6) ON CONFLICT (key) DO NOTHING";
         let ToolCall { key, operation, tool, subject, .. } = call;
-        let added = change!(self, sql, key.as_str(), operation, tool, subject, run, millis(lease));
+        let added = self.change(
+            self.query(sql)
+                .bind(key.as_str())
+                .bind(operation)
+                .bind(tool)
+                .bind(subject.clone())
+                .bind(run)
+                .bind(millis(lease)),
+        );
         Box::pin(added.map_ok(|rows| rows > 0))
     }
 
     fn restart<'a>(&'a self, key: &'a ToolKey, run: RunId, lease: Duration) -> Step<'a, bool> {
         let sql = "UPDATE evenkeel_tool_calls SET run = $2, leased_until = NOW + $3
                    WHERE key = $1 AND result IS NULL AND leased_until <= NOW";
-        Box::pin(change!(self, sql, key.as_str(), run, millis(lease)).map_ok(|rows| rows > 0))
+        Box::pin(
+            self.change(self.query(sql).bind(key.as_str()).bind(run).bind(millis(lease)))
+                .map_ok(|rows| rows > 0),
+        )
     }
 
     fn renew<'a>(&'a self, key: &'a ToolKey, run: RunId, lease: Duration) -> Step<'a, ()> {
         let sql = "UPDATE evenkeel_tool_calls SET leased_until = NOW + $3 WHERE key = $1 AND run = $2";
-        Box::pin(change!(self, sql, key.as_str(), run, millis(lease)).map_ok(drop))
+        Box::pin(self.change(self.query(sql).bind(key.as_str()).bind(run).bind(millis(lease))).map_ok(drop))
     }
 
     fn abandon<'a>(&'a self, key: &'a ToolKey, run: RunId) -> Step<'a, ()> {
         let sql = "UPDATE evenkeel_tool_calls SET run = NULL, leased_until = 0 WHERE key = $1 AND run = $2";
-        Box::pin(change!(self, sql, key.as_str(), run).map_ok(drop))
+        Box::pin(self.change(self.query(sql).bind(key.as_str()).bind(run)).map_ok(drop))
     }
 
     fn release<'a>(&'a self, key: &'a ToolKey, run: RunId) -> Step<'a, ()> {
         let sql = "DELETE FROM evenkeel_tool_calls WHERE key = $1 AND run = $2 AND result IS NULL";
-        Box::pin(change!(self, sql, key.as_str(), run).map_ok(drop))
+        Box::pin(self.change(self.query(sql).bind(key.as_str()).bind(run)).map_ok(drop))
     }
 
     fn finish<'a>(&'a self, call: &'a ToolCall, result: &'a str) -> Step<'a, ()> {
@@ -109,29 +133,43 @@ impl Store for Sql {
                    ON CONFLICT (key) DO UPDATE SET run = NULL, leased_until = 0, result = $5, finished_at = NOW
                    WHERE evenkeel_tool_calls.result IS NULL";
         let ToolCall { key, operation, tool, subject, .. } = call;
-        Box::pin(change!(self, sql, key.as_str(), operation, tool, subject, result).map_ok(drop))
+        Box::pin(
+            self.change(
+                self.query(sql)
+                    .bind(key.as_str())
+                    .bind(operation)
+                    .bind(tool)
+                    .bind(subject.clone())
+                    .bind(result),
+            )
+            .map_ok(drop),
+        )
     }
 
     fn settle<'a>(&'a self, key: &'a ToolKey, result: Option<&'a str>) -> Step<'a, bool> {
         let Some(result) = result else {
             let sql =
                 "DELETE FROM evenkeel_tool_calls WHERE key = $1 AND result IS NULL AND leased_until <= NOW";
-            return Box::pin(change!(self, sql, key.as_str()).map_ok(|rows| rows > 0));
+            return Box::pin(self.change(self.query(sql).bind(key.as_str())).map_ok(|rows| rows > 0));
         };
         let sql = "UPDATE evenkeel_tool_calls SET run = NULL, result = $2, finished_at = NOW
                    WHERE key = $1 AND result IS NULL AND leased_until <= NOW";
-        Box::pin(change!(self, sql, key.as_str(), result).map_ok(|rows| rows > 0))
+        Box::pin(self.change(self.query(sql).bind(key.as_str()).bind(result)).map_ok(|rows| rows > 0))
     }
 
     fn unknown(&self, limit: u16) -> Step<'_, Vec<UnknownOutcome>> {
-        let sql = "SELECT key, operation, tool, subject, NOW - started_at FROM evenkeel_tool_calls
+        let sql = "SELECT key, operation, tool, subject, NOW - started_at AS age FROM evenkeel_tool_calls
                    WHERE finished_at IS NULL AND leased_until <= NOW ORDER BY started_at, key LIMIT $1";
         Box::pin(async move {
-            let rows: Vec<(String, String, String, Option<String>, i64)> =
-                rows!(self, sql, i64::from(limit))?;
-            let outcomes = rows.into_iter().map(|(key, operation, tool, subject, age)| {
-                let age = Duration::from_millis(age.try_into().unwrap_or(0));
-                Ok(UnknownOutcome { key: key.parse()?, operation, tool, subject, age })
+            let rows = self.rows(self.query(sql).bind(i64::from(limit))).await?;
+            let outcomes = rows.iter().map(|row| {
+                Ok(UnknownOutcome {
+                    key: column::<String>(row, "key")?.parse()?,
+                    operation: column(row, "operation")?,
+                    tool: column(row, "tool")?,
+                    subject: column(row, "subject")?,
+                    age: Duration::from_millis(column::<i64>(row, "age")?.try_into().unwrap_or(0)),
+                })
             });
             outcomes.collect()
         })
@@ -139,6 +177,6 @@ impl Store for Sql {
 
     fn expire(&self, age: Duration) -> Step<'_, u64> {
         let sql = "DELETE FROM evenkeel_tool_calls WHERE finished_at <= NOW - $1";
-        Box::pin(change!(self, sql, millis(age)))
+        Box::pin(self.change(self.query(sql).bind(millis(age))))
     }
 }
