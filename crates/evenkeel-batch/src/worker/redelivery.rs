@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use evenkeel::internal::Recovery;
 use evenkeel::{Error, ErrorKind};
 use tokio::time::Instant;
 
@@ -163,12 +164,14 @@ impl RedeliveryPolicy {
 
 /// Whether the call was turned away unread, for a reason that is not on the face of it the line's.
 pub fn is_refusal(error: &Error) -> bool {
-    use ErrorKind::*;
-    match error.kind() {
-        RateLimited | Overloaded | QuotaExhausted | CircuitOpen | QueueFull | BudgetExceeded => true,
-        // Our own 403 is for a path that the key is not lent to.
-        Auth => error.attempts() > 0 || error.status() != Some(403),
-        kind => kind.is_retryable() && error.is_unsent(),
+    match Recovery::of(error.kind()) {
+        Recovery::WhenThereIsRoom | Recovery::WhenQuotaResets | Recovery::WhenBudgetResets => true,
+        Recovery::NextAttempt => error.is_unsent(),
+        // An unknown model is the row's fault. So is our own 403, for a path that the key is not allowed for.
+        Recovery::WhenReconfigured => {
+            error.kind() == ErrorKind::Auth && (error.attempts() > 0 || error.status() != Some(403))
+        }
+        Recovery::Never => false,
     }
 }
 

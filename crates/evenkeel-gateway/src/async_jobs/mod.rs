@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use evenkeel::internal::{CallOptions, Estimate, estimate, may_repeat, without_keys};
+use evenkeel::internal::{CallOptions, Estimate, Recovery, estimate, may_repeat, without_keys};
 use evenkeel::router::Body;
 use evenkeel::{Error, ErrorKind};
 use evenkeel_batch::store::{Job, Line, Location, Outcome, Store};
@@ -161,8 +161,10 @@ fn prefers_async(headers: &HeaderMap) -> bool {
 
 /// Whether the failure will pass, and the call can be made again without its caller.
 fn can_wait(setup: &Setup, request: &Request<Bytes>, error: &Error) -> bool {
-    use ErrorKind::{CircuitOpen, QueueFull, QuotaExhausted};
-    let will_pass = error.is_retryable() || matches!(error.kind(), CircuitOpen | QueueFull | QuotaExhausted);
+    let recovery = Recovery::of(error.kind());
+    let forbids_retry = error.kind().is_retryable() && !error.is_retryable();
+    // A queue of calls over the spend limit would use up the next period's money as soon as it began.
+    let will_pass = recovery.comes_with_time() && recovery != Recovery::WhenBudgetResets && !forbids_retry;
     will_pass && can_be_queued(setup, request).is_some_and(|call| may_repeat(call.is_replayable, error))
 }
 

@@ -1,3 +1,5 @@
+//! The kinds of failure, and what each one allows.
+
 use std::fmt;
 
 /// Why a call failed. Retry, the breaker, the router and accounting all decide from this.
@@ -98,6 +100,44 @@ impl ErrorKind {
             ModelNotFound => 404,
             Other => 500,
         }
+    }
+}
+
+/// Whether a failure will pass, and what it takes. The cache, `respond-async`, the batch worker and the choice
+/// among a route's failures all decide from this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recovery {
+    /// This attempt went wrong, and the next may not.
+    NextAttempt,
+    /// The call was turned away unread, because there is no room for it just now.
+    WhenThereIsRoom,
+    /// The provider's quota has to reset, or someone has to add credit.
+    WhenQuotaResets,
+    /// The spend limit has to start its next period, or be raised.
+    WhenBudgetResets,
+    /// Someone has to correct a key or a model's name.
+    WhenReconfigured,
+    /// The same request will always fail.
+    Never,
+}
+
+impl Recovery {
+    /// What it takes for a failure of this kind to pass.
+    pub const fn of(kind: ErrorKind) -> Self {
+        use ErrorKind::*;
+        match kind {
+            ServerError | Timeout | Network | InvalidResponse => Self::NextAttempt,
+            RateLimited | Overloaded | CircuitOpen | QueueFull => Self::WhenThereIsRoom,
+            QuotaExhausted => Self::WhenQuotaResets,
+            BudgetExceeded => Self::WhenBudgetResets,
+            Auth | ModelNotFound => Self::WhenReconfigured,
+            ContextLength | RequestTooLarge | ContentFiltered | InvalidRequest | Other => Self::Never,
+        }
+    }
+
+    /// Whether waiting can be enough.
+    pub const fn comes_with_time(self) -> bool {
+        !matches!(self, Self::WhenReconfigured | Self::Never)
     }
 }
 

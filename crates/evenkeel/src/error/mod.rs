@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use config::ConfigError;
-pub use kind::ErrorKind;
+pub use kind::{ErrorKind, Recovery};
 
 type Source = dyn std::error::Error + Send + Sync;
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Plan;
+use crate::error::Recovery;
 use crate::{Error, ErrorKind};
 
 #[derive(Default)]
@@ -51,11 +52,10 @@ fn stands(plan: &Plan<'_>, earlier: &(usize, Error), later: &(usize, Error)) -> 
 
 /// What the caller can put right comes first, then what will pass, and last what only the operator can mend.
 fn usefulness(error: &Error, has_callers_key: bool) -> u8 {
-    use ErrorKind::*;
-    match error.kind() {
-        ContextLength | RequestTooLarge | ContentFiltered | InvalidRequest | BudgetExceeded | Other => 2,
-        Auth if has_callers_key => 2,
-        Auth | ModelNotFound | QuotaExhausted => 0,
-        _ => 1,
+    match Recovery::of(error.kind()) {
+        Recovery::Never | Recovery::WhenBudgetResets => 2,
+        Recovery::WhenReconfigured if has_callers_key && error.kind() == ErrorKind::Auth => 2,
+        Recovery::NextAttempt | Recovery::WhenThereIsRoom => 1,
+        Recovery::WhenReconfigured | Recovery::WhenQuotaResets => 0,
     }
 }

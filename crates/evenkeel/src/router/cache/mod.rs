@@ -13,7 +13,8 @@ use tokio::time::Instant;
 
 use super::ParsedRequest;
 use super::dispatch::{Head, ProviderResponse, RouteFailure};
-use crate::{CacheUse, ConfigError, ErrorKind};
+use crate::error::Recovery;
+use crate::{CacheUse, ConfigError};
 
 /// What an entry takes beyond its bytes, and each header beyond its own.
 const OVERHEAD: usize = 96;
@@ -100,15 +101,7 @@ impl Store {
         let oldest = self.settings.ttl.saturating_add(self.settings.stale_if_error);
         parsed.options.has_planned_answer |= self.find(key, oldest, CacheUse::Stale).is_some();
         flight::join(self, key, parsed, ask).await.or_else(|failure| {
-            let kind = failure.error.kind();
-            let is_outage = kind.is_retryable()
-                || matches!(
-                    kind,
-                    ErrorKind::QuotaExhausted
-                        | ErrorKind::CircuitOpen
-                        | ErrorKind::QueueFull
-                        | ErrorKind::BudgetExceeded
-                );
+            let is_outage = Recovery::of(failure.error.kind()).comes_with_time();
             let may_stand_in = is_outage && !totals.0.lock().was_denied;
             may_stand_in.then(|| self.find(key, oldest, CacheUse::Stale)).flatten().ok_or(failure)
         })
