@@ -1,27 +1,12 @@
 //! Batch input: a file that passes the check reads back whole, and each of its lines is fit to send.
 #![no_main]
 
-#[allow(dead_code, reason = "the binary uses the rest")]
-#[path = "../../crates/evenkeel-batch/src/input.rs"]
-mod input;
-#[path = "../../crates/evenkeel-batch/src/text.rs"]
-mod text;
-
-/// The part of the store's row that the reader fills in.
-mod store {
-    #[derive(Default)]
-    pub struct Line {
-        pub custom_id: String,
-        pub url: String,
-        pub body: bytes::Bytes,
-        pub _rest: (),
-    }
-}
+use evenkeel_batch::input::Input;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, data).unwrap();
-    let Ok(checked) = input::Input::check(file.path(), |_| Ok(())) else { return };
+    let Ok(checked) = Input::check(file.path(), |_| Ok(())) else { return };
     let lines: Vec<_> = checked.read().unwrap().map(Result::unwrap).collect();
     assert_eq!(lines.len() as i64, checked.lines);
     for line in lines {

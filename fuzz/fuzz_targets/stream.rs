@@ -4,6 +4,7 @@
 use bytes::Bytes;
 use evenkeel::router::Commit;
 use evenkeel_fuzz::{MODEL_CALLS, exchange};
+use evenkeel_fuzz_checks::is_passed_whole;
 use http::{Request, Response};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
@@ -21,10 +22,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     assert_eq!(kind, split.headers().get("x-evenkeel-error"));
     let flowing = play(size, Commit::Headers).into_body().unwrap();
     if kind.is_none() {
-        // A garbled event after a whole answer is dropped, with all that follows it.
-        let whole = whole.into_body().unwrap();
-        for passed in [&whole, &split.into_body().unwrap(), &flowing] {
-            assert!(stream.starts_with(passed) && passed.trim_ascii_end() == whole.trim_ascii_end());
+        for passed in [whole.into_body().unwrap(), split.into_body().unwrap(), flowing] {
+            assert!(is_passed_whole(stream, &passed));
         }
     } else {
         assert!(flowing.windows(5).any(|word| word == b"error") && flowing.trim_ascii_end() != flowing);

@@ -1,4 +1,6 @@
-//! A line dies of its own faults, and of nobody else's.
+//! A row fails only for a fault of its own, never for the provider's or the account's.
+
+use std::time::{Duration, Instant};
 
 use crate::bench::{Bench, RUN};
 use crate::provider::{Call, Provider, echo, failure};
@@ -113,15 +115,25 @@ async fn refusals_of_every_line_use_up_no_delivery() {
 
 #[tokio::test]
 async fn a_quota_that_names_its_reset_is_waited_out() {
-    let provider = Provider::start(|call| {
+    const RESET: Duration = Duration::from_secs(2);
+    let (sender, arrivals) = std::sync::mpsc::channel();
+    let provider = Provider::start(move |call| {
+        sender.send((call.prompt.clone(), Instant::now())).unwrap();
         let mut spent = failure(429, "Rate limit reached: requests per day (RPD)");
-        spent.headers_mut().insert("retry-after", 1.into());
+        spent.headers_mut().insert("retry-after", RESET.as_secs().into());
         if call.number == 5 { spent } else { echo(call) }
     })
     .await;
     let bench = Bench::new(&provider, 30, "batch.max_deliveries = 1");
     bench.run(RUN, 0).await;
     assert_eq!(provider.count(), 31);
+
+    let mut arrivals = arrivals.try_iter().skip(5);
+    let (refused, refused_at) = arrivals.next().unwrap();
+    let (_, repeated_at) = arrivals.find(|(prompt, _)| *prompt == refused).unwrap();
+    let waited = repeated_at - refused_at;
+    // The store's clock counts whole milliseconds.
+    assert!(waited >= RESET - Duration::from_millis(5), "the row was sent again after only {waited:?}");
 }
 
 #[tokio::test]

@@ -65,6 +65,28 @@ async fn a_crowd_at_two_members_cannot_overspend() {
 }
 
 #[tokio::test]
+async fn a_model_priced_at_zero_is_answered_when_the_money_is_spent() {
+    let redis = Redis::start();
+    let (limit, paid) = metered(&redis, 20.0, Period::Month).await;
+    // One answer that costs more than it reserved takes the total past the limit.
+    let overrun = paid.pipeline.request().tokens(3).max_output_tokens(7).call(|attempt| async move {
+        attempt.report_usage(evenkeel::Usage::new(3, 22));
+        Ok(())
+    });
+    overrun.await.unwrap();
+
+    let other_limit = SpendLimit::new(20.0, Period::Month).unwrap();
+    let free = Pipeline::builder("local").price(Price::new(0.0, 0.0)).spend_limit(&other_limit);
+    let free = Member::join(&redis, free).await;
+    let limits = [limit, other_limit];
+    all_show(&limits, 25.0).await;
+
+    assert_eq!(refusal(Llm::new().start(&paid, 1).remove(0).await.unwrap()), BudgetExceeded);
+    assert_eq!(buy(&free, 3).await, 3);
+    all_show(&limits, 25.0).await;
+}
+
+#[tokio::test]
 async fn the_total_outlives_every_member_and_binds_a_new_ones_first_call() {
     let redis = Redis::start();
     let (_, member) = metered(&redis, 20.0, Period::Month).await;
