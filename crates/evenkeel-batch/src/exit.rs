@@ -1,12 +1,12 @@
 //! Exit codes, which scripts rely on.
 
-/// A batch ran to its end, and some lines failed.
+/// A batch ran to its end, and some rows failed.
 pub const DEAD_LETTERS: u8 = 1;
 
 /// Bad arguments, config or input, or something that they name cannot be used.
 pub const BAD_INPUT: u8 = 2;
 
-/// A batch cannot go on until something is put right. The same command resumes it.
+/// A batch cannot go on until something is fixed. The same command resumes it.
 pub const PAUSED: u8 = 3;
 
 /// A batch was stopped by a signal, as shells report Ctrl-C.

@@ -19,16 +19,16 @@ const TOKENS_A_SECOND: f64 = 50.0;
 
 pub struct Forecast<'a> {
     router: &'a Router,
-    /// Lines past this are checked, and not counted.
+    /// Rows past this are checked, and not counted.
     limit: i64,
     lines: i64,
-    /// For each deployment, the lines that go to it first.
+    /// For each deployment, the rows that go to it first.
     loads: Vec<(DeploymentStatus, Load)>,
 }
 
 #[derive(Default)]
 struct Load {
-    /// Whether any line goes to it first, even one past the limit.
+    /// Whether any row goes to it first, even one past the limit.
     is_first: bool,
     lines: i64,
     input_tokens: f64,
@@ -46,7 +46,7 @@ impl<'a> Forecast<'a> {
         Self { router, limit, lines: 0, loads }
     }
 
-    /// Fails if the router would refuse the line unsent.
+    /// Fails if the router would refuse the row unsent.
     pub fn add(&mut self, line: &Line) -> Result<()> {
         let routed = request(line).and_then(|request| estimate(self.router, request));
         let estimate = routed.map_err(|error| anyhow!("{}", error.message()))?;
@@ -66,7 +66,7 @@ impl<'a> Forecast<'a> {
         Ok(())
     }
 
-    /// The deployments that lines go to first.
+    /// The deployments that rows go to first.
     pub fn deployments(&self) -> Vec<DeploymentStatus> {
         self.used().map(|(deployment, _)| deployment.clone()).collect()
     }
@@ -110,17 +110,17 @@ impl<'a> Forecast<'a> {
         let names =
             names.map(|(deployment, _)| format!("`{}`", deployment.name)).collect::<Vec<_>>().join(", ");
         if unpriced == self.lines {
-            format!("unknown: the model has no listed price, and no `price` is set for {names}")
+            format!("unknown: the model has no listed price. To get an estimate, set `price` for {names}")
         } else if unpriced > 0 {
             format!(
                 "about {likely}, and more for {} whose model has no known price at {names}",
                 counted(unpriced, "row")
             )
         } else if self.sum(|load| load.uncapped) > 0 {
-            format!("about {likely}; more if answers run long, as they have no token cap")
+            format!("about {likely}; more if answers run long, because the requests set no token limit")
         } else {
             format!(
-                "about {likely}; {} if every answer reaches its cap",
+                "about {likely}; {} if every answer reaches its token limit",
                 money(self.sum(|load| load.greatest_cost))
             )
         }

@@ -16,7 +16,7 @@ const MAX_LINES: usize = 50_000_000;
 const BAD_JSON: &str = "bad JSON at column ";
 const MAX_ID_BYTES: usize = 1024;
 /// Checking stops after this many different faults, and names this many lines for each.
-const MAX_COMPLAINTS: usize = 10;
+const MAX_FAULTS: usize = 10;
 
 /// A file in which every line is sound.
 pub struct Input {
@@ -33,14 +33,14 @@ impl Input {
         let (mut faults, mut ids) = (Vec::<Fault>::new(), Vec::new());
         let (mut digest, mut body_bytes) = (blake3::Hasher::new(), 0);
         let mut reader = Reader::open(path)?;
-        while faults.len() < MAX_COMPLAINTS
+        while faults.len() < MAX_FAULTS
             && let Some(line) = reader.next()?
         {
             match line.and_then(|line| inspect(&line).map(|()| line)) {
                 Ok(line) => {
                     ensure!(
                         ids.len() < MAX_LINES,
-                        "{} has more than {MAX_LINES} lines: split it",
+                        "{} has more than {MAX_LINES} rows. Split it into smaller files",
                         path.display()
                     );
                     ids.push(fingerprint(&line.custom_id));
@@ -51,11 +51,11 @@ impl Input {
             }
         }
         let lines = ids.len() as i64;
-        let mut complaints: Vec<_> = faults.iter().map(Fault::describe).collect();
-        if complaints.is_empty() {
-            complaints.extend(repeated_id(path, ids)?);
+        let mut problems: Vec<_> = faults.iter().map(Fault::describe).collect();
+        if problems.is_empty() {
+            problems.extend(repeated_id(path, ids)?);
         }
-        ensure!(complaints.is_empty(), "{} cannot be run:\n  {}", path.display(), complaints.join("\n  "));
+        ensure!(problems.is_empty(), "{} cannot be run:\n  {}", path.display(), problems.join("\n  "));
         ensure!(lines > 0, "{} has no requests in it", path.display());
         Ok(Self { path: path.to_owned(), lines, body_bytes, digest: digest.finalize().to_string() })
     }
@@ -69,7 +69,10 @@ impl Input {
                 Some(Ok(line))
             }
             Ok(None) if digest.finalize().to_string() == self.digest => None,
-            Ok(_) => Some(Err(anyhow!("{} changed while it was being read", self.path.display()))),
+            Ok(_) => Some(Err(anyhow!(
+                "{} changed while it was being read. Run the command again when the file is complete",
+                self.path.display()
+            ))),
             Err(error) => Some(Err(error)),
         }))
     }
@@ -84,7 +87,7 @@ struct Fault {
 
 impl Fault {
     fn note(faults: &mut Vec<Self>, cause: String, line: u64) {
-        // The same slip is at another column in each line.
+        // The same mistake is at another column in each line.
         fn gist(cause: &str) -> &str {
             cause.strip_prefix(BAD_JSON).map_or(cause, |rest| rest.trim_start_matches(char::is_numeric))
         }
@@ -92,7 +95,7 @@ impl Fault {
             return faults.push(Self { cause, first_lines: vec![line], count: 1 });
         };
         fault.count += 1;
-        fault.first_lines.extend((fault.count <= MAX_COMPLAINTS).then_some(line));
+        fault.first_lines.extend((fault.count <= MAX_FAULTS).then_some(line));
     }
 
     fn describe(&self) -> String {
@@ -143,7 +146,7 @@ fn repeated_id(path: &Path, mut ids: Vec<[u8; 16]>) -> Result<Option<String>> {
             0 => {}
             first => {
                 return Ok(Some(format!(
-                    "line {}: the custom_id {id:?} is on line {first} too",
+                    "line {}: the custom_id {id:?} is on line {first} too. Each request needs an id of its own",
                     reader.number
                 )));
             }
@@ -174,7 +177,11 @@ impl Reader {
             if bounded.read_until(b'\n', &mut self.buffer).context("cannot read the input")? == 0 {
                 return Ok(None);
             }
-            ensure!(self.buffer.len() <= MAX_LINE_BYTES, "line {} is longer than 64 MiB", self.number);
+            ensure!(
+                self.buffer.len() <= MAX_LINE_BYTES,
+                "line {} of the input is longer than 64 MiB, which is the limit for one request",
+                self.number
+            );
             let Ok(text) = str::from_utf8(&self.buffer) else {
                 return Ok(Some(Err(anyhow!("it is not UTF-8: save the file in that encoding"))));
             };
@@ -222,13 +229,13 @@ fn parse(text: &str) -> Result<Line> {
     let url = fields.url.context("it has no `url`, such as \"/v1/chat/completions\"")?;
     ensure!(
         is_path(&url),
-        "`url` must be a path, such as \"/v1/chat/completions\": the config names the host"
+        "`url` must be a path, such as \"/v1/chat/completions\". The host comes from the config"
     );
     let body = fields.body.context("it has no `body`")?.get();
     ensure!(body.starts_with('{'), "`body` must be a JSON object");
     let options: Options = serde_json::from_str(body).map_err(describe)?;
     if options.stream.is_some_and(|stream| stream.get() == "true") || url.contains(":streamGenerateContent") {
-        bail!("it asks for a stream, and a batch keeps whole answers: take `stream` out");
+        bail!("it asks for a stream, but a batch saves only whole answers. Remove `stream` from the request");
     }
     Ok(Line { custom_id, url, body: body.to_owned().into(), ..Line::default() })
 }

@@ -41,7 +41,7 @@ pub struct Progress {
     bar: ProgressBar,
     router: Router,
     addresses: Addresses,
-    /// How many lines the run is to see settled, counted as the job's totals count them.
+    /// How many rows the run is to see settled, counted as the job's totals count them.
     goal: i64,
     history: VecDeque<(Instant, i64)>,
     line_at: Instant,
@@ -56,8 +56,8 @@ impl Progress {
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
             .with_finish(ProgressFinish::AndClear);
         let line_at = Instant::now() + LINE_EVERY;
-        let stops = outline(&router, None).into_iter().flat_map(|route| route.steps);
-        let addresses = stops.map(|stop| (stop.name, stop.base_url)).collect();
+        let steps = outline(&router, None).into_iter().flat_map(|route| route.steps);
+        let addresses = steps.map(|step| (step.name, step.base_url)).collect();
         Self { bar, router, addresses, goal, history: VecDeque::new(), line_at, has_said_stopping: false }
     }
 
@@ -94,7 +94,7 @@ impl Progress {
         }
     }
 
-    /// Lines a second.
+    /// Rows a second.
     fn rate(&mut self, now: Instant, settled: i64) -> f64 {
         self.history.push_back((now, settled));
         while self.history.pop_front_if(|(at, _)| now - *at > MEMORY).is_some() {}
@@ -137,13 +137,15 @@ fn limit_in_force(deployment: &DeploymentStatus, addresses: &Addresses) -> Optio
         (BreakerState::Open, Some(wait), _) => {
             Some(format!("`{name}` at {address} is failing; next try in {}", span(wait)))
         }
-        (_, _, Some(pause)) => Some(format!("`{name}` asked for a pause, {} more", span(pause))),
-        _ if scope.waiting_for_quota > 0 => Some(format!("keeping to the quota that `{name}` reports")),
+        (_, _, Some(pause)) => Some(format!("`{name}` asked for a pause, which ends in {}", span(pause))),
+        _ if scope.waiting_for_quota > 0 => Some(format!("staying within the quota that `{name}` reports")),
         _ => (scope.learned.limit.filter(|_| scope.learned.waiting_for_limit > 0))
-            .map(|limit| format!("`{name}` takes only {limit} at once")),
+            .map(|limit| format!("`{name}` accepts only {limit} calls at once")),
     });
     let is_limited = deployment.waiting_for_rate > 0 || deployment.queued > 0;
-    learned.or_else(|| is_limited.then(|| format!("keeping to the limits set for `{name}`")))
+    learned.or_else(|| {
+        is_limited.then(|| format!("staying within the limits that the config sets for `{name}`"))
+    })
 }
 
 /// Why the worker starts no call.
@@ -154,18 +156,18 @@ fn idle_reason(view: &View) -> Option<String> {
     if let Some(error) = &view.refusal {
         return Some(match error.kind() {
             ErrorKind::Network => harmless(&error.summary()),
-            kind => format!("calls are refused: {kind}"),
+            kind => format!("calls are being refused with {kind}"),
         });
     }
     let backlog = view.backlog.filter(|backlog| view.open_calls == 0 && backlog.lines > 0)?;
     Some(match backlog.delayed {
         0 => format!(
-            "another run has taken {}; if it was killed, the wait is {} more",
-            counted(backlog.leased, "line"),
+            "another worker has leased {}; if it was killed, this one takes over in {}",
+            counted(backlog.leased, "row"),
             span(backlog.next_in)
         ),
         delayed => {
-            format!("{} to try again, the next in {}", counted(delayed, "line"), span(backlog.next_in))
+            format!("{} will be tried again, the next in {}", counted(delayed, "row"), span(backlog.next_in))
         }
     })
 }

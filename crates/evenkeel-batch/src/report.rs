@@ -17,7 +17,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// On the job's first `end` lines.
+    /// On the job's first `end` rows.
     pub async fn read(store: &Store, job: &Job, end: i64) -> Result<Self> {
         let reading = async {
             let (problems, backlog) = (store.problems(job.id, end).await?, store.backlog(job.id, end).await?);
@@ -71,7 +71,7 @@ impl fmt::Display for Report {
         if left.lines > 0 {
             write!(f, ", {} to go", count(left.lines))?;
         }
-        let parts = [(left.leased, "taken by a run"), (left.delayed, "waiting to be tried again")];
+        let parts = [(left.leased, "leased to a worker"), (left.delayed, "waiting to be tried again")];
         let parts = parts.iter().filter(|(lines, _)| *lines > 0);
         let parts: Vec<_> = parts.map(|(lines, state)| format!("{} {state}", count(*lines))).collect();
         if !parts.is_empty() {
@@ -84,7 +84,7 @@ impl fmt::Display for Report {
         for problem in &self.problems {
             let what = match (problem.is_dead, &*problem.name) {
                 (true, kind) => format!("dead: {kind}"),
-                (false, "cut") => "done, but cut by the token cap".to_owned(),
+                (false, "cut") => "done, but cut short by the token limit".to_owned(),
                 (false, flaw) => format!("done, but {flaw}"),
             };
             write!(f, "\n  {} {what} (first: {})", count(problem.count), harmless(&problem.example))?;
@@ -99,8 +99,10 @@ pub async fn find_jobs(store: &Store, name: Option<&str>) -> Result<Vec<Job>> {
     let found: Vec<_> = all.iter().filter(|job| name.is_none_or(|name| name == job.name)).cloned().collect();
     match name {
         _ if !found.is_empty() => Ok(found),
-        Some(name) if !all.is_empty() => bail!("the store has no job {name:?}; it has {}", names(&all)),
-        _ => bail!("the store has no jobs yet"),
+        Some(name) if !all.is_empty() => {
+            bail!("the store has no job named {name:?}. Give --job one of these: {}", names(&all))
+        }
+        _ => bail!("the store has no jobs yet. Start one with `evenkeel batch run`"),
     }
 }
 

@@ -26,10 +26,10 @@ pub struct Run {
     pub output: Output,
     pub store: Location,
     pub name: String,
-    /// The lines from this one on are left for a later run.
+    /// The rows from this one on are left for a later run.
     pub end: i64,
     pub redrive: bool,
-    /// The models and addresses that lines go to first.
+    /// The models and addresses that rows go to first.
     pub source: String,
     /// Whether there is a spend limit whose total is forgotten when the run ends.
     pub renews_spend_limit: bool,
@@ -42,7 +42,7 @@ impl Run {
         let start = self.prepare(&store).await?;
         let code = self.work(&store, start).await.unwrap_or_else(|error| {
             say(format_args!(
-                "Paused: {error:#}\nWhat was saved is safe. Put that right, and resume with:\n  {}",
+                "Paused: {error:#}\nThe results that were saved are safe. Fix the problem, and resume with:\n  {}",
                 command()
             ));
             exit::PAUSED
@@ -56,18 +56,18 @@ impl Run {
         let job = job.map_err(|error| store.blame(error))?;
         ensure!(
             job.digest == self.input.digest,
-            "the store {} has a job named {:?} with other requests in it. To resume that job, restore its input; \
-             to start a new one, name it with --job",
+            "the store {} has a job named {:?} with different requests in it. To resume that job, restore its \
+             input file. To start a new job, give it another name with --job",
             self.store,
             self.name
         );
         if self.redrive {
             let dead = store.redrive(job.id, self.end).await.map_err(|error| store.blame(error))?;
-            say(format_args!("Queued {} again.", counted(dead, "dead letter")));
+            say(format_args!("Queued {} again.", counted(dead, "failed row")));
         }
         let start = Report::read(store, &job, self.end).await?;
-        let (name, left) = (harmless(&self.name), counted(start.backlog.lines, "line"));
-        say(format_args!("{name}: {left} to run, queued in {}", self.store));
+        let (name, left) = (harmless(&self.name), counted(start.backlog.lines, "row"));
+        say(format_args!("{name}: {left} to run. Progress is saved in {}", self.store));
         self.warn_of_earlier_runs(store, &start).await?;
         Ok(start)
     }
@@ -78,7 +78,7 @@ impl Run {
         if !others.is_empty() {
             say(format_args!(
                 "warning: this job has answers that were asked of {}, and it is now set to ask {}. Those answers \
-                 are kept. To ask every line again, name a new job with --job.",
+                 are kept. To send every row again, give --job a new name.",
                 harmless(&others.join(" and ")),
                 harmless(&self.source)
             ));
@@ -116,10 +116,12 @@ impl Run {
                 // Not the provider's own words, which can quote the key or a prompt.
                 let (kind, cause) = (error.kind(), harmless(&error.summary()));
                 let wait = error.retry_after().filter(|&wait| wait > LONGEST_WAIT);
-                let wait =
-                    wait.map(|wait| format!(" It names a wait of {}.", span(wait))).unwrap_or_default();
-                // A line with side effects dies of it.
-                let reassurance = if report.job.totals.dead == 0 { "No line is lost. " } else { "" };
+                let wait = wait
+                    .map(|wait| format!(" The provider asks for a wait of {}.", span(wait)))
+                    .unwrap_or_default();
+                // A row with side effects fails instead of waiting.
+                let reassurance =
+                    if report.job.totals.dead == 0 { "No rows were marked as failed. " } else { "" };
                 say(format_args!(
                     "Paused by {kind}: {cause}.{wait}\n{reassurance}{}:\n  {}",
                     remedy(&error),
@@ -137,14 +139,14 @@ impl Run {
         let left = job.totals.lines - written.answers - written.dead;
         if left > 0 {
             say(format_args!(
-                "--limit left {} out. Run it again without that to do them.",
-                counted(left, "line")
+                "--limit left out {}. To do the rest, run the command again without --limit.",
+                counted(left, "row")
             ));
         }
         if report.dead() == 0 {
             return Ok(0);
         }
-        say(format_args!("To try the dead letters again:\n  {} --redrive", command()));
+        say(format_args!("To send the failed rows again:\n  {} --redrive", command()));
         Ok(exit::DEAD_LETTERS)
     }
 }
@@ -156,7 +158,7 @@ fn stopped() -> u8 {
 
 fn remedy(error: &Error) -> &'static str {
     match error.kind() {
-        ErrorKind::Auth => "Check the key, and resume with",
+        ErrorKind::Auth => "Check the API key, and resume with",
         ErrorKind::QuotaExhausted => "Add credit or wait for the quota, and resume with",
         ErrorKind::BudgetExceeded => "Change `[spend]` or wait for its next period, and resume with",
         _ => "When the provider is back, resume with",

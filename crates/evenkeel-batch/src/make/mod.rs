@@ -56,11 +56,14 @@ pub fn make(table: &Path, recipe: &Recipe, output: &Path) -> Result<Made> {
     );
     ensure!(
         recipe.api != Api::Embeddings || (recipe.system.is_none() && recipe.max_tokens.is_none()),
-        "embeddings take neither --system nor --max-tokens"
+        "--system and --max-tokens do not apply to --api embeddings. Remove them"
     );
     let (prompt, system) = (Template::parse(recipe.prompt), recipe.system.map(Template::parse));
     let mut columns: Vec<_> = prompt.columns().chain(system.iter().flat_map(Template::columns)).collect();
-    ensure!(!columns.is_empty(), "the prompt names no {{{{column}}}}, so every request would be the same");
+    ensure!(
+        !columns.is_empty(),
+        "the prompt names no {{{{column}}}}, so every request would be the same. Put a column's name in double braces where its cell should go"
+    );
     let placeholders = columns.len();
     columns.extend(recipe.id_column);
 
@@ -76,12 +79,18 @@ pub fn make(table: &Path, recipe: &Recipe, output: &Path) -> Result<Made> {
         let cell = cells.next();
         let id = cell.map_or_else(|| format!("row-{number}"), |id| id.trim().to_owned());
         check_id(&id)?;
-        ensure!(ids.insert(fingerprint(&id)), "the id {id:?} is on an earlier row too");
+        ensure!(
+            ids.insert(fingerprint(&id)),
+            "the id {id:?} is on an earlier row too. Choose an --id-column whose values are all different"
+        );
         gaps.add(has_gap.into(), || format!("{id:?}"));
         trimmed.add(cell.is_some_and(|cell| cell != id).into(), || format!("{id:?}"));
         let (url, body) = recipe.request(prompt, system);
         let line = line(&json!(id), &json!(url), &body) + "\n";
-        ensure!(line.len() <= MAX_LINE_BYTES, "its request is longer than 64 MiB");
+        ensure!(
+            line.len() <= MAX_LINE_BYTES,
+            "the request for this row is longer than 64 MiB. Shorten its cells"
+        );
         Ok(file.write_all(line.as_bytes())?)
     })?;
     ensure!(!ids.is_empty(), "{} has no rows below its header", table.display());

@@ -29,7 +29,7 @@ impl<'a> Table<'a> {
     /// Finds the header: the first row that has all the `columns`, by the separator that splits it best.
     pub fn open(path: &'a Path, columns: &[&str], has_quotes: bool) -> Result<Self> {
         let is_small = path.metadata().map_or(true, |file| file.len() <= MAX_BYTES);
-        ensure!(is_small, "{} is larger than 4 GiB: split it", path.display());
+        ensure!(is_small, "{} is larger than 4 GiB. Split it into smaller tables", path.display());
         ensure!(
             !is_json(path)?,
             "{} is JSON or JSONL, and `batch make` reads a CSV or TSV table. If its lines are requests already, \
@@ -133,7 +133,7 @@ impl Doubts {
             self.lost_quotes.warning("row", |rows| {
                 format!("in {rows}, a cell goes on after its closing quote, so its quotes were dropped. {NO_QUOTES}.")
             }),
-            self.headers.warning("row", |rows| format!("the header comes again in {rows}, and was taken for data.")),
+            self.headers.warning("row", |rows| format!("the header comes again in {rows}, and was treated as data.")),
         ];
         warnings.into_iter().flatten().collect()
     }

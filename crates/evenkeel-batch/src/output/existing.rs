@@ -52,7 +52,9 @@ pub(super) fn is_superseded(old: &Path, new: &Path, format: Format) -> Result<bo
 pub(super) fn set_aside(path: &Path) -> Result<PathBuf> {
     let ending = path.extension().map(|ending| format!(".{}", ending.display())).unwrap_or_default();
     let mut names = (1_u64..).map(|number| path.with_extension(format!("old-{number}{ending}")));
-    let aside = names.find(|name| name.symlink_metadata().is_err()).context("no name is free")?;
+    let aside = names
+        .find(|name| name.symlink_metadata().is_err())
+        .context("there is no free name under which to keep the old file")?;
     std::fs::rename(path, &aside).with_context(|| format!("cannot rename {}", path.display()))?;
     Ok(aside)
 }

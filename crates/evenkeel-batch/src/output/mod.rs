@@ -87,7 +87,7 @@ impl Output {
             format!("{warnings}Wrote {} to {}", counted(written.answers, "answer"), self.answers.display());
         match written.dead {
             0 => format!("{answers}."),
-            dead => format!("{answers}, and {} to {}.", counted(dead, "dead letter"), self.errors.display()),
+            dead => format!("{answers}, and {} to {}.", counted(dead, "failed row"), self.errors.display()),
         }
     }
 }

@@ -17,7 +17,10 @@ impl WholeFile {
         let create = || {
             let path = resolve(path)?;
             // The rename would replace a device or a pipe, not write to it.
-            ensure!(!path.exists() || path.is_file(), "it is not a regular file");
+            ensure!(
+                !path.exists() || path.is_file(),
+                "it is not a regular file. Name a file, not a folder or a device"
+            );
             let mut builder = tempfile::Builder::new();
             #[cfg(unix)]
             builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
@@ -64,7 +67,7 @@ pub fn ensure_distinct(files: &[(&str, Option<&Path>)]) -> Result<()> {
         files.iter().filter_map(|(role, path)| Some((role, resolve((*path)?).ok()?))).collect();
     for (index, (role, path)) in known.iter().enumerate() {
         if let Some((other, _)) = known[..index].iter().find(|(_, earlier)| earlier == path) {
-            bail!("{other} and {role} are the same file, {}", path.display());
+            bail!("{other} and {role} are the same file, {}. Give them different names", path.display());
         }
     }
     Ok(())

@@ -11,7 +11,7 @@ use super::results::OUTCOME;
 use super::{JobId, Line, Outcome, Store, Totals, millis, sql};
 
 impl Store {
-    /// Queues one more line, to be delivered after `wait`, unless `most` are unsettled. Gives its number.
+    /// Queues one more row, to be delivered after `wait`, unless `most` are unsettled. Gives its number.
     pub async fn append(&self, job: JobId, line: Line, wait: Duration, most: i64) -> Result<Option<i64>> {
         let mut transaction = self.write().await?;
         let count = format!(
@@ -37,7 +37,7 @@ impl Store {
         Ok(number)
     }
 
-    /// `None` if this owner has no such line, and `Some(None)` while it is not settled.
+    /// `None` if this owner has no such row, and `Some(None)` while it is not settled.
     pub async fn find(&self, job: JobId, number: i64, owner: &str) -> Result<Option<Option<Outcome>>> {
         let select = format!(
             "SELECT {OUTCOME}, coalesce(r.line, -1) AS settled_line
@@ -53,7 +53,7 @@ impl Store {
         Ok(Some(is_settled.then(|| Outcome::read(row)).transpose()?))
     }
 
-    /// Deletes the lines that were settled at least `age` ago, with their results. The totals still count them.
+    /// Deletes the rows that were settled at least `age` ago, with their results. The totals still count them.
     pub async fn forget(&self, job: JobId, age: Duration) -> Result<()> {
         let mut transaction = self.write().await?;
         let results = format!(

@@ -8,7 +8,7 @@ use sqlx::any::AnyRow;
 use super::dialect::QueueSql;
 use super::{Dialect, ROWS_PER_INSERT, Store, Transaction, sql};
 
-/// Lines are sent to the store once this many bytes have been gathered, however few they are.
+/// Rows are sent to the store once this many bytes have been gathered, however few they are.
 const BYTES_PER_INSERT: usize = 1 << 20;
 
 pub(super) const TOTALS: &str = "lines, answered, dead, input_tokens, output_tokens, nanodollars";
@@ -42,7 +42,7 @@ pub struct Spent {
     pub nanodollars: i64,
 }
 
-/// One request.
+/// One request, which users know as a row. The tables call it a line.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Line {
     pub custom_id: String,
@@ -147,7 +147,10 @@ impl Store {
         let enqueue = "INSERT INTO evenkeel_batch_queue (job, line)
                        SELECT job, line FROM evenkeel_batch_lines WHERE job = $1";
         let queued = sql(enqueue).bind(job.0).execute(transaction.connection()).await?.rows_affected();
-        ensure!(i64::try_from(queued) == Ok(count), "{queued} of {count} lines were queued");
+        ensure!(
+            i64::try_from(queued) == Ok(count),
+            "only {queued} of {count} rows were queued. Run the command again"
+        );
         let counted = sql("UPDATE evenkeel_batch_jobs SET lines = $2 WHERE job = $1");
         counted.bind(job.0).bind(count).execute(transaction.connection()).await?;
         if self.dialect == Dialect::Postgres && count > 0 {
@@ -176,7 +179,7 @@ impl Store {
         Ok(())
     }
 
-    /// Queues the dead letters among the first `end` lines afresh, and says how many there were.
+    /// Queues the dead letters among the first `end` rows afresh, and says how many there were.
     pub async fn redrive(&self, job: JobId, end: i64) -> Result<i64> {
         let mut transaction = self.write().await?;
         let delete =

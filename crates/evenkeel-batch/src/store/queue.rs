@@ -1,4 +1,4 @@
-//! Leasing and settling lines. A worker does all of it in one transaction at a time, so the faster calls end,
+//! Leasing and settling rows. A worker does all of it in one transaction at a time, so the faster calls end,
 //! the more of them share a commit.
 
 use std::collections::{BTreeMap, HashSet};
@@ -55,7 +55,7 @@ pub struct Exchange {
     pub ended: Vec<(i64, Disposition)>,
     pub spent: Spent,
     pub renew: Vec<i64>,
-    /// How many lines to lease, the lowest in `among` first.
+    /// How many rows to lease, the lowest in `among` first.
     pub want: usize,
     pub among: Range<i64>,
 }
@@ -65,7 +65,7 @@ pub struct Exchanged {
     pub totals: Totals,
 }
 
-/// The lines that are not settled.
+/// The rows that are not settled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Backlog {
     pub lines: i64,
@@ -117,7 +117,10 @@ impl Store {
         let count = sql(count).bind(exchange.job.0).bind(answered).bind(dead);
         let count = count.bind(input_tokens).bind(output_tokens).bind(nanodollars);
         let rows = count.fetch_all(transaction.connection()).await?;
-        let totals = Totals::read(rows.first().ok_or_else(|| anyhow::anyhow!("the job has been deleted"))?)?;
+        let totals = Totals::read(
+            rows.first()
+                .ok_or_else(|| anyhow::anyhow!("the job was deleted from it while it was running"))?,
+        )?;
         transaction.commit().await?;
         Ok(Exchanged { leases, totals })
     }
@@ -263,12 +266,12 @@ impl Store {
         Ok(leases)
     }
 
-    /// The lines of job `$1` that are listed in `$2` and that nobody has leased since worker `$3`.
+    /// The rows of job `$1` that are listed in `$2` and that nobody has leased since worker `$3`.
     fn still_leased(&self) -> String {
         format!("job = $1 AND {} AND worker = $3", self.dialect.line_is_listed())
     }
 
-    /// What is left of the first `end` lines.
+    /// What is left of the first `end` rows.
     pub async fn backlog(&self, job: JobId, end: i64) -> Result<Backlog> {
         let now = self.dialect.now();
         let select = format!(

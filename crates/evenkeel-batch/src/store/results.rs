@@ -1,4 +1,4 @@
-//! Reading what became of the lines.
+//! Reading what became of the rows.
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -60,7 +60,7 @@ impl Outcome {
 }
 
 impl Store {
-    /// Hands over each result among the first `end` lines, in input order, as they stood at one moment.
+    /// Hands over each result among the first `end` rows, in input order, as they stood at one moment.
     pub async fn results(
         &self,
         job: JobId,
@@ -85,7 +85,7 @@ impl Store {
         transaction.commit().await.map_err(blame)
     }
 
-    /// What went wrong among the first `end` lines, the commonest first.
+    /// What went wrong among the first `end` rows, the commonest first.
     pub async fn problems(&self, job: JobId, end: i64) -> Result<Vec<ProblemCount>> {
         let select = "SELECT kind, flaw, lines,
                           (SELECT custom_id FROM evenkeel_batch_lines WHERE job = $1 AND line = earliest) AS example

@@ -1,4 +1,4 @@
-//! One delivery: a line goes through the router once, and comes back as an answer or a failure.
+//! One delivery: a row goes through the router once, and comes back as an answer or a failure.
 
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
@@ -33,18 +33,18 @@ pub struct Called {
 }
 
 pub enum Reply {
-    /// It was called off before it left.
+    /// It was cancelled before it left.
     Recalled,
     Answer(Outcome),
     Failure {
         error: Error,
-        /// What is kept if the line dies of it.
+        /// What is kept if this failure is the row's last.
         dead_letter: Outcome,
         may_repeat: bool,
     },
 }
 
-/// The request that a line stands for.
+/// The request that a row stands for.
 pub fn request(line: &Line) -> Result<Request<Bytes>, Error> {
     let mut request = Request::post(&line.url).header(CONTENT_TYPE, "application/json");
     for (name, value) in line.headers.lines().filter_map(|header| header.split_once(": ")) {
@@ -129,7 +129,8 @@ async fn send(router: &Router, line: &Line, departure: Departure) -> (Reply, Spe
 async fn read(response: Response<Body>) -> Result<Outcome, Error> {
     let (head, body) = response.into_parts();
     let body = Limited::new(body, LARGEST_REPLY).collect().await.map_err(|cause| {
-        let too_large = |_| Error::new(ErrorKind::InvalidResponse, "the reply is over 256 MiB");
+        let too_large =
+            |_| Error::new(ErrorKind::InvalidResponse, "the reply is larger than the limit of 256 MiB");
         cause.downcast().map_or_else(too_large, |error| *error)
     })?;
     Ok(Outcome {

@@ -42,7 +42,7 @@ pub enum Stop {
 }
 
 pub enum Ending {
-    /// Every line is settled, by this worker or another.
+    /// Every row is settled, by this worker or another.
     Drained,
     Paused(Error),
     Stopped,
@@ -67,11 +67,11 @@ pub struct Worker {
     policy: Policy,
     id: WorkerId,
     job: Job,
-    /// The lines from this one on are left alone.
+    /// The rows from this one on are left alone.
     end: i64,
     redelivery: RedeliveryPolicy,
 
-    /// Every line that this worker has leased. Each is ready, in a call, ended or on its way to the store.
+    /// Every row that this worker has leased. Each is ready, in a call, ended or on its way to the store.
     held: HashSet<i64>,
     ready: VecDeque<Lease>,
     calls: JoinSet<(Delivery, Called)>,
@@ -83,7 +83,7 @@ pub struct Worker {
     /// Tells calls that still wait inside the router not to go out.
     recall: watch::Sender<bool>,
 
-    /// The queue is swept from the first line to the last and round again, so a line that failed waits its turn.
+    /// The queue is swept from the first row to the last and round again, so a row that failed waits its turn.
     cursor: i64,
     /// What was left when the sweep began.
     backlog: Option<Backlog>,

@@ -25,10 +25,10 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// `first` are the deployments that lines go to first.
+    /// `first` are the deployments that rows go to first.
     pub fn new(config: &Config, first: &[DeploymentStatus], bytes_a_line: u64) -> Result<Self> {
         let each = first.iter().map(|deployment| deployment.settings.concurrency.map(|calls| calls as usize));
-        // A worker holds two lines for each open call.
+        // A worker holds two rows for each open call.
         let affordable = BYTES_IN_HAND / 2 / bytes_a_line.max(1);
         let longest_route = config.routes().map(|(_, route)| route.deployments.len()).max();
         Ok(Self {
@@ -38,7 +38,10 @@ impl Policy {
             widest: usize::try_from(affordable).unwrap_or(WIDEST).clamp(1, WIDEST),
             has_fallback: longest_route.unwrap_or(config.file.deployments.len()) > 1,
             is_unattended: false,
-            settings: first.first().context("no deployment would be called")?.settings,
+            settings: first
+                .first()
+                .context("no deployment serves these requests. Check the routes in the config")?
+                .settings,
         })
     }
 
@@ -66,7 +69,7 @@ impl Policy {
         total.saturating_sub(attempt).max(total / 4)
     }
 
-    /// The wait before a line's next delivery: as a rule, what `[retry]` would wait after as many failures.
+    /// The wait before a row's next delivery: as a rule, what `[retry]` would wait after as many failures.
     pub(super) fn backoff(&self, failures: i64) -> Duration {
         let failures = failures.clamp(0, 64) as u32;
         let mut waits = Settings { max_attempts: failures.max(1) + 1, ..self.settings }.waits();

@@ -1,4 +1,4 @@
-//! Whose fault a failure is: the line's, the provider's or the account's.
+//! Whose fault a failure is: the row's, the provider's or the account's.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::Policy;
 use crate::store::{Backlog, DeliveryCounts};
 
-/// Refusals that cost a line nothing, although others were answered meanwhile.
+/// Refusals that cost a row nothing, although others were answered meanwhile.
 const FREE_REFUSALS: i64 = 5;
 /// A longer wait than this, named by the provider, pauses the job.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
@@ -19,7 +19,7 @@ pub const LONGEST_DEFERRAL: Duration = Duration::from_secs(60);
 /// Rounds of refusals that show a fault to be the account's, where one refusal does not.
 const ROUNDS_OF_PROOF: u32 = 6;
 
-/// One call for one line.
+/// One call for one row.
 #[derive(Clone, Copy)]
 pub struct Delivery {
     /// Calls are numbered from 1, in the order that they start.
@@ -38,7 +38,7 @@ pub struct RedeliveryPolicy {
     policy: Policy,
     calls: u64,
     latest_answer: u64,
-    /// For each unsettled line that the provider has refused, the last such call.
+    /// For each unsettled row that the provider has refused, the last such call.
     refused: HashMap<i64, u64>,
     streak: Option<RefusalStreak>,
     /// Why the job cannot go on, once that is so.
@@ -106,7 +106,7 @@ impl RedeliveryPolicy {
         Verdict::Again { wait: backoff.max(named.min(LONGEST_DEFERRAL)), record }
     }
 
-    /// Whether the provider refuses this line and not others, as some do to a prompt above their rate limit.
+    /// Whether the provider refuses this row and not others, as some do to a prompt above their rate limit.
     fn is_row_specific(&mut self, delivery: Delivery, error: &Error, backlog: Option<Backlog>) -> bool {
         let may_be_the_line = matches!(error.kind(), ErrorKind::RateLimited | ErrorKind::Overloaded)
             || (error.kind() == ErrorKind::Auth && !self.is_surely_the_account(error));
@@ -138,7 +138,7 @@ impl RedeliveryPolicy {
         }
         let is_our_pacing = error.kind() == ErrorKind::RateLimited && error.attempts() == 0;
         if is_row_specific {
-            // A 403 that has proved to be the line's was not the account's.
+            // A 403 that has proved to be the row's was not the account's.
             streak.account_fault.take_if(|fault| fault.kind() == ErrorKind::Auth);
         }
         if is_account_fault(error) && !is_row_specific {
@@ -155,14 +155,14 @@ impl RedeliveryPolicy {
         self.pause = self.pause.take().or(account_fault).or(endless_outage);
     }
 
-    /// A 403 may be about one line's model, and a fallback's empty account says nothing of the others'.
+    /// A 403 may be about one row's model, and a fallback's empty account says nothing of the others'.
     fn is_surely_the_account(&self, error: &Error) -> bool {
         let is_forbidden = error.kind() == ErrorKind::Auth && error.status() == Some(403);
         error.kind() == ErrorKind::BudgetExceeded || !(is_forbidden || self.policy.has_fallback)
     }
 }
 
-/// Whether the call was turned away unread, for a reason that is not on the face of it the line's.
+/// Whether the call was turned away unread, for a reason that is not on the face of it the row's.
 pub fn is_refusal(error: &Error) -> bool {
     match Recovery::of(error.kind()) {
         Recovery::WhenThereIsRoom | Recovery::WhenQuotaResets | Recovery::WhenBudgetResets => true,

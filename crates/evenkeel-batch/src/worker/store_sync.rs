@@ -1,4 +1,4 @@
-//! Takes an exchange to the store, and waits out a brief loss of it.
+//! Saves results and leases rows in the store, and retries through a brief outage of it.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! `evenkeel batch`
+//! `evenkeel batch`: the subcommands of the batch runner.
 
 use std::process::ExitCode;
 

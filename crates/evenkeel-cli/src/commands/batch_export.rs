@@ -1,4 +1,4 @@
-//! `evenkeel batch export`
+//! `evenkeel batch export`: writes a job's results so far.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -27,7 +27,7 @@ pub struct Args {
     /// Where to write the answers: a sheet of ids and answers if it ends in .csv or .tsv, else Batch JSONL
     #[arg(long, value_name = "FILE")]
     output: PathBuf,
-    /// Where to write dead letters [default: beside the output, as .errors.jsonl]
+    /// Where to write the rows that failed [default: beside the output, as .errors.jsonl]
     #[arg(long, value_name = "FILE")]
     errors: Option<PathBuf>,
 }
@@ -38,14 +38,14 @@ impl Args {
         let store = Store::open(&self.store).await?;
         let jobs = find_jobs(&store, self.job.as_deref()).await?;
         let [job] = &jobs[..] else {
-            bail!("the store has the jobs {}: choose one with --job", names(&jobs))
+            bail!("the store has several jobs. Give --job one of these: {}", names(&jobs))
         };
         let written = output.write(&store, job).await?;
         store.close().await;
         eprintln!("{}", output.describe(&written));
         let left = job.totals.lines - written.answers - written.dead;
         if left > 0 {
-            eprintln!("The job is not finished: {} to go.", counted(left, "line"));
+            eprintln!("The job is not finished: {} to go.", counted(left, "row"));
         }
         Ok(ExitCode::SUCCESS)
     }

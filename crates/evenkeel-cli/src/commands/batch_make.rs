@@ -1,4 +1,4 @@
-//! `evenkeel batch make`
+//! `evenkeel batch make`: turns a table into requests.
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -1,4 +1,4 @@
-//! `evenkeel batch run`
+//! `evenkeel batch run`: checks the input, and runs or resumes its job.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -26,7 +26,7 @@ Examples:
       --output answers.jsonl
 
 The same command resumes a job that was stopped, paused or killed.
-Exit codes: 0 all answered, 1 dead letters, 2 bad input or config, 3 paused, 130 stopped.";
+Exit codes: 0 all answered, 1 some rows failed, 2 bad input or config, 3 paused, 130 stopped.";
 
 /// Send each request in a file, and write the answers in the same order
 #[derive(clap::Args)]
@@ -50,19 +50,19 @@ pub struct Args {
     /// Where to write the answers: a sheet of ids and answers if it ends in .csv or .tsv, else Batch JSONL
     #[arg(long, value_name = "FILE")]
     output: PathBuf,
-    /// Where to write dead letters [default: beside the output, as .errors.jsonl]
+    /// Where to write the rows that failed [default: beside the output, as .errors.jsonl]
     #[arg(long, value_name = "FILE")]
     errors: Option<PathBuf>,
     /// The queue: a SQLite file or a postgres:// URL [default: the config's, or beside the output as .queue.db]
     #[arg(long, value_name = "FILE|URL")]
     store: Option<Location>,
-    /// The job's name in the store [default: the input file's]
+    /// The job's name in the store [default: the input file's name]
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     job: Option<String>,
-    /// Queue the dead letters again
+    /// Send the rows that failed in an earlier run again
     #[arg(long)]
     redrive: bool,
-    /// Run only the first N lines; a later run does the rest
+    /// Run only the first N rows; a later run does the rest
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
     limit: Option<i64>,
     /// Print the rows, tokens, cost and time to expect, and call nothing

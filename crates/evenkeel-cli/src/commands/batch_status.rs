@@ -1,4 +1,4 @@
-//! `evenkeel batch status`
+//! `evenkeel batch status`: shows how far each job has come.
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -146,7 +146,7 @@ async fn a_wait_of_more_than_a_day_pauses_the_job() {
         })
         .await;
         let bench = Bench::new(&provider, 30, "batch.max_deliveries = 1");
-        bench.run(RUN, 3).await.says("0 of 30 done, 0 dead").says("It names a wait of ");
+        bench.run(RUN, 3).await.says("0 of 30 done, 0 dead").says("The provider asks for a wait of ");
         provider.switch(echo);
         bench.run(RUN, 0).await;
     }

@@ -24,7 +24,7 @@ pub(super) async fn run(gateway: Arc<Gateway>) {
     while !gateway.is_draining.load(Relaxed) {
         let shift_ends = Instant::now() + FORGET_EVERY;
         if let Err(error) = work_until(&gateway, async_jobs, shift_ends).await {
-            tracing::error!("queued calls have to wait: {error:#}");
+            tracing::error!("queued calls cannot be sent just now, and will be tried again: {error:#}");
             sleep(REST).await;
         }
     }

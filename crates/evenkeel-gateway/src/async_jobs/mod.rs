@@ -77,7 +77,7 @@ impl Gateway {
         match Box::pin(async_jobs.queue(setup, request, Error::retry_after(error))).await {
             Ok(token) => accepted(&token),
             Err(cause) => {
-                tracing::error!("a failed call is not queued: {cause:#}");
+                tracing::error!("a failed call could not be queued, so its caller got the error: {cause:#}");
                 response
             }
         }
@@ -122,7 +122,8 @@ impl AsyncJobs {
         };
         let wait = wait.unwrap_or_default().min(evenkeel_batch::worker::LONGEST_DEFERRAL);
         let number = self.ask(self.store.append(self.job.id, line, wait, MOST_WAITING)).await?;
-        token.line = number.with_context(|| format!("{MOST_WAITING} are waiting already"))?;
+        token.line =
+            number.with_context(|| format!("the queue is full, with {MOST_WAITING} calls waiting"))?;
         self.queued.notify_one();
         Ok(token)
     }
@@ -130,10 +131,19 @@ impl AsyncJobs {
     async fn fetch(&self, setup: &Setup, request: &Parts, token: &str) -> Result<Response<Body>, Refusal> {
         let key = setup.authenticator.admit(request)?;
         if request.method != Method::GET {
-            return Err(Refusal::new(405, ErrorKind::InvalidRequest, "GET fetches a queued call's reply"));
+            return Err(Refusal::new(
+                405,
+                ErrorKind::InvalidRequest,
+                "Use GET to fetch a queued call's reply.",
+            ));
         }
-        let unknown =
-            || Refusal::new(404, ErrorKind::InvalidRequest, "this key has no such job, or it has expired");
+        let unknown = || {
+            Refusal::new(
+                404,
+                ErrorKind::InvalidRequest,
+                "There is no queued call at this address for this key. Use the key that made the call. Replies are kept for 24 hours.",
+            )
+        };
         let token = JobToken::parse(token).ok_or_else(unknown)?;
         match self.ask(self.store.find(self.job.id, token.line, &token.owner(key))).await {
             Ok(Some(Some(outcome))) => Ok(settled(outcome, request)),
@@ -141,7 +151,11 @@ impl AsyncJobs {
             Ok(None) => Err(unknown()),
             Err(cause) => {
                 tracing::error!("{cause:#}");
-                Err(Refusal::new(503, ErrorKind::Overloaded, "the queue cannot be read now"))
+                Err(Refusal::new(
+                    503,
+                    ErrorKind::Overloaded,
+                    "The gateway cannot read its queue just now. Try again shortly.",
+                ))
             }
         }
     }

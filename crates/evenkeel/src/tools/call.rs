@@ -1,3 +1,5 @@
+//! What makes two tool calls the same call: the key, and what goes into it.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -67,7 +69,9 @@ impl ToolCall {
 /// An empty name would merge unrelated calls, and PostgreSQL cannot store a NUL.
 fn check_name(what: &str, name: &str) -> Result<(), LedgerError> {
     if name.is_empty() || name.len() > MAX_NAME || name.contains('\0') {
-        return Err(LedgerError::Invalid(format!("the {what} must be 1 to {MAX_NAME} bytes, with no NUL")));
+        return Err(LedgerError::Invalid(format!(
+            "the {what} must be 1 to {MAX_NAME} bytes long, with no NUL character"
+        )));
     }
     Ok(())
 }
@@ -98,7 +102,9 @@ impl FromStr for ToolKey {
             Some(hash) if hash.len() == HEX_DIGITS && hash.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
                 Ok(Self(text.to_ascii_lowercase()))
             }
-            _ => Err(LedgerError::Invalid(format!("a tool key is `{SCHEME}` and {HEX_DIGITS} hex digits"))),
+            _ => Err(LedgerError::Invalid(format!(
+                "this is not a tool key, which is `{SCHEME}` followed by {HEX_DIGITS} hex digits"
+            ))),
         }
     }
 }

@@ -1,3 +1,5 @@
+//! The ledger's errors.
+
 use std::fmt;
 
 use super::ToolKey;
@@ -24,7 +26,8 @@ impl fmt::Display for LedgerError {
             Self::OutcomeUnknown(key) => {
                 write!(
                     f,
-                    "outcome unknown: tool call {key} started and left no result; check it and settle it"
+                    "outcome unknown: tool call {key} started and left no result, so it was not run again. Find out \
+                     whether it had its effect, and then call `settle_as_done` or `settle_as_not_run`"
                 )
             }
             Self::Tool(error) => error.fmt(f),

@@ -1,3 +1,5 @@
+//! The ledger: opening one, and settling or expiring its entries.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -94,7 +96,8 @@ impl Ledger {
             return Ok(());
         }
         Err(LedgerError::Invalid(format!(
-            "tool call {key} cannot be settled: it is running, finished or absent"
+            "tool call {key} cannot be settled, because it is still running, has finished or is not in the ledger. \
+             `unknown_outcomes` lists the calls that can be settled"
         )))
     }
 }
@@ -102,7 +105,10 @@ impl Ledger {
 pub(super) fn encode(result: &impl Serialize) -> Result<String, LedgerError> {
     match serde_json::to_string(result) {
         Ok(json) if json.len() <= MAX_RESULT => Ok(json),
-        Ok(_) => Err(LedgerError::Invalid(format!("the result is larger than {} MiB", MAX_RESULT >> 20))),
+        Ok(_) => Err(LedgerError::Invalid(format!(
+            "the result is larger than {} MiB, so it cannot be recorded",
+            MAX_RESULT >> 20
+        ))),
         Err(error) => Err(LedgerError::Invalid(format!("the result cannot be written as JSON: {error}"))),
     }
 }

@@ -44,7 +44,7 @@ impl Ledger {
     {
         // Not `fastrand`, which two processes may have seeded alike.
         let id = RandomState::new().hash_one(&call.key).cast_signed();
-        let mut looks = 0_u32;
+        let mut polls = 0_u32;
         let is_first = loop {
             match self.store.read(&call.key).await? {
                 None if self.store.start(call, id, self.lease).await? => break true,
@@ -54,8 +54,8 @@ impl Ledger {
                 }
                 Some(State::Unknown) if self.store.restart(&call.key, id, self.lease).await? => break false,
                 _ => {
-                    looks = looks.saturating_add(1);
-                    sleep(POLL.wait(looks, MAX_POLL, fastrand::f64())).await;
+                    polls = polls.saturating_add(1);
+                    sleep(POLL.wait(polls, MAX_POLL, fastrand::f64())).await;
                 }
             }
         };
@@ -67,14 +67,16 @@ impl Ledger {
         };
         let closed = match outcome.as_ref().map(encode).map_err(had_no_effect) {
             Ok(Ok(result)) => run.record(&result).await,
-            Ok(Err(unfit)) => Err(unfit),
+            Ok(Err(unrecordable)) => Err(unrecordable),
             // An earlier run's outcome stays unknown, whatever became of this one.
             Err(true) if is_first => self.store.release(&call.key, id).await,
             Err(_) => self.store.abandon(&call.key, id).await,
         };
         match closed {
             Ok(()) => run.is_closed = true,
-            Err(error) => tracing::warn!(key = %call.key, %error, "a tool's outcome was not recorded"),
+            Err(error) => {
+                tracing::warn!(key = %call.key, %error, "a tool's outcome was not recorded, so a replay will find it unknown")
+            }
         }
         outcome.map_err(LedgerError::Tool)
     }
@@ -90,7 +92,8 @@ fn decode<T: DeserializeOwned>(key: &ToolKey, result: &str) -> Result<T, LedgerE
     serde_json::from_str(result).map_err(|_| {
         let expected = std::any::type_name::<T>();
         LedgerError::Invalid(format!(
-            "tool call {key} has run, but its recorded result is not a `{expected}`"
+            "tool call {key} has run, but its recorded result is not a `{expected}`. Ask for the type that the \
+             tool returned then"
         ))
     })
 }
@@ -110,7 +113,7 @@ impl Run<'_> {
             sleep(*lease / 3).await;
             // The tool goes on regardless: stopping it halfway would be worse, and a late result is still taken.
             if let Err(error) = store.renew(&self.call.key, self.id, *lease).await {
-                tracing::warn!(key = %self.call.key, %error, "a running tool's lease was not renewed");
+                tracing::warn!(key = %self.call.key, %error, "a running tool's lease was not renewed; the tool goes on");
             }
         }
     }

@@ -1,3 +1,5 @@
+//! The ledger in memory, for one process.
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::future::ready;
@@ -77,7 +79,8 @@ impl Store for Memory {
             return done(false);
         }
         if entries.len() >= MAX_ENTRIES {
-            let full = format!("it holds {MAX_ENTRIES} entries in memory; call `expire` to drop old ones");
+            let full =
+                format!("it is full, with {MAX_ENTRIES} entries in memory. Call `expire` to drop old ones");
             return Box::pin(ready(Err(LedgerError::Store(full.into()))));
         }
         entries.entry(call.key.clone()).or_insert(Entry::new(call)).lease_to(run, lease);
