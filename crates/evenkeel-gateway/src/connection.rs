@@ -55,14 +55,14 @@ pub(super) async fn serve(
         let _ = socket.set_tcp_notsent_lowat(MAX_UNSENT);
     }
     // The place is given back before the caller is known to be gone, so that whoever evicted it finds the place free.
-    let attend = async |caller: Arc<Caller>| {
-        converse(&gateway, Watched { wire, caller }, place.as_ref().err().copied()).await;
+    let track = async |caller: Arc<Caller>| {
+        serve_requests(&gateway, MonitoredSocket { wire, caller }, place.as_ref().err().copied()).await;
         drop(place);
     };
-    gateway.callers.attend(attend).await;
+    gateway.callers.track(track).await;
 }
 
-async fn converse(gateway: &Arc<Gateway>, mut socket: Watched, surplus: Option<Surplus>) {
+async fn serve_requests(gateway: &Arc<Gateway>, mut socket: MonitoredSocket, surplus: Option<Surplus>) {
     let caller = &socket.caller.clone();
     // Boxed, so that a connection which is idle or only streaming does not carry a whole call's state.
     let service =
@@ -117,12 +117,12 @@ async fn converse(gateway: &Arc<Gateway>, mut socket: Watched, surplus: Option<S
 }
 
 /// A socket that notes whether its caller reads what is written.
-struct Watched {
+struct MonitoredSocket {
     wire: CoalescingSocket,
     caller: Arc<Caller>,
 }
 
-impl Watched {
+impl MonitoredSocket {
     fn note(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         self.caller.set_blocked(written.is_pending());
         if let Poll::Ready(Ok(bytes)) = written {
@@ -132,7 +132,7 @@ impl Watched {
     }
 }
 
-impl AsyncRead for Watched {
+impl AsyncRead for MonitoredSocket {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -142,7 +142,7 @@ impl AsyncRead for Watched {
     }
 }
 
-impl AsyncWrite for Watched {
+impl AsyncWrite for MonitoredSocket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.wire).poll_write(cx, buf);
         self.note(written)

@@ -18,7 +18,7 @@ pub(super) async fn run(gateway: &Gateway) -> Infallible {
         gateway.log.count_repeats();
         let (lacked_permit, lacked_money) =
             (gateway.lacked_permit.swap(false, Relaxed), gateway.lacked_money.swap(false, Relaxed));
-        if !gateway.callers.look() {
+        if !gateway.callers.find_stalled() {
             continue;
         }
         for deployment in status(&gateway.setup().router) {

@@ -119,7 +119,7 @@ mod tests {
         callers: &Arc<Callers>,
         body: impl Body<Data = Bytes> + Unpin,
     ) -> Result<Bytes, Refusal> {
-        callers.attend(async |caller| read(body, &limits(), &caller).await).await
+        callers.track(async |caller| read(body, &limits(), &caller).await).await
     }
 
     async fn status(callers: &Arc<Callers>, body: impl Body<Data = Bytes> + Unpin) -> u16 {

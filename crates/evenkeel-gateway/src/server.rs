@@ -46,7 +46,7 @@ pub async fn serve(
 ) {
     let configured = gateway.setup().config.file.server.max_connections;
     let most = configured.min(shares.callers.try_into().unwrap_or(u32::MAX));
-    let places = Places {
+    let places = ConnectionSlots {
         permits: Arc::new(Semaphore::new(most as usize)),
         when_taken: if most < configured { Surplus::Descriptors } else { Surplus::MaxConnections },
     };
@@ -76,7 +76,7 @@ async fn drain(gateway: &Gateway, permits: &Semaphore, all: u32) {
 async fn accept(
     gateway: &Arc<Gateway>,
     listener: TcpListener,
-    places: &Places,
+    places: &ConnectionSlots,
     most_surplus: usize,
 ) -> Infallible {
     let mut surplus = VecDeque::new();
@@ -113,12 +113,12 @@ async fn accept(
 }
 
 /// The places for connections that may make calls.
-struct Places {
+struct ConnectionSlots {
     permits: Arc<Semaphore>,
     when_taken: Surplus,
 }
 
-impl Places {
+impl ConnectionSlots {
     /// A free place, or else a stalled caller's.
     async fn find(&self, gateway: &Gateway) -> Result<(OwnedSemaphorePermit, Claim), Surplus> {
         if gateway.is_draining.load(Relaxed) {

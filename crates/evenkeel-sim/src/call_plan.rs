@@ -78,15 +78,15 @@ impl CallPlanner {
     }
 
     /// The fate of a call that arrives `elapsed` into the scenario.
-    pub fn decide(&mut self, ask: &MockRequest, elapsed: Duration) -> CallPlan {
-        let prompt = mix(self.seed, ask.prompt_hash);
+    pub fn decide(&mut self, mock_request: &MockRequest, elapsed: Duration) -> CallPlan {
+        let prompt = mix(self.seed, mock_request.prompt_hash);
         let tries = &mut self.tries[prompt as usize % TRY_COUNTERS];
         *tries = tries.wrapping_add(1);
         let id = mix(prompt, u64::from(*tries));
-        let mut luck = Rng::with_seed(id);
+        let mut rng = Rng::with_seed(id);
 
         let phase = meet_phase(&self.behaviour, &mut self.met, elapsed);
-        let draw = luck.f64();
+        let draw = rng.f64();
         let fault = phase.and_then(|phase| {
             phase.fault_at(if phase.by_prompt { Rng::with_seed(prompt).f64() } else { draw })
         });
@@ -94,14 +94,14 @@ impl CallPlanner {
         let mut retry_after = phase.zip(fault).and_then(|(phase, fault)| named_wait(phase, fault, elapsed));
 
         let wanted = match self.load.output_tokens_at(elapsed) {
-            _ if ask.api == Api::Embeddings => 0,
+            _ if mock_request.api == Api::Embeddings => 0,
             // A prompt that needs a long answer needs it on every try, and from every provider.
             length if length.tail.is_some() => {
-                length.draw(&mut Rng::with_seed(mix(self.shared_seed, ask.prompt_hash)))
+                length.draw(&mut Rng::with_seed(mix(self.shared_seed, mock_request.prompt_hash)))
             }
-            length => length.draw(&mut luck),
+            length => length.draw(&mut rng),
         };
-        let output_tokens = wanted.min(ask.max_tokens.unwrap_or(u32::MAX));
+        let output_tokens = wanted.min(mock_request.max_tokens.unwrap_or(u32::MAX));
 
         if let Some(phase) = phase
             && !outcome.is_refused_at_once()
@@ -111,7 +111,7 @@ impl CallPlanner {
         }
         self.meter.refill(elapsed);
         if !outcome.is_refused_at_once() {
-            match self.meter.charge(ask.input_tokens.saturating_add(output_tokens)) {
+            match self.meter.charge(mock_request.input_tokens.saturating_add(output_tokens)) {
                 Ok(()) => {}
                 Err(Refusal::TooLarge) => outcome = Outcome::TooLarge,
                 Err(Refusal::Wait(wait)) => {
@@ -123,7 +123,7 @@ impl CallPlanner {
         let mut latency = match outcome {
             Outcome::Fault(Fault::Throttled) => THROTTLED_AFTER,
             _ if outcome.is_refused_at_once() => Duration::ZERO,
-            _ => self.spread(median, &mut luck),
+            _ => self.spread(median, &mut rng),
         };
         let interval = phase.and_then(|phase| phase.token_interval).unwrap_or(self.behaviour.token_interval);
         let mut generation = interval.0.saturating_mul(output_tokens);
@@ -150,10 +150,10 @@ impl CallPlanner {
     }
 
     /// Draws from a log-normal distribution with the provider's ratio of 99th percentile to median.
-    fn spread(&self, median: Duration, luck: &mut Rng) -> Duration {
+    fn spread(&self, median: Duration, rng: &mut Rng) -> Duration {
         let Some(p99) = self.behaviour.latency_p99.as_ref().map(Spanned::get_ref) else { return median };
         let ratio = p99.0.div_duration_f64(self.behaviour.latency.0.max(Duration::from_millis(1)));
-        let millis = median.as_secs_f64() * 1000.0 * log_normal(ratio, luck);
+        let millis = median.as_secs_f64() * 1000.0 * log_normal(ratio, rng);
         Duration::from_millis(u64::from(millis.round() as u32))
     }
 }

@@ -33,7 +33,8 @@ struct Pacing {
 const MOST_EVENTS: u32 = 4096;
 /// As the gateway's own client waits, when the router names no shorter time.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const LIFELIKE: Pacing = Pacing { fewest_events: 8, longest_gap: Duration::from_millis(50), is_terse: false };
+const REALISTIC: Pacing =
+    Pacing { fewest_events: 8, longest_gap: Duration::from_millis(50), is_terse: false };
 
 /// A provider that behaves as a scenario says. One seed gives one behaviour.
 pub struct Provider {
@@ -48,7 +49,7 @@ impl Provider {
     pub fn new(scenario: &Scenario, position: usize, seed: u64) -> Self {
         Self {
             planner: Arc::new(Mutex::new(CallPlanner::new(scenario, position, seed))),
-            pacing: LIFELIKE,
+            pacing: REALISTIC,
             start: OnceLock::new(),
         }
     }
@@ -76,19 +77,19 @@ impl Provider {
         };
         let connect_timeout = payload.connect_timeout();
         match MockRequest::read(api, path, &payload.into_bytes()) {
-            Ok(ask) => self.answer(ask, connect_timeout).await,
+            Ok(mock_request) => self.answer(mock_request, connect_timeout).await,
             Err(message) => Ok(refusal(dialect::of(api), Problem::BadRequest(&message))),
         }
     }
 
     pub async fn answer(
         &self,
-        ask: MockRequest,
+        mock_request: MockRequest,
         connect_timeout: Option<Duration>,
     ) -> Result<Response<Body>, Error> {
-        let dialect = dialect::of(ask.api);
+        let dialect = dialect::of(mock_request.api);
         let (started, date) = self.start(SystemTime::UNIX_EPOCH);
-        let mut plan = self.planner.lock().decide(&ask, started.elapsed());
+        let mut plan = self.planner.lock().decide(&mock_request, started.elapsed());
         let running = plan.is_counted.then(|| Running { planner: self.planner.clone(), started });
         if plan.outcome == Outcome::Fault(Fault::ConnectHang) {
             plan.latency = connect_timeout.unwrap_or(CONNECT_TIMEOUT);
@@ -98,10 +99,10 @@ impl Provider {
         {
             plan.outcome = Outcome::Fault(Fault::GatewayTimeout);
         }
-        let mut response = act(dialect, &ask, &plan, self.pacing).await?;
+        let mut response = act(dialect, &mock_request, &plan, self.pacing).await?;
         dialect.describe_quota(&plan, date, response.headers_mut());
         Ok(match running {
-            Some(running) if ask.stream || plan.outcome == Outcome::Fault(Fault::Stall) => {
+            Some(running) if mock_request.stream || plan.outcome == Outcome::Fault(Fault::Stall) => {
                 response.map(|body| running.until_end_of(body))
             }
             _ => response,
@@ -150,11 +151,11 @@ impl Transport for Provider {
 
 async fn act(
     dialect: &dyn Dialect,
-    ask: &MockRequest,
+    mock_request: &MockRequest,
     plan: &CallPlan,
     pacing: Pacing,
 ) -> Result<Response<Body>, Error> {
-    let answer = MockAnswer::new(ask, plan, pacing.is_terse);
+    let answer = MockAnswer::new(mock_request, plan, pacing.is_terse);
     let problem = match plan.outcome {
         Outcome::Fault(Fault::Unreachable) => {
             return Err(Error::new(ErrorKind::Network, "the simulated provider refused to connect").unsent());
@@ -182,7 +183,7 @@ async fn act(
             requested: answer.usage().2,
         },
         Outcome::Answer | Outcome::Fault(Fault::ErrorInside | Fault::Stall | Fault::Cut) => {
-            return Ok(if ask.stream {
+            return Ok(if mock_request.stream {
                 streamed(dialect, &answer, pacing)
             } else {
                 plain(dialect, &answer).await

@@ -9,7 +9,7 @@ use evenkeel::internal::{DeploymentStatus, QuotaStatus, ScopeStatus};
 use evenkeel_config::Config;
 
 use super::calls::{CallLog, CallersChoose};
-use super::health::{self, Verdict};
+use super::health::{self, Assessment};
 use super::stats::Stats;
 
 /// A deployment's present state, with how its calls have gone.
@@ -40,7 +40,7 @@ impl Condition {
         }
     }
 
-    pub(super) fn verdict(&self) -> Verdict {
+    pub(super) fn verdict(&self) -> Assessment {
         health::verdict(self)
     }
 

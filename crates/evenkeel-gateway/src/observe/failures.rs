@@ -3,17 +3,17 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::clipped;
 use super::sums::Ending;
+use super::truncated;
 
 const KEPT: usize = 20;
 
 /// Newest first.
 #[derive(Clone, Default)]
-pub(super) struct Failures(pub(super) VecDeque<Entry>);
+pub(super) struct Failures(pub(super) VecDeque<FailureEntry>);
 
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct FailureEntry {
     pub(super) failure: RecentFailure<Box<str>>,
     pub(super) count: u64,
     /// The gateway's uptime at the last of them.
@@ -47,14 +47,14 @@ impl<Text> RecentFailure<Text> {
 
 impl Failures {
     pub(super) fn add(&mut self, failure: RecentFailure<&str>, at: Duration) {
-        let failure = failure.map(|text| clipped(text));
+        let failure = failure.map(|text| truncated(text));
         // The cause is left out of the comparison, since it can hold a wait or a sum that differs each time.
-        let is_repeat = |entry: &Entry| {
+        let is_repeat = |entry: &FailureEntry| {
             RecentFailure { cause: failure.cause, ..entry.failure.map(|text| &**text) } == failure
         };
         let earlier = self.0.iter().position(is_repeat).and_then(|index| self.0.remove(index));
         let count = earlier.map_or(1, |earlier| earlier.count + 1);
         self.0.truncate(KEPT - 1);
-        self.0.push_front(Entry { failure: failure.map(|&text| text.into()), count, at });
+        self.0.push_front(FailureEntry { failure: failure.map(|&text| text.into()), count, at });
     }
 }

@@ -75,18 +75,18 @@ impl State {
     }
 }
 
-pub(super) struct Verdict {
+pub(super) struct Assessment {
     pub(super) state: State,
     pub(super) reason: Option<String>,
     /// The time until calls, or a probe, go through again.
     pub(super) wait: Option<Duration>,
 }
 
-fn because(state: State, reason: impl Into<String>) -> Verdict {
-    Verdict { state, reason: Some(reason.into()), wait: None }
+fn because(state: State, reason: impl Into<String>) -> Assessment {
+    Assessment { state, reason: Some(reason.into()), wait: None }
 }
 
-pub(super) fn verdict(one: &Condition) -> Verdict {
+pub(super) fn verdict(one: &Condition) -> Assessment {
     if one.status.is_held {
         return because(Held, "An operator has held it out of service.");
     }
@@ -113,7 +113,7 @@ fn symptom(scope: &ScopeStatus) -> Option<Symptom> {
 }
 
 /// What the router has found.
-fn by_scopes(one: &Condition) -> Option<Verdict> {
+fn by_scopes(one: &Condition) -> Option<Assessment> {
     let streak = one.log.streak(one.choices);
     let is_clean = streak.failed + streak.unanswered == 0;
     let has_answered_since = |scope: &ScopeStatus| {
@@ -154,7 +154,7 @@ fn by_scopes(one: &Condition) -> Option<Verdict> {
     } else {
         because(scope_state(worst), reason)
     };
-    Some(Verdict { wait: worst.wait.max(worst.pause), ..verdict })
+    Some(Assessment { wait: worst.wait.max(worst.pause), ..verdict })
 }
 
 fn describe(scope: &ScopeStatus, one: &Condition) -> String {
@@ -175,7 +175,7 @@ fn describe(scope: &ScopeStatus, one: &Condition) -> String {
 }
 
 /// What the calls since its last answer show.
-fn by_streak(one: &Condition) -> Option<Verdict> {
+fn by_streak(one: &Condition) -> Option<Assessment> {
     if one.answered_within(JUST_NOW) {
         return None;
     }
@@ -198,7 +198,7 @@ fn by_streak(one: &Condition) -> Option<Verdict> {
 }
 
 /// What the last half minute shows of a deployment that is not known to be out.
-fn by_recent_calls(one: &Condition) -> Verdict {
+fn by_recent_calls(one: &Condition) -> Assessment {
     let Calls { answered, failed, .. } = one.log.last(LATELY, one.choices);
     let share = failed as f64 / (answered + failed) as f64;
     let is_failing = failed >= FEWEST_FAILURES && share >= DEGRADED_SHARE;
@@ -228,7 +228,7 @@ fn by_recent_calls(one: &Condition) -> Verdict {
     };
     let reason = (one.choices.key && one.log.refused_for_key(LATELY) > 0)
         .then(|| "It refused a caller's own key, or that key's account is over a limit.".into());
-    Verdict { state, reason, wait: None }
+    Assessment { state, reason, wait: None }
 }
 
 fn fault(one: &Condition) -> String {

@@ -39,7 +39,7 @@ impl Snapshot {
     }
 
     #[rustfmt::skip]
-    fn requests(&self, out: &mut Out<'_>) -> fmt::Result {
+    fn requests(&self, out: &mut MetricsWriter<'_>) -> fmt::Result {
         let stats = || self.stats.routes.iter().map(|(name, stats)| (vec![("route", &**name)], stats));
         let each = |rows: fn(&RouteStats) -> Rows<'_>| nested(stats(), rows);
         out.counter("requests", "Requests, by how they ended.", each(|stats| outcomes(&stats.requests, &OURS)))?;
@@ -54,7 +54,7 @@ impl Snapshot {
     }
 
     #[rustfmt::skip]
-    fn attempts(&self, out: &mut Out<'_>) -> fmt::Result {
+    fn attempts(&self, out: &mut MetricsWriter<'_>) -> fmt::Result {
         let stats = || self.stats.deployments.iter().map(|(name, stats)| (vec![("deployment", &**name)], stats));
         let each = |rows: fn(&DeploymentStats) -> Rows<'_>| nested(stats(), rows);
         let times = |pick: fn(&DeploymentStats) -> &Histogram| stats().map(move |(labels, stats)| (labels, pick(stats)));
@@ -74,7 +74,7 @@ impl Snapshot {
     }
 
     #[rustfmt::skip]
-    fn bills(&self, out: &mut Out<'_>) -> fmt::Result {
+    fn bills(&self, out: &mut MetricsWriter<'_>) -> fmt::Result {
         let bills = || self.stats.deployments.iter().flat_map(|(name, stats)| {
             stats.bills.iter().map(|(model, bill)| (vec![("deployment", &**name), ("model", &**model)], bill))
         });
@@ -102,7 +102,7 @@ impl Snapshot {
     }
 
     #[rustfmt::skip]
-    fn state(&self, out: &mut Out<'_>) -> fmt::Result {
+    fn state(&self, out: &mut MetricsWriter<'_>) -> fmt::Result {
         let conditions = || self.deployments.iter().map(|one| (vec![("deployment", &*one.status.name)], one));
         let each = |rows: fn(&Condition) -> Rows<'_>| nested(conditions(), rows);
         out.gauge("deployment_state", "1 for the state that the deployment is in, and 0 for the others.", each(|one| {
@@ -151,7 +151,7 @@ impl Snapshot {
 
 impl Collector for Snapshot {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let out = &mut Out(encoder);
+        let out = &mut MetricsWriter(encoder);
         self.requests(out)?;
         self.attempts(out)?;
         self.bills(out)?;
@@ -199,9 +199,9 @@ fn from_zero<K: Copy + Ord>(
     all.into_iter().map(|(key, count)| (key, count as f64))
 }
 
-struct Out<'a>(DescriptorEncoder<'a>);
+struct MetricsWriter<'a>(DescriptorEncoder<'a>);
 
-impl Out<'_> {
+impl MetricsWriter<'_> {
     fn counter(&mut self, name: &str, help: &str, rows: Rows<'_>) -> fmt::Result {
         self.family(name, help, MetricType::Counter, rows, |series, value| {
             series.encode_counter::<NoLabelSet, f64, f64>(&value, None)

@@ -93,7 +93,7 @@ impl Snapshot {
 }
 
 /// The start of a text that a caller chose.
-fn clipped(text: &str) -> &str {
+fn truncated(text: &str) -> &str {
     const LONGEST: usize = 200;
     &text[..text.floor_char_boundary(LONGEST)]
 }

@@ -8,11 +8,11 @@ use evenkeel::{BreakerState, CacheUse, ErrorKind, Event, Outcome, Usage};
 use tokio::time::Instant;
 
 use super::calls::{Attempt, CallLog};
-use super::clipped;
 use super::failures::{Failures, RecentFailure};
 use super::histogram::Histogram;
 use super::history::History;
 use super::sums::{Bill, Ending, Traffic};
+use super::truncated;
 
 /// The most models that one deployment's bills name. The rest share [`OTHER_MODELS`].
 pub(super) const MOST_MODELS: usize = 50;
@@ -226,7 +226,7 @@ impl DeploymentStats {
     }
 
     fn charge(&mut self, model: &str, bill: &Bill) {
-        let model = clipped(model);
+        let model = truncated(model);
         let has_room = self.bills.len() < MOST_MODELS || self.bills.contains_key(model);
         edit(&mut self.bills, if has_room { model } else { OTHER_MODELS }, |sum| sum.add(bill));
     }

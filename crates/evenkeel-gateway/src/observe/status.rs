@@ -5,11 +5,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::condition::Condition;
-use super::failures::Entry;
+use super::failures::FailureEntry;
 use super::health::scope_state;
 use super::history::STEP;
 use super::sums::Traffic;
-use super::{Snapshot, clipped};
+use super::{Snapshot, truncated};
 
 /// The most troubled scopes that are listed for one deployment.
 const MOST_SCOPES: usize = 10;
@@ -53,7 +53,7 @@ fn deployment(condition: &Condition) -> Value {
     });
     let troubled = condition.troubled().take(MOST_SCOPES).map(|scope| {
         json!({
-            "model": clipped(&scope.model),
+            "model": truncated(&scope.model),
             "forwarded_key": scope.has_forwarded_key,
             "breaker": scope.state.as_str(),
             "state": scope_state(scope).as_str(),
@@ -79,7 +79,7 @@ fn deployment(condition: &Condition) -> Value {
     })
 }
 
-fn failure(Entry { failure, count, at }: &Entry, uptime: Duration) -> Value {
+fn failure(FailureEntry { failure, count, at }: &FailureEntry, uptime: Duration) -> Value {
     let named = |name: &str| if name.is_empty() { Value::Null } else { name.into() };
     json!({
         "kind": failure.kind.as_str(),

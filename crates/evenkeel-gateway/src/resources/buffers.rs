@@ -63,7 +63,7 @@ impl Hold {
 
     /// The same bytes, which keep the room until the last clone of them is dropped.
     pub fn attach(self, bytes: Bytes) -> Bytes {
-        Bytes::from_owner(Held { bytes, _hold: self })
+        Bytes::from_owner(CountedBytes { bytes, _hold: self })
     }
 }
 
@@ -75,12 +75,12 @@ impl Drop for Hold {
     }
 }
 
-struct Held {
+struct CountedBytes {
     bytes: Bytes,
     _hold: Hold,
 }
 
-impl AsRef<[u8]> for Held {
+impl AsRef<[u8]> for CountedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }

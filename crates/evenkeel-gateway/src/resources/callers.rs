@@ -39,20 +39,20 @@ pub enum Phase {
 
 pub struct Callers {
     pub buffers: Arc<Buffers>,
-    register: Mutex<Register>,
+    register: Mutex<CallerTable>,
 }
 
 #[derive(Default)]
-struct Register {
+struct CallerTable {
     next_id: u64,
-    connected: BTreeMap<u64, Progress>,
+    connected: BTreeMap<u64, LastProgress>,
     /// As of the last look, the longest stalled first.
-    stalled: VecDeque<Progress>,
+    stalled: VecDeque<LastProgress>,
 }
 
 /// A caller's count of bytes when it was last seen to get on.
 #[derive(Clone)]
-struct Progress {
+struct LastProgress {
     caller: Arc<Caller>,
     moved: u64,
     at: Instant,
@@ -80,7 +80,7 @@ impl Callers {
     }
 
     /// Runs a connection, during which its caller is the [current](Caller::current) one.
-    pub async fn attend<F: Future>(self: &Arc<Self>, serve: impl FnOnce(Arc<Caller>) -> F) -> F::Output {
+    pub async fn track<F: Future>(self: &Arc<Self>, serve: impl FnOnce(Arc<Caller>) -> F) -> F::Output {
         let caller = Arc::new(Caller {
             callers: self.clone(),
             task: poll_fn(|cx| Poll::Ready(cx.waker().clone())).await,
@@ -93,7 +93,7 @@ impl Callers {
             unsent: Unsent::default(),
             gone: Semaphore::new(0),
         });
-        let _entry = Entry::new(caller.clone());
+        let _entry = Registration::new(caller.clone());
         CURRENT.scope(caller.clone(), serve(caller)).await
     }
 
@@ -103,11 +103,11 @@ impl Callers {
     }
 
     /// Finds the callers that have stalled, and says whether there are any. Call it at least once a second.
-    pub fn look(&self) -> bool {
+    pub fn find_stalled(&self) -> bool {
         let (mut register, now) = (self.register.lock(), Instant::now());
         let mut stalled = Vec::new();
         for progress in register.connected.values_mut() {
-            if !progress.stands_still() {
+            if !progress.is_stalled() {
                 (progress.moved, progress.at) = (progress.caller.moved.load(Relaxed), now);
             } else if now - progress.at >= STALL {
                 stalled.push(progress.clone());
@@ -122,22 +122,22 @@ impl Callers {
     pub async fn evict(&self, holds: impl Fn(&Caller) -> bool) -> bool {
         let found = {
             let stalled = &mut self.register.lock().stalled;
-            let is_there = |progress: &Progress| !progress.caller.gone.is_closed();
+            let is_there = |progress: &LastProgress| !progress.caller.gone.is_closed();
             while stalled.front().is_some_and(|progress| !is_there(progress)) {
                 stalled.pop_front();
             }
             let mut candidates = stalled.iter().filter(|progress| is_there(progress));
-            candidates.find(|progress| progress.stands_still() && holds(&progress.caller)).cloned()
+            candidates.find(|progress| progress.is_stalled() && holds(&progress.caller)).cloned()
         };
-        let Some(Progress { caller, .. }) = found else { return false };
+        let Some(LastProgress { caller, .. }) = found else { return false };
         caller.is_evicted.store(true, Relaxed);
         caller.task.wake_by_ref();
         timeout(LONGEST_EVICTION, caller.gone.acquire()).await.is_ok()
     }
 }
 
-impl Progress {
-    fn stands_still(&self) -> bool {
+impl LastProgress {
+    fn is_stalled(&self) -> bool {
         let caller = &self.caller;
         let is_its_turn = !caller.is_in(Phase::Answering) || caller.is_blocked();
         is_its_turn && caller.moved.load(Relaxed) - self.moved < LEAST_PROGRESS
@@ -199,23 +199,23 @@ impl Caller {
 }
 
 /// A caller's place in the register.
-struct Entry {
+struct Registration {
     id: u64,
     caller: Arc<Caller>,
 }
 
-impl Entry {
+impl Registration {
     fn new(caller: Arc<Caller>) -> Self {
         let mut register = caller.callers.register.lock();
         let id = register.next_id;
         register.next_id += 1;
-        register.connected.insert(id, Progress { caller: caller.clone(), moved: 0, at: Instant::now() });
+        register.connected.insert(id, LastProgress { caller: caller.clone(), moved: 0, at: Instant::now() });
         drop(register);
         Self { id, caller }
     }
 }
 
-impl Drop for Entry {
+impl Drop for Registration {
     fn drop(&mut self) {
         self.caller.callers.register.lock().connected.remove(&self.id);
         self.caller.unsent.take();

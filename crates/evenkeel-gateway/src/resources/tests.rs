@@ -24,7 +24,7 @@ fn watched(max_buffered: u64) -> Arc<Callers> {
     tokio::spawn(async move {
         loop {
             sleep(Duration::from_millis(500)).await;
-            watched.look();
+            watched.find_stalled();
         }
     });
     callers
@@ -45,7 +45,7 @@ where
             assert!(tell.send(caller.clone()).is_ok());
             poll_fn(|_| if caller.is_evicted() { Poll::Ready(()) } else { Poll::Pending }).await;
         };
-        callers.attend(serve).await;
+        callers.track(serve).await;
     });
     told.await.unwrap()
 }
@@ -97,13 +97,13 @@ async fn a_caller_that_has_come_back_to_life_is_spared() {
 #[tokio::test(start_paused = true)]
 async fn a_reply_counts_until_it_is_written_and_only_one_passes_the_limit() {
     let callers = watched(4 * MIB);
-    let first = callers.attend(|caller| read_whole(caller, 3)).await.unwrap();
-    let second = callers.attend(|caller| read_whole(caller, 3)).await.unwrap();
+    let first = callers.track(|caller| read_whole(caller, 3)).await.unwrap();
+    let second = callers.track(|caller| read_whole(caller, 3)).await.unwrap();
     assert_eq!(callers.buffers.used(), 6 * MIB);
-    let shed = callers.attend(|caller| read_whole(caller, 3)).await.unwrap_err();
+    let shed = callers.track(|caller| read_whole(caller, 3)).await.unwrap_err();
     assert!(shed.kind() == ErrorKind::Overloaded && shed.message().contains("max_buffered"), "{shed}");
 
-    let (third, ()) = tokio::join!(callers.attend(|caller| read_whole(caller, 3)), async {
+    let (third, ()) = tokio::join!(callers.track(|caller| read_whole(caller, 3)), async {
         sleep(Duration::from_secs(5)).await;
         drop((first, second));
     });
@@ -116,14 +116,14 @@ async fn a_reply_that_nobody_reads_gives_way_to_another() {
     let (callers, started) = (watched(MIB), Instant::now());
     let stalled = connect(&callers, |caller| read_whole(caller, 2)).await;
     stalled.set_blocked(true);
-    assert!(callers.attend(|caller| read_whole(caller, 2)).await.is_ok());
+    assert!(callers.track(|caller| read_whole(caller, 2)).await.is_ok());
     assert!(stalled.is_evicted() && started.elapsed() >= Duration::from_secs(10));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_flowing_stream_needs_no_room() {
     let callers = watched(MIB);
-    let _fills_it = callers.attend(|caller| read_whole(caller, 2)).await.unwrap();
+    let _fills_it = callers.track(|caller| read_whole(caller, 2)).await.unwrap();
     let flow = async |caller: Arc<Caller>| {
         let (mut body, mut passed) = (reply_of(8), 0);
         while let Some(frame) = body.frame().await {
@@ -131,7 +131,7 @@ async fn a_flowing_stream_needs_no_room() {
         }
         passed
     };
-    assert_eq!(callers.attend(flow).await, 8 * MIB);
+    assert_eq!(callers.track(flow).await, 8 * MIB);
 }
 
 #[test]

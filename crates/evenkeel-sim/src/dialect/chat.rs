@@ -13,7 +13,7 @@ pub struct Chat;
 
 impl Dialect for Chat {
     fn whole(&self, answer: &MockAnswer<'_>) -> String {
-        let (object, open, close) = match answer.ask.api {
+        let (object, open, close) = match answer.mock_request.api {
             Api::Embeddings => return embeddings(answer),
             Api::Completions => ("text_completion", r#""text":""#, "\""),
             _ => ("chat.completion", r#""message":{"role":"assistant","content":""#, "\"}"),
@@ -23,23 +23,24 @@ impl Dialect for Chat {
     }
 
     fn preamble(&self, answer: &MockAnswer<'_>) -> String {
-        match answer.ask.api {
+        match answer.mock_request.api {
             Api::Completions => String::new(),
             _ => chunk(answer, [r#""delta":{"role":"assistant","content":""}"#, "", ""], "null"),
         }
     }
 
     fn delta(&self, answer: &MockAnswer<'_>, _: u32, text: &str) -> String {
-        match answer.ask.api {
+        match answer.mock_request.api {
             Api::Completions => chunk(answer, [r#""text":""#, text, "\""], "null"),
             _ => chunk(answer, [r#""delta":{"content":""#, text, "\"}"], "null"),
         }
     }
 
     fn end(&self, answer: &MockAnswer<'_>, _: u32) -> String {
-        let nothing = if answer.ask.api == Api::Completions { r#""text":"""# } else { r#""delta":{}"# };
+        let nothing =
+            if answer.mock_request.api == Api::Completions { r#""text":"""# } else { r#""delta":{}"# };
         let finish = chunk(answer, [nothing, "", ""], finish_reason(answer));
-        match answer.ask.wants_stream_usage {
+        match answer.mock_request.wants_stream_usage {
             true => [&finish, "data: ", &chunk_head(answer), "]", &usage(answer), "}\n\n", DONE].concat(),
             false => finish + DONE,
         }
@@ -52,14 +53,17 @@ impl Dialect for Chat {
 
 /// Up to the first of `choices`.
 fn head(answer: &MockAnswer<'_>, object: &str) -> String {
-    let (id, model, mut digits) = (&answer.id, &answer.ask.model, itoa::Buffer::new());
+    let (id, model, mut digits) = (&answer.id, &answer.mock_request.model, itoa::Buffer::new());
     let fields =
         [r#"{"id":"chatcmpl-"#, r#"","object":""#, r#"","created":"#, r#","model":"#, r#","choices":["#];
     interleave(fields, [id, object, digits.format(CREATED), model, ""])
 }
 
 fn chunk_head(answer: &MockAnswer<'_>) -> String {
-    head(answer, if answer.ask.api == Api::Completions { "text_completion" } else { "chat.completion.chunk" })
+    head(
+        answer,
+        if answer.mock_request.api == Api::Completions { "text_completion" } else { "chat.completion.chunk" },
+    )
 }
 
 fn chunk(answer: &MockAnswer<'_>, [open, text, close]: [&str; 3], finish_reason: &str) -> String {
@@ -89,13 +93,13 @@ fn vector(rng: &mut fastrand::Rng) -> String {
 }
 
 fn embeddings(answer: &MockAnswer<'_>) -> String {
-    let mut rng = fastrand::Rng::with_seed(answer.ask.prompt_hash);
-    let rows = (0..answer.ask.inputs).map(|index| {
+    let mut rng = fastrand::Rng::with_seed(answer.mock_request.prompt_hash);
+    let rows = (0..answer.mock_request.inputs).map(|index| {
         let vector = vector(&mut rng);
         format!(r#"{{"object":"embedding","index":{index},"embedding":[{vector}]}}"#)
     });
     let (data, model, tokens) =
-        (rows.collect::<Vec<_>>().join(","), &answer.ask.model, answer.ask.input_tokens);
+        (rows.collect::<Vec<_>>().join(","), &answer.mock_request.model, answer.mock_request.input_tokens);
     let usage = format!(r#"{{"prompt_tokens":{tokens},"total_tokens":{tokens}}}"#);
     format!(r#"{{"object":"list","data":[{data}],"model":{model},"usage":{usage}}}"#)
 }

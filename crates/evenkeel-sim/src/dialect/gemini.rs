@@ -93,7 +93,7 @@ fn last(answer: &MockAnswer<'_>, text: &str) -> String {
 }
 
 fn response(answer: &MockAnswer<'_>, text: &str, finish: &str, usage: &str) -> String {
-    let (id, model) = (&answer.id, &answer.ask.model);
+    let (id, model) = (&answer.id, &answer.mock_request.model);
     let candidate =
         format_args!(r#"{{"content":{{"role":"model","parts":[{{"text":"{text}"}}]}},"index":0{finish}}}"#);
     format!(r#"{{"candidates":[{candidate}]{usage},"modelVersion":{model},"responseId":"{id}"}}"#)

@@ -102,7 +102,7 @@ impl Dialect for Messages {
 }
 
 fn message(answer: &MockAnswer<'_>, content: &str, stop_reason: &str, output: u32) -> String {
-    let (id, model, input) = (&answer.id, &answer.ask.model, answer.ask.input_tokens);
+    let (id, model, input) = (&answer.id, &answer.mock_request.model, answer.mock_request.input_tokens);
     let head = format_args!(r#""id":"msg_{id}","type":"message","role":"assistant","model":{model}"#);
     let usage = format_args!(r#""usage":{{"input_tokens":{input},"output_tokens":{output}}}"#);
     format!(r#"{{{head},"content":[{content}],"stop_reason":{stop_reason},"stop_sequence":null,{usage}}}"#)

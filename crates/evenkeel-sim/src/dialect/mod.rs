@@ -68,7 +68,7 @@ pub enum Problem<'a> {
 const NOT_FOUND: &str = "The simulated provider has no such method and path.";
 
 pub struct MockAnswer<'a> {
-    pub ask: &'a MockRequest,
+    pub mock_request: &'a MockRequest,
     pub plan: &'a CallPlan,
     /// The fate's, in hexadecimal.
     id: String,
@@ -76,8 +76,8 @@ pub struct MockAnswer<'a> {
 }
 
 impl<'a> MockAnswer<'a> {
-    pub fn new(ask: &'a MockRequest, plan: &'a CallPlan, is_terse: bool) -> Self {
-        Self { ask, plan, id: format!("{:x}", plan.id), is_terse }
+    pub fn new(mock_request: &'a MockRequest, plan: &'a CallPlan, is_terse: bool) -> Self {
+        Self { mock_request, plan, id: format!("{:x}", plan.id), is_terse }
     }
 
     /// All the words at once. They always stand beside the usage, which is what the router goes by.
@@ -87,7 +87,7 @@ impl<'a> MockAnswer<'a> {
 
     /// Input, output and total tokens.
     pub fn usage(&self) -> (u32, u32, u32) {
-        let (input, output) = (self.ask.input_tokens, self.plan.output_tokens);
+        let (input, output) = (self.mock_request.input_tokens, self.plan.output_tokens);
         (input, output, input.saturating_add(output))
     }
 }

@@ -89,7 +89,15 @@ fn response(answer: &MockAnswer<'_>, status: &str, trouble: &str, output: &str) 
     ];
     interleave(
         fields,
-        [&answer.id, itoa::Buffer::new().format(CREATED), status, &answer.ask.model, trouble, output, ""],
+        [
+            &answer.id,
+            itoa::Buffer::new().format(CREATED),
+            status,
+            &answer.mock_request.model,
+            trouble,
+            output,
+            "",
+        ],
     )
 }
 

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use super::chart::Chart;
 use super::{MEASURES, Report};
-use crate::simulation::Moment;
+use crate::simulation::TimelinePoint;
 
 const HEAD: &str = r#"<!doctype html>
 <html lang="en">
@@ -55,7 +55,7 @@ impl Report {
         let step = self.step.as_secs_f64();
         let steps = self.policies().iter().map(|(_, score)| score.timeline.len()).max().unwrap_or(1);
         let span = step * steps as f64;
-        let by_policy = |title, note, unit, value: fn(&Moment) -> Option<f64>| {
+        let by_policy = |title, note, unit, value: fn(&TimelinePoint) -> Option<f64>| {
             let series =
                 self.policies().map(|(name, score)| (name, score.timeline.iter().map(value).collect()));
             Chart { title, note, unit, step, span, first_colour: 0, series: series.into() }

@@ -26,7 +26,7 @@ const SDK_FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const OPENAI_LONGEST_NAMED_WAIT: Duration = Duration::from_secs(120);
 
 /// How one call ends, as the SDK sees it.
-struct Ending {
+struct SdkCallEnd {
     after: Duration,
     error: Option<ErrorKind>,
     /// The SDKs go by the status alone: they retry a spent quota's 429, and nothing inside a 200.
@@ -36,15 +36,15 @@ struct Ending {
 
 /// One of a request's calls.
 #[derive(Clone, Copy)]
-struct Try {
+struct SdkCall {
     arrival: Arrival,
     retried: u32,
 }
 
-enum Next {
-    Send(Try),
+enum ScheduledStep {
+    Send(SdkCall),
     /// See whether a server that shares its speed has finished the call that was sent at this time.
-    Check(Try, Duration, Box<CallPlan>),
+    Check(SdkCall, Duration, Box<CallPlan>),
     /// A call ceases to take up the provider's capacity.
     Leave,
 }
@@ -56,7 +56,7 @@ struct Run<'a> {
     jitter: Rng,
     scorer: Scorer,
     /// By when they are due, then by when they were planned.
-    agenda: BTreeMap<(Duration, u64), Next>,
+    schedule: BTreeMap<(Duration, u64), ScheduledStep>,
     planned: u64,
     /// When the latest request ended.
     ended_at: Duration,
@@ -70,7 +70,7 @@ pub fn run(simulation: &Simulation<'_>, retries: u32) -> Score {
         planner: CallPlanner::new(scenario, 0, *seed),
         jitter: Rng::with_seed(*seed),
         scorer: Scorer::new(&scenario.load, 1),
-        agenda: BTreeMap::new(),
+        schedule: BTreeMap::new(),
         planned: 0,
         ended_at: Duration::ZERO,
     };
@@ -80,7 +80,7 @@ pub fn run(simulation: &Simulation<'_>, retries: u32) -> Score {
             arrival.at = arrival.at.max(run.ended_at);
         }
         run.play_until(arrival.at);
-        run.send(Try { arrival, retried: 0 }, arrival.at);
+        run.send(SdkCall { arrival, retried: 0 }, arrival.at);
     }
     run.play_until(Duration::MAX);
     run.scorer.score()
@@ -88,35 +88,38 @@ pub fn run(simulation: &Simulation<'_>, retries: u32) -> Score {
 
 impl Run<'_> {
     fn play_until(&mut self, end: Duration) {
-        while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= end) {
+        while let Some(entry) = self.schedule.first_entry().filter(|entry| entry.key().0 <= end) {
             match entry.remove_entry() {
-                ((now, _), Next::Send(call)) => self.send(call, now),
-                ((now, _), Next::Check(call, sent_at, plan)) => self.check(call, sent_at, *plan, now),
-                ((now, _), Next::Leave) => self.planner.capacity.leave(now),
+                ((now, _), ScheduledStep::Send(call)) => self.send(call, now),
+                ((now, _), ScheduledStep::Check(call, sent_at, plan)) => {
+                    self.check(call, sent_at, *plan, now)
+                }
+                ((now, _), ScheduledStep::Leave) => self.planner.capacity.leave(now),
             }
         }
     }
 
-    fn plan(&mut self, due: Duration, next: Next) {
+    fn plan(&mut self, due: Duration, next: ScheduledStep) {
         self.planned += 1;
-        self.agenda.insert((due, self.planned), next);
+        self.schedule.insert((due, self.planned), next);
     }
 
-    fn send(&mut self, call: Try, now: Duration) {
-        let ask = self.ask(call);
-        let plan = self.planner.decide(&ask, now);
+    fn send(&mut self, call: SdkCall, now: Duration) {
+        let mock_request = self.mock_request(call);
+        let plan = self.planner.decide(&mock_request, now);
         match plan.work {
             Some(_) => self.check(call, now, plan, now),
-            None => self.end(call, &ask, now, &plan, now),
+            None => self.end(call, &mock_request, now, &plan, now),
         }
     }
 
-    fn check(&mut self, call: Try, sent_at: Duration, mut plan: CallPlan, now: Duration) {
+    fn check(&mut self, call: SdkCall, sent_at: Duration, mut plan: CallPlan, now: Duration) {
         let gives_up_at = call.arrival.at + self.simulation.scenario.load.patience.0;
         let hangs_up_at = gives_up_at.min(sent_at + SDK_TIMEOUT);
         match plan.work.map(|work| self.planner.capacity.progress(work, now)) {
             Some(Progress::Unfinished(wait)) if now < hangs_up_at => {
-                return self.plan(hangs_up_at.min(now + wait), Next::Check(call, sent_at, Box::new(plan)));
+                return self
+                    .plan(hangs_up_at.min(now + wait), ScheduledStep::Check(call, sent_at, Box::new(plan)));
             }
             Some(Progress::Unfinished(_)) => plan.outcome = Outcome::Fault(Fault::Hang),
             Some(Progress::TimedOut) => plan.outcome = Outcome::Fault(Fault::GatewayTimeout),
@@ -124,20 +127,27 @@ impl Run<'_> {
         }
         // The SDK's timeout runs from the sending.
         let from = if plan.outcome == Outcome::Fault(Fault::Hang) { sent_at } else { now };
-        self.end(call, &self.ask(call), sent_at, &plan, from);
+        self.end(call, &self.mock_request(call), sent_at, &plan, from);
     }
 
     /// Scores a call whose fate plays out from the time `from`, and retries it or scores its request.
-    fn end(&mut self, call: Try, ask: &MockRequest, sent_at: Duration, plan: &CallPlan, from: Duration) {
+    fn end(
+        &mut self,
+        call: SdkCall,
+        mock_request: &MockRequest,
+        sent_at: Duration,
+        plan: &CallPlan,
+        from: Duration,
+    ) {
         let Simulation { scenario, stops, envelope_tokens, .. } = self.simulation;
-        let Try { arrival, retried } = call;
+        let SdkCall { arrival, retried } = call;
         // As the gateway accounts a failed call, so that the columns can be compared.
-        let read = Usage::new(u64::from(ask.input_tokens) + envelope_tokens, 0);
-        let ending = Ending::of(ask, plan, read);
+        let read = Usage::new(u64::from(mock_request.input_tokens) + envelope_tokens, 0);
+        let ending = SdkCallEnd::of(mock_request, plan, read);
         let (ends_at, gives_up_at) =
             (from.saturating_add(ending.after), arrival.at + scenario.load.patience.0);
         if plan.is_counted {
-            self.plan(ends_at.min(gives_up_at), Next::Leave);
+            self.plan(ends_at.min(gives_up_at), ScheduledStep::Leave);
         }
 
         let was_used = ending.error.is_none() && ends_at <= gives_up_at;
@@ -145,20 +155,22 @@ impl Run<'_> {
         self.scorer.call(Call { deployment: 0, sent_at, was_used, billed, cost: stops[0].cost(billed) });
 
         let retry_at = (ending.is_retried && retried < self.retries)
-            .then(|| wait_before_retry(ask.api, plan, retried, &mut self.jitter))
+            .then(|| wait_before_retry(mock_request.api, plan, retried, &mut self.jitter))
             .flatten()
             .map(|wait| ends_at.saturating_add(wait));
         let (ended_at, error) = match retry_at {
             _ if retry_at.unwrap_or(ends_at) > gives_up_at => (gives_up_at, Some(GAVE_UP)),
-            Some(due) => return self.plan(due, Next::Send(Try { arrival, retried: retried + 1 })),
+            Some(due) => {
+                return self.plan(due, ScheduledStep::Send(SdkCall { arrival, retried: retried + 1 }));
+            }
             None => (ends_at, ending.error.map(ErrorKind::as_str)),
         };
         self.ended_at = ended_at;
         self.scorer.request(arrival.at, arrival.client, ended_at - arrival.at, error);
     }
 
-    fn ask(&self, call: Try) -> MockRequest {
-        call.arrival.ask(&self.simulation.scenario.load, &self.simulation.target)
+    fn mock_request(&self, call: SdkCall) -> MockRequest {
+        call.arrival.mock_request(&self.simulation.scenario.load, &self.simulation.target)
     }
 }
 
@@ -174,8 +186,8 @@ fn wait_before_retry(api: Api, plan: &CallPlan, retried: u32, jitter: &mut Rng) 
     }
 }
 
-impl Ending {
-    fn of(ask: &MockRequest, plan: &CallPlan, read: Usage) -> Self {
+impl SdkCallEnd {
+    fn of(mock_request: &MockRequest, plan: &CallPlan, read: Usage) -> Self {
         use ErrorKind::*;
         let free = Usage::default();
         let whole = plan.latency.saturating_add(plan.generation);
@@ -183,11 +195,11 @@ impl Ending {
         let fault = match plan.outcome {
             Outcome::Fault(fault) => fault,
             Outcome::TooLarge => {
-                let is_a_429 = !matches!(ask.api, Api::Messages | Api::Gemini);
+                let is_a_429 = !matches!(mock_request.api, Api::Messages | Api::Gemini);
                 return failed(plan.latency, RequestTooLarge, is_a_429, free);
             }
             Outcome::Answer => {
-                let billed = Usage::new(ask.input_tokens.into(), plan.output_tokens.into());
+                let billed = Usage::new(mock_request.input_tokens.into(), plan.output_tokens.into());
                 return Self { after: whole, error: None, is_retried: false, billed };
             }
         };
@@ -199,13 +211,13 @@ impl Ending {
             Fault::BadKey => failed(plan.latency, Auth, false, free),
             Fault::GatewayTimeout => failed(plan.latency, Timeout, true, read),
             Fault::RateLimited | Fault::Throttled => failed(plan.latency, RateLimited, true, free),
-            Fault::NoCredit => failed(plan.latency, QuotaExhausted, ask.api != Api::Messages, free),
+            Fault::NoCredit => failed(plan.latency, QuotaExhausted, mock_request.api != Api::Messages, free),
             Fault::Overloaded | Fault::Maintenance => failed(plan.latency, Overloaded, true, free),
             Fault::ServerError => failed(plan.latency, ServerError, true, read),
             Fault::ErrorInside => failed(plan.latency, ServerError, false, read),
             // Each keep-alive restarts the SDK's timeout.
             Fault::Stall => failed(Duration::MAX, Timeout, false, read),
-            Fault::Cut if ask.stream => {
+            Fault::Cut if mock_request.stream => {
                 let half = Usage::new(read.input, (plan.output_tokens / 2).into());
                 failed(whole - plan.generation / 2, InvalidResponse, false, half)
             }

@@ -121,7 +121,7 @@ impl Arrival {
     }
 
     /// What a provider would read in [`request`](Self::request), with its padding written out.
-    pub fn ask(self, load: &Load, target: &Target) -> MockRequest {
+    pub fn mock_request(self, load: &Load, target: &Target) -> MockRequest {
         let mut digits = itoa::Buffer::new();
         let Prompt { open, number, padding, close } = self.prompt(target.api, &mut digits);
         let text = open.bytes().chain(number.bytes()).chain(repeat_n(PADDING, padding)).chain(close.bytes());

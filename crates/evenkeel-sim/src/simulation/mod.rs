@@ -21,7 +21,7 @@ use evenkeel_config::{Api, Config, NullTransport};
 use crate::Scenario;
 use crate::report::{Baselines, Report, verdict};
 use load::{Target, arrivals};
-pub use score::{Moment, Score};
+pub use score::{Score, TimelinePoint};
 
 const MOST_REQUESTS: f64 = 10_000_000.0;
 const DEFAULT_MODEL: &str = "gpt-4o";
@@ -83,7 +83,7 @@ impl<'a> Simulation<'a> {
             config,
             scenario,
             seed,
-            envelope_tokens: estimated.saturating_sub(first.ask(load, &target).input_tokens.into()),
+            envelope_tokens: estimated.saturating_sub(first.mock_request(load, &target).input_tokens.into()),
             target,
             route: route.name.clone(),
             stops: route.steps.iter().filter(|stop| stop.serves(api.into())).cloned().collect(),

@@ -23,7 +23,7 @@ use crate::scenario::{Arrivals, Load};
 /// That many take about 760 MiB.
 const MOST_WAITING: usize = 130_000;
 /// A call that lost a race may be left to finish after its caller has gone. It counts too.
-const AFTERMATH: Duration = Duration::from_secs(3600);
+const TIME_FOR_LOSERS: Duration = Duration::from_secs(3600);
 
 tokio::task_local! {
     /// The request that this task makes. The router calls its transport from the caller's task.
@@ -72,7 +72,7 @@ async fn offer_load(simulation: &Simulation<'_>) -> anyhow::Result<Score> {
         callers.spawn(CALLER.scope(arrival, async move { drop(timeout(patience, answer).await) }));
     }
     callers.join_all().await;
-    sleep(AFTERMATH).await;
+    sleep(TIME_FOR_LOSERS).await;
     Ok(scorer.lock().score())
 }
 
@@ -127,7 +127,8 @@ impl Transport for Providers {
         // The payload lacks the prompt's padding.
         match found.zip(CALLER.try_get().ok()) {
             Some(((_, provider), arrival)) => Box::pin(
-                provider.answer(arrival.ask(&self.load, &self.target), request.body().connect_timeout()),
+                provider
+                    .answer(arrival.mock_request(&self.load, &self.target), request.body().connect_timeout()),
             ),
             None => Box::pin(async { Err(Error::other("the call is not one of the simulated load")) }),
         }

@@ -84,7 +84,7 @@ pub struct Score {
     #[serde(skip)]
     pub log: Vec<Ended>,
     #[serde(skip)]
-    pub timeline: Vec<Moment>,
+    pub timeline: Vec<TimelinePoint>,
 }
 
 #[derive(Serialize)]
@@ -113,7 +113,7 @@ pub struct Waste {
 }
 
 /// One step of the timeline. The first two are `None` if no request arrived in it.
-pub struct Moment {
+pub struct TimelinePoint {
     pub success_rate: Option<f64>,
     pub latency: Option<Latency>,
     /// By deployment.
@@ -234,9 +234,9 @@ impl Step {
         ClientScore { requests, success_rate, latency: Latency::of(&mut self.millis) }
     }
 
-    fn moment(&mut self, seconds: f64) -> Moment {
+    fn moment(&mut self, seconds: f64) -> TimelinePoint {
         let has_requests = !self.millis.is_empty();
-        Moment {
+        TimelinePoint {
             success_rate: has_requests.then(|| self.answered as f64 / self.millis.len() as f64),
             latency: has_requests.then(|| Latency::of(&mut self.millis)),
             calls_per_second: self.calls.iter().map(|&calls| calls as f64 / seconds).collect(),

@@ -19,7 +19,7 @@ fn attempt(config: &str, scenario: &str, api: Option<Api>, seed: u64) -> anyhow:
     Simulation::new(&Config::parse("config.toml", config.into())?, &scenario, None, api, seed)?.run()
 }
 
-fn rehearse(config: &str, scenario: &str) -> Report {
+fn simulate(config: &str, scenario: &str) -> Report {
     attempt(config, scenario, None, 1).unwrap()
 }
 
@@ -52,7 +52,7 @@ fn a_request_reads_as_the_simulator_takes_it_to() {
     let router = config.build(config.offline_router().unwrap(), NullTransport).unwrap();
     for (&api, arrival) in Api::value_variants().iter().cycle().zip(arrivals(load, 1)) {
         let target = Target::new(api, "m", load).unwrap();
-        let (request, taken) = (arrival.request(&target), arrival.ask(load, &target));
+        let (request, taken) = (arrival.request(&target), arrival.mock_request(load, &target));
         let (path, body) = (request.uri().path(), str::from_utf8(request.body()).unwrap());
         let omitted = request.extensions().get::<CallOptions>().unwrap().omitted_tokens;
         let prompt = body.find("request ").unwrap();
@@ -66,7 +66,9 @@ fn a_request_reads_as_the_simulator_takes_it_to() {
         assert_eq!(told, counted, "{api:?}");
 
         let read = MockRequest::read(request::Api::of(path).unwrap(), path, whole.as_bytes()).unwrap();
-        let [read, taken] = [read, taken].map(|ask| (ask.api, ask.stream, ask.input_tokens, ask.prompt_hash));
+        let [read, taken] = [read, taken].map(|mock_request| {
+            (mock_request.api, mock_request.stream, mock_request.input_tokens, mock_request.prompt_hash)
+        });
         assert!(read == taken, "{api:?}");
     }
 }
@@ -93,7 +95,7 @@ fn a_config_that_never_retries_scores_as_no_retries_does() {
 
 #[test]
 fn retries_rescue_a_brownout_and_a_stock_sdk_waits_on_its_hangs() {
-    let Report { config, baselines, .. } = rehearse(&format!("{QUICK}{ONE}"), "brownout");
+    let Report { config, baselines, .. } = simulate(&format!("{QUICK}{ONE}"), "brownout");
     assert_eq!((config.requests, config.success_rate), (300, 1.0));
     assert!((1.15..1.35).contains(&config.calls_per_request), "{}", config.calls_per_request);
     assert!((0.72..0.88).contains(&baselines.no_retries.success_rate));
@@ -116,7 +118,7 @@ fn a_stock_sdk_waits_as_its_dialect_tells_it() {
 
 #[test]
 fn each_deployment_has_its_own_provider_even_at_one_url() {
-    let Report { config, baselines, .. } = rehearse(&format!("{ONE}{TWO}"), "billing");
+    let Report { config, baselines, .. } = simulate(&format!("{ONE}{TWO}"), "billing");
     assert_eq!((config.success_rate, &config.calls_by_deployment[..]), (1.0, &[1, 200][..]));
     assert_eq!((baselines.stock_sdk.success_rate, baselines.stock_sdk.calls_per_request), (0.0, 3.0));
 }
@@ -124,10 +126,10 @@ fn each_deployment_has_its_own_provider_even_at_one_url() {
 #[test]
 fn a_cut_stream_is_a_failure_unless_the_config_commits_at_the_end() {
     let scenario = faulty("stream = true", "cut = 0.2");
-    let seen = rehearse(ONE, &scenario);
+    let seen = simulate(ONE, &scenario);
     assert_eq!(seen.config.errors, seen.baselines.stock_sdk.errors);
     assert!(seen.config.errors["invalid_response"] > 0);
-    assert_eq!(rehearse(&format!("streams.commit = 'end'\n{ONE}"), &scenario).config.success_rate, 1.0);
+    assert_eq!(simulate(&format!("streams.commit = 'end'\n{ONE}"), &scenario).config.success_rate, 1.0);
 }
 
 #[test]
@@ -135,7 +137,7 @@ fn only_the_gap_between_tokens_meets_the_idle_timeout() {
     let score = |token_interval| {
         let load = "load = { duration = '1s', stream = true }";
         let scenario = format!("{load}\nproviders = [{{ token_interval = '{token_interval}' }}]");
-        rehearse(&format!("timeouts.idle = '1s'\n{ONE}"), &scenario).config
+        simulate(&format!("timeouts.idle = '1s'\n{ONE}"), &scenario).config
     };
     assert_eq!((score("900ms").success_rate, score("1100ms").errors["timeout"]), (1.0, 10));
     assert!((30.3..30.4).contains(&score("300ms").latency.max));
@@ -144,7 +146,7 @@ fn only_the_gap_between_tokens_meets_the_idle_timeout() {
 #[test]
 fn a_spend_limit_is_kept_without_its_file() {
     let config = format!("spend = {{ limit = 0.021, file = '/no/such/folder/spend' }}\n{ONE}");
-    let score = rehearse(&config, "load.requests_per_second = 1").config;
+    let score = simulate(&config, "load.requests_per_second = 1").config;
     assert_eq!((score.spend, score.errors["budget_exceeded"]), (Some(0.02), 50));
 }
 
@@ -161,7 +163,7 @@ fn what_cannot_be_rehearsed_is_refused_by_name() {
 fn a_name_stays_text_on_the_page() {
     let config =
         "[deployments.'<b>&']\nbase_url = 'http://a.invalid'\n[routes.'<script>']\ndeployments = ['<b>&']";
-    let page = rehearse(config, "description = '</p><img>'\nload.duration = '1s'").page().to_string();
+    let page = simulate(config, "description = '</p><img>'\nload.duration = '1s'").page().to_string();
     assert!(
         page.contains("&lt;b&gt;&amp;") && page.contains("&lt;script&gt;") && page.contains("&lt;img&gt;")
     );
@@ -179,7 +181,7 @@ fn the_yardsticks_meet_unstated_limits_and_a_shared_server() {
     ] {
         let scenario =
             format!("load = {{ duration = '5s', {load} }}\nproviders = [{{ phases = [{{ {phase} }}] }}]");
-        let score = rehearse(&format!("{ONCE}{ONE}"), &scenario).baselines.no_retries;
+        let score = simulate(&format!("{ONCE}{ONE}"), &scenario).baselines.no_retries;
         assert_eq!((score.requests, score.answered), expected, "{phase}");
     }
 }
@@ -187,14 +189,14 @@ fn the_yardsticks_meet_unstated_limits_and_a_shared_server() {
 #[test]
 fn a_sequential_callers_requests_all_count_however_late_they_are() {
     let scenario = faulty("arrivals = 'sequential'\npatience = '30s'", "hang = 0.3, throttled = 0.2");
-    let Report { config, baselines, .. } = rehearse(&format!("{ONCE}{ONE}"), &scenario);
+    let Report { config, baselines, .. } = simulate(&format!("{ONCE}{ONE}"), &scenario);
     assert!(config.errors["caller_gave_up"] > 4);
     assert_eq!((config.requests, config.errors), (50, baselines.no_retries.errors));
 }
 
 #[test]
 fn the_verdict_comes_first_and_admits_a_loss() {
-    let lost = rehearse(&format!("{ONCE}{ONE}"), &faulty("", "overloaded = 0.3"));
+    let lost = simulate(&format!("{ONCE}{ONE}"), &faulty("", "overloaded = 0.3"));
     assert!(lost.to_string().starts_with("This config loses to the stock SDK: of 50 requests"), "{lost}");
     assert!(serde_json::to_string(&lost).unwrap().starts_with(r#"{"verdict":"This config loses"#));
     assert!(lost.page().to_string().contains(&lost.verdict));
@@ -204,7 +206,7 @@ fn the_verdict_comes_first_and_admits_a_loss() {
         (format!("{ONE}concurrency = 1"), "", "loses to the stock SDK on time"),
         (ONE.to_owned(), "no_credit = 1", "answered nothing"),
     ] {
-        let verdict = rehearse(&config, &faulty("", faults)).verdict;
+        let verdict = simulate(&config, &faulty("", faults)).verdict;
         assert!(verdict.contains(expected), "{verdict}");
     }
 }
@@ -217,7 +219,7 @@ fn an_unpriced_deployment_is_never_free() {
             .trim()
             .to_owned()
     };
-    let (all, some) = (rehearse(&config, "billing"), rehearse(&config, "outage"));
+    let (all, some) = (simulate(&config, "billing"), simulate(&config, "outage"));
     assert_eq!(
         (all.config.spend, total(&all), &all.unpriced[..]),
         (None, "unpriced".into(), &["b".to_owned()][..])

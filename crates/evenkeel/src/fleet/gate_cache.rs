@@ -12,7 +12,7 @@ use crate::lru::Lru;
 
 const MOST_NOTICES: usize = 32_768;
 /// News takes time to arrive, so the same end can seem later by this much when it is heard again.
-const ECHO: Duration = Duration::from_millis(20);
+const DUPLICATE_MARGIN: Duration = Duration::from_millis(20);
 
 /// The ways in which a scope can be shut.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ impl Gate {
 pub(super) struct GateCache {
     notices: Mutex<Lru<u128, Notice>>,
     /// That of the newest notice, so that a scope sees with no lock that nothing has changed.
-    edition: AtomicU64,
+    generation: AtomicU64,
 }
 
 #[derive(Clone, Copy)]
@@ -39,7 +39,7 @@ struct Notice {
     /// The end that was called off, which a call still in flight must not announce again.
     lifted: Option<Instant>,
     is_own: bool,
-    edition: u64,
+    generation: u64,
 }
 
 impl Notice {
@@ -50,7 +50,7 @@ impl Notice {
 
 impl GateCache {
     pub(super) fn new() -> Self {
-        Self { notices: Mutex::new(Lru::new(MOST_NOTICES)), edition: AtomicU64::new(0) }
+        Self { notices: Mutex::new(Lru::new(MOST_NOTICES)), generation: AtomicU64::new(0) }
     }
 
     pub(super) fn hear(&self, gate: &str, until: Option<Instant>) {
@@ -65,12 +65,13 @@ impl GateCache {
         let (old, lifted) = notices.get(key).map_or((None, None), |old| (old.until, old.lifted));
         let is_news = match until {
             Some(_) if is_own => until > old && until != lifted,
-            Some(_) => until > old.map(|old| old + ECHO),
+            Some(_) => until > old.map(|old| old + DUPLICATE_MARGIN),
             None => old.is_some(),
         };
         is_news.then(|| {
-            let (edition, lifted) = (self.edition.fetch_add(1, Relaxed) + 1, old.filter(|_| until.is_none()));
-            let notice = Notice { key, until, lifted, is_own, edition };
+            let (generation, lifted) =
+                (self.generation.fetch_add(1, Relaxed) + 1, old.filter(|_| until.is_none()));
+            let notice = Notice { key, until, lifted, is_own, generation };
             notices.insert(key, notice);
             notice
         })
@@ -86,13 +87,13 @@ impl GateCache {
 
 /// One scope's view of the board.
 #[derive(Debug)]
-pub(crate) struct Watch {
+pub(crate) struct GateSubscription {
     fleet: Fleet,
     keys: [u128; 3],
     read_up_to: AtomicU64,
 }
 
-impl Watch {
+impl GateSubscription {
     /// `account` names what pauses and parking apply to, and `scope` what the breaker does. Only hashes are sent.
     pub(crate) fn new(fleet: &Fleet, account: &[&[u8]], scope: &[&[u8]]) -> Self {
         let keys = [key("pause", account), key("parking", account), key("breaker", scope)];
@@ -100,16 +101,16 @@ impl Watch {
     }
 
     /// The gates that have been shut until some time, or opened, since this was last asked.
-    pub(crate) fn news(&self) -> Vec<(Gate, Option<Instant>)> {
+    pub(crate) fn updates(&self) -> Vec<(Gate, Option<Instant>)> {
         self.fleet.start();
         let gate_cache = &self.fleet.member.gate_cache;
-        if gate_cache.edition.load(Relaxed) == self.read_up_to.load(Relaxed) {
+        if gate_cache.generation.load(Relaxed) == self.read_up_to.load(Relaxed) {
             return Vec::new();
         }
         let mut notices = gate_cache.notices.lock();
-        let read = self.read_up_to.swap(gate_cache.edition.load(Relaxed), Relaxed);
+        let read = self.read_up_to.swap(gate_cache.generation.load(Relaxed), Relaxed);
         let unread = |gate: Gate| {
-            let notice = notices.get(self.keys[gate as usize]).filter(|notice| notice.edition > read)?;
+            let notice = notices.get(self.keys[gate as usize]).filter(|notice| notice.generation > read)?;
             Some((gate, notice.until))
         };
         Gate::ALL.into_iter().filter_map(unread).collect()

@@ -7,8 +7,8 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::pool::Waiting;
-use super::protocol::{Terms, Want, to_ms};
-use super::{Fleet, Verdict};
+use super::protocol::{ClaimRequest, SharedLimits, to_ms};
+use super::{ClaimStatus, Fleet};
 use crate::SpendLimit;
 use crate::policy::quota::{Cost, Unit};
 use crate::spend::Nanos;
@@ -19,7 +19,7 @@ const UNITS: [Unit; 2] = [Unit::Requests, Unit::Tokens];
 #[derive(Debug)]
 pub(crate) struct FleetLimiter {
     pub(crate) fleet: Fleet,
-    terms: Terms,
+    terms: SharedLimits,
     spend: Option<Arc<SpendLimit>>,
 }
 
@@ -33,7 +33,7 @@ impl Fleet {
         burst: Duration,
         spend: Option<SpendLimit>,
     ) -> Arc<FleetLimiter> {
-        let terms = Terms {
+        let terms = SharedLimits {
             line: name.to_owned(),
             concurrency: concurrency.unwrap_or(0),
             per_minute: per_minute.map(|limit| limit.unwrap_or(0)),
@@ -74,8 +74,8 @@ impl FleetLimiter {
         price: Option<(Nanos, Nanos)>,
         gives_up_at: Instant,
         now: Instant,
-    ) -> (Claim, watch::Receiver<Verdict>) {
-        let (verdict, verdicts) = watch::channel(Verdict::Asked);
+    ) -> (Claim, watch::Receiver<ClaimStatus>) {
+        let (status, statuses) = watch::channel(ClaimStatus::Asked);
         let mut local = self.fleet.member.local.lock();
         let id = local.next_number();
         let money = self
@@ -83,9 +83,10 @@ impl FleetLimiter {
             .as_ref()
             .zip(price)
             .map(|(limit, (known, likely))| local.spend_states.money(limit, known, likely));
-        let want = Want { id, terms: self.terms.clone(), cost: UNITS.map(|unit| cost.of(unit)), money };
-        local.ask(Waiting { want, gives_up_at, verdict }, now);
-        (Claim { limiter: self.clone(), id, holds_money: money.is_some(), used: None }, verdicts)
+        let want =
+            ClaimRequest { id, terms: self.terms.clone(), cost: UNITS.map(|unit| cost.of(unit)), money };
+        local.ask(Waiting { want, gives_up_at, status }, now);
+        (Claim { limiter: self.clone(), id, holds_money: money.is_some(), used: None }, statuses)
     }
 }
 

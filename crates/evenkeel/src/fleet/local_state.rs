@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-use super::pool::{LimiterState, Verdict, Waiting};
-use super::protocol::{Step, Terms, Update, from_ms};
+use super::pool::{ClaimStatus, LimiterState, Waiting};
+use super::protocol::{SharedLimits, Step, Update, from_ms};
 use super::spend_state::SpendStates;
 use crate::spend::Nanos;
 use crate::time::after;
@@ -82,7 +82,7 @@ impl LocalState {
         (size > 0).then(|| self.outbox.drain(..size).collect())
     }
 
-    pub(super) fn pool(&mut self, terms: &Terms, now: Instant) -> &mut LimiterState {
+    pub(super) fn pool(&mut self, terms: &SharedLimits, now: Instant) -> &mut LimiterState {
         let pool = self.pools.entry(terms.line.clone()).or_insert_with(|| LimiterState::new(terms, now));
         pool.follow(terms, now);
         pool
@@ -125,15 +125,15 @@ impl LocalState {
         report.into_iter().chain([Step::Release { id, unused }]).for_each(|step| self.send(step));
     }
 
-    pub(super) fn hear(&mut self, news: Update, now: Instant) {
-        let (line, id, verdict) = match news {
-            Update::Granted { line, id } => (line, id, Verdict::Granted),
+    pub(super) fn hear(&mut self, update: Update, now: Instant) {
+        let (line, id, status) = match update {
+            Update::Granted { line, id } => (line, id, ClaimStatus::Granted),
             Update::Queued { line, id, wait_ms } => {
-                (line, id, Verdict::Queued { wait: from_ms(wait_ms), ahead: 0 })
+                (line, id, ClaimStatus::Queued { wait: from_ms(wait_ms), ahead: 0 })
             }
-            Update::Late { line, id, wait_ms } => (line, id, Verdict::Late(from_ms(wait_ms))),
+            Update::Late { line, id, wait_ms } => (line, id, ClaimStatus::Late(from_ms(wait_ms))),
             Update::Unaffordable { line, id, spent, reserved } => {
-                (line, id, Verdict::Unaffordable { spent: spent as Nanos, reserved: reserved as Nanos })
+                (line, id, ClaimStatus::Unaffordable { spent: spent as Nanos, reserved: reserved as Nanos })
             }
             Update::Wake { line, in_ms } => {
                 self.pools.entry(line).and_modify(|pool| pool.wake_at = Some(after(now, from_ms(in_ms))));
@@ -150,7 +150,7 @@ impl LocalState {
             Update::Gate { .. } | Update::Forgotten | Update::Unknown => return,
         };
         if let Some(pool) = self.pools.get_mut(&line) {
-            pool.decide(id, verdict, &mut self.spend_states);
+            pool.decide(id, status, &mut self.spend_states);
         }
     }
 

@@ -23,10 +23,10 @@ use tokio::sync::watch;
 
 pub use builder::FleetBuilder;
 use gate_cache::GateCache;
-pub(crate) use gate_cache::{Gate, Watch};
+pub(crate) use gate_cache::{Gate, GateSubscription};
 pub(crate) use limiter::{Claim, FleetLimiter};
 use local_state::{LocalState, Mode};
-pub(crate) use pool::Verdict;
+pub(crate) use pool::ClaimStatus;
 use server::Server;
 
 /// This process's membership of a fleet, which shares limits through Redis or Valkey. Clones are one member.

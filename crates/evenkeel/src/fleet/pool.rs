@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::protocol::{Amounts, Step, Terms, Want, to_ms};
+use super::protocol::{Amounts, ClaimRequest, SharedLimits, Step, to_ms};
 use super::spend_state::SpendStates;
 use crate::policy::quota::Bucket;
 use crate::spend::Nanos;
@@ -14,7 +14,7 @@ use crate::time::{after, seconds};
 
 /// What has become of a claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum ClaimStatus {
     Asked,
     /// The rates will hold it for at least `wait`, behind `ahead` of this member's calls.
     Queued {
@@ -33,9 +33,9 @@ pub(crate) enum Verdict {
 }
 
 pub(super) struct Waiting {
-    pub(super) want: Want,
+    pub(super) want: ClaimRequest,
     pub(super) gives_up_at: Instant,
-    pub(super) verdict: watch::Sender<Verdict>,
+    pub(super) status: watch::Sender<ClaimStatus>,
 }
 
 impl Waiting {
@@ -44,15 +44,15 @@ impl Waiting {
     }
 
     fn is_queued(&self) -> bool {
-        matches!(*self.verdict.borrow(), Verdict::Queued { .. })
+        matches!(*self.status.borrow(), ClaimStatus::Queued { .. })
     }
 }
 
 pub(super) struct LimiterState {
-    terms: Terms,
+    terms: SharedLimits,
     /// The whole fleet's allowances, as last heard. Alone, a call is charged as if every member had made it.
     buckets: [Option<Bucket>; 2],
-    running: BTreeMap<u64, Want>,
+    running: BTreeMap<u64, ClaimRequest>,
     /// In order of arrival.
     waiting: BTreeMap<u64, Waiting>,
     waiting_cost: Amounts,
@@ -62,7 +62,7 @@ pub(super) struct LimiterState {
 }
 
 impl LimiterState {
-    pub(super) fn new(terms: &Terms, now: Instant) -> Self {
+    pub(super) fn new(terms: &SharedLimits, now: Instant) -> Self {
         Self {
             terms: terms.clone(),
             buckets: full_buckets(terms, now),
@@ -75,7 +75,7 @@ impl LimiterState {
     }
 
     /// Takes up limits that a reload has changed.
-    pub(super) fn follow(&mut self, terms: &Terms, now: Instant) {
+    pub(super) fn follow(&mut self, terms: &SharedLimits, now: Instant) {
         if (self.terms.per_minute, self.terms.burst_ms) != (terms.per_minute, terms.burst_ms) {
             self.buckets = full_buckets(terms, now);
         }
@@ -100,21 +100,21 @@ impl LimiterState {
     }
 
     /// The claim, and whether it was running.
-    pub(super) fn remove(&mut self, id: u64) -> Option<(Want, bool)> {
+    pub(super) fn remove(&mut self, id: u64) -> Option<(ClaimRequest, bool)> {
         let running = self.running.remove(&id).map(|want| (want, true));
         running.or_else(|| self.dequeue(id).map(|waiting| (waiting.want, false)))
     }
 
     /// Passes a verdict on, unless the call has stopped waiting. Its release is then on its way to the server.
-    pub(super) fn decide(&mut self, id: u64, verdict: Verdict, spend_states: &mut SpendStates) {
-        if let Verdict::Queued { wait, .. } = verdict {
+    pub(super) fn decide(&mut self, id: u64, status: ClaimStatus, spend_states: &mut SpendStates) {
+        if let ClaimStatus::Queued { wait, .. } = status {
             if let Some(waiting) = self.waiting.get(&id).filter(|waiting| !waiting.is_queued()) {
-                waiting.verdict.send_replace(Verdict::Queued { wait, ahead: self.queued });
+                waiting.status.send_replace(ClaimStatus::Queued { wait, ahead: self.queued });
                 self.queued += 1;
             }
         } else if let Some(waiting) = self.dequeue(id) {
-            waiting.verdict.send_replace(verdict);
-            if verdict == Verdict::Granted {
+            waiting.status.send_replace(status);
+            if status == ClaimStatus::Granted {
                 waiting.want.money.inspect(|&money| spend_states.hold(money));
                 self.running.insert(id, waiting.want);
             }
@@ -173,17 +173,17 @@ impl LimiterState {
         spend_states: &mut SpendStates,
         now: Instant,
     ) {
-        let Some(Waiting { want: Want { cost, .. }, gives_up_at, .. }) = self.waiting.get(&id) else {
+        let Some(Waiting { want: ClaimRequest { cost, .. }, gives_up_at, .. }) = self.waiting.get(&id) else {
             return;
         };
         let (cost, patience) = (*cost, *gives_up_at - now);
         let wait =
             self.wait_alone([0, 1].map(|unit| self.waiting_cost[unit] - cost[unit]), cost, members, now);
         if wait > patience {
-            return self.decide(id, Verdict::Late(wait), spend_states);
+            return self.decide(id, ClaimStatus::Late(wait), spend_states);
         }
         self.serve_alone(members, spend_states, now);
-        self.decide(id, Verdict::Queued { wait, ahead: 0 }, spend_states);
+        self.decide(id, ClaimStatus::Queued { wait, ahead: 0 }, spend_states);
     }
 
     pub(super) fn serve_alone(&mut self, members: u32, spend_states: &mut SpendStates, now: Instant) {
@@ -198,9 +198,9 @@ impl LimiterState {
             }
             if money.is_none_or(|money| spend_states.fits_share(money, members)) {
                 self.give_alone(cost.map(|amount| -amount), members, now);
-                self.decide(id, Verdict::Granted, spend_states);
+                self.decide(id, ClaimStatus::Granted, spend_states);
             } else {
-                self.decide(id, Verdict::ShareIsSpent, spend_states);
+                self.decide(id, ClaimStatus::ShareIsSpent, spend_states);
             }
         }
     }
@@ -218,7 +218,7 @@ impl LimiterState {
     }
 }
 
-fn full_buckets(terms: &Terms, now: Instant) -> [Option<Bucket>; 2] {
+fn full_buckets(terms: &SharedLimits, now: Instant) -> [Option<Bucket>; 2] {
     terms.per_minute.map(|per_minute| {
         let per_second = per_minute as f64 / 60.0;
         (per_minute > 0).then(|| Bucket::full(per_second * terms.burst_ms / 1000.0, per_second, now))

@@ -23,7 +23,7 @@ pub(super) type Amounts = [f64; 2];
 
 /// A deployment's limits. Zero is no limit.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub(super) struct Terms {
+pub(super) struct SharedLimits {
     pub(super) line: String,
     pub(super) concurrency: u32,
     pub(super) per_minute: [u64; 2],
@@ -32,17 +32,17 @@ pub(super) struct Terms {
 
 /// All that one call needs of the fleet.
 #[derive(Clone, Debug, Serialize)]
-pub(super) struct Want {
+pub(super) struct ClaimRequest {
     pub(super) id: u64,
-    pub(super) terms: Terms,
+    pub(super) terms: SharedLimits,
     pub(super) cost: Amounts,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) money: Option<Money>,
+    pub(super) money: Option<SpendRequest>,
 }
 
 /// A call goes if `known` fits under `limit`, and then `likely` is set aside for it.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub(super) struct Money {
+pub(super) struct SpendRequest {
     pub(super) per: Per,
     pub(super) limit: Nanos,
     pub(super) known: Nanos,
@@ -60,7 +60,7 @@ pub(super) enum Per {
 
 /// A spend total as a member last saw it. The script's numbers are all floats.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
-pub(super) struct Seen {
+pub(super) struct SeenTotal {
     /// The end of its period, in Unix seconds.
     pub(super) ends: u64,
     /// When the server began it, or zero if it is not from the server.
@@ -82,12 +82,12 @@ pub(super) enum Step {
     Leave,
     /// Takes a place in a line, unless the rates alone would hold it for longer than its patience.
     Ask {
-        claim: Want,
+        claim: ClaimRequest,
         patience_ms: f64,
     },
     /// Counts a call that began before this session.
     Resume {
-        claim: Want,
+        claim: ClaimRequest,
     },
     /// Ends a claim, whether it is waiting or running.
     Release {
@@ -96,21 +96,21 @@ pub(super) enum Step {
     },
     /// Renews leases, and serves the line.
     Tend {
-        terms: Terms,
+        terms: SharedLimits,
         renew: Vec<u64>,
         #[serde(skip_serializing_if = "Option::is_none")]
         first_waiting: Option<u64>,
     },
     /// Lowers the rates' allowances to what an outage has left of them.
     Drain {
-        terms: Terms,
+        terms: SharedLimits,
         levels: Amounts,
     },
     /// Reports the member's running sum, and the total as it knows it.
     Spend {
         per: Per,
         own: Nanos,
-        seen: Seen,
+        seen: SeenTotal,
         is_joining: bool,
     },
     /// Shuts a gate for a while, or opens it.
@@ -159,7 +159,7 @@ pub(super) enum Update {
     },
     Spent {
         per: Per,
-        seen: Seen,
+        seen: SeenTotal,
         held_by_others: f64,
     },
     Gate {

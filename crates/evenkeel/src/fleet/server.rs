@@ -16,7 +16,7 @@ use super::protocol::{SCRIPT, Step, Update, VERSION, to_ms};
 use crate::ConfigError;
 
 /// A server that takes longer to answer counts as down.
-pub(super) const PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Why a session ended or never began. It holds no password.
 pub(super) type ServerError = String;
@@ -72,8 +72,8 @@ impl Server {
         }
         let (pushes, inbox) = mpsc::unbounded_channel();
         let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(2 * PATIENCE))
-            .set_response_timeout(Some(PATIENCE))
+            .set_connection_timeout(Some(2 * REPLY_TIMEOUT))
+            .set_response_timeout(Some(REPLY_TIMEOUT))
             .set_push_sender(pushes);
         let mut connection =
             self.client.get_multiplexed_async_connection_with_config(&config).await.map_err(trouble)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use super::protocol::{Money, Per, Seen, Step};
+use super::protocol::{Per, SeenTotal, SpendRequest, Step};
 use crate::spend::{Nanos, unix_seconds};
 use crate::time::wall_clock;
 use crate::{Period, SpendLimit};
@@ -24,7 +24,7 @@ pub(super) struct SpendStates {
 
 struct SpendState {
     period: Period,
-    seen: Seen,
+    seen: SeenTotal,
     /// All that this member has ever spent. It only grows, so the server can tell what is new in it.
     own: Nanos,
     held: Nanos,
@@ -44,8 +44,11 @@ impl SpendState {
     fn roll_over(&mut self) {
         let now = unix_seconds(wall_clock());
         if now >= self.seen.ends {
-            self.seen =
-                Seen { ends: self.period.around(now).end, counted: self.own as f64, ..Seen::default() };
+            self.seen = SeenTotal {
+                ends: self.period.around(now).end,
+                counted: self.own as f64,
+                ..SeenTotal::default()
+            };
         }
     }
 }
@@ -59,25 +62,26 @@ impl SpendStates {
     }
 
     /// What to ask the fleet for. A new purse goes on from the limit's own total, which may be from its file.
-    pub(super) fn money(&mut self, limit: &SpendLimit, known: Nanos, likely: Nanos) -> Money {
-        let standing = limit.standing(wall_clock());
+    pub(super) fn money(&mut self, limit: &SpendLimit, known: Nanos, likely: Nanos) -> SpendRequest {
+        let snapshot = limit.snapshot(wall_clock());
         let (period, per) =
-            PERIODS.into_iter().find(|(period, _)| *period == standing.per).unwrap_or(PERIODS[0]);
+            PERIODS.into_iter().find(|(period, _)| *period == snapshot.per).unwrap_or(PERIODS[0]);
         self.by_period.entry(per).or_insert_with(|| {
-            let seen = Seen { ends: standing.ends, spent: standing.spent as f64, ..Seen::default() };
+            let seen =
+                SeenTotal { ends: snapshot.ends, spent: snapshot.spent as f64, ..SeenTotal::default() };
             SpendState { period, seen, own: 0, held: 0, held_by_others: 0.0 }
         });
-        Money { per, limit: standing.limit, known, likely: likely.min(standing.limit) }
+        SpendRequest { per, limit: snapshot.limit, known, likely: likely.min(snapshot.limit) }
     }
 
-    pub(super) fn hold(&mut self, money: Money) {
+    pub(super) fn hold(&mut self, money: SpendRequest) {
         self.by_period
             .entry(money.per)
             .and_modify(|state| state.held = state.held.saturating_add(money.likely));
     }
 
     /// Replaces a hold with what the call cost, and gives the report of that.
-    pub(super) fn settle(&mut self, money: Money, cost: Nanos, is_alone: bool) -> Option<Step> {
+    pub(super) fn settle(&mut self, money: SpendRequest, cost: Nanos, is_alone: bool) -> Option<Step> {
         let state = self.by_period.get_mut(&money.per)?;
         if is_alone {
             state.roll_over();
@@ -87,7 +91,7 @@ impl SpendStates {
     }
 
     /// Whether the limit would hold if every member had spent as much since the server was last heard.
-    pub(super) fn fits_share(&mut self, money: Money, members: u32) -> bool {
+    pub(super) fn fits_share(&mut self, money: SpendRequest, members: u32) -> bool {
         // The only member's share is the limit itself, which `SpendLimit` keeps.
         let Some(state) = self.by_period.get_mut(&money.per).filter(|_| members > 1) else { return true };
         state.roll_over();
@@ -104,7 +108,7 @@ impl SpendStates {
         self.by_period.iter().map(move |(&per, state)| state.report(per, is_joining))
     }
 
-    pub(super) fn hear(&mut self, per: Per, seen: Seen, held_by_others: f64) {
+    pub(super) fn hear(&mut self, per: Per, seen: SeenTotal, held_by_others: f64) {
         self.by_period
             .entry(per)
             .and_modify(|state| (state.seen, state.held_by_others) = (seen, held_by_others));

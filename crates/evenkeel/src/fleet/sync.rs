@@ -11,12 +11,12 @@ use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout, timeout_at};
 
 use super::protocol::{Update, from_ms};
-use super::server::{Inbox, PATIENCE, ServerError, Session};
+use super::server::{Inbox, REPLY_TIMEOUT, ServerError, Session};
 use super::{Member, Mode};
 use crate::time::after;
 
 /// How often a member says that it lives, and hears the spend and the number of members.
-const BEAT: Duration = Duration::from_millis(250);
+const HEARTBEAT: Duration = Duration::from_millis(250);
 const RECONNECT_AFTER: Duration = Duration::from_millis(200);
 /// Steps go out without waiting for earlier replies, up to this many batches.
 const MOST_BATCHES: usize = 16;
@@ -34,13 +34,13 @@ pub(super) fn run(member: Arc<Member>, mut is_leaving: watch::Receiver<bool>) ->
         };
         tokio::select! {
             () = membership => {}
-            never = keep_time(&member) => match never {},
+            never = serve_on_time(&member) => match never {},
         }
     }
 }
 
 /// Serves each line when its rates next allow a call.
-async fn keep_time(member: &Member) -> Infallible {
+async fn serve_on_time(member: &Member) -> Infallible {
     let changed = member.local.lock().timers_changed.clone();
     loop {
         let next = member.local.lock().serve_due(Instant::now());
@@ -74,17 +74,17 @@ impl SyncTask {
         let (session, inbox) = tokio::select! {
             opened = &mut opening => opened?,
             // The first calls wait for the first connection, but no longer than for any other answer.
-            () = sleep(PATIENCE) => {
+            () = sleep(REPLY_TIMEOUT) => {
                 self.go_alone("it did not answer in time".into());
                 opening.await?
             }
         };
         let now = Instant::now();
         member.local.lock().join(member.gate_cache.own_steps(now), now);
-        self.converse(&session, inbox, is_leaving).await
+        self.exchange(&session, inbox, is_leaving).await
     }
 
-    async fn converse(
+    async fn exchange(
         &mut self,
         session: &Session,
         mut inbox: Inbox,
@@ -93,7 +93,7 @@ impl SyncTask {
         let member = self.member.clone();
         let has_steps = member.local.lock().has_steps.clone();
         let mut batches = FuturesOrdered::new();
-        let (mut beats, mut renewed) = (interval(BEAT), Instant::now());
+        let (mut beats, mut renewed) = (interval(HEARTBEAT), Instant::now());
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut has_left = false;
         loop {
@@ -108,14 +108,14 @@ impl SyncTask {
                 biased;
                 _ = beats.tick(), if !has_left => {
                     let now = Instant::now();
-                    let renews = now - renewed + BEAT >= member.server.lease / 4;
+                    let renews = now - renewed + HEARTBEAT >= member.server.lease / 4;
                     renewed = if renews { now } else { renewed };
                     member.local.lock().beat(renews);
                 }
                 // A pause that was published before a grant must be heard before it.
-                news = inbox.next() => self.hear(news?)?,
+                update = inbox.next() => self.hear(update?)?,
                 Some(replies) = batches.next() => {
-                    replies?.into_iter().try_for_each(|news| self.hear(news))?;
+                    replies?.into_iter().try_for_each(|update| self.hear(update))?;
                     self.note_joined();
                 }
                 () = async { drop(is_leaving.wait_for(|&is_leaving| is_leaving).await) }, if !has_left => {
@@ -127,15 +127,15 @@ impl SyncTask {
         }
     }
 
-    fn hear(&self, news: Update) -> Result<(), ServerError> {
+    fn hear(&self, update: Update) -> Result<(), ServerError> {
         let (member, now) = (&self.member, Instant::now());
-        match news {
+        match update {
             Update::Forgotten => return Err("it has lost this member's state".into()),
             Update::Gate { from, .. } if from == member.id => {}
             Update::Gate { gate, left_ms, .. } => {
                 member.gate_cache.hear(&gate, left_ms.map(|left| after(now, from_ms(left))));
             }
-            news => member.local.lock().hear(news, now),
+            update => member.local.lock().hear(update, now),
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::Span;
 
-use super::adaptive::{Ending, Tracked};
+use super::adaptive::{AttemptEnd, Tracked};
 use super::admission::Admission;
 use super::billing::{JobBill, billed, set_aside};
 use super::call::Notes;
@@ -77,7 +77,7 @@ impl AttemptGuard {
         if let Some(adaptive_state) = &scope.adaptive_state {
             let (new, made) = adaptive_state.track(call, admission.is_probe || passes.is_probe(), now);
             (tracked, number, connect_timeout) =
-                (Some(new), made, call.can_spill().then_some(SHORTEST_USUAL));
+                (Some(new), made, call.can_fall_back().then_some(SHORTEST_USUAL));
         }
         let holds_stream = tracked.is_some_and(|tracked| tracked.holds_stream);
         let span = span::attempt(scope, number, is_hedge);
@@ -184,7 +184,7 @@ impl AttemptGuard {
         if let Some(tracked) = self.tracked {
             let Notes { usage, first_token, .. } = self.notes;
             let (had_time, is_loser) = (self.had_time(now) || now < self.sent.due, self.race != Race::Open);
-            scope.learn(tracked, &Ending { outcome, usage, first_token, had_time, is_loser }, now);
+            scope.learn(tracked, &AttemptEnd { outcome, usage, first_token, had_time, is_loser }, now);
         }
         self.stage = Stage::Ended;
         // Only a queue asks for the latency, so past the first call only those that queued pay to keep it.

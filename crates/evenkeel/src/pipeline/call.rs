@@ -32,7 +32,7 @@ pub(crate) struct Call<'a> {
     pub(crate) has_planned_answer: bool,
     pub(crate) role: Role,
     pub(crate) history: &'a History,
-    pub(crate) spill: Option<Spill<'a>>,
+    pub(crate) fallback: Option<FallbackOptions<'a>>,
     pub(crate) progress: Option<&'a Progress>,
     pub(crate) totals: Option<&'a Arc<RequestTotals>>,
 }
@@ -49,39 +49,39 @@ pub(crate) enum Role {
 
 /// The way on to other deployments.
 #[derive(Clone, Copy)]
-pub(crate) struct Spill<'a> {
+pub(crate) struct FallbackOptions<'a> {
     pub(crate) after: Duration,
     /// Whether any deployment stands behind this one on the route.
     pub(crate) has_fallback: bool,
     /// Whether another would take the call now.
-    pub(crate) is_open: &'a (dyn Fn(Standard) -> bool + Sync),
+    pub(crate) is_open: &'a (dyn Fn(RequiredHealth) -> bool + Sync),
 }
 
 /// How well another deployment must be for a call to move there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standard {
+pub(crate) enum RequiredHealth {
     Healthy,
     /// It may be slow or stalled, which is still better than down.
     TakesCalls,
 }
 
 impl Call<'_> {
-    pub(super) fn can_spill(&self) -> bool {
-        self.can_spill_to(Standard::Healthy)
+    pub(super) fn can_fall_back(&self) -> bool {
+        self.can_fall_back_to(RequiredHealth::Healthy)
     }
 
-    pub(super) fn can_spill_to(&self, standard: Standard) -> bool {
-        self.spill.is_some_and(|spill| (spill.is_open)(standard))
+    pub(super) fn can_fall_back_to(&self, required: RequiredHealth) -> bool {
+        self.fallback.is_some_and(|fallback| (fallback.is_open)(required))
     }
 
     pub(super) fn has_fallback(&self) -> bool {
-        self.spill.is_some_and(|spill| spill.has_fallback)
+        self.fallback.is_some_and(|fallback| fallback.has_fallback)
     }
 
     /// When a wait that began at `since` stops being worth it.
     pub(super) fn gives_up_at(&self, since: Instant) -> Instant {
-        match self.spill {
-            Some(spill) if self.can_spill() => after(since, spill.after).min(self.deadline),
+        match self.fallback {
+            Some(fallback) if self.can_fall_back() => after(since, fallback.after).min(self.deadline),
             _ => self.deadline,
         }
     }

@@ -36,7 +36,7 @@ pub(crate) use attempt_guard::AttemptGuard;
 pub use builder::PipelineBuilder;
 #[cfg(feature = "router")]
 pub use call::may_repeat;
-pub(crate) use call::{Call, Progress, RequestTotals, Role, Sent, Size, Spill, Standard};
+pub(crate) use call::{Call, FallbackOptions, Progress, RequestTotals, RequiredHealth, Role, Sent, Size};
 pub(crate) use drive::drive;
 pub(crate) use env::Env;
 pub use event::{BreakerState, CacheUse, Event, Outcome};

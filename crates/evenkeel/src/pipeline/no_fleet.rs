@@ -13,7 +13,7 @@ use crate::spend::Nanos;
 pub(super) enum Fleet {}
 
 #[derive(Debug)]
-pub(super) enum Watch {}
+pub(super) enum GateSubscription {}
 
 #[derive(Debug)]
 pub(super) enum FleetLimits {}
@@ -21,7 +21,7 @@ pub(super) enum FleetLimits {}
 #[derive(Debug, Default)]
 pub(super) struct Claims(());
 
-pub(super) fn watch(_: &Target, _: &str, _: u128) -> Option<Box<Watch>> {
+pub(super) fn watch(_: &Target, _: &str, _: u128) -> Option<Box<GateSubscription>> {
     None
 }
 
@@ -46,7 +46,7 @@ impl FleetLimits {
 }
 
 impl Scope {
-    pub(super) fn hear_fleet(&self, _: Instant) {}
+    pub(super) fn sync_from_fleet(&self, _: Instant) {}
 
     pub(super) fn share_pause(&self, _: Instant) {}
 

@@ -12,7 +12,7 @@ use crate::time::{Short, after};
 use crate::{Error, ErrorKind};
 
 /// With a fallback at hand, this many failures in a row say that it is the better bet.
-const FAILURES_BEFORE_SPILL: u32 = 3;
+const FAILURES_BEFORE_FALLBACK: u32 = 3;
 
 /// What the policy, fixed or adaptive, makes of a failure.
 pub(super) struct Advice {
@@ -37,12 +37,12 @@ fn advise(scope: &Scope, call: &Call<'_>, made: u32, error: &Error, took: Durati
             wait: None,
             is_expected: false,
             // A host that never answers a connect has timed out, whatever the transport calls it.
-            should_move: error.is_unsent() && call.spill.is_some_and(|spill| took > spill.after),
+            should_move: error.is_unsent() && call.fallback.is_some_and(|fallback| took > fallback.after),
         },
     };
     advice.has_attempts_left &= call.role != Role::Twin;
     advice.should_move |= error.kind() == ErrorKind::Timeout
-        || (settings.wait_out().is_none() && scope.failures_in_a_row() >= FAILURES_BEFORE_SPILL);
+        || (settings.wait_out().is_none() && scope.failures_in_a_row() >= FAILURES_BEFORE_FALLBACK);
     advice
 }
 
@@ -80,7 +80,7 @@ pub(super) fn next_wait(
     // None of these adds to the provider's load: it asked for this retry, never saw the attempt, or is shielded.
     let is_free = named.is_some() || error.is_unsent() || advice.is_expected;
     let is_too_long = wait > patience || named >= Some(patience) || after(now, wait) >= call.deadline;
-    if is_too_long || (advice.should_move && call.can_spill()) {
+    if is_too_long || (advice.should_move && call.can_fall_back()) {
         if settings.adaptive.is_some() {
             call.allow_revisit(Revisit {
                 not_before: after(now, wait),
@@ -124,7 +124,7 @@ pub(super) fn note_refusal(scope: &Scope, call: &Call<'_>, refusal: &Error) {
     if let (Some(_), ErrorKind::RateLimited, Some(wait)) =
         (settings.adaptive, refusal.kind(), refusal.named_wait())
         && wait <= settings.max_delay
-        && call.can_spill()
+        && call.can_fall_back()
     {
         call.allow_revisit(Revisit {
             not_before: after(Instant::now(), wait),

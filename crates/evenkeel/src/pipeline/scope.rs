@@ -14,7 +14,7 @@ use super::{BreakerState, Event, Size, Target, fleet};
 use crate::policy::breaker::{Breaker, Entry, Health};
 use crate::policy::budget::RetryBudget;
 use crate::policy::gate::{Change, Pass};
-use crate::policy::outage::{ProbeCandidate, Verdict};
+use crate::policy::outage::{OutageDecision, ProbeCandidate};
 use crate::time::{Short, after};
 use crate::{Error, ErrorKind, Price};
 
@@ -31,7 +31,7 @@ pub(crate) struct Scope {
     pub(super) price: OnceLock<Option<Price>>,
     /// Of plain calls, and of streams.
     latencies: [Latency; 2],
-    pub(super) watch: Option<Box<fleet::Watch>>,
+    pub(super) watch: Option<Box<fleet::GateSubscription>>,
 }
 
 /// How recent calls went.
@@ -112,7 +112,7 @@ impl Scope {
 
     /// As [`state`](Self::state), less any outage, which callers may wait for.
     fn gates(&self, now: Instant) -> (BreakerState, Option<Duration>) {
-        self.hear_fleet(now);
+        self.sync_from_fleet(now);
         if self.target.live.is_held.load(Relaxed) {
             return (BreakerState::Held, None);
         }
@@ -142,13 +142,15 @@ impl Scope {
     pub(super) fn is_usable(
         &self,
         patience: Duration,
-        applicant: impl FnOnce() -> ProbeCandidate,
+        candidate: impl FnOnce() -> ProbeCandidate,
         now: Instant,
     ) -> bool {
         self.check_gates(now).is_ok()
             && self.account.pause_left(now).is_none_or(|left| left <= patience)
             && self.adaptive_state.as_ref().filter(|adaptive_state| adaptive_state.is_down()).is_none_or(
-                |adaptive_state| !matches!(adaptive_state.verdict(applicant(), now), Verdict::StayAway(_)),
+                |adaptive_state| {
+                    !matches!(adaptive_state.verdict(candidate(), now), OutageDecision::StayAway(_))
+                },
             )
     }
 
@@ -178,7 +180,7 @@ impl Scope {
         if let (Some(wait), Some(error)) = (named, error)
             && error.is_retryable()
         {
-            self.account.pause(after(now, wait.min(crate::policy::LONGEST_ABSENCE)));
+            self.account.pause(after(now, wait.min(crate::policy::LONGEST_PAUSE)));
             self.share_pause(now);
         }
         let is_exhausted = error.is_some_and(|error| error.kind() == ErrorKind::QuotaExhausted);

@@ -99,7 +99,7 @@ impl Target {
 
 fn scope_status(scope: &Scope, now: Instant) -> ScopeStatus {
     let (state, wait) = scope.state(now);
-    let (waiting_for_quota, quotas) = line_status(&scope.account.learned, now);
+    let (waiting_for_quota, quotas) = limiter_status(&scope.account.learned, now);
     ScopeStatus {
         model: scope.model.to_string(),
         has_forwarded_key: scope.tenant != 0,
@@ -122,7 +122,7 @@ fn learned_status(adaptive_state: &AdaptiveState, now: Instant) -> LearnedStatus
     let state = adaptive_state.state.lock();
     LearnedStatus {
         outage: state.outage.down().map(|down| (down.symptom, now - down.since)),
-        waiting_for_recovery: adaptive_state.waiting_room.waiting(),
+        waiting_for_recovery: adaptive_state.recovery_queue.waiting(),
         is_stalled: state.silence.is_stalled(now),
         silent_for: state.silence.longest_silence(now),
         limit: state.limit.calls(),
@@ -131,7 +131,7 @@ fn learned_status(adaptive_state: &AdaptiveState, now: Instant) -> LearnedStatus
     }
 }
 
-fn line_status(limiter: &RateLimiter, now: Instant) -> (u32, Vec<QuotaStatus>) {
+fn limiter_status(limiter: &RateLimiter, now: Instant) -> (u32, Vec<QuotaStatus>) {
     let mut state = limiter.state.lock();
     (state.waiting, quotas(state.quota.levels(now)))
 }

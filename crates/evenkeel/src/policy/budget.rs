@@ -12,11 +12,11 @@ const SPARE_RETRIES: u32 = 10;
 #[derive(Debug)]
 pub(crate) struct RetryBudget {
     pub(crate) ratio: f64,
-    window: Window<Load>,
+    window: Window<AttemptWeights>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Load {
+struct AttemptWeights {
     first: f64,
     retried: f64,
     spares: u32,

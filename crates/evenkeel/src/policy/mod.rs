@@ -16,7 +16,7 @@ mod window;
 
 /// The longest that one reply can keep calls away. A provider that means it will say so again, while a wrong
 /// header, or a limit that has since been raised, must not stop a deployment for days.
-pub(crate) const LONGEST_ABSENCE: std::time::Duration = std::time::Duration::from_secs(3600);
+pub(crate) const LONGEST_PAUSE: std::time::Duration = std::time::Duration::from_secs(3600);
 
 /// Runs a property on a fixed seed, so that a failure repeats everywhere.
 #[cfg(test)]

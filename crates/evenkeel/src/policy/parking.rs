@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::LONGEST_ABSENCE;
+use super::LONGEST_PAUSE;
 use super::gate::{Change, Gate, Pass};
 use crate::time::after;
 use crate::{Failure, RetryState};
@@ -30,7 +30,7 @@ impl Parking {
         // Calls that were already in flight all bring the same news, and must not each double the wait.
         let is_news = self.gate.leave(pass);
         let wait = match named {
-            Some(wait) => wait.min(LONGEST_ABSENCE),
+            Some(wait) => wait.min(LONGEST_PAUSE),
             None if is_news => {
                 self.backoff.record_failure_with(Failure::Normal, now.into_std(), draw);
                 self.backoff.next_delay()

@@ -16,7 +16,7 @@ pub(crate) struct Place {
 #[derive(Debug)]
 pub(crate) struct Turns<T> {
     entries: BTreeMap<Place, T>,
-    lines: BTreeMap<u64, Line>,
+    queues: BTreeMap<u64, ClientQueue>,
     /// Each line's next turn and its client.
     rotation: BTreeSet<(u64, u64)>,
     /// Each line's length and its client.
@@ -25,7 +25,7 @@ pub(crate) struct Turns<T> {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Line {
+struct ClientQueue {
     turn: u64,
     length: u32,
     /// Bounds the places of its entries, so that its first and last can be looked up.
@@ -35,8 +35,8 @@ struct Line {
 
 impl<T> Default for Turns<T> {
     fn default() -> Self {
-        let (entries, lines, rotation, lengths) = Default::default();
-        Self { entries, lines, rotation, lengths, counter: 0 }
+        let (entries, queues, rotation, lengths) = Default::default();
+        Self { entries, queues, rotation, lengths, counter: 0 }
     }
 }
 
@@ -47,8 +47,8 @@ impl<T> Turns<T> {
 
     /// About how many entries would be served before a new one of `client`'s.
     pub(crate) fn ahead_of(&self, client: u64) -> u32 {
-        let own = self.lines.get(&client).map_or(0, |line| line.length);
-        let others = self.lines.len() as u32 - u32::from(own > 0);
+        let own = self.queues.get(&client).map_or(0, |queue| queue.length);
+        let others = self.queues.len() as u32 - u32::from(own > 0);
         others.saturating_mul(own + 1).saturating_add(own).min(self.len())
     }
 
@@ -56,10 +56,10 @@ impl<T> Turns<T> {
     pub(crate) fn push(&mut self, client: u64, since: Instant, value: T) -> Place {
         self.counter += 1;
         let place = Place { client, since, number: self.counter };
-        let new = Line { turn: self.counter, length: 0, first: place, last: place };
-        let line = self.take_line(client).unwrap_or(new);
-        let (first, last) = (line.first.min(place), line.last.max(place));
-        self.put_line(client, Line { length: line.length + 1, first, last, ..line });
+        let new = ClientQueue { turn: self.counter, length: 0, first: place, last: place };
+        let queue = self.take_queue(client).unwrap_or(new);
+        let (first, last) = (queue.first.min(place), queue.last.max(place));
+        self.put_queue(client, ClientQueue { length: queue.length + 1, first, last, ..queue });
         self.entries.insert(place, value);
         place
     }
@@ -67,39 +67,39 @@ impl<T> Turns<T> {
     /// Takes the entry whose turn it is.
     pub(crate) fn pop(&mut self) -> Option<T> {
         let &(_, client) = self.rotation.first()?;
-        let line = self.take_line(client)?;
+        let queue = self.take_queue(client)?;
         self.counter += 1;
-        self.put_line(client, Line { turn: self.counter, ..line });
-        self.remove(*self.entries.range(line.first..).next()?.0)
+        self.put_queue(client, ClientQueue { turn: self.counter, ..queue });
+        self.remove(*self.entries.range(queue.first..).next()?.0)
     }
 
     /// Takes the newest entry of the longest line. Among lines of one length, `newcomer`'s gives way.
     pub(crate) fn shed(&mut self, newcomer: u64) -> Option<T> {
         let &(longest, client) = self.lengths.last()?;
-        let own = self.lines.get(&newcomer).filter(|line| line.length == longest);
-        let line = own.or(self.lines.get(&client))?;
-        self.remove(*self.entries.range(..=line.last).next_back()?.0)
+        let own = self.queues.get(&newcomer).filter(|queue| queue.length == longest);
+        let queue = own.or(self.queues.get(&client))?;
+        self.remove(*self.entries.range(..=queue.last).next_back()?.0)
     }
 
     pub(crate) fn remove(&mut self, place: Place) -> Option<T> {
         let value = self.entries.remove(&place)?;
-        if let Some(line) = self.take_line(place.client).filter(|line| line.length > 1) {
-            self.put_line(place.client, Line { length: line.length - 1, ..line });
+        if let Some(queue) = self.take_queue(place.client).filter(|queue| queue.length > 1) {
+            self.put_queue(place.client, ClientQueue { length: queue.length - 1, ..queue });
         }
         Some(value)
     }
 
-    fn take_line(&mut self, client: u64) -> Option<Line> {
-        let line = self.lines.remove(&client)?;
-        self.rotation.remove(&(line.turn, client));
-        self.lengths.remove(&(line.length, client));
-        Some(line)
+    fn take_queue(&mut self, client: u64) -> Option<ClientQueue> {
+        let queue = self.queues.remove(&client)?;
+        self.rotation.remove(&(queue.turn, client));
+        self.lengths.remove(&(queue.length, client));
+        Some(queue)
     }
 
-    fn put_line(&mut self, client: u64, line: Line) {
-        self.rotation.insert((line.turn, client));
-        self.lengths.insert((line.length, client));
-        self.lines.insert(client, line);
+    fn put_queue(&mut self, client: u64, queue: ClientQueue) {
+        self.rotation.insert((queue.turn, client));
+        self.lengths.insert((queue.length, client));
+        self.queues.insert(client, queue);
     }
 }
 
@@ -146,7 +146,7 @@ mod tests {
                 prop_assert!(round(at - 1) <= round(at));
                 prop_assert!(served[..at].iter().all(|&(client, order)| client != served[at].0 || order < served[at].1));
             }
-            prop_assert!(turns.lines.is_empty() && turns.rotation.is_empty() && turns.lengths.is_empty());
+            prop_assert!(turns.queues.is_empty() && turns.rotation.is_empty() && turns.lengths.is_empty());
         }
 
         #[test]

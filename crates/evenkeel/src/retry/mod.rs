@@ -49,7 +49,7 @@ where
 {
     Retry {
         call: None,
-        progress: Progress { operation, schedule: Schedule::DEFAULT, attempts: 0, sleep: None },
+        progress: RetryLoop { operation, schedule: Schedule::DEFAULT, attempts: 0, sleep: None },
         when: Error::is_retryable,
         delay_with: |_| None,
         on_retry: |_| {},
@@ -72,14 +72,14 @@ pin_project! {
     > {
         #[pin]
         call: Option<Fut>,
-        progress: Progress<F>,
+        progress: RetryLoop<F>,
         when: When,
         delay_with: Delay,
         on_retry: Notify,
     }
 }
 
-struct Progress<F> {
+struct RetryLoop<F> {
     operation: F,
     schedule: Schedule,
     attempts: u32,
@@ -178,7 +178,7 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let Progress { operation, schedule, attempts, sleep } = this.progress;
+        let RetryLoop { operation, schedule, attempts, sleep } = this.progress;
         loop {
             let Some(call) = this.call.as_mut().as_pin_mut() else {
                 if let Some(sleep) = sleep {

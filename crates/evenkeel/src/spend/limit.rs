@@ -82,7 +82,7 @@ impl SpendLimit {
 
     /// What finished attempts have cost in this period, in US dollars.
     pub fn spent(&self) -> f64 {
-        dollars(self.books_at(crate::time::wall_clock()).total.spent)
+        dollars(self.totals_at(crate::time::wall_clock()).total.spent)
     }
 
     #[cfg(feature = "router")]
@@ -93,12 +93,12 @@ impl SpendLimit {
 
     /// Refuses a call that may cost `known` if that does not fit beside what is spent and reserved.
     pub(crate) fn check(&self, known: Nanos, now: SystemTime) -> Result<(), Error> {
-        self.books_at(now).check(known)
+        self.totals_at(now).check(known)
     }
 
     /// As [`check`](Self::check), then sets `likely` aside, which adds a guess for an uncapped answer.
     pub(crate) fn reserve(&self, known: Nanos, likely: Nanos, now: SystemTime) -> Result<Hold, Error> {
-        let mut totals = self.books_at(now);
+        let mut totals = self.totals_at(now);
         totals.check(known)?;
         let hold = likely.min(totals.limit);
         totals.reserved += hold;
@@ -112,14 +112,14 @@ impl SpendLimit {
     }
 
     pub(crate) fn settle(&self, hold: Hold, cost: Nanos, now: SystemTime) {
-        let mut totals = self.books_at(now);
+        let mut totals = self.totals_at(now);
         totals.reserved -= hold.0;
         totals.total.spent = totals.total.spent.saturating_add(cost);
         // The file logs its own failure, and the next call is refused if it lasts.
         let _ = totals.save();
     }
 
-    fn books_at(&self, now: SystemTime) -> MutexGuard<'_, SpendTotals> {
+    fn totals_at(&self, now: SystemTime) -> MutexGuard<'_, SpendTotals> {
         let (mut totals, now) = (self.0.lock(), unix_seconds(now));
         // A clock that steps back must not reopen a period.
         if now > totals.total.as_of {
@@ -132,7 +132,7 @@ impl SpendLimit {
 
 /// A limit's terms and total, for a fleet to go on from.
 #[cfg(feature = "fleet")]
-pub(crate) struct Standing {
+pub(crate) struct SpendSnapshot {
     pub(crate) limit: Nanos,
     pub(crate) per: Period,
     /// The end of the period, in Unix seconds.
@@ -142,14 +142,14 @@ pub(crate) struct Standing {
 
 #[cfg(feature = "fleet")]
 impl SpendLimit {
-    pub(crate) fn standing(&self, now: SystemTime) -> Standing {
-        let SpendTotals { limit, per, total, .. } = *self.books_at(now);
-        Standing { limit, per, ends: per.around(total.as_of).end, spent: total.spent }
+    pub(crate) fn snapshot(&self, now: SystemTime) -> SpendSnapshot {
+        let SpendTotals { limit, per, total, .. } = *self.totals_at(now);
+        SpendSnapshot { limit, per, ends: per.around(total.as_of).end, spent: total.spent }
     }
 
     /// Takes up the fleet's total, if that is for the same period and higher.
     pub(crate) fn raise(&self, per: Period, ends: u64, spent: Nanos, now: SystemTime) {
-        let mut totals = self.books_at(now);
+        let mut totals = self.totals_at(now);
         if totals.per == per && per.around(totals.total.as_of).end == ends {
             totals.total.spent = totals.total.spent.max(spent);
         }
@@ -157,7 +157,7 @@ impl SpendLimit {
 
     /// The error for a call that may cost `known`, for which the fleet's books have no room.
     pub(crate) fn refusal(&self, spent: Nanos, reserved: Nanos, known: Nanos, now: SystemTime) -> Error {
-        self.books_at(now).refusal(spent, reserved, known)
+        self.totals_at(now).refusal(spent, reserved, known)
     }
 }
 

@@ -43,13 +43,13 @@ impl Transport for Obedient {
     }
 }
 
-struct Watched {
+struct MonitoredSocket {
     config: Config,
     router: Router,
     observer: Observer,
 }
 
-impl Watched {
+impl MonitoredSocket {
     fn new(more: &str) -> Self {
         let policy =
             "retry = { max_attempts = 1 }\nbreaker = { min_throughput = 10, break_duration = '15s' }";
@@ -89,7 +89,7 @@ impl Watched {
 
 #[tokio::test(start_paused = true)]
 async fn the_verdict_follows_an_outage_from_start_to_end() {
-    let watched = Watched::new("");
+    let watched = MonitoredSocket::new("");
     watched.expect("idle", "", None);
     watched.ask(27, "m", "answer").await;
     watched.ask(2, "m", "fail").await;
@@ -109,7 +109,7 @@ async fn the_verdict_follows_an_outage_from_start_to_end() {
 
 #[tokio::test(start_paused = true)]
 async fn one_models_trouble_is_not_the_whole_deployments() {
-    let watched = Watched::new("");
+    let watched = MonitoredSocket::new("");
     watched.ask(10, "broken", "fail").await;
     watched.ask(1, "sound", "answer").await;
     watched.expect("degraded", "Breaker open", Some(15.0));
@@ -123,7 +123,7 @@ async fn one_models_trouble_is_not_the_whole_deployments() {
 
 #[tokio::test(start_paused = true)]
 async fn a_pause_and_parking_say_until_when_and_a_callers_mistake_says_nothing() {
-    let watched = Watched::new("");
+    let watched = MonitoredSocket::new("");
     watched.ask(20, "m", "reject").await;
     watched.expect("idle", "", None);
     watched.ask(1, "m", "pause").await;
@@ -137,7 +137,7 @@ async fn a_pause_and_parking_say_until_when_and_a_callers_mistake_says_nothing()
 
 #[tokio::test(start_paused = true)]
 async fn callers_cannot_grow_the_labels_or_the_status() {
-    let watched = Watched::new("");
+    let watched = MonitoredSocket::new("");
     let flood = async |from: usize, prompt| {
         for number in from..from + 100 {
             watched.ask(1, &format!("{number:04}{}", "é".repeat(400)), prompt).await;
@@ -164,7 +164,7 @@ async fn callers_cannot_grow_the_labels_or_the_status() {
 
 #[tokio::test(start_paused = true)]
 async fn repeats_of_a_failure_share_one_entry() {
-    let watched = Watched::new("");
+    let watched = MonitoredSocket::new("");
     watched.ask(1, "m", "reject").await;
     sleep(Duration::from_secs(3)).await;
     watched.ask(5, "m", "fail").await;
@@ -182,7 +182,7 @@ async fn repeats_of_a_failure_share_one_entry() {
 
 #[tokio::test(start_paused = true)]
 async fn recent_sums_fade_and_totals_stay() {
-    let watched = Watched::new("requests_per_minute = 10\nprice = { input = 1e5, output = 2e5 }");
+    let watched = MonitoredSocket::new("requests_per_minute = 10\nprice = { input = 1e5, output = 2e5 }");
     watched.ask(2, "m", "answer").await;
     let quota = json!([{"source": "config", "unit": "requests", "remaining": 8.0, "limit": 10.0}]);
     assert_eq!(watched.status()["deployments"][0]["quotas"], quota);
@@ -198,7 +198,7 @@ async fn recent_sums_fade_and_totals_stay() {
 
 #[tokio::test(start_paused = true)]
 async fn absurd_usage_overflows_nothing() {
-    let watched = Watched::new("");
+    let watched = MonitoredSocket::new("");
     watched.ask(3, "m", "exaggerate").await;
     let total = &watched.status()["total"];
     assert_eq!(total["answered"], 3);

@@ -81,7 +81,7 @@ impl AdaptiveState {
             }
         };
         let is_kept_too_long =
-            call.spill.zip(history.first_sent).is_some_and(|(spill, at)| now - at > spill.after);
+            call.fallback.zip(history.first_sent).is_some_and(|(fallback, at)| now - at > fallback.after);
         Advice {
             has_attempts_left: used < settings.max_attempts && may_try_again && history.race == Race::Open,
             failures: if is_excused { history.refusals } else { history.counted.max(1) },

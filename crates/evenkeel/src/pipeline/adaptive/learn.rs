@@ -31,7 +31,7 @@ pub(in crate::pipeline) struct Tracked {
 }
 
 /// How an attempt ended.
-pub(in crate::pipeline) struct Ending<'a> {
+pub(in crate::pipeline) struct AttemptEnd<'a> {
     pub(in crate::pipeline) outcome: Outcome<'a>,
     /// As the provider reported it.
     pub(in crate::pipeline) usage: Option<Usage>,
@@ -87,7 +87,7 @@ impl Scope {
         }
     }
 
-    pub(in crate::pipeline) fn learn(&self, tracked: Tracked, ending: &Ending<'_>, now: Instant) {
+    pub(in crate::pipeline) fn learn(&self, tracked: Tracked, ending: &AttemptEnd<'_>, now: Instant) {
         let Some(adaptive_state) = &self.adaptive_state else { return };
         let finds_limit = self.target.settings.adaptive.is_some_and(|adaptive| adaptive.finds_limit);
         let load = if finds_limit { load(&tracked, ending) } else { Load::Unknown };
@@ -153,7 +153,7 @@ impl Scope {
         // A refused request is refused again through no fault of its own, so it counts anew after each answer.
         let is_refusal = error.is_some_and(|error| super::advice::is_refusal(error.kind()));
         let is_repeat = if is_refusal { tracked.refused_at > last_answer } else { tracked.has_failed };
-        let strike = FailedCall {
+        let failed_call = FailedCall {
             symptom,
             is_repeat: is_repeat || ending.is_loser,
             is_overtaken,
@@ -163,23 +163,28 @@ impl Scope {
                 .unwrap_or_default()
                 .min(self.target.settings.max_delay),
         };
-        self.strike(adaptive_state, strike, now);
+        self.record_failed_call(adaptive_state, failed_call, now);
     }
 
-    pub(super) fn strike(&self, adaptive_state: &AdaptiveState, strike: FailedCall, now: Instant) {
+    pub(super) fn record_failed_call(
+        &self,
+        adaptive_state: &AdaptiveState,
+        failed_call: FailedCall,
+        now: Instant,
+    ) {
         if self.target.settings.wait_out().is_none() {
             return;
         }
         let (is_new, down) = {
             let outage = &mut adaptive_state.state.lock().outage;
-            (outage.fail(strike, now), outage.down())
+            (outage.fail(failed_call, now), outage.down())
         };
         let Some(down) = down else { return };
         if is_new {
             self.announce_outage(down.symptom, down.next_probe - now);
         }
         // Other members cannot tell what kind of outage they hear of, and their keys may be sound.
-        if down.symptom.stops_calls() || (strike.has_fallback && down.symptom != Symptom::BadKey) {
+        if down.symptom.stops_calls() || (failed_call.has_fallback && down.symptom != Symptom::BadKey) {
             self.share_outage(Some(down.next_probe), now);
         }
     }
@@ -208,7 +213,7 @@ impl Scope {
     }
 }
 
-fn load(tracked: &Tracked, ending: &Ending<'_>) -> Load {
+fn load(tracked: &Tracked, ending: &AttemptEnd<'_>) -> Load {
     match ending.outcome {
         Outcome::Answered => Load::Answered,
         Outcome::Failed(error) if error.culprit() == Culprit::Provider => match error.kind() {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub(super) use learn::{Ending, Tracked};
+pub(super) use learn::{AttemptEnd, Tracked};
 pub(crate) use race::KeptLoser;
 
 use super::Settings;
@@ -17,7 +17,7 @@ use super::admission::ConcurrencyLimiter;
 use super::flagged_mutex::{FlaggedMutex, Trouble};
 use super::history::History;
 use crate::policy::limit::Limit;
-use crate::policy::outage::{Down, Outage, ProbeCandidate, Rank, Symptom, Verdict};
+use crate::policy::outage::{Down, Outage, OutageDecision, ProbeCandidate, Rank, Symptom};
 use crate::policy::silence::Silence;
 use crate::time::after;
 
@@ -28,7 +28,7 @@ pub(super) struct AdaptiveState {
     /// Holds calls to the learned limit.
     pub(super) limiter: ConcurrencyLimiter,
     /// The calls that wait for an outage to end.
-    pub(super) waiting_room: ConcurrencyLimiter,
+    pub(super) recovery_queue: ConcurrencyLimiter,
 }
 
 #[derive(Debug)]
@@ -50,7 +50,7 @@ impl AdaptiveState {
     pub(super) fn new(settings: &Settings) -> Self {
         let (silence, outage, allowed) = (Silence::new(), Outage::new(settings.breaker), u32::MAX);
         let state = FlaggedMutex::new(State { silence, outage, limit: Limit::default(), allowed });
-        Self { state, limiter: ConcurrencyLimiter::new(allowed), waiting_room: ConcurrencyLimiter::new(0) }
+        Self { state, limiter: ConcurrencyLimiter::new(allowed), recovery_queue: ConcurrencyLimiter::new(0) }
     }
 
     #[inline]
@@ -66,12 +66,12 @@ impl AdaptiveState {
         self.down().is_some_and(|down| down.symptom.stops_calls())
     }
 
-    pub(super) fn verdict(&self, applicant: ProbeCandidate, now: Instant) -> Verdict {
-        self.state.if_troubled().map_or(Verdict::Go, |state| state.outage.verdict(applicant, now))
+    pub(super) fn verdict(&self, candidate: ProbeCandidate, now: Instant) -> OutageDecision {
+        self.state.if_troubled().map_or(OutageDecision::Go, |state| state.outage.verdict(candidate, now))
     }
 
-    pub(super) fn admit(&self, applicant: ProbeCandidate, now: Instant) -> Verdict {
-        self.state.lock().outage.admit(applicant, now)
+    pub(super) fn admit(&self, candidate: ProbeCandidate, now: Instant) -> OutageDecision {
+        self.state.lock().outage.admit(candidate, now)
     }
 
     /// Whether the outage is younger than `wait_out`, or a call that was sent while it was may still end it.

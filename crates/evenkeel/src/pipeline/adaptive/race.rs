@@ -54,7 +54,7 @@ impl Scope {
             (silence.lose_race(can_be_left, now), silence.is_overtaken(loser.timing))
         };
         let (symptom, pause) = (Symptom::Stalled, Duration::ZERO);
-        self.strike(
+        self.record_failed_call(
             adaptive_state,
             FailedCall { symptom, is_repeat, is_overtaken, has_fallback: true, pause },
             now,

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::adaptive::rank;
 use super::billing::check_spend;
 use super::{Call, Scope};
-use crate::policy::outage::{ProbeCandidate, Verdict};
+use crate::policy::outage::{OutageDecision, ProbeCandidate};
 use crate::policy::quota::{Cost, Mark};
 use crate::spend::Nanos;
 use crate::{Error, ErrorKind};
@@ -114,12 +114,13 @@ impl Admission {
     /// Whether the deployment has gone down, or its learned limit has dropped, while the call waited for the rest.
     fn is_outdated(&self, call: &Call<'_>, now: Instant) -> bool {
         self.scope.adaptive_state.as_ref().filter(|_| !self.is_probe).is_some_and(|adaptive_state| {
-            let applicant = || ProbeCandidate {
+            let candidate = || ProbeCandidate {
                 rank: rank(call.is_replayable, call.history, call.arrived),
-                can_move: call.can_spill(),
+                can_move: call.can_fall_back(),
             };
             adaptive_state.limiter.is_overdrawn()
-                || (adaptive_state.is_down() && adaptive_state.verdict(applicant(), now) != Verdict::Go)
+                || (adaptive_state.is_down()
+                    && adaptive_state.verdict(candidate(), now) != OutageDecision::Go)
         })
     }
 

@@ -5,14 +5,14 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::Waiter;
-use crate::pipeline::Standard;
+use crate::pipeline::RequiredHealth;
 use crate::pipeline::adaptive::{AdaptiveState, describe, rank};
 use crate::pipeline::history::Revisit;
-use crate::policy::outage::{ProbeCandidate, Rank, Verdict};
+use crate::policy::outage::{OutageDecision, ProbeCandidate, Rank};
 use crate::{Error, ErrorKind};
 
 /// How often a waiting call looks for a recovery: here, at another deployment, or reported by the fleet.
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Returns when the call may go, with true if it is the probe.
 pub(super) async fn pass(adaptive_state: &AdaptiveState, waiter: &mut Waiter<'_>) -> Result<bool, Error> {
@@ -20,14 +20,15 @@ pub(super) async fn pass(adaptive_state: &AdaptiveState, waiter: &mut Waiter<'_>
     let rank = rank(call.is_replayable, call.history, call.arrived);
     let mut waiting = None;
     while let Some(down) = adaptive_state.down() {
-        let standard = if down.symptom.stops_calls() { Standard::TakesCalls } else { Standard::Healthy };
-        let can_move = call.can_spill_to(standard);
+        let required =
+            if down.symptom.stops_calls() { RequiredHealth::TakesCalls } else { RequiredHealth::Healthy };
+        let can_move = call.can_fall_back_to(required);
         let next_probe = match adaptive_state.admit(ProbeCandidate { rank, can_move }, waiter.now) {
-            Verdict::Go => break,
-            Verdict::Probe => return Ok(true),
-            Verdict::StayAway(wait) => wait,
+            OutageDecision::Go => break,
+            OutageDecision::Probe => return Ok(true),
+            OutageDecision::StayAway(wait) => wait,
         };
-        let tick = if next_probe.is_zero() { LOOK_EVERY } else { next_probe.min(LOOK_EVERY) };
+        let tick = if next_probe.is_zero() { POLL_INTERVAL } else { next_probe.min(POLL_INTERVAL) };
         let waits = !can_move
             && !call.has_planned_answer
             && scope
@@ -39,7 +40,7 @@ pub(super) async fn pass(adaptive_state: &AdaptiveState, waiter: &mut Waiter<'_>
         if waits {
             let (place, _) = waiting.get_or_insert_with(|| {
                 (
-                    adaptive_state.waiting_room.join(waiter, waiter.room()),
+                    adaptive_state.recovery_queue.join(waiter, waiter.room()),
                     rank.map(|rank| Candidate::new(adaptive_state, rank)),
                 )
             });
@@ -53,7 +54,7 @@ pub(super) async fn pass(adaptive_state: &AdaptiveState, waiter: &mut Waiter<'_>
         }
         call.allow_revisit(Revisit { not_before: waiter.now, would_wait: can_move, owes_retry: false });
         let error = Error::new(ErrorKind::CircuitOpen, format!("it {}", describe(down.symptom)));
-        return Err(error.with_retry_after(next_probe.max(LOOK_EVERY)));
+        return Err(error.with_retry_after(next_probe.max(POLL_INTERVAL)));
     }
     Ok(false)
 }

@@ -23,9 +23,9 @@ pub(in crate::pipeline) struct State {
     queued: Cost,
 }
 
-struct Place<'a>(&'a RateLimiter, Cost);
+struct QueuedCost<'a>(&'a RateLimiter, Cost);
 
-impl Drop for Place<'_> {
+impl Drop for QueuedCost<'_> {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         state.waiting -= 1;
@@ -52,7 +52,7 @@ impl RateLimiter {
             state.queued += cost;
             (wait, state.waiting - 1)
         };
-        let _place = Place(self, cost);
+        let _place = QueuedCost(self, cost);
         // A client with few calls in the queue passes most of the others.
         let share = f64::from(self.front.ahead_of(waiter.turn().0) + 2) / f64::from(ahead + 1);
         let wait = if waiter.turn().0 == 0 { wait } else { wait.mul_f64(share.min(1.0)) };

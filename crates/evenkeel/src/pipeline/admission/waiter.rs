@@ -106,7 +106,7 @@ impl<'a> Waiter<'a> {
             }
             self.check_deadline()?;
             // The fallback that the wait was cut short for may have failed since.
-            if self.call.can_spill() {
+            if self.call.can_fall_back() {
                 return Err(self.still_queued());
             }
         }

@@ -4,7 +4,7 @@ use tokio::time::Instant;
 
 use super::Plan;
 use crate::Error;
-use crate::pipeline::Standard;
+use crate::pipeline::RequiredHealth;
 use crate::pipeline::adaptive::rank;
 use crate::pipeline::call::may_repeat;
 use crate::pipeline::history::{History, Visit};
@@ -24,15 +24,15 @@ impl Plan<'_> {
     }
 
     /// The first deployment other than `current` that would take the request now.
-    pub(super) fn usable(&self, current: usize, standard: Standard) -> Option<usize> {
+    pub(super) fn usable(&self, current: usize, required: RequiredHealth) -> Option<usize> {
         let now = Instant::now();
         let is_usable = |&(index, visit): &(usize, Visit)| {
-            let applicant = || {
+            let candidate = || {
                 let new = History::default();
                 let history = self.histories.get().map_or(&new, |histories| &histories[index]);
                 ProbeCandidate {
                     rank: rank(self.is_replayable, history, self.arrived),
-                    can_move: standard == Standard::Healthy,
+                    can_move: required == RequiredHealth::Healthy,
                 }
             };
             let is_ready = match visit {
@@ -40,7 +40,7 @@ impl Plan<'_> {
                 Visit::Left(revisit) => revisit.not_before <= now,
                 Visit::Running | Visit::Finished => false,
             };
-            is_ready && self.scopes[index].is_usable(self.spill_after, applicant, now)
+            is_ready && self.scopes[index].is_usable(self.spill_after, candidate, now)
         };
         self.others(current, now).find(is_usable).map(|(index, _)| index)
     }
@@ -59,8 +59,8 @@ impl Plan<'_> {
         let unvisited = self.others(failed, now).find(|&(_, visit)| visit == Visit::NotYet);
         let next = unvisited
             .map(|(index, _)| index)
-            .or_else(|| self.usable(failed, Standard::Healthy))
-            .or_else(|| self.usable(failed, Standard::TakesCalls))
+            .or_else(|| self.usable(failed, RequiredHealth::Healthy))
+            .or_else(|| self.usable(failed, RequiredHealth::TakesCalls))
             .or_else(|| self.others(failed, now).filter_map(ready_at).min().map(|(_, index)| index))?;
         if error.attempts() > 0 {
             let (deployment, next) = (&*self.scopes[failed].target.name, &*self.scopes[next].target.name);

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::adaptive::KeptLoser;
 use super::history::History;
-use super::{AttemptGuard, Call, Progress, RequestTotals, Role, Scope, Sent, Size, Spill, drive};
+use super::{AttemptGuard, Call, FallbackOptions, Progress, RequestTotals, Role, Scope, Sent, Size, drive};
 use crate::Error;
 use crate::time::after;
 use failures::Failures;
@@ -127,7 +127,7 @@ impl Plan<'_> {
         if let Some(at) = not_before {
             Box::pin(sleep_until(at)).await;
         }
-        let is_open = |standard| self.usable(index, standard).is_some();
+        let is_open = |required| self.usable(index, required).is_some();
         let has_fallback = index + 1 < self.scopes.len();
         let has_others = has_fallback || (index > 0 && self.histories.get().is_some());
         let call = Call {
@@ -141,7 +141,11 @@ impl Plan<'_> {
             has_planned_answer: self.has_planned_answer,
             role,
             history,
-            spill: has_others.then_some(Spill { after: self.spill_after, has_fallback, is_open: &is_open }),
+            fallback: has_others.then_some(FallbackOptions {
+                after: self.spill_after,
+                has_fallback,
+                is_open: &is_open,
+            }),
             progress: progress.as_deref(),
             totals: self.totals,
         };

@@ -11,13 +11,13 @@ use super::failures::Failures;
 use super::{Hedging, Plan, Visited};
 use crate::pipeline::adaptive::KeptLoser;
 use crate::pipeline::history::{History, Race, Visit};
-use crate::pipeline::{Role, Standard};
+use crate::pipeline::{RequiredHealth, Role};
 use crate::policy::baseline::SHORTEST_USUAL;
 use crate::policy::silence::Overdue;
 use crate::time::{Short, after};
 
 /// How often a call is looked at while it could become overdue at any moment.
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// The most times that a request comes back to one deployment.
 const MOST_RETURNS: u32 = 256;
 
@@ -79,19 +79,19 @@ where
                     Some(Some(index)) => (index, Role::InTurn),
                     None if !is_final => continue,
                     _ => {
-                        call_off(histories);
+                        cancel_races(histories);
                         return ((from, Err(chosen)), None);
                     }
                 }
             }
             Some((place, answered)) => {
                 if running.len() > 1 {
-                    call_off(histories);
+                    cancel_races(histories);
                 }
                 running.truncate(place);
                 let winner = answered.0;
                 let losers = running.into_iter().filter(|loser| loser.index != winner);
-                return (answered, plan.judge_losers(histories, losers));
+                return (answered, plan.count_lost_races(histories, losers));
             }
             None => {
                 match running.last().map_or(Step::LeaveAlone, |newest| plan.look_at(histories, newest.index))
@@ -133,7 +133,7 @@ fn end_visit(history: &History) {
 }
 
 /// Tells the attempts that are still running that their caller has not given up, and needs no more of them.
-fn call_off(histories: &[History]) {
+fn cancel_races(histories: &[History]) {
     histories.iter().for_each(|history| history.0.lock().race = Race::Over);
 }
 
@@ -159,7 +159,7 @@ impl Plan<'_> {
         }
         let hedge = match self.scopes.len() {
             1 => Some((0, Role::Twin)),
-            _ => self.usable(index, Standard::Healthy).map(|other| (other, Role::Hedge)),
+            _ => self.usable(index, RequiredHealth::Healthy).map(|other| (other, Role::Hedge)),
         };
         // The budget is that of the slow deployment, whose first attempts have filled it.
         let hedge = hedge.filter(|_| self.scopes[index].take_retry(self.size, Instant::now()));
@@ -168,7 +168,7 @@ impl Plan<'_> {
 
     fn race_if_overdue(&self, histories: &[History], index: usize) -> Step {
         let (scope, history, now) = (&self.scopes[index], histories[index].get(), Instant::now());
-        let soon = after(now, LOOK_EVERY);
+        let soon = after(now, POLL_INTERVAL);
         // It is in a queue or a backoff, and its next attempt starts a new clock.
         let Some(running) = history.running else { return Step::LookAgain(after(now, SHORTEST_USUAL)) };
         let overdue = match scope.overdue(running, self.deadline(index) - self.arrived, now) {
@@ -176,7 +176,7 @@ impl Plan<'_> {
             Err(quiet_until) => return Step::LookAgain(quiet_until.filter(|&at| at > now).unwrap_or(soon)),
         };
         let twin = || (0..self.scopes.len()).find(|&other| self.may_have_twin(&histories[other], other));
-        let (other, role) = match self.usable(index, Standard::Healthy) {
+        let (other, role) = match self.usable(index, RequiredHealth::Healthy) {
             Some(other) => (other, Role::Hedge),
             None if let Some(other) = twin() => (other, Role::Twin),
             None => return Step::LookAgain(soon),
@@ -213,7 +213,7 @@ impl Plan<'_> {
     }
 
     /// Counts the race against each deployment that was started before the winner and is overdue still.
-    fn judge_losers<Fut>(
+    fn count_lost_races<Fut>(
         &self,
         histories: &[History],
         losers: impl Iterator<Item = Runner<Fut>>,

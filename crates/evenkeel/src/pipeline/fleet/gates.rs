@@ -2,42 +2,46 @@
 
 use tokio::time::Instant;
 
-use crate::fleet::{Gate, Watch};
+use crate::fleet::{Gate, GateSubscription};
 use crate::pipeline::{BreakerState, Scope, Target};
 use crate::policy::gate::Change;
 use crate::policy::outage::Symptom;
 
 /// The URL is part of a scope's name, so that a deployment that is pointed elsewhere starts afresh.
-pub(in crate::pipeline) fn watch(target: &Target, model: &str, tenant: u128) -> Option<Box<Watch>> {
+pub(in crate::pipeline) fn watch(
+    target: &Target,
+    model: &str,
+    tenant: u128,
+) -> Option<Box<GateSubscription>> {
     let fleet = target.limits.fleet()?.fleet();
     let (url, tenant) = (target.base_url.as_deref().unwrap_or_default(), tenant.to_le_bytes());
     let scope = [target.name.as_bytes(), url.as_bytes(), model.as_bytes(), &tenant];
     Some(Box::new(match &target.quota {
-        Some(quota) => Watch::new(fleet, &[quota.name.as_bytes(), &tenant], &scope),
-        None => Watch::new(fleet, &scope, &scope),
+        Some(quota) => GateSubscription::new(fleet, &[quota.name.as_bytes(), &tenant], &scope),
+        None => GateSubscription::new(fleet, &scope, &scope),
     }))
 }
 
 impl Scope {
     /// Takes in what other members have found out. It asks the server nothing.
     #[inline]
-    pub(in crate::pipeline) fn hear_fleet(&self, now: Instant) {
+    pub(in crate::pipeline) fn sync_from_fleet(&self, now: Instant) {
         if let Some(watch) = &self.watch {
             self.catch_up(watch, now);
         }
     }
 
-    fn catch_up(&self, watch: &Watch, now: Instant) {
-        for (gate, until) in watch.news() {
+    fn catch_up(&self, watch: &GateSubscription, now: Instant) {
+        for (gate, until) in watch.updates() {
             if gate == Gate::Breaker && self.target.settings.wait_out().is_some() {
-                self.hear_outage(until, now);
+                self.apply_shared_outage(until, now);
                 continue;
             }
-            let old = self.shut_until(gate);
+            let old = self.blocked_until(gate);
             let change = match until {
                 Some(_) if gate == Gate::Breaker && !self.target.settings.breaker.enabled => None,
                 Some(until) if until > now && Some(until) > old => {
-                    self.shut(gate, until);
+                    self.block(gate, until);
                     (old <= Some(now)).then(|| Change::Tripped(until - now))
                 }
                 None if old.is_some() => {
@@ -54,7 +58,7 @@ impl Scope {
         }
     }
 
-    fn hear_outage(&self, until: Option<Instant>, now: Instant) {
+    fn apply_shared_outage(&self, until: Option<Instant>, now: Instant) {
         let Some(adaptive_state) = &self.adaptive_state else { return };
         match until {
             Some(until) if until > now && adaptive_state.state.lock().outage.hear(until, now) => {
@@ -73,21 +77,21 @@ impl Scope {
     }
 
     pub(in crate::pipeline) fn share_pause(&self, now: Instant) {
-        self.tell_fleet(Gate::Pause, None, now);
+        self.publish_gate(Gate::Pause, None, now);
     }
 
     pub(in crate::pipeline) fn share_parking(&self, change: Option<Change>, now: Instant) {
-        self.tell_fleet(Gate::Parking, change, now);
+        self.publish_gate(Gate::Parking, change, now);
     }
 
     pub(in crate::pipeline) fn share_breaker(&self, change: Change, now: Instant) {
-        self.tell_fleet(Gate::Breaker, Some(change), now);
+        self.publish_gate(Gate::Breaker, Some(change), now);
     }
 
     /// Passes on how `gate` stands after a call that may have moved it.
-    fn tell_fleet(&self, gate: Gate, change: Option<Change>, now: Instant) {
+    fn publish_gate(&self, gate: Gate, change: Option<Change>, now: Instant) {
         let Some(watch) = &self.watch else { return };
-        let until = self.shut_until(gate).filter(|&until| until > now);
+        let until = self.blocked_until(gate).filter(|&until| until > now);
         if until.is_some() || change == Some(Change::Reset) {
             watch.announce(gate, until, now);
         }
@@ -99,7 +103,7 @@ impl Scope {
         }
     }
 
-    fn shut_until(&self, gate: Gate) -> Option<Instant> {
+    fn blocked_until(&self, gate: Gate) -> Option<Instant> {
         match gate {
             Gate::Pause => self.account.state.lock().paused_until,
             Gate::Parking => self.account.state.lock().parking.gate.tripped_until(),
@@ -107,7 +111,7 @@ impl Scope {
         }
     }
 
-    fn shut(&self, gate: Gate, until: Instant) {
+    fn block(&self, gate: Gate, until: Instant) {
         match gate {
             Gate::Pause => self.account.pause(until),
             Gate::Parking => self.account.state.lock().parking.gate.trip(until),

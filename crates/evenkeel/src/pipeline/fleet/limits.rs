@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use crate::fleet::{Claim, FleetLimiter, Verdict};
+use crate::fleet::{Claim, ClaimStatus, FleetLimiter};
 use crate::pipeline::admission::{ConcurrencyLimiter, Permit, Waiter, too_long};
 use crate::pipeline::billing::{costs_nothing, priced};
 use crate::pipeline::{PipelineBuilder, Settings};
@@ -69,7 +69,7 @@ impl FleetLimits {
             claims.shared_rates = claim(limiter, false, waiter).await?;
         }
         claims.own = claim(&self.own, true, waiter).await?;
-        waiter.scope.hear_fleet(waiter.now);
+        waiter.scope.sync_from_fleet(waiter.now);
         Ok(())
     }
 
@@ -114,23 +114,23 @@ async fn claim(
         check_room(waiter, queued)?;
     }
 
-    let (claim, mut verdicts) =
+    let (claim, mut statuses) =
         limiter.claim(call.size.quota_cost(), price, call.gives_up_at(waiter.since), waiter.now);
     // The round trip is not time in a queue, so it does not send the call to a fallback.
-    let _ = timeout_at(call.deadline, verdicts.changed()).await;
+    let _ = timeout_at(call.deadline, statuses.changed()).await;
     waiter.woke();
     loop {
-        let verdict = *verdicts.borrow_and_update();
-        match (verdict, limit.zip(price)) {
-            (Verdict::Granted, _) => return Ok(Some(Box::new(claim))),
-            (Verdict::Asked, _) => {}
-            (Verdict::Queued { wait, ahead }, _) => check_room(waiter, ahead)
+        let status = *statuses.borrow_and_update();
+        match (status, limit.zip(price)) {
+            (ClaimStatus::Granted, _) => return Ok(Some(Box::new(claim))),
+            (ClaimStatus::Asked, _) => {}
+            (ClaimStatus::Queued { wait, ahead }, _) => check_room(waiter, ahead)
                 .map_err(|full| if wait.is_zero() { full } else { full.with_retry_after(wait) })?,
-            (Verdict::Late(wait), _) => return Err(too_long(wait, "the rate that the fleet shares")),
-            (Verdict::Unaffordable { spent, reserved }, Some((limit, (known, _)))) => {
+            (ClaimStatus::Late(wait), _) => return Err(too_long(wait, "the rate that the fleet shares")),
+            (ClaimStatus::Unaffordable { spent, reserved }, Some((limit, (known, _)))) => {
                 return Err(limit.refusal(spent, reserved, known, scope.target.env.date()));
             }
-            (Verdict::Unaffordable { .. } | Verdict::ShareIsSpent, _) => {
+            (ClaimStatus::Unaffordable { .. } | ClaimStatus::ShareIsSpent, _) => {
                 let message = "the fleet's Redis is unavailable, and this member's share of what was left under \
                                the spend limit has no room for this call";
                 return Err(
@@ -138,7 +138,7 @@ async fn claim(
                 );
             }
         }
-        waiter.queue(verdicts.changed()).await?.map_err(Error::other)?;
+        waiter.queue(statuses.changed()).await?.map_err(Error::other)?;
     }
 }
 

@@ -7,4 +7,4 @@ pub(super) use gates::watch;
 pub(super) use limits::{Claims, FleetLimits};
 
 pub(super) use crate::Fleet;
-pub(super) use crate::fleet::Watch;
+pub(super) use crate::fleet::GateSubscription;

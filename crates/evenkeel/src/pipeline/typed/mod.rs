@@ -89,7 +89,7 @@ impl Pipeline {
             has_planned_answer: false,
             role: Role::InTurn,
             history: &history,
-            spill: None,
+            fallback: None,
             progress: None,
             totals: None,
         };

@@ -11,8 +11,8 @@ use super::window::Window;
 use crate::time::after;
 
 /// Different requests that must fail in a row, with a fallback and without one.
-const STRIKES_WITH_FALLBACK: u32 = 3;
-const STRIKES_ALONE: u32 = 5;
+const FAILURES_WITH_FALLBACK: u32 = 3;
+const FAILURES_WITHOUT_FALLBACK: u32 = 5;
 const SHORTEST_PROBE_GAP: Duration = Duration::from_millis(250);
 const LONGEST_PROBE_GAP: Duration = Duration::from_secs(5);
 /// A call with side effects is no probe. If nothing else has tried the deployment for this long, the outage is old
@@ -61,7 +61,7 @@ pub(crate) struct ProbeCandidate {
 
 /// What an applicant may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum OutageDecision {
     Go,
     Probe,
     /// It must go elsewhere or wait. The next probe is due after this long.
@@ -94,7 +94,7 @@ pub(crate) struct Down {
 #[derive(Debug)]
 pub(crate) struct Outage {
     settings: BreakerSettings,
-    strikes: u32,
+    failures_in_a_row: u32,
     /// Streams have been cut since the last whole answer, so a first token proves nothing.
     has_cuts: bool,
     /// Answers and failures.
@@ -106,7 +106,7 @@ pub(crate) struct Outage {
 impl Outage {
     pub(crate) fn new(settings: BreakerSettings) -> Self {
         let window = Window::new(settings.window);
-        Self { settings, strikes: 0, has_cuts: false, window, down: None, waiting: BTreeMap::new() }
+        Self { settings, failures_in_a_row: 0, has_cuts: false, window, down: None, waiting: BTreeMap::new() }
     }
 
     pub(crate) fn down(&self) -> Option<Down> {
@@ -118,25 +118,27 @@ impl Outage {
     }
 
     /// True if this failure starts an outage.
-    pub(crate) fn fail(&mut self, strike: FailedCall, now: Instant) -> bool {
-        self.has_cuts |= strike.symptom == Symptom::CutStreams;
+    pub(crate) fn fail(&mut self, failed_call: FailedCall, now: Instant) -> bool {
+        self.has_cuts |= failed_call.symptom == Symptom::CutStreams;
         if let Some(down) = &mut self.down {
             // A slow deployment's probes all lose their races, which is no new symptom.
-            if !(down.symptom == Symptom::Slow && strike.symptom == Symptom::Stalled) {
-                down.symptom = strike.symptom;
+            if !(down.symptom == Symptom::Slow && failed_call.symptom == Symptom::Stalled) {
+                down.symptom = failed_call.symptom;
             }
             down.last_news = now;
             return false;
         }
-        if strike.is_repeat {
+        if failed_call.is_repeat {
             return false;
         }
-        self.strikes += u32::from(!strike.is_overtaken);
-        let enough = if strike.has_fallback { STRIKES_WITH_FALLBACK } else { STRIKES_ALONE };
-        let is_mostly_failing = self.count_failure(now) && strike.has_fallback;
-        let symptom = if self.strikes >= enough { strike.symptom } else { Symptom::MostlyFailing };
-        if self.strikes >= enough || is_mostly_failing {
-            self.begin(symptom, after(now, strike.pause));
+        self.failures_in_a_row += u32::from(!failed_call.is_overtaken);
+        let enough =
+            if failed_call.has_fallback { FAILURES_WITH_FALLBACK } else { FAILURES_WITHOUT_FALLBACK };
+        let is_mostly_failing = self.count_failure(now) && failed_call.has_fallback;
+        let symptom =
+            if self.failures_in_a_row >= enough { failed_call.symptom } else { Symptom::MostlyFailing };
+        if self.failures_in_a_row >= enough || is_mostly_failing {
+            self.begin(symptom, after(now, failed_call.pause));
         }
         self.down.is_some()
     }
@@ -166,7 +168,7 @@ impl Outage {
 
     /// True if there was an outage to end.
     pub(crate) fn end(&mut self) -> bool {
-        (self.strikes, self.has_cuts) = (0, false);
+        (self.failures_in_a_row, self.has_cuts) = (0, false);
         self.down.take().inspect(|_| self.window.clear()).is_some()
     }
 
@@ -185,24 +187,24 @@ impl Outage {
         is_news
     }
 
-    pub(crate) fn verdict(&self, applicant: ProbeCandidate, now: Instant) -> Verdict {
-        let Some(down) = self.down else { return Verdict::Go };
+    pub(crate) fn verdict(&self, candidate: ProbeCandidate, now: Instant) -> OutageDecision {
+        let Some(down) = self.down else { return OutageDecision::Go };
         let best_waiting = self.waiting.keys().next();
-        let stale_after = if applicant.can_move { STALE_WITH_FALLBACK } else { STALE_ALONE };
-        match applicant.rank {
+        let stale_after = if candidate.can_move { STALE_WITH_FALLBACK } else { STALE_ALONE };
+        match candidate.rank {
             Some(rank) if now >= down.next_probe && best_waiting.is_none_or(|&best| rank <= best) => {
-                Verdict::Probe
+                OutageDecision::Probe
             }
-            None if now - down.last_news >= stale_after => Verdict::Go,
-            _ if !applicant.can_move && !down.symptom.stops_calls() => Verdict::Go,
-            _ => Verdict::StayAway(down.next_probe - now),
+            None if now - down.last_news >= stale_after => OutageDecision::Go,
+            _ if !candidate.can_move && !down.symptom.stops_calls() => OutageDecision::Go,
+            _ => OutageDecision::StayAway(down.next_probe - now),
         }
     }
 
     /// As [`verdict`](Self::verdict), and a probe takes its turn. The next one is due whether or not this one ends.
-    pub(crate) fn admit(&mut self, applicant: ProbeCandidate, now: Instant) -> Verdict {
-        let verdict = self.verdict(applicant, now);
-        if let (Verdict::Probe, Some(down)) = (verdict, &mut self.down) {
+    pub(crate) fn admit(&mut self, candidate: ProbeCandidate, now: Instant) -> OutageDecision {
+        let verdict = self.verdict(candidate, now);
+        if let (OutageDecision::Probe, Some(down)) = (verdict, &mut self.down) {
             down.next_probe = after(now, probe_gap(now - down.since));
         }
         verdict

@@ -65,7 +65,8 @@ fn the_probe_is_the_newest_of_those_that_failed_least() {
     ranks.into_iter().for_each(|rank| outage.start_waiting(rank));
     let probes = |outage: &Outage| {
         ranks.map(|rank| {
-            outage.verdict(ProbeCandidate { rank: Some(rank), can_move: false }, later) == Verdict::Probe
+            outage.verdict(ProbeCandidate { rank: Some(rank), can_move: false }, later)
+                == OutageDecision::Probe
         })
     };
     assert_eq!(probes(&outage), [false, false, true]);
@@ -78,7 +79,7 @@ fn a_call_with_side_effects_goes_only_once_the_outage_is_old_news() {
     let now = Instant::now();
     let outage = down_with(Symptom::Errors, now);
     let goes = |can_move, age| {
-        outage.verdict(ProbeCandidate { rank: None, can_move }, now + age * SECOND) == Verdict::Go
+        outage.verdict(ProbeCandidate { rank: None, can_move }, now + age * SECOND) == OutageDecision::Go
     };
     assert_eq!(
         [goes(false, 29), goes(false, 30), goes(true, 299), goes(true, 300)],
@@ -90,9 +91,9 @@ fn a_call_with_side_effects_goes_only_once_the_outage_is_old_news() {
 fn a_slow_deployment_is_still_called_when_there_is_no_other() {
     let now = Instant::now();
     let outage = down_with(Symptom::Slow, now);
-    assert_eq!(outage.verdict(fresh(now), now), Verdict::Go);
+    assert_eq!(outage.verdict(fresh(now), now), OutageDecision::Go);
     let with_fallback = ProbeCandidate { can_move: true, ..fresh(now) };
-    assert_eq!(outage.verdict(with_fallback, now), Verdict::StayAway(SHORTEST_PROBE_GAP));
+    assert_eq!(outage.verdict(with_fallback, now), OutageDecision::StayAway(SHORTEST_PROBE_GAP));
 }
 
 proptest! {
@@ -105,7 +106,7 @@ proptest! {
         for millis in gaps {
             now += Duration::from_millis(millis);
             let is_due = now - last >= probe_gap(last - start);
-            prop_assert_eq!(outage.admit(fresh(now), now) == Verdict::Probe, is_due);
+            prop_assert_eq!(outage.admit(fresh(now), now) == OutageDecision::Probe, is_due);
             if is_due {
                 (last, probes) = (now, probes + 1);
             }
@@ -120,7 +121,7 @@ proptest! {
             let was_down = outage.down().is_some();
             if is_answer {
                 prop_assert_eq!(outage.answer(true, now), was_down);
-                prop_assert_eq!(outage.verdict(fresh(now), now), Verdict::Go);
+                prop_assert_eq!(outage.verdict(fresh(now), now), OutageDecision::Go);
             } else {
                 prop_assert_eq!(outage.fail(FailedCall { has_fallback, ..ERROR }, now), !was_down && outage.down().is_some());
             }

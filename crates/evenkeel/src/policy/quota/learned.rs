@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::bucket::Bucket;
 use super::{Cost, Mark, Unit};
-use crate::policy::LONGEST_ABSENCE;
+use crate::policy::LONGEST_PAUSE;
 use crate::time::after;
 
 /// Seconds of refill left unspent, to absorb rounding and calls that overtake each other.
@@ -67,7 +67,7 @@ impl Learned {
     }
 
     pub(super) fn is_stale(&self, now: Instant) -> bool {
-        self.newest.is_some_and(|(mark, _)| now - mark.at > LONGEST_ABSENCE)
+        self.newest.is_some_and(|(mark, _)| now - mark.at > LONGEST_PAUSE)
     }
 
     pub(super) fn charge(&self, unit: Unit, cost: Cost) -> f64 {

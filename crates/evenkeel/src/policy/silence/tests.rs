@@ -94,13 +94,13 @@ proptest! {
     ) {
         let (mut silence, mut now) = (Silence::new(), Instant::now());
         let (mut running, mut slowest) = (Vec::<Timing>::new(), SECOND);
-        for (millis, ending, fate) in steps {
+        for (millis, ending, outcome) in steps {
             now += Duration::from_millis(millis);
             match ending.filter(|_| !running.is_empty()) {
                 None => running.push(silence.send(false, now)),
                 Some(index) => {
                     let call = running.swap_remove(index.index(running.len()));
-                    if fate > 0 {
+                    if outcome > 0 {
                         prop_assert!(answer(&mut silence, call, 50, now), "with no lost race, every answer is good");
                         slowest = slowest.max(now - call.sent_at);
                     } else {
