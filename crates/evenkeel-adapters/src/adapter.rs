@@ -1,3 +1,5 @@
+//! The [`Adapter`] itself: it finds the router for a request, and sends each attempt through the caller's client.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -62,8 +64,8 @@ impl Adapter {
         }))
     }
 
-    /// Answers `request` by attempts over `transport`, all of which start before this returns. It fails only if
-    /// the request cannot be read.
+    /// Handles `request`, sending each attempt over `transport`. Every attempt starts before this returns. It fails
+    /// only if the request cannot be read.
     pub(crate) async fn call<B>(
         &self,
         request: Request<B>,
@@ -74,7 +76,8 @@ impl Adapter {
     {
         let router = with_transport(&self.router_for(request.uri())?, transport);
         let (mut head, body) = request.into_parts();
-        // No load balancer stands between us and the caller, who is better served by a failure's real status.
+        // Keep-alives are for load balancers, and there is none here. Without them the caller gets a failure's real
+        // status.
         CallOptions::of(&mut head.extensions).skips_keep_alives = true;
         Ok(router.call(Request::from_parts(head, read(body).await?)).await)
     }
@@ -118,7 +121,7 @@ fn direct(origin: &str, policy: &PipelineBuilder) -> Result<Router, ConfigError>
 
 async fn read(body: impl http_body::Body<Error: Into<BoxError>>) -> Result<Bytes, Error> {
     let too_large = || {
-        let message = format!("the request's body is above {} MiB", LARGEST_REQUEST >> 20);
+        let message = format!("the request's body is larger than the limit of {} MiB", LARGEST_REQUEST >> 20);
         Error::new(ErrorKind::RequestTooLarge, message).unsent()
     };
     if body.size_hint().lower() > LARGEST_REQUEST as u64 {
@@ -145,7 +148,7 @@ pub(crate) fn client_error(kind: ErrorKind, is_unsent: bool, source: BoxError) -
     if is_unsent { error.unsent() } else { error }
 }
 
-/// Holds the place of the transport that each call brings.
+/// A placeholder, because each call brings its own transport.
 struct Unattached;
 
 impl Transport for Unattached {

@@ -1,4 +1,4 @@
-//! Between reqwest's types and the router's.
+//! Converts requests, responses and errors between reqwest's types and the router's.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};

@@ -96,7 +96,7 @@ fn failure(error: impl Into<BoxError>) -> Error {
     if let Some(classified) = causes(&*error).find_map(|cause| cause.downcast_ref::<Error>()) {
         return classified.clone();
     }
-    // Of an unknown client's errors, only this one proves that nothing was sent.
+    // This is the only error of an unknown client that proves that nothing was sent.
     let was_refused = causes(&*error)
         .filter_map(|cause| cause.downcast_ref::<io::Error>())
         .any(|cause| cause.kind() == io::ErrorKind::ConnectionRefused);

@@ -1,4 +1,4 @@
-//! The `evenkeel` binary: a gateway, a batch runner, and tools to check and rehearse their policies.
+//! The `evenkeel` binary: a gateway, a batch runner, and tools to check and simulate their policies.
 
 mod commands;
 mod lint;

@@ -89,7 +89,7 @@ fn simulate_names_what_is_wrong_and_overwrites_no_input() {
     assert!(folder.refusal("simulate --scenario brownot").contains("brownout, squeeze"));
     assert!(folder.refusal("simulate --scenario hang").contains("hung, dead"));
     assert!(folder.printed("simulate --help").contains("lost_probe   A short outage"));
-    assert!(folder.refusal("simulate --scenario demo --model large").contains(r#"there are ["small"]"#));
+    assert!(folder.refusal("simulate --scenario demo --model large").contains(r#"routes are ["small"]"#));
     assert!(folder.refusal("simulate --scenario demo --report ./evenkeel.toml").contains("would overwrite"));
     assert!(folder.read("evenkeel.toml").starts_with(PLAIN));
 }

@@ -1,4 +1,4 @@
-//! Numbers as people read them.
+//! Formats numbers, money, times and untrusted text for the terminal.
 //!
 //! This crate is part of the `evenkeel` binary. Its API may change in any release.
 #![allow(missing_docs, missing_debug_implementations, reason = "only the binary uses this crate")]
@@ -42,7 +42,7 @@ pub fn shell_word(word: &str) -> String {
     if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
-/// Text from a file or a provider, cut short and with nothing in it that a terminal would obey.
+/// Shortens text from a file or a provider, and removes the characters that could control a terminal.
 pub fn harmless(text: &str) -> String {
     text.chars().take(300).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

@@ -1,4 +1,4 @@
-//! The gateway's own routes, which reach no provider.
+//! The routes that the gateway answers itself: health checks, metrics, the status page and holds.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -73,7 +73,11 @@ impl<'a> AdminRoute<'a> {
             Self::Hold { deployment } => hold(setup, request, deployment),
             Self::Unknown => {
                 setup.authenticator.admit(request)?;
-                Err(Refusal::new(404, ErrorKind::InvalidRequest, "the gateway has no such route"))
+                Err(Refusal::new(
+                    404,
+                    ErrorKind::InvalidRequest,
+                    "the gateway has no such route; the status page is at /_evenkeel/",
+                ))
             }
         }
     }
@@ -108,13 +112,17 @@ fn hold(setup: &Setup, request: &Parts, deployment: &str) -> Result<Response<Bod
             return Err(Refusal::new(
                 405,
                 ErrorKind::InvalidRequest,
-                "POST holds a deployment, and DELETE puts it back",
+                "use POST to take this deployment out of service, or DELETE to put it back",
             ));
         }
     };
     let deployment = &*percent_encoding::percent_decode_str(deployment).decode_utf8_lossy();
     if !setup.router.hold(deployment, is_held) {
-        return Err(Refusal::new(404, ErrorKind::InvalidRequest, "there is no deployment of that name"));
+        return Err(Refusal::new(
+            404,
+            ErrorKind::InvalidRequest,
+            "there is no deployment of that name; /_evenkeel/status lists them",
+        ));
     }
     tracing::warn!(deployment, "{}", if is_held { "held out of service" } else { "put back in service" });
     Ok(reply(

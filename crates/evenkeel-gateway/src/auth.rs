@@ -1,4 +1,4 @@
-//! Who is let in: client keys, admin keys, and on loopback no web page.
+//! Checks client keys and admin keys, and refuses requests that a web page sends to loopback.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -50,15 +50,16 @@ impl Authenticator {
         if self.clients.0.is_empty() {
             return self.refuse_web_pages(request).map(|()| None);
         }
-        let message =
-            "this gateway needs one of its client keys, as the SDK's API key or in `x-evenkeel-key`";
+        let message = "this gateway needs one of its client keys; send it as the SDK's API key, \
+                 or in the `x-evenkeel-key` header";
         self.clients
             .find(offered(request))
             .map(Some)
             .ok_or_else(|| Refusal::new(401, ErrorKind::Auth, message))
     }
 
-    /// As [`admit`](Self::admit), and tells the router who the client is and where its key stands.
+    /// As [`admit`](Self::admit). It also tells the router who the client is, and where the request carries its
+    /// key.
     pub(super) fn admit_call(&self, request: &mut Parts) -> Result<(), Refusal> {
         if let Some(key) = self.admit(request)? {
             let holds_client_key = self.clients.find(in_dialect(request)).is_some();
@@ -88,7 +89,8 @@ impl Authenticator {
         if !self.is_loopback || named.all(is_local) {
             return Ok(());
         }
-        let message = "a foreign `Origin` or `Host` is refused; set `client_keys_env` to serve other names and web pages";
+        let message = "the request's `Origin` or `Host` header is not localhost; \
+             to allow other host names and web pages, set `client_keys_env` under [server]";
         Err(Refusal::new(403, ErrorKind::Auth, message))
     }
 }
@@ -113,7 +115,7 @@ fn in_dialect(request: &Parts) -> impl Iterator<Item = &[u8]> {
 /// Whether a `Host` or an `Origin` is this machine.
 fn names_loopback(text: &str) -> bool {
     let is_port = |port: &str| port.bytes().all(|byte| byte.is_ascii_digit());
-    // Nearly every call names this, and is spared the parsing.
+    // Nearly every call uses this address, so it skips the parsing.
     if text.strip_prefix("127.0.0.1:").is_some_and(is_port) {
         return true;
     }

@@ -1,4 +1,4 @@
-//! One caller's connection.
+//! Serves HTTP on one caller's connection, with its time and size limits.
 
 use std::convert::Infallible;
 use std::future::poll_fn;
@@ -27,14 +27,14 @@ const MAX_BUFFER: usize = 256 << 10;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
 const SURPLUS_HEADER_TIMEOUT: Duration = Duration::from_secs(2);
 const LINGER: Duration = Duration::from_secs(5);
-/// For a caller that has stopped reading, or has vanished, while nothing waits for what it holds.
+/// Closes a connection whose caller has stopped reading or has vanished, even if no other call needs its resources.
 #[cfg(target_os = "linux")]
 const WRITE_TIMEOUT: Duration = Duration::from_secs(600);
 /// The kernel would otherwise queue megabytes, behind which a slow reader looks the same as a stalled one.
 #[cfg(target_os = "linux")]
 const MAX_UNSENT: u32 = 128 << 10;
 
-/// Why a connection is served only one request, and no call.
+/// Why a connection may make only one request, and no model call.
 #[derive(Clone, Copy)]
 pub(super) enum Surplus {
     Draining,
@@ -54,7 +54,7 @@ pub(super) async fn serve(
         let _ = socket.set_tcp_user_timeout(Some(WRITE_TIMEOUT));
         let _ = socket.set_tcp_notsent_lowat(MAX_UNSENT);
     }
-    // The place is given back before the caller is known to be gone, so that whoever evicted it finds the place free.
+    // The slot is released before the caller is marked as gone, so that whoever evicted it finds the slot free.
     let track = async |caller: Arc<Caller>| {
         serve_requests(&gateway, MonitoredSocket { wire, caller }, place.as_ref().err().copied()).await;
         drop(place);
@@ -84,7 +84,7 @@ async fn serve_requests(gateway: &Arc<Gateway>, mut socket: MonitoredSocket, sur
             return Pin::new(&mut connection).poll(cx).map(Some);
         }
         if caller.is_in(Phase::Uploading) {
-            // One more turn sends the 408.
+            // One more poll sends the 408.
             let _ = Pin::new(&mut connection).poll(cx);
         } else if caller.is_blocked() {
             gateway
@@ -104,7 +104,7 @@ async fn serve_requests(gateway: &Arc<Gateway>, mut socket: MonitoredSocket, sur
         }
         Some(_) => {}
     }
-    // What is left has its own time limit, and is no stall.
+    // The rest has its own time limit, so it does not count as a stall.
     caller.enter(Phase::Answering);
     caller.set_blocked(false);
     // hyper does not do this after an error, and the end of the connection is how a caller learns of a cut.

@@ -1,4 +1,4 @@
-//! The gateway's periodic look at its callers, in which a stalled reader gives up a permit that a call waits for.
+//! A periodic task that disconnects a caller that has stopped reading, when another call needs its permit.
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;

@@ -43,9 +43,10 @@ use refusal_log::RefusalLog;
 use resources::{Buffers, Caller, Callers, Phase};
 use response_body::ResponseBody;
 
-const OUT_OF_TIME: &str = "this gateway is shutting down, and the call did not finish within `drain_timeout`";
+const OUT_OF_TIME: &str =
+    "this gateway is shutting down, and the call did not finish within `drain_timeout`; send it again";
 
-/// Finishes a router over some transport, at the start and at each reload.
+/// Builds a router with its transport. It is called at the start and at each reload.
 pub type Connect = fn(&Config, RouterBuilder, Hooks) -> anyhow::Result<Router>;
 
 pub struct Gateway {
@@ -57,9 +58,9 @@ pub struct Gateway {
     is_draining: AtomicBool,
     /// `drain_timeout` has passed.
     is_out_of_time: AtomicBool,
-    /// Since the last upkeep, a call was refused for want of a permit.
+    /// Since the last eviction check, a call was refused because no permit was free.
     lacked_permit: AtomicBool,
-    /// Since the last upkeep, a call was refused for the money that is reserved for calls in flight.
+    /// Since the last eviction check, a call was refused because calls in flight have reserved the remaining money.
     lacked_money: AtomicBool,
 }
 
@@ -72,7 +73,7 @@ struct Setup {
     observer: Observer,
 }
 
-/// Why a request goes no further than the gateway.
+/// An error that the gateway returns itself, without calling a provider.
 struct Refusal {
     status: u16,
     kind: ErrorKind,
@@ -137,13 +138,16 @@ impl Gateway {
         let (was, is) = (&old.config.file.server, &config.file.server);
         anyhow::ensure!(
             (was.listen, was.max_connections) == (is.listen, is.max_connections),
-            "`listen` and `max_connections` change only at a restart"
+            "a reload cannot change `listen` or `max_connections`; restart the gateway"
         );
         anyhow::ensure!(
             old.config.file.batch.store == config.file.batch.store,
-            "`store` changes only at a restart"
+            "a reload cannot change `store`; restart the gateway"
         );
-        anyhow::ensure!(old.config.file.fleet == config.file.fleet, "`[fleet]` changes only at a restart");
+        anyhow::ensure!(
+            old.config.file.fleet == config.file.fleet,
+            "a reload cannot change `[fleet]`; restart the gateway"
+        );
         let setup = Arc::new(Setup::new(config, self.connect, Some(&old))?);
         self.callers.buffers.set_limit(setup.config.file.server.max_buffered.0);
         *self.current.write() = setup;
@@ -166,7 +170,7 @@ impl Gateway {
         surplus: Option<Surplus>,
     ) -> Response<ResponseBody> {
         caller.enter(Phase::Answering);
-        // The router takes the request, and these are enough to word an error in its API.
+        // The router consumes the request. This copy is enough to format an error in the request's API.
         let (mut line, ()) = Request::new(()).into_parts();
         (line.method, line.uri) = (request.method().clone(), request.uri().clone());
         let mut answer = pin!(self.answer(request, caller, surplus));
@@ -213,7 +217,8 @@ impl Gateway {
         }
     }
 
-    /// A call that is refused at once waits in no queue, but a stalled reader must give way to the next one.
+    /// A call that is refused at once never appears in a queue, so this records that a stalled reader should be
+    /// evicted.
     fn note_shortage(&self, error: &Error) {
         let may_soon_fit = error.retry_after().is_some_and(|wait| wait <= Duration::from_secs(1));
         match error.kind() {
@@ -239,7 +244,10 @@ fn check_room(surplus: Option<Surplus>) -> Result<(), Refusal> {
     let message = match surplus {
         None => return Ok(()),
         Some(Surplus::Draining) => "this gateway is shutting down",
-        Some(Surplus::MaxConnections) => "this gateway has as many connections as `max_connections` allows",
+        Some(Surplus::MaxConnections) => {
+            "this gateway has as many connections as `max_connections` allows; try again shortly, \
+             or raise that limit"
+        }
         Some(Surplus::Descriptors) => {
             "this gateway has no file descriptor left for another call; raise its limit (`ulimit -n`)"
         }

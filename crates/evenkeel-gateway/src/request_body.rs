@@ -53,7 +53,8 @@ pub(super) async fn read(
                 return Err(Refusal::new(
                     503,
                     ErrorKind::Overloaded,
-                    "the calls in progress fill `max_buffered`",
+                    "the calls in progress use all the memory that `max_buffered` allows; \
+                         try again shortly, or raise that limit",
                 ));
             }
         }
@@ -70,7 +71,8 @@ async fn next_chunk(
     let next = poll_fn(|cx| {
         if caller.is_evicted() {
             return Poll::Ready(Err(too_slow(
-                "the request's body stalled for 10 s while another call needed its room",
+                "the request's body stalled for 10 s while another call needed its memory; \
+                     send the request again",
             )));
         }
         Pin::new(&mut *body).poll_frame(cx).map(Ok)
@@ -86,7 +88,10 @@ fn check_size(bytes: u64, limits: &Server) -> Result<(), Refusal> {
     if bytes <= limits.max_body.0 {
         return Ok(());
     }
-    let message = format!("the request's body is over `max_body` ({} bytes)", limits.max_body.0);
+    let message = format!(
+        "the request's body is over `max_body` ({} bytes); send less, or raise that limit under [server]",
+        limits.max_body.0
+    );
     Err(Refusal::new(413, ErrorKind::RequestTooLarge, message))
 }
 

@@ -50,7 +50,7 @@ impl ResponseBody {
         response.map(|body| Self { body, error_event, is_flowing, gateway, caller })
     }
 
-    /// Where there is no event to say it in, the error breaks the connection, which no client mistakes for an end.
+    /// If the format has no error event, this breaks the connection, which no client mistakes for a normal end.
     fn cut(&mut self) -> Result<Frame<Bytes>, Error> {
         (self.body, self.is_flowing) = (Bytes::new().into(), false);
         let error = Error::new(ErrorKind::Overloaded, OUT_OF_TIME);

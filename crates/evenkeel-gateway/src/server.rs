@@ -20,9 +20,9 @@ use crate::connection::{self, Surplus};
 use crate::{Gateway, eviction};
 
 const BACKLOG: u32 = 4096;
-/// How long a surplus connection keeps its place while another waits for it.
+/// How long a surplus connection may stay open while another is waiting.
 const SURPLUS_TURN: Duration = Duration::from_millis(250);
-/// For telling the calls that outlast the drain.
+/// The time allowed for sending an error to the calls that outlast the drain.
 const LAST_WRITES: Duration = Duration::from_secs(1);
 
 pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
@@ -112,14 +112,14 @@ async fn accept(
     }
 }
 
-/// The places for connections that may make calls.
+/// The slots for connections that may make calls.
 struct ConnectionSlots {
     permits: Arc<Semaphore>,
     when_taken: Surplus,
 }
 
 impl ConnectionSlots {
-    /// A free place, or else a stalled caller's.
+    /// Takes a free slot, or else evicts a stalled caller and takes its slot.
     async fn find(&self, gateway: &Gateway) -> Result<(OwnedSemaphorePermit, Claim), Surplus> {
         if gateway.is_draining.load(Relaxed) {
             return Err(Surplus::Draining);
@@ -134,7 +134,7 @@ impl ConnectionSlots {
     }
 }
 
-/// Closes the oldest surplus connection once it has had its turn, so that silent ones cannot keep a probe out.
+/// Closes the oldest surplus connection after `SURPLUS_TURN`, so that silent ones cannot block a health check.
 async fn make_room(surplus: &mut VecDeque<(Instant, JoinHandle<()>)>, most: usize) {
     surplus.retain(|(_, task)| !task.is_finished());
     if surplus.len() >= most

@@ -1,4 +1,4 @@
-//! Decides what becomes of each call. No clock and no bytes: the time is passed in.
+//! Decides the outcome and timing of each simulated call. It does no I/O, and the time is passed in.
 
 use std::time::Duration;
 
@@ -43,8 +43,8 @@ pub struct CallPlan {
     pub work: Option<Work>,
 }
 
-/// A call's luck depends on the seed, its prompt and how often that prompt was tried, not on the order of calls.
-/// So two policies, or a simulated run and a real one, meet the same faults.
+/// A call's random draws depend on the seed, its prompt and how often that prompt was tried, and not on the order
+/// of calls. So two policies, or a simulated run and a real one, get the same faults.
 pub struct CallPlanner {
     behaviour: Behaviour,
     load: Load,
@@ -77,7 +77,7 @@ impl CallPlanner {
         }
     }
 
-    /// The fate of a call that arrives `elapsed` into the scenario.
+    /// Plans a call that arrives `elapsed` into the scenario.
     pub fn decide(&mut self, mock_request: &MockRequest, elapsed: Duration) -> CallPlan {
         let prompt = mix(self.seed, mock_request.prompt_hash);
         let tries = &mut self.tries[prompt as usize % TRY_COUNTERS];

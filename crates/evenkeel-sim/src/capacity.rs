@@ -1,4 +1,4 @@
-//! What a provider can bear: its unstated limits, and the speed that its calls share. The time is passed in.
+//! A simulated provider's capacity: its unstated limits, and the speed that its calls share. The time is passed in.
 
 use std::num::NonZeroU32;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Acts out each call's fate as HTTP, on tokio's clock.
+//! Turns each [`CallPlan`] into an HTTP reply, timed on tokio's clock.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-/// The start of a prompt decides its luck. Prompts that share this much share one sequence of draws.
+/// The start of a prompt seeds its random draws. Prompts that share this many bytes get the same draws.
 const IDENTIFYING_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,3 +1,5 @@
+//! Tests of the simulated provider and its scenario files.
+
 use std::time::Duration;
 
 use bytes::Bytes;

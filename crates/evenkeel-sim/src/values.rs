@@ -131,7 +131,7 @@ impl Tokens {
                 Ok(Self { least, most, tail: None })
             }
             _ => Err(E::custom(format!(
-                "must be from 1 to {MAX_TOKENS}, and in a range the least comes first"
+                "must be from 1 to {MAX_TOKENS}, and in a range the smaller number comes first"
             ))),
         }
     }

@@ -1,3 +1,5 @@
+//! Starts a temporary PostgreSQL server for a test.
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;

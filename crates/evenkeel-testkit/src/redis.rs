@@ -1,3 +1,5 @@
+//! Starts a temporary Redis server for a test.
+
 use std::fs;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! A small least-recently-used map.
+
 use std::collections::BTreeMap;
 
 /// A bounded map that forgets what has gone longest unused. It is ordered, so that runs repeat exactly.

@@ -1,4 +1,4 @@
-//! Arithmetic and wording for times.
+//! Time arithmetic that cannot overflow, and a short format for durations.
 
 use std::fmt;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! `evenkeel check`
+//! `evenkeel check`: validates a config, and prints its worst cases and warnings.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -15,26 +15,26 @@ Examples:
   evenkeel check --config evenkeel.toml
   evenkeel check --config evenkeel.toml --model gpt-4o --input-tokens 20000 --json
 
-It calls nothing, and is safe beside a running gateway. The exit code is 2 for a config that `serve` would
-refuse, and otherwise 0, with or without warnings.";
+It calls no provider, so it is safe while a gateway is running. The exit code is 2 for a config that
+`serve` would refuse, and otherwise 0, with or without warnings.";
 
-/// Check a config, state each route's worst case, and warn of policies that defeat themselves
+/// Check a config, show each route's worst-case time and cost, and warn about settings that conflict
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The config file
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
-    /// The model whose price applies on the route "*"
+    /// The model whose price is used for the route "*"
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
-    /// The input of the request that is priced
+    /// The input tokens of the example request whose cost is shown
     #[arg(long, value_name = "N", default_value_t = 1000)]
     input_tokens: u32,
-    /// Its output
+    /// The output tokens of that request
     #[arg(long, value_name = "N", default_value_t = 500)]
     output_tokens: u32,
-    /// Print one JSON object
+    /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
 }

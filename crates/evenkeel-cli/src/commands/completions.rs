@@ -1,4 +1,4 @@
-//! `evenkeel completions`
+//! `evenkeel completions`: prints a shell completion script.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -12,11 +12,11 @@ Examples:
   evenkeel completions zsh > \"${fpath[1]}/_evenkeel\"
   evenkeel completions fish > ~/.config/fish/completions/evenkeel.fish";
 
-/// Print the script with which a shell completes these commands
+/// Print a tab-completion script for a shell
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The shell
+    /// The shell to print the script for
     shell: Shell,
 }
 

@@ -1,4 +1,4 @@
-//! `evenkeel mock`
+//! `evenkeel mock`: serves a simulated provider over HTTP.
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
@@ -13,10 +13,10 @@ Examples:
   evenkeel mock --scenario streams       streams fail, stall and end short inside a 200
   evenkeel mock --scenario incident.toml --listen 127.0.0.1:9000
 
-Any key and any model will do. The scenario's clock starts at the first request. Its second provider is
+It accepts any key and any model. The scenario starts at the first request. Its second provider is
 under /2 (http://127.0.0.1:8081/2/v1), its third under /3, and so on.";
 
-/// Serve a simulated provider that fails on purpose, in the OpenAI, Anthropic and Gemini dialects
+/// Run a simulated provider that fails on purpose, with the OpenAI, Anthropic and Gemini APIs
 #[derive(clap::Args)]
 #[command(after_help = format!("{EXAMPLES}{}", catalogue()))]
 pub struct Args {
@@ -26,7 +26,7 @@ pub struct Args {
     /// The address to listen on; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8081")]
     listen: SocketAddr,
-    /// One seed gives the same prompts the same faults
+    /// The random seed; with the same seed, the same prompts get the same faults
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
 }

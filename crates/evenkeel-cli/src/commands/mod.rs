@@ -22,9 +22,9 @@ use serde::Serialize;
 const EXAMPLES: &str = "\
 Examples:
   evenkeel serve --demo                              try the gateway and its status page, with no key
-  evenkeel serve --config evenkeel.toml              run it for real
+  evenkeel serve --config evenkeel.toml              run the gateway with your own providers
   evenkeel batch run --demo --output answers.jsonl   try the batch runner
-  evenkeel help serve                                each command has examples of its own";
+  evenkeel help serve                                show a command's options and examples";
 
 /// Keeps LLM calls working when providers rate-limit, stall, fail inside a 200 or go down.
 #[derive(Parser)]

@@ -1,4 +1,4 @@
-//! `evenkeel serve`
+//! `evenkeel serve`: runs the gateway, and handles its signals.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -22,36 +22,36 @@ const LARGEST_KEPT_KIB: std::ffi::c_long = 4 << 10;
 
 const EXAMPLES: &str = "\
 Examples:
-  evenkeel serve --demo                                  no key, and about one call in seven is rescued
-  evenkeel serve --upstream https://api.openai.com/v1    callers bring their own keys
+  evenkeel serve --demo                                  needs no key; about one attempt in seven fails
+  evenkeel serve --upstream https://api.openai.com/v1    each caller sends its own API key
   evenkeel serve --config evenkeel.toml --listen 0.0.0.0:8080
 
 SIGHUP reloads the config. SIGTERM or Ctrl-C lets calls in progress finish, and a second one stops at once.";
 
-/// Run the gateway, which an SDK uses by changing its base URL
+/// Run the gateway; to use it, set your SDK's base URL to its address
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, group = clap::ArgGroup::new("source").required(true))]
 pub struct Args {
     /// The config file
     #[arg(long, value_name = "FILE", group = "source")]
     config: Option<PathBuf>,
-    /// One provider's base URL, called with the default policy and each caller's own key
+    /// Send every call to this base URL, with the default settings and the caller's own API key
     #[arg(long, value_name = "URL", group = "source")]
     upstream: Option<String>,
-    /// A simulated provider that fails on purpose
+    /// Use a built-in simulated provider that fails on purpose; no key is needed
     #[arg(long, group = "source")]
     demo: bool,
-    /// The address to listen on, in place of the config's or 127.0.0.1:8080; port 0 picks a free one
+    /// The address to listen on; port 0 picks a free one [default: the config's, or 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
-    /// How the log on standard error is written; RUST_LOG sets its level
+    /// The format of the log on standard error; RUST_LOG sets its level
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t = Format::Text)]
     log_format: Format,
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        // Dropped after the runtime, so that the spans of calls that an exit cuts are sent too.
+        // Dropped after the runtime, so that the spans of calls that the exit interrupts are sent too.
         let _log = logging::start_with_traces(self.log_format)?;
         let shares = descriptors::divide();
         mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, LARGEST_KEPT_KIB);
@@ -116,7 +116,9 @@ impl Args {
     fn reload(&self, gateway: &Gateway) {
         match self.config().and_then(|config| gateway.reload(config)) {
             Ok(()) => tracing::info!("the config is reloaded"),
-            Err(error) => tracing::error!("the old config stays, since the new one is refused: {error:#}"),
+            Err(error) => {
+                tracing::error!("the new config was not loaded, so the old config stays in use: {error:#}")
+            }
         }
     }
 
@@ -130,7 +132,7 @@ impl Args {
         eprintln!("The status page is at {url}/_evenkeel/\n");
         if self.demo {
             let body = r#"{"model":"demo","messages":[{"role":"user","content":"Hello"}]}"#;
-            eprintln!("Any key and any model will do. Try this a few times:\n");
+            eprintln!("The demo accepts any key and any model. Try this a few times:\n");
             eprintln!("  curl -i {url}/v1/chat/completions -d '{body}'\n");
         }
     }

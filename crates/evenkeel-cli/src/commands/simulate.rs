@@ -1,4 +1,4 @@
-//! `evenkeel simulate`
+//! `evenkeel simulate`: runs a config against a simulated incident, and prints the report.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -16,9 +16,9 @@ Examples:
   evenkeel simulate --config evenkeel.toml --scenario incident.toml --report incident.html
   evenkeel simulate --config evenkeel.toml --scenario squeeze --model gpt-4o-mini --seed 7 --json
 
-It runs on virtual time, reads no key and calls nothing.";
+Time is simulated, so you do not wait for the incident. It reads no API key and calls no provider.";
 
-/// Rehearse a config against an incident, beside no retries and a stock SDK's retries
+/// Simulate an incident, and compare a config with no retries and with a stock SDK's retries
 #[derive(clap::Args)]
 #[command(after_help = format!("{EXAMPLES}{}", catalogue()))]
 pub struct Args {
@@ -28,19 +28,19 @@ pub struct Args {
     /// One of the scenarios listed below, or a scenario file
     #[arg(long, value_name = "NAME|FILE")]
     scenario: String,
-    /// One seed gives one result, byte for byte
+    /// The random seed; the same seed always gives the same result
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
     /// The model that requests ask for, which picks the route [default: the first route's, or gpt-4o for "*"]
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
-    /// The API that they call [default: the first that the route's first deployment serves]
+    /// The API that requests call [default: the first one that the route's first deployment serves]
     #[arg(long, value_enum)]
     api: Option<Api>,
-    /// Print one JSON object
+    /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
-    /// Also write one HTML file with timelines
+    /// Also write the report, with charts, to this HTML file
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
 }

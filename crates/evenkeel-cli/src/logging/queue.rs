@@ -1,4 +1,4 @@
-//! Writes the log from a thread of its own, so that a pipe which nobody reads costs lines and holds up no call.
+//! Writes the log from its own thread. If nobody reads the pipe, log lines are dropped and no call is blocked.
 
 use std::io::{self, Write};
 use std::sync::Arc;

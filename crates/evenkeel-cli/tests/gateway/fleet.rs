@@ -66,7 +66,7 @@ async fn a_reload_keeps_the_membership_and_its_permits_and_sigterm_ends_it() {
 
     std::fs::write(gateway.path("evenkeel.toml"), config(&(redis.url() + "/1"), 2)).unwrap();
     gateway.signal("HUP");
-    gateway.logs("`[fleet]` changes only at a restart").await;
+    gateway.logs("a reload cannot change `[fleet]`").await;
     std::fs::write(gateway.path("evenkeel.toml"), config(&redis.url(), 2)).unwrap();
     gateway.signal("HUP");
     gateway.logs("the config is reloaded").await;
@@ -115,7 +115,7 @@ async fn it_says_when_it_is_on_its_own_and_never_says_the_password() {
 
     redis.stop();
     for gateway in [right, wrong] {
-        gateway.logs("going on with 1/1 of each shared limit").await;
+        gateway.logs("uses 1/1 of each shared limit").await;
         assert_eq!(gateway.chat(&[]).await.status, 200);
         let (metrics, status) =
             (gateway.get("/metrics", &[]).await, gateway.get("/_evenkeel/status", &[]).await);

@@ -216,10 +216,10 @@ async fn a_failing_collector_is_logged_once_and_so_is_its_return() {
     let gateway = Gateway::start(&provider.deployment("main"), &env).await;
     until("its return", async || {
         gateway.chat(&[]).await;
-        gateway.log().contains("takes spans again").then_some(())
+        gateway.log().contains("accepts spans again").then_some(())
     })
     .await;
-    assert_eq!(gateway.log().matches("takes no spans: HTTP 401").count(), 1);
+    assert_eq!(gateway.log().matches("to the trace collector: HTTP 401").count(), 1);
 }
 
 #[tokio::test]

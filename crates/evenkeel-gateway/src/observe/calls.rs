@@ -1,4 +1,4 @@
-//! What a deployment's attempts have shown of its health: lately, and since it last answered.
+//! Counts how a deployment's attempts ended: over time, and since its last answer.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use super::history::History;
 /// A call that is dropped sooner than this says nothing about its deployment.
 const SHORTEST_SILENCE: Duration = Duration::from_millis(500);
 
-/// What a failure is about. A key or a model is the deployment's affair only if the config chose it.
+/// What a failure is about. A bad key or model counts against the deployment only if the config chose it.
 #[derive(Clone, Copy)]
 enum Subject {
     Provider,
@@ -33,7 +33,8 @@ struct Counts {
     unanswered: u64,
 }
 
-/// Some attempts, less those that failed through their callers' own choices. Its fields are the status's keys.
+/// Attempt counts, without the failures that a caller's own key or model caused. The fields are keys in the status
+/// JSON.
 #[derive(Clone, Copy, Default, Serialize)]
 pub(super) struct Calls {
     pub(super) answered: u64,
@@ -58,11 +59,12 @@ pub(super) struct Attempt<'a> {
     pub(super) had_output: bool,
 }
 
-/// Its moments are the gateway's uptime.
+/// All times in it are measured as the gateway's uptime.
 #[derive(Clone, Default)]
 pub(super) struct CallLog {
     history: History<Counts>,
-    /// Since the last sign of life. Time alone never clears it, or a dead deployment would come to look idle.
+    /// The attempts since the deployment last answered. Time never clears this, or a dead deployment would look
+    /// idle.
     streak: Counts,
     last_faults: [Option<Fault>; 3],
     /// Of the unanswered calls in the streak.

@@ -74,7 +74,7 @@ impl Condition {
     /// The calls that wait to be sent, by what they wait for.
     pub(super) fn queues(&self) -> [(&'static str, u32); 5] {
         let scopes = || self.status.scopes.iter();
-        // Scopes on one account each report its whole line.
+        // Scopes that share an account each report the account's whole queue.
         let for_quota = scopes().map(|scope| scope.waiting_for_quota);
         [
             ("permit", self.status.queued),

@@ -1,7 +1,7 @@
 //! Names a deployment's state, and says why in a sentence.
 //!
-//! The router's own findings come first. It needs several calls to be sure, so the log of calls speaks for a
-//! deployment that has had too few, or whose breaker is off.
+//! What the router has detected comes first. It needs several calls to be sure, so the call log is used for a
+//! deployment that has had too few calls, or whose breaker is off.
 
 use std::time::Duration;
 
@@ -130,7 +130,8 @@ fn by_scopes(one: &Condition) -> Option<Assessment> {
         };
         scope.has_forwarded_key && is_about_key
     };
-    // Only an answer ends a scope's trouble, so that of a model or key that nobody uses any more would last for ever.
+    // Only an answer clears a scope's trouble. Without this check, a model or key that is no longer used would be
+    // reported for ever.
     let lately = one.log.last(LATELY, one.choices);
     let is_abandoned = |scope: &ScopeStatus| {
         let is_unused = scope.wait.or(scope.pause).or(scope.learned.silent_for).is_none();
@@ -160,12 +161,12 @@ fn by_scopes(one: &Condition) -> Option<Assessment> {
 fn describe(scope: &ScopeStatus, one: &Condition) -> String {
     let fault = fault(one);
     match (scope.state, symptom(scope)) {
-        (Parked, _) => "Parked: its credit or quota is spent.".into(),
+        (Parked, _) => "Parked: the account has no credit or quota left.".into(),
         (_, Some(Symptom::Errors)) => format!("Several requests in a row failed{fault}."),
         (_, Some(Symptom::CutStreams)) => "Several streams in a row were cut short.".into(),
-        (_, Some(Symptom::Stalled)) => "It takes calls and does not answer them.".into(),
-        (_, Some(Symptom::Slow)) => "It answers at a fraction of its normal pace.".into(),
-        (_, Some(Symptom::RateLimited)) => "It refuses every call as over a rate limit.".into(),
+        (_, Some(Symptom::Stalled)) => "It accepts calls but does not answer them.".into(),
+        (_, Some(Symptom::Slow)) => "It answers much more slowly than usual.".into(),
+        (_, Some(Symptom::RateLimited)) => "It refuses every call with a rate-limit error.".into(),
         (_, Some(Symptom::BadKey)) => "It rejects the gateway's API key.".into(),
         (_, Some(Symptom::MostlyFailing)) => format!("It fails most of its calls{fault}."),
         (Closed, None) => "Paused: the provider asked for a wait.".into(),
@@ -187,7 +188,7 @@ fn by_streak(one: &Condition) -> Option<Assessment> {
         1.. if is_unreachable => because(Down, "No connection to it could be made."),
         FEWEST_FAILURES.. if is_quiet => because(Down, format!("Its last {failed} calls failed{fault}.")),
         _ if unanswered >= FEWEST_FAILURES => {
-            because(Stalled, format!("It took its last {unanswered} calls and did not answer them."))
+            because(Stalled, format!("It accepted its last {unanswered} calls but did not answer them."))
         }
         _ if silence >= LONG_SILENCE.max(one.log.slowest_answer.saturating_mul(2)) => {
             because(Silent, format!("It has left a call unanswered for {} s.", silence.as_secs()))
@@ -207,7 +208,7 @@ fn by_recent_calls(one: &Condition) -> Assessment {
     if let Some(limit) = one.limited_to().filter(|_| answered > 0 && (was_refused || !is_failing)) {
         return because(
             Limited,
-            format!("It cannot take more, so calls are limited to {limit} at once for now."),
+            format!("It is overloaded, so calls are limited to {limit} at once for now."),
         );
     }
     if is_failing {
@@ -222,7 +223,7 @@ fn by_recent_calls(one: &Condition) -> Assessment {
     let state = match (answered, one.status.in_flight) {
         (0, 0) => Idle,
         (0, _) if !is_streaming => {
-            return because(Pending, "It has calls in flight, and has yet to answer one.");
+            return because(Pending, "Calls are running, but it has not answered one yet.");
         }
         _ => Healthy,
     };

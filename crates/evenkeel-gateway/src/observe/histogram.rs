@@ -1,10 +1,12 @@
+//! A histogram of durations, for the Prometheus metrics.
+
 use std::time::Duration;
 
 /// In seconds, from a cache hit to a long reasoning call.
 const BOUNDS: [f64; 16] =
     [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, f64::INFINITY];
 
-/// Durations, in plain numbers: the books' one lock stands in for a lock in each histogram.
+/// Uses plain counters, because the one lock around `Stats` already protects them.
 #[derive(Clone, Default)]
 pub(super) struct Histogram {
     pub(super) sum: f64,

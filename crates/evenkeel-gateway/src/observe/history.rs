@@ -1,4 +1,4 @@
-//! The last five minutes, in steps of two seconds.
+//! Keeps counts for the last five minutes, in steps of two seconds.
 
 use std::collections::VecDeque;
 use std::time::Duration;

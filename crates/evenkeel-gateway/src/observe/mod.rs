@@ -1,4 +1,4 @@
-//! Seeing what the gateway does: metrics, the status and its page, and traces.
+//! Monitoring: the metrics, the status JSON, the status page and traces.
 //!
 //! The router's events are added up in [`Stats`]. A [`Snapshot`] joins those with the router's present state,
 //! and the metrics and the status are two views of it.
@@ -33,7 +33,7 @@ use condition::Condition;
 use health::LATELY;
 use stats::Stats;
 
-/// Listens to a router and to its successors. An answered call costs it two short locks and no allocation.
+/// Receives the router's events, across reloads. An answered call costs it two short locks and no allocation.
 #[derive(Clone, Default)]
 pub struct Observer(Arc<Mutex<Stats>>);
 
@@ -58,7 +58,7 @@ impl Observer {
 
     pub fn snapshot(&self, config: &Config, router: &Router, shared: &Shared) -> Snapshot {
         let mut stats = self.0.lock().clone();
-        // Prometheus sees no increase in a series that is born above zero, so each is shown from the start.
+        // Prometheus sees no increase in a series that starts above zero, so each one is exported from the start.
         let mut routes: Vec<_> = config.routes().map(|(model, _)| model.as_str()).collect();
         if routes.is_empty() {
             routes.push("*");

@@ -1,4 +1,4 @@
-//! What has happened, added up. The config names every key here but the models, and those are capped.
+//! Adds up the router's events. Every map key comes from the config except model names, whose number is capped.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -101,7 +101,7 @@ impl Stats {
                     stats.hedges += u64::from(is_hedge);
                     stats.queue_wait.add(queued);
                     first_token.inspect(|&time| stats.first_token.add(time));
-                    // A made-up model is refused for free, and so takes none of the names.
+                    // An unknown model is refused with no usage, so it does not count toward `MOST_MODELS`.
                     if usage != Usage::default() {
                         stats.charge(model, &bill);
                     }
@@ -193,7 +193,7 @@ impl Stats {
             .add(RecentFailure { kind, reached_caller, deployment, model, cause: &cause }, self.uptime);
     }
 
-    /// Brings the histories up to now, and starts a book for each name that has none.
+    /// Advances the histories to now, and adds empty stats for each name that has none.
     pub(super) fn open<'a>(&mut self, routes: Vec<&str>, deployments: impl Iterator<Item = &'a str>) {
         self.uptime = self.started.elapsed();
         self.history.at(self.uptime);

@@ -1,4 +1,4 @@
-//! The sums that both a step of the history and a whole run are made of. Their fields are the status's keys.
+//! Request and token totals, for one step of the history or the whole run. The fields are keys in the status JSON.
 
 use std::num::Saturating;
 use std::time::Duration;
@@ -65,7 +65,7 @@ impl Ending {
 }
 
 impl Bill {
-    /// One attempt's.
+    /// The bill for one attempt.
     pub(super) fn new(ending: Ending, usage: Usage, cost: Option<f64>) -> Self {
         let tokens = Saturating(usage.input) + Saturating(usage.output);
         let blank =

@@ -1,7 +1,7 @@
-//! The callers that are connected, and which of them have stalled.
+//! Tracks the connected callers, and finds the ones that have stalled.
 //!
-//! A connection only counts its bytes, and a periodic look at the counts finds the stalls, so a call reads no clock
-//! and sets no timer for this. A stalled caller is left alone until something needs what it holds.
+//! A connection only counts its bytes. A periodic check of the counts finds the stalls, so a call reads no clock
+//! and sets no timer for this. A stalled caller is disconnected only when another call needs its resources.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
@@ -46,11 +46,11 @@ pub struct Callers {
 struct CallerTable {
     next_id: u64,
     connected: BTreeMap<u64, LastProgress>,
-    /// As of the last look, the longest stalled first.
+    /// As of the last check, the longest stalled first.
     stalled: VecDeque<LastProgress>,
 }
 
-/// A caller's count of bytes when it was last seen to get on.
+/// A caller's byte count when it last made progress.
 #[derive(Clone)]
 struct LastProgress {
     caller: Arc<Caller>,
@@ -97,7 +97,7 @@ impl Callers {
         CURRENT.scope(caller.clone(), serve(caller)).await
     }
 
-    /// Has every connection look at the gateway's state again.
+    /// Wakes every connection, so that it checks the gateway's state again.
     pub fn wake_all(&self) {
         self.register.lock().connected.values().for_each(|progress| progress.caller.task.wake_by_ref());
     }
@@ -198,7 +198,7 @@ impl Caller {
     }
 }
 
-/// A caller's place in the register.
+/// Keeps a caller in the [`CallerTable`] until it is dropped.
 struct Registration {
     id: u64,
     caller: Arc<Caller>,

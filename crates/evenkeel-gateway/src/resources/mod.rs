@@ -1,4 +1,4 @@
-//! What the process itself can run out of, and how a caller that has stalled gives it up to those who wait.
+//! Limits on the process's own memory and connections, and the eviction of stalled callers that hold them.
 
 mod buffers;
 mod callers;

@@ -1,4 +1,4 @@
-//! Holds replies to `max_buffered`.
+//! Keeps the memory that providers' replies use within `max_buffered`.
 //!
 //! The router keeps a plain reply until it is whole, and a stream until its commit. What it has read from the provider
 //! and not yet passed on is counted here, and a reply that finds no room is read no further until there is some.
@@ -136,8 +136,8 @@ async fn wait_for_room(caller: &Caller) -> Result<(), Error> {
     };
     timeout(LONGEST_WAIT, waiting).await.map_err(|_| {
         caller.unsent.take();
-        let message =
-            "the gateway has no room for the reply, since the calls in progress fill `max_buffered`";
+        let message = "the gateway has no memory left for the reply, \
+                 because the calls in progress fill `max_buffered`; try again shortly, or raise that limit";
         blame(Error::new(ErrorKind::Overloaded, message), Culprit::Host)
     })
 }

@@ -1,3 +1,5 @@
+//! Tests of the memory limit, and of evicting stalled callers.
+
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;

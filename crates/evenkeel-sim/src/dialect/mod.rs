@@ -1,5 +1,5 @@
-//! How each API words an answer and an error. Answers are formatted, not built as trees, because a simulation
-//! makes millions.
+//! How each API formats an answer and an error. Answers are written as strings and not built as JSON trees, because
+//! a simulation makes millions of them.
 
 mod chat;
 mod gemini;
@@ -70,7 +70,7 @@ const NOT_FOUND: &str = "The simulated provider has no such method and path.";
 pub struct MockAnswer<'a> {
     pub mock_request: &'a MockRequest,
     pub plan: &'a CallPlan,
-    /// The fate's, in hexadecimal.
+    /// The [`CallPlan`]'s id, in hexadecimal.
     id: String,
     is_terse: bool,
 }

@@ -93,7 +93,7 @@ impl Report {
         if !self.unpriced.is_empty() {
             let names = self.unpriced.join(", ");
             details.push(format!(
-                "Unpriced, and so left out of the money: {names}. Give each a `price` to count it."
+                "Unpriced, and so not included in the costs: {names}. Set `price` on each one to include it."
             ));
         }
         details
@@ -128,7 +128,7 @@ fn cost(dollars: Option<f64>, unpriced_tokens: u64) -> String {
     }
 }
 
-/// Rounded down, so that only a clean sweep reads 100%.
+/// Rounded down, so that 100% means that nothing failed.
 fn percent(share: f64) -> String {
     format!("{:.1}%", (share * 1000.0 + 1e-6).floor() / 10.0)
 }

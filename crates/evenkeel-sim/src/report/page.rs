@@ -47,7 +47,7 @@ impl Report {
         }
         writeln!(
             f,
-            "<p>The two yardsticks call the first deployment directly, and meet the same faults.</p></section>"
+            "<p>The two baselines call the first deployment directly, and get the same faults.</p></section>"
         )
     }
 
@@ -70,11 +70,11 @@ impl Report {
             }),
             by_policy(
                 "Latency, 99th percentile",
-                "Until the caller knew the outcome, good or bad.",
+                "The time until the caller got an answer or an error.",
                 " s",
                 |moment| Some(moment.latency?.p99),
             ),
-            by_policy("Calls a second", "The load that the providers bear.", "", |moment| {
+            by_policy("Calls a second", "The load on the providers.", "", |moment| {
                 Some(moment.calls_per_second.iter().sum())
             }),
             Chart {

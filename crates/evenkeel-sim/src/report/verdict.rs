@@ -5,7 +5,8 @@ use evenkeel_display::seconds;
 use super::percent;
 use crate::simulation::Score;
 
-/// Answers decide. Between equals, a clear gap in time does, and then one in calls.
+/// Compares the number of answers first. If that is equal, a clear difference in latency decides, and then one in
+/// calls.
 pub fn verdict(config: &Score, sdk: &Score) -> String {
     let answered = |score: &Score| format!("{} ({})", score.answered, percent(score.success_rate));
     let result =
@@ -20,9 +21,9 @@ pub fn verdict(config: &Score, sdk: &Score) -> String {
     }
 
     let (our_calls, their_calls) = (config.calls_per_request, sdk.calls_per_request);
-    let calls = format!("it made {our_calls:.2} calls a request to the SDK's {their_calls:.2}");
+    let calls = format!("it made {our_calls:.2} calls per request, against the SDK's {their_calls:.2}");
     let (our_p99, their_p99) = (config.latency.p99, sdk.latency.p99);
-    let time = format!("its p99 latency was {} to the SDK's {}", seconds(our_p99), seconds(their_p99));
+    let time = format!("its p99 latency was {}, against the SDK's {}", seconds(our_p99), seconds(their_p99));
     if config.answered == 0 {
         return format!("This config answered nothing, and nor did the stock SDK: {calls}, and {time}.");
     }

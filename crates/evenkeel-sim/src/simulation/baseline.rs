@@ -1,6 +1,6 @@
-//! The yardsticks: an application that calls the first deployment directly, with an official SDK.
+//! The baselines to compare with: an application that calls the first deployment directly, with an official SDK.
 //!
-//! The SDKs' rules are few, so they are played straight against the provider's fates, with no bytes and no tasks.
+//! The SDKs have few rules, so they are applied directly to the provider's call plans, with no HTTP and no tasks.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -130,7 +130,7 @@ impl Run<'_> {
         self.end(call, &self.mock_request(call), sent_at, &plan, from);
     }
 
-    /// Scores a call whose fate plays out from the time `from`, and retries it or scores its request.
+    /// Scores a call whose plan starts at the time `from`. Then it retries the call, or scores its request.
     fn end(
         &mut self,
         call: SdkCall,

@@ -1,4 +1,4 @@
-//! Holds the default settings to their promise: every incident, on both presets and a few seeds, against targets.
+//! Tests the default settings against targets: every incident, on both presets and a few seeds.
 
 use std::ops::RangeBounds;
 

@@ -106,7 +106,7 @@ impl Target {
 }
 
 impl Arrival {
-    /// The request as an SDK would send it, but that the router is told of the padding in place of reading it.
+    /// The request as an SDK would send it, except that the router is told the padding's size and does not read it.
     pub fn request(self, target: &Target) -> Request<Bytes> {
         let mut digits = itoa::Buffer::new();
         let Prompt { open, number, padding, close } = self.prompt(target.api, &mut digits);

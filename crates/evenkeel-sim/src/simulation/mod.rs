@@ -1,4 +1,4 @@
-//! One load against one scenario, three times: through the config's router, a stock SDK, and no retries at all.
+//! Runs one scenario three times: through the config's router, with a stock SDK, and with no retries.
 
 mod baseline;
 #[cfg(test)]
@@ -70,11 +70,12 @@ impl<'a> Simulation<'a> {
         let named = |name: &str| routes.iter().find(|route| route.name == name);
         let route = named(model).or_else(|| named("*")).with_context(|| {
             let known: Vec<_> = routes.iter().map(|route| &route.name).collect();
-            format!("--model: no route serves {model:?}; there are {known:?}")
+            format!("--model: no route serves {model:?}; the routes are {known:?}")
         })?;
         let served = || Api::value_variants().iter().copied().find(|&api| route.steps[0].serves(api.into()));
         let api = api.or_else(served).unwrap_or(Api::Chat);
-        let target = Target::new(api, model, load).context("--model cannot stand in a Gemini path")?;
+        let target = Target::new(api, model, load)
+            .context("--model has characters that are not allowed in a Gemini URL path")?;
 
         // This also refuses an API that no deployment of the route serves.
         let first = arrivals(load, seed).next().context("the load has no requests")?;

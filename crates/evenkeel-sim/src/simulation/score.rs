@@ -1,4 +1,4 @@
-//! Keeps the score of one policy's run.
+//! Collects the results of one policy's run: answers, latency, calls and cost.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,7 +14,7 @@ const STEPS: u64 = 60;
 /// Retries may go on long after the load; the timeline follows them this far.
 const MAX_STEPS: usize = 2 * STEPS as usize;
 
-/// The name for a request that ended because its caller's patience did.
+/// The error name for a request whose caller stopped waiting.
 pub const GAVE_UP: &str = "caller_gave_up";
 
 pub struct Scorer {
@@ -217,7 +217,7 @@ impl Scorer {
     }
 }
 
-/// A sum of nothing is no price for tokens whose price is unknown.
+/// A total of zero is reported as unknown if some tokens had no price.
 fn known(dollars: Option<f64>, unpriced_tokens: u64) -> Option<f64> {
     dollars.map(rounded).filter(|&dollars| dollars > 0.0 || unpriced_tokens == 0)
 }

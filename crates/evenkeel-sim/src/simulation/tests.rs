@@ -1,3 +1,5 @@
+//! Tests of whole simulations and their reports.
+
 use clap::ValueEnum;
 use evenkeel::internal::CallOptions;
 use serde_json::{Value, json};
@@ -73,7 +75,7 @@ fn a_request_reads_as_the_simulator_takes_it_to() {
     }
 }
 
-/// The yardstick is worked out without the router, so each checks the other.
+/// The baseline is worked out without the router, so each checks the other.
 #[test]
 fn a_config_that_never_retries_scores_as_no_retries_does() {
     let faults = "overloaded = 0.1, server_error = 0.1, reset = 0.1, unreachable = 0.1, error_inside = 0.1, \

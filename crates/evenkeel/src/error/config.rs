@@ -1,3 +1,5 @@
+//! The error that a builder returns for an invalid setting.
+
 use std::fmt;
 
 /// A setting that is out of range or contradicts another.

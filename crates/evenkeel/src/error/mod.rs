@@ -1,4 +1,4 @@
-//! The one verdict on a failure.
+//! The error type that every failed call returns, and its classification.
 
 mod config;
 mod kind;
@@ -117,8 +117,8 @@ impl Error {
         self.edit(|inner| inner.source = Some(source.into().into()))
     }
 
-    /// States that the request never left, as after a failed connect. Repeating it then costs nothing and
-    /// is safe even if it has side effects.
+    /// Marks the request as never sent, as after a failed connect. Repeating it then costs nothing, and is safe
+    /// even if it has side effects.
     #[must_use]
     pub fn unsent(self) -> Self {
         self.edit(|inner| inner.unsent = true)
@@ -134,7 +134,7 @@ impl Error {
         self.0.kind.is_retryable() && !self.0.forbids_retry
     }
 
-    /// Whether the last attempt is known never to have left.
+    /// Whether it is certain that the last attempt was never sent.
     pub fn is_unsent(&self) -> bool {
         self.0.unsent
     }
@@ -177,7 +177,7 @@ impl Error {
         Cow::Borrowed(&self.0.message)
     }
 
-    /// The wait that the provider named. One of zero says nothing, and would make a hot loop.
+    /// The wait that the provider asked for. A wait of zero is ignored, because it would cause a busy loop.
     pub(crate) fn named_wait(&self) -> Option<Duration> {
         self.0.retry_after.filter(|wait| !wait.is_zero())
     }

@@ -1,3 +1,5 @@
+//! The builder that checks a fleet's settings.
+
 use std::fmt;
 use std::time::Duration;
 
@@ -5,7 +7,7 @@ use super::{Fleet, Server};
 use crate::ConfigError;
 use crate::time::Short;
 
-/// Where a fleet meets. Start with [`Fleet::builder`].
+/// The settings for joining a fleet. Start with [`Fleet::builder`].
 #[derive(Clone)]
 #[must_use]
 pub struct FleetBuilder {
@@ -20,13 +22,14 @@ impl FleetBuilder {
         Self { url, namespace: "default".into(), lease: Duration::from_secs(10), ca_pem: None }
     }
 
-    /// Keeps this fleet apart from others on the same server (`default`).
+    /// Separates this fleet from others on the same server. The default is `default`.
     pub fn namespace(mut self, name: impl Into<String>) -> Self {
         self.namespace = name.into();
         self
     }
 
-    /// How long a member that has died keeps its permits (10 s). A living one renews them for as long as it needs.
+    /// How long a member that has died keeps its permits. The default is 10 s. A running member renews its permits
+    /// for as long as it needs them.
     pub fn lease(mut self, span: Duration) -> Self {
         self.lease = span;
         self
@@ -38,8 +41,8 @@ impl FleetBuilder {
         self
     }
 
-    /// Makes the member, or names a setting that is wrong. It connects in the background once a pipeline uses it,
-    /// so the server need not be up.
+    /// Creates the member, or returns an error that names the invalid setting. It connects in the background once a
+    /// pipeline uses it, so the server does not have to be running yet.
     pub fn build(self) -> Result<Fleet, ConfigError> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:/".contains(&byte);
         if !(1..=64).contains(&self.namespace.len()) || !self.namespace.bytes().all(is_plain) {

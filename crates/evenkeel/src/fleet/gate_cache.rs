@@ -1,4 +1,4 @@
-//! The pauses, parking and open breakers that this member has heard of or announced.
+//! A local copy of the fleet's pauses, parking and open breakers, both received and published.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -11,10 +11,10 @@ use super::protocol::{Step, to_ms};
 use crate::lru::Lru;
 
 const MOST_NOTICES: usize = 32_768;
-/// News takes time to arrive, so the same end can seem later by this much when it is heard again.
+/// Updates take time to arrive, so the same end time can seem later by this much when it is received again.
 const DUPLICATE_MARGIN: Duration = Duration::from_millis(20);
 
-/// The ways in which a scope can be shut.
+/// The things that can block a scope's calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Gate {
     Pause,
@@ -28,7 +28,7 @@ impl Gate {
 
 pub(super) struct GateCache {
     notices: Mutex<Lru<u128, Notice>>,
-    /// That of the newest notice, so that a scope sees with no lock that nothing has changed.
+    /// The generation of the newest notice, so that a scope can see without a lock that nothing has changed.
     generation: AtomicU64,
 }
 
@@ -36,7 +36,7 @@ pub(super) struct GateCache {
 struct Notice {
     key: u128,
     until: Option<Instant>,
-    /// The end that was called off, which a call still in flight must not announce again.
+    /// The end time that was cancelled, which a call still in flight must not publish again.
     lifted: Option<Instant>,
     is_own: bool,
     generation: u64,
@@ -59,7 +59,7 @@ impl GateCache {
         }
     }
 
-    /// The notice, if it is news. The longest wait wins.
+    /// Stores the notice, and returns it if it changed anything. The longest wait wins.
     fn pin(&self, key: u128, until: Option<Instant>, is_own: bool) -> Option<Notice> {
         let mut notices = self.notices.lock();
         let (old, lifted) = notices.get(key).map_or((None, None), |old| (old.until, old.lifted));
@@ -77,7 +77,7 @@ impl GateCache {
         })
     }
 
-    /// What this member has announced that still holds.
+    /// The notices that this member has published and that still apply.
     pub(super) fn own_steps(&self, now: Instant) -> Vec<Step> {
         let notices = self.notices.lock();
         let current = notices.values().filter(|notice| notice.is_own && notice.until > Some(now));
@@ -85,7 +85,7 @@ impl GateCache {
     }
 }
 
-/// One scope's view of the board.
+/// One scope's view of the [`GateCache`].
 #[derive(Debug)]
 pub(crate) struct GateSubscription {
     fleet: Fleet,
@@ -100,7 +100,7 @@ impl GateSubscription {
         Self { fleet: fleet.clone(), keys, read_up_to: AtomicU64::new(0) }
     }
 
-    /// The gates that have been shut until some time, or opened, since this was last asked.
+    /// The gates that have been blocked until some time, or opened, since the last call.
     pub(crate) fn updates(&self) -> Vec<(Gate, Option<Instant>)> {
         self.fleet.start();
         let gate_cache = &self.fleet.member.gate_cache;
@@ -116,7 +116,7 @@ impl GateSubscription {
         Gate::ALL.into_iter().filter_map(unread).collect()
     }
 
-    /// Tells the fleet that `gate` is shut until then, or open again, unless it knows.
+    /// Tells the fleet that `gate` is blocked until then, or is open again, unless the fleet already knows.
     pub(crate) fn announce(&self, gate: Gate, until: Option<Instant>, now: Instant) {
         let member = &self.fleet.member;
         if let Some(notice) = member.gate_cache.pin(self.keys[gate as usize], until, true) {

@@ -1,4 +1,4 @@
-//! How a deployment and its calls reach the ledger.
+//! How a deployment's calls claim permits, rates and money from the fleet.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::spend::Nanos;
 
 const UNITS: [Unit; 2] = [Unit::Requests, Unit::Tokens];
 
-/// One deployment's place in a fleet.
+/// One deployment's handle on the limits that the fleet shares.
 #[derive(Debug)]
 pub(crate) struct FleetLimiter {
     pub(crate) fleet: Fleet,
@@ -90,7 +90,7 @@ impl FleetLimiter {
     }
 }
 
-/// A place in the fleet's line, and then what was granted. Dropping it gives back all that was not used.
+/// A place in the fleet's queue, and later what was granted. Dropping it releases everything that was not used.
 #[derive(Debug)]
 pub(crate) struct Claim {
     limiter: Arc<FleetLimiter>,

@@ -1,4 +1,5 @@
-//! All that this member has claimed, and the steps that the server has yet to be sent.
+//! This member's own state: everything that it has claimed, and the steps that have not been sent to the server
+//! yet.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -69,7 +70,7 @@ impl LocalState {
         self.is_sharing.send_replace(mode != Mode::Alone);
     }
 
-    /// With no server to hear it, a step is dropped: joining says all that matters again.
+    /// Without a connection the step is dropped, because joining again sends the whole state.
     pub(super) fn send(&mut self, step: Step) {
         if matches!(self.mode, Mode::Joining | Mode::Joined) {
             self.outbox.push_back(step);
@@ -121,7 +122,7 @@ impl LocalState {
             pool.serve_alone(self.members, &mut self.spend_states, now);
             self.timers_changed.notify_one();
         }
-        // The cost first, so that the money is never in neither the total nor a hold.
+        // The cost goes first, so that the money is always counted in the total or in a reservation.
         report.into_iter().chain([Step::Release { id, unused }]).for_each(|step| self.send(step));
     }
 
@@ -154,7 +155,7 @@ impl LocalState {
         }
     }
 
-    /// Serves the lines whose time has come, and says when the next one's does.
+    /// Serves the queues that are due, and returns when the next one is.
     pub(super) fn serve_due(&mut self, now: Instant) -> Option<Instant> {
         let mut steps = Vec::new();
         for pool in self.pools.values_mut() {
@@ -177,7 +178,7 @@ impl LocalState {
         self.spend_states.update_limits();
     }
 
-    /// Tells the server everything, since it may know nothing: spend, `gates`, running calls, then waiting ones.
+    /// Sends the server the whole state, which it may have lost: spend, `gates`, running calls, then waiting calls.
     pub(super) fn join(&mut self, gates: Vec<Step>, now: Instant) {
         self.set_mode(Mode::Joining);
         self.spend_states.roll_over();

@@ -1,8 +1,8 @@
 //! Limits, gates and spend that several processes share through Redis or Valkey.
 //!
-//! Calls never talk to the server. They write to the [`LocalState`], and one task, the [`link`], sends what is new
-//! there to one atomic script and brings the news back. The ledger holds all that this member has claimed, so it
-//! can serve calls alone in an outage, and tell a server that comes back everything again.
+//! Calls never talk to the server. They write to the [`LocalState`]. One task, in [`sync`], sends the changes to
+//! one atomic script and applies the updates that come back. The local state holds everything that this member has
+//! claimed, so it can serve calls alone in an outage, and can restore a server that comes back empty.
 
 mod builder;
 mod gate_cache;
@@ -45,11 +45,11 @@ use server::Server;
 #[derive(Clone)]
 pub struct Fleet {
     member: Arc<Member>,
-    /// The link leaves when this is set, and ends when the last clone is dropped.
+    /// The sync task leaves the fleet when this is set, and ends when the last clone is dropped.
     is_leaving: watch::Sender<bool>,
 }
 
-/// What calls and the link have in common.
+/// The state that calls and the sync task share.
 struct Member {
     id: String,
     server: Server,
@@ -59,8 +59,8 @@ struct Member {
 }
 
 impl Fleet {
-    /// Starts on a member of the fleet at `url`: `redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]`, or `rediss://` for
-    /// TLS. The password appears in no error, log or `Debug` output.
+    /// Starts building a member of the fleet at `url`: `redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]`, or `rediss://`
+    /// for TLS. The password appears in no error, log or `Debug` output.
     pub fn builder(url: impl Into<String>) -> FleetBuilder {
         FleetBuilder::new(url.into())
     }
@@ -78,25 +78,26 @@ impl Fleet {
         Self { member: Arc::new(member), is_leaving: watch::Sender::new(false) }
     }
 
-    /// Whether limits are being shared now. If not, this member keeps to its share of them.
+    /// Whether limits are being shared now. If not, this member uses only its own share of each limit.
     pub fn is_connected(&self) -> bool {
         self.member.local.lock().mode == Mode::Joined
     }
 
-    /// How many members there were when the server last said, this one included.
+    /// The number of members that the server last reported, this one included.
     pub fn members(&self) -> u32 {
         self.member.local.lock().members
     }
 
-    /// Reports the last of the spend and leaves for good. Await it before the process exits, or the others will
-    /// wait out the lease and bill the last calls at what was reserved for them. It gives up on a stalled server.
+    /// Reports the remaining spend and leaves the fleet permanently. Await it before the process exits. Otherwise
+    /// the other members wait for the lease to expire, and count the last calls at their reserved cost. It gives up
+    /// if the server does not answer.
     pub async fn leave(&self) {
         self.is_leaving.send_replace(true);
         let mut is_sharing = self.member.local.lock().is_sharing.subscribe();
         let _ = is_sharing.wait_for(|is_sharing| !is_sharing).await;
     }
 
-    /// Starts the link on the current runtime, unless it is running or there is none.
+    /// Starts the sync task on the current runtime, unless it is already running or there is no runtime.
     fn start(&self) {
         if !self.member.has_link.load(Relaxed)
             && let Ok(runtime) = tokio::runtime::Handle::try_current()

@@ -1,4 +1,5 @@
-//! This member's part of one deployment's line. The methods named `alone` do in an outage what `line.lua` does.
+//! This member's part of one deployment's queue. The `*_alone` methods do in an outage what `line.lua` does on the
+//! server.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -105,7 +106,8 @@ impl LimiterState {
         running.or_else(|| self.dequeue(id).map(|waiting| (waiting.want, false)))
     }
 
-    /// Passes a verdict on, unless the call has stopped waiting. Its release is then on its way to the server.
+    /// Tells a call its status, unless it has stopped waiting. Its release is then already on its way to the
+    /// server.
     pub(super) fn decide(&mut self, id: u64, status: ClaimStatus, spend_states: &mut SpendStates) {
         if let ClaimStatus::Queued { wait, .. } = status {
             if let Some(waiting) = self.waiting.get(&id).filter(|waiting| !waiting.is_queued()) {
@@ -156,7 +158,7 @@ impl LimiterState {
         self.waiting.values().map(move |waiting| waiting.step(now))
     }
 
-    /// Puts the calls that were waiting for the server in this member's own line, in the same order.
+    /// Moves the calls that were waiting for the server to this member's own queue, in the same order.
     pub(super) fn go_alone(&mut self, members: u32, spend_states: &mut SpendStates, now: Instant) {
         (self.waiting_cost, self.queued) = Default::default();
         for (id, waiting) in std::mem::take(&mut self.waiting) {
@@ -165,7 +167,7 @@ impl LimiterState {
         }
     }
 
-    /// Gives the last claim in the line its first verdict.
+    /// Gives the last claim in the queue its first status.
     pub(super) fn place_alone(
         &mut self,
         id: u64,

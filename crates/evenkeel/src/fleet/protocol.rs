@@ -1,5 +1,5 @@
-//! What a member and the script say to each other, as JSON. Members of different releases share keys and
-//! channels, so a change that an older one would misread needs a new [`VERSION`].
+//! The JSON messages between a member and the script. In field names, a `line` is a deployment's queue. Members of
+//! different releases share keys and channels, so a change that an older one would misread needs a new [`VERSION`].
 
 use std::time::Duration;
 
@@ -77,10 +77,10 @@ pub(super) enum Step {
     Join {
         members: u32,
     },
-    /// Stays a member for another lease, and clears away those that have not.
+    /// Renews this member's lease, and removes the members whose lease has expired.
     Beat,
     Leave,
-    /// Takes a place in a line, unless the rates alone would hold it for longer than its patience.
+    /// Joins a queue, unless the rates alone would make the call wait longer than it may.
     Ask {
         claim: ClaimRequest,
         patience_ms: f64,
@@ -94,7 +94,7 @@ pub(super) enum Step {
         id: u64,
         unused: Amounts,
     },
-    /// Renews leases, and serves the line.
+    /// Renews leases, and serves the queue.
     Tend {
         terms: SharedLimits,
         renew: Vec<u64>,
@@ -113,7 +113,7 @@ pub(super) enum Step {
         seen: SeenTotal,
         is_joining: bool,
     },
-    /// Shuts a gate for a while, or opens it.
+    /// Blocks a gate for a while, or opens it.
     Gate {
         gate: String,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -145,7 +145,7 @@ pub(super) enum Update {
         spent: f64,
         reserved: f64,
     },
-    /// This member's claim is first in the line, and the rates will allow it then.
+    /// This member's claim is first in the queue, and the rates will allow it then.
     Wake {
         line: String,
         in_ms: f64,

@@ -48,7 +48,10 @@ impl Server {
         }
         let info = url.into_connection_info().map_err(|_| unusable())?;
         if matches!(info.addr(), ConnectionAddr::TcpTls { insecure: true, .. }) {
-            return Err(ConfigError::new("url", "cannot turn certificate checks off; give the server's CA"));
+            return Err(ConfigError::new(
+                "url",
+                "cannot turn certificate checks off; give the server's CA certificate instead",
+            ));
         }
         // RESP3 carries published messages and replies on one connection.
         let settings = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
@@ -116,7 +119,7 @@ fn trusting(info: redis::ConnectionInfo, pem: Vec<u8>) -> Result<Client, ConfigE
         .map_err(|_| no_certificate())
 }
 
-/// One connection's turn as the member's voice.
+/// This member's use of one connection, from joining until the connection ends.
 pub(super) struct Session {
     connection: MultiplexedConnection,
     /// All but the batch.
@@ -130,7 +133,7 @@ impl Session {
         steps: Vec<Step>,
     ) -> impl Future<Output = Result<Vec<Update>, ServerError>> + use<> {
         let (mut connection, mut command) = (self.connection.clone(), self.command.clone());
-        // A task that has used up its turn would otherwise hold one batch back and let the next overtake it.
+        // Without this, tokio's task budget could hold one batch back and let the next overtake it.
         tokio::task::unconstrained(async move {
             command.arg(serde_json::to_vec(&steps).map_err(|error| error.to_string())?);
             let replies: Vec<String> = command.query_async(&mut connection).await.map_err(trouble)?;
@@ -139,7 +142,7 @@ impl Session {
     }
 }
 
-/// The news that other members' batches give rise to.
+/// The updates that other members' batches cause.
 pub(super) struct Inbox(mpsc::UnboundedReceiver<PushInfo>);
 
 impl Inbox {

@@ -40,7 +40,7 @@ impl SpendState {
         Step::Spend { per, own: self.own, seen: self.seen, is_joining }
     }
 
-    /// Starts a new period on this member's clock, for want of the server's.
+    /// Starts a new period by this member's clock, when the server's is not available.
     fn roll_over(&mut self) {
         let now = unix_seconds(wall_clock());
         if now >= self.seen.ends {
@@ -61,7 +61,8 @@ impl SpendStates {
         self.money(limit, 0, 0);
     }
 
-    /// What to ask the fleet for. A new purse goes on from the limit's own total, which may be from its file.
+    /// What to ask the fleet for. A new [`SpendState`] starts from the limit's own total, which may come from its
+    /// file.
     pub(super) fn money(&mut self, limit: &SpendLimit, known: Nanos, likely: Nanos) -> SpendRequest {
         let snapshot = limit.snapshot(wall_clock());
         let (period, per) =

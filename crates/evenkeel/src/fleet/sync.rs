@@ -1,4 +1,4 @@
-//! The task that keeps the ledger and the server in step.
+//! The task that keeps the local state and the server in sync.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use super::server::{Inbox, REPLY_TIMEOUT, ServerError, Session};
 use super::{Member, Mode};
 use crate::time::after;
 
-/// How often a member says that it lives, and hears the spend and the number of members.
+/// How often a member reports that it is alive, and receives the spend and the number of members.
 const HEARTBEAT: Duration = Duration::from_millis(250);
 const RECONNECT_AFTER: Duration = Duration::from_millis(200);
 /// Steps go out without waiting for earlier replies, up to this many batches.
@@ -39,7 +39,7 @@ pub(super) fn run(member: Arc<Member>, mut is_leaving: watch::Receiver<bool>) ->
     }
 }
 
-/// Serves each line when its rates next allow a call.
+/// Serves each queue when its rates next allow a call.
 async fn serve_on_time(member: &Member) -> Infallible {
     let changed = member.local.lock().timers_changed.clone();
     loop {
@@ -66,7 +66,7 @@ impl SyncTask {
         }
     }
 
-    /// Ends well only by leaving.
+    /// Returns `Ok` only when the member leaves the fleet.
     async fn session(&mut self, is_leaving: &mut watch::Receiver<bool>) -> Result<(), ServerError> {
         let member = self.member.clone();
         let number = member.local.lock().next_number();
@@ -160,14 +160,15 @@ impl SyncTask {
         if self.trouble.as_ref() != Some(&trouble) {
             tracing::warn!(
                 server = &*self.member.server.address,
-                "the fleet's Redis is unavailable ({trouble}); going on with 1/{members} of each shared limit",
+                "the fleet's Redis is unavailable ({trouble}); until it is back, \
+                     this process uses 1/{members} of each shared limit",
             );
             self.trouble = Some(trouble);
         }
     }
 }
 
-/// The runtime that the link was on may have shut down. The next call starts another.
+/// The task's runtime may have shut down. The next call then starts a new task.
 impl Drop for SyncTask {
     fn drop(&mut self) {
         self.member.local.lock().go_alone(Instant::now());

@@ -1,3 +1,5 @@
+//! The details of a reply that failed validation.
+
 use std::error::Error as _;
 use std::fmt;
 

@@ -51,7 +51,7 @@ impl<'a, T: DeserializeOwned> Validator<'a, T> {
         self.check(move |value| if holds(value) { Ok(()) } else { Err(rule.clone()) })
     }
 
-    /// Adds a check that words its own complaint, such as "the lines add up to 90, not 100".
+    /// Adds a check that returns its own message, such as "the lines add up to 90, not 100".
     #[must_use]
     pub fn check(mut self, check: impl Fn(&T) -> Result<(), String> + Send + Sync + 'a) -> Self {
         self.checks.push(Box::new(check));

@@ -1,3 +1,5 @@
+//! The state of one provider account: pauses, parking and the learned quota.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,7 +41,7 @@ impl Account {
         Arc::new(Self { learned: RateLimiter::new(Quota::default()), state })
     }
 
-    /// Keeps every caller away until `until`. The longest pause wins.
+    /// Blocks every call until `until`. The longest pause wins.
     pub(super) fn pause(&self, until: Instant) {
         let mut state = self.state.lock();
         state.paused_until = state.paused_until.max(Some(until));
@@ -53,7 +55,7 @@ impl Account {
     }
 }
 
-/// One provider account that several pipelines or deployments draw on. Clones are the same account.
+/// One provider account that several pipelines or deployments share. Clones are the same account.
 ///
 /// ```
 /// use evenkeel::{Pipeline, SharedQuota};

@@ -1,3 +1,5 @@
+//! The drop guard that accounts for each attempt: its permits, cost, effect on health, and events.
+
 use std::sync::Arc;
 #[cfg(feature = "router")]
 use std::sync::atomic::Ordering::Relaxed;
@@ -114,7 +116,7 @@ impl AttemptGuard {
         self.sent
     }
 
-    /// Has the request's span end as this attempt does, which for a stream is later.
+    /// Ends the request's span when this attempt ends, which for a stream is after the response has been returned.
     pub(super) fn concludes(&mut self, request: Span) {
         self.request_span = Some(Box::new(request));
     }
@@ -172,7 +174,7 @@ impl AttemptGuard {
         self.end(Outcome::Failed(error));
     }
 
-    /// Accounts for the attempt where the ticket lies. Its permit is freed when it is dropped.
+    /// Accounts for the attempt without moving the guard. Its permit is freed when the guard is dropped.
     pub(super) fn end(&mut self, outcome: Outcome<'_>) {
         let now = Instant::now();
         let error = if let Outcome::Failed(error) = outcome { Some(error) } else { None };
@@ -216,7 +218,7 @@ impl AttemptGuard {
         }
     }
 
-    /// A caller with little patience must not open the breaker on everyone else.
+    /// A caller with a short deadline must not open the breaker for everyone else.
     fn had_time(&self, now: Instant) -> bool {
         self.stage == Stage::Flowing || now - self.sent.at >= self.limit / 2
     }

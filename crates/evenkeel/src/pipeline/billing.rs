@@ -92,7 +92,7 @@ pub(super) fn priced(scope: &Scope, size: Size) -> Result<(Nanos, Nanos), Error>
     })
 }
 
-/// Such a call goes on when the money is gone.
+/// A free call is allowed even when the spend limit is used up.
 pub(super) fn costs_nothing(scope: &Scope, size: Size) -> bool {
     size.is_free || scope.flat_price().is_some_and(|price| price.is_free())
 }

@@ -1,3 +1,5 @@
+//! The builder for one deployment's policy.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -99,93 +101,96 @@ impl PipelineBuilder {
         self
     }
 
-    /// Has an [adaptive](Self::adaptive) policy be so unless it was chosen not to be.
+    /// Turns the [adaptive](Self::adaptive) policy on, unless it was explicitly turned off.
     #[cfg(feature = "router")]
     pub(crate) fn adaptive_by_default(&mut self) {
         self.chosen.adaptive.get_or_insert(true);
     }
 
-    /// Whether an [adaptive](Self::adaptive) policy learns a limit on calls at once (it does).
+    /// Whether an [adaptive](Self::adaptive) policy learns a limit on concurrent calls. On by default.
     pub fn adaptive_concurrency(mut self, enabled: bool) -> Self {
         self.chosen.adaptive_concurrency = Some(enabled);
         self
     }
 
-    /// With an [adaptive](Self::adaptive) policy, callers that have nowhere else to go wait for an outage to end while
-    /// it is younger than this (30 s, or 10 s for [`Preset::Interactive`]). After that they fail at once.
+    /// With an [adaptive](Self::adaptive) policy, calls with no working fallback wait for an outage to end. Once
+    /// the outage has lasted this long, they fail at once. The default is 30 s, or 10 s for
+    /// [`Preset::Interactive`].
     pub fn wait_out(mut self, age: Duration) -> Self {
         self.chosen.wait_out = Some(age);
         self
     }
 
-    /// Bounds a whole call, queueing and waits included. For a stream it runs until the first token.
+    /// The time limit for a whole call, including queues and waits. For a stream it runs until the first token.
     pub fn total_timeout(mut self, limit: Duration) -> Self {
         self.chosen.total = Some(limit);
         self
     }
 
-    /// Bounds one attempt, from sending to its last byte.
+    /// The time limit for one attempt, from sending to its last byte.
     pub fn attempt_timeout(mut self, limit: Duration) -> Self {
         self.chosen.attempt = Some(limit);
         self
     }
 
-    /// Bounds one attempt at a stream until its first token. The default is the attempt timeout.
+    /// The time limit for one attempt at a stream to give its first token. The default is the attempt timeout.
     pub fn first_token_timeout(mut self, limit: Duration) -> Self {
         self.chosen.first_token = Some(limit);
         self
     }
 
-    /// Bounds the gap between a stream's tokens.
+    /// The longest gap that is allowed between a stream's tokens.
     pub fn idle_timeout(mut self, limit: Duration) -> Self {
         self.chosen.idle = Some(limit);
         self
     }
 
-    /// The most calls to make, the first included.
+    /// The maximum number of attempts, including the first.
     pub fn max_attempts(mut self, calls: u32) -> Self {
         self.chosen.max_attempts = Some(calls);
         self
     }
 
-    /// How long to wait between attempts when the provider names no wait.
+    /// How long to wait between attempts, when the provider does not say how long.
     pub fn backoff(mut self, backoff: Backoff) -> Self {
         self.chosen.backoff = Some(backoff);
         self
     }
 
-    /// Caps the backoff. If the provider names a longer wait, the call fails at once with that wait.
+    /// The longest wait between attempts. If the provider asks for a longer one, the call fails at once, and the
+    /// error's [`retry_after`](crate::Error::retry_after) is that wait.
     pub fn max_delay(mut self, limit: Duration) -> Self {
         self.chosen.max_delay = Some(limit);
         self
     }
 
-    /// The load that retries may add over 10 s, as a share of first attempts (0.5), beyond ten retries.
+    /// Limits the extra load from retries. In any 10 s, ten retries are allowed, plus this share of the first
+    /// attempts. The default is 0.5.
     pub fn retry_budget(mut self, share: f64) -> Self {
         self.chosen.retry_budget = Some(share);
         self
     }
 
-    /// Whether the breaker may open by itself. On by default.
+    /// Whether the circuit breaker opens automatically when calls fail. On by default.
     pub fn breaker(mut self, enabled: bool) -> Self {
         self.chosen.breaker = Some(enabled);
         self
     }
 
-    /// The share of failures in the window at which the breaker opens (0.5).
+    /// The breaker opens when this share of the calls in its window have failed. The default is 0.5.
     pub fn failure_ratio(mut self, ratio: f64) -> Self {
         self.chosen.failure_ratio = Some(ratio);
         self
     }
 
-    /// The fewest outcomes that the ratio is judged on. As many failures in a row also open the breaker, unless
-    /// more calls than that were sent before them and are still running.
+    /// How many calls must have ended before the failure ratio is used. This many failures in a row also open the
+    /// breaker, unless more calls than that were sent before them and are still running.
     pub fn min_throughput(mut self, calls: u32) -> Self {
         self.chosen.min_throughput = Some(calls);
         self
     }
 
-    /// How far back the breaker looks (30 s).
+    /// How far back the breaker counts calls. The default is 30 s.
     pub fn breaker_window(mut self, span: Duration) -> Self {
         self.chosen.window = Some(span);
         self
@@ -197,31 +202,34 @@ impl PipelineBuilder {
         self
     }
 
-    /// Lets `running` calls run at once, and `waiting` more wait in order. No permit is held in a backoff.
+    /// Lets `running` calls run at once, and `waiting` more wait in order. A call that is waiting to retry does not
+    /// count as running.
     pub fn concurrency(mut self, running: u32, waiting: u32) -> Self {
         self.chosen.concurrency = Some(running);
         self.queue(waiting)
     }
 
-    /// How many calls may wait for a permit or a rate (1024). The rest fail at once as `queue_full`.
+    /// How many calls may wait for a slot or a rate limit. Further calls fail at once as `queue_full`. The default
+    /// is 1024.
     pub fn queue(mut self, waiting: u32) -> Self {
         self.chosen.queue = Some(waiting);
         self
     }
 
-    /// Holds attempts to a rate.
+    /// Limits how many attempts are sent each minute.
     pub fn requests_per_minute(mut self, limit: u64) -> Self {
         self.chosen.requests_per_minute = Some(limit);
         self
     }
 
-    /// Holds tokens to a rate: an estimate is reserved, and then settled on the reported usage.
+    /// Limits how many tokens are used each minute. Each call reserves an estimate, which its reported usage then
+    /// replaces.
     pub fn tokens_per_minute(mut self, limit: u64) -> Self {
         self.chosen.tokens_per_minute = Some(limit);
         self
     }
 
-    /// How much of the rates' allowance can be saved up (a minute's).
+    /// How much unused rate can be saved up and spent at once. The default is one minute's worth.
     pub fn burst(mut self, span: Duration) -> Self {
         self.chosen.burst = Some(span);
         self
@@ -269,7 +277,8 @@ impl PipelineBuilder {
         self
     }
 
-    /// Makes the pipeline, or names a setting that is out of range or contradicts another.
+    /// Builds the pipeline, or returns an error that names a setting that is out of range or conflicts with
+    /// another.
     pub fn build(self) -> Result<Pipeline, ConfigError> {
         Pipeline::new(Target::new(self, None)?)
     }

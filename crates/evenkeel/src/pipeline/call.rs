@@ -21,7 +21,7 @@ const LONG_OUTPUT: u64 = 4096;
 pub(crate) struct Call<'a> {
     pub(crate) arrived: Instant,
     pub(crate) deadline: Instant,
-    /// Stands for whoever sent the request. Zero is unknown.
+    /// Identifies the client that sent the request. Zero is unknown.
     pub(crate) client: u64,
     pub(crate) size: Size,
     pub(crate) is_replayable: bool,
@@ -47,7 +47,7 @@ pub(crate) enum Role {
     Twin,
 }
 
-/// The way on to other deployments.
+/// What a call needs to know about the other deployments on its route.
 #[derive(Clone, Copy)]
 pub(crate) struct FallbackOptions<'a> {
     pub(crate) after: Duration,
@@ -57,7 +57,7 @@ pub(crate) struct FallbackOptions<'a> {
     pub(crate) is_open: &'a (dyn Fn(RequiredHealth) -> bool + Sync),
 }
 
-/// How well another deployment must be for a call to move there.
+/// How healthy another deployment must be for a call to move there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RequiredHealth {
     Healthy,

@@ -1,3 +1,5 @@
+//! The retry loop for one deployment, which runs the stages in order.
+
 use std::sync::Arc;
 
 use tokio::time::{Instant, sleep};
@@ -9,8 +11,8 @@ use crate::Error;
 
 /// Calls one deployment until it answers or must be given up on: retry, admission, breaker, attempt timeout.
 ///
-/// An answer leaves its ticket in `slot`, to hold the call's permits until the answer has been read. A ticket is
-/// large, and handing it back from future to future would cost more than all the stages do.
+/// On success the [`AttemptGuard`] is left in `slot`, where it holds the call's permits until the answer has been
+/// read. The guard is large, and returning it from future to future would cost more than all the stages do.
 pub(crate) async fn drive<T, Fut>(
     scope: &Arc<Scope>,
     call: &Call<'_>,

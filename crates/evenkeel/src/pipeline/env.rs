@@ -1,3 +1,5 @@
+//! The engine's sources of randomness and of the date, and its event listener.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -12,7 +14,7 @@ const MOST_SPREAD: Duration = Duration::from_millis(900);
 
 type Listener = dyn Fn(&Event<'_>) + Send + Sync;
 
-/// The world outside the engine: chance, the date, and whoever is listening. A simulation replaces them all.
+/// Everything that the engine takes from outside. A simulation replaces all of it.
 #[derive(Clone, Default)]
 pub(crate) struct Env {
     pub(crate) listener: Option<Arc<Listener>>,
@@ -33,7 +35,7 @@ impl Env {
         self.simulated = Some(Arc::new(Simulated { rng, start: Instant::now(), start_date: date }));
     }
 
-    /// This, with `outer`'s clock and chance, and heard by both listeners.
+    /// Takes the clock and randomness from `outer`, and sends events to both listeners.
     #[cfg(feature = "router")]
     pub(crate) fn within(self, outer: &Self) -> Self {
         let listener = match (self.listener, outer.listener.clone()) {
@@ -51,7 +53,8 @@ impl Env {
         self.simulated.as_ref().map_or_else(fastrand::f64, |simulated| simulated.rng.lock().f64())
     }
 
-    /// A named wait and a little more, so that callers do not all return at once, but still within `patience`.
+    /// Adds jitter to a wait that the provider asked for, so that callers do not all return at once. It stays
+    /// within `patience`.
     pub(crate) fn spread(&self, wait: Duration, patience: Duration) -> Duration {
         let room = (wait.min(patience.saturating_sub(wait)) / 2).min(MOST_SPREAD);
         wait.saturating_add(scale(room, self.draw()))

@@ -1,3 +1,5 @@
+//! The events that a pipeline or router reports to its listener.
+
 use std::time::Duration;
 
 use crate::{Error, Usage};
@@ -44,7 +46,7 @@ pub enum Event<'a> {
         /// The wait before the next.
         delay: Duration,
     },
-    /// Calls have begun or ceased to be refused.
+    /// The breaker's state has changed.
     #[non_exhaustive]
     Breaker {
         /// The pipeline's or deployment's name.
@@ -94,13 +96,13 @@ pub enum Outcome<'a> {
 pub enum BreakerState {
     /// Calls go through.
     Closed,
-    /// Too many calls failed, so they are refused for a while.
+    /// Too many calls failed, so calls are refused for a while.
     Open,
-    /// That while is over, and one call may go through as a probe.
+    /// The break is over, and one call may go through as a probe.
     HalfOpen,
     /// The account has no credit or quota left, so calls are refused for a while.
     Parked,
-    /// It is held open by hand.
+    /// An operator has taken it out of service.
     Held,
 }
 
@@ -121,11 +123,11 @@ impl BreakerState {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CacheUse {
-    /// None.
+    /// The cache was not used.
     Miss,
     /// The answer was stored, or shared with an identical call in flight.
     Hit,
-    /// An expired answer stood in for a failure.
+    /// The call failed, and an expired answer was returned instead.
     Stale,
 }
 

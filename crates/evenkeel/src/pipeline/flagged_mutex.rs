@@ -1,3 +1,5 @@
+//! A mutex with an atomic flag, so that calls to a healthy deployment can skip the lock.
+
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 

@@ -1,3 +1,5 @@
+//! Estimates how long an answer takes, so that a queued call is not sent too late to finish.
+
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -11,7 +13,7 @@ impl Latency {
         self.0.load(Relaxed) > 0
     }
 
-    /// Two threads may lose each other's sample, which a mean can spare.
+    /// Two threads may overwrite each other's sample, which hardly changes a mean.
     pub(super) fn note(&self, took: Duration) {
         let sample = u32::try_from(took.as_millis()).unwrap_or(u32::MAX).max(1);
         let mean = match self.0.load(Relaxed) {
@@ -21,8 +23,8 @@ impl Latency {
         self.0.store(mean, Relaxed);
     }
 
-    /// The least time that it is worth sending a call with. It is above the mean, so that the calls which are cut
-    /// for want of time raise it.
+    /// The least time that a call needs to be worth sending. It is above the mean, so that calls which run out of
+    /// time raise the mean.
     pub(super) fn needed(&self) -> Duration {
         Duration::from_millis(u64::from(self.0.load(Relaxed)) * 5 / 4)
     }

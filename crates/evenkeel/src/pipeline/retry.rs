@@ -11,7 +11,7 @@ use crate::error::Culprit;
 use crate::time::{Short, after};
 use crate::{Error, ErrorKind};
 
-/// With a fallback at hand, this many failures in a row say that it is the better bet.
+/// If a fallback is available, the call moves to it after this many failures in a row.
 const FAILURES_BEFORE_FALLBACK: u32 = 3;
 
 /// What the policy, fixed or adaptive, makes of a failure.
@@ -23,7 +23,7 @@ pub(super) struct Advice {
     pub(super) wait: Option<Duration>,
     /// A learned limit or an outage will hold the next attempt, so it needs no retry budget and no warning.
     pub(super) is_expected: bool,
-    /// Another deployment is the better bet.
+    /// Another deployment is more likely to answer.
     pub(super) should_move: bool,
 }
 
@@ -94,7 +94,7 @@ pub(super) fn next_wait(
 
     let (deployment, model) = (&*target.name, &*scope.model);
     if !is_free && !scope.take_retry(call.size, now) {
-        tracing::warn!(deployment, kind = %error.kind(), "not retrying: the retry budget is spent");
+        tracing::warn!(deployment, kind = %error.kind(), "not retrying: the retry budget is spent, because too many recent calls were retries");
         return Err(error);
     }
     let (kind, cause) = (error.kind(), error.summary());
@@ -102,7 +102,7 @@ pub(super) fn next_wait(
         tracing::debug!(
             deployment,
             model,
-            "attempt {made} failed: {kind} ({}); waiting for a turn",
+            "attempt {made} failed: {kind} ({}); it will be retried when the deployment can take it",
             cause.escape_debug()
         );
     } else {
@@ -118,7 +118,7 @@ pub(super) fn next_wait(
     Ok(wait)
 }
 
-/// Lets a call that moves on, rather than sit out a pause or a quota, come back when that is over.
+/// Lets a call that left because of a pause or a quota come back when that is over.
 pub(super) fn note_refusal(scope: &Scope, call: &Call<'_>, refusal: &Error) {
     let settings = &scope.target.settings;
     if let (Some(_), ErrorKind::RateLimited, Some(wait)) =

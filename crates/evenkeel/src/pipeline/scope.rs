@@ -18,7 +18,7 @@ use crate::policy::outage::{OutageDecision, ProbeCandidate};
 use crate::time::{Short, after};
 use crate::{Error, ErrorKind, Price};
 
-/// One model at one deployment, under one key. Its trouble is no other scope's.
+/// One model at one deployment, under one key. Its failures do not affect other scopes.
 #[derive(Debug)]
 pub(crate) struct Scope {
     pub(crate) target: Arc<Target>,
@@ -174,7 +174,7 @@ impl Scope {
         Ok(Passes { parking, breaker })
     }
 
-    /// Takes in what a call says about the provider's health and the account.
+    /// Records what a call shows about the provider's health and the account.
     pub(super) fn leave(&self, passes: &mut Passes, health: Health, error: Option<&Error>, now: Instant) {
         let named = error.and_then(Error::named_wait);
         if let (Some(wait), Some(error)) = (named, error)
@@ -274,11 +274,17 @@ impl Scope {
 
 fn refusal(state: BreakerState, wait: Option<Duration>) -> Error {
     let error = match state {
-        BreakerState::Held => Error::new(ErrorKind::CircuitOpen, "it is held out of service"),
-        BreakerState::Parked => {
-            Error::new(ErrorKind::QuotaExhausted, "it is parked, as its credit or quota is spent")
+        BreakerState::Held => {
+            Error::new(ErrorKind::CircuitOpen, "an operator has held the deployment out of service")
         }
-        _ => Error::new(ErrorKind::CircuitOpen, "the breaker is open, as too many recent calls failed"),
+        BreakerState::Parked => Error::new(
+            ErrorKind::QuotaExhausted,
+            "the deployment is parked (skipped for now), because its account has no credit or quota left",
+        ),
+        _ => Error::new(
+            ErrorKind::CircuitOpen,
+            "the circuit breaker is open, because too many recent calls failed",
+        ),
     };
     match wait {
         Some(wait) => error.with_retry_after(wait),

@@ -1,3 +1,5 @@
+//! A deployment's resolved settings: the presets' defaults, and the checks on each value.
+
 use std::time::Duration;
 
 use crate::policy::breaker::BreakerSettings;
@@ -14,10 +16,11 @@ const MOST_CALLS: u32 = 1_000_000;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Preset {
-    /// Cuts no call that works without it: 8 attempts from 1 s apart, 10 minutes for each and 15 in all.
+    /// Does not interrupt calls that are only slow: 8 attempts, a first wait of 1 s, 10 minutes for each attempt
+    /// and 15 in total.
     #[default]
     Patient,
-    /// For when a person is waiting: 4 attempts from 2 s apart, 20 s for each and 45 s in all.
+    /// For when a person is waiting: 4 attempts, a first wait of 2 s, 20 s for each attempt and 45 s in total.
     Interactive,
 }
 
@@ -109,7 +112,7 @@ impl Settings {
         within("tokens_per_minute", self.tokens_per_minute.unwrap_or(1), 1, 1_000_000_000_000)?;
         if !(breaker.failure_ratio > 0.0 && breaker.failure_ratio <= 1.0) {
             let problem =
-                format!("is {}, but must be above 0 and at most 1: half is 0.5", breaker.failure_ratio);
+                format!("is {}, but must be above 0 and at most 1; write 50% as 0.5", breaker.failure_ratio);
             return Err(ConfigError::new("failure_ratio", problem));
         }
         if self.price.is_some_and(|price| !price.is_valid()) {
@@ -180,6 +183,7 @@ fn no_longer(name: &'static str, span: Duration, bound: &str, most: Duration) ->
     if span <= most {
         return Ok(());
     }
-    let problem = format!("is {}, above `{bound}` ({}); lower it or raise that", Short(span), Short(most));
+    let problem =
+        format!("is {}, above `{bound}` ({}); lower it or raise `{bound}`", Short(span), Short(most));
     Err(ConfigError::new(name, problem))
 }

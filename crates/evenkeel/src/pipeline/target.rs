@@ -50,7 +50,7 @@ impl Target {
         self.limits.waiting().0 > 0
     }
 
-    /// Puts its limits in force on what it has inherited, once the whole router is known to be sound.
+    /// Applies its limits to what it has inherited, once the whole router is known to be valid.
     pub(crate) fn activate(&self) {
         self.limits.activate(&self.settings);
     }

@@ -1,6 +1,8 @@
+//! Constant, linear and exponential backoff, with jitter.
+
 use std::time::Duration;
 
-/// How long to wait between attempts when the provider names no wait.
+/// How long to wait between attempts, when the provider does not say how long.
 ///
 /// ```
 /// use evenkeel::Backoff;

@@ -1,3 +1,5 @@
+//! The classic circuit breaker, which opens on a failure ratio or on failures in a row.
+
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -37,7 +39,7 @@ pub(crate) struct Breaker {
     /// Calls are numbered from 1 as they are sent.
     last_sent: u64,
     last_failed: u64,
-    /// The calls that have yet to say anything.
+    /// The calls whose outcome is not known yet.
     awaited: u64,
 }
 

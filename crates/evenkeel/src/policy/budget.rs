@@ -1,3 +1,5 @@
+//! The retry budget, which keeps retries from multiplying the load on a failing provider.
+
 use std::time::Duration;
 
 use tokio::time::Instant;

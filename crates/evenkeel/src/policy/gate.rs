@@ -1,3 +1,5 @@
+//! The open, half-open and closed states that the breaker and parking share.
+
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -11,7 +13,7 @@ const WHILE_PROBING: Duration = Duration::from_secs(1);
 pub(crate) struct Gate {
     tripped_until: Option<Instant>,
     probe_is_out: bool,
-    /// Changes at each trip and reset, so that calls admitted before one have no say after it.
+    /// Changes at each trip and reset, so that the outcomes of calls admitted before it are ignored.
     epoch: u32,
 }
 

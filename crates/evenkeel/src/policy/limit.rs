@@ -132,7 +132,7 @@ impl Limit {
         (self.learned, self.refusals, self.timeouts) = (None, 0, 0);
     }
 
-    /// Takes in the end of a call.
+    /// Records the end of a call.
     pub(crate) fn end(&mut self, load: Load, is_probe: bool, sent_at: Instant, now: Instant) {
         self.running = self.running.saturating_sub(1);
         self.running_probes = self.running_probes.saturating_sub(is_probe.into());

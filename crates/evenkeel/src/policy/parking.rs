@@ -1,3 +1,5 @@
+//! Parking: skips an account that has no credit or long-term quota left, for longer each time.
+
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -27,7 +29,7 @@ impl Parking {
         draw: f64,
         now: Instant,
     ) -> Option<Change> {
-        // Calls that were already in flight all bring the same news, and must not each double the wait.
+        // Calls that were already in flight all report the same failure, and must not each double the wait.
         let is_news = self.gate.leave(pass);
         let wait = match named {
             Some(wait) => wait.min(LONGEST_PAUSE),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
 
-/// An entry's place: its client's line, and its order within that line.
+/// An entry's position: its client's queue, and its order within that queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place {
     client: u64,
@@ -12,14 +12,14 @@ pub(crate) struct Place {
     number: u64,
 }
 
-/// One line for each client, served in rotation. Within a line, the oldest request goes first.
+/// One queue for each client, served round-robin. Within a queue, the oldest request goes first.
 #[derive(Debug)]
 pub(crate) struct Turns<T> {
     entries: BTreeMap<Place, T>,
     queues: BTreeMap<u64, ClientQueue>,
-    /// Each line's next turn and its client.
+    /// Each queue's next turn and its client.
     rotation: BTreeSet<(u64, u64)>,
-    /// Each line's length and its client.
+    /// Each queue's length and its client.
     lengths: BTreeSet<(u32, u64)>,
     counter: u64,
 }
@@ -73,7 +73,7 @@ impl<T> Turns<T> {
         self.remove(*self.entries.range(queue.first..).next()?.0)
     }
 
-    /// Takes the newest entry of the longest line. Among lines of one length, `newcomer`'s gives way.
+    /// Removes the newest entry of the longest queue. Among queues of equal length, it picks `newcomer`'s.
     pub(crate) fn shed(&mut self, newcomer: u64) -> Option<T> {
         let &(longest, client) = self.lengths.last()?;
         let own = self.queues.get(&newcomer).filter(|queue| queue.length == longest);

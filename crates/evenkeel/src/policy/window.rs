@@ -1,3 +1,5 @@
+//! A sliding window of counts.
+
 use std::time::Duration;
 
 use tokio::time::Instant;

@@ -1,3 +1,5 @@
+//! What the `on_retry` callback is given.
+
 use std::time::Duration;
 
 use crate::Error;

@@ -1,4 +1,4 @@
-//! One call, repeated while it fails in a way that may pass.
+//! [`retry`]: repeats one call while its failures are temporary.
 
 mod event;
 mod schedule;
@@ -15,7 +15,7 @@ use tokio::time::Sleep;
 
 use crate::{Backoff, ConfigError, Error};
 
-/// Calls `operation` until it succeeds, fails in a way that will not pass, or runs out of attempts.
+/// Calls `operation` until it succeeds, fails permanently, or runs out of attempts.
 ///
 /// By default it makes 3 attempts, repeats errors that are [retryable](Error::is_retryable), and waits a
 /// jittered 500 ms that doubles each time. It always waits at least an error's

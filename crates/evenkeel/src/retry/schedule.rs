@@ -1,3 +1,5 @@
+//! Decides whether [`retry`](crate::retry) makes another attempt, and how long it waits first.
+
 use std::time::Duration;
 
 use crate::policy::backoff::scale;

@@ -51,9 +51,9 @@ impl SpendFile {
             .open(path)
             .map_err(unusable)?;
         file.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => {
-                "is in use by another process; give each its own, or share a fleet".into()
-            }
+            TryLockError::WouldBlock => "is in use by another process; give each process its own file, \
+                     or share the limit through a fleet"
+                .into(),
             TryLockError::Error(cause) => unusable(cause),
         })?;
         let (length, total) = read(&file)?;

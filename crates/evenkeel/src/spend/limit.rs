@@ -1,3 +1,5 @@
+//! The spend limit: reserves money for each call, and refuses calls that do not fit.
+
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -39,7 +41,7 @@ pub(super) struct Total {
     pub(super) spent: Nanos,
 }
 
-/// Money set aside for one call in flight. The attempt's ticket always settles it.
+/// Money reserved for one call in flight. The call's `AttemptGuard` always settles it.
 #[derive(Debug, Default)]
 pub(crate) struct Hold(Nanos);
 
@@ -105,7 +107,9 @@ impl SpendLimit {
         // A limit that could not survive a restart is not the one that was asked for.
         if let Err(cause) = totals.save() {
             totals.reserved -= hold;
-            let message = format!("the spend file cannot be written, so the limit cannot be kept: {cause}");
+            let message = format!(
+                "the spend file cannot be written, so paid calls are refused until it can be: {cause}"
+            );
             return Err(Error::new(ErrorKind::BudgetExceeded, message));
         }
         Ok(Hold(hold))
@@ -130,7 +134,7 @@ impl SpendLimit {
     }
 }
 
-/// A limit's terms and total, for a fleet to go on from.
+/// A limit's settings and total, for a fleet to start from.
 #[cfg(feature = "fleet")]
 pub(crate) struct SpendSnapshot {
     pub(crate) limit: Nanos,
@@ -155,7 +159,7 @@ impl SpendLimit {
         }
     }
 
-    /// The error for a call that may cost `known`, for which the fleet's books have no room.
+    /// The error for a call that may cost `known`, when the fleet's total has no room for it.
     pub(crate) fn refusal(&self, spent: Nanos, reserved: Nanos, known: Nanos, now: SystemTime) -> Error {
         self.totals_at(now).refusal(spent, reserved, known)
     }

@@ -1,3 +1,5 @@
+//! The calendar periods of a spend limit.
+
 use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
 

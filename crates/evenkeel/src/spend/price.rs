@@ -1,3 +1,5 @@
+//! A model's price, and the cost of a call at that price.
+
 use super::Nanos;
 use crate::Usage;
 

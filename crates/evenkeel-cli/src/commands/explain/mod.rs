@@ -1,4 +1,4 @@
-//! `evenkeel explain`
+//! `evenkeel explain`: shows how a saved reply from a provider is classified.
 
 mod paste;
 mod replay;
@@ -23,16 +23,16 @@ Examples:
 
 The exit code is 0 for any reply that can be read, healthy or not.";
 
-/// Say what the gateway would make of a provider's reply, and which rule says so
+/// Show how the gateway classifies a provider's reply, and whether it would retry or fall back
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The output of `curl -i`: a status line, headers, a blank line and the body [default: standard input]
     file: Option<PathBuf>,
-    /// The path that was called, such as /v1/rerank [default: a model call, told by the body's shape]
+    /// The path that was called, such as /v1/rerank [default: guessed from the body]
     #[arg(long)]
     path: Option<String>,
-    /// Print one JSON object
+    /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
 }
@@ -79,7 +79,7 @@ fn in_words(status: u16, path: &str, failure: Option<&Error>) -> String {
         return format!("Healthy (HTTP {status}): as a reply to {path}, it is passed on unchanged.");
     };
     let (kind, rule) = (error.kind(), rule(error));
-    // A provider's text must not be able to drive the terminal.
+    // Control characters in a provider's text must not reach the terminal.
     let message = error.message().replace(char::is_control, " ");
     let retry = match (error.is_retryable(), kind.is_retryable()) {
         (true, _) => "yes, the same call may succeed shortly",
@@ -88,7 +88,7 @@ fn in_words(status: u16, path: &str, failure: Option<&Error>) -> String {
     };
     let fallback = match kind.allows_fallback() {
         true => "yes, the route's next deployment is tried",
-        false => "no, the request is at fault",
+        false => "no, the request itself is the problem, so other deployments would refuse it too",
     };
     let wait = match wait_ms(error) {
         Some(ms) => format!("at least {}", humantime::format_duration(Duration::from_millis(ms))),

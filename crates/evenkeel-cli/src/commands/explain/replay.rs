@@ -1,4 +1,4 @@
-//! Plays a pasted reply through a real router, so that the verdict is the gateway's own.
+//! Sends a pasted reply through a real router, so that it is classified exactly as in the gateway.
 
 use anyhow::Context;
 use evenkeel::router::{Body, Commit, Deployment, Payload, Router, Sending, Transport};
@@ -16,8 +16,10 @@ impl Paste {
     /// The failure that the gateway would see in this reply to a POST to `path`, or `None` if it is healthy.
     pub fn replay(self, path: &str) -> anyhow::Result<Option<Error>> {
         let body = format!(r#"{{"model":"pasted","stream":{}}}"#, self.is_stream());
-        let request = Request::post(path).body(body.into()).context("--path is not a path")?;
-        // With nothing passed on until the end, a late failure is the request's too.
+        let request = Request::post(path)
+            .body(body.into())
+            .context("--path is not a valid URL path; write it like /v1/chat/completions")?;
+        // Nothing is passed on until the reply ends, so a failure late in a stream also fails the request.
         let deployment =
             Deployment::new("http://pasted.invalid", Pipeline::builder("pasted").max_attempts(1))
                 .commit(Commit::End)

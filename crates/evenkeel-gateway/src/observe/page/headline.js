@@ -42,7 +42,7 @@ export function headline(status) {
   if (some("healthy") || lately.answered) return say("good", "All is well");
   if (some("pending")) return say("idle", "Waiting for an answer");
   if (total.requests) return say("idle", "All is quiet");
-  return say("idle", "Waiting for the first call", "Give an SDK this gateway's address as its base URL.");
+  return say("idle", "Waiting for the first call", "Set your SDK's base URL to this gateway's address.");
 }
 
 function whatCallersSaw({ answered, failed, gaveUp, ended }) {
@@ -69,7 +69,7 @@ function troubles({ deployments, spend_limit: limit, fleet }, callersNotice) {
   const cutOff = fleet?.connected === false && {
     tone: "warn",
     title: "The fleet's Redis cannot be reached",
-    detail: "This replica keeps to its own share of each limit.",
+    detail: "Until Redis is back, this gateway uses only its own share of each limit.",
   };
   return [usedUp, ...ofDeployments, cutOff].filter(Boolean);
 }

@@ -1,4 +1,4 @@
-//! The books and the verdicts, with the real router on a paused clock.
+//! Tests of the stats and the health assessments, with the real router on a paused clock.
 
 mod states;
 

@@ -58,8 +58,8 @@ impl Collector {
     /// Logs once when it starts to fail, and once when it stops.
     fn note(&self, problem: Option<String>) {
         match (self.is_failing.swap(problem.is_some(), Relaxed), problem) {
-            (false, Some(problem)) => tracing::warn!("the trace collector takes no spans: {problem}"),
-            (true, None) => tracing::info!("the trace collector takes spans again"),
+            (false, Some(problem)) => tracing::warn!("cannot send spans to the trace collector: {problem}"),
+            (true, None) => tracing::info!("the trace collector accepts spans again"),
             _ => {}
         }
     }

@@ -47,7 +47,8 @@ impl Traces {
         if let Some((name, protocol)) = setting("PROTOCOL") {
             ensure!(
                 protocol == "http/protobuf",
-                "{name} is {protocol:?}, but only http/protobuf is spoken; collectors take it on port 4318"
+                "{name} is {protocol:?}, but only http/protobuf is supported; \
+                     collectors usually accept it on port 4318"
             );
         }
 

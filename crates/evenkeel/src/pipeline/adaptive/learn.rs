@@ -1,4 +1,4 @@
-//! What each attempt teaches its scope.
+//! Updates a scope's adaptive state from the way each attempt ended.
 
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ pub(in crate::pipeline) struct AttemptEnd<'a> {
     /// As the provider reported it.
     pub(in crate::pipeline) usage: Option<Usage>,
     pub(in crate::pipeline) first_token: Option<Instant>,
-    /// A timeout was the provider's doing, and not that of a caller with little patience.
+    /// A timeout was the provider's fault, and not the result of a caller's short deadline.
     pub(in crate::pipeline) had_time: bool,
     /// Another attempt had answered the request already.
     pub(in crate::pipeline) is_loser: bool,
@@ -72,7 +72,7 @@ impl AdaptiveState {
 }
 
 impl Scope {
-    /// Takes in that a stream's tokens have begun to reach the caller.
+    /// Records that a stream's tokens have begun to reach the caller.
     pub(in crate::pipeline) fn learn_first_token(&self, tracked: &mut Tracked, now: Instant) {
         let Some(adaptive_state) = self.adaptive_state.as_ref().filter(|_| !tracked.holds_stream) else {
             return;
@@ -120,7 +120,7 @@ impl Scope {
                 match error.kind() {
                     // While other calls are being served, a refusal says nothing about health.
                     ErrorKind::RateLimited => state.limit.is_idle().then_some(Symptom::RateLimited),
-                    // A forwarded key is its caller's affair.
+                    // A bad forwarded key says nothing about the deployment.
                     ErrorKind::Auth => {
                         (self.tenant == 0 && error.status() == Some(401)).then_some(Symptom::BadKey)
                     }
@@ -142,7 +142,7 @@ impl Scope {
             tracing::warn!(
                 deployment,
                 model,
-                "limited to {calls} at once for now, because it cannot take more"
+                "limited to {calls} at once for now, because the deployment is overloaded"
             );
         }
         if has_recovered {
@@ -183,7 +183,7 @@ impl Scope {
         if is_new {
             self.announce_outage(down.symptom, down.next_probe - now);
         }
-        // Other members cannot tell what kind of outage they hear of, and their keys may be sound.
+        // Other members cannot tell what kind of outage is published, and their own keys may be valid.
         if down.symptom.stops_calls() || (failed_call.has_fallback && down.symptom != Symptom::BadKey) {
             self.share_outage(Some(down.next_probe), now);
         }
@@ -218,7 +218,8 @@ fn load(tracked: &Tracked, ending: &AttemptEnd<'_>) -> Load {
         Outcome::Answered => Load::Answered,
         Outcome::Failed(error) if error.culprit() == Culprit::Provider => match error.kind() {
             ErrorKind::Timeout if ending.had_time && !ending.is_loser => Load::TimedOut,
-            // A request that is refused time after time is likely refused for what it is.
+            // A request that is refused again and again is probably refused because of its content, and not the
+            // load.
             _ if tracked.refusals >= QUICK_REFUSALS && !tracked.is_probe => Load::Unknown,
             ErrorKind::RateLimited => Load::RateLimited,
             ErrorKind::Overloaded => Load::Overloaded,

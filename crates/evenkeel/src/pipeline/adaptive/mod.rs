@@ -110,7 +110,7 @@ impl AdaptiveState {
     }
 }
 
-/// A request's claim to be the next probe. One with side effects has none.
+/// A request's priority for becoming the next probe. A request with side effects is never a probe.
 pub(super) fn rank(is_replayable: bool, history: &History, arrived: Instant) -> Option<Rank> {
     is_replayable.then(|| (history.0.lock().made, Reverse(arrived)))
 }
@@ -120,9 +120,9 @@ pub(crate) fn describe(symptom: Symptom) -> &'static str {
     match symptom {
         Symptom::Errors => "is down: several requests in a row have failed",
         Symptom::CutStreams => "is down: several streams in a row were cut short",
-        Symptom::Stalled => "has stalled: it takes calls and does not answer them",
-        Symptom::Slow => "is slow: it answers at a fraction of its normal pace",
-        Symptom::RateLimited => "refuses every call as over its rate limit",
+        Symptom::Stalled => "has stalled: it accepts calls but does not answer them",
+        Symptom::Slow => "is slow: it answers much more slowly than usual",
+        Symptom::RateLimited => "refuses every call with a rate-limit error",
         Symptom::BadKey => "rejects its API key",
         Symptom::MostlyFailing => "fails most of its calls",
     }

@@ -11,7 +11,7 @@ use crate::pipeline::history::Running;
 use crate::policy::outage::{FailedCall, Symptom};
 use crate::policy::silence::Overdue;
 
-/// A witness that has run for this many usual times is dropped if it is no longer needed or its permit is.
+/// After this many usual answer times, a kept loser is dropped if its result is no longer needed or its permit is.
 const KEPT_LOSER_PATIENCE: u32 = 16;
 
 impl Scope {
@@ -40,7 +40,7 @@ impl Scope {
             .is_some_and(|adaptive_state| adaptive_state.state.lock().silence.allow_lost_race(now))
     }
 
-    /// Counts a lost race against the deployment. Returns the loser's right to finish, if it has one.
+    /// Counts a lost race against the deployment. Returns a [`KeptLoser`] if the loser should be left to finish.
     pub(in crate::pipeline) fn lose_race(
         self: &Arc<Self>,
         loser: Running,

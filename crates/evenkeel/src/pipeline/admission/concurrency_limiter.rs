@@ -1,4 +1,4 @@
-//! Permits to run, given out to clients in turn.
+//! Limits how many calls run at once, and gives out the permits fairly among clients.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -10,7 +10,7 @@ use super::Waiter;
 use crate::Error;
 use crate::policy::turns::{Place, Turns};
 
-/// A semaphore whose size can change, and whose queue sheds from its longest line when it is full.
+/// A semaphore whose size can change. When its queue is full, it drops a call of the client with the most waiting.
 #[derive(Debug)]
 pub(in crate::pipeline) struct ConcurrencyLimiter(Mutex<State>);
 

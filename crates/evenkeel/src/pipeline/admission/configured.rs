@@ -142,7 +142,7 @@ impl Limits {
         }
     }
 
-    /// Puts `settings` in force on what was inherited, once the whole router is known to be sound.
+    /// Applies `settings` to what was inherited, once the whole router is known to be valid.
     pub(in crate::pipeline) fn activate(&self, settings: &Settings) {
         let Self::Local(LocalLimits { slots, rates, .. }) = self else { return };
         slots.iter().for_each(|slots| slots.set_limit(settings.concurrency.unwrap_or(u32::MAX)));

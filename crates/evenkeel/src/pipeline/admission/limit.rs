@@ -17,7 +17,10 @@ const POLL_INTERVAL_WHILE_HELD: Duration = Duration::from_millis(50);
 pub(super) async fn wait(adaptive_state: &AdaptiveState, waiter: &mut Waiter<'_>) -> Result<bool, Error> {
     let call = waiter.call;
     if adaptive_state.state.lock().limit.may_be_an_outage() && call.can_fall_back() {
-        return Err(Error::new(ErrorKind::QueueFull, "it is overloaded, and has no room for another call"));
+        return Err(Error::new(
+            ErrorKind::QueueFull,
+            "the deployment is overloaded, and has no room for another call; try again shortly",
+        ));
     }
     let mut place = adaptive_state.limiter.join(waiter, waiter.room());
     loop {

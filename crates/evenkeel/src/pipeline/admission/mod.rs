@@ -31,7 +31,7 @@ pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> 
     let (target, account) = (&scope.target, &scope.account);
     let mut waiter = Waiter::new(call, scope, now);
     loop {
-        // Nobody queues for what would refuse them at the end.
+        // Check first, so that a call does not queue only to be refused at the end.
         scope.check_gates(waiter.now)?;
         check_limits(scope, call)?;
         waiter.check_deadline()?;
@@ -58,7 +58,8 @@ pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> 
         admission.has_quota = true;
         target.limits.acquire(&mut admission.grant, cost, &mut waiter).await?;
 
-        // A pause or an outage that began meanwhile is sat out without the permit, which other scopes may need.
+        // If a pause or an outage began meanwhile, the call waits for it without the permit, which other scopes may
+        // need.
         if waiter.has_waited {
             if account.pause_left(waiter.now).is_some() || admission.is_outdated(call, waiter.now) {
                 continue;
@@ -76,8 +77,11 @@ fn check_limits(scope: &Scope, call: &Call<'_>) -> Result<(), Error> {
     if let Some(limit) = target.settings.tokens_per_minute
         && size.input > limit
     {
-        let message =
-            format!("the input, about {} tokens, is above `tokens_per_minute` ({limit})", size.input);
+        let message = format!(
+            "the input, about {} tokens, is above `tokens_per_minute` ({limit}); shorten it, \
+                 or raise that limit",
+            size.input
+        );
         return Err(Error::new(ErrorKind::RequestTooLarge, message));
     }
     check_spend(scope, call)

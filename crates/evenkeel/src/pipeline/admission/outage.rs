@@ -44,7 +44,7 @@ pub(super) async fn pass(adaptive_state: &AdaptiveState, waiter: &mut Waiter<'_>
                     rank.map(|rank| Candidate::new(adaptive_state, rank)),
                 )
             });
-            // The waiting room hands out no permits, so its place ends only by being shed.
+            // The recovery queue gives out no permits, so this ends only if the call is shed.
             let was_shed = timeout(tick, place).await.is_ok();
             waiter.woke();
             if !was_shed {

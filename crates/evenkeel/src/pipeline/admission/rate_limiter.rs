@@ -1,3 +1,5 @@
+//! Makes calls wait, in a fair order, until a rate or a quota has room for them.
+
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
@@ -7,7 +9,8 @@ use super::{ConcurrencyLimiter, Waiter};
 use crate::policy::quota::{Cost, Mark, Quota};
 use crate::{Error, ErrorKind};
 
-/// A quota and the calls that wait for it. Clients take turns and each goes in order, so small ones cannot starve a large one.
+/// A quota and the calls that wait for it. Clients take turns, and each client's calls go in order, so small calls
+/// cannot starve a large one.
 #[derive(Debug)]
 pub(in crate::pipeline) struct RateLimiter {
     pub(in crate::pipeline) state: Mutex<State>,

@@ -1,3 +1,5 @@
+//! Decides how long a call may wait for admission, and words the error when it cannot.
+
 use std::pin::pin;
 use std::time::Duration;
 
@@ -7,7 +9,7 @@ use crate::pipeline::{Call, Scope};
 use crate::time::{Short, after};
 use crate::{Error, ErrorKind};
 
-/// A call on its way in, and how long it is prepared to wait.
+/// A call that is waiting for admission, and how long it may wait.
 pub(in crate::pipeline) struct Waiter<'a> {
     pub(in crate::pipeline) call: &'a Call<'a>,
     pub(in crate::pipeline) scope: &'a Scope,
@@ -27,7 +29,8 @@ impl<'a> Waiter<'a> {
         if self.now < self.call.deadline {
             return Ok(());
         }
-        let message = format!("the deadline came after {} in the queue", Short(self.now - self.since));
+        let message =
+            format!("the call reached its deadline after {} in the queue", Short(self.now - self.since));
         Err(Error::new(ErrorKind::Timeout, message))
     }
 
@@ -39,7 +42,9 @@ impl<'a> Waiter<'a> {
             return Ok(());
         }
         let (queued, left) = (Short(self.now - self.since), Short(self.call.deadline - self.now));
-        let message = format!("after {queued} in the queue, the {left} left is too little for an answer");
+        let message = format!(
+            "the call was not sent: after {queued} in the queue, the {left} left is too little for an answer"
+        );
         Err(Error::new(ErrorKind::Timeout, message))
     }
 
@@ -64,7 +69,13 @@ impl<'a> Waiter<'a> {
     }
 
     pub(in crate::pipeline) fn queue_is_full(&self) -> Error {
-        Error::new(ErrorKind::QueueFull, format!("its queue of {} calls is full", self.room()))
+        Error::new(
+            ErrorKind::QueueFull,
+            format!(
+                "the deployment's queue of {} calls is full; try again shortly, or raise `queue`",
+                self.room()
+            ),
+        )
     }
 
     /// The call's client, and the time that orders it among that client's calls.
@@ -79,7 +90,7 @@ impl<'a> Waiter<'a> {
     pub(in crate::pipeline) fn still_queued(&self) -> Error {
         Error::new(
             ErrorKind::QueueFull,
-            format!("it was still queued after {}", Short(self.now - self.since)),
+            format!("the call was still queued after {}", Short(self.now - self.since)),
         )
     }
 
@@ -119,6 +130,6 @@ impl<'a> Waiter<'a> {
 
 pub(in crate::pipeline) fn too_long(wait: Duration, what: &str) -> Error {
     let message =
-        format!("{what} would hold this call for {}, which is longer than it may wait", Short(wait));
+        format!("{what} would delay this call for {}, which is longer than it may wait", Short(wait));
     Error::new(ErrorKind::RateLimited, message).with_retry_after(wait)
 }

@@ -16,7 +16,7 @@ use crate::Error;
 use crate::time::after;
 use failures::Failures;
 
-/// The default for the longest wait that is taken while another deployment could have the call.
+/// The default for `spill_after`: a call that would wait longer than this goes to the next deployment instead.
 pub(crate) const SPILL_AFTER: Duration = Duration::from_secs(3);
 
 /// When a second attempt is started beside a slow one.
@@ -152,7 +152,8 @@ impl Plan<'_> {
         let attempt = |sent| attempt(index, request, sent, progress.clone());
         let mut attempt_guard = None;
         let answer = drive(&self.scopes[index], &call, Instant::now(), &mut attempt_guard, attempt).await;
-        let attempt_guard = || attempt_guard.ok_or_else(|| Error::other("an answer left no ticket"));
+        let attempt_guard =
+            || attempt_guard.ok_or_else(|| Error::other("internal error: an answered attempt has no guard"));
         (index, answer.and_then(|answer| Ok((answer, attempt_guard()?))))
     }
 }

@@ -23,7 +23,7 @@ pub(in crate::pipeline) fn watch(
 }
 
 impl Scope {
-    /// Takes in what other members have found out. It asks the server nothing.
+    /// Applies what other members have published. It sends nothing to the server.
     #[inline]
     pub(in crate::pipeline) fn sync_from_fleet(&self, now: Instant) {
         if let Some(watch) = &self.watch {
@@ -88,7 +88,7 @@ impl Scope {
         self.publish_gate(Gate::Breaker, Some(change), now);
     }
 
-    /// Passes on how `gate` stands after a call that may have moved it.
+    /// Publishes the state of `gate` after a call that may have changed it.
     fn publish_gate(&self, gate: Gate, change: Option<Change>, now: Instant) {
         let Some(watch) = &self.watch else { return };
         let until = self.blocked_until(gate).filter(|&until| until > now);

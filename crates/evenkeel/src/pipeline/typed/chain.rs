@@ -48,14 +48,16 @@ impl Fallback {
         self
     }
 
-    /// The longest wait to take while another pipeline could have the call (3 s).
+    /// If a call would wait longer than this (for a retry, a rate limit or a free slot), it goes to the next
+    /// pipeline instead. The default is 3 s.
     pub fn spill_after(mut self, wait: Duration) -> Self {
         self.spill_after = wait;
         self
     }
 
-    /// Starts the next pipeline (or the same one, if alone) beside a call that is this slow. The first answer
-    /// wins and the other is dropped. Hedges draw on the retry budget.
+    /// If a call has not been answered after this long, starts a second attempt at the next pipeline (or the same
+    /// one, if there is no other). The first answer is used, and the other attempt is dropped. Hedges count against
+    /// the retry budget.
     pub fn hedge_after(mut self, wait: Duration) -> Self {
         self.hedging = Hedging::After(wait);
         self
@@ -77,7 +79,7 @@ impl Fallback {
         self.request().call(operation).await
     }
 
-    /// Starts a call that says more about itself, or a stream.
+    /// Starts a call with options, such as its size or timeout, or starts a stream.
     pub fn request(&self) -> Request<'_> {
         let mut request = Request::new(&self.scopes);
         (request.spill_after, request.hedging) = (self.spill_after, self.hedging);

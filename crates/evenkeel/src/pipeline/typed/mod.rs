@@ -20,7 +20,8 @@ use super::{BreakerState, Call, Outcome, PipelineBuilder, Role, Scope, Size, Tar
 use crate::time::after;
 use crate::{ConfigError, Error};
 
-/// Every defence for one deployment, in a fixed order: total timeout, retry, admission, breaker, attempt timeout.
+/// Protects the calls to one deployment. In order, it applies a total timeout, retries, concurrency and rate
+/// limits, a circuit breaker and an attempt timeout.
 ///
 /// Clones share one breaker, queue and quota, so make one for each deployment and keep it.
 ///
@@ -67,7 +68,8 @@ impl Pipeline {
         &self.scope.target.name
     }
 
-    /// Runs `operation`, afresh for each attempt. It must be safe to repeat; see [`request`](Self::request) if not.
+    /// Calls `operation` once for each attempt. It must be safe to repeat; see [`request`](Self::request) if it is
+    /// not.
     ///
     /// It runs one attempt at a time. An [adaptive](PipelineBuilder::adaptive) pipeline races overdue calls only
     /// through [`request`](Self::request) and [`Fallback`].
@@ -101,7 +103,7 @@ impl Pipeline {
         Ok(answer)
     }
 
-    /// Opens a stream, and retries unseen until its first item. See [`Request::stream`].
+    /// Opens a stream. Failures before its first item are retried. See [`Request::stream`].
     pub async fn stream<T, S, F, Fut>(&self, mut open: F) -> Result<Guarded<S, T>, Error>
     where
         F: FnMut() -> Fut,
@@ -111,7 +113,7 @@ impl Pipeline {
         self.request().stream(|_| open()).await
     }
 
-    /// Starts a call that says more about itself: its size, its deadline, or that it has side effects.
+    /// Starts a call with options: its size, its timeout, or that it has side effects.
     pub fn request(&self) -> Request<'_> {
         Request::new(std::slice::from_ref(&self.scope))
     }

@@ -1,3 +1,5 @@
+//! The options of one typed call, and the handle that each of its attempts is given.
+
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +15,7 @@ use crate::pipeline::{
 };
 use crate::{Error, Outcome, Usage};
 
-/// One call, described. Start with [`Pipeline::request`](super::Pipeline::request).
+/// One call and its options. Start with [`Pipeline::request`](super::Pipeline::request).
 ///
 /// ```
 /// use evenkeel::{Error, Pipeline, Usage};
@@ -81,7 +83,7 @@ impl<'a> Request<'a> {
         self
     }
 
-    /// Runs `operation`, afresh for each attempt.
+    /// Calls `operation` once for each attempt.
     pub async fn call<T, F, Fut>(self, operation: F) -> Result<T, Error>
     where
         F: FnMut(Attempt) -> Fut,
@@ -92,7 +94,7 @@ impl<'a> Request<'a> {
         Ok(answer)
     }
 
-    /// Opens a stream, and retries unseen until its first item.
+    /// Opens a stream. Failures before its first item are retried.
     ///
     /// After that nothing is retried: an error or a stall is the stream's last item. The permit is held until
     /// the stream ends or is dropped.
@@ -207,7 +209,8 @@ impl Attempt {
         self.sent.number
     }
 
-    /// The name of the pipeline that it goes through, which tells a [`Fallback`](super::Fallback)'s apart.
+    /// The name of the pipeline that this attempt goes through. Use it to pick the model in a
+    /// [`Fallback`](super::Fallback).
     pub fn pipeline(&self) -> &str {
         &self.scope.target.name
     }

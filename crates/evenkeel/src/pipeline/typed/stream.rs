@@ -1,3 +1,5 @@
+//! Guards a typed stream: holds items back until the first token, and detects a stall or an early end.
+
 use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
@@ -37,7 +39,7 @@ pub struct Guarded<S, T> {
     progress: Option<Arc<Progress>>,
 }
 
-/// A stream at its first token, not yet joined with its ticket.
+/// A stream that has reached its first token, and does not have its [`AttemptGuard`] yet.
 pub(super) struct Started<S, T> {
     stream: Pin<Box<S>>,
     held: VecDeque<T>,

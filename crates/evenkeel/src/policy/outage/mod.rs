@@ -15,8 +15,8 @@ const FAILURES_WITH_FALLBACK: u32 = 3;
 const FAILURES_WITHOUT_FALLBACK: u32 = 5;
 const SHORTEST_PROBE_GAP: Duration = Duration::from_millis(250);
 const LONGEST_PROBE_GAP: Duration = Duration::from_secs(5);
-/// A call with side effects is no probe. If nothing else has tried the deployment for this long, the outage is old
-/// news and the call goes anyway, or it could never end.
+/// A call with side effects is never used as a probe. But if nothing else has tried the deployment for this long,
+/// the call goes anyway. Otherwise the outage could never end.
 const STALE_ALONE: Duration = Duration::from_secs(30);
 const STALE_WITH_FALLBACK: Duration = Duration::from_secs(300);
 
@@ -59,7 +59,7 @@ pub(crate) struct ProbeCandidate {
     pub(crate) can_move: bool,
 }
 
-/// What an applicant may do.
+/// What a [`ProbeCandidate`] may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum OutageDecision {
     Go,
@@ -157,7 +157,7 @@ impl Outage {
         self.down = Some(Down { symptom, since, next_probe, last_news: since });
     }
 
-    /// Takes in a first token, or an answer that `is_whole`. True if that ends an outage.
+    /// Records a first token, or an answer that `is_whole`. True if that ends an outage.
     pub(crate) fn answer(&mut self, is_whole: bool, now: Instant) -> bool {
         if is_whole {
             let answers = &mut self.window.at(now)[0][0];
@@ -172,7 +172,8 @@ impl Outage {
         self.down.take().inspect(|_| self.window.clear()).is_some()
     }
 
-    /// Takes in that another member of the fleet has found it down, and probes next at `until`. True if that is news.
+    /// Records that another member of the fleet has found it down, and probes next at `until`. True if that was not
+    /// known.
     #[cfg_attr(not(feature = "fleet"), expect(dead_code))]
     pub(crate) fn hear(&mut self, until: Instant, now: Instant) -> bool {
         let is_news = self.down.is_none();

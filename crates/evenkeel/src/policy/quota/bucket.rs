@@ -1,3 +1,5 @@
+//! A token bucket.
+
 use tokio::time::Instant;
 
 /// An allowance that refills steadily. It may be overdrawn, which makes later calls wait longer.

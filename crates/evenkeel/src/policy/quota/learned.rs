@@ -1,9 +1,8 @@
 //! Works out a provider's limit from its rate-limit headers.
 //!
-//! A header is old news by the time it arrives, and our token counts are estimates. So each reply resets
-//! the level, less what has been sent since, and wherever two readings are possible the lower one is taken:
-//! guessing low only leaves some allowance standing, which the next reply shows, while guessing high draws
-//! refusals.
+//! A header is out of date by the time it arrives, and our token counts are estimates. So each reply resets the
+//! level, less what has been sent since. Where two readings are possible, the lower one is used: a low guess only
+//! leaves some allowance unused, which the next reply shows, while a high guess causes refusals.
 
 use std::time::Duration;
 
@@ -100,7 +99,7 @@ impl Learned {
         if let Some((newest, _)) = self.newest
             && mark.sent.of(Unit::Requests) < newest.sent.of(Unit::Requests)
         {
-            // Old news can only lower the level: the provider may have seen this call after the newer one.
+            // An older reply can only lower the level: the provider may have seen this call after the newer one.
             let refill = (now - mark.at).as_secs_f64() * bucket.per_second;
             bucket.level = bucket.level.min(remaining + refill - self.charge(unit, since(newest, sent)));
             return;

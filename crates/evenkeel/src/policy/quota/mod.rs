@@ -55,7 +55,7 @@ impl SubAssign for Cost {
     }
 }
 
-/// Where one call stands in the order of sending, so that its reply can be told from older news.
+/// A call's position in the order of sending, so that older and newer replies can be told apart.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Mark {
     /// All that had been sent, this call included.
@@ -152,7 +152,7 @@ impl Quota {
         }
     }
 
-    /// Takes in what the reply to the call at `mark` said about one limit.
+    /// Records what the reply to the call at `mark` said about one limit.
     pub(crate) fn observe(&mut self, reading: Reading, mark: Mark, now: Instant) {
         let index = self.meters.iter().position(|meter| meter.unit == reading.unit).unwrap_or_else(|| {
             let bucket = Bucket::full(1.0, 1.0, now);

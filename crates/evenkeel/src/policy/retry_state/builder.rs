@@ -1,3 +1,5 @@
+//! The builder for a [`RetryState`].
+
 use std::fmt;
 use std::time::Duration;
 

@@ -1,3 +1,5 @@
+//! Sorts failures into those that clear by themselves and those that need someone to act.
+
 use crate::{Error, ErrorKind};
 
 /// How soon a failure is likely to clear, which picks the regime of a [`RetryState`](crate::RetryState).

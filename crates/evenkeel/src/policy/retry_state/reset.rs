@@ -1,8 +1,10 @@
+//! The policies that decide when a component has recovered.
+
 use std::time::{Duration, Instant};
 
 /// Decides when a [`RetryState`](crate::RetryState) forgets its failures and returns to the normal regime.
 ///
-/// It is asked after it hears of a success, and before it hears of a failure.
+/// It is checked after each success is recorded, and before each failure is.
 ///
 /// ```
 /// use evenkeel::{ResetPolicy, RetryState};

@@ -1,3 +1,5 @@
+//! Tests of the waits that a `RetryState` calculates.
+
 use std::sync::Arc;
 
 use parking_lot::Mutex;

@@ -60,7 +60,7 @@ pub(crate) struct Silence {
     hang_ups: Vec<Duration>,
     /// When it first lost a race since its last answer at a normal pace.
     outrun_since: Option<Instant>,
-    /// How many times the usual time has doubled for want of a loser that finished.
+    /// How many times the usual time has doubled because no loser of a race has finished.
     stretches: u32,
     kept_losers: u32,
     lost_races: RetryBudget,
@@ -98,7 +98,7 @@ impl Silence {
         }
     }
 
-    /// Takes in a stream's first token. False if only the whole answer can show whether the deployment is well.
+    /// Records a stream's first token. False if only the whole answer can show whether the deployment is healthy.
     pub(crate) fn first_token(&mut self, call: Timing, at: Instant) -> bool {
         let is_in_doubt = self.outrun_since.is_some() && at - call.sent_at > self.usual(call.is_stream, None);
         if is_in_doubt {
@@ -109,7 +109,7 @@ impl Silence {
         !is_in_doubt
     }
 
-    /// Takes in a whole answer, whose first token came at `began` unless that was accepted already. False if it was
+    /// Records a whole answer, whose first token came at `began` unless that was accepted already. False if it was
     /// slow: it lost a race, or would have, and not because it is long.
     pub(crate) fn answered(
         &mut self,
@@ -149,7 +149,7 @@ impl Silence {
         (self.outrun_since, self.stretches) = (None, 0);
     }
 
-    /// Takes in a caller who gave up. True if that was after a silence that counts against the deployment.
+    /// Records a caller who gave up. True if that was after a silence that counts against the deployment.
     pub(crate) fn hung_up(&mut self, call: Timing, now: Instant) -> bool {
         let (waited, baseline) = (now - call.sent_at, &self.baselines[usize::from(call.is_stream)]);
         let least = if baseline.is_known() { baseline.usual() } else { 2 * SHORTEST_USUAL };
@@ -238,8 +238,8 @@ impl Silence {
         })
     }
 
-    /// Takes in a lost race. True if the loser should be left to finish, as a *witness*: until its answer arrives,
-    /// a long one cannot be told from a slow deployment.
+    /// Records a lost race. True if the loser should be kept running: until its answer arrives, a long answer looks
+    /// the same as a slow deployment.
     pub(crate) fn lose_race(&mut self, can_be_left: bool, now: Instant) -> bool {
         self.outrun_since.get_or_insert(now);
         let is_kept = can_be_left && self.kept_losers < MOST_KEPT_LOSERS;
@@ -250,7 +250,7 @@ impl Silence {
         is_kept
     }
 
-    /// A witness has ended. If it `was_dropped`, it has shown nothing.
+    /// A kept loser has ended. If it `was_dropped`, it has shown nothing.
     pub(crate) fn release_kept_loser(&mut self, was_dropped: bool, now: Instant) {
         self.kept_losers = self.kept_losers.saturating_sub(1);
         if was_dropped {
