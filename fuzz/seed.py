@@ -22,6 +22,22 @@ REQUESTS = [
     '/v1beta/models/m:generateContent\n{"generationConfig":{"maxOutputTokens":1},"cachedContent":"c"}',
     '/v1/responses\n{"model":null,"conversation":{"id":"c"},"url":"data:image/png;base64,AAAA"}',
 ]
+# One turn of a tool loop, in the order of `MODEL_CALLS`.
+CONVERSATIONS = [
+    '{"model":"m","tools":[{"type":"function","function":{"name":"f","parameters":{"type":"object"}}}],"messages":['
+    '{"role":"user","content":[{"type":"image_url","image_url":{"url":"data:image/png;base64,AAAA"}}]},'
+    '{"role":"assistant","tool_calls":[{"id":"c","type":"function","function":{"name":"f","arguments":"{}"}}]},'
+    '{"role":"tool","tool_call_id":"c","content":"r"}]}',
+    '{"model":"m","reasoning":{"effort":"low"},"input":[{"role":"user","content":"a"},'
+    '{"type":"function_call","call_id":"c","name":"f","arguments":"{}"},'
+    '{"type":"function_call_output","call_id":"c","output":"r"}]}',
+    '{"model":"m","max_tokens":9,"system":"s","messages":[{"role":"user","content":"a"},'
+    '{"role":"assistant","content":[{"type":"tool_use","id":"c","name":"f","input":{}}]},'
+    '{"role":"user","content":[{"type":"tool_result","tool_use_id":"c","content":"r"}]}]}',
+    '{"generationConfig":{"responseSchema":{"type":"OBJECT"}},"contents":[{"parts":[{"text":"a"}]},'
+    '{"role":"model","parts":[{"functionCall":{"name":"f","args":{}}}]},'
+    '{"parts":[{"functionResponse":{"name":"f","response":{}}}]}]}',
+]
 QUOTA = (
     "200\nx-ratelimit-limit-tokens: 60\nx-ratelimit-remaining-tokens: 0\nx-ratelimit-reset-tokens: 1m0s\n"
     "anthropic-ratelimit-requests-remaining: 1\nanthropic-ratelimit-requests-reset: 2030-01-01T00:00:00Z\n\n"
@@ -44,6 +60,8 @@ def main() -> None:
     seeds = {
         "stream": [chr(28 + api) + text for api, stream in enumerate(STREAMS) for text in [stream, *errors]],
         "request": REQUESTS,
+        "translate_request": [chr(api + 4 * to) + text for api, text in enumerate(CONVERSATIONS) for to in range(4)],
+        "translate_stream": [chr(api + 4 * to) + text for api, text in enumerate(STREAMS) for to in range(3)],
         "reply": [QUOTA, *recorded_replies()],
         "batch_lines": ["\n".join((CRATES / "evenkeel-cli/samples/reviews.jsonl").read_text().splitlines()[:2])],
     }

@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use evenkeel::router::{Body, Deployment, Payload, Router, Sending, Transport};
+use evenkeel::router::{Api, Body, Deployment, Payload, Router, Sending, Transport};
 use evenkeel::{Pipeline, Price};
 use http::{Request, Response};
 use http_body::Frame;
@@ -16,6 +16,9 @@ pub const MODEL_CALLS: [&str; 4] = [
     "/v1/messages",
     "/v1beta/models/m:streamGenerateContent?alt=sse",
 ];
+
+/// In the order of [`MODEL_CALLS`].
+pub const APIS: [Api; 4] = [Api::Chat, Api::Responses, Api::Messages, Api::Gemini];
 
 pub struct Exchange {
     /// What the provider was sent.

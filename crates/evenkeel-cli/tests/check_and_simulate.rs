@@ -49,7 +49,9 @@ impl Folder {
 #[test]
 fn check_passes_with_warnings_and_makes_no_file() {
     let files = "spend = { limit = 1, file = 'spend' }\nbatch.store = 'queue.db'";
-    let folder = Folder::with_config(&format!("{files}\n{PLAIN}concurrency = 1"));
+    let unused =
+        "routes.'*'.deployments = ['main']\n[deployments.spare]\nbase_url = 'http://spare.invalid/v1'";
+    let folder = Folder::with_config(&format!("{files}\n{unused}\n{PLAIN}concurrency = 1"));
     let words = folder.printed("check --model gpt-4o");
     assert!(
         words.contains("at most 27") && words.contains('$') && words.ends_with("1 warning.\n"),

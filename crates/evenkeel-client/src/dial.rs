@@ -133,7 +133,9 @@ async fn tunnel(socket: Socket, proxy: &Intercept, target: &Uri) -> anyhow::Resu
     match response.status() {
         status if status.is_success() => Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await?))),
         StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
-            bail!("the proxy answered 407; give it a valid user name and password in HTTPS_PROXY")
+            bail!(
+                "the proxy answered 407 (authentication required); give it a valid user name and password in HTTPS_PROXY"
+            )
         }
         status => bail!("the proxy answered {status}"),
     }

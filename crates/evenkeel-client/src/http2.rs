@@ -96,7 +96,7 @@ impl Shared {
                 Poll::Ready(ended) => Poll::Ready(ended.map(|()| false)),
             }
         });
-        anyhow::ensure!(has_settings.await?, "it hung up during the HTTP/2 handshake");
+        anyhow::ensure!(has_settings.await?, "the server closed the connection during the HTTP/2 handshake");
 
         let (driver, now) = (Arc::new(Mutex::new(driver)), Instant::now());
         let times = Arc::new(Mutex::new(Times { last_reply: now, last_stream_ended: now }));

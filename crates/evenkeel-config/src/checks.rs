@@ -38,7 +38,7 @@ impl Config {
         require(
             server.max_body.0 <= server.max_buffered.0,
             &["server", "max_body"],
-            "is above `max_buffered`; lower it or raise that",
+            "is above `max_buffered`; lower it or raise `max_buffered`",
         )?;
         require(
             (1..=1000).contains(&file.batch.max_deliveries),
@@ -61,7 +61,7 @@ impl Config {
             Some((name, _)) => Err(self.source.wrong(
                 &["server", "listen"],
                 format!(
-                    "is {}, where anyone on the network could spend the key of {name:?}; set \
+                    "is {}, where anyone on the network could use the API key of {name:?}; set \
                      `client_keys_env` under [server], or listen on 127.0.0.1",
                     server.listen
                 ),

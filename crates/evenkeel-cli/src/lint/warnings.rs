@@ -35,7 +35,9 @@ pub fn find(config: &Config, routes: &[RouteOutline]) -> Vec<String> {
     let routed: BTreeSet<&str> =
         routes.iter().flat_map(|route| &route.steps).map(|stop| &*stop.name).collect();
     let idle = config.deployments().filter(|(name, _)| !routed.contains(name.as_str()));
-    found.extend(idle.map(|(name, _)| about(name, "no route names it, so it is never called".into())));
+    found.extend(idle.map(|(name, _)| {
+        about(name, "no route names it, so it is never called; add it to a route, or remove it".into())
+    }));
 
     let mut seen = BTreeSet::new();
     found.retain(|warning| seen.insert(warning.clone()));
@@ -98,7 +100,7 @@ fn same_endpoint(stops: &[&RouteStep]) -> Option<String> {
     let (first, later) =
         pairs.find(|(a, b)| a.base_url.eq_ignore_ascii_case(&b.base_url) && a.model == b.model)?;
     Some(format!(
-        "the fallback {:?} has the same endpoint and model as {:?}, so it is down whenever that is; it helps \
+        "the fallback {:?} has the same endpoint and model as {:?}, so both go down together; it helps \
          only if its key has a quota of its own",
         later.name, first.name
     ))

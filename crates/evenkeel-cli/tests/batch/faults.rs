@@ -1,6 +1,8 @@
 //! A row fails only for a fault of its own, never for the provider's or the account's.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use crate::bench::{Bench, RUN};
 use crate::provider::{Call, Provider, echo, failure};

@@ -59,7 +59,7 @@ impl Server {
         config.alpn_protocols = vec![protocol.into()];
         let acceptor = TlsAcceptor::from(Arc::new(config));
         let ca_file = NamedTempFile::new().unwrap();
-        std::fs::write(&ca_file, format!("\u{feff}{}", certificate.pem().replace('\n', "\r\n"))).unwrap();
+        std::fs::write(&ca_file, certificate.pem().replace('\n', "\r\n")).unwrap();
 
         let ((listener, port), connections) = (listen().await, Arc::new(AtomicUsize::new(0)));
         let counter = connections.clone();

@@ -72,7 +72,8 @@ impl<'a> Simulation<'a> {
             let known: Vec<_> = routes.iter().map(|route| &route.name).collect();
             format!("--model: no route serves {model:?}; the routes are {known:?}")
         })?;
-        let served = || Api::value_variants().iter().copied().find(|&api| route.steps[0].serves(api.into()));
+        let served =
+            || Api::value_variants().iter().copied().find(|&api| route.steps[0].serves_itself(api.into()));
         let api = api.or_else(served).unwrap_or(Api::Chat);
         let target = Target::new(api, model, load)
             .context("--model has characters that are not allowed in a Gemini URL path")?;

@@ -18,6 +18,7 @@ use super::load::{Arrival, Target, arrivals};
 use super::score::{Call, GAVE_UP, Score, Scorer};
 use super::{Simulation, start_date};
 use crate::Provider;
+use crate::request::Api;
 use crate::scenario::{Arrivals, Load};
 
 /// That many take about 760 MiB.
@@ -126,10 +127,12 @@ impl Transport for Providers {
         let found = self.by_name.iter().find(|(name, _)| wanted.is_some_and(|wanted| wanted == &**name));
         // The payload lacks the prompt's padding.
         match found.zip(CALLER.try_get().ok()) {
-            Some(((_, provider), arrival)) => Box::pin(
-                provider
-                    .answer(arrival.mock_request(&self.load, &self.target), request.body().connect_timeout()),
-            ),
+            Some(((_, provider), arrival)) => {
+                let mut call = arrival.mock_request(&self.load, &self.target);
+                // A deployment that translates is called in its own API.
+                call.api = Api::of(request.uri().path()).unwrap_or(call.api);
+                Box::pin(provider.answer(call, request.body().connect_timeout()))
+            }
             None => Box::pin(async { Err(Error::other("the call is not one of the simulated load")) }),
         }
     }

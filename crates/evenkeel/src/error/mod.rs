@@ -43,6 +43,8 @@ struct Inner {
     culprit: Culprit,
     /// The provider has said not to repeat the call.
     forbids_retry: bool,
+    /// The request cannot be put into the form that this deployment takes. Another may take it.
+    skips_deployment: bool,
     #[cfg(feature = "http")]
     reply: Option<Reply>,
 }
@@ -88,6 +90,7 @@ impl Error {
             failures: None,
             culprit: Culprit::Provider,
             forbids_retry: false,
+            skips_deployment: false,
             #[cfg(feature = "http")]
             reply: None,
         }))
@@ -192,6 +195,18 @@ impl Error {
 
     pub(crate) fn culprit(&self) -> Culprit {
         self.0.culprit
+    }
+
+    pub(crate) fn skipping_deployment(self) -> Self {
+        self.edit(|inner| inner.skips_deployment = true)
+    }
+
+    pub(crate) fn skips_deployment(&self) -> bool {
+        self.0.skips_deployment
+    }
+
+    pub(crate) fn allows_fallback(&self) -> bool {
+        self.0.skips_deployment || self.0.kind.allows_fallback()
     }
 
     pub(crate) fn forbidding_retry(self) -> Self {

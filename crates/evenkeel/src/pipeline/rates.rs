@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+#[cfg(feature = "router")]
+use super::PipelineBuilder;
+use super::Settings;
 use super::admission::RateLimiter;
-use super::{PipelineBuilder, Settings};
 use crate::policy::quota::{Quota, Unit};
 
 /// One allowance for all the deployments that name a quota and set a rate.

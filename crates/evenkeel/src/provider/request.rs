@@ -84,8 +84,8 @@ pub(crate) fn peek(body: &[u8]) -> Result<RequestFields, String> {
 }
 
 fn read_top_level(body: &Abridged<'_>) -> Result<RequestFields, String> {
-    let top: TopLevel<'_> =
-        object(&body.json).map_err(|cause| format!("the body is not the JSON of a request: {cause}"))?;
+    let top: TopLevel<'_> = object(&body.json)
+        .map_err(|cause| format!("the request's body is not a valid JSON object: {cause}"))?;
     let model = match top.model {
         Some(raw) if raw.get().len() > LONGEST_MODEL => {
             return Err(format!("`model` is over {LONGEST_MODEL} bytes"));

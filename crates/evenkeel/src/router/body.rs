@@ -1,3 +1,5 @@
+//! The body type of a reply, whole or streamed.
+
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};

@@ -1,3 +1,5 @@
+//! Builds a router from its deployments, routes and cache, and checks them.
+
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -120,7 +122,7 @@ impl RouterBuilder {
 fn members(route: &Route, routes: &[Route], upstreams: &[Upstream]) -> Result<Vec<usize>, ConfigError> {
     let wrong = |problem: String| ConfigError::new("deployments", problem);
     if routes.iter().filter(|other| other.model == route.model).count() > 1 {
-        return Err(ConfigError::new("model", "has two routes"));
+        return Err(ConfigError::new("model", "has two routes; remove one"));
     }
     if route.hedging == Hedging::After(Duration::ZERO) {
         return Err(ConfigError::new("hedge_after", "must be above zero, or every call would be sent twice"));
@@ -133,10 +135,12 @@ fn members(route: &Route, routes: &[Route], upstreams: &[Upstream]) -> Result<Ve
         let known: Vec<_> = upstreams.iter().map(Upstream::name).collect();
         match known.iter().position(|known| known == name) {
             None => {
-                return Err(wrong(format!("names {name:?}, which is not a deployment; there are {known:?}")));
+                return Err(wrong(format!(
+                    "names {name:?}, which is not a deployment; the deployments are {known:?}"
+                )));
             }
             Some(index) if members.contains(&index) => {
-                return Err(wrong(format!("names {name:?} twice; each is visited once")));
+                return Err(wrong(format!("names {name:?} twice; list each deployment once")));
             }
             Some(index) => members.push(index),
         }

@@ -15,7 +15,7 @@ use super::upstream::outbound::Outbound;
 use super::upstream::{Upstream, translation};
 use super::{Body, ParsedRequest, Router};
 use crate::pipeline::{Plan, Prepared, Progress, Visited, first_answer};
-use crate::{CacheUse, Error, ErrorKind};
+use crate::{CacheUse, Error};
 
 /// A provider's success. If its body is cut, that ends with the error.
 #[derive(Debug)]
@@ -124,7 +124,7 @@ impl Router {
         let (visited, kept_loser) = first_answer(&plan, &prepare, &try_at).await;
         let outcome = self.deliver(&parsed, &outbounds, visited);
         let _ = caller.send(outcome.or_else(|failure| {
-            match parsed.may_be_estimated && failure.error.kind().allows_fallback() {
+            match parsed.may_be_estimated && failure.error.allows_fallback() {
                 true => estimated_count(&parsed, upstream(0)).ok_or(failure),
                 false => Err(failure),
             }
@@ -148,13 +148,11 @@ impl Router {
         (index, result): Visited<(StatusCode, HeaderMap, Reply)>,
     ) -> Result<ProviderResponse, RouteFailure> {
         let deployment = self.table.upstreams[parsed.candidates[index]].target.name.clone();
-        let outbound = outbounds[index].get().map(Result::as_ref);
-        let translation = outbound.and_then(|outbound| outbound.ok()?.translation.as_deref());
+        let translation = outbounds[index].get().and_then(|made| made.as_ref().ok()?.translation.as_deref());
         let ((status, headers, reply), attempt_guard) = result.map_err(|error| {
-            let error = match (outbound, translation) {
-                (Some(Err(refusal)), _) => refusal.clone().with_attempts(error.attempts()),
-                (_, Some(translation)) => translation.error(error),
-                _ => error,
+            let error = match translation {
+                Some(translation) => translation.error(error),
+                None => error,
             };
             RouteFailure { error, deployment: Some(deployment.clone()) }
         })?;
@@ -170,7 +168,7 @@ impl Router {
 /// Passes over a deployment that cannot take a request. The caller hears `refusal` only if no other does better.
 fn skip(upstream: &Upstream, refusal: &Error) -> Error {
     refusal_log::log(refusal.kind(), Some(upstream.name()), &refusal.summary());
-    Error::new(ErrorKind::ModelNotFound, refusal.message())
+    refusal.clone().skipping_deployment()
 }
 
 fn estimated_count(parsed: &ParsedRequest, upstream: &Upstream) -> Option<ProviderResponse> {

@@ -1,3 +1,5 @@
+//! The trait through which the router sends a request to a provider.
+
 use std::convert::Infallible;
 use std::fmt;
 use std::pin::Pin;

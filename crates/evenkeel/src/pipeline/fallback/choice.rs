@@ -48,7 +48,7 @@ impl Plan<'_> {
     /// Where the request goes after `error` ended its visit to `failed`: on down the route, and then back to a
     /// deployment that it left with attempts to spare.
     pub(super) fn next_after(&self, failed: usize, error: &Error) -> Option<usize> {
-        if !(error.kind().allows_fallback() && may_repeat(self.is_replayable, error)) {
+        if !(error.allows_fallback() && may_repeat(self.is_replayable, error)) {
             return None;
         }
         let now = Instant::now();

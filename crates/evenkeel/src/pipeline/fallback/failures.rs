@@ -46,13 +46,14 @@ fn stands(plan: &Plan<'_>, earlier: &(usize, Error), later: &(usize, Error)) -> 
     }
     // The last thing that a provider said, or else the refusal that ends soonest.
     let wait = |error: &Error| error.retry_after().unwrap_or(Duration::MAX);
-    let is_only_a_refusal = later.1.attempts() == 0 && later.1.kind().allows_fallback();
+    let is_only_a_refusal = later.1.attempts() == 0 && later.1.allows_fallback();
     is_only_a_refusal && (earlier.1.attempts() > 0 || wait(&earlier.1) <= wait(&later.1))
 }
 
 /// What the caller can put right comes first, then what will pass, and last what only the operator can mend.
 fn usefulness(error: &Error, has_callers_key: bool) -> u8 {
     match Recovery::of(error.kind()) {
+        _ if error.skips_deployment() => 0,
         Recovery::Never | Recovery::WhenBudgetResets => 2,
         Recovery::WhenReconfigured if has_callers_key && error.kind() == ErrorKind::Auth => 2,
         Recovery::NextAttempt | Recovery::WhenThereIsRoom => 1,

@@ -71,9 +71,9 @@ where
                     end_visit(&histories[index]);
                 }
                 // A hedge's objection to the request need not be the first deployment's.
-                let is_final = place == 0 && !error.kind().allows_fallback();
+                let is_final = place == 0 && !error.allows_fallback();
                 let in_turn = running.is_empty().then(|| plan.next_to_try(histories, index, &error));
-                may_hedge &= error.kind().allows_fallback();
+                may_hedge &= error.allows_fallback();
                 let (from, chosen) = failures.add(plan, index, error);
                 match in_turn {
                     Some(Some(index)) => (index, Role::InTurn),

@@ -1,3 +1,5 @@
+//! The cache key of a request.
+
 use crate::router::ParsedRequest;
 use crate::router::upstream::key::digest;
 

@@ -1,3 +1,5 @@
+//! Records what happened to one request, and reports it when the request ends.
+
 use std::sync::Arc;
 
 use tokio::time::Instant;

@@ -1,3 +1,5 @@
+//! A route: the ordered deployments for one model.
+
 use std::time::Duration;
 
 use crate::pipeline::{Hedging, SPILL_AFTER};
@@ -19,7 +21,8 @@ impl Route {
         Self { model: model.into(), deployments, spill_after: SPILL_AFTER, hedging: Hedging::default() }
     }
 
-    /// The longest wait to take while another deployment could have the call (3 s).
+    /// If a call would wait longer than this (for a retry, a rate limit or a free slot), it goes to the next
+    /// deployment instead. The default is 3 s.
     pub fn spill_after(mut self, wait: Duration) -> Self {
         self.spill_after = wait;
         self

@@ -39,7 +39,7 @@ impl Table {
         parsed.model().and_then(named).or_else(|| named("*")).or(first).ok_or_else(|| {
             let known: Vec<_> = self.routes.iter().map(|route| &route.model).collect();
             let message = format!(
-                "no route serves the model {:?}; there are {known:?}",
+                "no route serves the model {:?}; the routes are {known:?}",
                 parsed.model().unwrap_or_default()
             );
             Error::new(ErrorKind::ModelNotFound, message)

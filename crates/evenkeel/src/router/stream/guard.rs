@@ -199,7 +199,10 @@ impl Guard {
             }
         }
         if !self.reader.is_whole() {
-            return Err(Error::new(ErrorKind::InvalidResponse, "the stream ended before the answer did"));
+            return Err(Error::new(
+                ErrorKind::InvalidResponse,
+                "the stream ended before the answer was complete",
+            ));
         }
         self.ready.push(rest);
         (self.source, self.has_started, self.has_ended) = (None, true, true);
@@ -217,7 +220,7 @@ impl Guard {
                     if self.has_ended { break } else { continue }
                 }
                 EventKind::Garbled => {
-                    Error::new(ErrorKind::InvalidResponse, "an event of the stream is garbled")
+                    Error::new(ErrorKind::InvalidResponse, "the provider sent a stream event that is garbled")
                 }
                 EventKind::Botched(reason) => botched(reason),
                 EventKind::Failure => {

@@ -195,7 +195,10 @@ fn padding_times(parsed: &ParsedRequest, scope: &Scope, sent: &Sent) -> Option<(
 async fn http_error(status: StatusCode, headers: HeaderMap, body: Body, now: SystemTime) -> Error {
     let code = status.as_u16();
     if status.is_informational() {
-        return Error::new(ErrorKind::InvalidResponse, format!("HTTP {code} came in place of an answer"));
+        return Error::new(
+            ErrorKind::InvalidResponse,
+            format!("the provider replied with HTTP {code} instead of an answer"),
+        );
     }
     let cause = match timeout(ERROR_BODY_TIMEOUT, DocumentReader::new(body, LARGEST_REPLY).whole()).await {
         Ok(Ok(bytes)) => return failure(status, headers, bytes, now),

@@ -1,3 +1,5 @@
+//! The settings of one deployment: its URL, key, model and policy.
+
 use std::path::PathBuf;
 use std::time::Duration;
 

@@ -173,7 +173,7 @@ impl http_body::Body for PaddedBody {
         }
         let whole = match self.due.as_mut().poll(cx) {
             Poll::Ready(()) => {
-                Err(Error::new(ErrorKind::Timeout, "only blank lines came before the timeout"))
+                Err(Error::new(ErrorKind::Timeout, "the provider sent only blank lines before the timeout"))
             }
             Poll::Pending => match ready!(self.arriving.poll_step(cx)).transpose() {
                 Some(whole) => whole,

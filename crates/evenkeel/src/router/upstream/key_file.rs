@@ -51,7 +51,7 @@ impl KeyFile {
         };
         let thread = std::thread::Builder::new().name("key file".into()).spawn(serve);
         thread.map_err(|cause| format!("cannot be read: {cause}"))?;
-        let stalled = |_| format!("gave nothing in {} s", PATIENCE_AT_START.as_secs());
+        let stalled = |_| format!("could not be read within {} s", PATIENCE_AT_START.as_secs());
         let last = opened.recv_timeout(PATIENCE_AT_START).map_err(stalled)??;
         Ok(Self { path: path.to_owned(), asks, last, reading })
     }
@@ -85,7 +85,7 @@ fn read(path: &Path) -> Result<Forms, String> {
     let text = std::fs::File::open(path).and_then(|file| std::io::read_to_string(file.take(LONGEST_KEY + 1)));
     match text.map_err(|cause| format!("cannot be read: {cause}"))? {
         text if text.len() as u64 > LONGEST_KEY => {
-            Err(format!("is over {LONGEST_KEY} bytes, so it is no key"))
+            Err(format!("is over {LONGEST_KEY} bytes, which is too long for a key"))
         }
         text => Forms::new(&text),
     }

@@ -149,7 +149,7 @@ pub(crate) fn check_path(path: &str) -> Result<(), &'static str> {
         escapes.iter().fold(path.to_ascii_lowercase(), |path, (escape, plain)| path.replace(escape, plain))
     };
     if (path.contains("..") && climbs(path)) || (path.contains('%') && climbs(&decoded())) {
-        return Err("the path must not climb out of the deployment's base URL");
+        return Err("the path must not climb out of the deployment's base URL; remove any `..` from it");
     }
     Ok(())
 }
