@@ -19,6 +19,11 @@ pub use crate::spend::check_spend_file;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use crate::sql::{Address, Database, Dialect, Migration, PoolSettings, Schema, Transaction};
 
+/// Whose fault `error` is.
+pub fn culprit(error: &crate::Error) -> Culprit {
+    error.culprit()
+}
+
 /// The wait after a first failure under `preset`.
 pub fn first_delay(preset: crate::Preset) -> std::time::Duration {
     preset.settings().backoff.delay

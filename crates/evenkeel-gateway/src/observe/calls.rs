@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use evenkeel::internal::{Culprit, culprit};
 use evenkeel::{ErrorKind, Outcome};
 use serde::Serialize;
 
@@ -109,6 +110,7 @@ impl CallLog {
                 self.slowest_answer = self.slowest_answer.max(attempt.elapsed);
                 self.end_streak();
             }
+            Outcome::Failed(error) if culprit(error) != Culprit::Provider => {}
             Outcome::Failed(error) => {
                 let kind = error.kind();
                 let Some(subject) = Subject::of(kind) else { return };

@@ -9,7 +9,9 @@ mod migrate;
 mod transaction;
 
 use std::io;
+use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::time::Duration;
 
 pub use dialect::Dialect;
@@ -80,7 +82,9 @@ pub struct Database {
 impl Database {
     /// Connects to nothing yet. Call [`migrate`](Self::migrate) or [`version`](Self::version) first.
     pub fn new(address: Address<'_>, schema: &'static Schema) -> Result<Self> {
-        sqlx::any::install_default_drivers();
+        // sqlx panics if the program has installed a list of drivers already. That list then serves us too.
+        static DRIVERS: Once = Once::new();
+        DRIVERS.call_once(|| drop(catch_unwind(sqlx::any::install_default_drivers)));
         let (dialect, settings, url, file) = match address {
             Address::Sqlite(path) => {
                 let path = std::path::absolute(path)?;

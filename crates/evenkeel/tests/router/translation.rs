@@ -122,10 +122,11 @@ async fn claudes_signatures_go_to_other_claudes_and_to_nothing_else() {
 
 #[tokio::test(start_paused = true)]
 async fn translated_copies_count_toward_the_memory_limit() {
-    let (router, _) =
+    let (router, providers) =
         scripted(limit_unpacking(over([chat_backup()]), 1500, 1500), &[&[], &[completion().after(100)]]);
     let large = || messages_with(json!({"system": "x".repeat(1000)}));
     let statuses = |replies: Vec<Got>| replies.iter().map(|got| got.status).collect::<Vec<_>>();
     assert_eq!(statuses(ask_together(&router, [large(), large()]).await), [200, 503]);
+    providers.forget_bodies();
     assert_eq!(ask(&router, large()).await.status, 200);
 }

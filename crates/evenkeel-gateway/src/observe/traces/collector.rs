@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
+use evenkeel::internal::{Culprit, culprit};
 use evenkeel::router::{Payload, Transport};
 use evenkeel_client::Client;
 use http::{Request, Response};
@@ -51,7 +52,13 @@ impl Collector {
     }
 
     async fn post(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
-        let (head, body) = self.client.send(request.map(|body| Payload::new(body, true))).await?.into_parts();
+        let send = || self.client.send(request.clone().map(|body| Payload::new(body, true)));
+        let reply = match send().await {
+            // The collector closed an idle connection just as this batch went out on it.
+            Err(error) if culprit(&error) == Culprit::StaleConnection => send().await,
+            reply => reply,
+        };
+        let (head, body) = reply?.into_parts();
         Ok(Response::from_parts(head, Limited::new(body, LARGEST_REPLY).collect().await?.to_bytes()))
     }
 
