@@ -2,6 +2,7 @@
 //!
 //! It has no policy of its own: it follows no redirect, and times out only while connecting. It sends a request
 //! again only if the server provably did not take it. Any other repeat is the engine's, which counts it.
+//! A request that the router has marked for a cloud is signed here.
 //!
 //! This crate is part of the `evenkeel` binary. Its API may change in any release.
 #![allow(missing_docs, missing_debug_implementations, reason = "only the binary uses this crate")]
@@ -14,16 +15,17 @@ mod http2;
 mod origin;
 mod pool;
 mod proxy;
+mod signin;
 pub mod socket;
 #[cfg(test)]
 mod tests;
 mod tls;
 mod trust;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use evenkeel::Error;
-use evenkeel::internal::{Culprit, blame};
+use evenkeel::internal::{Culprit, SignIn, blame};
 use evenkeel::router::{Body, Payload, Sending, Transport};
 use http::{Request, Response, Uri};
 use parking_lot::RwLock;
@@ -34,17 +36,22 @@ use failure::{ConnectionError, LONG_IDLE};
 use origin::Origin;
 use pool::Connection;
 use proxy::Proxies;
+use signin::Signer;
 
 /// How many connections a request is offered to, while each gives it back untaken.
 const MOST_OFFERS: u32 = 3;
 
-/// Speaks HTTP/1.1 and HTTP/2, with or without TLS and a proxy, over pooled connections.
+/// Cloud credentials belong to the process, so they outlast the client that a reload replaces.
+static SIGNER: LazyLock<Signer> = LazyLock::new(|| Signer::new(reqsign_core::OsEnv));
+
+/// Speaks HTTP/1.1 and HTTP/2, with or without TLS and a proxy, over pooled connections. Clones share them.
+#[derive(Clone)]
 pub struct Client {
-    dialer: Dialer,
-    proxies: Proxies,
+    dialer: Arc<Dialer>,
+    proxies: Arc<Proxies>,
     hooks: Hooks,
-    /// Only the config names hosts, so there are few.
-    origins: RwLock<Vec<Arc<Origin>>>,
+    /// Only the config and the clouds' sign-in name hosts, so there are few.
+    origins: Arc<RwLock<Vec<Arc<Origin>>>>,
 }
 
 /// Lets the program that owns the client account for what calls use.
@@ -75,10 +82,10 @@ impl Client {
 
     fn with_proxies(extra_ca: Option<&str>, proxies: Proxies) -> anyhow::Result<Self> {
         Ok(Self {
-            dialer: Dialer::new(tls::Tls::new(extra_ca)?),
-            proxies,
+            dialer: Dialer::new(tls::Tls::new(extra_ca)?).into(),
+            proxies: proxies.into(),
             hooks: Hooks::default(),
-            origins: RwLock::default(),
+            origins: Arc::default(),
         })
     }
 
@@ -161,7 +168,14 @@ impl Client {
 }
 
 impl Transport for Client {
-    fn send(&self, request: Request<Payload>) -> Sending<'_> {
-        Box::pin(self.call(request))
+    fn send(&self, mut request: Request<Payload>) -> Sending<'_> {
+        match request.extensions_mut().remove::<SignIn>() {
+            None => Box::pin(self.call(request)),
+            Some(sign_in) => {
+                // A token server's reply is charged to no caller.
+                let for_tokens = Arc::new(self.clone().with_hooks(Hooks::default()));
+                Box::pin(SIGNER.send(sign_in, request, self, for_tokens))
+            }
+        }
     }
 }

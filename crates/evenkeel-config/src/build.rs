@@ -1,6 +1,6 @@
 //! Makes routers from a config.
 
-use evenkeel::internal::{check_spend_file, limit_unpacking};
+use evenkeel::internal::{SignIn, check_spend_file, limit_unpacking, on_cloud};
 use evenkeel::router::{Payload, Router, RouterBuilder, Sending, Transport};
 use evenkeel::{Error, PipelineBuilder};
 
@@ -86,6 +86,10 @@ impl Config {
             }
             if let (true, Some(path)) = (reads_keys, &own.api_key_file) {
                 deployment = deployment.api_key_file(self.resolve(path));
+            }
+            if let Some(cloud) = own.cloud {
+                let sign_in = SignIn { cloud: cloud.into(), region: own.region.as_deref().map(Into::into) };
+                deployment = on_cloud(deployment, sign_in, !reads_keys);
             }
             builder = builder.deployment(deployment);
         }

@@ -29,6 +29,8 @@ impl Config {
             let keys = [own.api_key_env.is_some(), own.api_key_file.is_some(), own.forward_key];
             let several = "may have only one of `api_key_env`, `api_key_file` and `forward_key`";
             require(keys.into_iter().filter(|&is_set| is_set).count() <= 1, &["deployments", name], several)?;
+            let no_cloud = "is only for Bedrock; set `cloud = \"bedrock\"`, or remove it";
+            require(own.region.is_none() || own.cloud.is_some(), &["deployments", name, "region"], no_cloud)?;
         }
         require(
             (1..=1_000_000).contains(&server.max_connections),
@@ -92,6 +94,7 @@ impl Config {
 fn holds_key(own: &Deployment) -> bool {
     own.api_key_env.is_some()
         || own.api_key_file.is_some()
+        || (own.cloud.is_some() && !own.forward_key)
         || own.headers.keys().any(|name| may_carry_key(name))
         || own.base_url.split_once('?').is_some_and(|(_, query)| may_carry_key(query))
 }

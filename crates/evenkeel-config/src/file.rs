@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use crate::values::{Api, Commit, Growth, Period, Preset, Size, Span, SpanOrOff};
+use crate::values::{Api, Cloud, Commit, Growth, Period, Preset, Size, Span, SpanOrOff};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -95,6 +95,8 @@ pub struct Streams {
 #[serde(default, deny_unknown_fields)]
 pub struct Deployment {
     pub base_url: String,
+    pub cloud: Option<Cloud>,
+    pub region: Option<String>,
     pub api_key_env: Option<String>,
     pub api_key_file: Option<PathBuf>,
     pub forward_key: bool,

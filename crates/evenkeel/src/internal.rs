@@ -6,6 +6,7 @@ pub use crate::pipeline::{
     DEFAULT_QUEUE, DeploymentStatus, Hedging, LearnedStatus, QuotaStatus, ScopeStatus, Settings, may_repeat,
 };
 pub use crate::policy::outage::Symptom;
+pub use crate::provider::framing::eventstream::EventStreamDecoder;
 pub use crate::provider::rule;
 pub use crate::router::host::{
     Estimate, Receipt, SIMULATED_DEPLOYMENT, estimate, limit_unpacking, may_carry_key, refusal, simulate,
@@ -14,6 +15,7 @@ pub use crate::router::host::{
 pub use crate::router::inbound::options::CallOptions;
 pub use crate::router::routing::outline::{RouteOutline, RouteStep, outline};
 pub use crate::router::stream::error_event::ErrorEvent;
+pub use crate::router::upstream::cloud::{Cloud, SignIn, on_cloud};
 #[cfg(feature = "spend-file")]
 pub use crate::spend::check_spend_file;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "in a test's helper, a panic is the report")]
 
 mod browser;
+mod clouds;
 mod config;
 mod fleet;
 mod keys;

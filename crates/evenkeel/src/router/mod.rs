@@ -43,7 +43,7 @@ mod response;
 pub(crate) mod routing;
 pub(crate) mod stream;
 mod transport;
-mod upstream;
+pub(crate) mod upstream;
 
 use std::fmt;
 use std::sync::Arc;

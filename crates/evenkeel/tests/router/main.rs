@@ -7,6 +7,7 @@ mod bills;
 mod cache;
 mod calls;
 mod chaos;
+mod clouds;
 mod grammar;
 mod media;
 mod misreadings;

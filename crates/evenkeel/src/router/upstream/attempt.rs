@@ -89,8 +89,16 @@ pub(crate) async fn attempt(
     })?;
     scope.observe(&headers, sent.mark);
     if !status.is_success() {
-        return Err(Box::pin(http_error(status, headers, body, router.env().date())).await);
+        let error = Box::pin(http_error(status, headers, body, router.env().date())).await;
+        return Err(match &outbound.cloud {
+            Some(cloud) => cloud.error(error),
+            None => error,
+        });
     }
+    let body = match &outbound.cloud {
+        Some(cloud) => cloud.reply(&mut headers, body),
+        None => body,
+    };
 
     let (shape, body) = match shape(parsed, outbound, &headers) {
         Shape::InDoubt => Box::pin(sniff(body, &mut headers)).await?,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 
+use super::cloud::CloudSettings;
 use crate::PipelineBuilder;
 use crate::router::Api;
 
@@ -33,6 +34,7 @@ pub struct Deployment {
     pub(crate) headers: Vec<(String, SecretString)>,
     pub(crate) apis: Option<Vec<Api>>,
     pub(crate) translation: TranslationSettings,
+    pub(crate) cloud: Option<CloudSettings>,
     pub(crate) allow_paths: Vec<String>,
     pub(crate) commit: Commit,
     pub(crate) keep_alive: Option<Duration>,
@@ -67,6 +69,7 @@ impl Deployment {
             headers: Vec::new(),
             apis: None,
             translation: TranslationSettings::default(),
+            cloud: None,
             allow_paths: Vec::new(),
             commit: Commit::default(),
             keep_alive: Some(Duration::from_secs(15)),

@@ -1,6 +1,7 @@
 //! A deployment at work: its checked settings, and its health for each model and key.
 
 pub(crate) mod attempt;
+pub(crate) mod cloud;
 pub(crate) mod deployment;
 pub(crate) mod document;
 pub(crate) mod headers;
@@ -25,6 +26,7 @@ use crate::ConfigError;
 use crate::lru::Lru;
 use crate::pipeline::{Env, Scope, Target};
 use crate::provider::endpoint::{Endpoint, after_version};
+use cloud::CloudUpstream;
 use key::{Key, digest, may_carry_key, sensitive, sub_account, tenant};
 use url::BaseUrl;
 
@@ -37,13 +39,14 @@ pub(crate) struct Upstream {
     pub(crate) keep_alive: Option<Duration>,
     pub(crate) base_url: BaseUrl,
     pub(crate) key: Key,
-    /// In `key`, in `headers` or in the URL.
+    /// In `key`, in `headers`, in the URL, or as a cloud's credentials.
     holds_key: bool,
     pub(crate) auth_header: Option<HeaderName>,
     pub(crate) model: Option<String>,
     pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
     pub(crate) apis: Option<Vec<Api>>,
     pub(crate) translation: deployment::TranslationSettings,
+    pub(crate) cloud: Option<CloudUpstream>,
     allow_paths: Vec<String>,
     scopes: Mutex<Scopes>,
 }
@@ -63,6 +66,7 @@ impl Upstream {
     ) -> Result<Self, ConfigError> {
         check(&deployment)?;
         let base_url = BaseUrl::parse(&deployment.base_url)?;
+        let cloud = CloudUpstream::new(&mut deployment, &base_url)?;
         let key = Key::new(deployment.key)?;
         let headers = deployment.headers.iter().map(|(name, value)| {
             let unsendable =
@@ -71,7 +75,9 @@ impl Upstream {
         });
         let headers = headers.collect::<Result<_, ConfigError>>()?;
         let mut extras = deployment.headers.iter().map(|(name, _)| name.as_str()).chain(base_url.query());
-        let holds_key = key.is_stored() || extras.any(may_carry_key);
+        let holds_key = key.is_stored()
+            || cloud.as_ref().is_some_and(CloudUpstream::signs_in)
+            || extras.any(may_carry_key);
         let auth_header = deployment.auth_header.map(|name| header_name("auth_header", &name)).transpose()?;
 
         deployment.policy.env = deployment.policy.env.within(env);
@@ -80,7 +86,7 @@ impl Upstream {
         let target = Arc::new(target);
         let mut scopes = Lru::new(MOST_SCOPES);
         for scope in old
-            .filter(|old| old.base_url == base_url && old.key.is_same_as(&key))
+            .filter(|old| old.base_url == base_url && old.key.is_same_as(&key) && old.cloud == cloud)
             .map(Self::scopes)
             .unwrap_or_default()
         {
@@ -98,6 +104,7 @@ impl Upstream {
             headers,
             apis: deployment.apis.or(deployment.translation.api.map(|api| vec![api])),
             translation: deployment.translation,
+            cloud,
             allow_paths: deployment.allow_paths,
             scopes: Mutex::new(Scopes { recent: scopes, last: None }),
         })
@@ -109,19 +116,23 @@ impl Upstream {
 
     pub(crate) fn answers_like(&self, other: &Self) -> bool {
         (&self.base_url, &self.model, &self.headers) == (&other.base_url, &other.model, &other.headers)
-            && (&self.translation, &self.apis) == (&other.translation, &other.apis)
+            && (&self.translation, &self.apis, &self.cloud) == (&other.translation, &other.apis, &other.cloud)
     }
 
     pub(crate) fn serves(&self, endpoint: &Endpoint) -> bool {
+        if let Some(serves) = self.cloud.as_ref().and_then(|cloud| cloud.serves(endpoint)) {
+            return serves;
+        }
         self.apis.as_ref().is_none_or(|apis| match endpoint.api {
             Some(api) => apis.contains(&api),
             None => apis.iter().any(|api| api.dialect() == endpoint.dialect),
         })
     }
 
-    /// Whether it would take the request only in translation.
+    /// Whether it would take the request only in translation. For a count of tokens, that means our own estimate.
     pub(crate) fn translates(&self, parsed: &ParsedRequest) -> bool {
-        self.translation.api.is_some_and(|api| parsed.endpoint.api != Some(api))
+        (self.translation.api.is_some_and(|api| parsed.endpoint.api != Some(api))
+            || self.cloud.as_ref().is_some_and(|cloud| cloud.cannot_count(&parsed.endpoint)))
             && !self.serves(&parsed.endpoint)
             && translation::can_translate(parsed)
     }

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, Method, Request, Uri};
 
+use super::cloud::{CloudCall, CloudUpstream, PlainCall};
 use super::key::callers_key;
 use super::translation::{self, Translation};
 use super::{Upstream, headers};
@@ -22,6 +23,7 @@ pub(crate) struct Outbound {
     /// As this deployment's quota counts it.
     pub(crate) size: Size,
     pub(crate) translation: Option<Box<Translation>>,
+    pub(crate) cloud: Option<Box<CloudCall>>,
     uri: Uri,
     key_header: HeaderName,
     payload: Payload,
@@ -30,9 +32,24 @@ pub(crate) struct Outbound {
 impl Outbound {
     /// An error says why this deployment cannot take the request. `memory` counts any copy of the body.
     pub(crate) fn new(upstream: &Upstream, parsed: &ParsedRequest, memory: &Unpacker) -> Result<Self, Error> {
-        if upstream.translates(parsed) {
-            return Self::translated(upstream, parsed, memory);
+        let (plain, body) = match upstream.translates(parsed) {
+            true => Self::translated(upstream, parsed, memory)?,
+            false => Self::passed_through(upstream, parsed, memory)?,
+        };
+        match &upstream.cloud {
+            Some(cloud) => {
+                plain.on_cloud(cloud, upstream, parsed, body.as_ref().unwrap_or(&parsed.body), memory)
+            }
+            None => Ok(plain),
         }
+    }
+
+    /// Also returns the body that the payload was made from, if that is not the caller's.
+    fn passed_through(
+        upstream: &Upstream,
+        parsed: &ParsedRequest,
+        memory: &Unpacker,
+    ) -> Result<(Self, Option<Bytes>), Error> {
         let endpoint = parsed.endpoint.clone();
         let address = upstream.base_url.join(
             &parsed.uri,
@@ -41,26 +58,32 @@ impl Outbound {
             upstream.forwards_key(),
         );
         let address = address.ok_or_else(no_url)?;
-        let payload = match translation::repair(parsed, upstream.model_for(parsed)) {
-            None => payload(upstream, parsed, (&parsed.body, &parsed.peek), address.lost_model),
+        let (payload, body) = match translation::repair(parsed, upstream.model_for(parsed)) {
+            None => (payload(upstream, parsed, (&parsed.body, &parsed.peek), address.lost_model), None),
             Some(repaired) => {
                 let body = memory.count(repaired.into_bytes())?;
                 let fields = peek(&body).map_err(|problem| Error::new(ErrorKind::InvalidRequest, problem))?;
-                payload(upstream, parsed, (&body, &fields), address.lost_model)
+                (payload(upstream, parsed, (&body, &fields), address.lost_model), Some(body))
             }
         };
-        Ok(Self {
+        let outbound = Self {
             key_header: key_header(upstream, &endpoint, address.is_azure),
             endpoint,
             wants_events: parsed.wants_events,
             size: parsed.size,
             translation: None,
+            cloud: None,
             uri: address.uri,
             payload,
-        })
+        };
+        Ok((outbound, body))
     }
 
-    fn translated(upstream: &Upstream, parsed: &ParsedRequest, memory: &Unpacker) -> Result<Self, Error> {
+    fn translated(
+        upstream: &Upstream,
+        parsed: &ParsedRequest,
+        memory: &Unpacker,
+    ) -> Result<(Self, Option<Bytes>), Error> {
         let (translation, path, body) = Translation::new(upstream, parsed)?;
         let endpoint = Endpoint::of(&Method::POST, path.path(), &HeaderMap::new());
         let address = upstream.base_url.join(&path, &endpoint, None, false).ok_or_else(no_url)?;
@@ -70,15 +93,43 @@ impl Outbound {
             counts_only_use: endpoint.dialect == Dialect::Anthropic,
             ..parsed.size
         };
-        Ok(Self {
+        let body = memory.count(body.into_bytes())?;
+        let outbound = Self {
             key_header: key_header(upstream, &endpoint, address.is_azure),
             endpoint,
             wants_events: parsed.streams,
             size,
             translation: Some(Box::new(translation)),
+            cloud: None,
             uri: address.uri,
-            payload: Payload::new(memory.count(body.into_bytes())?, parsed.is_replayable),
-        })
+            payload: Payload::new(body.clone(), parsed.is_replayable),
+        };
+        Ok((outbound, Some(body)))
+    }
+
+    fn on_cloud(
+        mut self,
+        cloud: &CloudUpstream,
+        upstream: &Upstream,
+        parsed: &ParsedRequest,
+        body: &Bytes,
+        memory: &Unpacker,
+    ) -> Result<Self, Error> {
+        let mut call = cloud.adapt(&PlainCall {
+            endpoint: &self.endpoint,
+            base_url: &upstream.base_url,
+            uri: &self.uri,
+            headers: &self.headers(upstream, parsed),
+            has_configured_betas: upstream.headers.iter().any(|(name, _)| name == "anthropic-beta"),
+            body,
+            model: upstream.model_for(parsed),
+            streams: parsed.streams,
+        })?;
+        if let Some([before, shared, after]) = call.body.take() {
+            let pieces = [memory.count(before.into())?, shared, memory.count(after.into())?];
+            self.payload = Payload::spliced(pieces, parsed.is_replayable);
+        }
+        Ok(Self { uri: call.uri.take().unwrap_or(self.uri), cloud: Some(Box::new(call)), ..self })
     }
 
     /// The request for one attempt, with the credentials as they are now.
@@ -89,6 +140,17 @@ impl Outbound {
         sent: &Sent,
     ) -> Request<Payload> {
         upstream.refresh_key().await;
+        let mut request = Request::new(self.payload.clone());
+        request.body_mut().connect_timeout = sent.connect_timeout;
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+            (parsed.method.clone(), self.uri.clone(), self.headers(upstream, parsed));
+        if let Some(cloud) = &self.cloud {
+            cloud.finish(&mut request);
+        }
+        request
+    }
+
+    fn headers(&self, upstream: &Upstream, parsed: &ParsedRequest) -> HeaderMap {
         let mut headers = match &self.translation {
             Some(translation) => translation.request_headers(&parsed.headers),
             None => headers::for_provider(&parsed.headers, upstream.forwards_key()),
@@ -103,11 +165,7 @@ impl Outbound {
         for (name, value) in &upstream.headers {
             headers.insert(name, value.clone());
         }
-        let mut request = Request::new(self.payload.clone());
-        request.body_mut().connect_timeout = sent.connect_timeout;
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (parsed.method.clone(), self.uri.clone(), headers);
-        request
+        headers
     }
 }
 
@@ -119,8 +177,8 @@ fn no_url() -> Error {
 }
 
 fn key_header(upstream: &Upstream, endpoint: &Endpoint, is_azure: bool) -> HeaderName {
-    match &upstream.auth_header {
-        Some(name) => name.clone(),
+    match upstream.auth_header.clone().or_else(|| upstream.cloud.as_ref()?.key_header(endpoint)) {
+        Some(name) => name,
         None if is_azure => HeaderName::from_static("api-key"),
         None => endpoint.dialect.key_header(),
     }

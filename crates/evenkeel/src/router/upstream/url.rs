@@ -52,6 +52,21 @@ impl BaseUrl {
         Ok(Self { scheme: scheme.clone(), authority: authority.clone(), path, query })
     }
 
+    pub(crate) fn host(&self) -> &str {
+        self.authority.host()
+    }
+
+    pub(crate) fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The URL of `path` below this one's, unless it is not valid or would climb out.
+    pub(crate) fn below(&self, path: &str, query: Option<&str>) -> Option<Uri> {
+        check_path(path).ok()?;
+        let query = query.map(|query| format!("?{query}")).unwrap_or_default();
+        format!("{}{path}{query}", self.shown()).parse().ok()
+    }
+
     pub(crate) fn query(&self) -> Option<&str> {
         self.query.as_deref()
     }

@@ -1,0 +1,162 @@
+//! Turns the binary frames of a Bedrock stream into the server-sent events of Anthropic's Messages.
+//!
+//! A frame is its length, its headers' length and a CRC-32 of those two; the headers; the payload; and a CRC-32 of
+//! all that went before. Numbers are big-endian.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::{Buf, BytesMut};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::provider::json::object;
+use crate::{Error, ErrorKind};
+
+const PRELUDE: usize = 12;
+const CHECKSUM: usize = 4;
+/// AWS allows a payload of 24 MiB, and 128 KiB of headers.
+const LARGEST_FRAME: usize = 25 << 20;
+
+/// The exceptions that a stream may hold, each with its HTTP status and Anthropic's type of error.
+const EXCEPTIONS: [(&str, u16, &str); 6] = [
+    ("throttlingException", 429, "rate_limit_error"),
+    ("validationException", 400, "invalid_request_error"),
+    ("serviceUnavailableException", 503, "overloaded_error"),
+    ("modelTimeoutException", 408, "timeout_error"),
+    ("modelStreamErrorException", 424, "api_error"),
+    ("internalServerException", 500, "api_error"),
+];
+
+/// Decodes one stream, however it is split into chunks.
+#[derive(Debug, Default)]
+pub struct EventStreamDecoder {
+    pending: BytesMut,
+}
+
+impl EventStreamDecoder {
+    /// Adds the events that `chunk` completes to `events`. Those before a damaged frame are still added.
+    pub fn push(&mut self, chunk: &[u8], events: &mut Vec<u8>) -> Result<(), Error> {
+        self.pending.extend_from_slice(chunk);
+        while let Some(mut prelude) = self.pending.get(..PRELUDE) {
+            // Checked first, so that a damaged length is never waited for.
+            checked(prelude)?;
+            let (length, headers) = (prelude.get_u32() as usize, prelude.get_u32() as usize);
+            if length > LARGEST_FRAME {
+                return Err(damaged(&format!("a frame is over the limit of {} MiB", LARGEST_FRAME >> 20)));
+            }
+            if length.checked_sub(PRELUDE + CHECKSUM).is_none_or(|room| room < headers) {
+                return Err(damaged("a frame is shorter than its parts"));
+            }
+            let Some(frame) = self.pending.get(..length) else { break };
+            let (headers, payload) = checked(frame)?[PRELUDE..].split_at(headers);
+            let headers =
+                Headers::read(headers).ok_or_else(|| damaged("a frame's headers cannot be read"))?;
+            write_event(&headers, payload, events)?;
+            self.pending.advance(length);
+        }
+        Ok(())
+    }
+
+    /// Checks that the stream did not end within a frame.
+    pub fn finish(&self) -> Result<(), Error> {
+        if self.pending.is_empty() { Ok(()) } else { Err(damaged("it ends within a frame")) }
+    }
+}
+
+/// `bytes` without the checksum at their end, if it is right.
+fn checked(bytes: &[u8]) -> Result<&[u8], Error> {
+    let (covered, stated) = bytes.split_at(bytes.len() - CHECKSUM);
+    let mut crc = flate2::Crc::new();
+    crc.update(covered);
+    if crc.sum().to_be_bytes() == stated { Ok(covered) } else { Err(damaged("a checksum does not match")) }
+}
+
+fn damaged(how: &str) -> Error {
+    Error::new(ErrorKind::InvalidResponse, format!("Bedrock's event stream is damaged: {how}"))
+}
+
+#[derive(Default)]
+struct Headers<'a> {
+    message_type: &'a str,
+    event_type: &'a str,
+    exception: &'a str,
+    error_message: Option<&'a str>,
+}
+
+impl<'a> Headers<'a> {
+    /// Each header is a name with its length, a byte for the value's type, and the value.
+    fn read(mut rest: &'a [u8]) -> Option<Self> {
+        let mut headers = Self::default();
+        while let Ok(length) = rest.try_get_u8() {
+            let name = rest.split_off(..usize::from(length))?;
+            let length = match rest.try_get_u8().ok()? {
+                0 | 1 => 0,                               // true, false
+                2 => 1,                                   // byte
+                3 => 2,                                   // short
+                4 => 4,                                   // integer
+                5 | 8 => 8,                               // long, timestamp
+                6 | 7 => rest.try_get_u16().ok()?.into(), // bytes, string
+                9 => 16,                                  // UUID
+                _ => return None,
+            };
+            let value = str::from_utf8(rest.split_off(..length)?).unwrap_or_default();
+            match name {
+                b":message-type" => headers.message_type = value,
+                b":event-type" => headers.event_type = value,
+                b":exception-type" | b":error-code" => headers.exception = value,
+                b":error-message" => headers.error_message = Some(value),
+                _ => {}
+            }
+        }
+        Some(headers)
+    }
+}
+
+fn write_event(headers: &Headers<'_>, payload: &[u8], events: &mut Vec<u8>) -> Result<(), Error> {
+    let (name, data) = match (headers.message_type, headers.event_type) {
+        ("event", "chunk") => chunk(payload).ok_or_else(|| damaged("a chunk holds no Messages event"))?,
+        // AWS may add kinds of event, and its own clients skip those that they do not know.
+        ("event", _) => return Ok(()),
+        ("exception" | "error", _) => ("error".into(), exception(headers, payload).into_bytes()),
+        _ => return Err(damaged("a frame is neither an event nor an error")),
+    };
+    events.extend_from_slice(format!("event: {name}\ndata: ").as_bytes());
+    // In JSON a line break is only ever white space.
+    events.extend(data.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }));
+    events.extend_from_slice(b"\n\n");
+    Ok(())
+}
+
+/// The type and the JSON of the event in a chunk.
+fn chunk(payload: &[u8]) -> Option<(String, Vec<u8>)> {
+    #[derive(Deserialize)]
+    struct Chunk<'a> {
+        #[serde(borrow)]
+        bytes: Cow<'a, str>,
+    }
+    #[derive(Deserialize)]
+    struct Event {
+        r#type: String,
+    }
+    let data = STANDARD.decode(&*object::<Chunk<'_>>(payload).ok()?.bytes).ok()?;
+    let name = object::<Event>(&data).ok()?.r#type;
+    (!name.contains(['\r', '\n'])).then_some((name, data))
+}
+
+/// Anthropic's error event. It states the status too, so that it is classified as the same HTTP error would be.
+fn exception(headers: &Headers<'_>, payload: &[u8]) -> String {
+    #[derive(Deserialize)]
+    struct Exception {
+        #[serde(alias = "Message")]
+        message: String,
+    }
+    let name = headers.exception;
+    let known = EXCEPTIONS.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name));
+    let (status, kind) = known.map_or((500, "api_error"), |&(_, status, kind)| (status, kind));
+    let stated = object(payload).ok().map(|exception: Exception| exception.message);
+    let message = stated.as_deref().or(headers.error_message).unwrap_or(name);
+    let error = json!({"type": kind, "message": message, "code": name, "status_code": status});
+    json!({"type": "error", "error": error}).to_string()
+}
