@@ -18,6 +18,7 @@ pub struct PipelineBuilder {
     pub(crate) quota: Option<SharedQuota>,
     pub(crate) spend: Option<SpendLimit>,
     pub(super) shared_rates: Option<SharedRates>,
+    #[cfg_attr(not(feature = "fleet"), allow(dead_code, reason = "only a fleet reads it"))]
     pub(super) fleet: Option<super::fleet::Fleet>,
     chosen: Overrides,
 }

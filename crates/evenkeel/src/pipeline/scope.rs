@@ -31,6 +31,7 @@ pub(crate) struct Scope {
     pub(super) price: OnceLock<Option<Price>>,
     /// Of plain calls, and of streams.
     latencies: [Latency; 2],
+    #[cfg_attr(not(feature = "fleet"), allow(dead_code, reason = "only a fleet reads it"))]
     pub(super) watch: Option<Box<fleet::GateSubscription>>,
 }
 

@@ -4,7 +4,9 @@ mod states;
 
 use std::time::Duration;
 
+use evenkeel::internal::{Culprit, blame};
 use evenkeel::router::{Body, Payload, Router, Sending, Transport};
+use evenkeel::{Error, ErrorKind};
 use evenkeel_config::{Config, Shared};
 use http::{Request, Response};
 use serde_json::{Value, json};
@@ -29,6 +31,10 @@ impl Transport for Obedient {
         let (head, body) = match asked["prompt"].as_str().unwrap() {
             _ if is_backup => (Response::builder(), answer(10)),
             "hang" => return Box::pin(std::future::pending()),
+            "run out of descriptors" => {
+                let error = Error::new(ErrorKind::Overloaded, "too many open files").unsent();
+                return Box::pin(async { Err(blame(error, Culprit::Host)) });
+            }
             "lock out" => failure(401, "Incorrect API key provided"),
             "fail" => failure(500, "Internal error"),
             "reject" => failure(400, "Bad request"),
@@ -43,13 +49,13 @@ impl Transport for Obedient {
     }
 }
 
-struct MonitoredSocket {
+struct ObservedRouter {
     config: Config,
     router: Router,
     observer: Observer,
 }
 
-impl MonitoredSocket {
+impl ObservedRouter {
     fn new(more: &str) -> Self {
         let policy =
             "retry = { max_attempts = 1 }\nbreaker = { min_throughput = 10, break_duration = '15s' }";
@@ -89,7 +95,7 @@ impl MonitoredSocket {
 
 #[tokio::test(start_paused = true)]
 async fn the_verdict_follows_an_outage_from_start_to_end() {
-    let watched = MonitoredSocket::new("");
+    let watched = ObservedRouter::new("");
     watched.expect("idle", "", None);
     watched.ask(27, "m", "answer").await;
     watched.ask(2, "m", "fail").await;
@@ -109,7 +115,7 @@ async fn the_verdict_follows_an_outage_from_start_to_end() {
 
 #[tokio::test(start_paused = true)]
 async fn one_models_trouble_is_not_the_whole_deployments() {
-    let watched = MonitoredSocket::new("");
+    let watched = ObservedRouter::new("");
     watched.ask(10, "broken", "fail").await;
     watched.ask(1, "sound", "answer").await;
     watched.expect("degraded", "Breaker open", Some(15.0));
@@ -123,7 +129,7 @@ async fn one_models_trouble_is_not_the_whole_deployments() {
 
 #[tokio::test(start_paused = true)]
 async fn a_pause_and_parking_say_until_when_and_a_callers_mistake_says_nothing() {
-    let watched = MonitoredSocket::new("");
+    let watched = ObservedRouter::new("");
     watched.ask(20, "m", "reject").await;
     watched.expect("idle", "", None);
     watched.ask(1, "m", "pause").await;
@@ -137,7 +143,7 @@ async fn a_pause_and_parking_say_until_when_and_a_callers_mistake_says_nothing()
 
 #[tokio::test(start_paused = true)]
 async fn callers_cannot_grow_the_labels_or_the_status() {
-    let watched = MonitoredSocket::new("");
+    let watched = ObservedRouter::new("");
     let flood = async |from: usize, prompt| {
         for number in from..from + 100 {
             watched.ask(1, &format!("{number:04}{}", "é".repeat(400)), prompt).await;
@@ -164,7 +170,7 @@ async fn callers_cannot_grow_the_labels_or_the_status() {
 
 #[tokio::test(start_paused = true)]
 async fn repeats_of_a_failure_share_one_entry() {
-    let watched = MonitoredSocket::new("");
+    let watched = ObservedRouter::new("");
     watched.ask(1, "m", "reject").await;
     sleep(Duration::from_secs(3)).await;
     watched.ask(5, "m", "fail").await;
@@ -182,7 +188,7 @@ async fn repeats_of_a_failure_share_one_entry() {
 
 #[tokio::test(start_paused = true)]
 async fn recent_sums_fade_and_totals_stay() {
-    let watched = MonitoredSocket::new("requests_per_minute = 10\nprice = { input = 1e5, output = 2e5 }");
+    let watched = ObservedRouter::new("requests_per_minute = 10\nprice = { input = 1e5, output = 2e5 }");
     watched.ask(2, "m", "answer").await;
     let quota = json!([{"source": "config", "unit": "requests", "remaining": 8.0, "limit": 10.0}]);
     assert_eq!(watched.status()["deployments"][0]["quotas"], quota);
@@ -198,7 +204,7 @@ async fn recent_sums_fade_and_totals_stay() {
 
 #[tokio::test(start_paused = true)]
 async fn absurd_usage_overflows_nothing() {
-    let watched = MonitoredSocket::new("");
+    let watched = ObservedRouter::new("");
     watched.ask(3, "m", "exaggerate").await;
     let total = &watched.status()["total"];
     assert_eq!(total["answered"], 3);
