@@ -5,6 +5,7 @@ Run it on an idle Linux machine with two cores or more, nginx and wrk, after `ca
 
 import argparse
 import asyncio
+import contextlib
 import os
 import resource
 import socket
@@ -30,6 +31,32 @@ def calls(rig: Rig) -> None:
             rounds = [(rig.microseconds(gateway, body), rig.microseconds(nginx, body)) for _ in range(ROUNDS)]
         ours, theirs = map(median, zip(*rounds, strict=True))
         print(f"{name}: {ours:.1f} us, nginx {theirs:.1f} us, ratio {median(a / b for a, b in rounds):.2f}")
+
+
+def company(rig: Rig, provider: int, clients: int, members: int) -> str:
+    """Config for named clients that each have every limit, the access log, and a pool if there are several members."""
+    limits = "concurrency = 1000\nrequests_per_minute = 100000000\nspend = { limit = 1000000 }\n"
+    os.environ.update({f"CLIENT_{n}": f"ck-{n}" for n in range(clients)})
+    names = ["main", *(f"other-{n}" for n in range(1, members))]
+    return "".join(
+        [
+            *(f"[deployments.{name}]\nbase_url = 'http://127.0.0.1:{provider}/v1'\n" for name in names[1:]),
+            *(f"[clients.team-{n}]\nkey_env = 'CLIENT_{n}'\n{limits}" for n in range(clients)),
+            f"[routes.'*']\ndeployments = [{names}]\n[server]\naccess_log = '{rig.folder}/access.jsonl'\n",
+        ]
+    )
+
+
+def teams(rig: Rig) -> None:
+    """What named clients, the access log and pools add to a 1 KB call."""
+    sizes = [(5, 1), (1000, 1), (5, 8), (1000, 100)]
+    with rig.provider(ANSWER) as provider, contextlib.ExitStack() as stack:
+        configs = ["", *(company(rig, provider.port, *size) for size in sizes)]
+        gateways = [stack.enter_context(rig.gateway(provider.port, more=config)) for config in configs]
+        rounds = [[rig.microseconds(gateway, request(1_000)) for gateway in gateways] for _ in range(ROUNDS)]
+    for at, (clients, members) in enumerate(sizes, 1):
+        cost, ratio = median(turn[at] for turn in rounds), median(turn[at] / turn[0] for turn in rounds)
+        print(f"clients: {clients}, deployments: {members}: {cost:.1f} us, {ratio:.2f} times the default config")
 
 
 def threads(rig: Rig) -> None:
@@ -96,20 +123,23 @@ def streams(rig: Rig) -> None:
                 print(f"{count} open streams, {name}: {asyncio.run(hold_streams(listener, proxy, count))}")
 
 
-# Each call has a new model and a new key, and one in four is a stream.
+# Each call has a new model and a new key, one in four is a stream, and one in three is translated.
 EVER_NEW = """
 count = os.time() * 1000000
 request = function()
   count = count + 1
   local id, streams = string.format("%.0f", count), tostring(count % 4 == 0)
-  local body = '{"model":"m' .. id .. '","stream":' .. streams .. ',"messages":[]}'
-  return wrk.format(nil, nil, {authorization = "Bearer k" .. id, ["x-streams"] = streams}, body)
+  local body = '{"model":"m' .. id .. '","max_tokens":99,"stream":' .. streams
+    .. ',"messages":[{"role":"user","content":"' .. id .. '"}]}'
+  local path = count % 3 == 0 and "/v1/messages" or nil
+  local headers = {authorization = "Bearer k" .. id, ["x-evenkeel-key"] = "ck-" .. count % 50, ["x-streams"] = streams}
+  return wrk.format(nil, path, headers, body)
 end
 """
 
 
 def soak(rig: Rig) -> None:
-    """A million calls with the cache on, of whose attempts one in ten fails."""
+    """A million calls with clients, a pool, races, resuming, the cache and the log. One attempt in ten fails."""
     fates = {
         "broken": canned(500, '{"error":{"message":"internal error"}}'),
         "broke": canned(429, '{"error":{"code":"insufficient_quota"}}'),
@@ -121,10 +151,16 @@ def soak(rig: Rig) -> None:
     choose = "split_clients $request_id $fate { 4% broken; 2% broke; 3% cut; 1% dropped; * well; }"
     choose += "map $fate $place { well well$http_x_streams; default $fate; }"
     places = "".join(f"location = /{name} {{ {reply} }}" for name, reply in fates.items())
-    settings = "forward_key = true\nretry.delay = '1ms'\n[cache]\nmax_size = '16MiB'\n"
+    member = "forward_key = true\ntranslate_to = 'chat'\nresume_with = 'prefix'\nprice = { input = 1, output = 1 }\n"
+
+    def settings(provider: int) -> str:
+        pooled = company(rig, provider, 50, 3).replace("/v1'\n", f"/v1'\n{member}")
+        racing = pooled.replace("[server]", "hedge_after = '10ms'\n[server]")
+        return f"{member}{racing}[retry]\ndelay = '1ms'\n[cache]\nmax_size = '16MiB'\n"
+
     with (
         rig.nginx("0", f"rewrite ^ /$place; {places}", choose) as provider,
-        rig.gateway(provider.port, more=settings) as gateway,
+        rig.gateway(provider.port, more=settings(provider.port)) as gateway,
     ):
         total = 0
         while total < 1_000_000:
@@ -135,7 +171,7 @@ def soak(rig: Rig) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (calls, threads, bodies, streams, soak)}
+    parts = {part.__name__: part for part in (calls, teams, threads, bodies, streams, soak)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--binary", type=Path, default=Path("target/release/evenkeel"))

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 CHAT = "/v1/chat/completions"
+# Every call has a key, as an SDK's does.
+KEYED = 'wrk.headers["authorization"] = "Bearer ck-0"'
 
 
 def event(delta: dict[str, str], finish: str | None = None) -> str:
@@ -76,6 +78,7 @@ class Rig:
             port = probe.getsockname()[1]
         path = self.folder / f"{port}.conf"
         path.write_text(config.replace("PORT", str(port)))
+        command = [word.replace("PORT", str(port)) for word in command]
         child = subprocess.Popen(["taskset", "-c", cores, *command, path], stderr=subprocess.DEVNULL)
         try:
             while child.poll() is None:
@@ -108,13 +111,14 @@ class Rig:
         return self.nginx("1", f"location / {{ {passing} proxy_buffering off; }}", pool)
 
     def gateway(self, provider: int, cores: str = "1", more: str = "") -> contextlib.AbstractContextManager[Server]:
-        config = f"server.listen = '127.0.0.1:PORT'\n[deployments.main]\nbase_url = 'http://127.0.0.1:{provider}/v1'\n"
-        return self.start(cores, [str(self.binary), "serve", "--config"], config + more)
+        """`more` goes on in the table of the deployment `main`."""
+        config = f"[deployments.main]\nbase_url = 'http://127.0.0.1:{provider}/v1'\n"
+        return self.start(cores, [str(self.binary), "serve", "--listen", "127.0.0.1:PORT", "--config"], config + more)
 
     def load(self, target: Server, script: str, seconds: int, connections: int = 32) -> tuple[int, int]:
         """Runs wrk with a Lua `script`, and gives the number of requests and of error statuses."""
         path = self.folder / f"{target.port}.lua"
-        path.write_text(f'wrk.method = "POST"\nwrk.headers["content-type"] = "application/json"\n{script}')
+        path.write_text(f'wrk.method = "POST"\nwrk.headers["content-type"] = "application/json"\n{KEYED}\n{script}')
         flags = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", f"--script={path}"]
         command = ["taskset", "-c", "0", "wrk", *flags, f"http://127.0.0.1:{target.port}{CHAT}"]
         report = subprocess.run(command, check=True, capture_output=True, text=True).stdout

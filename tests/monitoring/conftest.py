@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,6 +43,7 @@ def page(browser: Browser) -> Iterator[Page]:
         page = context.new_page()
         errors: list[str] = []
         page.on("pageerror", lambda error: errors.append(str(error)))
-        page.on("console", lambda line: line.location["url"].endswith("/status?history") or errors.append(line.text))
+        is_polled = re.compile(r"/(status|requests)\?").search
+        page.on("console", lambda line: is_polled(line.location["url"]) or errors.append(line.text))
         yield page
         assert errors == []

@@ -13,6 +13,7 @@ from servers import evenkeel
 
 ROOT = Path(__file__).parents[2]
 KEY = "ck-watcher"
+ADMIN_KEY = "ak-operator"
 SCENARIO = """
 [load]
 output_tokens = 5
@@ -25,6 +26,9 @@ phases = [{ faults = { server_error = 1 } }]
 """
 CONFIG = """
 server.client_keys_env = "CLIENTS"
+server.admin_keys_env = "ADMINS"
+clients.search = {{ key_env = "SEARCH", spend = {{ limit = 50, per = "month" }} }}
+clients.support.key_env = "SUPPORT"
 retry = {{ max_attempts = 2, delay = "1ms" }}
 breaker = {{ min_throughput = 3, break_duration = "10m", window = "10m" }}
 spend = {{ limit = 500, per = "month" }}
@@ -52,19 +56,20 @@ class Gateway:
     """`primary` always fails and `backup` always answers, but the model `lonely` has no backup."""
 
     url: str
+    key: str = KEY
 
-    def send(self, path: str, body: object = None) -> tuple[int, str]:
+    def send(self, path: str, body: object = None, caller_id: str = "test") -> tuple[int, str]:
         data = None if body is None else json.dumps(body).encode()
-        headers = {"authorization": f"Bearer {KEY}", "content-type": "application/json"}
+        headers = {"authorization": f"Bearer {self.key}", "content-type": "application/json", "x-request-id": caller_id}
         try:
             with urllib.request.urlopen(urllib.request.Request(self.url + path, data, headers)) as reply:
                 return reply.status, reply.read().decode()
         except urllib.error.HTTPError as error:
             return error.code, error.read().decode()
 
-    def chat(self, model: str = "gpt-4o", *, stream: bool = False) -> int:
+    def chat(self, model: str = "gpt-4o", *, stream: bool = False, caller_id: str = "test") -> int:
         messages = [{"role": "user", "content": "a private prompt"}]
-        return self.send("/v1/chat/completions", {"model": model, "messages": messages, "stream": stream})[0]
+        return self.send("/v1/chat/completions", {"model": model, "messages": messages, "stream": stream}, caller_id)[0]
 
 
 @contextlib.contextmanager
@@ -73,5 +78,6 @@ def running(folder: Path, mock: str) -> Iterator[Gateway]:
     # The fleet's metrics exist whether or not its Redis is up.
     with closed_port() as no_redis:
         config.write_text(CONFIG.format(mock=mock, redis_port=no_redis))
-        with evenkeel("serve", "--config", config, CLIENTS=KEY) as url:
+        keys = {"CLIENTS": KEY, "ADMINS": ADMIN_KEY, "SEARCH": "ck-search", "SUPPORT": "ck-support"}
+        with evenkeel("serve", "--config", config, **keys) as url:
             yield Gateway(url)

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gateway import KEY, ROOT, Gateway
+from gateway import ADMIN_KEY, KEY, ROOT, Gateway
 
 PROMETHEUS = ROOT / "deploy/prometheus"
 MANUAL = (ROOT / "docs/reference/monitoring.md").read_text()
@@ -33,7 +33,7 @@ def call_in_every_way(gateway: Gateway, model: str) -> None:
 def metrics(gateway: Gateway) -> str:
     for model in ["gpt-4o", 'a "quote", a \\ and a\nnew line']:
         call_in_every_way(gateway, model)
-    return gateway.send("/metrics")[1]
+    return Gateway(gateway.url, ADMIN_KEY).send("/metrics")[1]
 
 
 def promtool(*arguments: str | Path, given: str = "") -> None:

@@ -54,7 +54,7 @@ fn every_config_in_the_guides_passes_the_check() {
             fs::write(&file, config).unwrap();
             let mut check = Command::new(env!("CARGO_BIN_EXE_evenkeel"));
             for variable in between(config, "_env = \"", "\"") {
-                check.env(variable, "made-up-value");
+                check.env(variable, format!("made-up-{variable}"));
             }
             let output = check.args(["check", "--config"]).arg(&file).output().unwrap();
             let errors = String::from_utf8_lossy(&output.stderr);

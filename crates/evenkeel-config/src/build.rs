@@ -1,8 +1,11 @@
 //! Makes routers from a config.
 
+use std::fs::File;
+use std::io::Write;
+
 use evenkeel::internal::{SignIn, check_spend_file, limit_unpacking, on_cloud};
 use evenkeel::router::{Payload, Router, RouterBuilder, Sending, Transport};
-use evenkeel::{Error, PipelineBuilder};
+use evenkeel::{ConfigError, Error, PipelineBuilder};
 
 use crate::policy::{self, Set};
 use crate::{Config, Shared, file};
@@ -36,8 +39,13 @@ impl Config {
         self.verify_router()?;
         self.access()?;
         if let Some(path) = self.file.spend.as_ref().and_then(|spend| spend.file.as_ref()) {
-            check_spend_file(&self.resolve(path))
-                .map_err(|error| self.source.wrong(&["spend", error.setting()], error.problem()))?;
+            check_spend_file(&self.resolve(path)).map_err(|error| self.spend_error(&error))?;
+        }
+        if let Some(path) = self.file.server.access_log.as_ref().map(|path| self.resolve(path))
+            && (path.is_dir() || !path.with_file_name(".").is_dir())
+        {
+            let problem = r#"must be a file in a folder that exists, or "-" for standard output"#;
+            return Err(self.source.wrong(&["server", "access_log"], problem));
         }
         Ok(())
     }
@@ -65,13 +73,31 @@ impl Config {
     }
 
     fn limit_spend(&self, shared: &mut Shared, uses_file: bool) -> anyhow::Result<()> {
-        let Some(spend) = &self.file.spend else {
-            shared.lift_spend_limit();
-            return Ok(());
-        };
-        let file = spend.file.as_ref().filter(|_| uses_file).map(|path| self.resolve(path));
-        let limited = shared.limit_spend(spend.limit, spend.per.into(), file);
-        limited.map_err(|error| self.source.wrong(&["spend", error.setting()], error.problem()))
+        let spend = self.file.spend.as_ref();
+        let file =
+            spend.and_then(|spend| spend.file.as_ref()).filter(|_| uses_file).map(|path| self.resolve(path));
+        shared.use_spend_file(file).map_err(|error| self.spend_error(&error))?;
+        let limit = spend.and_then(|spend| Some(shared.limit_spend(None, spend.limit?, spend.per.into())));
+        shared.overall_limit = limit.transpose().map_err(|error| self.spend_error(&error))?;
+        Ok(())
+    }
+
+    pub(super) fn spend_error(&self, error: &ConfigError) -> anyhow::Error {
+        self.source.wrong(&["spend", error.setting()], error.problem())
+    }
+
+    /// Opens `access_log` to add to it, if it is set.
+    pub fn open_access_log(&self) -> anyhow::Result<Option<Box<dyn Write + Send>>> {
+        match &self.file.server.access_log {
+            None => Ok(None),
+            Some(path) if path.as_os_str() == "-" => Ok(Some(Box::new(std::io::stdout()))),
+            Some(path) => match File::options().append(true).create(true).open(self.resolve(path)) {
+                Ok(file) => Ok(Some(Box::new(file))),
+                Err(cause) => {
+                    Err(self.source.wrong(&["server", "access_log"], format!("cannot be opened: {cause}")))
+                }
+            },
+        }
     }
 
     fn builder(&self, shared: &mut Shared, reads_keys: bool) -> anyhow::Result<RouterBuilder> {

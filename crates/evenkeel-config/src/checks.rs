@@ -33,6 +33,11 @@ impl Config {
             require(own.region.is_none() || own.cloud.is_some(), &["deployments", name, "region"], no_cloud)?;
         }
         require(
+            file.spend.as_ref().is_none_or(|spend| spend.limit.is_some() || spend.file.is_some()),
+            &["spend", "limit"],
+            "is missing; give the most US dollars to spend in each period",
+        )?;
+        require(
             (1..=1_000_000).contains(&server.max_connections),
             &["server", "max_connections"],
             "must be from 1 to 1000000",
@@ -57,7 +62,9 @@ impl Config {
     /// Refuses to offer stored keys to the network unguarded.
     pub(super) fn check_exposure(&self) -> anyhow::Result<()> {
         let server = &self.file.server;
-        let is_guarded = server.listen.ip().to_canonical().is_loopback() || server.client_keys_env.is_some();
+        let is_guarded = server.listen.ip().to_canonical().is_loopback()
+            || server.client_keys_env.is_some()
+            || !self.file.clients.is_empty();
         match self.file.deployments.iter().find(|(_, own)| !is_guarded && holds_key(own)) {
             None => Ok(()),
             Some((name, _)) => Err(self.source.wrong(

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use crate::values::{Api, Cloud, Commit, Growth, Period, Preset, Size, Span, SpanOrOff};
+use crate::steps::Step;
+use crate::values::{Api, Cloud, Commit, Growth, Period, Preset, ResumeWith, Size, Span, SpanOrOff};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -19,6 +20,7 @@ pub struct File {
     pub streams: Streams,
     pub deployments: BTreeMap<String, Deployment>,
     pub routes: BTreeMap<String, Route>,
+    pub clients: BTreeMap<String, Client>,
     pub cache: Option<Cache>,
     pub spend: Option<Spend>,
     pub fleet: Option<Fleet>,
@@ -31,6 +33,7 @@ pub struct Server {
     pub listen: SocketAddr,
     pub client_keys_env: Option<String>,
     pub admin_keys_env: Option<String>,
+    pub access_log: Option<PathBuf>,
     pub extra_ca_file: Option<PathBuf>,
     pub max_body: Size,
     pub max_buffered: Size,
@@ -44,6 +47,7 @@ impl Default for Server {
             listen: ([127, 0, 0, 1], 8080).into(),
             client_keys_env: None,
             admin_keys_env: None,
+            access_log: None,
             extra_ca_file: None,
             max_body: Size(64 << 20),
             max_buffered: Size(1 << 30),
@@ -108,6 +112,8 @@ pub struct Deployment {
     pub max_output_tokens: Option<u64>,
     pub drop: Vec<String>,
     pub headers: BTreeMap<String, String>,
+    pub weight: Option<u32>,
+    pub resume_with: Option<ResumeWith>,
     pub concurrency: Option<u32>,
     pub adaptive_concurrency: Option<bool>,
     pub queue: Option<u32>,
@@ -134,9 +140,37 @@ pub struct Price {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Route {
-    pub deployments: Vec<String>,
+    pub deployments: Vec<Step>,
     pub spill_after: Option<Span>,
     pub hedge_after: Option<SpanOrOff>,
+}
+
+impl Route {
+    /// The names of its deployments, in order.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.deployments.iter().flat_map(|step| &step.0).map(|member| &member.name)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Client {
+    pub key_env: Option<String>,
+    pub key_file: Option<PathBuf>,
+    pub routes: Option<Vec<String>>,
+    pub concurrency: Option<u32>,
+    pub requests_per_minute: Option<u64>,
+    pub tokens_per_minute: Option<u64>,
+    pub weight: Option<u32>,
+    pub spend: Option<ClientSpend>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClientSpend {
+    pub limit: f64,
+    #[serde(default)]
+    pub per: Period,
 }
 
 #[derive(Deserialize)]
@@ -156,7 +190,7 @@ impl Default for Cache {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Spend {
-    pub limit: f64,
+    pub limit: Option<f64>,
     #[serde(default)]
     pub per: Period,
     pub file: Option<PathBuf>,

@@ -3,19 +3,23 @@
 //! This crate is part of the `evenkeel` binary. Its API may change in any release.
 #![allow(missing_docs, missing_debug_implementations, reason = "only the binary uses this crate")]
 
+mod access;
 mod build;
 mod checks;
+mod clients;
 pub mod file;
 mod fleet;
 mod policy;
 mod shared;
 mod source;
+mod steps;
 pub mod toml_file;
 mod values;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+pub use access::{Access, ClientKeys, read_key_file};
 pub use build::NullTransport;
 pub use shared::Shared;
 pub use values::Api;
@@ -42,12 +46,6 @@ pub struct Config {
     order: (Vec<String>, Vec<String>),
     /// Calls go to the simulated provider.
     pub is_demo: bool,
-}
-
-/// Who may use a gateway.
-pub struct Access {
-    pub client_keys: Vec<String>,
-    pub admin_keys: Vec<String>,
 }
 
 impl Config {
@@ -84,6 +82,7 @@ impl Config {
     fn checked(file: File, source: Source, order: (Vec<String>, Vec<String>)) -> anyhow::Result<Self> {
         let config = Self { file, source, folder: PathBuf::new(), order, is_demo: false };
         config.check()?;
+        config.check_clients()?;
         config.verify_policies()?;
         Ok(config)
     }
@@ -108,25 +107,9 @@ impl Config {
         self.folder.join(path)
     }
 
-    /// Reads the gateway's own keys, and refuses to leave stored keys unguarded.
-    pub fn access(&self) -> anyhow::Result<Access> {
-        self.check_exposure()?;
-        let read = |setting: &str, variable: &Option<String>| {
-            let Some(variable) = variable else { return Ok(Vec::new()) };
-            let list = self.variable(&["server", setting], variable)?;
-            let keys: Vec<_> =
-                list.split(',').map(str::trim).filter(|key| !key.is_empty()).map(Into::into).collect();
-            if keys.is_empty() {
-                return Err(self
-                    .source
-                    .wrong(&["server", setting], format!("names {variable}, which holds no key")));
-            }
-            Ok(keys)
-        };
-        let server = &self.file.server;
-        Ok(Access {
-            client_keys: read("client_keys_env", &server.client_keys_env)?,
-            admin_keys: read("admin_keys_env", &server.admin_keys_env)?,
-        })
+    /// Whether any spend is limited, overall or for a client.
+    pub fn limits_spend(&self) -> bool {
+        self.file.spend.as_ref().is_some_and(|spend| spend.limit.is_some())
+            || self.file.clients.values().any(|client| client.spend.is_some())
     }
 }

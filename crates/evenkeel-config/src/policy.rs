@@ -84,6 +84,8 @@ pub(super) fn deployment(file: &File, own: &file::Deployment, policy: PipelineBu
         .set(own.model.as_ref(), Deployment::model)
         .set(own.apis.as_ref().map(|apis| apis.iter().map(|&api| api.into())), Deployment::apis)
         .set(own.translate_to.map(Into::into), Deployment::translate_to)
+        .set(own.weight, internal::with_weight)
+        .set(own.resume_with.map(Into::into), internal::resuming)
         .set(own.max_output_tokens, Deployment::max_output_tokens)
         .set(own.streams.commit.or(file.streams.commit).map(Into::into), Deployment::commit)
         .span(own.streams.keepalive.or(file.streams.keepalive), |deployment, every| {
@@ -95,7 +97,8 @@ pub(super) fn deployment(file: &File, own: &file::Deployment, policy: PipelineBu
 }
 
 pub(super) fn route(model: &str, route: &file::Route) -> Route {
-    Route::new(model, &route.deployments).span(route.spill_after, Route::spill_after).set(
+    let steps = route.deployments.iter().map(|step| step.0.clone()).collect();
+    internal::route_of(model, steps).span(route.spill_after, Route::spill_after).set(
         route.hedge_after,
         |route, hedge| match hedge.0 {
             Some(wait) => route.hedge_after(wait.0),

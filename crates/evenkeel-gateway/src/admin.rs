@@ -1,13 +1,18 @@
-//! The routes that the gateway answers itself: health checks, metrics, the status page and holds.
+//! The routes that the gateway answers itself: health checks, metrics, the status page, recent requests and holds.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use evenkeel::ErrorKind;
+use evenkeel::internal::RequestId;
 use evenkeel::router::Body;
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, LOCATION};
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode};
+use percent_encoding::percent_decode_str;
 
+use crate::async_jobs::JOBS;
+use crate::auth::Identity;
+use crate::observe::requests::Search;
 use crate::observe::{METRICS_TYPE, PageFile};
 use crate::{Gateway, Refusal, Setup};
 
@@ -16,8 +21,11 @@ pub(super) enum AdminRoute<'a> {
     Ready,
     Metrics,
     Status,
+    Requests,
+    Request { id: &'a str },
     Page(PageFile),
     PageWithoutSlash,
+    Job { token: &'a str },
     Hold { deployment: &'a str },
     Unknown,
 }
@@ -33,11 +41,18 @@ impl<'a> AdminRoute<'a> {
             "/readyz" => Self::Ready,
             "/metrics" => Self::Metrics,
             "/_evenkeel/status" => Self::Status,
+            "/_evenkeel/requests" => Self::Requests,
             "/_evenkeel" => Self::PageWithoutSlash,
             _ => {
                 let rest = path.strip_prefix("/_evenkeel")?;
                 if let Some(file) = PageFile::at(rest) {
                     return Some(Self::Page(file));
+                }
+                if let Some(id) = rest.strip_prefix("/requests/") {
+                    return Some(Self::Request { id });
+                }
+                if let Some(token) = path.strip_prefix(JOBS) {
+                    return Some(Self::Job { token });
                 }
                 let held = rest.strip_prefix("/deployments/").and_then(|rest| rest.strip_suffix("/hold"));
                 held.map_or(Self::Unknown, |deployment| Self::Hold { deployment })
@@ -45,11 +60,11 @@ impl<'a> AdminRoute<'a> {
         })
     }
 
-    pub(super) fn answer(
+    pub(super) async fn answer(
         self,
         gateway: &Gateway,
         setup: &Setup,
-        request: &Parts,
+        (request, id): (&Parts, RequestId),
     ) -> Result<Response<Body>, Refusal> {
         match self {
             Self::Ready if gateway.is_draining.load(Relaxed) => {
@@ -57,22 +72,39 @@ impl<'a> AdminRoute<'a> {
             }
             Self::Health | Self::Ready => Ok(reply("text/plain", "ok\n".to_owned())),
             Self::Metrics => {
-                setup.authenticator.admit(request)?;
-                only_reads(request).map(|()| reply(METRICS_TYPE, setup.snapshot().metrics()))
+                let viewer = reader(setup, request).await?;
+                Ok(reply(METRICS_TYPE, setup.snapshot(&viewer).metrics()))
             }
             Self::Status => {
-                setup.authenticator.admit(request)?;
-                only_reads(request)?;
+                let viewer = reader(setup, request).await?;
                 let with_history =
                     request.uri.query().is_some_and(|query| query.split('&').any(|key| key == "history"));
-                let status = setup.snapshot().status(gateway.is_draining.load(Relaxed), with_history);
+                let status = setup.snapshot(&viewer).status(gateway.is_draining.load(Relaxed), with_history);
                 Ok(reply("application/json", status.to_string()))
+            }
+            Self::Requests => {
+                let viewer = reader(setup, request).await?;
+                let search = Search::parse(request.uri.query().unwrap_or_default())
+                    .map_err(|problem| Refusal::new(400, ErrorKind::InvalidRequest, problem))?;
+                Ok(reply("application/json", setup.observer.requests.list(&viewer, &search).to_string()))
+            }
+            Self::Request { id } => {
+                let (viewer, id) =
+                    (reader(setup, request).await?, percent_decode_str(id).decode_utf8_lossy());
+                let unknown = "no recent request of yours has that id; it may still be running, or be too old to be \
+                               kept, in which case `access_log` would have it";
+                let found = setup.observer.requests.find(&viewer, &id);
+                let found = found.ok_or_else(|| Refusal::new(404, ErrorKind::InvalidRequest, unknown))?;
+                Ok(reply("application/json", found.to_string()))
             }
             Self::Page(file) => only_reads(request).map(|()| file.response()),
             Self::PageWithoutSlash => only_reads(request).map(|()| to_the_page()),
             Self::Hold { deployment } => hold(setup, request, deployment),
-            Self::Unknown => {
-                setup.authenticator.admit(request)?;
+            Self::Job { token } if let Some(jobs) = gateway.async_jobs.get() => {
+                jobs.fetch(setup, (request, id), token).await
+            }
+            Self::Unknown | Self::Job { .. } => {
+                setup.authenticator.admit_viewer(request).await?;
                 Err(Refusal::new(
                     404,
                     ErrorKind::InvalidRequest,
@@ -86,6 +118,11 @@ impl<'a> AdminRoute<'a> {
 fn is_from_a_browser(request: &Parts) -> bool {
     let accepted = request.headers.get(ACCEPT).and_then(|value| value.to_str().ok());
     request.method == Method::GET && accepted.is_some_and(|kinds| kinds.contains("text/html"))
+}
+
+async fn reader(setup: &Setup, request: &Parts) -> Result<Identity, Refusal> {
+    let viewer = setup.authenticator.admit_viewer(request).await?;
+    only_reads(request).map(|()| viewer)
 }
 
 fn only_reads(request: &Parts) -> Result<(), Refusal> {
@@ -116,7 +153,7 @@ fn hold(setup: &Setup, request: &Parts, deployment: &str) -> Result<Response<Bod
             ));
         }
     };
-    let deployment = &*percent_encoding::percent_decode_str(deployment).decode_utf8_lossy();
+    let deployment = &*percent_decode_str(deployment).decode_utf8_lossy();
     if !setup.router.hold(deployment, is_held) {
         return Err(Refusal::new(
             404,

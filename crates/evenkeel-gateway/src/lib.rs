@@ -12,36 +12,25 @@ pub mod observe;
 mod refusal_log;
 mod request_body;
 mod resources;
+mod respond;
 mod response_body;
 mod server;
+mod setup;
 
-use std::future::poll_fn;
-use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
-use std::task::Poll;
-use std::time::Duration;
 
-use evenkeel::router::{Body, Router, RouterBuilder};
-use evenkeel::{Error, ErrorKind};
+use evenkeel::router::{Router, RouterBuilder};
 use evenkeel_client::Hooks;
-use evenkeel_client::socket::yield_once;
-use evenkeel_config::{Config, Shared};
-use http::request::Parts;
-use http::{Request, Response};
-use hyper::body::Incoming;
+use evenkeel_config::Config;
 use parking_lot::RwLock;
 
 pub use server::{bind, serve};
 
-use admin::AdminRoute;
-use auth::Authenticator;
-use connection::Surplus;
-use observe::traces::CallersTrace;
-use observe::{Observer, Snapshot};
 use refusal_log::RefusalLog;
-use resources::{Buffers, Caller, Callers, Phase};
-use response_body::ResponseBody;
+use resources::{Buffers, Callers};
+use respond::Refusal;
+use setup::Setup;
 
 const OUT_OF_TIME: &str =
     "this gateway is shutting down, and the call did not finish within `drain_timeout`; send it again";
@@ -62,59 +51,6 @@ pub struct Gateway {
     lacked_permit: AtomicBool,
     /// Since the last eviction check, a call was refused because calls in flight have reserved the remaining money.
     lacked_money: AtomicBool,
-}
-
-/// All that a reload replaces. A call keeps the one that it began with.
-struct Setup {
-    config: Config,
-    shared: Shared,
-    authenticator: Authenticator,
-    router: Router,
-    observer: Observer,
-}
-
-/// An error that the gateway returns itself, without calling a provider.
-struct Refusal {
-    status: u16,
-    kind: ErrorKind,
-    message: String,
-}
-
-impl Refusal {
-    fn new(status: u16, kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { status, kind, message: message.into() }
-    }
-
-    fn answer(self, request: &Parts) -> Response<Body> {
-        evenkeel::internal::refusal(request, self.status, self.kind, &self.message)
-    }
-}
-
-impl Setup {
-    fn new(config: Config, connect: Connect, previous: Option<&Self>) -> anyhow::Result<Self> {
-        config.verify()?;
-        if config.deployments().any(|(_, own)| own.price.is_none()) {
-            evenkeel::internal::load_prices();
-        }
-        let authenticator = Authenticator::new(config.access()?, config.file.server.listen);
-        let mut shared = previous.map(|previous| previous.shared.clone()).unwrap_or_default();
-        let observer = previous.map(|previous| previous.observer.clone()).unwrap_or_default();
-        let mut builder = config.router(&mut shared)?.on_event(observer.listener());
-        if let Some(previous) = previous {
-            builder = builder.replacing(&previous.router);
-        }
-        Ok(Self {
-            router: connect(&config, builder, resources::CLIENT_HOOKS)?,
-            config,
-            shared,
-            authenticator,
-            observer,
-        })
-    }
-
-    fn snapshot(&self) -> Snapshot {
-        self.observer.snapshot(&self.config, &self.router, &self.shared)
-    }
 }
 
 impl Gateway {
@@ -154,6 +90,16 @@ impl Gateway {
         Ok(())
     }
 
+    /// Opens the access log again by its name, as a tool that has rotated it expects.
+    pub fn reopen_access_log(&self) {
+        let setup = self.setup();
+        let reopened =
+            setup.config.open_access_log().and_then(|log| Ok(setup.observer.requests.log_to(log)?));
+        if let Err(error) = reopened {
+            tracing::error!("the access log goes on in the file that was open: {error:#}");
+        }
+    }
+
     pub async fn leave_fleet(&self) {
         self.setup().shared.clone().leave_fleet().await;
     }
@@ -161,96 +107,4 @@ impl Gateway {
     fn setup(&self) -> Arc<Setup> {
         self.current.read().clone()
     }
-
-    /// The answer, or a 503 if the drain's time runs out first. The drain wakes every connection to see that.
-    async fn respond(
-        self: &Arc<Self>,
-        request: Request<Incoming>,
-        caller: &Arc<Caller>,
-        surplus: Option<Surplus>,
-    ) -> Response<ResponseBody> {
-        caller.enter(Phase::Answering);
-        // The router consumes the request. This copy is enough to format an error in the request's API.
-        let (mut line, ()) = Request::new(()).into_parts();
-        (line.method, line.uri) = (request.method().clone(), request.uri().clone());
-        let mut answer = pin!(self.answer(request, caller, surplus));
-        let response = poll_fn(|cx| match answer.as_mut().poll(cx) {
-            Poll::Pending if self.is_out_of_time.load(Relaxed) => {
-                Poll::Ready(self.refuse(&line, Refusal::new(503, ErrorKind::Overloaded, OUT_OF_TIME)))
-            }
-            polled => polled,
-        })
-        .await;
-        ResponseBody::wrap(response, &line, self.clone(), caller.clone())
-    }
-
-    async fn answer(
-        &self,
-        request: Request<Incoming>,
-        caller: &Caller,
-        surplus: Option<Surplus>,
-    ) -> Response<Body> {
-        let (setup, (mut head, body)) = (self.setup(), request.into_parts());
-        if let Some(response) = self.fetch(&setup, &head).await {
-            return response;
-        }
-        if let Some(route) = AdminRoute::of(&head) {
-            return route.answer(self, &setup, &head).unwrap_or_else(|refusal| self.refuse(&head, refusal));
-        }
-        if let Err(refusal) = setup.authenticator.admit_call(&mut head).and_then(|()| check_room(surplus)) {
-            return self.refuse_call(&setup, &head, refusal);
-        }
-        caller.enter(Phase::Uploading);
-        let body = request_body::read(body, &setup.config.file.server, caller).await;
-        caller.enter(Phase::Answering);
-        match body {
-            Ok(body) => {
-                let trace = CallersTrace::of(&head.headers);
-                let response = trace.around(pin!(self.call(&setup, Request::from_parts(head, body)))).await;
-                if !response.status().is_success() {
-                    response.extensions().get().inspect(|error| self.note_shortage(error));
-                }
-                yield_once().await;
-                response
-            }
-            Err(refusal) => self.refuse_call(&setup, &head, refusal),
-        }
-    }
-
-    /// A call that is refused at once never appears in a queue, so this records that a stalled reader should be
-    /// evicted.
-    fn note_shortage(&self, error: &Error) {
-        let may_soon_fit = error.retry_after().is_some_and(|wait| wait <= Duration::from_secs(1));
-        match error.kind() {
-            ErrorKind::QueueFull => self.lacked_permit.store(true, Relaxed),
-            ErrorKind::BudgetExceeded if may_soon_fit => self.lacked_money.store(true, Relaxed),
-            _ => {}
-        }
-    }
-
-    /// Refuses a call, which counts as a failed request.
-    fn refuse_call(&self, setup: &Setup, call: &Parts, refusal: Refusal) -> Response<Body> {
-        setup.observer.refused(refusal.kind, &refusal.message);
-        self.refuse(call, refusal)
-    }
-
-    fn refuse(&self, request: &Parts, refusal: Refusal) -> Response<Body> {
-        self.log.warn(&format!("refused with {}: {} ({})", refusal.status, refusal.kind, refusal.message));
-        refusal.answer(request)
-    }
-}
-
-fn check_room(surplus: Option<Surplus>) -> Result<(), Refusal> {
-    let message = match surplus {
-        None => return Ok(()),
-        Some(Surplus::Draining) => "this gateway is shutting down",
-        Some(Surplus::MaxConnections) => {
-            "this gateway has as many connections as `max_connections` allows; try again shortly, \
-             or raise that limit"
-        }
-        Some(Surplus::Descriptors) => {
-            "this gateway has no file descriptor left for another call; raise its limit (`ulimit -n`)"
-        }
-    };
-    Err(Refusal::new(503, ErrorKind::Overloaded, message))
 }

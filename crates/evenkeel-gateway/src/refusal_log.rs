@@ -19,12 +19,17 @@ struct Repeats {
 
 impl RefusalLog {
     pub(super) fn warn(&self, line: &str) {
+        self.warn_of(None, line);
+    }
+
+    /// Only the first `request` to cause the line is named.
+    pub(super) fn warn_of(&self, request: Option<&str>, line: &str) {
         let mut lines = self.0.lock();
         if let Some(repeats) = lines.get_mut(line) {
             repeats.count += 1;
         } else {
             lines.insert(line.to_owned(), Repeats { count: 0, since: Instant::now() });
-            tracing::warn!("{line}");
+            tracing::warn!(request, "{line}");
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use evenkeel::internal::ErrorEvent;
+use evenkeel::internal::{ErrorEvent, RequestId};
 use evenkeel::router::Body;
 use evenkeel::{Error, ErrorKind};
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
@@ -20,6 +20,7 @@ use crate::{Gateway, OUT_OF_TIME};
 pub(super) struct ResponseBody {
     body: Body,
     error_event: Option<ErrorEvent>,
+    id: RequestId,
     /// Whether the body may still be coming from a provider.
     is_flowing: bool,
     gateway: Arc<Gateway>,
@@ -29,7 +30,7 @@ pub(super) struct ResponseBody {
 impl ResponseBody {
     pub(super) fn wrap(
         response: Response<Body>,
-        request: &Parts,
+        (request, id): (&Parts, RequestId),
         gateway: Arc<Gateway>,
         caller: Arc<Caller>,
     ) -> Response<Self> {
@@ -47,14 +48,14 @@ impl ResponseBody {
                 error_event = ErrorEvent::of(request);
             }
         }
-        response.map(|body| Self { body, error_event, is_flowing, gateway, caller })
+        response.map(|body| Self { body, error_event, id, is_flowing, gateway, caller })
     }
 
     /// If the format has no error event, this breaks the connection, which no client mistakes for a normal end.
     fn cut(&mut self) -> Result<Frame<Bytes>, Error> {
         (self.body, self.is_flowing) = (Bytes::new().into(), false);
         let error = Error::new(ErrorKind::Overloaded, OUT_OF_TIME);
-        self.error_event.map(|event| Frame::data(event.report(&error))).ok_or(error)
+        self.error_event.map(|event| Frame::data(event.report(&error, self.id))).ok_or(error)
     }
 }
 

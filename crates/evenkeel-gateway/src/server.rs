@@ -54,9 +54,19 @@ pub async fn serve(
         biased;
         () = async { stop.await; drain(gateway, &places.permits, most).await } => {}
         never = eviction::run(gateway) => match never {},
+        never = watch_key_files(gateway) => match never {},
         never = accept(gateway, listener, &places, shares.surplus) => match never {},
     }
     gateway.log.flush();
+    gateway.setup().observer.requests.flush();
+}
+
+/// This is how a key that has been taken out of its file stops working.
+async fn watch_key_files(gateway: &Gateway) -> Infallible {
+    loop {
+        sleep(Duration::from_secs(1)).await;
+        gateway.setup().authenticator.refresh().await;
+    }
 }
 
 async fn drain(gateway: &Gateway, permits: &Semaphore, all: u32) {

@@ -3,21 +3,28 @@
 pub use crate::error::{Culprit, Recovery, blame};
 pub use crate::lru::Lru;
 pub use crate::pipeline::{
-    DEFAULT_QUEUE, DeploymentStatus, Hedging, LearnedStatus, QuotaStatus, ScopeStatus, Settings, may_repeat,
+    AttemptRecord, Client, ClientSettings, DEFAULT_QUEUE, DeploymentStatus, Hedging, LearnedStatus,
+    QuotaStatus, RequestId, ScopeStatus, Settings, may_repeat,
 };
 pub use crate::policy::outage::Symptom;
 pub use crate::provider::framing::eventstream::EventStreamDecoder;
+pub use crate::provider::resume::ResumeWith;
 pub use crate::provider::rule;
 pub use crate::router::host::{
-    Estimate, Receipt, SIMULATED_DEPLOYMENT, estimate, limit_unpacking, may_carry_key, refusal, simulate,
-    status, with_transport, without_keys,
+    Estimate, Receipt, SIMULATED_DEPLOYMENT, add_client, call_with, client, estimate, limit_unpacking,
+    may_carry_key, on_report, refusal, simulate, status, with_transport, without_keys,
 };
 pub use crate::router::inbound::options::CallOptions;
+pub use crate::router::response::report::RequestReport;
 pub use crate::router::routing::outline::{RouteOutline, RouteStep, outline};
+pub use crate::router::routing::pool::MOST_MEMBERS_TRIED;
+pub use crate::router::routing::route::{Member, route_of};
 pub use crate::router::stream::error_event::ErrorEvent;
+pub use crate::router::stream::resume::MOST_RESUMPTIONS;
 pub use crate::router::upstream::cloud::{Cloud, SignIn, on_cloud};
+pub use crate::router::upstream::deployment::{resuming, with_weight};
 #[cfg(feature = "spend-file")]
-pub use crate::spend::check_spend_file;
+pub use crate::spend::{SpendFile, check_spend_file, keep_in};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use crate::sql::{Address, Database, Dialect, Migration, PoolSettings, Schema, Transaction};
 
@@ -34,6 +41,15 @@ pub fn first_delay(preset: crate::Preset) -> std::time::Duration {
 /// The dollars spent and reserved as of the last call, by whichever clock that went.
 pub fn spent_and_reserved(limit: &crate::SpendLimit) -> (f64, f64) {
     limit.spent_and_reserved()
+}
+
+/// A limit on one named client's spend, which a file and a fleet keep apart from the overall total.
+pub fn client_spend_limit(
+    client: &str,
+    dollars: f64,
+    per: crate::Period,
+) -> Result<crate::SpendLimit, crate::ConfigError> {
+    crate::SpendLimit::of(Some(client.into()), dollars, per)
 }
 
 /// Loads the price table, which would otherwise hold up the first answer.

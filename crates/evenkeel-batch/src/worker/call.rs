@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel::internal::{CallOptions, Receipt, estimate, may_repeat};
+use evenkeel::internal::{CallOptions, Culprit, Receipt, client, culprit, estimate, may_repeat};
 use evenkeel::router::{Body, Router};
 use evenkeel::{Error, ErrorKind};
 use http::header::CONTENT_TYPE;
@@ -23,6 +23,9 @@ const LARGEST_REPLY: usize = 256 << 20;
 const LONGEST_MESSAGE: usize = 2000;
 /// A refused call is reported after this long at most, so that a job that cannot go on is paused.
 const LONGEST_HOLD: Duration = Duration::from_secs(2);
+
+/// Starts the stored header that names a queued call's client.
+pub const CLIENT_HEADER: &str = "x-evenkeel-client: ";
 
 /// Is given the time at which a call left for a provider.
 type Departure = Arc<OnceLock<Instant>>;
@@ -94,21 +97,33 @@ pub async fn call(
     Called { reply, spent }
 }
 
+/// Has a call that a gateway queued count against the limits of the client that made it.
+fn sender(router: &Router, line: &Line) -> Result<CallOptions, Error> {
+    let Some(name) = line.headers.lines().find_map(|header| header.strip_prefix(CLIENT_HEADER)) else {
+        return Ok(CallOptions::default());
+    };
+    let revoked =
+        || Error::new(ErrorKind::InvalidRequest, "the client that made this call is no longer in the config");
+    let client = client(router, name).ok_or_else(revoked)?;
+    Ok(CallOptions { client: client.id, named_client: Some(client), ..CallOptions::default() })
+}
+
 async fn send(router: &Router, line: &Line, departure: Departure) -> (Reply, Spent) {
     let failure = |error: Error, reply: Outcome| {
         let is_replayable = || Ok::<_, Error>(estimate(router, request(line)?)?.is_replayable);
         let may_repeat = may_repeat(is_replayable().unwrap_or(false), &error);
         let message = error.message().chars().take(LONGEST_MESSAGE).collect();
+        // One client's budget or routes must not pause the calls of all the others.
+        let is_final = culprit(&error) == Culprit::Client && is_account_fault(&error);
         Reply::Failure {
             dead_letter: Outcome { kind: error.kind().as_str().into(), message, ..reply },
-            error,
+            error: if is_final { Error::new(ErrorKind::InvalidRequest, error.message()) } else { error },
             may_repeat,
         }
     };
-    let mut response = match request(line) {
-        Ok(mut request) => {
-            let options =
-                CallOptions { tries_once: true, departure: Some(departure), ..CallOptions::default() };
+    let mut response = match request(line).and_then(|request| Ok((request, sender(router, line)?))) {
+        Ok((mut request, sender)) => {
+            let options = CallOptions { tries_once: true, departure: Some(departure), ..sender };
             request.extensions_mut().insert(options);
             router.call(request).await
         }

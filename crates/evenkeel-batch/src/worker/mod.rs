@@ -21,6 +21,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::store::{
     Backlog, DeliveryCounts, Disposition, Exchange, Job, Lease, Spent, Store, Totals, WorkerId,
 };
+pub use call::CLIENT_HEADER;
 pub use call::request;
 use call::{Called, Reply};
 pub use policy::Policy;

@@ -30,7 +30,7 @@ impl Policy {
         let each = first.iter().map(|deployment| deployment.settings.concurrency.map(|calls| calls as usize));
         // A worker holds two rows for each open call.
         let affordable = BYTES_IN_HAND / 2 / bytes_a_line.max(1);
-        let longest_route = config.routes().map(|(_, route)| route.deployments.len()).max();
+        let longest_route = config.routes().map(|(_, route)| route.names().count()).max();
         Ok(Self {
             visibility_timeout: config.file.batch.visibility_timeout.0,
             max_deliveries: config.file.batch.max_deliveries.into(),

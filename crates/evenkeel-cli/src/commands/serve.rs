@@ -26,7 +26,7 @@ Examples:
   evenkeel serve --upstream https://api.openai.com/v1    each caller sends its own API key
   evenkeel serve --config evenkeel.toml --listen 0.0.0.0:8080
 
-SIGHUP reloads the config. SIGTERM or Ctrl-C lets calls in progress finish, and a second one stops at once.";
+SIGHUP reloads the config and reopens the access log. SIGTERM or Ctrl-C lets calls in progress finish, and a second one stops at once.";
 
 /// Run the gateway; to use it, set your SDK's base URL to its address
 #[derive(clap::Args)]
@@ -114,6 +114,7 @@ impl Args {
     }
 
     fn reload(&self, gateway: &Gateway) {
+        gateway.reopen_access_log();
         match self.config().and_then(|config| gateway.reload(config)) {
             Ok(()) => tracing::info!("the config is reloaded"),
             Err(error) => {

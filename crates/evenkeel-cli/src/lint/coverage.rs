@@ -29,11 +29,23 @@ pub fn by_api(route: &RouteOutline) -> Vec<String> {
     groups.into_iter().map(|(apis, order)| format!("{} calls go {order}", apis.join(", "))).collect()
 }
 
+/// The route's steps, as in `a pool of a and b, then c`.
+pub fn order(route: &RouteOutline) -> String {
+    let step = |members: &[RouteStep]| match members {
+        [one] => one.name.to_string(),
+        _ => format!(
+            "a pool of {}",
+            members.iter().map(|member| &*member.name).collect::<Vec<_>>().join(" and ")
+        ),
+    };
+    route.steps.chunk_by(|a, b| a.step == b.step).map(step).collect::<Vec<_>>().join(", then ")
+}
+
 /// A deployment that shares no API with the others is no fallback. On `"*"`, that is how APIs are told apart.
 pub fn lacks_the_api(route: &RouteOutline) -> Option<String> {
     let (first, behind) = route.steps.split_first().filter(|_| route.name != "*")?;
     let shares = |a: &RouteStep, b: &RouteStep| {
-        a.name != b.name
+        !std::ptr::eq(a, b)
             && Api::value_variants().iter().any(|&api| a.serves(api.into()) && b.serves(api.into()))
     };
     let apart = behind.iter().find(|stop| !route.steps.iter().any(|other| shares(stop, other)))?;

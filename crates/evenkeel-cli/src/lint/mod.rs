@@ -29,8 +29,9 @@ pub struct Lint {
     gaps: BTreeMap<String, Gaps>,
 }
 
-/// What some of a route's deployments lack.
+/// A route's deployments in words, and what some of them lack.
 struct Gaps {
+    order: String,
     apis: Vec<String>,
     /// The names of those with no price.
     unpriced: String,
@@ -43,6 +44,7 @@ impl Gaps {
         let unpriced: Vec<_> =
             route.steps.iter().filter(|stop| stop.cost(Usage::default()).is_none()).collect();
         Self {
+            order: coverage::order(route),
             apis: coverage::by_api(route),
             unpriced: coverage::names(&unpriced, " and "),
             needs_model: unpriced.iter().any(|stop| stop.model.is_none()),
@@ -68,7 +70,7 @@ impl fmt::Display for Lint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { input_tokens, output_tokens, .. } = self;
         for ((name, worst), gaps) in self.routes.iter().zip(self.gaps.values()) {
-            writeln!(f, "Route {name:?}: {}", worst.deployments.join(", then "))?;
+            writeln!(f, "Route {name:?}: {}", gaps.order)?;
             gaps.apis.iter().try_for_each(|line| writeln!(f, "  apis      {line}"))?;
             writeln!(f, "  attempts  at most {}", worst.max_attempts)?;
             let (hung, deadline) = (seconds(worst.seconds_if_all_hang), seconds(worst.deadline_seconds));

@@ -17,7 +17,7 @@ pub fn find(config: &Config, routes: &[RouteOutline]) -> Vec<String> {
     let about = |name: &str, warning: String| format!("deployment {name:?}: {warning}");
     for route in routes {
         for stop in &route.steps {
-            let unpriced = config.file.spend.as_ref().and_then(|_| unpriced(stop));
+            let unpriced = unpriced(stop).filter(|_| config.limits_spend());
             let own = [retries_do_not_fit(&stop.settings), breaker_is_starved(&stop.settings), unpriced];
             found.extend(own.into_iter().flatten().map(|warning| about(&stop.name, warning)));
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use evenkeel::Usage;
-use evenkeel::internal::{RouteOutline, RouteStep};
+use evenkeel::internal::{MOST_MEMBERS_TRIED, MOST_RESUMPTIONS, RouteOutline, RouteStep};
 use evenkeel_config::Api;
 use evenkeel_display::rounded;
 use serde::Serialize;
@@ -30,7 +30,12 @@ pub struct WorstCase {
 
 /// The deployments that a request visits, for each API that the route serves.
 pub fn itineraries(route: &RouteOutline) -> impl Iterator<Item = Vec<&RouteStep>> {
-    let stops = |api| route.steps.iter().filter(|stop| stop.serves(api)).collect::<Vec<_>>();
+    let stops = |api| {
+        let steps = route.steps.chunk_by(|a, b| a.step == b.step);
+        let tried =
+            steps.flat_map(|pool| pool.iter().filter(move |stop| stop.serves(api)).take(MOST_MEMBERS_TRIED));
+        tried.collect::<Vec<_>>()
+    };
     Api::value_variants().iter().map(move |&api| stops(api.into())).filter(|stops| !stops.is_empty())
 }
 
@@ -46,7 +51,8 @@ impl WorstCase {
             // A wait that the provider names can be short enough for every attempt to fit any deadline.
             // A race uses up an attempt, and a fixed hedge beside a lone deployment does not.
             let twin = u32::from(stops.len() == 1 && route.hedge_after.is_some());
-            let calls = |stop: &&RouteStep| stop.settings.most_billed_calls() + twin;
+            let visits = |stop: &RouteStep| if stop.can_resume { 1 + MOST_RESUMPTIONS } else { 1 };
+            let calls = |stop: &&RouteStep| (stop.settings.most_billed_calls() + twin) * visits(stop);
             let cost: Option<f64> =
                 stops.iter().map(|stop| Some(stop.cost(size)? * f64::from(calls(stop)))).sum();
             max_attempts = max_attempts.max(stops.iter().map(calls).sum());

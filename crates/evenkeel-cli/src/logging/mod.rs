@@ -1,10 +1,10 @@
 //! The log, on standard error.
 
-mod queue;
-
-use std::io::{self, IsTerminal, stderr};
+use std::io::{self, IsTerminal, Write, stderr};
 use std::sync::Arc;
+use std::time::Duration;
 
+use evenkeel_gateway::observe::LineQueue;
 use evenkeel_gateway::observe::traces::Traces;
 use tracing::Level;
 use tracing_subscriber::filter::{Targets, filter_fn};
@@ -12,11 +12,12 @@ use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Layer, Registry, fmt};
 
-use queue::Queue;
+/// The most that waits to be written. Lines past it are dropped and counted.
+const MOST_WAITING_BYTES: usize = 1 << 20;
 
 /// A server's log and traces. Dropping it sends what is left of both.
 pub struct Log {
-    queue: Arc<Queue>,
+    queue: Arc<LineQueue>,
     traces: Option<Traces>,
 }
 
@@ -47,7 +48,7 @@ pub fn start_silently() {
 /// Logs at the level in `RUST_LOG`, or else `info`, and sends traces until the result is dropped, if the environment
 /// names a collector.
 pub fn start_with_traces(format: Format) -> io::Result<Log> {
-    let queue = Queue::start(stderr())?;
+    let queue = LineQueue::start(MOST_WAITING_BYTES, Duration::ZERO, write_lines)?;
     let log = tracing_subscriber::registry().with(lines(queue.clone(), format));
     let traces = Traces::from_env();
     match &traces {
@@ -59,7 +60,15 @@ pub fn start_with_traces(format: Format) -> io::Result<Log> {
     Ok(Log { queue, traces })
 }
 
-fn lines(queue: Arc<Queue>, format: Format) -> impl Layer<Registry> {
+fn write_lines(lines: &[u8], dropped: u64) {
+    // A line to each write, so that another writer to the same pipe cannot split one.
+    let _ = lines.split_inclusive(|&byte| byte == b'\n').try_for_each(|line| stderr().write_all(line));
+    if dropped > 0 {
+        tracing::warn!(dropped, "lines of the log were dropped, since standard error was not read in time");
+    }
+}
+
+fn lines(queue: Arc<LineQueue>, format: Format) -> impl Layer<Registry> {
     lines_to(queue, format, Targets::new().with_default(Level::INFO))
 }
 

@@ -132,3 +132,20 @@ async fn only_a_plain_call_that_asks_and_can_be_repeated_is_queued() {
     let headers = [ANN, ASYNC, ("authorization", "Bearer own")];
     assert_eq!(forwarding.send(chat, &headers, CHAT).await.status(), 500);
 }
+
+#[tokio::test]
+async fn a_queued_call_is_paid_from_its_clients_budget() {
+    let provider = Provider::start(|_| failure(503, "overloaded")).await;
+    let clients = "clients.ann = { key_env = 'KEYS', spend = { limit = 5, per = 'month' } }";
+    let bench = Bench::new(&provider, 0, &SETTINGS.replace("server.client_keys_env = 'KEYS'", clients));
+    let gateway = Gateway::start(&bench).await;
+    let location = gateway.queue("/v1/chat/completions", &[ANN, ASYNC]).await;
+    provider.switch(echo);
+    assert_eq!(in_time(gateway.reply(&location)).await.status(), 200);
+    let status = gateway.send("/_evenkeel/status", &[ANN], "").await.into_body();
+    let ann = &serde_json::from_slice::<serde_json::Value>(&status).unwrap()["clients"]["ann"];
+    assert!(
+        ann["used_dollars"].as_f64() > Some(0.0) && ann["spend_limit"]["spent"].as_f64() > Some(0.0),
+        "{ann}"
+    );
+}

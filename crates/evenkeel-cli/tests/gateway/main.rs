@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "in a test's helper, a panic is the report")]
 
 mod browser;
+mod clients;
 mod clouds;
 mod config;
 mod fleet;
@@ -11,6 +12,7 @@ mod limits;
 mod manual;
 mod process;
 mod provider;
+mod requests;
 mod resources;
 mod traces;
 mod wire;

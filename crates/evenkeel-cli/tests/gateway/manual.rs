@@ -47,7 +47,7 @@ fn every_config_in_the_manual_passes_the_check() {
         for config in blocks.filter(|block| block.contains("base_url")) {
             let variables = config.split("_env = \"").skip(1).map(|rest| rest.split_once('"').unwrap().0);
             std::fs::write(&file, config).unwrap();
-            let mut check = evenkeel(&variables.map(|name| (name, "set")).collect::<Vec<_>>());
+            let mut check = evenkeel(&variables.map(|name| (name, name)).collect::<Vec<_>>());
             let output = check.args(["check", "--config"]).arg(file.path()).output().unwrap();
             assert!(output.status.success(), "{page:?}: {}", String::from_utf8_lossy(&output.stderr));
             checked += 1;

@@ -8,10 +8,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use evenkeel::internal::{CallOptions, Estimate, Recovery, estimate, may_repeat, without_keys};
+use evenkeel::internal::{
+    CallOptions, Culprit, Estimate, Recovery, RequestId, call_with, culprit, estimate, may_repeat,
+    without_keys,
+};
 use evenkeel::router::Body;
 use evenkeel::{Error, ErrorKind};
 use evenkeel_batch::store::{Job, Line, Location, Outcome, Store};
+use evenkeel_batch::worker::CLIENT_HEADER;
 use http::header::{LOCATION, RETRY_AFTER};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
@@ -19,10 +23,11 @@ use tokio::sync::{Mutex, Notify};
 use tokio::time::timeout;
 
 use crate::admin::reply;
+use crate::auth::Identity;
 use crate::{Gateway, Refusal, Setup};
 use token::JobToken;
 
-const JOBS: &str = "/_evenkeel/jobs/";
+pub(super) const JOBS: &str = "/_evenkeel/jobs/";
 /// No input file's name holds a slash.
 const JOB_NAME: &str = "gateway/respond-async";
 const MOST_WAITING: i64 = 10_000;
@@ -64,33 +69,17 @@ impl Gateway {
     }
 
     /// Makes the call, and queues it if it fails and its caller would rather wait than fail.
-    pub(super) async fn call(&self, setup: &Setup, mut request: Request<Bytes>) -> Response<Body> {
-        let Some(async_jobs) = self.async_jobs.get().filter(|_| prefers_async(request.headers())) else {
-            return setup.router.call(request).await;
-        };
-        CallOptions::of(request.extensions_mut()).has_planned_answer =
-            can_be_queued(setup, &request).is_some();
-        let response = setup.router.call(request.clone()).await;
-        let Some(error) = response.extensions().get().filter(|error| can_wait(setup, &request, error)) else {
-            return response;
-        };
-        match Box::pin(async_jobs.queue(setup, request, Error::retry_after(error))).await {
-            Ok(token) => accepted(&token),
-            Err(cause) => {
-                tracing::error!("a failed call could not be queued, so its caller got the error: {cause:#}");
-                response
-            }
+    pub(super) async fn call(
+        &self,
+        setup: &Setup,
+        request: Request<Bytes>,
+        sender: &Identity,
+        options: CallOptions,
+    ) -> Response<Body> {
+        match self.async_jobs.get().filter(|_| prefers_async(request.headers())) {
+            Some(async_jobs) => Box::pin(async_jobs.call(setup, request, sender, options)).await,
+            None => call_with(&setup.router, request, options).await,
         }
-    }
-
-    /// The answer, if the request is for a queued call's reply.
-    pub(super) async fn fetch(&self, setup: &Setup, request: &Parts) -> Option<Response<Body>> {
-        let (token, async_jobs) = (request.uri.path().strip_prefix(JOBS)?, self.async_jobs.get()?);
-        Some(
-            Box::pin(async_jobs.fetch(setup, request, token))
-                .await
-                .unwrap_or_else(|refusal| self.refuse(request, refusal)),
-        )
     }
 
     /// Once the gateway is draining, ends when no queued call is in flight.
@@ -102,9 +91,30 @@ impl Gateway {
 }
 
 impl AsyncJobs {
-    async fn queue(
+    async fn call(
         &self,
         setup: &Setup,
+        request: Request<Bytes>,
+        sender: &Identity,
+        mut options: CallOptions,
+    ) -> Response<Body> {
+        options.has_planned_answer = can_be_queued(setup, &request).is_some();
+        let response = call_with(&setup.router, request.clone(), options).await;
+        let Some(error) = response.extensions().get().filter(|error| can_wait(setup, &request, error)) else {
+            return response;
+        };
+        match self.queue(sender, request, Error::retry_after(error)).await {
+            Ok(token) => accepted(&token),
+            Err(cause) => {
+                tracing::error!("a failed call could not be queued, so its caller got the error: {cause:#}");
+                response
+            }
+        }
+    }
+
+    async fn queue(
+        &self,
+        sender: &Identity,
         request: Request<Bytes>,
         wait: Option<Duration>,
     ) -> Result<JobToken> {
@@ -116,8 +126,9 @@ impl AsyncJobs {
             url: without_keys(&head.uri),
             headers: kept
                 .filter_map(|(name, value)| Some(format!("{name}: {}\n", value.to_str().ok()?)))
+                .chain(sender.client().map(|client| format!("{CLIENT_HEADER}{}\n", client.name)))
                 .collect(),
-            owner: token.owner(setup.authenticator.admit(&head).ok().flatten()),
+            owner: token.owner(sender.owner()),
             body,
         };
         let wait = wait.unwrap_or_default().min(evenkeel_batch::worker::LONGEST_DEFERRAL);
@@ -128,8 +139,13 @@ impl AsyncJobs {
         Ok(token)
     }
 
-    async fn fetch(&self, setup: &Setup, request: &Parts, token: &str) -> Result<Response<Body>, Refusal> {
-        let key = setup.authenticator.admit(request)?;
+    pub(super) async fn fetch(
+        &self,
+        setup: &Setup,
+        (request, id): (&Parts, RequestId),
+        token: &str,
+    ) -> Result<Response<Body>, Refusal> {
+        let key = setup.authenticator.admit_client(request).await?.0.owner();
         if request.method != Method::GET {
             return Err(Refusal::new(
                 405,
@@ -146,7 +162,7 @@ impl AsyncJobs {
         };
         let token = JobToken::parse(token).ok_or_else(unknown)?;
         match self.ask(self.store.find(self.job.id, token.line, &token.owner(key))).await {
-            Ok(Some(Some(outcome))) => Ok(settled(outcome, request)),
+            Ok(Some(Some(outcome))) => Ok(settled(outcome, request, id)),
             Ok(Some(None)) => Ok(accepted(&token)),
             Ok(None) => Err(unknown()),
             Err(cause) => {
@@ -179,7 +195,9 @@ fn can_wait(setup: &Setup, request: &Request<Bytes>, error: &Error) -> bool {
     let forbids_retry = error.kind().is_retryable() && !error.is_retryable();
     // A queue of calls over the spend limit would use up the next period's money as soon as it began.
     let will_pass = recovery.comes_with_time() && recovery != Recovery::WhenBudgetResets && !forbids_retry;
-    will_pass && can_be_queued(setup, request).is_some_and(|call| may_repeat(call.is_replayable, error))
+    will_pass
+        && culprit(error) != Culprit::Client
+        && can_be_queued(setup, request).is_some_and(|call| may_repeat(call.is_replayable, error))
 }
 
 fn can_be_queued(setup: &Setup, request: &Request<Bytes>) -> Option<Estimate> {
@@ -200,7 +218,7 @@ fn accepted(token: &JobToken) -> Response<Body> {
     response
 }
 
-fn settled(outcome: Outcome, request: &Parts) -> Response<Body> {
+fn settled(outcome: Outcome, request: &Parts, id: RequestId) -> Response<Body> {
     let mut response = match StatusCode::from_u16(outcome.status) {
         Ok(status) => {
             let mut response = reply("application/json", outcome.body);
@@ -209,7 +227,7 @@ fn settled(outcome: Outcome, request: &Parts) -> Response<Body> {
         }
         Err(_) => {
             let message = format!("the queued call failed: {}: {}", outcome.kind, outcome.message);
-            Refusal::new(502, ErrorKind::ServerError, message).answer(request)
+            Refusal::new(502, ErrorKind::ServerError, message).answer(request, id)
         }
     };
     let headers = [

@@ -11,6 +11,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::Snapshot;
+use super::clients::ClientSnapshot;
 use super::condition::Condition;
 use super::health::State;
 use super::histogram::Histogram;
@@ -51,6 +52,16 @@ impl Snapshot {
             each(|stats| by("result", [("hit", stats.cache_hits as f64), ("stale", stats.stale_answers as f64)])))?;
         out.histogram("request_duration_seconds", "Time to the end of an answer, retries and waits included.",
             stats().map(|(labels, stats)| (labels, &stats.duration)))
+    }
+
+    #[rustfmt::skip]
+    fn clients(&self, out: &mut MetricsWriter<'_>) -> fmt::Result {
+        let each = |rows: fn(&ClientSnapshot) -> Rows<'_>| {
+            nested(self.clients.iter().map(|one| (vec![("client", &*one.name)], one)), rows)
+        };
+        out.counter("client_requests", "Requests of a named client.", each(|one| only(one.total.requests as f64)))?;
+        out.counter("client_spend", "US dollars spent for a named client, waste included.",
+            each(|one| only(one.total.bill.used_dollars + one.total.bill.wasted_dollars)))
     }
 
     #[rustfmt::skip]
@@ -145,6 +156,8 @@ impl Snapshot {
             fleet.map(|fleet| only(fleet.is_connected().into())).unwrap_or_default())?;
         out.gauge("fleet_members", "The members of the fleet, when last known.",
             fleet.map(|fleet| only(fleet.members().into())).unwrap_or_default())?;
+        out.counter("access_log_dropped_lines", "Lines of the access log that could not be written in time, or at all.",
+            only(self.dropped_log_lines as f64))?;
         out.gauge("build_info", "Always 1.", by("version", [(env!("CARGO_PKG_VERSION"), 1.0)]))
     }
 }
@@ -152,6 +165,10 @@ impl Snapshot {
 impl Collector for Snapshot {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let out = &mut MetricsWriter(encoder);
+        self.clients(out)?;
+        if self.is_for_one_client {
+            return Ok(());
+        }
         self.requests(out)?;
         self.attempts(out)?;
         self.bills(out)?;

@@ -3,14 +3,18 @@
 //! The router's events are added up in [`Stats`]. A [`Snapshot`] joins those with the router's present state,
 //! and the metrics and the status are two views of it.
 
+mod activity;
 mod calls;
+mod clients;
 mod condition;
 mod failures;
 mod health;
 mod histogram;
 mod history;
+mod line_queue;
 mod metrics;
 mod page;
+pub(crate) mod requests;
 mod stats;
 mod status;
 mod sums;
@@ -26,38 +30,71 @@ use evenkeel::{ErrorKind, Event, Fleet, SpendLimit};
 use evenkeel_config::{Config, Shared};
 use parking_lot::Mutex;
 
+pub use line_queue::LineQueue;
 pub use metrics::METRICS_TYPE;
 pub use page::PageFile;
 
+use crate::auth::Identity;
+use clients::{ClientSnapshot, Clients};
 use condition::Condition;
 use health::LATELY;
+use requests::Requests;
 use stats::Stats;
 
-/// Receives the router's events, across reloads. An answered call costs it two short locks and no allocation.
+/// Receives the router's events, across reloads.
 #[derive(Clone, Default)]
-pub struct Observer(Arc<Mutex<Stats>>);
+pub struct Observer {
+    stats: Arc<Mutex<Stats>>,
+    clients: Arc<Clients>,
+    pub(crate) requests: Arc<Requests>,
+}
 
-/// All that is known at one moment.
+/// All that one viewer may know at one moment.
 pub struct Snapshot {
     stats: Stats,
     deployments: Vec<Condition>,
     spend_limit: Option<SpendLimit>,
     fleet: Option<Fleet>,
+    clients: Vec<ClientSnapshot>,
+    /// The viewer is a named client, so nothing may be shown that another client's requests went into.
+    is_for_one_client: bool,
+    dropped_log_lines: u64,
 }
 
 impl Observer {
     pub fn listener(&self) -> impl Fn(&Event<'_>) + Send + Sync + 'static {
-        let stats = self.0.clone();
+        let stats = self.stats.clone();
         move |event| stats.lock().note(event)
     }
 
-    /// Counts a call that the gateway turned away before the router saw it.
-    pub fn refused(&self, kind: ErrorKind, message: &str) {
-        self.0.lock().note_refusal(kind, message);
+    /// Hears of one named client's requests and attempts.
+    pub(crate) fn client_listener(&self, name: &str) -> impl Fn(&Event<'_>) + Send + Sync + use<> {
+        let (activity, started) = (self.clients.activity(name), self.stats.lock().started);
+        move |event| activity.lock().note(event, started.elapsed())
     }
 
-    pub fn snapshot(&self, config: &Config, router: &Router, shared: &Shared) -> Snapshot {
-        let mut stats = self.0.lock().clone();
+    /// Counts a call that the gateway turned away before the router saw it.
+    pub fn refused(&self, client: Option<&str>, kind: ErrorKind, message: &str) {
+        let mut stats = self.stats.lock();
+        stats.note_refusal(kind, message);
+        client.inspect(|name| self.clients.activity(name).lock().note_refusal(kind, message, stats.uptime));
+    }
+
+    pub(crate) fn snapshot(
+        &self,
+        viewer: &Identity,
+        config: &Config,
+        router: &Router,
+        shared: &Shared,
+    ) -> Snapshot {
+        let mut stats = self.stats.lock().clone();
+        let own = viewer.client().map(|client| &*client.name);
+        if let Some(name) = own {
+            stats.activity = self.clients.activity(name).lock().clone();
+        }
+        let is_visible = |name: &&String| matches!(viewer, Identity::Admin) || own == Some(name.as_str());
+        let clients =
+            config.file.clients.keys().filter(is_visible).map(|name| self.clients.snapshot(name, router));
         // Prometheus sees no increase in a series that starts above zero, so each one is exported from the start.
         let mut routes: Vec<_> = config.routes().map(|(model, _)| model.as_str()).collect();
         if routes.is_empty() {
@@ -71,7 +108,10 @@ impl Observer {
         Snapshot {
             deployments,
             stats,
-            spend_limit: shared.spend_limit().cloned(),
+            spend_limit: shared.spend_limit().filter(|_| own.is_none()).cloned(),
+            clients: clients.collect(),
+            is_for_one_client: own.is_some(),
+            dropped_log_lines: self.requests.dropped_lines(),
             fleet: shared.fleet.clone(),
         }
     }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
+use evenkeel::internal::{Culprit, culprit};
 use evenkeel::{BreakerState, CacheUse, ErrorKind, Event, Outcome, Usage};
 use tokio::time::Instant;
 
+use super::activity::Activity;
 use super::calls::{Attempt, CallLog};
-use super::failures::{Failures, RecentFailure};
 use super::histogram::Histogram;
-use super::history::History;
-use super::sums::{Bill, Ending, Traffic};
+use super::sums::{Bill, Ending};
 use super::truncated;
 
 /// The most models that one deployment's bills name. The rest share [`OTHER_MODELS`].
@@ -24,13 +24,11 @@ type ByName<T> = BTreeMap<Box<str>, T>;
 
 #[derive(Clone)]
 pub(super) struct Stats {
-    started: Instant,
+    pub(super) started: Instant,
     pub(super) uptime: Duration,
     pub(super) routes: ByName<RouteStats>,
     pub(super) deployments: ByName<DeploymentStats>,
-    pub(super) total: Traffic,
-    pub(super) history: History<Traffic>,
-    pub(super) failures: Failures,
+    pub(super) activity: Activity,
     /// From the last request that the spend limit refused, to when it was told to come back.
     pub(super) over_budget: Option<Range<Duration>>,
 }
@@ -69,9 +67,7 @@ impl Default for Stats {
             uptime: Duration::ZERO,
             routes: ByName::new(),
             deployments: ByName::new(),
-            total: Traffic::default(),
-            history: History::default(),
-            failures: Failures::default(),
+            activity: Activity::default(),
             over_budget: None,
         }
     }
@@ -80,6 +76,7 @@ impl Default for Stats {
 impl Stats {
     pub(super) fn note(&mut self, event: &Event<'_>) {
         self.uptime = self.started.elapsed();
+        self.activity.note(event, self.uptime);
         match *event {
             Event::Attempt {
                 deployment,
@@ -106,9 +103,6 @@ impl Stats {
                         stats.charge(model, &bill);
                     }
                 });
-                self.total.bill.add(&bill);
-                self.history.at(uptime).bill.add(&bill);
-                self.list(outcome, false, deployment, model);
             }
             Event::Retry { deployment, error, delay, .. } => {
                 edit(&mut self.deployments, deployment, |stats| {
@@ -126,26 +120,31 @@ impl Stats {
                 }
             }),
             Event::Request { route, deployment, outcome, attempts, was_rescued, cache, elapsed, .. } => {
-                let traffic = Traffic {
-                    rescued: was_rescued.into(),
-                    retried: (attempts > 1).into(),
-                    ..Traffic::of_one(Ending::of(outcome), elapsed)
-                };
                 let (route, deployment) = (route.unwrap_or(NO_ROUTE), deployment.unwrap_or_default());
-                self.end_request(route, Ending::of(outcome), cache, elapsed, &traffic);
+                edit(&mut self.routes, route, |stats| {
+                    *stats.requests.entry(Ending::of(outcome)).or_default() += 1;
+                    stats.rescued += u64::from(was_rescued);
+                    stats.retried += u64::from(attempts > 1);
+                    stats.cache_hits += u64::from(cache == CacheUse::Hit);
+                    stats.stale_answers += u64::from(cache == CacheUse::Stale);
+                    if matches!(outcome, Outcome::Answered) {
+                        stats.duration.add(elapsed);
+                    }
+                });
                 match outcome {
                     Outcome::Answered if was_rescued && cache == CacheUse::Miss => {
                         edit(&mut self.routes, route, |stats| {
                             edit(&mut stats.rescuers, deployment, |at| *at = self.uptime);
                         });
                     }
-                    Outcome::Failed(error) if error.kind() == ErrorKind::BudgetExceeded => {
+                    Outcome::Failed(error)
+                        if error.kind() == ErrorKind::BudgetExceeded && culprit(error) != Culprit::Client =>
+                    {
                         let until = self.uptime.saturating_add(error.retry_after().unwrap_or_default());
                         self.over_budget = Some(self.uptime..until);
                     }
                     _ => {}
                 }
-                self.list(outcome, true, deployment, "");
             }
             _ => {}
         }
@@ -153,50 +152,16 @@ impl Stats {
 
     pub(super) fn note_refusal(&mut self, kind: ErrorKind, cause: &str) {
         self.uptime = self.started.elapsed();
-        let (ending, elapsed) = (Ending::Failed(kind), Duration::ZERO);
-        self.end_request(NO_ROUTE, ending, CacheUse::Miss, elapsed, &Traffic::of_one(ending, elapsed));
-        let failure = RecentFailure { kind: ending, reached_caller: true, deployment: "", model: "", cause };
-        self.failures.add(failure, self.uptime);
-    }
-
-    fn end_request(
-        &mut self,
-        route: &str,
-        ending: Ending,
-        cache: CacheUse,
-        elapsed: Duration,
-        one: &Traffic,
-    ) {
-        edit(&mut self.routes, route, |stats| {
-            *stats.requests.entry(ending).or_default() += 1;
-            stats.rescued += one.rescued;
-            stats.retried += one.retried;
-            stats.cache_hits += u64::from(cache == CacheUse::Hit);
-            stats.stale_answers += u64::from(cache == CacheUse::Stale);
-            if ending == Ending::Answered {
-                stats.duration.add(elapsed);
-            }
+        edit(&mut self.routes, NO_ROUTE, |stats| {
+            *stats.requests.entry(Ending::Failed(kind)).or_default() += 1
         });
-        self.total.add(one);
-        self.history.at(self.uptime).add(one);
-    }
-
-    fn list(&mut self, outcome: Outcome<'_>, reached_caller: bool, deployment: &str, model: &str) {
-        let cause = match outcome {
-            Outcome::Failed(error) => error.summary(),
-            // A cancelled attempt may only have lost a race, so it is the request that is listed.
-            Outcome::Cancelled if reached_caller => "the caller gave up before it had a whole answer".into(),
-            _ => return,
-        };
-        let kind = Ending::of(outcome);
-        self.failures
-            .add(RecentFailure { kind, reached_caller, deployment, model, cause: &cause }, self.uptime);
+        self.activity.note_refusal(kind, cause, self.uptime);
     }
 
     /// Advances the histories to now, and adds empty stats for each name that has none.
     pub(super) fn open<'a>(&mut self, routes: Vec<&str>, deployments: impl Iterator<Item = &'a str>) {
         self.uptime = self.started.elapsed();
-        self.history.at(self.uptime);
+        self.activity.history.at(self.uptime);
         routes.into_iter().chain([NO_ROUTE]).for_each(|route| edit(&mut self.routes, route, |_| {}));
         for name in deployments {
             edit(&mut self.deployments, name, |stats| {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::clients::ClientSnapshot;
 use super::condition::Condition;
 use super::failures::FailureEntry;
 use super::health::scope_state;
@@ -18,27 +19,28 @@ impl Snapshot {
     pub fn status(&self, is_draining: bool, with_history: bool) -> Value {
         let stats = &self.stats;
         let mut recent = Traffic::default();
-        stats.history.steps().iter().for_each(|step| recent.add(step));
+        stats.activity.history.steps().iter().for_each(|step| recent.add(step));
         let (spend_limit, fleet) = (self.spend_limit.as_ref(), self.fleet.as_ref());
         let mut status = json!({
             "version": env!("CARGO_PKG_VERSION"),
             "uptime_seconds": seconds(stats.uptime),
             "draining": is_draining,
-            "total": stats.total,
+            "total": stats.activity.total,
             "recent": recent,
             "spend_limit": spend_limit.map(|limit| {
                 json!({ "dollars": limit.limit(), "spent": limit.spent(), "used_up": self.is_used_up(limit) })
             }),
             "fleet": fleet.map(|fleet| json!({ "connected": fleet.is_connected(), "members": fleet.members() })),
-            "deployments": self.deployments.iter().map(deployment).collect::<Value>(),
-            "failures": stats.failures.0.iter().map(|entry| failure(entry, stats.uptime)).collect::<Value>(),
+            "deployments": self.deployments.iter().map(|one| deployment(one, self.is_for_one_client)).collect::<Value>(),
+            "clients": self.clients.iter().map(|one| (&*one.name, client(one))).collect::<Value>(),
+            "failures": stats.activity.failures.0.iter().map(|entry| failure(entry, stats.uptime)).collect::<Value>(),
         });
         if with_history {
             let calls =
                 self.deployments.iter().map(|one| (&*one.status.name, json!(one.log.steps(one.choices))));
             status["history"] = json!({
                 "step_seconds": STEP.as_secs(),
-                "traffic": stats.history.steps(),
+                "traffic": stats.activity.history.steps(),
                 "deployments": calls.collect::<Value>(),
             });
         }
@@ -46,12 +48,20 @@ impl Snapshot {
     }
 }
 
-fn deployment(condition: &Condition) -> Value {
+fn client(client: &ClientSnapshot) -> Value {
+    let mut sums = json!(client.total);
+    sums["spend_limit"] =
+        json!(client.spend_limit.map(|(dollars, spent)| json!({ "dollars": dollars, "spent": spent })));
+    sums
+}
+
+/// The troubled scopes name models that other callers chose, so one client is not shown them.
+fn deployment(condition: &Condition, is_for_one_client: bool) -> Value {
     let (status, verdict) = (&condition.status, condition.verdict());
     let quotas = condition.quotas().map(|(source, quota)| {
         json!({ "source": source, "unit": quota.unit, "remaining": quota.remaining, "limit": quota.limit })
     });
-    let troubled = condition.troubled().take(MOST_SCOPES).map(|scope| {
+    let troubled = condition.troubled().take(if is_for_one_client { 0 } else { MOST_SCOPES }).map(|scope| {
         json!({
             "model": truncated(&scope.model),
             "forwarded_key": scope.has_forwarded_key,
@@ -92,6 +102,6 @@ fn failure(FailureEntry { failure, count, at }: &FailureEntry, uptime: Duration)
     })
 }
 
-fn seconds(time: Duration) -> f64 {
+pub(super) fn seconds(time: Duration) -> f64 {
     time.as_millis() as f64 / 1000.0
 }

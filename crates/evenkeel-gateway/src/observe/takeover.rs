@@ -6,13 +6,16 @@ use super::condition::Condition;
 use super::health::{JUST_NOW, State};
 use super::stats::Stats;
 
-/// One has taken over if it stands later on a route, has rescued a request there since the other last answered, and
+/// One has taken over if it stands in the same pool or later on a route, has rescued a request there since the other last answered, and
 /// is not out of service itself.
 pub(super) fn mark(deployments: &mut [Condition], stats: &Stats, config: &Config) {
-    let mut routes: Vec<(&str, Vec<&String>)> =
-        config.routes().map(|(name, route)| (name.as_str(), route.deployments.iter().collect())).collect();
+    let mut routes: Vec<(&str, Vec<Vec<&String>>)> = Vec::new();
+    for (name, route) in config.routes() {
+        let steps = route.deployments.iter().map(|step| step.0.iter().map(|member| &member.name).collect());
+        routes.push((name, steps.collect()));
+    }
     if routes.is_empty() {
-        routes.push(("*", config.deployments().map(|(name, _)| name).collect()));
+        routes.push(("*", config.deployments().map(|(name, _)| vec![name]).collect()));
     }
     let states: Vec<_> =
         deployments.iter().map(|one| (one.status.name.clone(), one.verdict().state)).collect();
@@ -23,17 +26,13 @@ pub(super) fn mark(deployments: &mut [Condition], stats: &Stats, config: &Config
         if !(state.is_out() || *state == State::Slow || is_faltering) {
             continue;
         }
-        for (route, members) in &routes {
+        for (route, steps) in &routes {
             let Some(stats) = stats.routes.get(*route) else { continue };
-            for async_jobs in
-                members.iter().map(|member| member.as_str()).skip_while(|member| *member != &**name).skip(1)
-            {
-                let has_rescued = stats.rescuers.get(async_jobs).copied() > one.log.last_answer;
-                if has_rescued
-                    && !is_out(async_jobs)
-                    && !one.taken_over_by.iter().any(|known| **known == *async_jobs)
-                {
-                    one.taken_over_by.push(async_jobs.into());
+            let rest = steps.iter().skip_while(|step| step.iter().all(|member| **member != **name));
+            for other in rest.flatten().map(|member| member.as_str()).filter(|member| *member != &**name) {
+                let has_rescued = stats.rescuers.get(other).copied() > one.log.last_answer;
+                if has_rescued && !is_out(other) && !one.taken_over_by.iter().any(|known| **known == *other) {
+                    one.taken_over_by.push(other.into());
                 }
             }
         }

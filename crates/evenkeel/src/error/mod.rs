@@ -58,6 +58,8 @@ pub enum Culprit {
     StaleConnection,
     /// This process lacks something, such as a file descriptor.
     Host,
+    /// The request's client is over a limit of its own.
+    Client,
 }
 
 /// Lets a transport say that `error` is not the provider's fault.

@@ -20,7 +20,7 @@ const UNITS: [Unit; 2] = [Unit::Requests, Unit::Tokens];
 pub(crate) struct FleetLimiter {
     pub(crate) fleet: Fleet,
     terms: SharedLimits,
-    spend: Option<Arc<SpendLimit>>,
+    pub(crate) spend: Option<Arc<SpendLimit>>,
 }
 
 impl Fleet {
@@ -83,10 +83,11 @@ impl FleetLimiter {
             .as_ref()
             .zip(price)
             .map(|(limit, (known, likely))| local.spend_states.money(limit, known, likely));
+        let holds_money = money.is_some();
         let want =
             ClaimRequest { id, terms: self.terms.clone(), cost: UNITS.map(|unit| cost.of(unit)), money };
         local.ask(Waiting { want, gives_up_at, status }, now);
-        (Claim { limiter: self.clone(), id, holds_money: money.is_some(), used: None }, statuses)
+        (Claim { limiter: self.clone(), id, holds_money, used: None }, statuses)
     }
 }
 

@@ -101,7 +101,7 @@ impl LocalState {
 
     pub(super) fn charge(&mut self, limit: &crate::SpendLimit, cost: Nanos) {
         let money = self.spend_states.money(limit, 0, 0);
-        let report = self.spend_states.settle(money, cost, self.mode == Mode::Alone);
+        let report = self.spend_states.settle(&money, cost, self.mode == Mode::Alone);
         report.into_iter().for_each(|step| self.send(step));
     }
 
@@ -114,7 +114,7 @@ impl LocalState {
         let report = want
             .money
             .filter(|_| was_running)
-            .and_then(|money| self.spend_states.settle(money, used.map_or(0, |(_, cost)| cost), is_alone));
+            .and_then(|money| self.spend_states.settle(&money, used.map_or(0, |(_, cost)| cost), is_alone));
         if is_alone {
             if was_running {
                 pool.give_alone(unused, self.members, now);
@@ -145,8 +145,8 @@ impl LocalState {
                 return;
             }
             Update::Members { count } => return self.members = count.max(1),
-            Update::Spent { per, seen, held_by_others } => {
-                return self.spend_states.hear(per, seen, held_by_others);
+            Update::Spent { total, seen, held_by_others } => {
+                return self.spend_states.hear(&total, seen, held_by_others);
             }
             Update::Gate { .. } | Update::Forgotten | Update::Unknown => return,
         };
@@ -173,9 +173,9 @@ impl LocalState {
 
     pub(super) fn beat(&mut self, renews: bool) {
         self.outbox.push_back(Step::Beat);
-        self.outbox.extend(self.spend_states.reports(false));
+        self.outbox.extend(self.spend_states.reports_due());
         self.outbox.extend(self.pools.values().filter_map(|pool| pool.tend(renews)));
-        self.spend_states.update_limits();
+        self.spend_states.update_limits(&None);
     }
 
     /// Sends the server the whole state, which it may have lost: spend, `gates`, running calls, then waiting calls.

@@ -117,7 +117,7 @@ impl LimiterState {
         } else if let Some(waiting) = self.dequeue(id) {
             waiting.status.send_replace(status);
             if status == ClaimStatus::Granted {
-                waiting.want.money.inspect(|&money| spend_states.hold(money));
+                waiting.want.money.iter().for_each(|money| spend_states.hold(money));
                 self.running.insert(id, waiting.want);
             }
         }
@@ -190,7 +190,7 @@ impl LimiterState {
 
     pub(super) fn serve_alone(&mut self, members: u32, spend_states: &mut SpendStates, now: Instant) {
         while let Some((&id, Waiting { want, .. })) = self.waiting.first_key_value() {
-            let (limit, cost, money) = (want.terms.concurrency, want.cost, want.money);
+            let (limit, cost, money) = (want.terms.concurrency, want.cost, want.money.clone());
             if limit > 0 && self.running.len() >= (limit / members).max(1) as usize {
                 return;
             }
@@ -198,7 +198,7 @@ impl LimiterState {
             if !wait.is_zero() {
                 return self.wake_at = Some(after(now, wait));
             }
-            if money.is_none_or(|money| spend_states.fits_share(money, members)) {
+            if money.is_none_or(|money| spend_states.fits_share(&money, members)) {
                 self.give_alone(cost.map(|amount| -amount), members, now);
                 self.decide(id, ClaimStatus::Granted, spend_states);
             } else {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::spend::Nanos;
+use crate::spend::{Nanos, Owner};
 
 /// Part of every key's and channel's name.
 pub(super) const VERSION: u32 = 1;
@@ -41,12 +41,21 @@ pub(super) struct ClaimRequest {
 }
 
 /// A call goes if `known` fits under `limit`, and then `likely` is set aside for it.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub(super) struct SpendRequest {
-    pub(super) per: Per,
+    #[serde(flatten)]
+    pub(super) total: TotalName,
     pub(super) limit: Nanos,
     pub(super) known: Nanos,
     pub(super) likely: Nanos,
+}
+
+/// Which total is meant. A client's has keys of its own on the server, which the first release never reads.
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(super) struct TotalName {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) client: Owner,
+    pub(super) per: Per,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -108,7 +117,8 @@ pub(super) enum Step {
     },
     /// Reports the member's running sum, and the total as it knows it.
     Spend {
-        per: Per,
+        #[serde(flatten)]
+        total: TotalName,
         own: Nanos,
         seen: SeenTotal,
         is_joining: bool,
@@ -158,7 +168,8 @@ pub(super) enum Update {
         count: u32,
     },
     Spent {
-        per: Per,
+        #[serde(flatten)]
+        total: TotalName,
         seen: SeenTotal,
         held_by_others: f64,
     },

@@ -14,7 +14,7 @@ use super::billing::{JobBill, billed, set_aside};
 use super::call::Notes;
 use super::history::Race;
 use super::scope::Passes;
-use super::{Call, Event, Outcome, Progress, RequestTotals, Role, Scope, Sent, Size, span};
+use super::{Call, Event, Outcome, Progress, RequestContext, Role, Scope, Sent, Size, span};
 use crate::error::Culprit;
 use crate::policy::baseline::SHORTEST_USUAL;
 use crate::policy::breaker::Health;
@@ -34,7 +34,7 @@ pub(crate) struct AttemptGuard {
     notes: Notes,
     hold: Option<Hold>,
     job_bill: Option<Box<JobBill>>,
-    totals: Option<Arc<RequestTotals>>,
+    context: Option<Arc<RequestContext>>,
     span: Span,
     request_span: Option<Box<Span>>,
     stage: Stage,
@@ -72,9 +72,9 @@ impl AttemptGuard {
         let target = &scope.target;
         #[cfg(feature = "router")]
         target.live.in_flight.fetch_add(1, Relaxed);
-        if let Some(totals) = call.totals {
-            totals.0.lock().attempts += 1;
-        }
+        let place = call
+            .context
+            .map_or(0, |context| context.begin_attempt(&target.name, now - admission.arrived, now));
         let (mut tracked, mut connect_timeout) = (None, None);
         if let Some(adaptive_state) = &scope.adaptive_state {
             let (new, made) = adaptive_state.track(call, admission.is_probe || passes.is_probe(), now);
@@ -86,6 +86,7 @@ impl AttemptGuard {
         let limit = if call.is_stream { target.settings.first_token } else { target.settings.attempt };
         let sent = Sent {
             number,
+            place,
             at: now,
             due: after(now, limit).min(call.deadline),
             mark: admission.send(),
@@ -101,7 +102,7 @@ impl AttemptGuard {
             notes: Notes::default(),
             hold,
             job_bill: None,
-            totals: call.totals.cloned(),
+            context: call.context.cloned(),
             span,
             request_span: None,
             stage: Stage::Running,
@@ -194,9 +195,17 @@ impl AttemptGuard {
             self.note_latency(outcome, now);
         }
 
+        #[cfg(feature = "router")]
+        scope.note_for_pool(
+            self.is_stream,
+            outcome,
+            self.notes.first_token.unwrap_or(now) - self.sent.at,
+            now,
+        );
+
         let target = &scope.target;
         let usage = billed(self.size, self.notes, outcome);
-        let wants_cost = self.hold.is_some() || self.totals.is_some() || target.env.listener.is_some();
+        let wants_cost = self.hold.is_some() || self.context.is_some() || target.env.listener.is_some();
         let cost = if wants_cost && !self.size.is_free { scope.cost(usage) } else { None };
         #[cfg(feature = "router")]
         target.live.in_flight.fetch_sub(1, Relaxed);
@@ -246,14 +255,18 @@ impl AttemptGuard {
     }
 
     fn report(&self, outcome: Outcome<'_>, usage: Usage, cost: Option<Nanos>, now: Instant) {
-        if let Some(totals) = &self.totals {
-            let mut sums = totals.0.lock();
+        if let Some(context) = &self.context {
+            let mut sums = context.totals.lock();
             sums.cost = cost.map(|cost| cost.saturating_add(sums.cost.unwrap_or(0))).or(sums.cost);
             match outcome {
                 Outcome::Answered => (sums.usage, sums.was_answered) = (usage, true),
                 Outcome::Failed(error) => sums.was_denied |= error.kind() == ErrorKind::Auth,
                 Outcome::Cancelled => {}
             }
+            context.note_attempt(self.sent.place, |attempt| {
+                (attempt.first_token, attempt.ended) = (self.notes.first_token, Some(now));
+                attempt.error = outcome.error_name();
+            });
         }
         let first_token = self.notes.first_token.map(|at| at - self.sent.at);
         if !self.span.is_disabled() {
@@ -264,7 +277,7 @@ impl AttemptGuard {
             span::end(request, outcome, usage, None);
         }
         let scope = self.scope();
-        scope.target.env.emit(|| Event::Attempt {
+        let event = || Event::Attempt {
             deployment: &scope.target.name,
             model: self.job_bill.as_ref().map_or(&scope.model, |bill| &bill.model),
             number: self.sent.number,
@@ -275,7 +288,11 @@ impl AttemptGuard {
             first_token,
             usage,
             cost: cost.map(dollars),
-        });
+        };
+        scope.target.env.emit(event);
+        if let Some(client) = self.context.as_ref().and_then(|context| context.client.as_ref()) {
+            client.env().emit(event);
+        }
     }
 }
 

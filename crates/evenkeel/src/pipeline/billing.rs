@@ -3,7 +3,7 @@
 use super::call::Notes;
 use super::{Call, Outcome, Scope, Size};
 use crate::spend::{Hold, Nanos};
-use crate::{Error, ErrorKind, Price, Usage};
+use crate::{Error, ErrorKind, Price, SpendLimit, Usage};
 
 /// The cost of a background job, which falls to the poll that finds it finished.
 #[derive(Debug)]
@@ -97,22 +97,33 @@ pub(super) fn costs_nothing(scope: &Scope, size: Size) -> bool {
     size.is_free || scope.flat_price().is_some_and(|price| price.is_free())
 }
 
-/// Refuses a call that the spend limit has no room for.
+/// Refuses a call that the overall spend limit, or its client's, has no room for.
 #[inline]
 pub(super) fn check_spend(scope: &Scope, call: &Call<'_>) -> Result<(), Error> {
-    let (target, size) = (&scope.target, call.size);
-    match &target.spend {
-        Some(_) if !size.may_spend && costs_nothing(scope, size) => Ok(()),
-        Some(limit) => limit.check(priced(scope, size)?.0, target.env.date()),
-        None => Ok(()),
+    if let Some(budget) = call.named_client().and_then(|client| client.budget.as_ref()) {
+        budget.check(scope, call.size)?;
     }
+    scope.target.spend.as_ref().map_or(Ok(()), |limit| check_limit(limit, scope, call.size))
+}
+
+pub(super) fn check_limit(limit: &SpendLimit, scope: &Scope, size: Size) -> Result<(), Error> {
+    // A deployment whose price is zero starts no paid work either.
+    let is_priced_at_zero = || scope.target.settings.price.is_some_and(|price| price.is_free());
+    if costs_nothing(scope, size) && (!size.may_spend || is_priced_at_zero()) {
+        return Ok(());
+    }
+    limit.check(priced(scope, size)?.0, scope.target.env.date())
 }
 
 #[inline]
 pub(super) fn set_aside(scope: &Scope, size: Size) -> Result<Option<Hold>, Error> {
-    let Some(limit) = scope.target.spend.as_ref().filter(|_| !costs_nothing(scope, size)) else {
+    scope.target.spend.as_ref().map_or(Ok(None), |limit| reserve(limit, scope, size))
+}
+
+pub(super) fn reserve(limit: &SpendLimit, scope: &Scope, size: Size) -> Result<Option<Hold>, Error> {
+    if costs_nothing(scope, size) {
         return Ok(None);
-    };
+    }
     let (known, likely) = priced(scope, size)?;
     limit.reserve(known, likely, scope.target.env.date()).map(Some)
 }

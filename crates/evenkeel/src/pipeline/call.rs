@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::history::{History, Revisit, Visit};
+use super::{Client, RequestContext, RequestId};
 use crate::policy::quota::{Cost, Mark};
-use crate::spend::Nanos;
 use crate::time::after;
 use crate::{Error, ErrorKind, Usage};
 
@@ -34,7 +34,7 @@ pub(crate) struct Call<'a> {
     pub(crate) history: &'a History,
     pub(crate) fallback: Option<FallbackOptions<'a>>,
     pub(crate) progress: Option<&'a Progress>,
-    pub(crate) totals: Option<&'a Arc<RequestTotals>>,
+    pub(crate) context: Option<&'a Arc<RequestContext>>,
 }
 
 /// Why a deployment is visited.
@@ -53,6 +53,8 @@ pub(crate) struct FallbackOptions<'a> {
     pub(crate) after: Duration,
     /// Whether any deployment stands behind this one on the route.
     pub(crate) has_fallback: bool,
+    /// Whether the next is a member of the same pool, so that moving there gives nothing up.
+    pub(crate) has_equal: bool,
     /// Whether another would take the call now.
     pub(crate) is_open: &'a (dyn Fn(RequiredHealth) -> bool + Sync),
 }
@@ -66,6 +68,16 @@ pub(crate) enum RequiredHealth {
 }
 
 impl Call<'_> {
+    /// For log lines.
+    pub(super) fn request_id(&self) -> Option<&str> {
+        self.context?.id.as_ref().map(RequestId::as_str)
+    }
+
+    #[inline]
+    pub(super) fn named_client(&self) -> Option<&Arc<Client>> {
+        self.context?.client.as_ref()
+    }
+
     pub(super) fn can_fall_back(&self) -> bool {
         self.can_fall_back_to(RequiredHealth::Healthy)
     }
@@ -144,6 +156,8 @@ impl Size {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sent {
     pub(crate) number: u32,
+    /// Its place among all of the request's attempts, from 0.
+    pub(crate) place: u32,
     pub(crate) at: Instant,
     /// When the answer, or a stream's first token, is due.
     pub(crate) due: Instant,
@@ -161,20 +175,4 @@ pub(crate) struct Progress(pub(crate) Mutex<Notes>);
 pub(crate) struct Notes {
     pub(crate) usage: Option<Usage>,
     pub(crate) first_token: Option<Instant>,
-}
-
-/// Sums over all of a request's attempts, at every deployment.
-#[derive(Debug, Default)]
-pub(crate) struct RequestTotals(pub(crate) Mutex<Totals>);
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Totals {
-    pub(crate) attempts: u32,
-    /// Of the answer alone.
-    pub(crate) usage: Usage,
-    /// Waste included. `None` until an attempt at a known price has ended.
-    pub(crate) cost: Option<Nanos>,
-    /// A provider has rejected the key.
-    pub(crate) was_denied: bool,
-    pub(crate) was_answered: bool,
 }

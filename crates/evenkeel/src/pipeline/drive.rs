@@ -30,7 +30,7 @@ where
             match admitted.and_then(|admission| AttemptGuard::issue(slot, admission, call, made + 1)) {
                 Ok(attempt_guard) => attempt_guard,
                 Err(refusal) => {
-                    retry::note_refusal(scope, call, &refusal);
+                    retry::note_refusal(scope, call, &refusal, now);
                     break retry::refused(refusal, failure);
                 }
             };

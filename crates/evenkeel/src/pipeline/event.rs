@@ -90,6 +90,17 @@ pub enum Outcome<'a> {
     Cancelled,
 }
 
+impl Outcome<'_> {
+    /// What a log calls it, unless it is an answer.
+    pub(crate) fn error_name(self) -> Option<&'static str> {
+        match self {
+            Self::Answered => None,
+            Self::Failed(error) => Some(error.kind().as_str()),
+            Self::Cancelled => Some("cancelled"),
+        }
+    }
+}
+
 /// Whether a deployment is taking calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

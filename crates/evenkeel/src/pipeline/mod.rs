@@ -11,6 +11,10 @@ mod attempt_guard;
 mod billing;
 mod builder;
 mod call;
+#[cfg_attr(not(feature = "router"), allow(dead_code, reason = "only a router has clients"))]
+mod client;
+#[cfg_attr(not(feature = "router"), allow(dead_code, reason = "only a router makes one"))]
+mod context;
 mod drive;
 mod env;
 mod event;
@@ -20,6 +24,8 @@ mod flagged_mutex;
 mod fleet;
 mod history;
 mod latency;
+#[cfg(feature = "router")]
+mod load;
 pub(crate) mod rates;
 mod retry;
 mod scope;
@@ -36,7 +42,14 @@ pub(crate) use attempt_guard::AttemptGuard;
 pub use builder::PipelineBuilder;
 #[cfg(feature = "router")]
 pub use call::may_repeat;
-pub(crate) use call::{Call, FallbackOptions, Progress, RequestTotals, RequiredHealth, Role, Sent, Size};
+pub(crate) use call::{Call, FallbackOptions, Progress, RequiredHealth, Role, Sent, Size};
+pub use client::Client;
+#[cfg(feature = "router")]
+pub use client::ClientSettings;
+#[cfg(feature = "router")]
+pub use context::AttemptRecord;
+pub(crate) use context::RequestContext;
+pub use context::RequestId;
 pub(crate) use drive::drive;
 pub(crate) use env::Env;
 pub use event::{BreakerState, CacheUse, Event, Outcome};

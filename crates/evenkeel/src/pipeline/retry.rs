@@ -42,6 +42,7 @@ fn advise(scope: &Scope, call: &Call<'_>, made: u32, error: &Error, took: Durati
     };
     advice.has_attempts_left &= call.role != Role::Twin;
     advice.should_move |= error.kind() == ErrorKind::Timeout
+        || call.fallback.is_some_and(|fallback| fallback.has_equal)
         || (settings.wait_out().is_none() && scope.failures_in_a_row() >= FAILURES_BEFORE_FALLBACK);
     advice
 }
@@ -92,14 +93,15 @@ pub(super) fn next_wait(
     }
     scope.check_gates(now).map_err(|refusal| refused(refusal, Some(error.clone())))?;
 
-    let (deployment, model) = (&*target.name, &*scope.model);
+    let (request, deployment, model) = (call.request_id(), &*target.name, &*scope.model);
     if !is_free && !scope.take_retry(call.size, now) {
-        tracing::warn!(deployment, kind = %error.kind(), "not retrying: the retry budget is spent, because too many recent calls were retries");
+        tracing::warn!(request, deployment, kind = %error.kind(), "not retrying: the retry budget is spent, because too many recent calls were retries");
         return Err(error);
     }
     let (kind, cause) = (error.kind(), error.summary());
     if advice.is_expected {
         tracing::debug!(
+            request,
             deployment,
             model,
             "attempt {made} failed: {kind} ({}); it will be retried when the deployment can take it",
@@ -109,6 +111,7 @@ pub(super) fn next_wait(
         let (most, wait) = (settings.max_attempts, Short(wait));
         let (attempt, cause) = (advice.failures, cause.escape_debug());
         tracing::warn!(
+            request,
             deployment,
             model,
             "attempt {attempt} of {most} failed: {kind} ({cause}); retrying in {wait}"
@@ -118,8 +121,9 @@ pub(super) fn next_wait(
     Ok(wait)
 }
 
-/// Lets a call that left because of a pause or a quota come back when that is over.
-pub(super) fn note_refusal(scope: &Scope, call: &Call<'_>, refusal: &Error) {
+/// Counts the wait for a refusal, and lets a call that left because of a pause or a quota come back when that is over.
+pub(super) fn note_refusal(scope: &Scope, call: &Call<'_>, refusal: &Error, since: Instant) {
+    call.context.inspect(|context| context.totals.lock().queued += since.elapsed());
     let settings = &scope.target.settings;
     if let (Some(_), ErrorKind::RateLimited, Some(wait)) =
         (settings.adaptive, refusal.kind(), refusal.named_wait())

@@ -29,6 +29,9 @@ pub(crate) struct Scope {
     pub(super) record: Arc<FlaggedMutex<RecentCalls>>,
     pub(super) adaptive_state: Option<Arc<AdaptiveState>>,
     pub(super) price: OnceLock<Option<Price>>,
+    /// Kept from the first time that a pool considers it.
+    #[cfg(feature = "router")]
+    pub(super) pool_results: OnceLock<Box<parking_lot::Mutex<crate::policy::pool::RecentResults>>>,
     /// Of plain calls, and of streams.
     latencies: [Latency; 2],
     #[cfg_attr(not(feature = "fleet"), allow(dead_code, reason = "only a fleet reads it"))]
@@ -78,6 +81,8 @@ impl Scope {
             account,
             record: Arc::new(FlaggedMutex::new(record)),
             price: OnceLock::new(),
+            #[cfg(feature = "router")]
+            pool_results: OnceLock::new(),
             latencies: Default::default(),
         }
     }

@@ -26,6 +26,8 @@ pub(crate) fn request() -> Span {
         gen_ai.usage.output_tokens = Empty,
         gen_ai.usage.cache_read.input_tokens = Empty,
         gen_ai.usage.cache_write.input_tokens = Empty,
+        evenkeel.request_id = Empty,
+        evenkeel.client = Empty,
         evenkeel.deployment = Empty,
         evenkeel.attempts = Empty,
         evenkeel.cache = Empty,

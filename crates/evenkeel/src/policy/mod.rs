@@ -8,6 +8,8 @@ pub(crate) mod gate;
 pub(crate) mod limit;
 pub(crate) mod outage;
 pub(crate) mod parking;
+#[cfg(feature = "router")]
+pub(crate) mod pool;
 pub(crate) mod quota;
 pub(crate) mod retry_state;
 pub(crate) mod silence;

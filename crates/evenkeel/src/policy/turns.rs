@@ -12,7 +12,7 @@ pub(crate) struct Place {
     number: u64,
 }
 
-/// One queue for each client, served round-robin. Within a queue, the oldest request goes first.
+/// One queue for each client, served round-robin by weight. Within a queue, the oldest request goes first.
 #[derive(Debug)]
 pub(crate) struct Turns<T> {
     entries: BTreeMap<Place, T>,
@@ -27,6 +27,9 @@ pub(crate) struct Turns<T> {
 #[derive(Clone, Copy, Debug)]
 struct ClientQueue {
     turn: u64,
+    /// How many entries it is served at each turn, and how many it has been in this one.
+    weight: u32,
+    served: u32,
     length: u32,
     /// Bounds the places of its entries, so that its first and last can be looked up.
     first: Place,
@@ -53,13 +56,13 @@ impl<T> Turns<T> {
     }
 
     /// Queues a request that arrived at `since`. One that comes back for another attempt so keeps its place.
-    pub(crate) fn push(&mut self, client: u64, since: Instant, value: T) -> Place {
+    pub(crate) fn push(&mut self, (client, weight): (u64, u32), since: Instant, value: T) -> Place {
         self.counter += 1;
         let place = Place { client, since, number: self.counter };
-        let new = ClientQueue { turn: self.counter, length: 0, first: place, last: place };
+        let new = ClientQueue { turn: self.counter, weight, served: 0, length: 0, first: place, last: place };
         let queue = self.take_queue(client).unwrap_or(new);
         let (first, last) = (queue.first.min(place), queue.last.max(place));
-        self.put_queue(client, ClientQueue { length: queue.length + 1, first, last, ..queue });
+        self.put_queue(client, ClientQueue { weight, length: queue.length + 1, first, last, ..queue });
         self.entries.insert(place, value);
         place
     }
@@ -69,7 +72,9 @@ impl<T> Turns<T> {
         let &(_, client) = self.rotation.first()?;
         let queue = self.take_queue(client)?;
         self.counter += 1;
-        self.put_queue(client, ClientQueue { turn: self.counter, ..queue });
+        let served = (queue.served + 1) % queue.weight.max(1);
+        let turn = if served == 0 { self.counter } else { queue.turn };
+        self.put_queue(client, ClientQueue { turn, served, ..queue });
         self.remove(*self.entries.range(queue.first..).next()?.0)
     }
 
@@ -114,7 +119,7 @@ mod tests {
     fn queue(clients: &[u64]) -> Turns<(u64, usize)> {
         let (mut turns, now) = (Turns::default(), Instant::now());
         for (order, &client) in clients.iter().enumerate() {
-            turns.push(client, now, (client, order));
+            turns.push((client, 1), now, (client, order));
         }
         turns
     }
@@ -122,9 +127,19 @@ mod tests {
     #[test]
     fn a_request_that_comes_back_goes_before_newer_ones() {
         let (mut turns, now) = (Turns::default(), Instant::now());
-        turns.push(1, now + Duration::from_secs(1), "new");
-        turns.push(1, now, "refused");
+        turns.push((1, 1), now + Duration::from_secs(1), "new");
+        turns.push((1, 1), now, "refused");
         assert_eq!([turns.pop(), turns.pop(), turns.pop()], [Some("refused"), Some("new"), None]);
+    }
+
+    #[test]
+    fn a_client_is_served_its_weight_at_each_turn() {
+        let (mut turns, now) = (Turns::default(), Instant::now());
+        for _ in 0..6 {
+            turns.push((1, 1), now, 'a');
+            turns.push((2, 3), now, 'b');
+        }
+        assert_eq!(std::iter::from_fn(|| turns.pop()).collect::<String>(), "abbbabbbaaaa");
     }
 
     #[test]

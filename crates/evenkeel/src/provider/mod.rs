@@ -15,11 +15,17 @@ mod estimate;
 pub(crate) mod framing;
 #[cfg(feature = "router")]
 mod json;
+#[cfg(feature = "router")]
+pub(crate) mod model_list;
+#[cfg(feature = "router")]
+pub(crate) mod opening;
 mod quota;
 #[cfg(feature = "router")]
 pub(crate) mod reply;
 #[cfg(feature = "router")]
 pub(crate) mod request;
+#[cfg(feature = "router")]
+pub(crate) mod resume;
 #[cfg(feature = "router")]
 pub(crate) mod stored;
 #[cfg(feature = "router")]

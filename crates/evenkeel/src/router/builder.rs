@@ -1,15 +1,18 @@
 //! Builds a router from its deployments, routes and cache, and checks them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::cache::Store;
 use super::host::SIMULATED_DEPLOYMENT;
 use super::inbound::decompress::Unpacker;
+use super::response::report::Reporter;
+use super::routing::routes::Routes;
 use super::routing::table::Table;
 use super::upstream::Upstream;
 use super::{Cache, Deployment, Route, Router, Transport};
-use crate::pipeline::{Env, Hedging, rates};
+use crate::pipeline::{Client, ClientSettings, Env, rates};
 use crate::{ConfigError, Event};
 
 /// The deployments, routes and cache of a [`Router`].
@@ -21,6 +24,8 @@ pub struct RouterBuilder {
     cache: Option<Cache>,
     env: Env,
     pub(super) unpacker: Unpacker,
+    pub(super) clients: Vec<ClientSettings>,
+    pub(super) reporter: Option<Reporter>,
     is_adaptive: bool,
     previous: Option<Router>,
 }
@@ -78,20 +83,30 @@ impl RouterBuilder {
 
     /// Makes the router, or names a setting that is wrong and the deployment or route that it is in.
     pub fn build(self, transport: impl Transport) -> Result<Router, ConfigError> {
-        let Self { mut deployments, mut routes, cache, env, is_adaptive, mut unpacker, previous } = self;
+        let Self {
+            mut deployments,
+            mut routes,
+            cache,
+            env,
+            is_adaptive,
+            mut unpacker,
+            clients,
+            reporter,
+            previous,
+        } = self;
         let previous = previous.as_ref().map(|router| &*router.table);
         if deployments.is_empty() {
             return Err(ConfigError::new("deployments", "is empty; add at least one"));
         }
         let old_target = |name: &str| Some(&*previous?.upstream(name)?.target);
         rates::share(deployments.iter_mut().map(|deployment| &mut deployment.policy), old_target);
-        let mut upstreams: Vec<Upstream> = Vec::new();
+        let (mut upstreams, mut places) = (Vec::<Upstream>::new(), BTreeMap::new());
         for mut deployment in deployments {
             if is_adaptive {
                 deployment.policy.adaptive_by_default();
             }
             let name = deployment.policy.name.clone();
-            if upstreams.iter().any(|upstream| upstream.name() == &*name) {
+            if places.insert(name.clone(), upstreams.len()).is_some() {
                 return Err(ConfigError::new("name", "is given twice").in_deployment(&name));
             }
             let old = previous.and_then(|table| table.upstream(&name));
@@ -101,51 +116,26 @@ impl RouterBuilder {
         if routes.is_empty() {
             routes.push(Route::new("*", upstreams.iter().map(Upstream::name)));
         }
-        let members = routes
-            .iter()
-            .map(|route| members(route, &routes, &upstreams).map_err(|error| error.in_route(&route.model)));
-        let members = members.collect::<Result<_, _>>()?;
+        let routes = Routes::new(routes, &mut upstreams)?;
+        let client = |settings: ClientSettings| {
+            let old = previous.and_then(|table| table.clients.get(&settings.policy.name));
+            Client::new(settings, old.map(|old| &**old)).map(|client| (client.name.clone(), Arc::new(client)))
+        };
+        let clients = clients.into_iter().map(client).collect::<Result<_, _>>()?;
         let affinities = previous.map(|table| table.affinities.clone()).unwrap_or_default();
         previous.inspect(|old| unpacker.buffered = old.unpacker.buffered.clone());
-        let mut table = Table { upstreams, routes, members, cache: None, affinities, unpacker, env };
+        let mut table =
+            Table { upstreams, places, routes, clients, cache: None, affinities, unpacker, env, reporter };
         if let Some(cache) = cache {
             let kept =
                 previous.filter(|old| gives_same_answers(old, &table)).and_then(|old| old.cache.clone());
             table.cache =
                 Some(kept.filter(|kept| kept.settings == cache).map_or_else(|| Store::new(cache), Ok)?);
         }
-        table.upstreams.iter().for_each(|upstream| upstream.target.activate());
+        table.deployments().iter().for_each(|upstream| upstream.target.activate());
+        table.clients.values().for_each(|client| client.activate());
         Ok(Router { table: Arc::new(table), transport: Arc::new(transport) })
     }
-}
-
-fn members(route: &Route, routes: &[Route], upstreams: &[Upstream]) -> Result<Vec<usize>, ConfigError> {
-    let wrong = |problem: String| ConfigError::new("deployments", problem);
-    if routes.iter().filter(|other| other.model == route.model).count() > 1 {
-        return Err(ConfigError::new("model", "has two routes; remove one"));
-    }
-    if route.hedging == Hedging::After(Duration::ZERO) {
-        return Err(ConfigError::new("hedge_after", "must be above zero, or every call would be sent twice"));
-    }
-    if route.deployments.is_empty() {
-        return Err(wrong("is empty; name at least one".into()));
-    }
-    let mut members = Vec::new();
-    for name in &route.deployments {
-        let known: Vec<_> = upstreams.iter().map(Upstream::name).collect();
-        match known.iter().position(|known| known == name) {
-            None => {
-                return Err(wrong(format!(
-                    "names {name:?}, which is not a deployment; the deployments are {known:?}"
-                )));
-            }
-            Some(index) if members.contains(&index) => {
-                return Err(wrong(format!("names {name:?} twice; list each deployment once")));
-            }
-            Some(index) => members.push(index),
-        }
-    }
-    Ok(members)
 }
 
 fn gives_same_answers(old: &Table, new: &Table) -> bool {
@@ -153,7 +143,7 @@ fn gives_same_answers(old: &Table, new: &Table) -> bool {
         old.len() == new.len() && old.iter().zip(new).all(|(old, new)| is_same(old, new))
     }
     same(&old.upstreams, &new.upstreams, Upstream::answers_like)
-        && same(&old.routes, &new.routes, |old, new| {
-            old.model == new.model && old.deployments == new.deployments
+        && same(&old.routes.all, &new.routes.all, |old, new| {
+            old.name == new.name && old.settings.steps == new.settings.steps
         })
 }

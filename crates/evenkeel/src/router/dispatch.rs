@@ -10,18 +10,35 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use tokio::sync::oneshot;
 
 use super::response::refusal_log;
+use super::stream::resume::Resumption;
 use super::upstream::attempt::{Reply, attempt};
 use super::upstream::outbound::Outbound;
 use super::upstream::{Upstream, translation};
 use super::{Body, ParsedRequest, Router};
-use crate::pipeline::{Plan, Prepared, Progress, Visited, first_answer};
+use crate::pipeline::{Plan, Prepared, Progress, RequestId, Scope, Visited, first_answer};
+use crate::time::after;
 use crate::{CacheUse, Error};
 
 /// A provider's success. If its body is cut, that ends with the error.
 #[derive(Debug)]
-pub(super) struct ProviderResponse {
+pub(crate) struct ProviderResponse {
     pub(super) head: Head,
     pub(super) body: Body,
+}
+
+impl ProviderResponse {
+    /// JSON that the router has made itself. `deployment` is empty if it stands in for none.
+    pub(super) fn of_our_own(deployment: Arc<str>, json: String) -> Self {
+        let head = Head {
+            status: StatusCode::OK,
+            headers: HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]),
+            deployment,
+            is_fallback: false,
+            is_events: false,
+            cache: CacheUse::Miss,
+        };
+        Self { head, body: json.into() }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -36,7 +53,7 @@ pub(crate) struct Head {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct RouteFailure {
+pub(crate) struct RouteFailure {
     pub(super) error: Error,
     pub(super) deployment: Option<Arc<str>>,
 }
@@ -65,7 +82,16 @@ impl Router {
     }
 
     /// If the loser of a race is left to finish, it goes on as a task of its own.
-    async fn ask_providers(self, parsed: ParsedRequest) -> Result<ProviderResponse, RouteFailure> {
+    pub(super) async fn ask_providers(
+        self,
+        mut parsed: ParsedRequest,
+    ) -> Result<ProviderResponse, RouteFailure> {
+        if !parsed.is_resumption
+            && parsed.context.client.as_ref().is_some_and(|client| client.limits_traffic())
+        {
+            Box::pin(self.wait_for_client(&mut parsed)).await?;
+        }
+        let resumption = Resumption::of(&self, &parsed);
         let (sender, mut outcome) = oneshot::channel();
         let mut work = Box::pin(self.visit_deployments(parsed, sender));
         let (outcome, is_over) = poll_fn(|cx| {
@@ -76,7 +102,32 @@ impl Router {
         if !is_over {
             tokio::spawn(work);
         }
-        outcome
+        match resumption {
+            Some(resumption) => outcome.map(|response| resumption.watch(response)),
+            None => outcome,
+        }
+    }
+
+    /// Waits until the request is within its client's own concurrency and rates.
+    async fn wait_for_client(&self, parsed: &mut ParsedRequest) -> Result<(), Error> {
+        let (context, scopes) = (parsed.context.clone(), self.scopes(parsed));
+        let Some(client) = &context.client else { return Ok(()) };
+        let total = scopes.iter().map(|scope| scope.target.settings.total).min().unwrap_or_default();
+        let deadline = after(parsed.arrived, parsed.timeout.map_or(total, |timeout| timeout.min(total)));
+        let permit =
+            client.wait_turn(&scopes, (parsed.size, parsed.streams), (parsed.arrived, deadline)).await;
+        context.totals.lock().queued += parsed.arrived.elapsed();
+        let permit = Box::new(permit?);
+        if permit.has_waited() {
+            // Other members of a pool may be the least busy by now.
+            parsed.candidates = self.table.candidates(parsed)?;
+        }
+        *context.permit.lock() = Some(permit);
+        Ok(())
+    }
+
+    fn scopes(&self, parsed: &ParsedRequest) -> Vec<Arc<Scope>> {
+        parsed.candidates.iter().map(|&index| self.table.upstreams[index].scope(parsed)).collect()
     }
 
     async fn visit_deployments(
@@ -84,12 +135,12 @@ impl Router {
         parsed: ParsedRequest,
         caller: oneshot::Sender<Result<ProviderResponse, RouteFailure>>,
     ) {
-        let (table, route) = (&self.table, &self.table.routes[parsed.route]);
+        let (table, route) = (&self.table, &self.table.routes.all[parsed.route]);
         let upstream = |index: usize| &table.upstreams[parsed.candidates[index]];
-        let scopes: Vec<_> =
-            (0..parsed.candidates.len()).map(|index| upstream(index).scope(&parsed)).collect();
+        let scopes = self.scopes(&parsed);
         let plan = Plan {
             scopes: &scopes,
+            equals: route.equals(&parsed.candidates),
             arrived: parsed.arrived,
             client: parsed.options.client,
             timeout: parsed.timeout,
@@ -99,16 +150,16 @@ impl Router {
             tries_once: parsed.options.tries_once,
             has_planned_answer: parsed.options.has_planned_answer || parsed.may_be_estimated,
             can_leave_loser: true,
-            spill_after: route.spill_after,
-            hedging: route.hedging,
-            totals: Some(&parsed.totals),
+            spill_after: route.settings.spill_after,
+            hedging: route.settings.hedging,
+            context: Some(&parsed.context),
             histories: Default::default(),
         };
         let outbounds: Vec<_> = scopes.iter().map(|_| OnceLock::new()).collect();
         let prepare = |index: usize| {
             let made =
                 outbounds[index].get_or_init(|| Outbound::new(upstream(index), &parsed, &table.unpacker));
-            let outbound = made.as_ref().map_err(|refusal| skip(upstream(index), refusal))?;
+            let outbound = made.as_ref().map_err(|refusal| skip(&parsed, upstream(index), refusal))?;
             Ok(Prepared { size: outbound.size, progress: Some(Arc::default()), request: outbound })
         };
         let try_at = |index: usize, outbound, sent, progress: Option<Arc<Progress>>| {
@@ -123,6 +174,9 @@ impl Router {
         };
         let (visited, kept_loser) = first_answer(&plan, &prepare, &try_at).await;
         let outcome = self.deliver(&parsed, &outbounds, visited);
+        if outcome.is_ok() && parsed.context.client.is_some() {
+            parsed.context.permit.lock().iter().for_each(|permit| permit.answered());
+        }
         let _ = caller.send(outcome.or_else(|failure| {
             match parsed.may_be_estimated && failure.error.allows_fallback() {
                 true => estimated_count(&parsed, upstream(0)).ok_or(failure),
@@ -159,26 +213,20 @@ impl Router {
         // Gemini's stream is a JSON array unless the caller asks for events.
         let is_array = translation.is_some() && parsed.streams && !parsed.wants_events;
         let (is_events, body) = (reply.is_events() && !is_array, reply.into_body(attempt_guard));
-        let head =
-            Head { status, headers, deployment, is_fallback: index > 0, is_events, cache: CacheUse::Miss };
+        let is_fallback =
+            index > 0 && index >= self.table.routes.all[parsed.route].equals(&parsed.candidates);
+        let head = Head { status, headers, deployment, is_fallback, is_events, cache: CacheUse::Miss };
         Ok(ProviderResponse { head, body })
     }
 }
 
 /// Passes over a deployment that cannot take a request. The caller hears `refusal` only if no other does better.
-fn skip(upstream: &Upstream, refusal: &Error) -> Error {
-    refusal_log::log(refusal.kind(), Some(upstream.name()), &refusal.summary());
+fn skip(parsed: &ParsedRequest, upstream: &Upstream, refusal: &Error) -> Error {
+    let request = parsed.context.id.as_ref().map(RequestId::as_str);
+    refusal_log::log(refusal.kind(), request, Some(upstream.name()), &refusal.summary());
     refusal.clone().skipping_deployment()
 }
 
 fn estimated_count(parsed: &ParsedRequest, upstream: &Upstream) -> Option<ProviderResponse> {
-    let head = Head {
-        status: StatusCode::OK,
-        headers: HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]),
-        deployment: upstream.target.name.clone(),
-        is_fallback: false,
-        is_events: false,
-        cache: CacheUse::Miss,
-    };
-    Some(ProviderResponse { head, body: translation::count_tokens(parsed)?.into() })
+    Some(ProviderResponse::of_our_own(upstream.target.name.clone(), translation::count_tokens(parsed)?))
 }

@@ -7,10 +7,13 @@ use bytes::Bytes;
 use http::{Request, Response};
 use tokio::time::Instant;
 
+use super::inbound::options::CallOptions;
+use super::response::record::signed;
+use super::response::report::{Reporter, RequestReport};
 use super::upstream::key::is_key_parameter;
 pub use super::upstream::key::may_carry_key;
 use super::{Body, ParsedRequest, Router, RouterBuilder, response};
-use crate::pipeline::DeploymentStatus;
+use crate::pipeline::{Client, ClientSettings, DeploymentStatus, RequestId};
 use crate::provider::endpoint::Endpoint;
 use crate::spend::dollars;
 use crate::{Error, ErrorKind, Usage};
@@ -50,9 +53,11 @@ pub struct Estimate {
 }
 
 /// Reads and routes `request` as [`Router::call`] would, and sends nothing.
-pub fn estimate(router: &Router, request: Request<Bytes>) -> Result<Estimate, Error> {
+pub fn estimate(router: &Router, mut request: Request<Bytes>) -> Result<Estimate, Error> {
+    let mut options: CallOptions = request.extensions_mut().remove().unwrap_or_default();
+    let context = options.take_context();
     let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
-    let mut parsed = ParsedRequest::unrouted(request, endpoint, Instant::now(), Arc::default())?;
+    let mut parsed = ParsedRequest::unrouted(request, (endpoint, options), Instant::now(), context)?;
     parsed.route = router.table.route_for(&parsed)?;
     let candidates = router.table.candidates(&parsed)?;
     let scope = router.table.upstreams[candidates[0]].scope(&parsed);
@@ -67,6 +72,35 @@ pub fn estimate(router: &Router, request: Request<Bytes>) -> Result<Estimate, Er
         is_model_call: parsed.endpoint.is_model_call(),
         forwards_key: candidates.iter().any(|&index| router.table.upstreams[index].forwards_key()),
     })
+}
+
+/// As [`Router::call`], without the cost of putting `options` in the request's extensions.
+pub fn call_with(
+    router: &Router,
+    request: Request<Bytes>,
+    options: CallOptions,
+) -> impl Future<Output = Response<Body>> {
+    router.call_with(request, options)
+}
+
+/// Adds a named client.
+pub fn add_client(mut builder: RouterBuilder, client: ClientSettings) -> RouterBuilder {
+    builder.clients.push(client);
+    builder
+}
+
+/// The named client, for [`CallOptions::named_client`].
+pub fn client(router: &Router, name: &str) -> Option<Arc<Client>> {
+    router.table.clients.get(name).cloned()
+}
+
+/// Gives `reporter` the report of each request that has an id, when the request ends.
+pub fn on_report(
+    mut builder: RouterBuilder,
+    reporter: impl Fn(Box<RequestReport>) + Send + Sync + 'static,
+) -> RouterBuilder {
+    builder.reporter = Some(Reporter(Arc::new(reporter)));
+    builder
 }
 
 /// The path and query, less any key in the query.
@@ -85,7 +119,7 @@ pub fn with_transport(router: &Router, transport: impl super::Transport) -> Rout
 
 /// Every deployment's settings and state.
 pub fn status(router: &Router) -> Vec<DeploymentStatus> {
-    router.table.upstreams.iter().map(|upstream| upstream.target.status(&upstream.scopes())).collect()
+    router.table.deployments().iter().map(|upstream| upstream.target.status(&upstream.scopes())).collect()
 }
 
 /// The header in which a simulated router tells its transport which deployment a call is for.
@@ -105,13 +139,14 @@ pub fn limit_unpacking(mut builder: RouterBuilder, max_body: u64, max_buffered: 
 /// An error for a request that never reached the router, in the request's dialect.
 pub fn refusal(
     request: &http::request::Parts,
+    id: RequestId,
     status: u16,
     kind: ErrorKind,
     message: &str,
 ) -> Response<Body> {
     let dialect = Endpoint::of(&request.method, request.uri.path(), &request.headers).dialect;
     let (status, mut headers, body) =
-        response::gateway_error(dialect, status, kind, &format!("evenkeel: {message}"));
+        response::gateway_error(dialect, status, kind, &signed(message, Some(id)));
     headers.insert("x-evenkeel-error", http::HeaderValue::from_static(kind.as_str()));
     headers.insert("x-evenkeel-attempts", 0.into());
     let mut response = Response::new(body);

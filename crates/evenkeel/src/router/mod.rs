@@ -39,7 +39,7 @@ mod cache;
 mod dispatch;
 pub(crate) mod host;
 pub(crate) mod inbound;
-mod response;
+pub(crate) mod response;
 pub(crate) mod routing;
 pub(crate) mod stream;
 mod transport;
@@ -62,6 +62,7 @@ pub use upstream::deployment::{Commit, Deployment};
 
 use crate::pipeline::Env;
 use crate::provider::endpoint::Endpoint;
+use inbound::options::CallOptions;
 use inbound::request::ParsedRequest;
 use response::record::RequestRecord;
 use routing::table::Table;
@@ -81,15 +82,28 @@ impl Router {
 
     /// Answers `request`, of whose URI only the path and query are used. Dropping the future or the response's
     /// body stops the provider's call.
-    pub async fn call(&self, request: Request<Bytes>) -> Response<Body> {
+    pub async fn call(&self, mut request: Request<Bytes>) -> Response<Body> {
+        let options = request.extensions_mut().remove().unwrap_or_default();
+        self.call_with(request, options).await
+    }
+
+    async fn call_with(&self, request: Request<Bytes>, mut options: CallOptions) -> Response<Body> {
         let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
-        let mut record = RequestRecord::start(self.table.clone(), &endpoint);
-        let parsed = match ParsedRequest::read(request, endpoint, &self.table, &mut record) {
+        let mut record = RequestRecord::start(self.table.clone(), &endpoint, request.headers(), &mut options);
+        let mut parsed = match ParsedRequest::read(request, (endpoint, options), &self.table, &mut record) {
             Ok(parsed) => parsed,
             Err(error) => return response::failure(error.into(), record),
         };
-        record.wants_receipt = parsed.options.departure.is_some();
         let span = record.span.clone();
+        if self.table.has_own_model_list(&parsed) {
+            return response::with(
+                Box::pin(self.list_models(parsed, &mut record).instrument(span)).await,
+                record,
+            );
+        }
+        if let Err(error) = parsed.route(&self.table, &mut record) {
+            return response::failure(error.into(), record);
+        }
         match parsed.keep_alive(&self.table).filter(|_| !parsed.options.skips_keep_alives) {
             Some(every) => {
                 let router = self.clone();
@@ -113,7 +127,7 @@ impl Router {
 
 impl fmt::Debug for Router {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> = self.table.upstreams.iter().map(|upstream| upstream.name()).collect();
+        let names: Vec<_> = self.table.deployments().iter().map(|upstream| upstream.name()).collect();
         f.debug_struct("Router").field("deployments", &names).finish_non_exhaustive()
     }
 }

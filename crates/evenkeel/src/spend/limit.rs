@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::period::unix_seconds;
-use super::{Nanos, Period, dollars};
+use super::{Nanos, Owner, Period, dollars};
 use crate::{ConfigError, Error, ErrorKind};
 
 /// A hard limit on what the pipelines that share it may spend in each period.
@@ -26,12 +26,14 @@ pub struct SpendLimit(Arc<Mutex<SpendTotals>>);
 
 #[derive(Debug)]
 struct SpendTotals {
+    #[cfg_attr(not(any(feature = "spend-file", feature = "fleet")), allow(dead_code))]
+    owner: Owner,
     limit: Nanos,
     per: Period,
     total: Total,
     reserved: Nanos,
     #[cfg(feature = "spend-file")]
-    file: Option<super::file::SpendFile>,
+    file: Option<super::file::Line>,
 }
 
 /// What has been spent in the period that holds the Unix time `as_of`.
@@ -48,7 +50,12 @@ pub(crate) struct Hold(Nanos);
 impl SpendLimit {
     /// A limit of `dollars` for each period, kept in memory.
     pub fn new(dollars: f64, per: Period) -> Result<Self, ConfigError> {
+        Self::of(None, dollars, per)
+    }
+
+    pub(crate) fn of(owner: Owner, dollars: f64, per: Period) -> Result<Self, ConfigError> {
         Ok(Self(Arc::new(Mutex::new(SpendTotals {
+            owner,
             limit: checked_limit(dollars)?,
             per,
             total: Total::default(),
@@ -62,7 +69,7 @@ impl SpendLimit {
     /// is there. Only one process can use a file at a time.
     #[cfg(feature = "spend-file")]
     pub fn with_file(self, path: impl AsRef<std::path::Path>) -> Result<Self, ConfigError> {
-        let (file, total) = super::file::SpendFile::open(path.as_ref())?;
+        let (file, total) = super::file::SpendFile::open(path.as_ref())?.line(None)?;
         let mut totals = self.0.lock();
         (totals.file, totals.total) = (Some(file), total);
         drop(totals);
@@ -134,9 +141,31 @@ impl SpendLimit {
     }
 }
 
+/// Keeps `limit`'s total in `file`, or only in memory. It goes on from the higher of its own total and the file's.
+#[cfg(all(feature = "spend-file", feature = "router"))]
+pub fn keep_in(limit: &SpendLimit, file: Option<&super::file::SpendFile>) -> Result<(), ConfigError> {
+    let mut totals = limit.totals_at(crate::time::wall_clock());
+    let Some(file) = file else {
+        totals.file = None;
+        return Ok(());
+    };
+    if !totals.file.as_ref().is_some_and(|line| line.is_in(file)) {
+        let (line, stored) = file.line(totals.owner.as_deref())?;
+        let Total { as_of, spent } = totals.total;
+        if stored.as_of >= totals.per.around(as_of).start {
+            totals.total = Total { as_of: as_of.max(stored.as_of), spent: spent.max(stored.spent) };
+        }
+        totals.file = Some(line);
+        // The file logs its own failure, and calls are refused if it lasts.
+        let _ = totals.save();
+    }
+    Ok(())
+}
+
 /// A limit's settings and total, for a fleet to start from.
 #[cfg(feature = "fleet")]
 pub(crate) struct SpendSnapshot {
+    pub(crate) owner: Owner,
     pub(crate) limit: Nanos,
     pub(crate) per: Period,
     /// The end of the period, in Unix seconds.
@@ -147,8 +176,14 @@ pub(crate) struct SpendSnapshot {
 #[cfg(feature = "fleet")]
 impl SpendLimit {
     pub(crate) fn snapshot(&self, now: SystemTime) -> SpendSnapshot {
-        let SpendTotals { limit, per, total, .. } = *self.totals_at(now);
-        SpendSnapshot { limit, per, ends: per.around(total.as_of).end, spent: total.spent }
+        let SpendTotals { ref owner, limit, per, total, .. } = *self.totals_at(now);
+        SpendSnapshot {
+            owner: owner.clone(),
+            limit,
+            per,
+            ends: per.around(total.as_of).end,
+            spent: total.spent,
+        }
     }
 
     /// Takes up the fleet's total, if that is for the same period and higher.

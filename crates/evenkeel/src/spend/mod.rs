@@ -8,14 +8,17 @@ mod price;
 #[cfg(feature = "prices")]
 pub(crate) mod table;
 
-#[cfg(all(feature = "spend-file", feature = "router"))]
-pub use file::check_spend_file;
 pub(crate) use limit::Hold;
 pub use limit::SpendLimit;
 pub use period::Period;
 #[cfg(feature = "fleet")]
 pub(crate) use period::unix_seconds;
 pub use price::Price;
+#[cfg(all(feature = "spend-file", feature = "router"))]
+pub use {file::SpendFile, file::check_spend_file, limit::keep_in};
+
+/// Whose total it is: a named client's, or else the overall one.
+pub(crate) type Owner = Option<std::sync::Arc<str>>;
 
 /// Billionths of a US dollar. Totals are integers so that they add up exactly.
 pub(crate) type Nanos = u64;

@@ -3,6 +3,7 @@
 import { charts } from "./charts.js";
 import { byId, fill, hasSelection, html } from "./dom.js";
 import { headline } from "./headline.js";
+import * as requests from "./requests.js";
 import * as sections from "./sections.js";
 import { clock, span } from "./words.js";
 
@@ -31,9 +32,12 @@ function draw() {
     ),
     fill(byId("totals"), ...sections.totals(status[period], status.spend_limit)),
     fill(byId("deployments"), ...sections.deployments(status, isStale)),
+    fill(byId("clients"), ...sections.clients(status.clients)),
     // Failures change places, so the whole list holds still while one is being copied.
     !hasSelection(byId("failures")) && fill(byId("failures"), ...sections.failures(status.failures)),
   ];
+  byId("spenders").hidden = Object.keys(status.clients).length === 0;
+  byId("by-client").hidden = Object.keys(status.clients).length < 2;
   charts.forEach((chart) => chart.draw(status.history));
   if (isStale) return;
   document.title = `${title} · evenkeel`;
@@ -56,17 +60,18 @@ function show(state, tone, problem = "") {
 function lock(wasRefused) {
   sessionStorage.removeItem(KEY);
   latest = null;
+  requests.forget();
   show("Locked", "idle");
   byId("refused").hidden = !wasRefused;
   byId("key").focus();
 }
 
-async function ask(key) {
+async function ask(path, key) {
   try {
     const headers = key ? { "x-evenkeel-key": key } : {};
-    const reply = await fetch("status?history", { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const reply = await fetch(path, { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
     const body = await reply.json();
-    if (reply.ok) return { status: body };
+    if (reply.ok) return { body };
     return { needsKey: reply.status === 401, problem: `The gateway says: ${body.error.message}.` };
   } catch {
     return { problem: "The gateway does not answer." };
@@ -76,7 +81,7 @@ async function ask(key) {
 async function poll() {
   clearTimeout(timer);
   const [number, key] = [++polls, sessionStorage.getItem(KEY)];
-  const { status, needsKey, problem } = await ask(key);
+  const { body: status, needsKey, problem } = await ask("status?history", key);
   if (number !== polls) return;
   if (needsKey) return lock(Boolean(key));
   timer = setTimeout(pollIfWatched, EVERY_MS);
@@ -86,8 +91,15 @@ async function poll() {
   } else {
     latest = { status, time: clock(0) };
     show("Live", "good");
+    findRequests();
   }
   if (latest) draw();
+}
+
+async function findRequests() {
+  const query = requests.query();
+  const { body } = await ask(`requests?${query}`, sessionStorage.getItem(KEY));
+  if (body && query === requests.query()) requests.draw(body.requests, query);
 }
 
 function pollIfWatched() {
@@ -96,6 +108,8 @@ function pollIfWatched() {
 
 byId("charts").append(...charts.map((chart) => chart.node));
 byId("period").addEventListener("change", draw);
+byId("search").addEventListener("input", findRequests);
+byId("search").addEventListener("submit", (event) => event.preventDefault());
 byId("unlock").addEventListener("submit", (event) => {
   event.preventDefault();
   sessionStorage.setItem(KEY, byId("key").value.trim());

@@ -24,6 +24,8 @@ impl PageFile {
             "/icon.svg" => ("image/svg+xml", include_str!("icon.svg")),
             "/main.js" => (SCRIPT, include_str!("main.js")),
             "/sections.js" => (SCRIPT, include_str!("sections.js")),
+            "/requests.js" => (SCRIPT, include_str!("requests.js")),
+            "/timeline.js" => (SCRIPT, include_str!("timeline.js")),
             "/headline.js" => (SCRIPT, include_str!("headline.js")),
             "/charts.js" => (SCRIPT, include_str!("charts.js")),
             "/dom.js" => (SCRIPT, include_str!("dom.js")),

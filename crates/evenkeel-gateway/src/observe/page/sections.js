@@ -80,6 +80,25 @@ function troubled({ model, state, forwarded_key: isOneCallers }, _, [worst]) {
   return html("span.scope", html("code", model || "any model"), differs, isOneCallers && " for one caller's key");
 }
 
+const MOST_CLIENTS = 20;
+
+export function clients(byName) {
+  const spent = (sums) => sums.used_dollars + sums.wasted_dollars;
+  const all = Object.entries(byName).sort(([, a], [, b]) => spent(b) - spent(a) || b.requests - a.requests);
+  const rows = all.slice(0, MOST_CLIENTS).map(([name, sums]) => {
+    const limit = sums.spend_limit;
+    return html(
+      "li",
+      html("h3", name),
+      html("span", counted(sums.requests, "request"), sums.failed > 0 && html("span.quiet", `, ${count(sums.failed)} failed`)),
+      html("span", `${dollars(spent(sums))} spent`, sums.wasted_dollars > 0 && html("span.quiet", `, ${dollars(sums.wasted_dollars)} wasted`)),
+      limit ? meter("Budget", limit.dollars - limit.spent, limit.dollars, dollars) : html("span.quiet", "No budget"),
+    );
+  });
+  const more = all.length - rows.length;
+  return [...rows, more > 0 && html("li.empty.quiet", `${counted(more, "more client")} spent less. The JSON status has them all.`)];
+}
+
 export function failures(entries) {
   if (entries.length === 0) return [html("li.empty.quiet", "Nothing has failed.")];
   return entries.map((one) =>

@@ -78,7 +78,7 @@ impl ObservedRouter {
     }
 
     fn snapshot(&self) -> Snapshot {
-        self.observer.snapshot(&self.config, &self.router, &Shared::default())
+        self.observer.snapshot(&crate::auth::Identity::Admin, &self.config, &self.router, &Shared::default())
     }
 
     fn status(&self) -> Value {

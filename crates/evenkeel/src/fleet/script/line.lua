@@ -77,7 +77,7 @@ end
 
 local function start_claim(line, claim)
   redis.call('ZADD', line.leases, now + claim.lease, entry_of(claim.member, claim.id))
-  if claim.money then change_hold(open_total(claim.money.per), claim.member, claim.money.likely) end
+  if claim.money then change_hold(open_total(claim.money), claim.member, claim.money.likely) end
 end
 
 local function dequeue(line, claim)
@@ -96,7 +96,7 @@ end
 local function verdict(claim)
   local news, money = { news = 'granted', line = claim.terms.line, id = claim.id }, claim.money
   if money then
-    local total = open_total(money.per)
+    local total = open_total(money)
     local held = reserved(total)
     local taken = total.spent + held
     if taken >= money.limit or taken + money.known > money.limit then
@@ -183,7 +183,7 @@ function steps.release(step)
   local line = open_line(claim.terms)
   if remove_claim(line, claim) then
     change_rates(line, 'level', step.unused, 1)
-    if claim.money then change_hold(open_total(claim.money.per), me, -claim.money.likely) end
+    if claim.money then change_hold(open_total(claim.money), me, -claim.money.likely) end
   end
 end
 

@@ -22,8 +22,11 @@ local function period_end(per)
   return second + length - (second + 3 * DAY) % length
 end
 
-local function open_total(per)
-  local key = prefix .. 'spend:' .. per
+-- `which` has the period, and the client unless the overall total is meant.
+local function open_total(which)
+  local per = which.per
+  local name = which.client and per .. ':' .. which.client or per
+  local key = prefix .. 'spend:' .. name
   local stored = redis.call('HMGET', key, 'ends', 'born', 'spent', 'restored')
   if not stored[1] then
     stored = { whole(period_end(per)), whole(now), 0, 0 }
@@ -31,7 +34,7 @@ local function open_total(per)
     redis.call('EXPIREAT', key, stored[1])
   end
   return {
-    key = key, holds = prefix .. 'holds:' .. per, missing = prefix .. 'missing:' .. per,
+    key = key, holds = prefix .. 'holds:' .. name, missing = prefix .. 'missing:' .. name,
     ends = tonumber(stored[1]), born = tonumber(stored[2]),
     spent = tonumber(stored[3]), restored = tonumber(stored[4]),
   }
@@ -93,7 +96,7 @@ end
 
 -- A member reports all that it has ever spent, so a report that is repeated counts once.
 function steps.spend(step)
-  local total, field = open_total(step.per), 'by:' .. me
+  local total, field = open_total(step), 'by:' .. me
   if step.is_joining then drop_holds(total, me) end
   restore(total, step.seen)
   bill_the_dead(total)
@@ -102,7 +105,7 @@ function steps.spend(step)
   counted = math.max(counted, step.own)
   redis.call('HSET', total.key, 'spent', whole(total.spent), 'restored', whole(total.restored), field, whole(counted))
   reply({
-    news = 'spent', per = step.per, held_by_others = reserved(total) - number_at(total.holds, me),
+    news = 'spent', per = step.per, client = step.client, held_by_others = reserved(total) - number_at(total.holds, me),
     seen = { ends = total.ends, born = total.born, spent = total.spent, counted = counted },
   })
 end

@@ -1,5 +1,5 @@
 -- The files in this folder are joined into one script, which applies one member's batch of steps atomically.
--- `wire.rs` describes the steps and the news. Times are milliseconds on the server's clock.
+-- `protocol.rs` describes the steps and the news. Times are milliseconds on the server's clock.
 
 local prefix, channels, me = KEYS[1], ARGV[1], ARGV[2]
 local session, lease = tonumber(ARGV[3]), tonumber(ARGV[4])

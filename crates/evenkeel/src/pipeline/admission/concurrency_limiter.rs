@@ -59,7 +59,7 @@ impl ConcurrencyLimiter {
     pub(in crate::pipeline) fn join(&self, waiter: &Waiter<'_>, room: u32) -> Queued<'_> {
         let ((sender, granted), (client, since)) = (oneshot::channel(), waiter.turn());
         let mut state = self.0.lock();
-        let place = state.queue.push(client, since, sender);
+        let place = state.queue.push((client, waiter.weight()), since, sender);
         state.hand_out();
         if state.queue.len() > room {
             state.queue.shed(client);

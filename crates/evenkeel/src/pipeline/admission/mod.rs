@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::adaptive::rank;
 use super::billing::check_spend;
+use super::client::BudgetHold;
 use super::{Call, Scope};
 use crate::policy::outage::{OutageDecision, ProbeCandidate};
 use crate::policy::quota::{Cost, Mark};
@@ -57,6 +58,9 @@ pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> 
         account.learned.reserve(cost, &mut waiter, "the provider's quota").await?;
         admission.has_quota = true;
         target.limits.acquire(&mut admission.grant, cost, &mut waiter).await?;
+        if let Some(budget) = call.named_client().and_then(|client| client.budget.as_ref()) {
+            admission.client_hold = Some(Box::pin(budget.reserve(&mut waiter)).await?);
+        }
 
         // If a pause or an outage began meanwhile, the call waits for it without the permit, which other scopes may
         // need.
@@ -95,6 +99,7 @@ pub(super) struct Admission {
     pub(super) granted: Instant,
     cost: Cost,
     has_quota: bool,
+    client_hold: Option<Box<BudgetHold>>,
     grant: Grant,
     has_learned_slot: bool,
     pub(super) is_probe: bool,
@@ -109,6 +114,7 @@ impl Admission {
             granted: now,
             cost,
             has_quota: false,
+            client_hold: None,
             grant: Grant::default(),
             has_learned_slot: false,
             is_probe: false,
@@ -140,6 +146,9 @@ impl Admission {
     #[inline]
     pub(super) fn settle(&mut self, tokens: u64, cost: Option<Nanos>, now: Instant) {
         self.scope.target.limits.settle(&mut self.grant, self.cost, (tokens, cost), now);
+        if let Some(mut hold) = self.client_hold.take() {
+            hold.settle(cost, self.scope.target.env.date());
+        }
     }
 }
 

@@ -87,6 +87,11 @@ impl<'a> Waiter<'a> {
         }
     }
 
+    /// How many calls its client may send at each of its turns.
+    pub(in crate::pipeline) fn weight(&self) -> u32 {
+        self.call.named_client().map_or(1, |client| client.weight)
+    }
+
     pub(in crate::pipeline) fn still_queued(&self) -> Error {
         Error::new(
             ErrorKind::QueueFull,

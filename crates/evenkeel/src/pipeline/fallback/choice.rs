@@ -3,12 +3,13 @@
 use tokio::time::Instant;
 
 use super::Plan;
-use crate::Error;
 use crate::pipeline::RequiredHealth;
 use crate::pipeline::adaptive::rank;
+use crate::pipeline::billing::costs_nothing;
 use crate::pipeline::call::may_repeat;
 use crate::pipeline::history::{History, Visit};
 use crate::policy::outage::ProbeCandidate;
+use crate::{Error, ErrorKind};
 
 impl Plan<'_> {
     /// The deployments other than `current` whose deadline has not passed, with where the request stands at each.
@@ -45,13 +46,24 @@ impl Plan<'_> {
         self.others(current, now).find(is_usable).map(|(index, _)| index)
     }
 
+    /// A router's request that is refused for money goes on only to a deployment whose price is zero.
+    fn next_free(&self, failed: usize, now: Instant) -> Option<usize> {
+        let is_free = |&(index, visit): &(usize, Visit)| {
+            matches!(visit, Visit::NotYet | Visit::Left(_)) && costs_nothing(&self.scopes[index], self.size)
+        };
+        self.context.and(self.others(failed, now).find(is_free)).map(|(index, _)| index)
+    }
+
     /// Where the request goes after `error` ended its visit to `failed`: on down the route, and then back to a
     /// deployment that it left with attempts to spare.
     pub(super) fn next_after(&self, failed: usize, error: &Error) -> Option<usize> {
-        if !(error.allows_fallback() && may_repeat(self.is_replayable, error)) {
+        let (now, is_out_of_money) = (Instant::now(), error.kind() == ErrorKind::BudgetExceeded);
+        if !((error.allows_fallback() || is_out_of_money) && may_repeat(self.is_replayable, error)) {
             return None;
         }
-        let now = Instant::now();
+        if is_out_of_money {
+            return self.next_free(failed, now);
+        }
         let ready_at = |(index, visit)| match visit {
             Visit::Left(revisit) if revisit.would_wait => Some((revisit.not_before, index)),
             _ => None,
@@ -66,6 +78,7 @@ impl Plan<'_> {
             let (deployment, next) = (&*self.scopes[failed].target.name, &*self.scopes[next].target.name);
             let (kind, cause) = (error.kind(), error.summary());
             tracing::warn!(
+                request = self.request_id(),
                 deployment,
                 "failed with {kind} ({}); falling back to `{next}`",
                 cause.escape_debug()

@@ -11,7 +11,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::adaptive::KeptLoser;
 use super::history::History;
-use super::{AttemptGuard, Call, FallbackOptions, Progress, RequestTotals, Role, Scope, Sent, Size, drive};
+use super::{
+    AttemptGuard, Call, FallbackOptions, Progress, RequestContext, RequestId, Role, Scope, Sent, Size, drive,
+};
 use crate::Error;
 use crate::time::after;
 use failures::Failures;
@@ -35,6 +37,8 @@ pub enum Hedging {
 pub(crate) struct Plan<'a> {
     /// Never empty.
     pub(crate) scopes: &'a [Arc<Scope>],
+    /// How many of the first scopes are members of one pool.
+    pub(crate) equals: usize,
     pub(crate) arrived: Instant,
     pub(crate) client: u64,
     /// The caller's own limit, which can only shorten each deployment's `total`.
@@ -48,7 +52,7 @@ pub(crate) struct Plan<'a> {
     pub(crate) can_leave_loser: bool,
     pub(crate) spill_after: Duration,
     pub(crate) hedging: Hedging,
-    pub(crate) totals: Option<&'a Arc<RequestTotals>>,
+    pub(crate) context: Option<&'a Arc<RequestContext>>,
     /// One for each scope, if the request may be at several at once or come back to one. The last is for a
     /// fixed hedge beside a lone deployment, which uses up none of its attempts.
     pub(crate) histories: OnceLock<Vec<History>>,
@@ -103,6 +107,10 @@ where
 }
 
 impl Plan<'_> {
+    fn request_id(&self) -> Option<&str> {
+        self.context?.id.as_ref().map(RequestId::as_str)
+    }
+
     fn deadline(&self, index: usize) -> Instant {
         let total = self.scopes[index].target.settings.total;
         after(self.arrived, self.timeout.map_or(total, |timeout| timeout.min(total)))
@@ -144,10 +152,11 @@ impl Plan<'_> {
             fallback: has_others.then_some(FallbackOptions {
                 after: self.spill_after,
                 has_fallback,
+                has_equal: index + 1 < self.equals,
                 is_open: &is_open,
             }),
             progress: progress.as_deref(),
-            totals: self.totals,
+            context: self.context,
         };
         let attempt = |sent| attempt(index, request, sent, progress.clone());
         let mut attempt_guard = None;

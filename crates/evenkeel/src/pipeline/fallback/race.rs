@@ -196,6 +196,7 @@ impl Plan<'_> {
             (&*scope.target.name, &*scope.model, &*self.scopes[other].target.name);
         let silence = Short(now - running.timing.sent_at);
         tracing::warn!(
+            request = self.request_id(),
             deployment,
             model,
             "no answer after {silence}; starting a second attempt at `{other_name}`"

@@ -66,9 +66,9 @@ impl FleetLimits {
             _place = Some(Permit(&self.places));
         }
         if let Some(limiter) = &self.shared_rates {
-            claims.shared_rates = claim(limiter, false, waiter).await?;
+            claims.shared_rates = claim(limiter, waiter).await?;
         }
-        claims.own = claim(&self.own, true, waiter).await?;
+        claims.own = claim(&self.own, waiter).await?;
         waiter.scope.sync_from_fleet(waiter.now);
         Ok(())
     }
@@ -98,14 +98,10 @@ impl FleetLimits {
     }
 }
 
-/// What the fleet has granted, or `None` if nothing that it shares limits this call. Only one of a call's claims `pays`.
-async fn claim(
-    limiter: &Arc<FleetLimiter>,
-    pays: bool,
-    waiter: &mut Waiter<'_>,
-) -> Result<Option<Box<Claim>>, Error> {
+/// What the fleet has granted, or `None` if nothing that it shares limits this call.
+async fn claim(limiter: &Arc<FleetLimiter>, waiter: &mut Waiter<'_>) -> Result<Option<Box<Claim>>, Error> {
     let (scope, call) = (waiter.scope, waiter.call);
-    let limit = scope.target.spend.as_ref().filter(|_| pays && !costs_nothing(scope, call.size));
+    let limit = limiter.spend.as_deref().filter(|_| !costs_nothing(scope, call.size));
     let price = limit.map(|_| priced(scope, call.size)).transpose()?;
     if price.is_none() && !limiter.limits_traffic() {
         return Ok(None);

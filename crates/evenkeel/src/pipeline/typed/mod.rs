@@ -93,7 +93,7 @@ impl Pipeline {
             history: &history,
             fallback: None,
             progress: None,
-            totals: None,
+            context: None,
         };
         let mut attempt_guard = None;
         let answer = drive(&self.scope, &call, now, &mut attempt_guard, |_| operation()).await?;

@@ -147,6 +147,7 @@ impl<'a> Request<'a> {
     {
         let plan = Plan {
             scopes: self.scopes,
+            equals: 1,
             arrived: Instant::now(),
             timeout: self.timeout,
             size: self.size,
@@ -160,7 +161,7 @@ impl<'a> Request<'a> {
             // The closure may borrow from the caller.
             can_leave_loser: false,
             histories: Default::default(),
-            totals: None,
+            context: None,
         };
         // A hedge shares the closure with the visit beside it.
         let operation = Mutex::new(operation);

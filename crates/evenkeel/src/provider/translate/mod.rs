@@ -82,6 +82,8 @@ pub(crate) struct Target<'a> {
     pub(crate) model: &'a str,
     pub(crate) max_output_tokens: Option<u64>,
     pub(crate) drop: &'a [String],
+    /// The operator has said that it goes on with an unfinished answer, whatever its model's name suggests.
+    pub(crate) takes_prefill: bool,
 }
 
 #[derive(Debug)]
@@ -139,7 +141,8 @@ pub(crate) fn request(incoming: Incoming<'_>, target: Target<'_>) -> Result<Tran
         (asked, _) => asked,
     };
 
-    let model = Model::of(target.api, target.model);
+    let mut model = Model::of(target.api, target.model);
+    model.takes_prefill |= target.takes_prefill;
     let issuer = mark::digest(&[target.deployment, name(target.api)], 12);
     let salt = format!("{issuer} {} {}", incoming.body.len(), request.turns.len());
     let renamed = history::prepare(&mut request, &model, &issuer, &mut omissions)?;

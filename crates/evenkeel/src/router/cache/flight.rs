@@ -12,7 +12,7 @@ use tracing::Instrument;
 
 use super::Store;
 use super::tee::Tee;
-use crate::pipeline::RequestTotals;
+use crate::pipeline::RequestContext;
 use crate::provider::reply::may_be_botched;
 use crate::router::dispatch::{Head, ProviderResponse, RouteFailure};
 use crate::router::{Body, ParsedRequest};
@@ -87,7 +87,7 @@ where
                 in_flight.started += 1;
                 let number = in_flight.started;
                 let registration = Registration { store: store.clone(), key, number };
-                let flight = run_shared_call(parsed.totals.clone(), ask(parsed), registration)
+                let flight = run_shared_call(parsed.context.clone(), ask(parsed), registration)
                     .in_current_span()
                     .boxed()
                     .shared();
@@ -110,25 +110,25 @@ where
             ask(parsed).await
         }
         (Err(SharedFailure { failure, was_denied }), unused_request) => {
-            unused_request.inspect(|parsed| parsed.totals.0.lock().was_denied |= was_denied);
+            unused_request.inspect(|parsed| parsed.context.totals.lock().was_denied |= was_denied);
             Err(failure)
         }
     }
 }
 
 async fn run_shared_call(
-    totals: Arc<RequestTotals>,
+    context: Arc<RequestContext>,
     asking: impl Future<Output = Result<ProviderResponse, RouteFailure>>,
     registration: Registration,
 ) -> Result<(Head, SharedBody), SharedFailure> {
-    let crash = |failure| SharedFailure { failure, was_denied: totals.0.lock().was_denied };
+    let crash = |failure| SharedFailure { failure, was_denied: context.totals.lock().was_denied };
     let ProviderResponse { head, body } = asking.await.map_err(crash)?;
     let shared_body = match body.as_whole() {
         Some(bytes) => {
             registration.keep(&head, bytes.to_vec());
             SharedBody::Whole(bytes.clone())
         }
-        None => SharedBody::Flowing(Tee::new(body, head.clone(), totals, registration)),
+        None => SharedBody::Flowing(Tee::new(body, head.clone(), context, registration)),
     };
     Ok((head, shared_body))
 }

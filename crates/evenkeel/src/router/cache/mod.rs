@@ -94,7 +94,7 @@ impl Store {
     where
         F: Future<Output = Result<ProviderResponse, RouteFailure>> + Send + 'static,
     {
-        let (key, totals) = (key::of(&parsed), parsed.totals.clone());
+        let (key, context) = (key::of(&parsed), parsed.context.clone());
         if let Some(fresh) = self.find(key, self.settings.ttl, CacheUse::Hit) {
             return Ok(fresh);
         }
@@ -102,7 +102,7 @@ impl Store {
         parsed.options.has_planned_answer |= self.find(key, oldest, CacheUse::Stale).is_some();
         flight::join(self, key, parsed, ask).await.or_else(|failure| {
             let is_outage = Recovery::of(failure.error.kind()).comes_with_time();
-            let may_stand_in = is_outage && !totals.0.lock().was_denied;
+            let may_stand_in = is_outage && !context.totals.lock().was_denied;
             may_stand_in.then(|| self.find(key, oldest, CacheUse::Stale)).flatten().ok_or(failure)
         })
     }

@@ -4,11 +4,17 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::time::Instant;
 
+use crate::pipeline::{Client, RequestContext, RequestId};
+
 /// A request extension. A request without it has the defaults.
 #[derive(Clone, Debug, Default)]
 pub struct CallOptions {
     /// Stands for whoever sent the request, so that clients take turns in a queue. Zero is unknown.
     pub client: u64,
+    /// The client's name and limits, if it has them.
+    pub named_client: Option<Arc<Client>>,
+    /// Goes into errors, log lines and spans. A request that has one is reported when it ends.
+    pub id: Option<RequestId>,
     /// Where a provider's key would stand, the request has the gateway's own, which must not be forwarded.
     pub holds_client_key: bool,
     /// Each deployment is tried once, because the caller redelivers on its own.
@@ -28,5 +34,13 @@ impl CallOptions {
     /// The options in `extensions`, which are added if there are none yet.
     pub fn of(extensions: &mut http::Extensions) -> &mut Self {
         extensions.get_or_insert_default()
+    }
+
+    pub(crate) fn take_context(&mut self) -> Arc<RequestContext> {
+        Arc::new(RequestContext {
+            id: self.id,
+            client: self.named_client.take(),
+            ..RequestContext::default()
+        })
     }
 }

@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use tokio::time::Instant;
 
 use super::options::CallOptions;
-use crate::pipeline::{RequestTotals, Size};
+use crate::pipeline::{RequestContext, Size};
 use crate::provider::dialect::Dialect;
 use crate::provider::endpoint::{Endpoint, Purpose};
 use crate::provider::parse_duration;
@@ -42,9 +42,11 @@ pub(crate) struct ParsedRequest {
     pub(crate) read_timeout: Option<ReadTimeout>,
     /// The model that the path names, if it has escapes.
     decoded_model: Option<String>,
-    pub(crate) totals: Arc<RequestTotals>,
+    pub(crate) context: Arc<RequestContext>,
     /// It counts tokens, and a deployment on its route cannot, so our own estimate may answer it.
     pub(crate) may_be_estimated: bool,
+    /// It ends in the unfinished answer of a stream that was cut.
+    pub(crate) is_resumption: bool,
     pub(crate) route: usize,
     /// The deployments that may take it, in order. Never empty.
     pub(crate) candidates: Vec<usize>,
@@ -59,31 +61,38 @@ pub(crate) struct ReadTimeout {
 impl ParsedRequest {
     pub(crate) fn read(
         mut request: Request<Bytes>,
-        endpoint: Endpoint,
+        (endpoint, options): (Endpoint, CallOptions),
         table: &Table,
         record: &mut RequestRecord,
     ) -> Result<Self, Error> {
         if endpoint.is_model_call() {
             table.unpacker.unpack(&mut request)?;
         }
-        let mut parsed = Self::unrouted(request, endpoint, record.arrived, record.totals.clone())?;
+        let parsed = Self::unrouted(request, (endpoint, options), record.arrived, record.context.clone())?;
         record.describe(&parsed);
-        parsed.route = table.route_for(&parsed)?;
-        record.route = Some(parsed.route);
-        parsed.candidates = table.candidates(&parsed)?;
-        parsed.may_be_estimated = parsed.endpoint.purpose == Purpose::Inspect
-            && table.members[parsed.route].iter().any(|&index| table.upstreams[index].translates(&parsed));
         Ok(parsed)
+    }
+
+    /// Finds its route, and the deployments there that may take it.
+    pub(crate) fn route(&mut self, table: &Table, record: &mut RequestRecord) -> Result<(), Error> {
+        self.route = table.route_for(self)?;
+        record.route = Some(self.route);
+        self.candidates = table.candidates(self)?;
+        self.may_be_estimated = self.endpoint.purpose == Purpose::Inspect
+            && table.routes.all[self.route]
+                .step_of
+                .keys()
+                .any(|&index| table.upstreams[index].translates(self));
+        Ok(())
     }
 
     pub(crate) fn unrouted(
         request: Request<Bytes>,
-        endpoint: Endpoint,
+        (endpoint, options): (Endpoint, CallOptions),
         arrived: Instant,
-        totals: Arc<RequestTotals>,
+        context: Arc<RequestContext>,
     ) -> Result<Self, Error> {
-        let (mut head, body) = request.into_parts();
-        let options: CallOptions = head.extensions.remove().unwrap_or_default();
+        let (head, body) = request.into_parts();
         if head.uri.path().len() > LONGEST_PATH {
             return Err(invalid(format!("the path is over {LONGEST_PATH} bytes")));
         }
@@ -130,8 +139,9 @@ impl ParsedRequest {
             streams,
             wants_events,
             arrived,
-            totals,
+            context,
             may_be_estimated: false,
+            is_resumption: false,
             route: 0,
             candidates: Vec::new(),
         })

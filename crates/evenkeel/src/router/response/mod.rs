@@ -3,6 +3,7 @@
 pub(crate) mod record;
 pub(crate) mod refusal_log;
 pub(crate) mod relay;
+pub(crate) mod report;
 
 use std::time::Duration;
 
@@ -37,7 +38,7 @@ pub(crate) fn with(
     };
     record.answered_by(&head);
     let is_whole = body.as_whole().is_some();
-    let response = with_evenkeel_headers(head.status, head.headers, body, &record, is_whole);
+    let response = with_evenkeel_headers(head.status, head.headers, body, &mut record, is_whole);
     if is_whole {
         record.result = Some(Ok(()));
         return response;
@@ -49,14 +50,14 @@ pub(crate) fn with(
 pub(crate) async fn with_keep_alives(
     mut answering: Answering,
     every: Duration,
-    record: RequestRecord,
+    mut record: RequestRecord,
 ) -> Response<Body> {
     if let Ok(result) = timeout(every, &mut answering).await {
         return with(result, record);
     }
     let headers = [(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache")];
     let headers = headers.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))).collect();
-    with_evenkeel_headers(StatusCode::OK, headers, (), &record, false)
+    with_evenkeel_headers(StatusCode::OK, headers, (), &mut record, false)
         .map(|()| Body::new(Relay::waiting(answering, every, record)))
 }
 
@@ -65,18 +66,25 @@ pub(crate) fn failure(
     mut record: RequestRecord,
 ) -> Response<Body> {
     record.deployment = deployment;
-    let attempts = record.totals.0.lock().attempts;
+    let attempts = record.context.totals.lock().attempts;
     let deployment = record.deployment.as_deref();
     if attempts > 0 {
-        tracing::warn!(deployment, attempts, "failed: {} ({})", error.kind(), error.summary().escape_debug());
+        tracing::warn!(
+            request = record.id(),
+            deployment,
+            attempts,
+            "failed: {} ({})",
+            error.kind(),
+            error.summary().escape_debug()
+        );
     } else {
-        refusal_log::log(error.kind(), deployment, &error.summary());
+        refusal_log::log(error.kind(), record.id(), deployment, &error.summary());
     }
     let (status, headers, body) = provider_error_reply(&error, record.dialect).unwrap_or_else(|| {
         let status = error.status().filter(|&status| status >= 400).unwrap_or(error.kind().status());
         gateway_error(record.dialect, status, error.kind(), &record.explain(&error))
     });
-    let mut response = with_evenkeel_headers(status, headers, body, &record, true);
+    let mut response = with_evenkeel_headers(status, headers, body, &mut record, true);
 
     let headers = response.headers_mut();
     headers.insert("x-evenkeel-error", HeaderValue::from_static(error.kind().as_str()));
@@ -146,10 +154,13 @@ fn with_evenkeel_headers<B>(
     status: StatusCode,
     mut headers: HeaderMap,
     body: B,
-    record: &RequestRecord,
+    record: &mut RequestRecord,
     is_over: bool,
 ) -> Response<B> {
-    let sums = *record.totals.0.lock();
+    let sums = *record.context.totals.lock();
+    if let Some(report) = &mut record.report {
+        report.status = Some(status.as_u16());
+    }
     headers::for_caller(&mut headers);
     headers.insert(ATTEMPTS, sums.attempts.into());
     headers.insert(CACHE, HeaderValue::from_static(record.cache.as_str()));

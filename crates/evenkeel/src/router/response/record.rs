@@ -2,15 +2,20 @@
 
 use std::sync::Arc;
 
+use http::HeaderMap;
 use tokio::time::Instant;
 use tracing::Span;
 
-use crate::pipeline::{RequestTotals, span};
+use super::report::{RequestReport, shortened};
+use crate::error::Culprit;
+use crate::pipeline::{RequestContext, RequestId, span};
 use crate::provider::dialect::Dialect;
 use crate::provider::endpoint::{Endpoint, Purpose};
 use crate::provider::stream::Grammar;
 use crate::router::dispatch::Head;
+use crate::router::inbound::options::CallOptions;
 use crate::router::{ParsedRequest, Table};
+use crate::spend::dollars;
 use crate::{CacheUse, Error, Event, Outcome};
 
 /// What became of one request. It lives until the last byte, and reports when it is dropped.
@@ -19,37 +24,57 @@ pub(crate) struct RequestRecord {
     pub(crate) dialect: Dialect,
     pub(crate) grammar: Option<Grammar>,
     pub(crate) arrived: Instant,
-    pub(crate) totals: Arc<RequestTotals>,
+    pub(crate) context: Arc<RequestContext>,
     pub(crate) span: Span,
     pub(crate) route: Option<usize>,
     pub(crate) deployment: Option<Arc<str>>,
     pub(crate) cache: CacheUse,
     pub(crate) wants_receipt: bool,
     is_fallback: bool,
+    pub(super) report: Option<Box<RequestReport>>,
     /// `None` until it ends, and if the caller hangs up first.
     pub(crate) result: Option<Result<(), Error>>,
 }
 
 impl RequestRecord {
-    pub(crate) fn start(table: Arc<Table>, endpoint: &Endpoint) -> Self {
+    pub(crate) fn start(
+        table: Arc<Table>,
+        endpoint: &Endpoint,
+        headers: &HeaderMap,
+        options: &mut CallOptions,
+    ) -> Self {
+        let arrived = Instant::now();
+        let report = |id| {
+            Box::new(RequestReport { sender: options.client, ..RequestReport::new(id, headers, arrived) })
+        };
+        let report = options.id.map(report);
         Self {
             table,
             dialect: endpoint.dialect,
             grammar: endpoint.grammar(),
-            arrived: Instant::now(),
-            totals: Arc::default(),
+            arrived,
+            context: options.take_context(),
             span: span::request(),
             route: None,
             deployment: None,
             cache: CacheUse::Miss,
-            wants_receipt: false,
+            wants_receipt: options.departure.is_some(),
+            report,
             is_fallback: false,
             result: None,
         }
     }
 
-    /// Names the span. Its provider is the one whose API is spoken, and each attempt says where it went.
-    pub(crate) fn describe(&self, parsed: &ParsedRequest) {
+    pub(crate) fn id(&self) -> Option<&str> {
+        self.context.id.as_ref().map(RequestId::as_str)
+    }
+
+    /// Notes the model, and names the span. Its provider is the one whose API is spoken, and each attempt says where
+    /// it went.
+    pub(crate) fn describe(&mut self, parsed: &ParsedRequest) {
+        if let Some(report) = &mut self.report {
+            report.model = parsed.model().map(shortened);
+        }
         if self.span.is_disabled() {
             return;
         }
@@ -78,25 +103,38 @@ impl RequestRecord {
 
     pub(crate) fn answered_by(&mut self, head: &Head) {
         (self.deployment, self.cache, self.is_fallback) =
-            (Some(head.deployment.clone()), head.cache, head.is_fallback);
+            (Some(head.deployment.clone()).filter(|name| !name.is_empty()), head.cache, head.is_fallback);
     }
 
     /// The message of an error of ours, which names the deployment and the cause.
     pub(crate) fn explain(&self, error: &Error) -> String {
-        let tried = match self.totals.0.lock().attempts {
+        let tried = match self.context.totals.lock().attempts {
             0 | 1 => String::new(),
             attempts => format!(" (after {attempts} attempts)"),
         };
-        match &self.deployment {
-            Some(name) => format!("evenkeel: deployment `{name}`: {}{tried}", error.message()),
-            None => format!("evenkeel: {}", error.message()),
-        }
+        let message = match self.deployment.as_ref().filter(|_| error.culprit() != Culprit::Client) {
+            Some(name) => format!("deployment `{name}`: {}{tried}", error.message()),
+            None => error.message().to_owned(),
+        };
+        signed(&message, self.context.id)
+    }
+}
+
+/// A message as the caller reads it: marked as ours, and with the request's id.
+pub(crate) fn signed(message: &str, id: Option<RequestId>) -> String {
+    match id {
+        Some(id) => format!("evenkeel: {message} [request {}]", id.as_str()),
+        None => format!("evenkeel: {message}"),
     }
 }
 
 impl Drop for RequestRecord {
     fn drop(&mut self) {
-        let sums = *self.totals.0.lock();
+        let sums = *self.context.totals.lock();
+        let client = self.context.client.as_deref();
+        if let Some(mut permit) = client.and_then(|_| self.context.permit.lock().take()) {
+            permit.settle((sums.was_answered || sums.attempts == 0).then_some(sums.usage));
+        }
         let outcome = match &self.result {
             Some(Err(error)) => Outcome::Failed(error),
             Some(Ok(())) => Outcome::Answered,
@@ -106,20 +144,38 @@ impl Drop for RequestRecord {
         };
         if !self.span.is_disabled() {
             self.span
+                .record("evenkeel.request_id", self.id())
+                .record("evenkeel.client", client.map(|client| &*client.name))
                 .record("evenkeel.deployment", self.deployment.as_deref())
                 .record("evenkeel.attempts", i64::from(sums.attempts))
                 .record("evenkeel.cache", self.cache.as_str());
             span::end(&self.span, outcome, sums.usage, sums.cost);
         }
         let took_more = sums.attempts > 1 || (self.is_fallback && self.cache == CacheUse::Miss);
-        self.table.env.emit(|| Event::Request {
-            route: self.route.map(|route| &*self.table.routes[route].model),
+        let was_rescued =
+            matches!(outcome, Outcome::Answered) && (took_more || self.cache == CacheUse::Stale);
+        let (route, elapsed) =
+            (self.route.map(|route| &self.table.routes.all[route].name), self.arrived.elapsed());
+        let event = || Event::Request {
+            route: route.map(|name| &**name),
             deployment: self.deployment.as_deref(),
             outcome,
             attempts: sums.attempts,
-            was_rescued: matches!(outcome, Outcome::Answered) && (took_more || self.cache == CacheUse::Stale),
+            was_rescued,
             cache: self.cache,
-            elapsed: self.arrived.elapsed(),
-        });
+            elapsed,
+        };
+        self.table.env.emit(event);
+        client.inspect(|client| client.env().emit(event));
+
+        if let (Some(mut report), Some(reporter)) = (self.report.take(), &self.table.reporter) {
+            (report.client, report.route) = (client.map(|client| client.name.clone()), route.cloned());
+            (report.elapsed, report.queued) = (elapsed, sums.queued);
+            (report.error, report.was_rescued) = (outcome.error_name(), was_rescued);
+            (report.input_tokens, report.output_tokens) = (sums.usage.input, sums.usage.output);
+            report.cost = sums.cost.map(dollars).or((sums.attempts == 0).then_some(0.0));
+            report.attempts = std::mem::take(&mut self.context.attempts.lock());
+            reporter.0(report);
+        }
     }
 }

@@ -35,13 +35,13 @@ impl Window {
     }
 }
 
-pub(crate) fn log(kind: ErrorKind, deployment: Option<&str>, message: &str) {
+pub(crate) fn log(kind: ErrorKind, request: Option<&str>, deployment: Option<&str>, message: &str) {
     let now = crate::time::wall_clock();
     let fresh = Window { start: now, lines: 0, unlogged: 0 };
     let Some(unlogged) = BY_KIND.lock().entry(kind.as_str()).or_insert(fresh).admit(now) else { return };
     let message = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
     let unlogged = Some(unlogged).filter(|&count| count > 0);
-    tracing::warn!(deployment, unlogged, "refused: {kind} ({})", message.escape_debug());
+    tracing::warn!(request, deployment, unlogged, "refused: {kind} ({})", message.escape_debug());
 }
 
 #[cfg(test)]

@@ -74,8 +74,14 @@ impl Relay {
 
     /// Where there is no grammar to say it in, the error breaks the connection, which no client mistakes for an end.
     fn fail(&mut self, error: Error) -> Result<Bytes, Error> {
-        let deployment = self.record.deployment.as_deref();
-        tracing::warn!(deployment, "stream failed: {} ({})", error.kind(), error.summary().escape_debug());
+        let (request, deployment) = (self.record.id(), self.record.deployment.as_deref());
+        tracing::warn!(
+            request,
+            deployment,
+            "stream failed: {} ({})",
+            error.kind(),
+            error.summary().escape_debug()
+        );
         self.record.result = Some(Err(error.clone()));
         match self.record.grammar.filter(|_| self.is_events) {
             Some(grammar) => Ok(grammar.error_events(&error, &self.record.explain(&error)).into()),

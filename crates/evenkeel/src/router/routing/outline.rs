@@ -23,6 +23,9 @@ pub struct RouteOutline {
 #[derive(Clone, Debug)]
 pub struct RouteStep {
     pub name: Arc<str>,
+    /// Members of one pool have the same number.
+    pub step: usize,
+    pub can_resume: bool,
     pub settings: Settings,
     /// Without its query.
     pub base_url: String,
@@ -50,16 +53,19 @@ impl RouteStep {
     }
 }
 
-/// Every route, with `any_model` taken as the model of the requests on the route `"*"`.
+/// Every route, with `any_model` taken as the model of the requests on each route that is a pattern.
 pub fn outline(router: &Router, any_model: Option<&str>) -> Vec<RouteOutline> {
     let table = &router.table;
-    let routes = table.routes.iter().zip(&table.members).map(|(route, members)| {
-        let asked = if route.model == "*" { any_model } else { Some(&*route.model) };
-        let steps = members.iter().map(|&index| {
+    let routes = table.routes.all.iter().map(|resolved| {
+        let route = &resolved.settings;
+        let asked = if resolved.is_pattern() { any_model } else { Some(&*route.model) };
+        let steps = resolved.steps.iter().flat_map(|step| &step.members).map(|&index| {
             let upstream = &table.upstreams[index];
             let (target, model) = (&upstream.target, upstream.model.as_deref().or(asked));
             RouteStep {
                 name: target.name.clone(),
+                step: resolved.step_of.get(&index).copied().unwrap_or_default(),
+                can_resume: upstream.resume_with.is_some(),
                 settings: target.settings,
                 base_url: upstream.base_url.shown(),
                 model: model.map(str::to_owned),

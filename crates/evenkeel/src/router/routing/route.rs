@@ -9,16 +9,34 @@ use crate::pipeline::{Hedging, SPILL_AFTER};
 #[must_use]
 pub struct Route {
     pub(crate) model: String,
-    pub(crate) deployments: Vec<String>,
+    /// A step with several members is a pool.
+    pub(crate) steps: Vec<Vec<Member>>,
     pub(crate) spill_after: Duration,
     pub(crate) hedging: Hedging,
 }
 
+/// A deployment on a route.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    /// The deployment's name.
+    pub name: String,
+    /// The model that it is asked for on this route, in place of its own.
+    pub model: Option<String>,
+}
+
+/// A route of `steps`. A step with several members is a pool.
+pub fn route_of(model: impl Into<String>, steps: Vec<Vec<Member>>) -> Route {
+    Route { model: model.into(), steps, spill_after: SPILL_AFTER, hedging: Hedging::default() }
+}
+
 impl Route {
-    /// A route for requests that name `model`. The route `"*"` takes those that no other does.
+    /// A route for requests that name `model`, in which `*` stands for any text. An exact name wins, and then the
+    /// longest pattern, so the route `"*"` takes the requests that no other does.
     pub fn new(model: impl Into<String>, deployments: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        let deployments = deployments.into_iter().map(Into::into).collect();
-        Self { model: model.into(), deployments, spill_after: SPILL_AFTER, hedging: Hedging::default() }
+        route_of(
+            model,
+            deployments.into_iter().map(|name| vec![Member { name: name.into(), model: None }]).collect(),
+        )
     }
 
     /// If a call would wait longer than this (for a retry, a rate limit or a free slot), it goes to the next

@@ -1,62 +1,104 @@
 //! Which deployments may take a request. A fallback must never be silently wrong.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::Method;
 
 use super::affinity::AffinityTable;
-use crate::pipeline::Env;
+use super::routes::{ResolvedRoute, Routes};
+use crate::error::{Culprit, blame};
+use crate::pipeline::{Client, Env};
 use crate::provider::endpoint::{Api, Purpose, after_version};
 use crate::provider::request::Format;
 use crate::provider::stored::{State, named_in};
+use crate::router::ParsedRequest;
 use crate::router::cache::Store;
 use crate::router::inbound::decompress::Unpacker;
+use crate::router::response::report::Reporter;
 use crate::router::upstream::Upstream;
 use crate::router::upstream::translation::is_mark;
-use crate::router::{ParsedRequest, Route};
 use crate::{Error, ErrorKind};
 
 pub(crate) struct Table {
+    /// The deployments, and after them a copy for each model that a route's step names.
     pub(crate) upstreams: Vec<Upstream>,
-    pub(crate) routes: Vec<Route>,
-    /// For each route, its deployments' places in `upstreams`.
-    pub(crate) members: Vec<Vec<usize>>,
+    /// Each deployment's place in `upstreams`.
+    pub(crate) places: BTreeMap<Arc<str>, usize>,
+    pub(crate) routes: Routes,
+    pub(crate) clients: BTreeMap<Arc<str>, Arc<Client>>,
     pub(crate) cache: Option<Arc<Store>>,
     pub(crate) affinities: AffinityTable,
     pub(crate) unpacker: Unpacker,
     pub(crate) env: Env,
+    pub(crate) reporter: Option<Reporter>,
 }
 
 impl Table {
+    pub(crate) fn deployments(&self) -> &[Upstream] {
+        &self.upstreams[..self.places.len()]
+    }
+
     pub(crate) fn upstream(&self, name: &str) -> Option<&Upstream> {
-        self.upstreams.iter().find(|upstream| upstream.name() == name)
+        self.places.get(name).map(|&index| &self.upstreams[index])
     }
 
     pub(crate) fn route_for(&self, parsed: &ParsedRequest) -> Result<usize, Error> {
-        let named = |model: &str| self.routes.iter().position(|route| route.model == model);
-        // A model list or a file names no model, and must still go somewhere.
-        let first = (parsed.model().is_none() && !parsed.endpoint.is_text_call()).then_some(0);
-        parsed.model().and_then(named).or_else(|| named("*")).or(first).ok_or_else(|| {
-            let known: Vec<_> = self.routes.iter().map(|route| &route.model).collect();
-            let message = format!(
-                "no route serves the model {:?}; the routes are {known:?}",
-                parsed.model().unwrap_or_default()
-            );
-            Error::new(ErrorKind::ModelNotFound, message)
-        })
+        let may_use = |route: &ResolvedRoute| {
+            parsed.context.client.as_ref().is_none_or(|client| client.may_use(&route.name))
+        };
+        let known = || {
+            self.routes.all.iter().filter(|route| may_use(route)).map(|route| &route.name).collect::<Vec<_>>()
+        };
+        let found = match parsed.model() {
+            Some(model) => self.routes.serving(model),
+            None if parsed.endpoint.is_text_call() => self.routes.named("*"),
+            // A model list or a file names no model, and must still go somewhere.
+            None => self.routes.named("*").or_else(|| self.routes.all.iter().position(may_use)),
+        };
+        let Some(index) = found else {
+            let model = parsed.model().unwrap_or_default();
+            let message = format!("no route serves the model {model:?}; the routes are {:?}", known());
+            return Err(Error::new(ErrorKind::ModelNotFound, message));
+        };
+        let route = &self.routes.all[index];
+        if may_use(route) {
+            return Ok(index);
+        }
+        let message =
+            format!("this client may not use the route {:?}; its `routes` are {:?}", route.name, known());
+        Err(blame(Error::new(ErrorKind::Auth, message).with_status(403), Culprit::Client))
+    }
+
+    /// The route's deployments that `accepts` lets through, in order, with each pool's members chosen.
+    fn members(&self, parsed: &ParsedRequest, accepts: impl Fn(&Upstream) -> bool) -> Vec<usize> {
+        let accepts = |upstream: &Upstream| {
+            accepts(upstream) && (!parsed.is_resumption || upstream.resume_with.is_some())
+        };
+        let mut members = Vec::new();
+        for step in &self.routes.all[parsed.route].steps {
+            match &step.pool {
+                Some(pool) => members.extend(pool.choose(&self.upstreams, parsed, accepts)),
+                None => members.extend(step.members.iter().filter(|&&index| accepts(&self.upstreams[index]))),
+            }
+        }
+        members
     }
 
     pub(crate) fn candidates(&self, parsed: &ParsedRequest) -> Result<Vec<usize>, Error> {
-        let mut candidates = self.members[parsed.route].clone();
-        let is_native = |index: &usize| self.upstreams[*index].serves(&parsed.endpoint);
         // Tokens are counted by a deployment that can, if there is one.
-        let may_translate = parsed.endpoint.purpose != Purpose::Inspect || !candidates.iter().any(is_native);
-        candidates
-            .retain(|index| is_native(index) || (may_translate && self.upstreams[*index].translates(parsed)));
+        let mut candidates = match parsed.endpoint.purpose {
+            Purpose::Inspect => self.members(parsed, |upstream| upstream.serves(&parsed.endpoint)),
+            _ => Vec::new(),
+        };
+        if candidates.is_empty() {
+            candidates = self
+                .members(parsed, |upstream| upstream.serves(&parsed.endpoint) || upstream.translates(parsed));
+        }
         let Some(&first) = candidates.first() else {
             let message = format!(
                 "no deployment of the route {:?} serves this API; add it to one's `apis`, or set `translate_to`",
-                self.routes[parsed.route].model
+                self.routes.all[parsed.route].name
             );
             return Err(Error::new(ErrorKind::ModelNotFound, message));
         };
@@ -65,8 +107,12 @@ impl Table {
         let may_embed = parsed.endpoint.purpose == Purpose::Media
             && (parsed.model().is_some_and(embeds) || embeds(self.upstreams[first].model_for(parsed)));
         if parsed.endpoint.purpose == Purpose::Embed || may_embed {
-            candidates.retain(|&index| {
-                self.upstreams[index].model_for(parsed) == self.upstreams[first].model_for(parsed)
+            // The route's own order says which model is meant, whichever member of a pool is chosen.
+            let members = self.routes.all[parsed.route].steps.iter().flat_map(|step| &step.members);
+            let meant = members.copied().find(|&index| self.upstreams[index].serves(&parsed.endpoint));
+            let model = self.upstreams[meant.unwrap_or(first)].model_for(parsed);
+            candidates = self.members(parsed, |upstream| {
+                upstream.serves(&parsed.endpoint) && upstream.model_for(parsed) == model
             });
         }
         if self.upstreams.len() > 1 {
@@ -105,6 +151,14 @@ impl Table {
         candidates.insert(first, maker);
     }
 
+    /// The deployment of that name, if it is in one of the route's pools and serves the request.
+    fn pool_member(&self, parsed: &ParsedRequest, name: &str) -> Option<usize> {
+        let route = &self.routes.all[parsed.route];
+        let index = *route.by_deployment.get(name)?;
+        let is_pooled = route.steps[*route.step_of.get(&index)?].pool.is_some();
+        (is_pooled && self.upstreams[index].serves(&parsed.endpoint)).then_some(index)
+    }
+
     /// `Some` if the request names stored state: where that was made if it is known, and whether it is all signatures.
     fn maker_of_stored_state(
         &self,
@@ -114,8 +168,11 @@ impl Table {
         let affinity = |state, value: &[u8]| {
             let name = self.affinities.maker(state, value)?;
             // A model call stays within its route, whose deployments serve the model that was asked for.
-            let index = self.upstreams.iter().position(|upstream| upstream.name() == &*name);
-            index.filter(|index| !parsed.endpoint.is_model_call() || candidates.contains(index))
+            if !parsed.endpoint.is_model_call() {
+                return self.places.get(&name).copied();
+            }
+            let chosen = candidates.iter().copied().find(|&index| self.upstreams[index].name() == &*name);
+            chosen.or_else(|| self.pool_member(parsed, &name))
         };
         if parsed.endpoint.purpose == Purpose::Other {
             let path = after_version(parsed.uri.path());

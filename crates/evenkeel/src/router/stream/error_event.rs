@@ -4,8 +4,10 @@ use bytes::Bytes;
 use http::request::Parts;
 
 use crate::Error;
+use crate::pipeline::RequestId;
 use crate::provider::endpoint::Endpoint;
 use crate::provider::stream::Grammar;
+use crate::router::response::record::signed;
 
 /// The form that an error takes in one API's streams.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +20,7 @@ impl ErrorEvent {
     }
 
     /// The event that reports `error`. It may follow any frame of the router's, since each holds whole events.
-    pub fn report(self, error: &Error) -> Bytes {
-        self.0.error_events(error, &format!("evenkeel: {}", error.message())).into()
+    pub fn report(self, error: &Error, id: RequestId) -> Bytes {
+        self.0.error_events(error, &signed(error.message(), Some(id))).into()
     }
 }

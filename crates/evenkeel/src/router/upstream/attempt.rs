@@ -15,6 +15,7 @@ use crate::pipeline::{AttemptGuard, Progress, Scope, Sent};
 use crate::provider::endpoint::Purpose;
 use crate::provider::failure;
 use crate::provider::reply::{self, NoAnswer};
+use crate::router::response::report::provider_request_id;
 use crate::router::routing::affinity::{Affinity, Background};
 use crate::router::stream::body::{OpaqueBody, StreamBody};
 use crate::router::stream::guard::Guard;
@@ -88,6 +89,10 @@ pub(crate) async fn attempt(
         (head.status, head.headers, body)
     })?;
     scope.observe(&headers, sent.mark);
+    parsed.context.note_attempt(sent.place, |attempt| {
+        (attempt.status, attempt.provider_request_id) =
+            (Some(status.as_u16()), provider_request_id(&headers));
+    });
     if !status.is_success() {
         let error = Box::pin(http_error(status, headers, body, router.env().date())).await;
         return Err(match &outbound.cloud {

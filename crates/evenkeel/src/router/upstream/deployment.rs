@@ -7,6 +7,7 @@ use secrecy::SecretString;
 
 use super::cloud::CloudSettings;
 use crate::PipelineBuilder;
+use crate::provider::resume::ResumeWith;
 use crate::router::Api;
 
 /// When the caller starts to receive a stream. Until then a failure is retried unseen; after it, never.
@@ -38,6 +39,18 @@ pub struct Deployment {
     pub(crate) allow_paths: Vec<String>,
     pub(crate) commit: Commit,
     pub(crate) keep_alive: Option<Duration>,
+    pub(crate) weight: u32,
+    pub(crate) resume_with: Option<ResumeWith>,
+}
+
+/// Sets a deployment's share of the calls to each pool that it is in. The default is 1.
+pub fn with_weight(deployment: Deployment, weight: u32) -> Deployment {
+    Deployment { weight, ..deployment }
+}
+
+/// Lets a deployment finish the streams that are cut on its routes.
+pub fn resuming(deployment: Deployment, way: ResumeWith) -> Deployment {
+    Deployment { resume_with: Some(way), ..deployment }
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -73,6 +86,8 @@ impl Deployment {
             allow_paths: Vec::new(),
             commit: Commit::default(),
             keep_alive: Some(Duration::from_secs(15)),
+            weight: 1,
+            resume_with: None,
         }
     }
 

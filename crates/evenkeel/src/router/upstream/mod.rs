@@ -26,19 +26,23 @@ use crate::ConfigError;
 use crate::lru::Lru;
 use crate::pipeline::{Env, Scope, Target};
 use crate::provider::endpoint::{Endpoint, after_version};
+use crate::provider::resume::ResumeWith;
 use cloud::CloudUpstream;
 use key::{Key, digest, may_carry_key, sensitive, sub_account, tenant};
 use url::BaseUrl;
 
 /// The most pairs of model and forwarded key whose state one deployment remembers.
 const MOST_SCOPES: usize = 8192;
+const MOST_WEIGHT: u32 = 100;
 
+/// Clones share their health and their limits.
+#[derive(Clone)]
 pub(crate) struct Upstream {
     pub(crate) target: Arc<Target>,
     pub(crate) commit: Commit,
     pub(crate) keep_alive: Option<Duration>,
     pub(crate) base_url: BaseUrl,
-    pub(crate) key: Key,
+    pub(crate) key: Arc<Key>,
     /// In `key`, in `headers`, in the URL, or as a cloud's credentials.
     holds_key: bool,
     pub(crate) auth_header: Option<HeaderName>,
@@ -48,7 +52,9 @@ pub(crate) struct Upstream {
     pub(crate) translation: deployment::TranslationSettings,
     pub(crate) cloud: Option<CloudUpstream>,
     allow_paths: Vec<String>,
-    scopes: Mutex<Scopes>,
+    pub(crate) weight: u32,
+    pub(crate) resume_with: Option<ResumeWith>,
+    scopes: Arc<Mutex<Scopes>>,
 }
 
 struct Scopes {
@@ -97,7 +103,7 @@ impl Upstream {
             commit: deployment.commit,
             keep_alive: deployment.keep_alive,
             base_url,
-            key,
+            key: Arc::new(key),
             holds_key,
             auth_header,
             model: deployment.model,
@@ -106,8 +112,15 @@ impl Upstream {
             translation: deployment.translation,
             cloud,
             allow_paths: deployment.allow_paths,
-            scopes: Mutex::new(Scopes { recent: scopes, last: None }),
+            weight: deployment.weight,
+            resume_with: deployment.resume_with,
+            scopes: Arc::new(Mutex::new(Scopes { recent: scopes, last: None })),
         })
+    }
+
+    /// The same deployment, for a step of a route that names its own model.
+    pub(crate) fn with_model(&self, model: &str) -> Self {
+        Self { model: Some(model.to_owned()), ..self.clone() }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -182,12 +195,12 @@ impl Upstream {
     }
 
     pub(crate) fn forwards_key(&self) -> bool {
-        matches!(self.key, Key::Caller)
+        matches!(*self.key, Key::Caller)
     }
 
     /// Brings a key from a file up to date.
     pub(crate) async fn refresh_key(&self) {
-        if let Key::File(file) = &self.key {
+        if let Key::File(file) = &*self.key {
             Box::pin(file.refresh()).await;
         }
     }
@@ -214,6 +227,10 @@ fn check(deployment: &Deployment) -> Result<(), ConfigError> {
     }
     if deployment.apis.as_ref().is_some_and(Vec::is_empty) {
         return Err(ConfigError::new("apis", "is empty; leave it out for all of them"));
+    }
+    if !(1..=MOST_WEIGHT).contains(&deployment.weight) {
+        let problem = format!("is {}, but must be from 1 to {MOST_WEIGHT}", deployment.weight);
+        return Err(ConfigError::new("weight", problem));
     }
     let translation = &deployment.translation;
     if translation.api == Some(Api::Embeddings) {

@@ -11,6 +11,7 @@ use crate::pipeline::{Sent, Size};
 use crate::provider::dialect::Dialect;
 use crate::provider::endpoint::Endpoint;
 use crate::provider::request::{Format, RequestFields, peek};
+use crate::provider::resume::mark;
 use crate::router::inbound::decompress::Unpacker;
 use crate::router::{ParsedRequest, Payload};
 use crate::{Error, ErrorKind};
@@ -32,10 +33,18 @@ pub(crate) struct Outbound {
 impl Outbound {
     /// An error says why this deployment cannot take the request. `memory` counts any copy of the body.
     pub(crate) fn new(upstream: &Upstream, parsed: &ParsedRequest, memory: &Unpacker) -> Result<Self, Error> {
-        let (plain, body) = match upstream.translates(parsed) {
+        let (mut plain, mut body) = match upstream.translates(parsed) {
             true => Self::translated(upstream, parsed, memory)?,
             false => Self::passed_through(upstream, parsed, memory)?,
         };
+        if let Some(way) = upstream.resume_with.filter(|_| parsed.is_resumption) {
+            let marked =
+                plain.endpoint.grammar().and_then(|api| mark(api, &plain.payload.clone().into_bytes(), way));
+            let lost =
+                || Error::new(ErrorKind::InvalidRequest, "the unfinished answer cannot be sent in this API");
+            let marked = memory.count(marked.ok_or_else(lost)?)?;
+            (plain.payload, body) = (Payload::new(marked.clone(), parsed.is_replayable), Some(marked));
+        }
         match &upstream.cloud {
             Some(cloud) => {
                 plain.on_cloud(cloud, upstream, parsed, body.as_ref().unwrap_or(&parsed.body), memory)

@@ -88,6 +88,7 @@ impl Translation {
             model: upstream.model_for(parsed),
             max_output_tokens: settings.max_output_tokens,
             drop: &settings.drop,
+            takes_prefill: parsed.is_resumption,
         };
         let translated =
             translate::request(incoming, target).map_err(|refusal| invalid(refusal.to_string()))?;

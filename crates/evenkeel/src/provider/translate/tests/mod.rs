@@ -17,7 +17,7 @@ fn target(api: TextApi) -> Target<'static> {
         Messages => "claude-sonnet-4-5",
         Gemini => "gemini-3-flash-preview",
     };
-    Target { api, deployment: name(api), model, max_output_tokens: None, drop: &[] }
+    Target { api, deployment: name(api), model, max_output_tokens: None, drop: &[], takes_prefill: false }
 }
 
 fn translate(api: TextApi, body: &Value, target: Target<'_>) -> Result<Translated, Refusal> {

@@ -1,13 +1,22 @@
 //! Checks client keys and admin keys, and refuses requests that a web page sends to loopback.
 
+mod identity;
+mod key_files;
+
+use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use evenkeel::ErrorKind;
-use evenkeel::internal::CallOptions;
+use evenkeel::internal::{CallOptions, client};
+use evenkeel::router::Router;
 use evenkeel_config::Access;
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
+
+pub(crate) use identity::{Identity, client_id};
+use key_files::KeyFiles;
 
 use crate::Refusal;
 
@@ -21,65 +30,99 @@ const DIALECT_HEADERS: [HeaderName; 4] = [
 
 pub(super) struct Authenticator {
     clients: Keys,
+    files: Option<Arc<KeyFiles>>,
     admins: Keys,
     is_loopback: bool,
 }
 
-/// Hashes, which blake3 compares in constant time and which hide a key's length.
-struct Keys(Vec<blake3::Hash>);
+/// Keys are only ever compared by their hashes, in constant time. How long a search takes says nothing of any key.
+type Keys = HashMap<blake3::Hash, Identity>;
 
-impl Keys {
-    fn new(keys: &[String]) -> Self {
-        Self(keys.iter().map(|key| blake3::hash(key.as_bytes())).collect())
-    }
-
-    fn find(&self, offered: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Option<blake3::Hash> {
-        let is_known = |hash: &blake3::Hash| self.0.iter().fold(false, |found, key| found | (key == hash));
-        offered.into_iter().map(|key| blake3::hash(key.as_ref())).find(is_known)
-    }
+fn hash(key: impl AsRef<[u8]>) -> blake3::Hash {
+    blake3::hash(key.as_ref())
 }
 
 impl Authenticator {
-    pub(super) fn new(access: Access, listen: SocketAddr) -> Self {
-        let (clients, admins) = (Keys::new(&access.client_keys), Keys::new(&access.admin_keys));
-        Self { clients, admins, is_loopback: listen.ip().to_canonical().is_loopback() }
+    pub(super) fn new(access: Access, router: &Router, listen: SocketAddr) -> Self {
+        let mut clients: Keys =
+            access.client_keys.iter().map(hash).map(|key| (key, Identity::Key(key))).collect();
+        let mut files = Vec::new();
+        for own in access.named {
+            let Some(client) = client(router, &own.client) else { continue };
+            match own.file {
+                Some(path) => files.push((client, path, own.keys.iter().map(hash).collect())),
+                None => {
+                    clients.extend(own.keys.iter().map(|key| (hash(key), Identity::Client(client.clone()))))
+                }
+            }
+        }
+        Self {
+            clients,
+            files: (!files.is_empty()).then(|| KeyFiles::new(files)),
+            admins: access.admin_keys.iter().map(|key| (hash(key), Identity::Admin)).collect(),
+            is_loopback: listen.ip().to_canonical().is_loopback(),
+        }
     }
 
-    /// Lets a request in, and gives the hash of its client key if the gateway has any.
-    pub(super) fn admit(&self, request: &Parts) -> Result<Option<blake3::Hash>, Refusal> {
-        if self.clients.0.is_empty() {
-            return self.refuse_web_pages(request).map(|()| None);
+    /// Reads the clients' key files again, if there are any.
+    pub(super) async fn refresh(&self) {
+        if let Some(files) = &self.files {
+            files.refresh().await;
+        }
+    }
+
+    fn find<'a>(&self, offered: impl IntoIterator<Item = &'a [u8]>) -> Option<Identity> {
+        let known = |key| self.clients.get(&key).cloned().or_else(|| self.files.as_ref()?.find(&key));
+        offered.into_iter().map(hash).find_map(known)
+    }
+
+    /// Who the request's client key belongs to, and whether that key is in a place that a provider could be sent.
+    fn identify(&self, request: &Parts) -> Option<(Identity, bool)> {
+        let in_dialect = self.find(in_dialect(request));
+        let is_exposed = in_dialect.is_some();
+        let in_ours = self.find(request.headers.get(OUR_HEADER).map(HeaderValue::as_bytes));
+        Some((in_ours.or(in_dialect)?, is_exposed))
+    }
+
+    /// Lets a client in, and says what the router needs to know of it.
+    pub(super) async fn admit_client(&self, request: &Parts) -> Result<(Identity, CallOptions), Refusal> {
+        if self.clients.is_empty() && self.files.is_none() {
+            return self.refuse_web_pages(request).map(|()| (Identity::Anyone, CallOptions::default()));
+        }
+        let mut found = self.identify(request);
+        if found.is_none() && offered(request).next().is_some() {
+            // Its file may have been replaced a moment ago.
+            Box::pin(self.refresh()).await;
+            found = self.identify(request);
         }
         let message = "this gateway needs one of its client keys; send it as the SDK's API key, \
                  or in the `x-evenkeel-key` header";
-        self.clients
-            .find(offered(request))
-            .map(Some)
-            .ok_or_else(|| Refusal::new(401, ErrorKind::Auth, message))
+        let (identity, holds_client_key) =
+            found.ok_or_else(|| Refusal::new(401, ErrorKind::Auth, message))?;
+        let (client, named_client) = (identity.id(), identity.client().cloned());
+        Ok((identity, CallOptions { client, named_client, holds_client_key, ..CallOptions::default() }))
     }
 
-    /// As [`admit`](Self::admit). It also tells the router who the client is, and where the request carries its
-    /// key.
-    pub(super) fn admit_call(&self, request: &mut Parts) -> Result<(), Refusal> {
-        if let Some(key) = self.admit(request)? {
-            let holds_client_key = self.clients.find(in_dialect(request)).is_some();
-            let client = key.as_bytes().first_chunk().copied().map_or(0, u64::from_le_bytes);
-            request.extensions.insert(CallOptions { client, holds_client_key, ..CallOptions::default() });
+    /// Lets an operator or a client read the status, the metrics and the recent requests.
+    pub(super) async fn admit_viewer(&self, request: &Parts) -> Result<Identity, Refusal> {
+        match self.admit_admin(request) {
+            Ok(()) => Ok(Identity::Admin),
+            Err(_) => Ok(self.admit_client(request).await?.0),
         }
-        Ok(())
     }
 
     pub(super) fn admit_admin(&self, request: &Parts) -> Result<(), Refusal> {
-        if self.admins.0.is_empty() {
+        if self.admins.is_empty() {
             return Err(Refusal::new(
                 403,
                 ErrorKind::Auth,
                 "this route is off until `admin_keys_env` is set under [server]",
             ));
         }
-        let refusal =
-            || Refusal::new(401, ErrorKind::Auth, "this route needs one of the gateway's admin keys");
-        self.admins.find(offered(request)).map(drop).ok_or_else(refusal)
+        if offered(request).any(|key| self.admins.contains_key(&hash(key))) {
+            return Ok(());
+        }
+        Err(Refusal::new(401, ErrorKind::Auth, "this route needs one of the gateway's admin keys"))
     }
 
     /// Any site can make a browser call loopback, by a form or by pointing its own name there.

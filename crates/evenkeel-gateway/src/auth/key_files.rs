@@ -1,0 +1,74 @@
+//! Clients' keys that are in files, which may be replaced at any time.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel::internal::Client;
+use evenkeel_config::read_key_file;
+use parking_lot::RwLock;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::{Identity, Keys, hash};
+
+/// However many wrong keys arrive, the files are read no more often than this.
+const SHORTEST_GAP: Duration = Duration::from_millis(100);
+/// After this long, a request goes on with the keys that were last read.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// A client, its file, and the hashes of the keys that were last read from it.
+pub(super) type KeyFile = (Arc<Client>, PathBuf, Vec<blake3::Hash>);
+
+pub(super) struct KeyFiles {
+    keys: RwLock<Keys>,
+    /// The files, and when the last read began. A read holds the lock, so a stalled disk ties up only one thread.
+    files: Arc<Mutex<(Vec<KeyFile>, Instant)>>,
+}
+
+fn keys_of(files: &[KeyFile]) -> Keys {
+    let each = files.iter().flat_map(|(client, _, keys)| keys.iter().map(move |&key| (key, client)));
+    each.map(|(key, client)| (key, Identity::Client(client.clone()))).collect()
+}
+
+impl KeyFiles {
+    pub(super) fn new(files: Vec<KeyFile>) -> Arc<Self> {
+        Arc::new(Self {
+            keys: RwLock::new(keys_of(&files)),
+            files: Arc::new(Mutex::new((files, Instant::now()))),
+        })
+    }
+
+    pub(super) fn find(&self, key: &blake3::Hash) -> Option<Identity> {
+        self.keys.read().get(key).cloned()
+    }
+
+    /// Reads every file again. Callers that come at about the same time share one read.
+    pub(super) async fn refresh(self: &Arc<Self>) {
+        let (asked, this) = (Instant::now(), self.clone());
+        let refreshing = async move {
+            let mut state = this.files.clone().lock_owned().await;
+            if state.1 < asked {
+                sleep_until(state.1 + SHORTEST_GAP).await;
+                state.1 = Instant::now();
+                let _ = tokio::task::spawn_blocking(move || this.read(&mut state.0)).await;
+            }
+        };
+        let _ = timeout(PATIENCE, refreshing).await;
+    }
+
+    /// A file that cannot be read keeps its last keys, since it may be in the middle of being replaced.
+    fn read(&self, files: &mut [KeyFile]) {
+        let mut has_changed = false;
+        for (_, path, keys) in &mut *files {
+            if let Ok(fresh) = read_key_file(path).map(|fresh| fresh.iter().map(hash).collect::<Vec<_>>()) {
+                has_changed |= fresh != *keys;
+                *keys = fresh;
+            }
+        }
+        if has_changed {
+            let keys = keys_of(files);
+            *self.keys.write() = keys;
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! What each named client has asked for and spent. It outlives a reload, and a client that is removed and put back.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use evenkeel::internal::client;
+use evenkeel::router::Router;
+use parking_lot::Mutex;
+
+use super::activity::Activity;
+use super::sums::Traffic;
+
+#[derive(Default)]
+pub(super) struct Clients(Mutex<BTreeMap<Box<str>, Arc<Mutex<Activity>>>>);
+
+/// One client at one moment.
+pub(super) struct ClientSnapshot {
+    pub(super) name: String,
+    pub(super) total: Traffic,
+    /// Its own limit, and what counts toward that in this period, in US dollars.
+    pub(super) spend_limit: Option<(f64, f64)>,
+}
+
+impl Clients {
+    pub(super) fn activity(&self, name: &str) -> Arc<Mutex<Activity>> {
+        self.0.lock().entry(name.into()).or_default().clone()
+    }
+
+    pub(super) fn snapshot(&self, name: &str, router: &Router) -> ClientSnapshot {
+        let limit = client(router, name).and_then(|client| client.spend_limit().cloned());
+        let total = self.activity(name).lock().total;
+        ClientSnapshot {
+            name: name.to_owned(),
+            total,
+            spend_limit: limit.map(|limit| (limit.limit(), limit.spent())),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! All that a reload replaces. A call keeps the setup that it began with.
+
+use evenkeel::internal::{ClientSettings, add_client, on_report};
+use evenkeel::router::Router;
+use evenkeel_config::{Config, Shared};
+
+use crate::auth::{Authenticator, Identity, client_id};
+use crate::observe::{Observer, Snapshot};
+use crate::{Connect, resources};
+
+pub(crate) struct Setup {
+    pub(crate) config: Config,
+    pub(crate) shared: Shared,
+    pub(crate) authenticator: Authenticator,
+    pub(crate) router: Router,
+    pub(crate) observer: Observer,
+}
+
+impl Setup {
+    pub(crate) fn new(config: Config, connect: Connect, previous: Option<&Self>) -> anyhow::Result<Self> {
+        // Whatever can be refused comes before anything that the running gateway would notice.
+        config.verify()?;
+        let (access, access_log) = (config.access()?, config.open_access_log()?);
+        if config.deployments().any(|(_, own)| own.price.is_none()) {
+            evenkeel::internal::load_prices();
+        }
+
+        let mut shared = previous.map(|previous| previous.shared.clone()).unwrap_or_default();
+        let observer = previous.map(|previous| previous.observer.clone()).unwrap_or_default();
+        let requests = observer.requests.clone();
+        let mut builder = config.router(&mut shared)?.on_event(observer.listener());
+        builder = on_report(builder, move |report| requests.add(report));
+        for (name, client) in config.clients(&mut shared)? {
+            let policy = client.policy.on_event(observer.client_listener(name));
+            builder = add_client(builder, ClientSettings { id: client_id(name), policy, ..client });
+        }
+        if let Some(previous) = previous {
+            builder = builder.replacing(&previous.router);
+        }
+        let router = connect(&config, builder, resources::CLIENT_HOOKS)?;
+        observer.requests.log_to(access_log)?;
+        let authenticator = Authenticator::new(access, &router, config.file.server.listen);
+        Ok(Self { config, shared, authenticator, router, observer })
+    }
+
+    pub(crate) fn snapshot(&self, viewer: &Identity) -> Snapshot {
+        self.observer.snapshot(viewer, &self.config, &self.router, &self.shared)
+    }
+}

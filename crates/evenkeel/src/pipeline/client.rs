@@ -1,0 +1,213 @@
+//! A named client's limits. They are a deployment's limiters and a spend limit, applied to one client's requests.
+//!
+//! Its concurrency and rates count requests, so retries and races do not use them up. Its budget counts attempts,
+//! because each is billed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use tokio::time::Instant;
+
+use super::admission::{Admission, Waiter, admit};
+use super::billing::{check_limit, reserve};
+use super::fleet::{Claims, FleetLimits};
+use super::history::History;
+use super::{Call, Env, PipelineBuilder, Role, Scope, Size, Target};
+use crate::error::{Culprit, blame};
+use crate::spend::{Hold, Nanos};
+use crate::{ConfigError, Error, ErrorKind, SpendLimit, Usage};
+
+/// What the operator has set for one client.
+#[derive(Clone, Debug)]
+pub struct ClientSettings {
+    /// Stands for it in queues. Not zero.
+    pub id: u64,
+    /// Its name, concurrency, rates, spend limit, fleet and listener. Nothing else in it is used.
+    pub policy: PipelineBuilder,
+    /// How many of its calls go at each of its turns in a queue.
+    pub weight: u32,
+    /// The routes that it may use, unless it may use all.
+    pub routes: Option<BTreeSet<String>>,
+}
+
+/// A named client of a router.
+#[derive(Debug)]
+pub struct Client {
+    /// As in the config.
+    pub name: Arc<str>,
+    /// See [`ClientSettings::id`].
+    pub id: u64,
+    pub(super) weight: u32,
+    routes: Option<BTreeSet<String>>,
+    scope: Arc<Scope>,
+    pub(super) budget: Option<Arc<Budget>>,
+}
+
+impl Client {
+    /// With `old`, goes on from the permits and allowances that the client's requests are using.
+    pub(crate) fn new(settings: ClientSettings, old: Option<&Self>) -> Result<Self, ConfigError> {
+        let ClientSettings { id, mut policy, weight, routes } = settings;
+        let name = policy.name.clone();
+        // A fleet knows each queue by its name, and no deployment's has that dot. The money has a queue of its own,
+        // in which nothing ever waits, because a replica of the first release would serve it from the overall total.
+        let mut money = PipelineBuilder::new(format!("spend\u{b7}{name}").into());
+        (money.spend, money.fleet) = (policy.spend.take(), policy.fleet.clone());
+        let fleet = FleetLimits::new(&money, &money.settings()?);
+        let budget = money.spend.map(|limit| Arc::new(Budget { client: name.clone(), limit, fleet }));
+
+        policy.name = format!("client\u{b7}{name}").into();
+        let mut target = Target::new(policy, Some(String::new()))?;
+        old.inspect(|old| target.inherit(&old.scope.target));
+        let scope = Arc::new(Scope::new(Arc::new(target), "", 0));
+        Ok(Self { name, id, weight, routes, scope, budget })
+    }
+
+    /// Applies its limits to what it has inherited, once the whole router is known to be valid.
+    pub(crate) fn activate(&self) {
+        self.scope.target.activate();
+    }
+
+    /// Its own limit on spending.
+    pub fn spend_limit(&self) -> Option<&SpendLimit> {
+        self.budget.as_ref().map(|budget| &budget.limit)
+    }
+
+    pub(crate) fn may_use(&self, route: &str) -> bool {
+        self.routes.as_ref().is_none_or(|routes| routes.contains(route))
+    }
+
+    /// Its listener, which hears of its own requests and attempts.
+    pub(crate) fn env(&self) -> &Env {
+        &self.scope.target.env
+    }
+
+    pub(crate) fn limits_traffic(&self) -> bool {
+        let own = &self.scope.target.settings;
+        own.concurrency.is_some() || own.requests_per_minute.is_some() || own.tokens_per_minute.is_some()
+    }
+
+    /// Waits until a request that could go to `scopes` is within the client's concurrency and rates.
+    pub(crate) async fn wait_turn(
+        &self,
+        scopes: &[Arc<Scope>],
+        (size, is_stream): (Size, bool),
+        (arrived, deadline): (Instant, Instant),
+    ) -> Result<ClientPermit, Error> {
+        // A request does not wait only to be refused.
+        if let Some(budget) = &self.budget {
+            let checks = scopes.iter().map(|scope| budget.check(scope, size));
+            checks.reduce(|first, next| first.or_else(|error| next.map_err(|_| error))).transpose()?;
+        }
+        let call = Call {
+            arrived,
+            deadline,
+            client: 0,
+            size,
+            is_replayable: true,
+            is_stream,
+            tries_once: false,
+            has_planned_answer: false,
+            role: Role::InTurn,
+            history: &History::default(),
+            fallback: None,
+            progress: None,
+            context: None,
+        };
+        let mut admission =
+            admit(&self.scope, &call, Instant::now()).await.map_err(|error| match error.kind() {
+                ErrorKind::QueueFull => {
+                    let waiting = self.scope.target.settings.queue;
+                    let message = format!("{waiting} of its requests are already waiting; try again shortly");
+                    over_limit(&self.name, &error, &message)
+                }
+                _ => over_limit(&self.name, &error, error.message()),
+            })?;
+        admission.send();
+        Ok(ClientPermit { admission, size, is_stream })
+    }
+}
+
+fn over_limit(client: &str, cause: &Error, message: &str) -> Error {
+    let error =
+        Error::new(cause.kind(), format!("the client `{client}` has reached a limit of its own: {message}"));
+    blame(cause.retry_after().into_iter().fold(error, Error::with_retry_after), Culprit::Client).unsent()
+}
+
+/// One request's place under its client's limits. Dropping it frees the place.
+#[derive(Debug)]
+pub(crate) struct ClientPermit {
+    admission: Admission,
+    size: Size,
+    is_stream: bool,
+}
+
+impl ClientPermit {
+    pub(crate) fn has_waited(&self) -> bool {
+        self.admission.granted != self.admission.arrived
+    }
+
+    /// Says that the answer, or a stream's first token, has come, so that no later request is sent too late for one.
+    pub(crate) fn answered(&self) {
+        self.admission.scope.latency(self.is_stream).note(self.admission.granted.elapsed());
+    }
+
+    /// Replaces the estimate of the tokens with the answer's `usage`, or else with the prompt's alone.
+    pub(crate) fn settle(&mut self, usage: Option<Usage>) {
+        let usage = usage.unwrap_or(Usage::new(self.size.input, 0));
+        self.admission.settle(self.size.counted_tokens(usage), None, Instant::now());
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Budget {
+    client: Arc<str>,
+    limit: SpendLimit,
+    fleet: Option<FleetLimits>,
+}
+
+impl Budget {
+    pub(super) fn check(&self, scope: &Scope, size: Size) -> Result<(), Error> {
+        check_limit(&self.limit, scope, size).map_err(|error| self.refusal(&error))
+    }
+
+    /// Sets money aside for one attempt.
+    pub(super) async fn reserve(self: &Arc<Self>, waiter: &mut Waiter<'_>) -> Result<Box<BudgetHold>, Error> {
+        let mut claims = Claims::default();
+        if let Some(fleet) = &self.fleet {
+            fleet.acquire(&mut claims, waiter).await.map_err(|error| self.refusal(&error))?;
+        }
+        let hold =
+            reserve(&self.limit, waiter.scope, waiter.call.size).map_err(|error| self.refusal(&error))?;
+        let date = waiter.scope.target.env.date();
+        Ok(Box::new(BudgetHold { budget: self.clone(), claims, hold, cost: 0, date }))
+    }
+
+    fn refusal(&self, cause: &Error) -> Error {
+        over_limit(&self.client, cause, cause.message())
+    }
+}
+
+/// Money that is set aside for one attempt. Dropping it charges what the attempt cost, and frees the rest.
+#[derive(Debug)]
+pub(super) struct BudgetHold {
+    budget: Arc<Budget>,
+    claims: Claims,
+    hold: Option<Hold>,
+    cost: Nanos,
+    date: SystemTime,
+}
+
+impl BudgetHold {
+    pub(super) fn settle(&mut self, cost: Option<Nanos>, date: SystemTime) {
+        (self.cost, self.date) = (cost.unwrap_or(0), date);
+    }
+}
+
+impl Drop for BudgetHold {
+    fn drop(&mut self) {
+        let Budget { limit, fleet, .. } = &*self.budget;
+        limit.settle(self.hold.take().unwrap_or_default(), self.cost, self.date);
+        fleet.iter().for_each(|fleet| fleet.settle(&mut self.claims, 0, Some(self.cost)));
+    }
+}

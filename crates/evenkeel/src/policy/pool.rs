@@ -1,0 +1,157 @@
+//! Which member of a pool takes a call: the conversation's own, unless that is much busier than another.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// A member is much busier if it has over this many times the calls of the least busy, and `SLACK` more.
+const MOST_IMBALANCE: f64 = 1.25;
+const SLACK: f64 = 2.0;
+/// A failure counts as this many running calls, or a member that fails at once would always look idle.
+const CALLS_FOR_A_FAILURE: f64 = 2.0;
+const FAILURE_HALF_LIFE: Duration = Duration::from_secs(5);
+/// Answers differ in length, so members whose times are within this factor count as equally quick.
+const TIME_TOLERANCE: f64 = 2.0;
+const SHORTEST_TIME: Duration = Duration::from_millis(50);
+const LEAST_SAMPLES: u32 = 4;
+/// A slow member that has had no call for this long is tried again.
+const TIME_IS_KEPT: Duration = Duration::from_secs(30);
+
+/// How a member's latest calls went.
+#[derive(Debug, Default)]
+pub(crate) struct RecentResults {
+    failures: Option<(f64, Instant)>,
+    /// Of plain calls, and of streams.
+    times: [Option<MeanTime>; 2],
+}
+
+/// A geometric mean, which one very long answer hardly moves.
+#[derive(Clone, Copy, Debug)]
+struct MeanTime {
+    log_seconds: f64,
+    samples: u32,
+    at: Instant,
+}
+
+impl RecentResults {
+    pub(crate) fn fail(&mut self, now: Instant) {
+        self.failures = Some((self.failures(now) + 1.0, now));
+    }
+
+    /// `took` runs to the answer, or to a stream's first token.
+    pub(crate) fn answer(&mut self, is_stream: bool, took: Duration, now: Instant) {
+        let sample = took.max(SHORTEST_TIME).as_secs_f64().ln();
+        let time = &mut self.times[usize::from(is_stream)];
+        let (mean, samples) = match time.filter(|time| now - time.at < TIME_IS_KEPT + took) {
+            Some(time) => (time.log_seconds, (time.samples + 1).min(16)),
+            None => (sample, 1),
+        };
+        *time = Some(MeanTime { log_seconds: mean + (sample - mean) / f64::from(samples), samples, at: now });
+    }
+
+    fn failures(&self, now: Instant) -> f64 {
+        let left =
+            |(count, at): (f64, Instant)| count * (-(now - at).div_duration_f64(FAILURE_HALF_LIFE)).exp2();
+        self.failures.map_or(0.0, left)
+    }
+
+    /// The load of a member that has `calls` running or waiting.
+    pub(crate) fn load(&self, calls: u32, is_full: bool, is_stream: bool, now: Instant) -> Load {
+        let is_known = |time: &MeanTime| time.samples >= LEAST_SAMPLES && now - time.at < TIME_IS_KEPT;
+        Load {
+            calls: f64::from(calls) + CALLS_FOR_A_FAILURE * self.failures(now),
+            seconds: self.times[usize::from(is_stream)].filter(is_known).map(|time| time.log_seconds.exp()),
+            is_full,
+            weight: 1.0,
+        }
+    }
+}
+
+/// How busy one member is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Load {
+    calls: f64,
+    seconds: Option<f64>,
+    /// A new call would have to wait for a permit.
+    is_full: bool,
+    pub(crate) weight: f64,
+}
+
+/// Puts healthy `members`, which come in the conversation's order of preference, in the order to try them: the first
+/// that is not much busier than another, and then the rest from the least busy.
+pub(crate) fn order<T>(members: &mut [(T, Load)]) {
+    let quickest = members.iter().filter_map(|(_, load)| load.seconds).fold(f64::INFINITY, f64::min);
+    let has_room = members.iter().any(|(_, load)| !load.is_full);
+    let is_open = |load: &Load| !(load.is_full && has_room);
+    // With the new call, and counted as many times over as the member is slower.
+    let work = |load: &Load| {
+        (load.calls + 1.0)
+            * load.seconds.map_or(1.0, |seconds| (seconds / quickest / TIME_TOLERANCE).max(1.0))
+    };
+    let share = |load: &Load| if is_open(load) { work(load) / load.weight } else { f64::INFINITY };
+    let least = members.iter().map(|(_, load)| share(load)).fold(f64::INFINITY, f64::min);
+    let fits = |load: &Load| is_open(load) && work(load) <= MOST_IMBALANCE * least * load.weight + SLACK;
+    if let Some(chosen) = members.iter().position(|(_, load)| fits(load)) {
+        members[..=chosen].rotate_right(1);
+        members[1..].sort_by(|(_, a), (_, b)| share(a).total_cmp(&share(b)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn busy(calls: u32) -> Load {
+        RecentResults::default().load(calls, false, false, Instant::now())
+    }
+
+    fn ordered(loads: &[Load]) -> Vec<usize> {
+        let mut members: Vec<_> = loads.iter().copied().enumerate().collect();
+        order(&mut members);
+        members.into_iter().map(|(place, _)| place).collect()
+    }
+
+    #[test]
+    fn a_conversation_stays_unless_its_member_is_much_busier_or_full() {
+        assert_eq!(ordered(&[busy(2), busy(1), busy(0)]), [0, 2, 1]);
+        assert_eq!(ordered(&[busy(50), busy(40)]), [0, 1]);
+        assert_eq!(ordered(&[busy(3), busy(1), busy(0)]), [1, 2, 0]);
+        let full = Load { is_full: true, ..busy(1) };
+        assert_eq!((ordered(&[full, busy(1)]), ordered(&[full, full])), (vec![1, 0], vec![0, 1]));
+    }
+
+    #[test]
+    fn failures_and_slowness_count_for_a_while() {
+        let now = Instant::now();
+        let [mut failing, mut slow, mut quick] = std::array::from_fn(|_| RecentResults::default());
+        for _ in 0..LEAST_SAMPLES {
+            failing.fail(now);
+            slow.answer(false, Duration::from_secs(10), now);
+            quick.answer(false, Duration::from_secs(1), now);
+        }
+        for first in [failing, slow] {
+            let chosen = |at| ordered(&[&first, &quick].map(|one| one.load(0, false, false, at)))[0];
+            assert_eq!([chosen(now), chosen(now + TIME_IS_KEPT)], [1, 0]);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::policy::seeded())]
+
+        #[test]
+        fn even_one_conversation_is_shared_by_weight(weights in prop::collection::vec(1..10_u32, 2..8)) {
+            let mut calls = vec![0; weights.len()];
+            for _ in 0..500 {
+                let load = |(&calls, &weight): (&u32, &u32)| Load { weight: weight.into(), ..busy(calls) };
+                let first = ordered(&calls.iter().zip(&weights).map(load).collect::<Vec<_>>())[0];
+                calls[first] += 1;
+            }
+            let each = 500.0 / f64::from(weights.iter().sum::<u32>());
+            for (&calls, &weight) in calls.iter().zip(&weights) {
+                prop_assert!(f64::from(calls) <= MOST_IMBALANCE * (each + 1.0) * f64::from(weight) + SLACK);
+            }
+        }
+    }
+}

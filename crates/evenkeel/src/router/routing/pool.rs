@@ -1,0 +1,66 @@
+//! A pool of equal deployments. A consistent hash gives each conversation its own order of the members.
+
+use tokio::time::Instant;
+
+use crate::policy::pool::order;
+use crate::provider::opening::opening;
+use crate::router::ParsedRequest;
+use crate::router::upstream::Upstream;
+
+/// The most members that one request considers and may try, so that its cost does not grow with the pool.
+pub const MOST_MEMBERS_TRIED: usize = 8;
+const POINTS_FOR_EACH_WEIGHT: u32 = 64;
+
+pub(crate) struct Pool {
+    /// Points, which depend only on a member's name, each with the member's place in the table's `upstreams`.
+    ring: Vec<(u32, u32)>,
+    members: usize,
+}
+
+impl Pool {
+    pub(super) fn new(members: &[usize], upstreams: &[Upstream]) -> Self {
+        let mut ring = Vec::new();
+        for &index in members {
+            let upstream = &upstreams[index];
+            let mut bytes = vec![0; 4 * (POINTS_FOR_EACH_WEIGHT * upstream.weight) as usize];
+            let name = [upstream.name(), upstream.model.as_deref().unwrap_or_default()].join("\n");
+            blake3::Hasher::new().update(name.as_bytes()).finalize_xof().fill(&mut bytes);
+            ring.extend(bytes.as_chunks().0.iter().map(|&point| (u32::from_le_bytes(point), index as u32)));
+        }
+        ring.sort_unstable();
+        Self { ring, members: members.len() }
+    }
+
+    /// The members to try, among those that `accepts` lets through. Any that are not healthy come last.
+    pub(super) fn choose(
+        &self,
+        upstreams: &[Upstream],
+        parsed: &ParsedRequest,
+        accepts: impl Fn(&Upstream) -> bool,
+    ) -> impl Iterator<Item = usize> {
+        let (start, now) = (opening(&parsed.body) as u32, Instant::now());
+        let (before, after) = self.ring.split_at(self.ring.partition_point(|&(point, _)| point < start));
+        let (mut seen, mut healthy, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        for index in after.iter().chain(before).map(|&(_, index)| index as usize) {
+            if seen.contains(&index) {
+                continue;
+            }
+            seen.push(index);
+            let upstream = &upstreams[index];
+            if accepts(upstream) {
+                match upstream.scope(parsed).load(parsed.streams, parsed.is_replayable, now) {
+                    Some(mut load) => {
+                        load.weight = upstream.weight.into();
+                        healthy.push((index, load));
+                    }
+                    None => others.push(index),
+                }
+            }
+            if healthy.len() == MOST_MEMBERS_TRIED || seen.len() == self.members {
+                break;
+            }
+        }
+        order(&mut healthy);
+        healthy.into_iter().map(|(index, _)| index).chain(others).take(MOST_MEMBERS_TRIED)
+    }
+}

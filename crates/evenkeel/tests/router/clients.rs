@@ -1,0 +1,128 @@
+//! Named clients: their routes, limits, shares and budgets.
+
+use bytes::Bytes;
+use evenkeel::internal::{CallOptions, ClientSettings, add_client, client, client_spend_limit};
+use evenkeel::router::{Route, Router, RouterBuilder};
+use evenkeel::{Period, Pipeline, PipelineBuilder, Price, SpendLimit};
+use http::Request;
+
+use crate::script::*;
+use crate::support::*;
+
+fn named(name: &str, tune: impl FnOnce(PipelineBuilder) -> PipelineBuilder) -> ClientSettings {
+    ClientSettings {
+        id: name.as_bytes()[0].into(),
+        policy: tune(Pipeline::builder(name)),
+        weight: 1,
+        routes: None,
+    }
+}
+
+fn with(builder: RouterBuilder, first: ClientSettings) -> RouterBuilder {
+    add_client(add_client(builder, first), named("other", |policy| policy))
+}
+
+fn from(router: &Router, name: &str, mut request: Request<Bytes>) -> Request<Bytes> {
+    let client = client(router, name).unwrap();
+    *CallOptions::of(request.extensions_mut()) =
+        CallOptions { client: client.id, named_client: Some(client), ..CallOptions::default() };
+    request
+}
+
+/// [`ANSWER`] costs ten cents, which is also what a cap of 100 tokens reserves.
+fn paid(name: &str) -> evenkeel::router::Deployment {
+    tuned(name, |policy| policy.price(Price::new(0.0, 1000.0)))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_over_its_concurrency_waits_at_its_first_deployment_and_delays_nobody() {
+    let builder = with(over([at("a"), at("b")]), named("busy", |policy| policy.concurrency(1, 8)));
+    let (router, providers) = scripted(builder, &[&[ok().after(4000)], &[ok()]]);
+    let got =
+        ask_together(&router, ["busy", "busy", "busy", "other"].map(|name| from(&router, name, chat())))
+            .await;
+    assert_eq!(got.iter().map(|got| got.took.as_secs()).collect::<Vec<_>>(), [4, 8, 12, 4]);
+    assert_eq!(providers.hosts(), "aaaa");
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_do_not_use_up_a_clients_rate_and_a_wait_past_the_deadline_is_refused_at_once() {
+    let builder = with(over([at("a")]), named("slow", |policy| policy.requests_per_minute(1)));
+    let (router, _) = scripted(builder, &[&[server_error(), ok()]]);
+    assert_eq!(ask(&router, from(&router, "slow", chat())).await.status, 200);
+    let refused = ask(&router, from(&router, "slow", with_header(chat(), "x-evenkeel-timeout", "5s"))).await;
+    assert_eq!((refused.status, refused.took), (429, secs(0)));
+    assert!(refused.body.contains("the client `slow` has reached a limit"), "{}", refused.body);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reload_keeps_the_permits_that_a_client_is_using() {
+    let builder = || with(over([at("a")]), named("busy", |policy| policy.concurrency(1, 8)));
+    let (old, providers) = scripted(builder(), &[&[ok().after(4000)]]);
+    let new = builder().replacing(&old).build(providers).unwrap();
+    let (_, second) =
+        tokio::join!(ask(&old, from(&old, "busy", chat())), ask(&new, from(&new, "busy", chat())));
+    assert_eq!(second.took, secs(8));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_cannot_overshoot_a_budget_and_goes_on_only_where_the_price_is_zero() {
+    let (own, overall) =
+        (client_spend_limit("poor", 0.3, Period::Day).unwrap(), SpendLimit::new(9.0, Period::Day).unwrap());
+    let first = tuned("a", |policy| policy.price(Price::new(0.0, 1000.0)).spend_limit(&overall));
+    let free = tuned("c", |policy| policy.price(Price::new(0.0, 0.0)));
+    let routes = over([first, paid("b"), free])
+        .route(Route::new("m", ["a", "b"]))
+        .route(Route::new("*", ["a", "b", "c"]));
+    let (router, providers) = scripted(
+        with(routes, named("poor", |policy| policy.spend_limit(&own))),
+        &[&[ok().after(100)][..]; 3],
+    );
+    let capped = |name| from(&router, name, chat_with(r#","max_tokens":100"#));
+
+    let burst = ask_together(&router, (0..10).map(|_| capped("poor"))).await;
+    assert_eq!(burst.iter().filter(|got| got.status == 200).count(), 3);
+    let refused = ask(&router, capped("poor")).await;
+    assert_eq!((refused.kind(), refused.header("x-should-retry")), ("budget_exceeded", "false"));
+    assert_eq!(
+        ask(&router, from(&router, "poor", post("/v1/chat/completions", r#"{"model":"any"}"#))).await.status,
+        200
+    );
+    assert_eq!(ask(&router, capped("other")).await.status, 200);
+    assert_eq!(providers.hosts(), "aaaca");
+    let spent = |limit| evenkeel::internal::spent_and_reserved(limit);
+    assert_eq!((spent(&own), spent(&overall)), ((0.3, 0.0), (0.4, 0.0)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn clients_share_a_queue_by_weight() {
+    let heavy = ClientSettings { weight: 3, ..named("heavy", |policy| policy) };
+    let builder = with(over([tuned("a", |policy| policy.concurrency(1, 64))]).adaptive(true), heavy);
+    let (router, providers) = scripted(builder, &[&[ok().after(10)]]);
+    let names = [["other"; 9], ["heavy"; 9]].concat();
+    ask_together(
+        &router,
+        names.iter().map(|name| from(&router, name, chat_with(&format!(r#","user":"{name}""#)))),
+    )
+    .await;
+    let order: String =
+        providers.calls().iter().map(|call| if call.text().contains("heavy") { 'H' } else { 'o' }).collect();
+    assert_eq!(order, "ooHHHoHHHoHHHooooo");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_can_use_and_list_only_its_own_routes() {
+    let routes = ["m", "secret", "*"]
+        .into_iter()
+        .fold(over([at("a")]), |all, name| all.route(Route::new(name, ["a"])));
+    let narrow = ClientSettings { routes: Some(["m".to_owned()].into()), ..named("narrow", |policy| policy) };
+    let (router, providers) = scripted(with(routes, narrow), &[&[ok()]]);
+    let call = |model: &str| {
+        from(&router, "narrow", post("/v1/chat/completions", format!(r#"{{"model":"{model}"}}"#)))
+    };
+    let got = ask_together(&router, ["m", "secret", "unknown"].map(call)).await;
+    assert_eq!(got.iter().map(|got| got.status).collect::<Vec<_>>(), [200, 403, 403]);
+    let list = ask(&router, from(&router, "narrow", get("/v1/models"))).await.body;
+    assert!(list.contains(r#""id":"m""#) && !list.contains("secret"), "{list}");
+    assert_eq!(providers.calls().len(), 1);
+}
