@@ -22,6 +22,7 @@ mod tests;
 mod tls;
 mod trust;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use evenkeel::Error;
@@ -33,7 +34,7 @@ use tokio::time::Instant;
 
 use dial::Dialer;
 use failure::{ConnectionError, LONG_IDLE};
-use origin::Origin;
+use origin::{Origin, is_https};
 use pool::Connection;
 use proxy::Proxies;
 use signin::Signer;
@@ -51,8 +52,11 @@ pub struct Client {
     proxies: Arc<Proxies>,
     hooks: Hooks,
     /// Only the config and the clouds' sign-in name hosts, so there are few.
-    origins: Arc<RwLock<Vec<Arc<Origin>>>>,
+    origins: Arc<RwLock<Origins>>,
 }
+
+/// By host and port, for HTTP and for HTTPS.
+type Origins = [BTreeMap<Box<str>, Arc<Origin>>; 2];
 
 /// Lets the program that owns the client account for what calls use.
 #[derive(Clone, Copy)]
@@ -143,7 +147,11 @@ impl Client {
                 outcome => return outcome,
             };
             if !std::mem::replace(&mut has_closed_idle, true) {
-                self.origins.read().iter().for_each(|origin| origin.pool.close_idle());
+                self.origins
+                    .read()
+                    .iter()
+                    .flat_map(BTreeMap::values)
+                    .for_each(|origin| origin.pool.close_idle());
                 continue;
             }
             if !(self.hooks.free_descriptor)().await {
@@ -153,17 +161,13 @@ impl Client {
     }
 
     fn origin_of(&self, uri: &Uri) -> Result<Arc<Origin>, Error> {
-        let find = |origins: &[Arc<Origin>]| origins.iter().find(|origin| origin.serves(uri)).cloned();
-        if let Some(origin) = find(&self.origins.read()) {
-            return Ok(origin);
-        }
-        let mut origins = self.origins.write();
-        if let Some(origin) = find(&origins) {
-            return Ok(origin);
+        let (scheme, authority) =
+            (usize::from(is_https(uri)), uri.authority().map_or("", |one| one.as_str()));
+        if let Some(origin) = self.origins.read()[scheme].get(authority) {
+            return Ok(origin.clone());
         }
         let origin = Arc::new(Origin::new(uri, self.proxies.for_uri(uri))?);
-        origins.push(origin.clone());
-        Ok(origin)
+        Ok(self.origins.write()[scheme].entry(authority.into()).or_insert(origin).clone())
     }
 }
 

@@ -37,10 +37,6 @@ impl Origin {
         Ok(Self { uri, proxy, pool: Pool::default(), may_multiplex, host })
     }
 
-    pub fn serves(&self, uri: &Uri) -> bool {
-        self.uri.scheme() == uri.scheme() && self.uri.authority() == uri.authority()
-    }
-
     /// HTTP/1.1 names the host in a header. Only a proxy that forwards plain HTTP is told the whole URL.
     pub fn address_for_http1<B>(&self, request: &mut Request<B>) {
         *request.version_mut() = Version::HTTP_11;

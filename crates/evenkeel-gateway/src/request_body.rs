@@ -37,17 +37,14 @@ pub(super) async fn read(
         };
         let so_far = (bytes.len() + chunk.len()) as u64;
         check_size(so_far, limits)?;
-        if hold.is_none() && body.is_end_stream() && chunk.len() <= UNCOUNTED {
+        let is_whole = hold.is_none() && body.is_end_stream();
+        if is_whole && chunk.len() <= UNCOUNTED {
             return Ok(chunk);
         }
         caller.note_moved(chunk.len() as u64);
         caller.note_buffering();
-        let hold = hold.get_or_insert_with(|| {
-            // Growing would leave a copy behind at each step. Pages that nothing has written to cost no memory.
-            let _ = bytes.try_reserve_exact(stated.try_into().unwrap_or_default());
-            caller.callers.buffers.hold()
-        });
-        while !hold.grow_to(so_far) {
+        let mut room = hold.take().unwrap_or_else(|| caller.callers.buffers.hold());
+        while !room.grow_to(so_far) {
             let is_another = |other: &Caller| other.is_buffering() && !std::ptr::eq(other, caller);
             if !Box::pin(caller.callers.evict(is_another)).await {
                 return Err(Refusal::new(
@@ -58,7 +55,14 @@ pub(super) async fn read(
                 ));
             }
         }
+        if is_whole {
+            return Ok(room.attach(chunk));
+        }
+        // Growing would leave a copy behind at each step. Pages that nothing has written to cost no memory.
+        let _ =
+            bytes.try_reserve_exact(usize::try_from(stated).unwrap_or_default().saturating_sub(bytes.len()));
         bytes.extend_from_slice(&chunk);
+        hold = Some(room);
     }
 }
 

@@ -21,9 +21,6 @@ impl Setup {
         // Whatever can be refused comes before anything that the running gateway would notice.
         config.verify()?;
         let (access, access_log) = (config.access()?, config.open_access_log()?);
-        if config.deployments().any(|(_, own)| own.price.is_none()) {
-            evenkeel::internal::load_prices();
-        }
 
         let mut shared = previous.map(|previous| previous.shared.clone()).unwrap_or_default();
         let observer = previous.map(|previous| previous.observer.clone()).unwrap_or_default();

@@ -51,9 +51,3 @@ pub fn client_spend_limit(
 ) -> Result<crate::SpendLimit, crate::ConfigError> {
     crate::SpendLimit::of(Some(client.into()), dollars, per)
 }
-
-/// Loads the price table, which would otherwise hold up the first answer.
-#[cfg(feature = "prices")]
-pub fn load_prices() {
-    crate::spend::table::price("gpt-4o", None, std::time::UNIX_EPOCH);
-}

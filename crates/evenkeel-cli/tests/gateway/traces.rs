@@ -69,7 +69,8 @@ async fn a_request_and_its_attempts_are_spans_in_the_callers_trace() {
     let env =
         [(ENDPOINT, &*collector.url), ("OTEL_EXPORTER_OTLP_HEADERS", "x-team=search"), ("KEY", "sk-stored")];
     let gateway = Gateway::start(&config, &env).await;
-    assert_eq!(gateway.chat(&[("traceparent", PARENT), ("tracestate", "shop=7")]).await.status, 200);
+    let reply = gateway.chat(&[("traceparent", PARENT), ("tracestate", "shop=7")]).await;
+    assert_eq!(reply.status, 200);
     gateway.get("/metrics", &[]).await;
 
     let spans = spans_at_exit(gateway, &collector).await;
@@ -89,6 +90,7 @@ async fn a_request_and_its_attempts_are_spans_in_the_callers_trace() {
         "gen_ai.operation.name": "chat", "gen_ai.provider.name": "openai", "gen_ai.request.model": "gpt-4o",
         "gen_ai.usage.input_tokens": 1000, "gen_ai.usage.output_tokens": 100,
         "evenkeel.deployment": "main", "evenkeel.attempts": 2, "evenkeel.cache": "miss",
+        "evenkeel.request_id": reply.header("x-evenkeel-request-id"),
     });
     assert_eq!(whole, expected);
     let port: u16 = provider.url.rsplit(':').next().unwrap().parse().unwrap();

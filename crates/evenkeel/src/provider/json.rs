@@ -45,7 +45,8 @@ pub(super) fn object<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Resu
     if !json.trim_ascii_start().starts_with(b"{") {
         return Err(serde::de::Error::custom("it is not an object"));
     }
-    serde_json::from_slice(json)
+    // One check of the whole is quicker than one for each key and field.
+    str::from_utf8(json).map_or_else(|_| serde_json::from_slice(json), serde_json::from_str)
 }
 
 pub(super) fn is_json(bytes: &[u8]) -> bool {

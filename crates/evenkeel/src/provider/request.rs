@@ -1,7 +1,9 @@
 //! A look at the top level of a request's JSON. The prompt is checked as JSON and skipped, never built.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
+use memchr::memmem::Finder;
 use serde::Deserialize;
 
 use super::abridge::{Abridged, KEPT};
@@ -11,6 +13,9 @@ use super::json::{Field, is, is_set, object, read, span};
 use crate::usage::{Extra, Extras};
 
 pub(super) const LONGEST_MODEL: usize = 1024;
+/// Starts each id and signature that translation makes. The start of a string is never abridged.
+pub(crate) const MARK: &str = "evenkeelMk01";
+static MARK_FINDER: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(MARK));
 
 /// What the engine needs to know of a request's body.
 #[derive(Debug, Default, PartialEq)]
@@ -28,6 +33,8 @@ pub(crate) struct RequestFields {
     pub(crate) is_background: bool,
     /// It asks the provider to keep an answer that it otherwise would not.
     pub(crate) stores: bool,
+    /// It may hold a mark that a translated reply left.
+    pub(crate) may_have_marks: bool,
     /// The seconds of audio or the characters that it may be billed by, if the reply does not say.
     pub(crate) extras: Extras,
 }
@@ -111,6 +118,7 @@ fn read_top_level(body: &Abridged<'_>) -> Result<RequestFields, String> {
             || has_remote_tool(top.tools),
         is_background: is_set(top.background),
         stores: is_set(top.store) || is_set(top.thread),
+        may_have_marks: MARK_FINDER.find(&body.json).is_some(),
         extras: Extras::default(),
     })
 }

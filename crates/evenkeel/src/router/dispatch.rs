@@ -65,7 +65,7 @@ impl From<Error> for RouteFailure {
 }
 
 impl Router {
-    pub(super) async fn answer(&self, parsed: ParsedRequest) -> Result<ProviderResponse, RouteFailure> {
+    pub(super) async fn answer(&self, parsed: Box<ParsedRequest>) -> Result<ProviderResponse, RouteFailure> {
         let first = &self.table.upstreams[parsed.candidates[0]];
         if parsed.may_be_estimated
             && first.translates(&parsed)
@@ -84,7 +84,7 @@ impl Router {
     /// If the loser of a race is left to finish, it goes on as a task of its own.
     pub(super) async fn ask_providers(
         self,
-        mut parsed: ParsedRequest,
+        mut parsed: Box<ParsedRequest>,
     ) -> Result<ProviderResponse, RouteFailure> {
         if !parsed.is_resumption
             && parsed.context.client.as_ref().is_some_and(|client| client.limits_traffic())
@@ -132,7 +132,7 @@ impl Router {
 
     async fn visit_deployments(
         self,
-        parsed: ParsedRequest,
+        parsed: Box<ParsedRequest>,
         caller: oneshot::Sender<Result<ProviderResponse, RouteFailure>>,
     ) {
         let (table, route) = (&self.table, &self.table.routes.all[parsed.route]);

@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 
-pub(crate) const MARK: &str = "evenkeelMk01";
+pub(crate) use crate::provider::request::MARK;
 
 /// Reasoning as a provider signed or encrypted it. Only its issuer is ever sent it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

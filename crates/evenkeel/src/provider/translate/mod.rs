@@ -270,11 +270,10 @@ pub(crate) fn error(caller: TextApi, error: &Error) -> (u16, String) {
 }
 
 /// Removes what translated replies left in the history of a request that passes through to `model`. `None` means
-/// that the body is to be sent as it is, and costs one search of its bytes.
+/// that the body is to be sent as it is.
 ///
 /// A mark is made only for a caller of another API than the issuer's, so none is ever this deployment's own.
 pub(crate) fn repair(api: TextApi, model: &str, body: &[u8]) -> Option<String> {
-    memchr::memmem::find(body, mark::MARK.as_bytes())?;
     let document = Document::parse(body).ok()?;
     let (body, model) = (document.root(), Model::of(api, model));
     let repaired = match api {

@@ -6,6 +6,8 @@ use serde_json::value::RawValue;
 
 use super::omissions::Refusal;
 use super::text::Text;
+use crate::provider::abridge::Abridged;
+use crate::provider::json::is_json;
 
 /// How deeply arrays and objects may nest. It bounds every recursion over a document.
 pub(crate) const MAX_DEPTH: usize = 128;
@@ -29,9 +31,14 @@ impl<'a> Document<'a> {
         if u32::try_from(bytes.len()).is_err() {
             return Err(Refusal::malformed("body", "is larger than 4 GiB"));
         }
-        let json = serde_json::from_slice::<&RawValue>(bytes)
-            .map_err(|error| Refusal::malformed("body", format!("is not JSON ({error})")))?
-            .get();
+        let is_json = |_: &&str| is_json(&Abridged::new(bytes).json);
+        let json = match str::from_utf8(bytes).ok().filter(is_json) {
+            Some(json) => json.trim_ascii(),
+            // Only the original can give the place of the error.
+            None => serde_json::from_slice::<&RawValue>(bytes)
+                .map_err(|error| Refusal::malformed("body", format!("is not JSON ({error})")))?
+                .get(),
+        };
         let mut spans: Vec<Span> = Vec::with_capacity((json.len() / 8).min(1024));
         let (bytes, mut open, mut at) = (json.as_bytes(), Vec::<usize>::new(), 0);
         while let Some(byte) = bytes.get(at) {

@@ -72,8 +72,8 @@ impl Drop for Registration {
 pub(super) async fn join<F>(
     store: &Arc<Store>,
     key: u128,
-    parsed: ParsedRequest,
-    ask: impl Fn(ParsedRequest) -> F,
+    parsed: Box<ParsedRequest>,
+    ask: impl Fn(Box<ParsedRequest>) -> F,
 ) -> Result<ProviderResponse, RouteFailure>
 where
     F: Future<Output = Result<ProviderResponse, RouteFailure>> + Send + 'static,

@@ -88,8 +88,8 @@ impl Store {
     /// `ask` calls the providers, if that is needed.
     pub(super) async fn answer<F>(
         self: &Arc<Self>,
-        mut parsed: ParsedRequest,
-        ask: impl Fn(ParsedRequest) -> F,
+        mut parsed: Box<ParsedRequest>,
+        ask: impl Fn(Box<ParsedRequest>) -> F,
     ) -> Result<ProviderResponse, RouteFailure>
     where
         F: Future<Output = Result<ProviderResponse, RouteFailure>> + Send + 'static,

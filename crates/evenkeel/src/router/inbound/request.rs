@@ -23,6 +23,7 @@ use crate::{Error, ErrorKind, Usage};
 
 const LONGEST_PATH: usize = 8192;
 
+/// It is large and passes through several futures, so it stays in its box.
 pub(crate) struct ParsedRequest {
     pub(crate) method: Method,
     pub(crate) uri: Uri,
@@ -64,7 +65,7 @@ impl ParsedRequest {
         (endpoint, options): (Endpoint, CallOptions),
         table: &Table,
         record: &mut RequestRecord,
-    ) -> Result<Self, Error> {
+    ) -> Result<Box<Self>, Error> {
         if endpoint.is_model_call() {
             table.unpacker.unpack(&mut request)?;
         }
@@ -91,7 +92,7 @@ impl ParsedRequest {
         (endpoint, options): (Endpoint, CallOptions),
         arrived: Instant,
         context: Arc<RequestContext>,
-    ) -> Result<Self, Error> {
+    ) -> Result<Box<Self>, Error> {
         let (head, body) = request.into_parts();
         if head.uri.path().len() > LONGEST_PATH {
             return Err(invalid(format!("the path is over {LONGEST_PATH} bytes")));
@@ -120,7 +121,7 @@ impl ParsedRequest {
         let named =
             endpoint.model.clone().map(|name| &head.uri.path()[name]).filter(|name| name.contains('%'));
         let starts_job = endpoint.starts_job || peek.is_background;
-        Ok(Self {
+        Ok(Box::new(Self {
             is_replayable: (is_model_call && !peek.has_side_effects && !starts_job)
                 || matches!(head.method, Method::GET | Method::HEAD),
             options,
@@ -144,7 +145,7 @@ impl ParsedRequest {
             is_resumption: false,
             route: 0,
             candidates: Vec::new(),
-        })
+        }))
     }
 
     /// The model that the caller asked for. A name in the path is the one that the provider goes by.

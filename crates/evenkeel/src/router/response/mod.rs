@@ -162,7 +162,10 @@ fn with_evenkeel_headers<B>(
         report.status = Some(status.as_u16());
     }
     headers::for_caller(&mut headers);
-    headers.insert(ATTEMPTS, sums.attempts.into());
+    headers.insert(
+        ATTEMPTS,
+        if sums.attempts == 1 { HeaderValue::from_static("1") } else { sums.attempts.into() },
+    );
     headers.insert(CACHE, HeaderValue::from_static(record.cache.as_str()));
     if let Some(name) = record.deployment.as_deref().and_then(|name| HeaderValue::from_str(name).ok()) {
         headers.insert(DEPLOYMENT, name);

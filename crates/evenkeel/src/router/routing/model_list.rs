@@ -27,7 +27,7 @@ impl Table {
 impl Router {
     pub(crate) async fn list_models(
         &self,
-        mut parsed: ParsedRequest,
+        mut parsed: Box<ParsedRequest>,
         record: &mut RequestRecord,
     ) -> Result<ProviderResponse, RouteFailure> {
         let (dialect, client) = (parsed.endpoint.dialect, parsed.context.client.clone());

@@ -61,7 +61,7 @@ pub(crate) fn is_mark(value: &[u8]) -> bool {
 /// The body of a request that is not translated, if it holds marks that must be taken out for `model`.
 #[inline]
 pub(crate) fn repair(parsed: &ParsedRequest, model: &str) -> Option<String> {
-    translate::repair(api_of(parsed)?, model, &parsed.body)
+    parsed.peek.may_have_marks.then(|| translate::repair(api_of(parsed)?, model, &parsed.body))?
 }
 
 /// The reply to a call that counts tokens, from our own estimate.

@@ -1,7 +1,7 @@
 //! Joins a request's path to a deployment's base URL.
 
-use http::Uri;
 use http::uri::{Authority, Scheme};
+use http::{HeaderMap, Method, Uri};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::key::is_key_parameter;
@@ -10,6 +10,8 @@ use crate::provider::dialect::Dialect;
 use crate::provider::endpoint::{Endpoint, azure_name, is_version};
 
 const ENDS_SEGMENT: &AsciiSet = &CONTROLS.add(b'/').add(b'?').add(b'#').add(b' ');
+/// Nearly every call is to one of these, so their URLs are made only once.
+const USUAL_PATHS: [&str; 4] = ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/embeddings"];
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct BaseUrl {
@@ -18,9 +20,12 @@ pub(crate) struct BaseUrl {
     /// Without a slash at the end.
     path: String,
     query: Option<String>,
+    /// Where each of `USUAL_PATHS` leads.
+    usual: Vec<Address>,
 }
 
 /// Where one request goes.
+#[derive(Clone, PartialEq)]
 pub(crate) struct Address {
     pub(crate) uri: Uri,
     /// The path is Azure's own, which takes its key in `api-key`.
@@ -49,7 +54,17 @@ impl BaseUrl {
             return Err(wrong("has a port that is not a number up to 65535"));
         }
         let (path, query) = (uri.path().trim_end_matches('/').to_owned(), uri.query().map(str::to_owned));
-        Ok(Self { scheme: scheme.clone(), authority: authority.clone(), path, query })
+        let base =
+            Self { scheme: scheme.clone(), authority: authority.clone(), path, query, usual: Vec::new() };
+        let address = |path| {
+            base.join(
+                &Uri::from_static(path),
+                &Endpoint::of(&Method::POST, path, &HeaderMap::new()),
+                None,
+                false,
+            )
+        };
+        Ok(Self { usual: USUAL_PATHS.into_iter().map_while(address).collect(), ..base })
     }
 
     pub(crate) fn host(&self) -> &str {
@@ -84,6 +99,10 @@ impl BaseUrl {
         model: Option<&str>,
         forwards_key: bool,
     ) -> Option<Address> {
+        let usual = USUAL_PATHS.iter().zip(&self.usual).find(|(path, _)| **path == asked.path());
+        if let Some((_, address)) = usual.filter(|_| asked.query().is_none() && endpoint.is_model_call()) {
+            return Some(address.clone());
+        }
         let renamed = endpoint.model.clone().zip(model).map(|(name, model)| {
             let mut path = asked.path().to_owned();
             // Before a `:verb` the name may be a longer path. Anywhere else it is one segment.
