@@ -52,7 +52,7 @@ fn a_responses_stream_ends_with_the_whole_text_under_its_first_ids() {
     let (request, rest) =
         resumed(Grammar::Responses, &json!({"input": "Count"}), stream("first", "One,"), second);
 
-    let asked = json!([{"role": "user", "content": "Count"}, {"role": "assistant", "content": "One,"}]);
+    let asked = json!([{"role": "user", "content": "Count"}, {"type": "message", "role": "assistant", "content": "One,"}]);
     assert_eq!(request["input"], asked);
     assert_eq!(
         Value::from_iter(rest.iter().map(|event| event["sequence_number"].clone())),

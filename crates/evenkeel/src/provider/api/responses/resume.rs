@@ -28,6 +28,11 @@ impl Resume for Responses {
             && matches!(request["text"]["format"]["type"].as_str(), None | Some("text"))
     }
 
+    /// llama.cpp needs the `type`, which OpenAI lets a caller leave out.
+    fn message(&self, text: &str) -> Value {
+        json!({ "type": "message", "role": "assistant", "content": text })
+    }
+
     fn read(&self, event: &Value) -> (String, Part) {
         let is_first_part = event["content_index"].as_u64().is_none_or(|index| index == 0);
         let part = match event["type"].as_str().unwrap_or_default() {
