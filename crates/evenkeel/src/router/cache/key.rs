@@ -3,14 +3,15 @@
 use crate::router::ParsedRequest;
 use crate::router::upstream::key::digest;
 
-/// A hash of everything that could change the answer, the caller's keys included.
+/// A hash of everything that could change the answer, the caller and its keys included.
 pub(super) fn of(parsed: &ParsedRequest) -> u128 {
     let mut headers: Vec<_> =
         parsed.headers.iter().filter(|(name, _)| !is_incidental(name.as_str())).collect();
     headers.sort_by_key(|(name, _)| name.as_str());
     let headers = headers.into_iter().flat_map(|(name, value)| [name.as_str().as_bytes(), value.as_bytes()]);
     let (path, query) = (parsed.uri.path(), parsed.uri.query().unwrap_or_default());
-    digest([path.as_bytes(), query.as_bytes(), &parsed.body].into_iter().chain(headers))
+    let client = parsed.options.client.to_le_bytes();
+    digest([&client, path.as_bytes(), query.as_bytes(), &parsed.body].into_iter().chain(headers))
 }
 
 /// Headers count unless they are known not to matter: a needless miss is cheaper than a wrong hit.
