@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -20,6 +21,12 @@ const SLOW_STORE: Duration = Duration::from_secs(2);
 const MEMORY: Duration = Duration::from_secs(60);
 
 static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+static PRINTS_EVERY_UPDATE: AtomicBool = AtomicBool::new(false);
+
+/// For a program that reads the plain lines, and draws each over the last.
+pub fn print_every_update() {
+    PRINTS_EVERY_UPDATE.store(true, Relaxed);
+}
 
 /// Standard error, written so that the bar does not draw over it.
 pub struct AboveBar;
@@ -88,7 +95,7 @@ impl Progress {
             self.bar.set_position(settled.unsigned_abs());
             self.bar.set_prefix(figures);
             self.bar.set_message(doing);
-        } else if is_news || now >= self.line_at {
+        } else if is_news || now >= self.line_at || PRINTS_EVERY_UPDATE.load(Relaxed) {
             self.line_at = now + LINE_EVERY;
             say(format_args!("{figures}; {doing}"));
         }

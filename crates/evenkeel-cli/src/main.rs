@@ -7,14 +7,12 @@ mod wiring;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 /// glibc's allocator takes a fourteenth of a small call's time, and an eighth of a simulation's.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    commands::Cli::parse().run().unwrap_or_else(|error| {
+    commands::run().unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         evenkeel_batch::exit::BAD_INPUT.into()
     })

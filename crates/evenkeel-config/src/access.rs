@@ -42,7 +42,8 @@ impl Config {
     pub fn access(&self) -> anyhow::Result<Access> {
         self.check_exposure()?;
         let server = &self.file.server;
-        let client_keys = self.keys_in(&["server", "client_keys_env"], &server.client_keys_env)?;
+        let mut client_keys = self.keys_in(&["server", "client_keys_env"], &server.client_keys_env)?;
+        client_keys.extend(self.private_key.clone());
         let admin_keys = self.keys_in(&["server", "admin_keys_env"], &server.admin_keys_env)?;
 
         let mut owners = BTreeMap::new();

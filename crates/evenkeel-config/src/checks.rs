@@ -98,7 +98,7 @@ impl Config {
     }
 }
 
-fn holds_key(own: &Deployment) -> bool {
+pub(super) fn holds_key(own: &Deployment) -> bool {
     own.api_key_env.is_some()
         || own.api_key_file.is_some()
         || (own.cloud.is_some() && !own.forward_key)

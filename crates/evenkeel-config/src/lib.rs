@@ -10,6 +10,7 @@ mod clients;
 pub mod file;
 mod fleet;
 mod policy;
+mod private;
 mod shared;
 mod source;
 mod steps;
@@ -46,6 +47,8 @@ pub struct Config {
     order: (Vec<String>, Vec<String>),
     /// Calls go to the simulated provider.
     pub is_demo: bool,
+    /// The only client key of a gateway that belongs to one program, if it needs one.
+    pub private_key: Option<String>,
 }
 
 impl Config {
@@ -80,7 +83,7 @@ impl Config {
     }
 
     fn checked(file: File, source: Source, order: (Vec<String>, Vec<String>)) -> anyhow::Result<Self> {
-        let config = Self { file, source, folder: PathBuf::new(), order, is_demo: false };
+        let config = Self { file, source, folder: PathBuf::new(), order, is_demo: false, private_key: None };
         config.check()?;
         config.check_clients()?;
         config.verify_policies()?;

@@ -8,9 +8,14 @@ mod batch_status;
 mod check;
 mod completions;
 mod explain;
+mod init;
 mod mock;
+mod private_gateway;
+mod providers;
+mod run;
 mod serve;
 mod simulate;
+mod wrapper;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -22,21 +27,25 @@ use serde::Serialize;
 const EXAMPLES: &str = "\
 Examples:
   evenkeel serve --demo                              try the gateway and its status page, with no key
+  evenkeel init                                      write evenkeel.toml for the API keys that you have set
   evenkeel serve --config evenkeel.toml              run the gateway with your own providers
+  evenkeel run --config evenkeel.toml -- claude      run one program with a gateway of its own
   evenkeel batch run --demo --output answers.jsonl   try the batch runner
   evenkeel help serve                                show a command's options and examples";
 
 /// Keeps LLM calls working when providers rate-limit, stall, fail inside a 200 or go down.
 #[derive(Parser)]
 #[command(name = "evenkeel", version, after_help = EXAMPLES)]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    Init(init::Args),
     Serve(serve::Args),
+    Run(run::Args),
     Batch(batch::Args),
     Check(check::Args),
     Explain(explain::Args),
@@ -45,10 +54,20 @@ enum Command {
     Completions(completions::Args),
 }
 
+pub fn run() -> anyhow::Result<ExitCode> {
+    // Not a subcommand, so that it is in no help text, suggestion or completion script.
+    if std::env::args_os().skip(1).eq([wrapper::ARGUMENT]) {
+        return wrapper::run();
+    }
+    Cli::parse().run()
+}
+
 impl Cli {
-    pub fn run(self) -> anyhow::Result<ExitCode> {
+    fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
+            Command::Init(args) => args.run(),
             Command::Serve(args) => args.run(),
+            Command::Run(args) => args.run(),
             Command::Batch(args) => args.run(),
             Command::Check(args) => args.run(),
             Command::Explain(args) => args.run(),

@@ -11,6 +11,7 @@ use evenkeel_config::Config;
 use evenkeel_gateway::Gateway;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::Level;
 
 use super::print_base_urls;
 use crate::logging::{self, Format};
@@ -28,19 +29,54 @@ Examples:
 
 SIGHUP reloads the config and reopens the access log. SIGTERM or Ctrl-C lets calls in progress finish, and a second one stops at once.";
 
-/// Run the gateway; to use it, set your SDK's base URL to its address
+/// Where a gateway's config comes from.
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES, group = clap::ArgGroup::new("source").required(true))]
-pub struct Args {
+#[group(required = true, multiple = false)]
+pub struct Source {
     /// The config file
-    #[arg(long, value_name = "FILE", group = "source")]
+    #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Send every call to this base URL, with the default settings and the caller's own API key
-    #[arg(long, value_name = "URL", group = "source")]
+    #[arg(long, value_name = "URL")]
     upstream: Option<String>,
     /// Use a built-in simulated provider that fails on purpose; no key is needed
-    #[arg(long, group = "source")]
+    #[arg(long)]
     demo: bool,
+}
+
+impl Source {
+    pub fn load(&self) -> anyhow::Result<Config> {
+        match (&self.config, &self.upstream) {
+            (Some(path), _) => Config::load(path),
+            (_, Some(url)) => Config::upstream(url, None),
+            _ => Config::demo(),
+        }
+    }
+}
+
+/// Runs `work` with the log, the allocator's settings and the runtime that a gateway needs.
+pub fn host<T>(
+    format: Format,
+    level: Level,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    // Dropped after the runtime, so that the spans of calls that the exit interrupts are sent too.
+    let _log = logging::start_with_traces(format, level)?;
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, LARGEST_KEPT_KIB);
+    let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+    let mut builder = if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let runtime = builder.enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_timeout(LONGEST_SHUTDOWN);
+    outcome
+}
+
+/// Run the gateway; to use it, set your SDK's base URL to its address
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
     /// The address to listen on; port 0 picks a free one [default: the config's, or 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
@@ -51,26 +87,12 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        // Dropped after the runtime, so that the spans of calls that the exit interrupts are sent too.
-        let _log = logging::start_with_traces(self.log_format)?;
         let shares = descriptors::divide();
-        mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, LARGEST_KEPT_KIB);
-        let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
-        let mut builder =
-            if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-        let runtime = builder.enable_all().build()?;
-        let served = runtime.block_on(Arc::new(self).serve(shares));
-        runtime.shutdown_timeout(LONGEST_SHUTDOWN);
-        served.map(|()| ExitCode::SUCCESS)
+        host(self.log_format, Level::INFO, Arc::new(self).serve(shares)).map(|()| ExitCode::SUCCESS)
     }
 
     fn config(&self) -> anyhow::Result<Config> {
-        let config = match (&self.config, &self.upstream) {
-            (Some(path), _) => Config::load(path),
-            (_, Some(url)) => Config::upstream(url, None),
-            _ => Config::demo(),
-        };
-        Ok(config?.listening_on(self.listen))
+        Ok(self.source.load()?.listening_on(self.listen))
     }
 
     async fn serve(self: Arc<Self>, shares: Shares) -> anyhow::Result<()> {
@@ -131,7 +153,7 @@ impl Args {
         eprintln!("listening on {url}\n");
         print_base_urls(&url);
         eprintln!("The status page is at {url}/_evenkeel/\n");
-        if self.demo {
+        if self.source.demo {
             let body = r#"{"model":"demo","messages":[{"role":"user","content":"Hello"}]}"#;
             eprintln!("The demo accepts any key and any model. Try this a few times:\n");
             eprintln!("  curl -i {url}/v1/chat/completions -d '{body}'\n");

@@ -45,11 +45,11 @@ pub fn start_silently() {
     tracing::subscriber::NoSubscriber::new().init();
 }
 
-/// Logs at the level in `RUST_LOG`, or else `info`, and sends traces until the result is dropped, if the environment
+/// Logs at the level in `RUST_LOG`, or else `level`, and sends traces until the result is dropped, if the environment
 /// names a collector.
-pub fn start_with_traces(format: Format) -> io::Result<Log> {
+pub fn start_with_traces(format: Format, level: Level) -> io::Result<Log> {
     let queue = LineQueue::start(MOST_WAITING_BYTES, Duration::ZERO, write_lines)?;
-    let log = tracing_subscriber::registry().with(lines(queue.clone(), format));
+    let log = tracing_subscriber::registry().with(lines(queue.clone(), format, level));
     let traces = Traces::from_env();
     match &traces {
         Ok(Some(traces)) => log.with(traces.layer()).init(),
@@ -68,8 +68,8 @@ fn write_lines(lines: &[u8], dropped: u64) {
     }
 }
 
-fn lines(queue: Arc<LineQueue>, format: Format) -> impl Layer<Registry> {
-    lines_to(queue, format, Targets::new().with_default(Level::INFO))
+fn lines(queue: Arc<LineQueue>, format: Format, level: Level) -> impl Layer<Registry> {
+    lines_to(queue, format, Targets::new().with_default(level))
 }
 
 fn lines_to(
@@ -102,7 +102,8 @@ mod tests {
     #[test]
     fn the_log_alone_makes_no_spans() {
         for format in [Format::Text, Format::Json] {
-            let _guard = tracing_subscriber::registry().with(lines(Arc::default(), format)).set_default();
+            let _guard =
+                tracing_subscriber::registry().with(lines(Arc::default(), format, Level::INFO)).set_default();
             assert!(tracing::info_span!("request").is_disabled());
         }
     }

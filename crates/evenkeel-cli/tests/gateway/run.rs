@@ -1,0 +1,168 @@
+//! `evenkeel run`
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+use tokio::net::TcpStream;
+
+use crate::process::{evenkeel, evenkeel_under, until};
+use crate::provider::{ANSWER, Provider};
+use crate::wire::{CHAT, send};
+
+const STORED: (&str, &str) = ("OPENAI_API_KEY", "sk-stored");
+/// Saves its environment, and exits with the code that it reads.
+const SCRIPT: &str = "env > draft; mv draft env; until read code; do :; done; exit $code";
+
+/// A shell under `evenkeel run`.
+struct Running {
+    child: Child,
+    env: BTreeMap<String, String>,
+    port: u16,
+    _folder: TempDir,
+}
+
+impl Running {
+    async fn start(mut command: Command, config: &str, traps: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("evenkeel.toml"), config).unwrap();
+        command.args([
+            "run",
+            "--config",
+            "evenkeel.toml",
+            "--",
+            "/bin/sh",
+            "-c",
+            &format!("{traps}\n{SCRIPT}"),
+        ]);
+        let mut child = command.current_dir(&folder).stdin(Stdio::piped()).process_group(0).spawn().unwrap();
+        let text = until("the command to start", async || {
+            assert!(child.try_wait().unwrap().is_none());
+            std::fs::read_to_string(folder.path().join("env")).ok()
+        })
+        .await;
+        let pairs = text.lines().filter_map(|line| line.split_once('='));
+        let env: BTreeMap<String, String> = pairs.map(|(name, value)| (name.into(), value.into())).collect();
+        let port = env["ANTHROPIC_BASE_URL"].strip_prefix("http://127.0.0.1:").unwrap().parse().unwrap();
+        Self { child, env, port, _folder: folder }
+    }
+
+    async fn chat(&self, headers: &[(&str, &str)]) -> u16 {
+        send(self.port, "POST", "/v1/chat/completions", headers, CHAT).await.status
+    }
+
+    /// A `target` of "-" is its whole process group, as for a terminal's Ctrl-C.
+    fn signal(&self, name: &str, target: &str) -> bool {
+        let kill = format!("kill -s {name} -- {target}{} 2>/dev/null", self.child.id());
+        Command::new("sh").args(["-c", &kill]).status().unwrap().success()
+    }
+
+    async fn exit_code(&mut self) -> Option<i32> {
+        until("it to exit", async || self.child.try_wait().unwrap()).await.code()
+    }
+
+    async fn exit_with(&mut self, code: u8) -> Option<i32> {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{code}").unwrap();
+        self.exit_code().await
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if self.child.try_wait().unwrap().is_none() {
+            self.signal("KILL", "-");
+            self.child.wait().unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_stored_key_is_replaced_by_the_only_key_that_the_gateway_takes() {
+    let provider = Provider::start(&[ANSWER]).await;
+    let server = "server = { listen = '0.0.0.0:1', client_keys_env = 'TEAM', admin_keys_env = 'UNSET' }
+        spend.file = 'spend.json'
+        clients.search = { key_env = 'UNSET', spend.limit = 1 }";
+    let config = format!("{server}\n{}api_key_env = 'OPENAI_API_KEY'", provider.deployment("main"));
+    let command = evenkeel(&[STORED, ("TEAM", "team-key"), ("ANTHROPIC_AUTH_TOKEN", "old")]);
+    let mut running = Running::start(command, &config, "").await;
+    let (env, url) = (&running.env, format!("http://127.0.0.1:{}", running.port));
+    assert_eq!((&env["OPENAI_BASE_URL"], &env["GOOGLE_GEMINI_BASE_URL"]), (&format!("{url}/v1"), &url));
+    let key = &*env["OPENAI_API_KEY"];
+    assert!(
+        ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "GEMINI_API_KEY"].iter().all(|name| env[*name] == key)
+    );
+
+    for (offered, status) in [("", 401), (STORED.1, 401), ("team-key", 401), (key, 200)] {
+        assert_eq!(running.chat(&[("x-api-key", offered)]).await, status, "{offered}");
+    }
+    assert_eq!(provider.calls()[0].headers()["authorization"], "Bearer sk-stored");
+    assert_eq!(running.exit_with(7).await, Some(7));
+    assert!(TcpStream::connect(("127.0.0.1", running.port)).await.is_err());
+}
+
+#[tokio::test]
+async fn the_commands_own_key_is_left_alone_and_forwarded() {
+    let provider = Provider::start(&[ANSWER]).await;
+    let config = provider.deployment("main") + "forward_key = true";
+    let running = Running::start(evenkeel(&[("OPENAI_API_KEY", "sk-own")]), &config, "").await;
+    let keys = running.env.iter().filter(|(name, _)| name.contains("_KEY") || name.contains("HEADERS"));
+    assert_eq!(keys.map(|(_, value)| value).collect::<Vec<_>>(), ["sk-own"]);
+    assert_eq!(running.chat(&[("authorization", "Bearer sk-own")]).await, 200);
+    assert_eq!(provider.calls()[0].headers()["authorization"], "Bearer sk-own");
+}
+
+#[tokio::test]
+async fn with_both_kinds_of_key_the_gateways_goes_in_a_header_of_its_own() {
+    let provider = Provider::start(&[ANSWER]).await;
+    let (own, stored) = (provider.deployment("own"), provider.deployment("stored"));
+    let config = format!("{own}forward_key = true\n{stored}api_key_env = 'OPENAI_API_KEY'");
+    let running = Running::start(evenkeel(&[STORED, ("ANTHROPIC_API_KEY", "sk-own")]), &config, "").await;
+    let header = running.env["ANTHROPIC_CUSTOM_HEADERS"].split_once(": ").unwrap();
+    assert_eq!((&*running.env["ANTHROPIC_API_KEY"], &*running.env["OPENAI_API_KEY"]), ("sk-own", header.1));
+    assert_eq!(running.chat(&[("authorization", "Bearer sk-own")]).await, 401);
+    assert_eq!(running.chat(&[("authorization", "Bearer sk-own"), header]).await, 200);
+    assert_eq!(provider.calls()[0].headers()["authorization"], "Bearer sk-own");
+}
+
+#[tokio::test]
+async fn calls_to_the_gateway_are_kept_from_a_proxy() {
+    let command = evenkeel(&[("HTTP_PROXY", "http://127.0.0.1:1"), ("NO_PROXY", "a.example")]);
+    let running = Running::start(command, "deployments.a.base_url = 'http://127.0.0.1:1'", "").await;
+    assert_eq!([&running.env["no_proxy"], &running.env["NO_PROXY"]], ["a.example,127.0.0.1"; 2]);
+}
+
+#[tokio::test]
+async fn the_gateway_outlasts_a_ctrl_c_that_the_command_handles_and_sigterm_is_passed_on() {
+    let config = Provider::start(&[ANSWER]).await.deployment("main");
+    let mut running = Running::start(evenkeel(&[]), &config, "trap : INT").await;
+    assert!(running.signal("INT", "-"));
+    assert_eq!(running.chat(&[]).await, 200);
+    assert!(running.signal("TERM", ""));
+    assert_eq!(running.exit_code().await, Some(128 + 15));
+}
+
+#[tokio::test]
+async fn the_command_inherits_nohup_and_the_limit_on_open_files() {
+    let config = Provider::start(&[ANSWER]).await.deployment("main");
+    let command = evenkeel_under("trap '' HUP; ulimit -Sn 300");
+    let mut running = Running::start(command, &config, "export FILES=$(ulimit -Sn)").await;
+    assert!(running.signal("HUP", "-"));
+    assert_eq!((running.chat(&[]).await, &*running.env["FILES"]), (200, "300"));
+    assert_eq!(running.exit_with(0).await, Some(0));
+}
+
+#[test]
+fn what_cannot_be_run_is_named_and_a_bad_config_runs_nothing() {
+    for (words, code, cause) in [
+        (&["--demo", "--", "/no/such/command"][..], 127, "/no/such/command"),
+        (&["--demo", "--", "/dev/null"], 126, "/dev/null"),
+        (&["--demo"], 2, "<COMMAND>"),
+        (&["--config", "/no/such.toml", "--", "/bin/echo", "ran"], 2, "/no/such.toml"),
+    ] {
+        let output = evenkeel(&[]).arg("run").args(words).output().unwrap();
+        assert_eq!((output.status.code(), output.stdout.len()), (Some(code), 0), "{words:?}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
+    }
+}
