@@ -1,6 +1,7 @@
 """`batch ask` for a data frame."""
 
 import hashlib
+import json
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any, Literal, TypeVar, cast
 
 from ._batch import run_batch
 from ._binary import Config, EvenkeelError, to_json
-from ._frames import read_rows, with_column, write_rows
+from ._frames import to_jsonl, with_column
 
 Frame = TypeVar("Frame")
 
@@ -28,7 +29,7 @@ def ask(
     api_key_env: str | None = None,
     config: Config | None = None,
     demo: bool = False,
-    api: Literal["chat", "responses", "messages", "gemini"] | None = None,
+    api: Literal["chat", "responses", "messages"] | None = None,
     max_tokens: int | None = None,
     params: Mapping[str, Any] | None = None,
     limit: int | None = None,
@@ -36,6 +37,8 @@ def ask(
     max_cost: float | None = None,
     dry_run: bool = False,
     redrive: bool = False,
+    keep_going: bool = False,
+    error_column: str = "error",
     store: str | os.PathLike[str] | None = None,
 ) -> Frame:
     """Asks a model about each row of a pandas or polars frame.
@@ -59,9 +62,11 @@ def ask(
         params: Any other fields of the request, such as `{"temperature": 0}`.
         limit: Asks only this many rows, from the first.
         sample: Asks only this many rows, chosen at random but the same each time.
-        max_cost: Pauses the job before its total over all runs would pass this many US dollars.
+        max_cost: Pauses before the cost of this question on this table, over all calls, would pass this many dollars.
         dry_run: Prints the rows, cost and time to expect, calls nothing, and returns `table` itself.
         redrive: Asks the rows that failed in an earlier run again.
+        keep_going: Goes on even if the first twenty rows all fail in the same way.
+        error_column: The name of the last column.
         store: A SQLite file or a postgres:// URL for the answers. The default is a file in the folder `.evenkeel`.
 
     Returns:
@@ -70,13 +75,17 @@ def ask(
     Raises:
         EvenkeelError: An argument is wrong, or the job has paused. The message names the cause.
     """
-    kinds = {name: _kind(name, kind) for name, kind in (fields or {}).items()}
+    kinds = {name.strip(): _kind(name, kind) for name, kind in (fields or {}).items()}
+    provider = {"upstream": upstream, "config": config, "demo": demo}
+    rows = to_jsonl(table, f"{prompt} {system or ''}")
+    # The output's name is the job's. Jobs in one store use each other's answers, and each has a total of its own.
+    job = hashlib.sha256(to_json([provider, model, prompt, system, kinds, schema]).encode() + rows).hexdigest()[:16]
     with tempfile.TemporaryDirectory(prefix="evenkeel-") as folder:
-        rows, answers, schema_file = (Path(folder, name) for name in ("table.jsonl", "answers.jsonl", "schema.json"))
-        write_rows(table, rows)
+        source, output, schema_file = (Path(folder, name) for name in ("table.jsonl", f"{job}.jsonl", "schema.json"))
+        source.write_bytes(rows)
         schema_file.write_text(to_json(schema))
         options = {
-            "output": answers,
+            "output": output,
             "model": model,
             "prompt": prompt,
             "system": system,
@@ -86,26 +95,28 @@ def ask(
             "limit": limit,
             "sample": sample,
             "max-cost": max_cost,
-            "store": os.fspath(store)
-            if store
-            else _default_store(model, prompt, system, kinds, schema, upstream, demo),
+            "error-column": error_column,
+            "store": os.fspath(store or _default_store()),
         }
-        arguments = ["ask", str(rows)]
+        switches = {"dry-run": dry_run, "redrive": redrive, "keep-going": keep_going}
+        arguments = ["ask", str(source)]
         arguments += [f"--{name}={value}" for name, value in options.items() if value is not None]
+        arguments += [f"--{name}" for name, is_on in switches.items() if is_on]
         arguments += [f"--field={name}:{kind}" for name, kind in kinds.items()]
         arguments += [f"--set={name}={to_json(value)}" for name, value in (params or {}).items()]
-        arguments += ["--dry-run"] * dry_run + ["--redrive"] * redrive
-        provider = {"upstream": upstream, "config": config, "demo": demo}
-        run_batch(provider, {"arguments": arguments, "api_key_env": api_key_env})
+        # The binary's messages are about files and flags that the caller never saw.
+        words = {str(source): "the table", str(output): "a new frame", str(schema_file): "in `schema`"}
+        words |= {f"--{name}": f"`{name.replace('-', '_')}`" for name in [*options, *provider, "api-key-env"]}
+        words |= {f"--{name}": f"`{name.replace('-', '_')}=True`" for name in switches}
+        words |= {"--field": "`fields`", "--set": "`params`", "the same command": "the same call"}
+        words |= {"run the command": "call `ask`", "give --job a new name": "use a new `store`"}
+        if rows:
+            run_batch(provider, {"arguments": arguments, "api_key_env": api_key_env}, words)
         if dry_run:
             return table
-        types = _types(kinds, schema)
-        columns: dict[str, list[object]] = {name: [] for name in types}
-        for row in read_rows(answers):
-            for name, cells in columns.items():
-                cells.append(row.get(name))
-    for name, cells in columns.items():
-        table = cast(Frame, with_column(table, name, cells, types[name]))
+        answers = [json.loads(line) for line in output.read_bytes().splitlines()] if rows else []
+    for name, kind in {**_types(kinds, schema), error_column: "string"}.items():
+        table = cast(Frame, with_column(table, name, [row.get(name) for row in answers], kind))
     return table
 
 
@@ -121,23 +132,19 @@ def _kind(name: str, kind: object) -> str:
     )
 
 
-def _types(kinds: Mapping[str, str], schema: Mapping[str, Any] | None) -> dict[str, str]:
-    """Each new column's type."""
+def _types(kinds: Mapping[str, str], schema: Mapping[str, Any] | None) -> dict[str, object]:
+    """Each new column's `type` in JSON Schema."""
     if schema:
-        types = {
-            name: one.get("type") if isinstance(one, Mapping) else None for name, one in schema["properties"].items()
-        }
-    else:
-        types = {name: kind if kind in ("integer", "number", "boolean") else "string" for name, kind in kinds.items()}
-    return {name: str(kind) for name, kind in (types or {"answer": "string"}).items()} | {"error": "string"}
+        return {name: isinstance(one, Mapping) and one.get("type") for name, one in schema["properties"].items()}
+    kinds = {name: kind.strip() for name, kind in kinds.items()} or {"answer": "text"}
+    return {name: kind if kind in ("integer", "number", "boolean") else "string" for name, kind in kinds.items()}
 
 
-def _default_store(*question: object) -> Path:
-    """A file for each question, so that `max_cost` counts only what that question has cost."""
+def _default_store() -> Path:
     try:
         if not _FOLDER.is_dir():
             _FOLDER.mkdir(mode=0o700, exist_ok=True)
             (_FOLDER / ".gitignore").write_text("*\n")
     except OSError as error:
         raise EvenkeelError(f"cannot make a folder for the answers; give `store` a file elsewhere: {error}") from error
-    return _FOLDER / f"{hashlib.sha256(to_json(question).encode()).hexdigest()[:16]}.queue.db"
+    return _FOLDER / "answers.queue.db"

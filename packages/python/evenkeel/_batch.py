@@ -12,9 +12,9 @@ _SOME_ROWS_FAILED = 1
 _PROGRESS = re.compile(r"[\d,]+ of [\d,]+ ")
 
 
-def run_batch(provider: Mapping[str, object], batch: Mapping[str, object]) -> None:
-    """Raises with all that the binary said, unless the job ran to its end."""
-    screen = _Screen()
+def run_batch(provider: Mapping[str, object], batch: Mapping[str, object], words: Mapping[str, str]) -> None:
+    """Raises with all that the binary said, unless the job ran to its end. `words` are replaced in what it says."""
+    screen = _Screen(words)
     process = spawn({**provider, "batch": {**batch, "is_watched": screen.is_watched}}, stderr=subprocess.STDOUT)
     try:
         try:
@@ -28,20 +28,24 @@ def run_batch(provider: Mapping[str, object], batch: Mapping[str, object]) -> No
     finally:
         reap(process)
     if code not in (0, _SOME_ROWS_FAILED):
-        raise EvenkeelError("\n".join(screen.said) or f"evenkeel's binary ended with the code {code}")
+        raise EvenkeelError(
+            "\n".join(screen.said).removeprefix("error: ") or f"evenkeel's binary ended with the code {code}"
+        )
 
 
 class _Screen:
     """Python's own standard error, which in a notebook is the cell's output."""
 
-    def __init__(self) -> None:
+    def __init__(self, words: Mapping[str, str]) -> None:
+        self._words = words
+        self._pattern = re.compile("|".join(rf"{re.escape(word)}(?![\w-])" for word in words))
         self.is_watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
         self.said: list[str] = []
         self._drawn = 0
 
     def follow(self, process: subprocess.Popen[bytes]) -> None:
         for raw in process.stdout or ():
-            line = raw.decode(errors="replace").rstrip()
+            line = self._pattern.sub(lambda found: self._words[found[0]], raw.decode(errors="replace").rstrip())
             if _PROGRESS.match(line):
                 self._show(line, is_passing=self.is_watched)
             else:

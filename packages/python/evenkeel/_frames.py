@@ -4,8 +4,7 @@ import json
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeGuard
 
 from ._binary import EvenkeelError
@@ -15,50 +14,58 @@ if TYPE_CHECKING:
     import polars
 
 
-def write_rows(frame: object, path: Path) -> None:
-    """Saves the frame as JSONL."""
-    rows: Iterable[Iterable[object]]
-    if _is_pandas(frame):
-        rows = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
-    elif _is_polars(frame):
-        rows = frame.iter_rows()
-    else:
+def to_jsonl(frame: object, prompts: str) -> bytes:
+    """The frame's rows. Only the columns that `prompts` may name have their cells, but all are in the first row."""
+    if not (_is_pandas(frame) or _is_polars(frame)):
         raise TypeError(f"the table must be a pandas or polars DataFrame, not {type(frame).__name__}")
     names = [str(name) for name in frame.columns]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise EvenkeelError(f"the table has more than one column named {repeated[0]!r}")
-    with path.open("w", encoding="utf-8") as file:
-        for row in rows:
-            print(json.dumps(dict(zip(names, map(_cell, row), strict=True))), file=file)
+    rows: list[dict[str, object]] = [{} if number else dict.fromkeys(names) for number in range(len(frame))]
+    for place, name in enumerate(names):
+        if name.strip().lower() in prompts.lower():
+            for row, value in zip(rows, _values(frame, place), strict=True):
+                row[name] = _cell(value)
+    return "".join(f"{json.dumps(row)}\n" for row in rows).encode()
 
 
-def read_rows(path: Path) -> Iterator[dict[str, object]]:
-    with path.open("rb") as file:
-        yield from map(json.loads, file)
-
-
-def with_column(frame: object, name: str, cells: list[object], kind: str) -> object:
-    """A copy with one more column, for a type of JSON Schema. The old columns and the index are never converted."""
+def with_column(frame: object, name: str, cells: list[object], declared: object) -> object:
+    """A copy with one more column. The old columns and the index are never converted."""
+    kind = _kind(cells, declared)
     if _is_pandas(frame):
         import pandas
 
-        dtype = {"boolean": "boolean", "integer": "Int64", "number": "Float64", "string": "string"}.get(kind, "object")
+        dtypes = {"boolean": "boolean", "integer": "Int64", "number": "Float64", "string": "string"}
         frame = frame.copy()
-        try:
-            frame[name] = pandas.Series(cells, dtype=dtype).array
-        except (OverflowError, TypeError):
-            # A model may answer with a whole number of any size.
-            frame[name] = pandas.Series(cells, dtype="object").array
+        frame[name] = pandas.Series(cells, dtype=dtypes.get(kind, "object")).array
     elif _is_polars(frame):
         import polars
 
         types = {"boolean": polars.Boolean, "integer": polars.Int64, "number": polars.Float64, "string": polars.String}
         try:
-            column = polars.Series(name, cells, dtype=types.get(kind))
-        except (OverflowError, TypeError):
+            # From every row, because objects may differ in their keys.
+            rows = [{name: cell} for cell in cells]
+            column = polars.DataFrame(rows, {name: types.get(kind)}, infer_schema_length=None).to_series()
+        except (TypeError, polars.exceptions.PolarsError):
             column = polars.Series(name, cells, dtype=polars.Object)
         frame = frame.with_columns(column)
     return frame
+
+
+def _kind(cells: list[object], declared: object) -> str:
+    """The type that the schema declares, or else the one that the cells share."""
+    if isinstance(declared, str):
+        return declared
+    found = {type(cell) for cell in cells if cell is not None}
+    kinds: dict[str, set[type]] = {"string": {str}, "boolean": {bool}, "integer": {int}, "number": {int, float}}
+    return next((kind for kind, types in kinds.items() if found <= types), "object")
+
+
+def _values(frame: object, place: int) -> Sequence[object]:
+    if _is_pandas(frame):
+        column = frame.iloc[:, place]
+        return [None if is_missing else value for value, is_missing in zip(column, column.isna(), strict=True)]
+    return frame.to_series(place).to_list() if _is_polars(frame) else []
 
 
 def _is_pandas(frame: object) -> "TypeGuard[pandas.DataFrame]":
