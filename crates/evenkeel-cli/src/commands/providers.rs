@@ -45,7 +45,7 @@ pub const PROVIDERS: &[Provider] = &[
         name: "mistral",
         base_url: "https://api.mistral.ai/v1",
         key_variables: &["MISTRAL_API_KEY"],
-        apis: &["chat", "embeddings"],
+        apis: &["chat"],
         models: Some("mistral-*"),
         fallback_model: "mistral-large-latest",
     },

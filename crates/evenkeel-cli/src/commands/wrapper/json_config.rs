@@ -58,7 +58,7 @@ mod tests {
     fn order_nulls_and_escapes_survive() {
         let config = parse(
             r#"{"cache": null, "retry": {"budget": 1e-1}, "deployments": {
-                "z": {"base_url": "http:\/\/z.example", "model": "\ud83d\ude00 \"a\"\n", "drop": ["a", null]},
+                "z": {"base_url": "http:\/\/z.example", "model": "\ud83d\ude00 \"a\"\n", "apis": ["chat", null]},
                 "gpt-4.1": {"base_url": "http://a.example", "model": null, "headers": {}}}}"#,
         )
         .unwrap();
