@@ -105,7 +105,7 @@ def ask(
         arguments += [f"--field={name}:{kind}" for name, kind in kinds.items()]
         arguments += [f"--set={name}={to_json(value)}" for name, value in (params or {}).items()]
         # The binary's messages are about files and flags that the caller never saw.
-        words = {str(source): "the table", str(output): "a new frame", str(schema_file): "in `schema`"}
+        words = {str(source): "the table", str(output): "a new frame", str(schema_file): "that you gave"}
         words |= {f"--{name}": f"`{name.replace('-', '_')}`" for name in [*options, *provider, "api-key-env"]}
         words |= {f"--{name}": f"`{name.replace('-', '_')}=True`" for name in switches}
         words |= {"--field": "`fields`", "--set": "`params`", "the same command": "the same call"}

@@ -50,7 +50,9 @@ class _Screen:
                 self._show(line, is_passing=self.is_watched)
             else:
                 self.said.append(line)
-                self._show(line, is_passing=False)
+                # An error is raised, and need not be shown twice.
+                if not line.startswith("error: "):
+                    self._show(line, is_passing=False)
 
     def _show(self, line: str, is_passing: bool) -> None:
         if is_passing and "ipykernel" not in sys.modules:

@@ -1,5 +1,6 @@
 """Reads the rows of a pandas or polars frame, and adds columns to a copy of it. Neither library is a dependency."""
 
+import io
 import json
 import math
 import sys
@@ -37,17 +38,21 @@ def with_column(frame: object, name: str, cells: list[object], declared: object)
 
         dtypes = {"boolean": "boolean", "integer": "Int64", "number": "Float64", "string": "string"}
         frame = frame.copy()
-        frame[name] = pandas.Series(cells, dtype=dtypes.get(kind, "object")).array
+        label = name if frame.columns.nlevels == 1 else (name, *[""] * (frame.columns.nlevels - 1))
+        frame[label] = pandas.Series(cells, dtype=dtypes.get(kind, "object")).array
     elif _is_polars(frame):
         import polars
 
         types = {"boolean": polars.Boolean, "integer": polars.Int64, "number": polars.Float64, "string": polars.String}
-        try:
-            # From every row, because objects may differ in their keys.
-            rows = [{name: cell} for cell in cells]
-            column = polars.DataFrame(rows, {name: types.get(kind)}, infer_schema_length=None).to_series()
-        except (TypeError, polars.exceptions.PolarsError):
-            column = polars.Series(name, cells, dtype=polars.Object)
+        if kind in types:
+            column = polars.Series(name, cells, dtype=types[kind], strict=False)
+        else:
+            # Its JSON reader finds one type for lists and objects that differ from row to row.
+            rows = io.StringIO(json.dumps([{name: cell} for cell in cells]))
+            try:
+                column = polars.read_json(rows, infer_schema_length=None)[name]
+            except polars.exceptions.PolarsError:
+                column = polars.Series(name, cells, dtype=polars.Object)
         frame = frame.with_columns(column)
     return frame
 

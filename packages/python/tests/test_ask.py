@@ -66,20 +66,21 @@ def test_a_polars_frame_keeps_its_columns_and_gains_typed_ones(provider: Provide
 
 def test_a_schema_a_config_and_other_settings_reach_the_provider(provider: Provider) -> None:
     Path("key").write_text("sk-stored")
-    provider.answer = lambda _: '{"tags": ["a", "b"], "stars": 2}'
+    provider.answer = lambda _: '{"shares": [1, 0.5], "stars": 2}'
     got = evenkeel.ask(
         polars.DataFrame({"n": [1]}),
         model="gpt-4o",
         prompt="{{n}}",
         system="Be brief.",
-        schema={"type": "object", "properties": {"tags": {"type": "array"}, "stars": {"enum": [1, 2, None]}}},
+        schema={"type": "object", "properties": {"shares": {"type": "array"}, "stars": {"enum": [1, 2, None]}}},
         config={"deployments": {"a": {"base_url": provider.url, "api_key_file": "key"}}},
         params={"temperature": 0},
     )
     [call] = provider.calls
     assert (call.key, call.body["temperature"]) == ("Bearer sk-stored", 0)
     assert call.body["messages"][0]["content"] == "Be brief."
-    assert got.rows() == [(1, ["a", "b"], 2, None)]
+    assert got.rows() == [(1, [1.0, 0.5], 2, None)]
+    assert got.dtypes[1:3] == [polars.List(polars.Float64), polars.Int64]
 
 
 def test_nothing_is_paid_for_twice_or_in_a_dry_run(provider: Provider, capsys: pytest.CaptureFixture[str]) -> None:
