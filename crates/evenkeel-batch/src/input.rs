@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::store::Line;
-use crate::text;
+use crate::text::Source;
 
 pub const MAX_LINE_BYTES: usize = 64 << 20;
 const MAX_LINES: usize = 50_000_000;
@@ -164,7 +164,7 @@ struct Reader {
 
 impl Reader {
     fn open(path: &Path) -> Result<Self> {
-        let source = BufReader::with_capacity(1 << 16, Box::new(text::open(path)?) as _);
+        let source = BufReader::with_capacity(1 << 16, Box::new(Source::open(path, None)?.text()?) as _);
         Ok(Self { source, buffer: Vec::new(), number: 0 })
     }
 
@@ -218,7 +218,7 @@ fn parse(text: &str) -> Result<Line> {
         text.starts_with('{'),
         "it is not a JSON object: each line must be one request (`evenkeel batch make` turns a table into that)"
     );
-    let fields: Fields = serde_json::from_str(text).map_err(describe)?;
+    let fields: Fields = serde_json::from_str(text).map_err(|error| describe(error, "request"))?;
     let custom_id = fields.custom_id.context("it has no `custom_id`")?.get();
     let custom_id: String = serde_json::from_str(custom_id).ok().context("`custom_id` must be a string")?;
     check_id(&custom_id)?;
@@ -233,7 +233,7 @@ fn parse(text: &str) -> Result<Line> {
     );
     let body = fields.body.context("it has no `body`")?.get();
     ensure!(body.starts_with('{'), "`body` must be a JSON object");
-    let options: Options = serde_json::from_str(body).map_err(describe)?;
+    let options: Options = serde_json::from_str(body).map_err(|error| describe(error, "request"))?;
     if options.stream.is_some_and(|stream| stream.get() == "true") || url.contains(":streamGenerateContent") {
         bail!("it asks for a stream, but a batch saves only whole answers. Remove `stream` from the request");
     }
@@ -249,13 +249,13 @@ fn is_path(url: &str) -> bool {
 }
 
 /// serde_json calls every line "line 1".
-fn describe(error: serde_json::Error) -> anyhow::Error {
+pub fn describe(error: serde_json::Error, noun: &str) -> anyhow::Error {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
     let hint = match cause {
-        _ if error.is_eof() => " (a request must be whole on one line)",
-        "trailing characters" => " (each request needs a line of its own, ended by LF or CRLF)",
-        _ => "",
+        _ if error.is_eof() => format!(" (a {noun} must be whole on one line)"),
+        "trailing characters" => format!(" (each {noun} needs a line of its own, ended by LF or CRLF)"),
+        _ => String::new(),
     };
     anyhow!("{BAD_JSON}{}: {cause}{hint}", error.column())
 }

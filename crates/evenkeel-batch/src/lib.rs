@@ -4,15 +4,21 @@
 #![allow(missing_docs, missing_debug_implementations, reason = "only the binary uses this crate")]
 
 mod answer;
+pub mod ask;
 pub mod exit;
 pub mod forecast;
 pub mod input;
+mod json;
 pub mod make;
 pub mod output;
 pub mod progress;
+pub mod recipe;
 pub mod report;
 pub mod run;
+pub mod runner;
 pub mod store;
+pub mod table;
+mod template;
 mod text;
 mod warning;
 pub mod worker;

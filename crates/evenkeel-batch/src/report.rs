@@ -35,6 +35,14 @@ impl Report {
         self.lines - self.backlog.lines - self.dead()
     }
 
+    /// The tokens and the cost, in words.
+    pub fn spent(&self) -> String {
+        let spent = self.job.totals.spent;
+        let cost =
+            if spent.nanodollars > 0 { format!(", {}", money(spent.dollars())) } else { String::new() };
+        format!("{} in, {} out{cost}", counted(spent.input_tokens, "token"), count(spent.output_tokens))
+    }
+
     pub fn json(&self) -> Value {
         let counts = |is_dead| -> BTreeMap<_, _> {
             let problems = self.problems.iter().filter(|problem| problem.is_dead == is_dead);
@@ -60,7 +68,7 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, left, spent) = (harmless(&self.job.name), self.backlog, self.job.totals.spent);
+        let (name, left) = (harmless(&self.job.name), self.backlog);
         write!(
             f,
             "{name}: {} of {} done, {} dead",
@@ -77,10 +85,7 @@ impl fmt::Display for Report {
         if !parts.is_empty() {
             write!(f, " ({})", parts.join(", "))?;
         }
-        write!(f, "\n  {} in, {} out", counted(spent.input_tokens, "token"), count(spent.output_tokens))?;
-        if spent.nanodollars > 0 {
-            write!(f, ", {}", money(spent.dollars()))?;
-        }
+        write!(f, "\n  {}", self.spent())?;
         for problem in &self.problems {
             let what = match (problem.is_dead, &*problem.name) {
                 (true, kind) => format!("dead: {kind}"),
@@ -96,7 +101,11 @@ impl fmt::Display for Report {
 /// The job of this name, or every job. There is at least one.
 pub async fn find_jobs(store: &Store, name: Option<&str>) -> Result<Vec<Job>> {
     let all = store.jobs().await.map_err(|error| store.blame(error))?;
-    let found: Vec<_> = all.iter().filter(|job| name.is_none_or(|name| name == job.name)).cloned().collect();
+    let named = |name: &str| all.iter().find(|job| job.name == name).cloned();
+    let found = match name {
+        Some(name) => Vec::from_iter(named(name).or_else(|| named(&format!("table/{name}")))),
+        None => all.clone(),
+    };
     match name {
         _ if !found.is_empty() => Ok(found),
         Some(name) if !all.is_empty() => {

@@ -1,138 +1,149 @@
-//! One run of a job at the terminal: load it, drain it, write it out and say what to do next.
+//! `batch run`: checks a file of requests, loads it as a job, drains it and writes it out.
 
+use std::io::Write;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use evenkeel::router::Router;
-use evenkeel::{Error, ErrorKind};
-use evenkeel_display::{counted, harmless, money, shell_word, span};
-use tokio::sync::watch;
+use evenkeel_display::{counted, harmless, shell_word};
 
 use crate::exit;
+use crate::forecast::{Forecast, Lengths};
 use crate::input::Input;
 use crate::output::Output;
-use crate::progress::{Progress, say};
+use crate::progress::say;
 use crate::report::Report;
-use crate::store::{Job, Location, Store};
-use crate::worker::{Ending, LONGEST_WAIT, Policy, Stop, Worker};
+use crate::runner::{Runner, paused, stopped, warn_of_other_sources};
+use crate::store::{Job, Location, Standing, Store};
+use crate::worker::{Ending, Policy, Worker};
 
-const SPEND_IS_RENEWED: &str =
-    "The spend limit starts from zero with each run. Set `[spend] file` to keep one total over all runs.";
-
-pub struct Run {
-    pub router: Router,
-    pub policy: Policy,
-    pub input: Input,
+pub struct Run<'a> {
+    pub runner: &'a Runner,
+    pub input: &'a Path,
     pub output: Output,
-    pub store: Location,
     pub name: String,
     /// The rows from this one on are left for a later run.
     pub end: i64,
-    pub redrive: bool,
-    /// The models and addresses that rows go to first.
-    pub source: String,
-    /// Whether there is a spend limit whose total is forgotten when the run ends.
-    pub renews_spend_limit: bool,
+    /// Whether a changed input takes the place of the job's.
+    pub update: bool,
 }
 
-impl Run {
+impl Run<'_> {
     /// Gives the exit code. An error means that nothing was called.
-    pub async fn go(self) -> Result<u8> {
-        let store = Arc::new(Store::create(&self.store).await?);
-        let start = self.prepare(&store).await?;
-        let code = self.work(&store, start).await.unwrap_or_else(|error| {
-            say(format_args!(
-                "Paused: {error:#}\nThe results that were saved are safe. Fix the problem, and resume with:\n  {}",
-                command()
-            ));
-            exit::PAUSED
-        });
+    pub async fn go(mut self) -> Result<u8> {
+        let runner = self.runner;
+        self.name = runner.job_name(&self.name);
+        let mut forecast = Forecast::new(&runner.router, self.end);
+        let input = Input::check(self.input, |line| forecast.add(line))?;
+        let policy = Policy::new(
+            &runner.config,
+            &forecast.deployments(),
+            input.body_bytes / input.lines.unsigned_abs(),
+        )?;
+        runner.check_prices(&forecast)?;
+        if runner.dry_run {
+            let rest = self.forecast_rest(&input).await?;
+            writeln!(std::io::stdout(), "{}", rest.unwrap_or(forecast).describe(&policy))?;
+            return Ok(0);
+        }
+        let store = Arc::new(Store::create(&runner.store).await?);
+        let start = self.prepare(&store, &input, &forecast.source(&runner.config)).await?;
+        let code = self.work(&store, start, policy).await.unwrap_or_else(|error| paused(&error, &resume()));
         store.close().await;
         Ok(code)
     }
 
-    async fn prepare(&self, store: &Store) -> Result<Report> {
-        let job = store.load(&self.name, &self.input.digest, self.input.read()?).await;
-        let job = job.map_err(|error| store.blame(error))?;
+    /// The forecast for the rows that are still to ask, if the job has been run before.
+    async fn forecast_rest(&self, input: &Input) -> Result<Option<Forecast<'_>>> {
+        let store = match Store::existing(&self.runner.store).await {
+            Ok(Some(store)) => store,
+            Ok(None) => return Ok(None),
+            Err(error) => {
+                say(format_args!("warning: every row is counted, answered or not: {error:#}"));
+                return Ok(None);
+            }
+        };
+        let blame = |error| store.blame(error);
+        let job = store.job(&self.name).await.map_err(blame)?;
+        let Some(job) = job.filter(|job| job.digest == input.digest || self.update) else {
+            store.close().await;
+            return Ok(None);
+        };
+        let mut forecast = Forecast::new(&self.runner.router, i64::MAX);
+        if job.totals.answered > 0 && job.totals.spent.output_tokens > 0 {
+            let answer = job.totals.spent.output_tokens as f64 / job.totals.answered as f64;
+            forecast.expect(Lengths { answer, tokens_per_byte: None, is_measured: true });
+        }
+        if job.digest == input.digest {
+            let left = store.unanswered(job.id, self.runner.redrive).await.map_err(blame)?;
+            for (number, line) in (0..self.end).zip(input.read()?) {
+                if left.contains(number) {
+                    forecast.add(&line?)?;
+                }
+            }
+        } else {
+            let count = |number, line: &_, standing| {
+                if number < self.end
+                    && (standing == Standing::Queued || (standing == Standing::Dead && self.runner.redrive))
+                {
+                    // The check has passed every row.
+                    let _ = forecast.add(line);
+                }
+            };
+            store.migrate().await?;
+            // It is never committed.
+            store.update(&self.name, &input.digest, input.read()?, count).await.map_err(blame)?;
+        }
+        store.close().await;
+        Ok(Some(forecast))
+    }
+
+    async fn prepare(&self, store: &Store, input: &Input, source: &str) -> Result<Report> {
+        let blame = |error| store.blame(error);
+        let mut job = store.load(&self.name, &input.digest, input.read()?).await.map_err(blame)?;
+        if self.update && job.digest != input.digest {
+            let update =
+                store.update(&self.name, &input.digest, input.read()?, |_, _, _| {}).await.map_err(blame)?;
+            update.commit().await.map_err(blame)?;
+            job = store.job(&self.name).await.map_err(blame)?.unwrap_or(job);
+            say(format_args!(
+                "The input has changed. {} kept from before.",
+                counted(job.totals.answered, "answer")
+            ));
+        }
         ensure!(
-            job.digest == self.input.digest,
-            "the store {} has a job named {:?} with different requests in it. To resume that job, restore its \
-             input file. To start a new job, give it another name with --job",
-            self.store,
+            job.digest == input.digest,
+            "the store {} has a job named {:?} with different requests in it. To keep its answers and send only \
+             what is new, add --update. To start a new job, give it another name with --job",
+            self.runner.store,
             self.name
         );
-        if self.redrive {
-            let dead = store.redrive(job.id, self.end).await.map_err(|error| store.blame(error))?;
+        if self.runner.redrive {
+            let dead = store.redrive(job.id, self.end).await.map_err(blame)?;
             say(format_args!("Queued {} again.", counted(dead, "failed row")));
         }
         let start = Report::read(store, &job, self.end).await?;
         let (name, left) = (harmless(&self.name), counted(start.backlog.lines, "row"));
-        say(format_args!("{name}: {left} to run. Progress is saved in {}", self.store));
-        self.warn_of_earlier_runs(store, &start).await?;
+        say(format_args!("{name}: {left} to run. Progress is saved in {}", self.runner.store));
+        warn_of_other_sources(&store.change_source(&start.job, source).await.map_err(blame)?, source);
         Ok(start)
     }
 
-    async fn warn_of_earlier_runs(&self, store: &Store, start: &Report) -> Result<()> {
-        let others =
-            store.change_source(&start.job, &self.source).await.map_err(|error| store.blame(error))?;
-        if !others.is_empty() {
-            say(format_args!(
-                "warning: this job has answers that were asked of {}, and it is now set to ask {}. Those answers \
-                 are kept. To send every row again, give --job a new name.",
-                harmless(&others.join(" and ")),
-                harmless(&self.source)
-            ));
-        }
-        let spent = start.job.totals.spent;
-        if self.renews_spend_limit && spent.nanodollars > 0 && start.backlog.lines > 0 {
-            say(format_args!(
-                "warning: this job has already cost {}. {SPEND_IS_RENEWED}",
-                money(spent.dollars())
-            ));
-        }
-        Ok(())
-    }
-
-    async fn work(&self, store: &Arc<Store>, start: Report) -> Result<u8> {
-        let (job, mut stop) = (&start.job, signals()?);
-        let goal = job.totals.answered + job.totals.dead + start.backlog.lines;
-        let mut progress = Progress::new(self.router.clone(), goal);
-        let worker = Worker::new(store.clone(), self.router.clone(), self.policy, job.clone(), self.end);
-        let ending = worker.run(stop.clone(), move |view| progress.show(&view)).await?;
-
-        stop.mark_unchanged();
+    async fn work(&self, store: &Arc<Store>, start: Report, policy: Policy) -> Result<u8> {
+        let worker =
+            Worker::new(store.clone(), self.runner.router.clone(), policy, start.job.clone(), self.end);
+        let (ending, mut stop) = self.runner.drain(store, &start, worker).await?;
         tokio::select! {
-            code = self.conclude(store, job, ending) => code,
-            Ok(()) = stop.changed() => Ok(stopped()),
+            code = self.conclude(store, &start.job, ending) => code,
+            Ok(()) = stop.changed() => Ok(stopped(&resume())),
         }
     }
 
     async fn conclude(&self, store: &Store, job: &Job, ending: Ending) -> Result<u8> {
         let report = Report::read(store, job, self.end).await?;
         say(&report);
-        match ending {
-            Ending::Stopped => return Ok(stopped()),
-            Ending::Paused(error) => {
-                // Not the provider's own words, which can quote the key or a prompt.
-                let (kind, cause) = (error.kind(), harmless(&error.summary()));
-                let wait = error.retry_after().filter(|&wait| wait > LONGEST_WAIT);
-                let wait = wait
-                    .map(|wait| format!(" The provider asks for a wait of {}.", span(wait)))
-                    .unwrap_or_default();
-                // A row with side effects fails instead of waiting.
-                let reassurance =
-                    if report.job.totals.dead == 0 { "No rows were marked as failed. " } else { "" };
-                say(format_args!(
-                    "Paused by {kind}: {cause}.{wait}\n{reassurance}{}:\n  {}",
-                    remedy(&error),
-                    command()
-                ));
-                if kind == ErrorKind::BudgetExceeded && self.renews_spend_limit {
-                    say(format_args!("warning: resuming may spend as much again. {SPEND_IS_RENEWED}"));
-                }
-                return Ok(exit::PAUSED);
-            }
-            Ending::Drained => {}
+        if let Some(code) = self.runner.explain(&ending, &report, &resume()) {
+            return Ok(code);
         }
         let written = self.output.write(store, job).await?;
         say(self.output.describe(&written));
@@ -151,18 +162,8 @@ impl Run {
     }
 }
 
-fn stopped() -> u8 {
-    say(format_args!("Stopped. Resume with:\n  {}", command()));
-    exit::INTERRUPTED
-}
-
-fn remedy(error: &Error) -> &'static str {
-    match error.kind() {
-        ErrorKind::Auth => "Check the API key, and resume with",
-        ErrorKind::QuotaExhausted => "Add credit or wait for the quota, and resume with",
-        ErrorKind::BudgetExceeded => "Change `[spend]` or wait for its next period, and resume with",
-        _ => "When the provider is back, resume with",
-    }
+fn resume() -> String {
+    format!(":\n  {}", command())
 }
 
 /// The command that was typed, without `--redrive` or a password.
@@ -173,27 +174,4 @@ fn command() -> String {
         shell_word(&if may_be_secret { Location::File(word.into()).to_string() } else { word })
     });
     shown.collect::<Vec<_>>().join(" ")
-}
-
-/// The first Ctrl-C or SIGTERM stops the run gently, and the next at once.
-fn signals() -> Result<watch::Receiver<Stop>> {
-    #[cfg(unix)]
-    let mut signals = {
-        use tokio::signal::unix::{SignalKind, signal};
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
-    };
-    #[cfg(windows)]
-    let mut signals = (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?);
-
-    let (sender, receiver) = watch::channel(Stop::No);
-    tokio::spawn(async move {
-        for stop in std::iter::once(Stop::Gently).chain(std::iter::repeat(Stop::Now)) {
-            tokio::select! {
-                _ = signals.0.recv() => {}
-                _ = signals.1.recv() => {}
-            }
-            sender.send_replace(stop);
-        }
-    });
-    Ok(receiver)
 }

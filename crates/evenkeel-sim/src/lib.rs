@@ -15,6 +15,7 @@ mod report;
 mod request;
 mod scenario;
 mod simulation;
+mod structured;
 #[cfg(test)]
 mod tests;
 mod values;

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 /// The start of a prompt seeds its random draws. Prompts that share this many bytes get the same draws.
@@ -45,6 +46,8 @@ pub struct MockRequest {
     /// How many texts to embed.
     pub inputs: usize,
     pub prompt_hash: u64,
+    /// The whole answer, if the request has a JSON Schema for it and is not a stream.
+    pub structured: Option<Box<str>>,
 }
 
 #[derive(Deserialize)]
@@ -65,6 +68,12 @@ struct Fields<'a> {
     max_completion_tokens: Option<u32>,
     #[serde(rename = "generationConfig")]
     generation_config: Option<Options>,
+    #[serde(default)]
+    response_format: Value,
+    #[serde(default)]
+    text: Value,
+    #[serde(default)]
+    output_config: Value,
 }
 
 #[derive(Deserialize)]
@@ -87,9 +96,13 @@ impl MockRequest {
         let in_path = path.rsplit_once("/models/").and_then(|(_, rest)| rest.split(':').next());
         let model = fields.model.as_deref().or(in_path).unwrap_or("simulated");
         let bytes = prompt.len() + fields.system.map_or(0, |system| system.get().len());
+        let prompt_hash = hash_prompt(prompt.bytes());
+        let formats =
+            [&fields.response_format["json_schema"], &fields.text["format"], &fields.output_config["format"]];
+        let schema = formats.into_iter().find_map(|format| format.get("schema"));
         Ok(Self {
             api,
-            model: serde_json::Value::from(model).to_string().into(),
+            model: Value::from(model).to_string().into(),
             stream: match api {
                 Api::Gemini => path.ends_with(":streamGenerateContent"),
                 Api::Embeddings => false,
@@ -100,7 +113,9 @@ impl MockRequest {
             max_tokens: (fields.max_tokens.or(fields.max_completion_tokens))
                 .or(fields.generation_config.and_then(|config| config.max_output_tokens)),
             inputs: if api == Api::Embeddings { count_inputs(prompt)? } else { 1 },
-            prompt_hash: hash_prompt(prompt.bytes()),
+            prompt_hash,
+            structured: (schema.filter(|_| fields.stream != Some(true)))
+                .map(|schema| crate::structured::answer(schema, prompt_hash).into()),
         })
     }
 }

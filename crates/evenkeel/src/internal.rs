@@ -8,6 +8,8 @@ pub use crate::pipeline::{
 pub use crate::policy::outage::Symptom;
 pub use crate::provider::framing::eventstream::EventStreamDecoder;
 pub use crate::provider::rule;
+#[cfg(feature = "translate")]
+pub use crate::provider::strict_schema;
 pub use crate::router::host::{
     Estimate, Receipt, SIMULATED_DEPLOYMENT, estimate, limit_unpacking, may_carry_key, refusal, simulate,
     status, with_transport, without_keys,

@@ -19,7 +19,7 @@
 //!
 //! | To | Use | Feature |
 //! |---|---|---|
-//! | repeat one call | [`retry()`] | |
+//! | repeat one call | [`retry()`], or [`retry_if`] for your own error type | |
 //! | add timeouts, a breaker, a queue, rates and a spend limit | [`Pipeline`] | |
 //! | guard a stream | [`Request::stream`] | |
 //! | fall back or hedge | [`Fallback`], [`Registry`] | |
@@ -72,7 +72,7 @@ pub use pipeline::{
 };
 pub use policy::backoff::Backoff;
 pub use policy::retry_state::{Failure, ResetPolicy, RetryState, RetryStateBuilder};
-pub use retry::{Retry, RetryEvent, retry};
+pub use retry::{Retry, RetryEvent, RetryIf, retry, retry_if};
 pub use spend::{Period, Price, SpendLimit};
 pub use usage::Usage;
 

@@ -6,7 +6,7 @@ use std::error::Error as _;
 use std::future::ready;
 
 use evenkeel::output::{InvalidOutput, Validator};
-use evenkeel::{Error, ErrorKind};
+use evenkeel::{BreakerState, Error, ErrorKind, Pipeline};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde::Deserialize;
@@ -145,6 +145,66 @@ async fn a_failed_call_is_not_asked_again() {
     let mut errors = vec![Error::new(ErrorKind::Overloaded, "busy")];
     let error = adult().ask(|_| ready(Err(errors.pop().unwrap()))).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Overloaded);
+}
+
+#[test]
+fn the_error_names_the_field_or_the_rule() {
+    let message = |reply| adult().parse(reply).unwrap_err().to_string();
+    assert!(message(r#"{"name": "Ada", "age": "old"}"#).ends_with("the field `age` is missing or wrong"));
+    assert!(message(r#"{"name": "", "age": 7}"#).ends_with("2 problems: the name must not be empty"));
+
+    let reply = r#"{"ada@example.com": [{"name": "Ada"}]}"#;
+    let error = Validator::<std::collections::BTreeMap<String, Vec<Person>>>::new().parse(reply).unwrap_err();
+    assert_eq!(InvalidOutput::of(&error).unwrap().field(), Some("*[0].age"));
+}
+
+/// `down` fails, `careless` never gives JSON, and `slow` does once it has been corrected.
+async fn complete(model: &str, prompt: &str, refused: Option<&InvalidOutput>) -> Result<String, Error> {
+    match (model, refused) {
+        ("down", _) => Err(Error::new(ErrorKind::QuotaExhausted, "no credit")),
+        ("slow", Some(_)) => Ok(ADA.to_owned()),
+        _ => Ok(format!("{model} on {prompt}")),
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn bad_replies_fall_back_and_open_no_breaker_even_in_a_spawned_task() {
+    let task = tokio::spawn(async {
+        let [careless, slow] = ["careless", "slow"].map(|name| Pipeline::builder(name).build().unwrap());
+        let (prompt, seen) = (String::from("Ada"), parking_lot::Mutex::new(Vec::new()));
+        for _ in 0..50 {
+            seen.lock().clear();
+            let person = adult()
+                .ask_with_fallback([&careless, &slow], async |attempt, refused| {
+                    seen.lock().push(refused.as_ref().map(|refused| refused.raw().to_owned()));
+                    complete(attempt.pipeline(), &prompt, refused.as_ref()).await
+                })
+                .await;
+            assert_eq!(person.unwrap().age, 36);
+        }
+        assert_eq!(careless.breaker_state(), BreakerState::Closed);
+        seen.into_inner()
+    });
+    let (careless, slow) = (Some("careless on Ada".to_owned()), Some("slow on Ada".to_owned()));
+    assert_eq!(task.await.unwrap(), [None, careless.clone(), careless, None, slow]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_pipeline_is_passed_over_and_the_last_failure_is_returned() {
+    for (names, kind) in [
+        (&["down", "slow"][..], None),
+        (&["down", "careless"], Some(ErrorKind::InvalidResponse)),
+        (&["careless", "down"], Some(ErrorKind::QuotaExhausted)),
+        (&[], Some(ErrorKind::Other)),
+    ] {
+        let pipelines: Vec<_> = names.iter().map(|name| Pipeline::builder(*name).build().unwrap()).collect();
+        let outcome = adult()
+            .ask_with_fallback(&pipelines, async |attempt, refused| {
+                complete(attempt.pipeline(), "Ada", refused.as_ref()).await
+            })
+            .await;
+        assert_eq!(outcome.err().map(|error| error.kind()), kind, "{names:?}");
+    }
 }
 
 proptest! {

@@ -49,7 +49,7 @@ pub(super) fn is_superseded(old: &Path, new: &Path, format: Format) -> Result<bo
 }
 
 /// Renames `answers.csv` to the first of `answers.old-1.csv`, `answers.old-2.csv`, ... that is free.
-pub(super) fn set_aside(path: &Path) -> Result<PathBuf> {
+pub fn set_aside(path: &Path) -> Result<PathBuf> {
     let ending = path.extension().map(|ending| format!(".{}", ending.display())).unwrap_or_default();
     let mut names = (1_u64..).map(|number| path.with_extension(format!("old-{number}{ending}")));
     let aside = names
@@ -59,7 +59,7 @@ pub(super) fn set_aside(path: &Path) -> Result<PathBuf> {
     Ok(aside)
 }
 
-fn is_vacant(path: &Path) -> bool {
+pub fn is_vacant(path: &Path) -> bool {
     path.metadata().map_or(true, |file| file.len() == 0)
 }
 

@@ -13,8 +13,10 @@ use evenkeel_display::counted;
 
 use crate::store::{Job, Location, Settled, Store};
 pub use existing::ensure_replaceable;
+pub(crate) use existing::{is_vacant, set_aside};
 pub use format::Format;
 use sheet::Sheet;
+pub(crate) use sheet::inert;
 pub use whole_file::{WholeFile, ensure_distinct};
 
 /// Where results go.
@@ -58,6 +60,11 @@ impl Output {
 
     /// Writes every line of the job that is settled.
     pub async fn write(&self, store: &Store, job: &Job) -> Result<Written> {
+        anyhow::ensure!(
+            !job.is_of_table(),
+            "the job {:?} is a table's. To write its answers so far, run its `batch ask` or `batch embed` command with --limit 0",
+            job.name
+        );
         let (mut answers, mut errors) = (Writer::create(&self.answers)?, Writer::create(&self.errors)?);
         let mut written = Written::default();
         let write = |settled: Settled| {

@@ -58,7 +58,7 @@ impl Sheet {
 }
 
 /// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
-fn inert(text: &str) -> Cow<'_, str> {
+pub fn inert(text: &str) -> Cow<'_, str> {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
     let is_negative_number = text.starts_with('-') && text.parse().is_ok_and(f64::is_finite);
     if is_formula && !is_negative_number { format!("'{text}").into() } else { text.into() }

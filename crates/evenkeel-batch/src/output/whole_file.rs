@@ -33,8 +33,13 @@ impl WholeFile {
         create().with_context(|| cannot_write(path))
     }
 
+    /// Where other temporary files can go. The system's own folder for them may be held in memory.
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
     /// Where what has been written so far can be read, and where it will go.
-    pub(super) fn draft_and_place(&mut self) -> Result<(&Path, &Path)> {
+    pub(crate) fn draft_and_place(&mut self) -> Result<(&Path, &Path)> {
         self.draft.flush().with_context(|| cannot_write(&self.path))?;
         Ok((self.draft.get_ref().path(), &self.path))
     }

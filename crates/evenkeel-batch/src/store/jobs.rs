@@ -1,15 +1,15 @@
 //! Jobs: loading one, finding it again, and its running totals.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
 use super::dialect::QueueSql;
-use super::{Dialect, ROWS_PER_INSERT, Store, Transaction, sql};
+use super::{Dialect, ROWS_PER_INSERT, Store, TABLE_DIGEST, Transaction, sql};
 
 /// Rows are sent to the store once this many bytes have been gathered, however few they are.
-const BYTES_PER_INSERT: usize = 1 << 20;
+pub(super) const BYTES_PER_INSERT: usize = 1 << 20;
 
 pub(super) const TOTALS: &str = "lines, answered, dead, input_tokens, output_tokens, nanodollars";
 
@@ -54,6 +54,18 @@ pub struct Line {
     pub body: Bytes,
 }
 
+impl Job {
+    /// Whether `batch ask` or `batch embed` made it.
+    pub fn is_of_table(&self) -> bool {
+        self.digest.starts_with(TABLE_DIGEST)
+    }
+
+    fn read(row: &AnyRow) -> Result<Self> {
+        let (id, name, digest) = (JobId(row.try_get("job")?), row.try_get("name")?, row.try_get("digest")?);
+        Ok(Self { id, name, digest, totals: Totals::read(row)? })
+    }
+}
+
 impl Totals {
     pub(super) fn read(row: &AnyRow) -> Result<Self> {
         let spent = Spent {
@@ -89,12 +101,13 @@ impl Store {
         let select = format!("SELECT {TOTALS}, job, name, digest FROM evenkeel_batch_jobs ORDER BY job");
         let rows = sql(select).fetch_all(transaction.connection()).await?;
         transaction.commit().await?;
-        let job = |row: &AnyRow| {
-            let (id, name, digest) =
-                (JobId(row.try_get("job")?), row.try_get("name")?, row.try_get("digest")?);
-            Ok(Job { id, name, digest, totals: Totals::read(row)? })
-        };
-        rows.iter().map(job).collect()
+        rows.iter().map(Job::read).collect()
+    }
+
+    pub(super) async fn job_in(&self, transaction: &mut Transaction, name: &str) -> Result<Job> {
+        let select = format!("SELECT {TOTALS}, job, name, digest FROM evenkeel_batch_jobs WHERE name = $1");
+        let rows = sql(select).bind(name).fetch_all(transaction.connection()).await?;
+        Job::read(rows.first().context("the job was deleted while it was being loaded")?)
     }
 
     pub async fn job(&self, name: &str) -> Result<Option<Job>> {
@@ -167,15 +180,18 @@ impl Store {
         job: JobId,
         lines: Vec<(i64, Line)>,
     ) -> Result<()> {
-        let values = self.dialect.values(lines.len(), 7, "");
-        let mut insert = sql(format!(
-            "INSERT INTO evenkeel_batch_lines (job, line, custom_id, url, headers, owner, body) VALUES {values}"
-        ));
-        for (number, line) in lines {
-            insert = insert.bind(job.0).bind(number).bind(line.custom_id).bind(line.url);
-            insert = insert.bind(line.headers).bind(line.owner).bind(Vec::from(line.body));
+        let mut lines = lines.into_iter();
+        while lines.len() > 0 {
+            let values = self.dialect.values(lines.len().min(ROWS_PER_INSERT), 7, "");
+            let mut insert = sql(format!(
+                "INSERT INTO evenkeel_batch_lines (job, line, custom_id, url, headers, owner, body) VALUES {values}"
+            ));
+            for (number, line) in lines.by_ref().take(ROWS_PER_INSERT) {
+                insert = insert.bind(job.0).bind(number).bind(line.custom_id).bind(line.url);
+                insert = insert.bind(line.headers).bind(line.owner).bind(Vec::from(line.body));
+            }
+            insert.execute(transaction.connection()).await?;
         }
-        insert.execute(transaction.connection()).await?;
         Ok(())
     }
 
@@ -185,13 +201,8 @@ impl Store {
         let delete =
             "DELETE FROM evenkeel_batch_results WHERE job = $1 AND line < $2 AND kind <> '' RETURNING line";
         let dead = numbers(sql(delete).bind(job.0).bind(end).fetch_all(transaction.connection()).await?)?;
-        let enqueue = format!(
-            "INSERT INTO evenkeel_batch_queue (job, line)
-             SELECT job, line FROM evenkeel_batch_lines WHERE job = $1 AND {}",
-            self.dialect.line_is_listed()
-        );
         let count = dead.len() as i64;
-        sql(enqueue).bind(job.0).bind(self.dialect.list(dead)).execute(transaction.connection()).await?;
+        self.enqueue(&mut transaction, job, dead).await?;
         let counted = sql("UPDATE evenkeel_batch_jobs SET dead = dead - $2 WHERE job = $1");
         counted.bind(job.0).bind(count).execute(transaction.connection()).await?;
         transaction.commit().await?;

@@ -4,12 +4,17 @@ mod async_jobs;
 mod dialect;
 mod jobs;
 mod location;
+mod notes;
+mod presence;
 mod queue;
+mod requests;
 mod results;
+mod revision;
 mod schema;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod update;
 
 use std::path::Path;
 use std::time::Duration;
@@ -23,7 +28,9 @@ use sqlx::{Any, AssertSqlSafe, SqlSafeStr};
 pub use jobs::{Job, JobId, Line, Spent, Totals};
 pub use location::Location;
 pub use queue::{Backlog, DeliveryCounts, Disposition, Exchange, Exchanged, Lease, WorkerId};
+pub use requests::{Key, LineSet, Standing};
 pub use results::{Outcome, ProblemCount, Settled};
+pub use revision::{Revision, TABLE_DIGEST, Terms, Wanted};
 
 const CHECK_STORE: &str = "Give --store the store that `evenkeel batch run` named when it started";
 
@@ -40,8 +47,23 @@ impl Store {
     /// Opens the store, and makes it if it is not there.
     pub async fn create(location: &Location) -> Result<Self> {
         let store = Self::at(location)?;
-        store.database.migrate().await.map_err(|error| store.blame(error.into()))?;
+        store.migrate().await?;
         Ok(store)
+    }
+
+    /// Adds the tables that are missing.
+    pub async fn migrate(&self) -> Result<()> {
+        self.database.migrate().await.map_err(|error| self.blame(error.into()))
+    }
+
+    /// The store, unchanged, if a run has made it.
+    pub async fn existing(location: &Location) -> Result<Option<Self>> {
+        let store = Self::at(location)?;
+        if location.file().is_some_and(|path| !path.exists()) {
+            return Ok(None);
+        }
+        let version = store.database.version().await.map_err(|error| store.blame(error.into()))?;
+        Ok(version.map(|_| store))
     }
 
     /// Opens a store that a run has made, and changes nothing in it.

@@ -14,7 +14,7 @@ use super::{JobId, Line, Outcome, ROWS_PER_INSERT, Spent, Store, Totals, Transac
 
 /// Marks a worker's leases. Every write checks it, so a worker that has lost a lease changes nothing.
 #[derive(Clone, Copy, Debug)]
-pub struct WorkerId(i64);
+pub struct WorkerId(pub(super) i64);
 
 impl WorkerId {
     pub fn random() -> Self {
@@ -35,6 +35,10 @@ pub struct Lease {
     pub number: i64,
     pub record: DeliveryCounts,
     pub line: Line,
+    /// How many of its answers have been refused. The line's body then holds them too.
+    pub repairs: i64,
+    /// The most rows that it may share a call with, itself included. This is not stored.
+    pub most_rows: usize,
 }
 
 /// How a lease ends.
@@ -45,6 +49,8 @@ pub enum Disposition {
         wait: Duration,
         record: DeliveryCounts,
     },
+    /// It stays leased, and has a new body.
+    Repaired(Lease),
 }
 
 /// All that a worker has for the store and wants from it.
@@ -85,6 +91,7 @@ impl Exchange {
         let Spent { input_tokens, output_tokens, nanodollars } = self.spent;
         let dispositions = self.ended.iter().flat_map(|(line, disposition)| match disposition {
             Disposition::Settled(_) => [*line, -1, 0, 0],
+            Disposition::Repaired(lease) => [*line, -2, lease.repairs, 0],
             Disposition::Deferred { wait, record } => {
                 [*line, millis(*wait), record.deliveries, record.row_refusals]
             }
@@ -104,6 +111,7 @@ impl Store {
         let spent = self.uncounted(&mut transaction, exchange).await?;
         let (answered, dead) = self.settle(&mut transaction, exchange).await?;
         self.defer(&mut transaction, exchange).await?;
+        self.repair(&mut transaction, exchange).await?;
         self.renew(&mut transaction, exchange).await?;
         let leases = self.lease(&mut transaction, exchange).await?;
 
@@ -146,7 +154,7 @@ impl Store {
         let mut outcomes: Vec<_> = (exchange.ended.iter())
             .filter_map(|(number, disposition)| match disposition {
                 Disposition::Settled(outcome) => Some((*number, outcome)),
-                Disposition::Deferred { .. } => None,
+                _ => None,
             })
             .collect();
         if outcomes.is_empty() {
@@ -205,6 +213,18 @@ impl Store {
         Ok(())
     }
 
+    async fn repair(&self, transaction: &mut Transaction, exchange: &Exchange) -> Result<()> {
+        for (number, disposition) in &exchange.ended {
+            let Disposition::Repaired(lease) = disposition else { continue };
+            let save = "INSERT INTO evenkeel_batch_repairs (job, line, repairs, body)
+                        SELECT job, line, $4, $5 FROM evenkeel_batch_queue WHERE job = $1 AND line = $2 AND worker = $3
+                        ON CONFLICT (job, line) DO UPDATE SET repairs = excluded.repairs, body = excluded.body";
+            let save = sql(save).bind(exchange.job.0).bind(number).bind(exchange.worker.0);
+            save.bind(lease.repairs).bind(&lease.line.body[..]).execute(transaction.connection()).await?;
+        }
+        Ok(())
+    }
+
     async fn renew(&self, transaction: &mut Transaction, exchange: &Exchange) -> Result<()> {
         if exchange.renew.is_empty() {
             return Ok(());
@@ -251,7 +271,9 @@ impl Store {
         }
 
         let select = format!(
-            "SELECT line, url, headers, body FROM evenkeel_batch_lines WHERE job = $1 AND {} ORDER BY line",
+            "SELECT line, url, headers, coalesce(r.body, l.body) AS body, coalesce(r.repairs, 0) AS repairs
+             FROM evenkeel_batch_lines l LEFT JOIN evenkeel_batch_repairs r USING (job, line)
+             WHERE job = $1 AND {} ORDER BY line",
             self.dialect.line_is_listed()
         );
         let select = sql(select).bind(exchange.job.0).bind(self.dialect.list(records.keys().copied()));
@@ -261,7 +283,8 @@ impl Store {
             let (url, headers, body) =
                 (row.try_get("url")?, row.try_get("headers")?, row.try_get::<Vec<u8>, _>("body")?.into());
             let record = records.get(&number).copied().unwrap_or_default();
-            leases.push(Lease { number, record, line: Line { url, headers, body, ..Line::default() } });
+            let (line, repairs) = (Line { url, headers, body, ..Line::default() }, row.try_get("repairs")?);
+            leases.push(Lease { number, record, line, repairs, most_rows: usize::MAX });
         }
         Ok(leases)
     }

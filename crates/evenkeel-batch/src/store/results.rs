@@ -1,12 +1,15 @@
 //! Reading what became of the rows.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use super::{JobId, Store, sql};
+use super::dialect::QueueSql;
+use super::{JobId, LineSet, Store, Transaction, sql};
 
 pub(super) const OUTCOME: &str = "r.kind, r.flaw, r.status, r.request_id, r.content_type, r.message, r.body";
 
@@ -83,6 +86,65 @@ impl Store {
         }
         drop(rows);
         transaction.commit().await.map_err(blame)
+    }
+
+    /// The results that these lines have.
+    pub async fn results_of(
+        &self,
+        job: JobId,
+        lines: impl Iterator<Item = i64>,
+    ) -> Result<BTreeMap<i64, Outcome>> {
+        let select = format!(
+            "SELECT {OUTCOME}, line FROM evenkeel_batch_results r WHERE job = $1 AND {}",
+            self.dialect.line_is_listed()
+        );
+        let mut transaction = self.read().await?;
+        let rows = sql(select)
+            .bind(job.0)
+            .bind(self.dialect.list(lines))
+            .fetch_all(transaction.connection())
+            .await?;
+        transaction.commit().await?;
+        rows.iter().map(|row| Ok((row.try_get("line")?, Outcome::read(row)?))).collect()
+    }
+
+    /// The bodies of the answers to the job's last rows.
+    pub async fn latest_answers(&self, job: JobId, most: i64) -> Result<Vec<Vec<u8>>> {
+        let select = "SELECT body FROM evenkeel_batch_results WHERE job = $1 AND kind = '' ORDER BY line DESC LIMIT $2";
+        let mut transaction = self.read().await?;
+        let rows = sql(select).bind(job.0).bind(most).fetch_all(transaction.connection()).await?;
+        transaction.commit().await?;
+        rows.iter().map(|row| Ok(row.try_get("body")?)).collect()
+    }
+
+    /// The rows that are queued, and if asked for, the dead letters.
+    pub async fn unanswered(&self, job: JobId, with_dead: bool) -> Result<LineSet> {
+        let mut transaction = self.read().await?;
+        let mut lines = self.lines_in(&mut transaction, "queue", job, "").await?;
+        if with_dead {
+            for line in self.lines_in(&mut transaction, "results", job, "AND kind <> ''").await?.iter() {
+                lines.insert(line);
+            }
+        }
+        transaction.commit().await?;
+        Ok(lines)
+    }
+
+    /// The job's lines in `evenkeel_batch_TABLE` that meet the `condition`.
+    pub(super) async fn lines_in(
+        &self,
+        transaction: &mut Transaction,
+        table: &'static str,
+        job: JobId,
+        condition: &'static str,
+    ) -> Result<LineSet> {
+        let select =
+            sql(format!("SELECT line FROM evenkeel_batch_{table} WHERE job = $1 {condition}")).bind(job.0);
+        let (mut rows, mut lines) = (select.fetch(transaction.connection()), LineSet::default());
+        while let Some(row) = rows.try_next().await? {
+            lines.insert(row.try_get("line")?);
+        }
+        Ok(lines)
     }
 
     /// What went wrong among the first `end` rows, the commonest first.

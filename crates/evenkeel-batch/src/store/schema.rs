@@ -12,6 +12,7 @@ pub(super) static SCHEMA: Schema = Schema {
             adds_table: Some("evenkeel_batch_receipts"),
             sql: include_str!("additions.sql"),
         },
+        Migration { version: 1, adds_table: Some("evenkeel_batch_requests"), sql: include_str!("reuse.sql") },
     ],
     // The store holds prompts and answers.
     is_private: true,

@@ -15,7 +15,6 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::redelivery::{is_account_fault, is_refusal};
-use crate::answer::AnswerSummary;
 use crate::store::{Line, Outcome, Spent};
 
 /// The router bounds the replies that it reads. This is for those that it only pipes.
@@ -32,16 +31,36 @@ pub struct Called {
     pub spent: Spent,
 }
 
-pub enum Reply {
+pub enum Reply<A = Outcome> {
     /// It was cancelled before it left.
     Recalled,
-    Answer(Outcome),
+    Answer(A),
     Failure {
         error: Error,
         /// What is kept if this failure is the row's last.
         dead_letter: Outcome,
         may_repeat: bool,
     },
+}
+
+impl Reply {
+    /// An answer that `read` cannot use is a failure that may pass.
+    pub fn read_with<A>(self, read: impl FnOnce(Outcome) -> Result<A, Error>) -> Reply<A> {
+        match self {
+            Self::Recalled => Reply::Recalled,
+            Self::Failure { error, dead_letter, may_repeat } => {
+                Reply::Failure { error, dead_letter, may_repeat }
+            }
+            Self::Answer(answer) => read(answer).map(Reply::Answer).unwrap_or_else(|error| {
+                let (kind, message) = (error.kind().as_str().into(), error.message().into());
+                Reply::Failure {
+                    error,
+                    dead_letter: Outcome { kind, message, ..Outcome::default() },
+                    may_repeat: true,
+                }
+            }),
+        }
+    }
 }
 
 /// The request that a row stands for.
@@ -116,9 +135,7 @@ async fn send(router: &Router, line: &Line, departure: Departure) -> (Reply, Spe
     };
     let spent = spent(response.extensions().get().copied().unwrap_or_default());
     let reply = match (response.extensions_mut().remove::<Error>(), read(response).await) {
-        (None, Ok(answer)) => {
-            Reply::Answer(Outcome { flaw: AnswerSummary::read(&answer.body).flaw().into(), ..answer })
-        }
+        (None, Ok(answer)) => Reply::Answer(answer),
         (Some(error), Ok(reply)) if error.body().is_some() => failure(error, reply),
         // The router's own words are in the message, and are not passed off as the provider's reply.
         (Some(error), _) | (None, Err(error)) => failure(error, Outcome::default()),

@@ -3,9 +3,13 @@
 //! The worker keeps a fixed number of calls open. The router decides how many of them reach the provider.
 
 mod call;
+mod calls;
+mod cost_cap;
 mod policy;
 mod redelivery;
 mod store_sync;
+mod task;
+mod trial;
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
@@ -22,11 +26,14 @@ use crate::store::{
     Backlog, DeliveryCounts, Disposition, Exchange, Job, Lease, Spent, Store, Totals, WorkerId,
 };
 pub use call::request;
-use call::{Called, Reply};
+use calls::EndedCall;
+pub use cost_cap::CostCap;
 pub use policy::Policy;
-use redelivery::{Delivery, RedeliveryPolicy, Verdict};
+use redelivery::RedeliveryPolicy;
 pub use redelivery::{LONGEST_DEFERRAL, LONGEST_WAIT};
 use store_sync::SyncResult;
+pub use task::{Reading, Task};
+pub use trial::{CommonFailure, TRIAL_ROWS, Trial};
 
 /// How often progress is reported, and an empty queue is looked at again.
 const TICK: Duration = Duration::from_millis(200);
@@ -45,6 +52,12 @@ pub enum Ending {
     /// Every row is settled, by this worker or another.
     Drained,
     Paused(Error),
+    /// The next call, which was expected to cost `next` nanodollars, would pass the job's cap.
+    Capped {
+        next: i64,
+    },
+    /// The first rows all failed in the same way.
+    Hopeless(CommonFailure),
     Stopped,
 }
 
@@ -61,6 +74,13 @@ pub struct View {
     pub is_stopping: bool,
 }
 
+/// Calls that have ended and are not committed yet.
+#[derive(Default)]
+struct Uncommitted {
+    calls: usize,
+    spent: Spent,
+}
+
 pub struct Worker {
     store: Arc<Store>,
     router: Router,
@@ -70,13 +90,21 @@ pub struct Worker {
     /// The rows from this one on are left alone.
     end: i64,
     redelivery: RedeliveryPolicy,
+    task: Arc<dyn Task>,
+    cost_cap: Option<CostCap>,
+    trial: Option<Trial>,
+    /// Why the cap or the trial has ended the run.
+    halted: Option<Ending>,
 
-    /// Every row that this worker has leased. Each is ready, in a call, ended or on its way to the store.
+    /// Every row that this worker has leased. Each is ready, in a call, held back by the trial, ended
+    /// or on its way to the store.
     held: HashSet<i64>,
     ready: VecDeque<Lease>,
-    calls: JoinSet<(Delivery, Called)>,
+    calls: JoinSet<EndedCall>,
     ended: Vec<(i64, Disposition)>,
-    spent: Spent,
+    unsaved: Uncommitted,
+    /// Those in the exchange that is under way.
+    saving: Uncommitted,
     /// At most one exchange with the store, so whatever ends meanwhile shares the next commit.
     sync: JoinSet<Result<SyncResult>>,
     sync_began: Instant,
@@ -104,11 +132,16 @@ impl Worker {
             job,
             end,
             redelivery: RedeliveryPolicy::new(policy),
+            task: Arc::new(task::Verbatim),
+            cost_cap: None,
+            trial: None,
+            halted: None,
             held: HashSet::new(),
             ready: VecDeque::new(),
             calls: JoinSet::new(),
             ended: Vec::new(),
-            spent: Spent::default(),
+            unsaved: Uncommitted::default(),
+            saving: Uncommitted::default(),
             sync: JoinSet::new(),
             sync_began: now,
             recall: watch::Sender::new(false),
@@ -118,6 +151,22 @@ impl Worker {
             look_at: now,
             renew_at: now + policy.visibility_timeout / 3,
         }
+    }
+
+    pub fn with_task(self, task: Arc<dyn Task>) -> Self {
+        Self { task, ..self }
+    }
+
+    pub fn with_cost_cap(self, cap: CostCap) -> Self {
+        Self { cost_cap: Some(cap), ..self }
+    }
+
+    pub fn with_trial(self, trial: Trial) -> Self {
+        Self { trial: Some(trial), ..self }
+    }
+
+    pub fn id(&self) -> WorkerId {
+        self.id
     }
 
     /// An error is the store's. Nothing is lost by it: the leases run out, and the job resumes.
@@ -133,13 +182,19 @@ impl Worker {
                 let _ = tokio::time::timeout(RELEASE_TIMEOUT, self.abandon()).await;
                 return Ok(Ending::Stopped);
             }
-            if asked == Stop::Gently || self.redelivery.pause.is_some() {
-                self.wind_down();
+            let is_paused = asked == Stop::Gently || self.redelivery.pause.is_some();
+            if !is_paused && self.halted.is_none() {
+                self.start_calls();
             }
-            self.start_calls();
+            if is_paused || self.halted.is_some() {
+                self.wind_down();
+            } else if self.has_run_out_of_rows_to_try() {
+                self.end_trial();
+            }
             let is_drained = self.backlog.is_some_and(|backlog| backlog.lines == 0);
             if (is_drained || self.is_stopping()) && self.held.is_empty() && self.sync.is_empty() {
-                let unfinished = self.redelivery.pause.map_or(Ending::Stopped, Ending::Paused);
+                let unfinished =
+                    self.halted.or(self.redelivery.pause.map(Ending::Paused)).unwrap_or(Ending::Stopped);
                 return Ok(if is_drained { Ending::Drained } else { unfinished });
             }
             self.sync_with_store(now);
@@ -167,45 +222,20 @@ impl Worker {
         *self.recall.borrow()
     }
 
-    /// A call keeps its place until its result is committed, so a kill repeats no more than one width of calls.
-    fn start_calls(&mut self) {
-        while self.held.len() - self.ready.len() < self.policy.width()
-            && let Some(lease) = self.ready.pop_front()
-        {
-            let delivery = self.redelivery.start(lease.number, lease.record);
-            let calling = call::call(
-                self.router.clone(),
-                lease.line,
-                self.policy.longest_wait(),
-                self.recall.subscribe(),
-            );
-            self.calls.spawn(async move { (delivery, calling.await) });
-        }
-    }
-
-    fn called(&mut self, (delivery, called): (Delivery, Called)) {
-        self.spent.add(called.spent);
-        let disposition = match called.reply {
-            Reply::Recalled => release(delivery.record),
-            Reply::Answer(outcome) => {
-                self.redelivery.answered(delivery);
-                Disposition::Settled(outcome)
-            }
-            Reply::Failure { error, dead_letter, may_repeat } => {
-                match self.redelivery.failed(delivery, &error, self.backlog, Instant::now()) {
-                    Verdict::Again { wait, record } if may_repeat => Disposition::Deferred { wait, record },
-                    _ => Disposition::Settled(dead_letter),
-                }
-            }
-        };
-        self.ended.push((delivery.line, disposition));
+    /// Whether the trial has held back all that this worker has, and no other row is left for it.
+    fn has_run_out_of_rows_to_try(&self) -> bool {
+        self.trial
+            .as_ref()
+            .is_some_and(|trial| !trial.failed.is_empty() && trial.failed.len() == self.held.len())
+            && self.unleasable.is_some_and(|left| left.lines == left.leased)
     }
 
     fn sync_with_store(&mut self, now: Instant) {
         if !self.sync.is_empty() {
             return;
         }
-        let is_short = !self.is_stopping() && self.ready.len() < self.policy.width();
+        let rows = self.policy.width().saturating_mul(self.task.rows_per_call());
+        let is_short = !self.is_stopping() && self.ready.len() < rows;
         let wants_lines = is_short && (now >= self.look_at || !self.ended.is_empty());
         let must_renew = now >= self.renew_at;
         if !wants_lines && !must_renew && self.ended.is_empty() {
@@ -213,7 +243,7 @@ impl Worker {
         }
         let mut exchange = self.exchange();
         if wants_lines {
-            exchange.want = self.policy.width().saturating_mul(2) - self.ready.len();
+            exchange.want = rows.saturating_mul(2) - self.ready.len();
         }
         if must_renew {
             exchange.renew = self.held.iter().copied().collect();
@@ -224,12 +254,13 @@ impl Worker {
     }
 
     fn exchange(&mut self) -> Exchange {
+        self.saving = std::mem::take(&mut self.unsaved);
         Exchange {
             job: self.job.id,
             worker: self.id,
             visibility_timeout: self.policy.visibility_timeout,
             ended: std::mem::take(&mut self.ended),
-            spent: std::mem::take(&mut self.spent),
+            spent: self.saving.spent,
             renew: Vec::new(),
             want: 0,
             among: self.cursor..self.end,
@@ -237,9 +268,16 @@ impl Worker {
     }
 
     fn returned(&mut self, SyncResult { sent, got, backlog }: SyncResult) {
-        self.job.totals = got.totals;
-        for (line, _) in &sent.ended {
-            self.held.remove(line);
+        // Another worker's answer shows that the job can work.
+        if got.totals.answered > self.job.totals.answered {
+            self.end_trial();
+        }
+        (self.job.totals, self.saving) = (got.totals, Uncommitted::default());
+        for (line, disposition) in sent.ended {
+            match disposition {
+                Disposition::Repaired(lease) => self.ready.push_front(lease),
+                _ => _ = self.held.remove(&line),
+            }
         }
         if sent.want > 0 {
             let last = got.leases.last().filter(|_| got.leases.len() == sent.want);
@@ -256,6 +294,8 @@ impl Worker {
     fn wind_down(&mut self) {
         self.recall.send_if_modified(|is_recalled| !std::mem::replace(is_recalled, true));
         self.ended.extend(self.ready.drain(..).map(|lease| (lease.number, release(lease.record))));
+        let held_back = self.trial.iter_mut().flat_map(|trial| trial.failed.drain(..));
+        self.ended.extend(held_back.map(|(line, record, _)| (line, release(record))));
     }
 
     /// Hangs up, saves what has ended and lets the other leases run out now, so the next run need not wait.

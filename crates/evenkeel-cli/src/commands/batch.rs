@@ -2,25 +2,29 @@
 
 use std::process::ExitCode;
 
-use super::{batch_export, batch_make, batch_run, batch_status};
+use super::{batch_ask, batch_embed, batch_export, batch_make, batch_run, batch_status};
 
 const EXAMPLES: &str = "\
 Examples:
+  evenkeel batch ask reviews.csv --demo --model gpt-4o-mini --prompt 'Is this happy? {{text}}' \\
+      --field happy:boolean --output labelled.csv
   evenkeel batch run --demo --output answers.jsonl
   evenkeel batch make reviews.csv --model gpt-4o-mini --prompt 'Is this happy? {{text}}' --output in.jsonl
   evenkeel batch run in.jsonl --config evenkeel.toml --output answers.csv
   evenkeel batch status --store answers.queue.db";
 
-/// Run a file of requests through a durable queue, at the provider's pace
+/// Run a table or a file of requests through a durable queue, at the provider's pace
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(subcommand)]
-    command: Command,
+    command: Box<Command>,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
+    Ask(batch_ask::Args),
+    Embed(batch_embed::Args),
     Run(batch_run::Args),
     Make(batch_make::Args),
     Status(batch_status::Args),
@@ -30,7 +34,9 @@ enum Command {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            match self.command {
+            match *self.command {
+                Command::Ask(args) => args.run().await,
+                Command::Embed(args) => args.run().await,
                 Command::Run(args) => args.run().await,
                 Command::Make(args) => args.run(),
                 Command::Status(args) => args.run().await,

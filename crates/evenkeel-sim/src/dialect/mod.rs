@@ -82,6 +82,9 @@ impl<'a> MockAnswer<'a> {
 
     /// All the words at once. They always stand beside the usage, which is what the router goes by.
     fn text(&self) -> String {
+        if let Some(json) = &self.mock_request.structured {
+            return json.to_string();
+        }
         words(0..self.plan.output_tokens.min(if self.is_terse { 1 } else { u32::MAX }))
     }
 

@@ -140,6 +140,7 @@ impl Arrival {
             max_tokens: Some(load.max_tokens()),
             inputs: 1,
             prompt_hash: hash_prompt(text),
+            structured: None,
         }
     }
 

@@ -2,24 +2,40 @@
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
+use serde_path_to_error::Segment;
 
 const MAX_REPLY: usize = 16 << 20;
 /// Each bracket in prose that is never closed costs one pass over the reply.
 const MAX_STRAY_BRACKETS: usize = 32;
+/// A longer name in a path is more likely the reply's own text than a field.
+const MAX_FIELD_NAME: usize = 64;
+
+/// Why a reply holds no `T`.
+pub(super) struct Unreadable {
+    pub(super) problem: String,
+    /// The path of the field that is missing or wrong.
+    pub(super) field: Option<String>,
+}
+
+impl<S: Into<String>> From<S> for Unreadable {
+    fn from(problem: S) -> Self {
+        Self { problem: problem.into(), field: None }
+    }
+}
 
 /// The one `T` in `reply`.
-pub(super) fn read<T: DeserializeOwned>(reply: &str) -> Result<T, String> {
+pub(super) fn read<T: DeserializeOwned>(reply: &str) -> Result<T, Unreadable> {
     if reply.len() > MAX_REPLY {
-        return Err(format!("the reply is longer than {} MiB", MAX_REPLY >> 20));
+        return Err(format!("the reply is longer than {} MiB", MAX_REPLY >> 20).into());
     }
     let mut found: Option<(T, &str)> = None;
     // The longest candidate is the likeliest to have been meant as the answer.
-    let (mut longest, mut problem) = (0, "the reply holds no JSON".to_owned());
+    let (mut longest, mut problem) = (0, Unreadable::from("the reply holds no JSON"));
     for json in candidates(after_reasoning(reply)) {
         match (deserialize(json), &found) {
             (Ok(value), None) => found = Some((value, json)),
             (Ok(_), Some((_, first))) if same_value(first, json) => {}
-            (Ok(_), Some(_)) => return Err("the reply holds several different answers; give one".to_owned()),
+            (Ok(_), Some(_)) => return Err("the reply holds several different answers; give one".into()),
             (Err(why), _) if json.len() > longest => (longest, problem) = (json.len(), why),
             (Err(_), _) => {}
         }
@@ -27,14 +43,35 @@ pub(super) fn read<T: DeserializeOwned>(reply: &str) -> Result<T, String> {
     found.map(|(value, _)| value).ok_or(problem)
 }
 
-fn deserialize<T: DeserializeOwned>(json: &str) -> Result<T, String> {
+fn deserialize<T: DeserializeOwned>(json: &str) -> Result<T, Unreadable> {
     // Syntax first: a cut or a stray comma explains more than the missing field that follows from it.
     serde_json::from_str::<IgnoredAny>(json).map_err(|error| match error.is_eof() {
         true => "the JSON is cut short; make it briefer".to_owned(),
         false => format!("the JSON is malformed: {error}"),
     })?;
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
-        .map_err(|error| format!("the JSON has the wrong shape: {error}"))
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
+        Unreadable { problem: format!("the JSON has the wrong shape: {error}"), field: field(&error) }
+    })
+}
+
+/// The path, such as `lines[2].price`. It gets logged, so a key that is not a plain name is shown as `*`.
+fn field(error: &serde_path_to_error::Error<serde_json::Error>) -> Option<String> {
+    let key = |name: &str| {
+        let is_plain = name.len() <= MAX_FIELD_NAME
+            && name.starts_with(char::is_alphabetic)
+            && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+        format!(".{}", if is_plain { name } else { "*" })
+    };
+    let segments = error.path().iter().map(|segment| match segment {
+        Segment::Seq { index } => format!("[{index}]"),
+        Segment::Map { key: name } | Segment::Enum { variant: name } => key(name),
+        Segment::Unknown => key(""),
+    });
+    // serde's path ends at the object that lacks the field.
+    let message = error.inner().to_string();
+    let missing = message.strip_prefix("missing field `").and_then(|rest| rest.split('`').next());
+    let path: String = segments.chain(missing.map(|name| format!(".{name}"))).collect();
+    (!path.is_empty()).then(|| path.trim_start_matches('.').to_owned())
 }
 
 fn same_value(a: &str, b: &str) -> bool {

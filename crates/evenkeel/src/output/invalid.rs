@@ -3,6 +3,7 @@
 use std::error::Error as _;
 use std::fmt;
 
+use super::extract::Unreadable;
 use crate::{Error, ErrorKind};
 
 /// A reply that was refused, and why.
@@ -12,11 +13,18 @@ use crate::{Error, ErrorKind};
 pub struct InvalidOutput {
     raw: String,
     problems: Vec<String>,
+    field: Option<String>,
+    /// The problems that are the caller's own fixed words, and so are safe to log.
+    broken_rules: Vec<String>,
 }
 
 impl InvalidOutput {
-    pub(super) fn new(raw: &str, problems: Vec<String>) -> Self {
-        Self { raw: raw.to_owned(), problems }
+    pub(super) fn unreadable(raw: &str, Unreadable { problem, field }: Unreadable) -> Self {
+        Self { raw: raw.to_owned(), problems: vec![problem], field, broken_rules: Vec::new() }
+    }
+
+    pub(super) fn failing(raw: &str, problems: Vec<String>, broken_rules: Vec<String>) -> Self {
+        Self { raw: raw.to_owned(), problems, field: None, broken_rules }
     }
 
     /// The refused reply behind `error`, if a [`Validator`](super::Validator) made it.
@@ -34,6 +42,12 @@ impl InvalidOutput {
         &self.problems
     }
 
+    /// The path of the field that is missing or has the wrong type, such as `lines[2].price`, if that is why the
+    /// reply is not a `T`.
+    pub fn field(&self) -> Option<&str> {
+        self.field.as_deref()
+    }
+
     /// A message for the model that lists the problems and asks for the JSON again.
     pub fn feedback(&self) -> String {
         let problems = self.problems.join("\n- ");
@@ -43,11 +57,16 @@ impl InvalidOutput {
 
 impl From<InvalidOutput> for Error {
     fn from(invalid: InvalidOutput) -> Self {
-        // The message is what gets logged, so nothing in it comes from the reply.
-        let message = match invalid.problems.len() {
+        // The message is what gets logged, so it holds no value from the reply.
+        let mut message = match invalid.problems.len() {
             1 => "the reply failed validation with 1 problem".to_owned(),
             count => format!("the reply failed validation with {count} problems"),
         };
+        if let Some(field) = &invalid.field {
+            message += &format!(": the field `{field}` is missing or wrong");
+        } else if !invalid.broken_rules.is_empty() {
+            message += &format!(": {}", invalid.broken_rules.join("; "));
+        }
         Self::new(ErrorKind::InvalidResponse, message).with_source(invalid)
     }
 }

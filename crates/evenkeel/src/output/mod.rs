@@ -21,10 +21,11 @@ mod invalid;
 
 use std::fmt;
 
+use futures_util::TryFutureExt;
 pub use invalid::InvalidOutput;
 use serde::de::DeserializeOwned;
 
-use crate::{ConfigError, Error};
+use crate::{Attempt, ConfigError, Error, Fallback, Pipeline};
 
 type Check<'a, T> = Box<dyn Fn(&T) -> Result<(), String> + Send + Sync + 'a>;
 
@@ -35,19 +36,22 @@ type Check<'a, T> = Box<dyn Fn(&T) -> Result<(), String> + Send + Sync + 'a>;
 /// 16 MiB.
 pub struct Validator<'a, T> {
     checks: Vec<Check<'a, T>>,
+    rules: Vec<String>,
     max_attempts: u32,
 }
 
 impl<'a, T: DeserializeOwned> Validator<'a, T> {
     /// Accepts any `T`.
     pub fn new() -> Self {
-        Self { checks: Vec::new(), max_attempts: 3 }
+        Self { checks: Vec::new(), rules: Vec::new(), max_attempts: 3 }
     }
 
-    /// Adds a rule that must hold. `rule` is what the model is told when it does not.
+    /// Adds a rule that must hold. `rule` is what the model is told when it does not, and the error's message
+    /// repeats it.
     #[must_use]
-    pub fn require(self, rule: impl Into<String>, holds: impl Fn(&T) -> bool + Send + Sync + 'a) -> Self {
+    pub fn require(mut self, rule: impl Into<String>, holds: impl Fn(&T) -> bool + Send + Sync + 'a) -> Self {
         let rule = rule.into();
+        self.rules.push(rule.clone());
         self.check(move |value| if holds(value) { Ok(()) } else { Err(rule.clone()) })
     }
 
@@ -119,10 +123,89 @@ impl<'a, T: DeserializeOwned> Validator<'a, T> {
         })
     }
 
+    /// As [`ask`](Self::ask), but falls back: when one pipeline fails, or has given
+    /// [`max_attempts`](Self::max_attempts) replies that were refused, the next is asked from the start.
+    ///
+    /// A refused reply is a successful call to its pipeline, so it opens no breaker. `model` is given the
+    /// [`Attempt`], which names the pipeline, and that pipeline's last refused reply.
+    ///
+    /// ```
+    /// use evenkeel::output::{InvalidOutput, Validator};
+    /// use evenkeel::{Error, Pipeline};
+    ///
+    /// # async fn complete(model: &str, _: &str, _: Option<&InvalidOutput>) -> Result<String, Error> {
+    /// #     Ok(if model == "small" { "two and three" } else { "[2, 3]" }.into())
+    /// # }
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Error> {
+    /// let (small, large) = (Pipeline::builder("small").build()?, Pipeline::builder("large").build()?);
+    /// let prompt = String::from("List two primes as JSON.");
+    /// let primes = Validator::<Vec<u32>>::new()
+    ///     .ask_with_fallback([&small, &large], async |attempt, refused| {
+    ///         complete(attempt.pipeline(), &prompt, refused.as_ref()).await
+    ///     })
+    ///     .await?;
+    /// # assert_eq!(primes, [2, 3]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn ask_with_fallback<'p, F, Fut>(
+        &self,
+        pipelines: impl IntoIterator<Item = &'p Pipeline>,
+        model: F,
+    ) -> impl Future<Output = Result<T, Error>>
+    where
+        F: FnMut(Attempt, Option<InvalidOutput>) -> Fut,
+        Fut: Future<Output = Result<String, Error>>,
+    {
+        self.ask_in_turn(pipelines.into_iter().cloned().collect(), model)
+    }
+
+    async fn ask_in_turn<F, Fut>(&self, mut left: Vec<Pipeline>, mut model: F) -> Result<T, Error>
+    where
+        F: FnMut(Attempt, Option<InvalidOutput>) -> Fut,
+        Fut: Future<Output = Result<String, Error>>,
+    {
+        if self.max_attempts == 0 {
+            return Err(ConfigError::no_attempts().into());
+        }
+        // The last refused reply, and how many the first of `left` has given.
+        let (mut refused, mut refusals, mut replies) = (None::<InvalidOutput>, 0, 0);
+        while let Some((first, others)) = left.split_first() {
+            let chain = others.iter().fold(Fallback::new(first), Fallback::or);
+            let call = |attempt: Attempt| {
+                let place =
+                    left.iter().position(|pipeline| pipeline.name() == attempt.pipeline()).unwrap_or(0);
+                let own = refused.clone().filter(|_| place == 0 && refusals > 0);
+                model(attempt, own).map_ok(move |reply| (place, reply))
+            };
+            let (place, reply) = chain.call(call).await?;
+            match self.validate(&reply) {
+                Ok(value) => return Ok(value),
+                Err(invalid) => refused = Some(invalid),
+            }
+            replies += 1;
+            refusals = if place == 0 { refusals + 1 } else { 1 };
+            left.drain(..place);
+            if refusals == self.max_attempts {
+                left.remove(0);
+                refusals = 0;
+            }
+        }
+        Err(match refused {
+            Some(invalid) => Error::from(invalid).with_attempts(replies),
+            None => Error::other("`ask_with_fallback` was given no pipeline"),
+        })
+    }
+
     fn validate(&self, reply: &str) -> Result<T, InvalidOutput> {
-        let value = extract::read(reply).map_err(|problem| InvalidOutput::new(reply, vec![problem]))?;
+        let value = extract::read(reply).map_err(|why| InvalidOutput::unreadable(reply, why))?;
         let problems: Vec<_> = self.checks.iter().filter_map(|check| check(&value).err()).collect();
-        if problems.is_empty() { Ok(value) } else { Err(InvalidOutput::new(reply, problems)) }
+        if problems.is_empty() {
+            return Ok(value);
+        }
+        let broken_rules = problems.iter().filter(|problem| self.rules.contains(problem)).cloned().collect();
+        Err(InvalidOutput::failing(reply, problems, broken_rules))
     }
 }
 

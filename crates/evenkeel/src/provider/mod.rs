@@ -31,6 +31,8 @@ pub(crate) mod translate;
 #[cfg(feature = "router")]
 mod usage;
 
+#[cfg(feature = "translate")]
+pub use api::strict_schema;
 #[cfg(feature = "router")]
 pub(crate) use classify::failure;
 pub(crate) use classify::parse_duration;

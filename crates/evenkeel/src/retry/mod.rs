@@ -1,17 +1,20 @@
 //! [`retry`]: repeats one call while its failures are temporary.
 
 mod event;
+mod own_error;
+mod repeat;
 mod schedule;
 
 use std::fmt;
+use std::ops::ControlFlow;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 pub use event::RetryEvent;
+pub use own_error::{RetryIf, retry_if};
 use pin_project_lite::pin_project;
-use schedule::Schedule;
-use tokio::time::Sleep;
+use repeat::RetryLoop;
 
 use crate::{Backoff, ConfigError, Error};
 
@@ -21,6 +24,7 @@ use crate::{Backoff, ConfigError, Error};
 /// jittered 500 ms that doubles each time. It always waits at least an error's
 /// [`retry_after`](Error::retry_after). The last error is returned as it was, with its
 /// [`attempts`](Error::attempts) filled in. A call that succeeds at once allocates nothing and needs no timer.
+/// For an error type of your own, use [`retry_if`].
 ///
 /// ```
 /// use evenkeel::{Error, ErrorKind, retry};
@@ -49,7 +53,7 @@ where
 {
     Retry {
         call: None,
-        progress: RetryLoop { operation, schedule: Schedule::DEFAULT, attempts: 0, sleep: None },
+        progress: RetryLoop::new(operation),
         when: Error::is_retryable,
         delay_with: |_| None,
         on_retry: |_| {},
@@ -77,14 +81,6 @@ pin_project! {
         delay_with: Delay,
         on_retry: Notify,
     }
-}
-
-struct RetryLoop<F> {
-    operation: F,
-    schedule: Schedule,
-    attempts: u32,
-    /// Boxed, so that a call that succeeds does not carry a timer around.
-    sleep: Option<Pin<Box<Sleep>>>,
 }
 
 impl<F, Fut, When, Delay, Notify> Retry<F, Fut, When, Delay, Notify> {
@@ -177,34 +173,19 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        let RetryLoop { operation, schedule, attempts, sleep } = this.progress;
-        loop {
-            let Some(call) = this.call.as_mut().as_pin_mut() else {
-                if let Some(sleep) = sleep {
-                    ready!(sleep.as_mut().poll(cx));
-                } else if schedule.max_attempts == 0 {
-                    return Poll::Ready(Err(ConfigError::no_attempts().into()));
-                }
-                *attempts = attempts.saturating_add(1);
-                this.call.set(Some(operation()));
-                continue;
-            };
-            let error = match ready!(call.poll(cx)) {
-                Ok(value) => return Poll::Ready(Ok(value)),
-                Err(error) => error,
-            };
-            // Whatever the failed attempt holds, such as a permit, is not kept through the wait.
-            this.call.set(None);
-
-            let error = error.with_attempts(*attempts);
-            if !((this.when)(&error) && schedule.allows_another(*attempts, &error)) {
-                return Poll::Ready(Err(error));
-            }
-            let delay = schedule.wait(*attempts, &error, (this.delay_with)(&error).into());
-            (this.on_retry)(&RetryEvent { attempt: *attempts, error: &error, delay });
-            *sleep = Some(Box::pin(tokio::time::sleep(delay)));
+        let this = self.project();
+        if this.progress.attempts == 0 && this.progress.schedule.max_attempts == 0 {
+            return Poll::Ready(Err(ConfigError::no_attempts().into()));
         }
+        this.progress.poll(this.call, cx, |schedule, attempt, error: Error| {
+            let error = error.with_attempts(attempt);
+            if !((this.when)(&error) && schedule.allows_another(attempt, error.retry_after())) {
+                return ControlFlow::Break(error);
+            }
+            let delay = schedule.wait(attempt, error.retry_after(), (this.delay_with)(&error).into());
+            (this.on_retry)(&RetryEvent { attempt, error: &error, delay });
+            ControlFlow::Continue(delay)
+        })
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use crate::Backoff;
 use crate::policy::backoff::scale;
-use crate::{Backoff, Error};
 
 const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(60);
 
@@ -25,16 +25,21 @@ impl Schedule {
         max_delay: None,
     };
 
-    /// Whether another attempt may follow this error.
-    pub(super) fn allows_another(&self, attempts: u32, error: &Error) -> bool {
-        attempts < self.max_attempts && error.retry_after().is_none_or(|wait| wait <= self.ceiling())
+    /// Whether another attempt may follow an error that asks for this wait.
+    pub(super) fn allows_another(&self, attempts: u32, retry_after: Option<Duration>) -> bool {
+        attempts < self.max_attempts && retry_after.is_none_or(|wait| wait <= self.ceiling())
     }
 
     /// The wait before that attempt. `chosen` is what `delay_with` said.
-    pub(super) fn wait(&self, attempts: u32, error: &Error, chosen: Option<Duration>) -> Duration {
+    pub(super) fn wait(
+        &self,
+        attempts: u32,
+        retry_after: Option<Duration>,
+        chosen: Option<Duration>,
+    ) -> Duration {
         let limit = self.max_delay.unwrap_or(Duration::MAX);
         let wait = chosen.unwrap_or_else(|| self.backoff.wait(attempts, self.ceiling(), fastrand::f64()));
-        let wait = wait.max(error.retry_after().unwrap_or_default()).min(limit);
+        let wait = wait.max(retry_after.unwrap_or_default()).min(limit);
         let room = self.max_jitter.min(limit - wait);
         wait + scale(room, fastrand::f64()).min(room)
     }

@@ -1,7 +1,10 @@
 //! What makes two tool calls the same call: the key, and what goes into it.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use super::LedgerError;
 use super::canonical::canonical;
@@ -61,7 +64,10 @@ impl ToolCall {
         for field in fields {
             hasher.update(&(field.len() as u64).to_le_bytes()).update(field.as_bytes());
         }
-        let key = ToolKey(format!("{SCHEME}{}", &hasher.finalize().to_hex()[..HEX_DIGITS]));
+        let origin = Origin(Some(
+            format!("`{}` of the operation `{}`", tool.escape_debug(), operation.escape_debug()).into(),
+        ));
+        let key = ToolKey(format!("{SCHEME}{}", &hasher.finalize().to_hex()[..HEX_DIGITS]), origin);
         Ok(Self { key, operation: operation.into(), tool: tool.into(), subject: None, idempotent: false })
     }
 }
@@ -78,13 +84,56 @@ fn check_name(what: &str, name: &str) -> Result<(), LedgerError> {
 
 /// The identity of a [`ToolCall`]: 43 ASCII characters, the same in every process and release. Pass it
 /// downstream as an `Idempotency-Key`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ToolKey(String);
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ToolKey(String, Origin);
+
+/// The tool and operation that a key was made from, for messages. A parsed key lacks them and is the same key, so
+/// all of these are equal.
+#[derive(Clone)]
+struct Origin(Option<Arc<str>>);
+
+impl PartialEq for Origin {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Origin {}
+
+impl PartialOrd for Origin {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Origin {
+    fn cmp(&self, _: &Self) -> Ordering {
+        Ordering::Equal
+    }
+}
+
+impl Hash for Origin {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
 
 impl ToolKey {
     /// The key as text, which [`parse`](str::parse) reads back.
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// The call in words, for a message.
+    pub(super) fn describe(&self) -> String {
+        match &self.1.0 {
+            Some(origin) => format!("the tool {origin} (key {self})"),
+            None => format!("tool call {self}"),
+        }
+    }
+}
+
+impl fmt::Debug for ToolKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ToolKey").field(&self.0).finish()
     }
 }
 
@@ -100,7 +149,7 @@ impl FromStr for ToolKey {
     fn from_str(text: &str) -> Result<Self, LedgerError> {
         match text.strip_prefix(SCHEME) {
             Some(hash) if hash.len() == HEX_DIGITS && hash.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
-                Ok(Self(text.to_ascii_lowercase()))
+                Ok(Self(text.to_ascii_lowercase(), Origin(None)))
             }
             _ => Err(LedgerError::Invalid(format!(
                 "this is not a tool key, which is `{SCHEME}` followed by {HEX_DIGITS} hex digits"

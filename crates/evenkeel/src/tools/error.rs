@@ -20,14 +20,23 @@ pub enum LedgerError {
     Store(Box<dyn std::error::Error + Send + Sync>),
 }
 
+impl LedgerError {
+    /// The ledger's error behind `error`, if `?` made it from one. A tool's own error is passed on as it was, so
+    /// it gives `None`.
+    pub fn of(error: &Error) -> Option<&Self> {
+        std::error::Error::source(error)?.downcast_ref()
+    }
+}
+
 impl fmt::Display for LedgerError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::OutcomeUnknown(key) => {
                 write!(
                     f,
-                    "outcome unknown: tool call {key} started and left no result, so it was not run again. Find out \
-                     whether it had its effect, and then call `settle_as_done` or `settle_as_not_run`"
+                    "outcome unknown: {} started and left no result, so it was not run again. Find out \
+                     whether it had its effect, and then call `settle_as_done` or `settle_as_not_run`",
+                    key.describe()
                 )
             }
             Self::Tool(error) => error.fmt(f),

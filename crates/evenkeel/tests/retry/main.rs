@@ -2,6 +2,7 @@
 
 mod attempts;
 mod closures;
+mod own_error;
 mod waits;
 
 use std::future::{Ready, ready};

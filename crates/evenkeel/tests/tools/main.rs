@@ -8,6 +8,7 @@ mod durable;
 mod keys;
 mod leases;
 
+use evenkeel::Error;
 use evenkeel::tools::{Ledger, LedgerError, ToolCall};
 
 fn invoice(number: &str) -> ToolCall {
@@ -22,4 +23,16 @@ async fn send(ledger: &Ledger, call: &ToolCall, result: &str) -> Result<String, 
 #[track_caller]
 fn assert_unknown(outcome: Result<String, LedgerError>) {
     assert!(matches!(outcome, Err(LedgerError::OutcomeUnknown(_))), "{outcome:?}");
+}
+
+#[tokio::test]
+async fn an_unknown_outcome_names_its_call_and_is_still_known_after_a_question_mark() {
+    let (ledger, call) = (Ledger::memory(), invoice("1042"));
+    let failed = ledger.run(&call, |_| async { Err::<String, _>(Error::other("no answer")) }).await;
+    assert!(LedgerError::of(&failed.unwrap_err().into()).is_none());
+
+    let error = Error::from(send(&ledger, &call, "again").await.unwrap_err());
+    assert!(error.to_string().contains("the tool `send_invoice` of the operation `order-17`"), "{error}");
+    let Some(LedgerError::OutcomeUnknown(key)) = LedgerError::of(&error) else { panic!("{error}") };
+    assert_eq!(*key, key.as_str().parse().unwrap());
 }

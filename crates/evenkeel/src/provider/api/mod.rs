@@ -8,3 +8,9 @@ pub(crate) mod messages;
 #[cfg(feature = "translate")]
 mod openai;
 pub(crate) mod responses;
+
+/// A JSON Schema as Anthropic's or OpenAI's strict mode takes it, unless that would forbid answers that it allows.
+#[cfg(feature = "translate")]
+pub fn strict_schema(schema: &str, is_for_messages: bool) -> Option<String> {
+    if is_for_messages { messages::translate::STRICT } else { openai::STRICT }.adapt(schema)
+}

@@ -7,7 +7,7 @@ use crate::provider::translate::omissions::{Omissions, Refusal};
 use crate::provider::translate::request::{Choice, Format, Level, Media, Part, Request, Tool};
 use crate::provider::translate::schema::{Strictness, is_not_an_object};
 
-const STRICT: Strictness = Strictness { requires_every_property: true, lacks: &[] };
+pub(super) const STRICT: Strictness = Strictness { requires_every_property: true, lacks: &[] };
 
 pub(super) fn read_mode<'a>(mode: Node<'_>) -> Result<Choice<'a>, Refusal> {
     match mode.keyword()? {

@@ -37,6 +37,12 @@ impl Strictness {
         Some(strict)
     }
 
+    /// As [`apply`](Self::apply), for a caller that checks the answer against the whole schema itself.
+    pub(crate) fn adapt(self, schema: &str) -> Option<String> {
+        let document = Document::parse(schema.as_bytes()).ok()?;
+        Some(self.close(document.root(), &mut Vec::new())?.finish())
+    }
+
     /// The schema to send, and whether it is strict. Strictness that the schema does not allow is dropped.
     pub(crate) fn apply_if<'a>(
         self,

@@ -10,4 +10,4 @@ pub(crate) use events::{EventReader, EventWriter};
 pub(crate) use read_request::read_request;
 pub(crate) use repair::repair;
 pub(crate) use reply::{read_reply, write_reply};
-pub(crate) use write_request::write_request;
+pub(crate) use write_request::{STRICT, write_request};

@@ -13,7 +13,7 @@ const DEFAULT_CAP: u64 = 32_000;
 const IMAGES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const ASK_FOR_JSON: &str = "Reply with one JSON object and nothing else: no prose and no code fence.";
 
-const STRICT: Strictness = Strictness {
+pub(crate) const STRICT: Strictness = Strictness {
     requires_every_property: false,
     lacks: &[
         "minimum",

@@ -1,4 +1,4 @@
-//! Reading chosen columns from a CSV file as spreadsheets save it.
+//! Reads a CSV or TSV file as spreadsheets save it.
 
 use std::cmp::Reverse;
 use std::io::Read;
@@ -7,48 +7,53 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use csv::StringRecord;
 
+use super::Each;
 use super::rows::{NO_QUOTES, Row, Rows, Syntax, is_blank};
-use crate::text;
+use crate::table::{self, Cell, header};
+use crate::text::Source;
 use crate::warning::Occurrences;
 
 const MAX_BYTES: u64 = 4 << 30;
 const SEPARATORS: [u8; 4] = *b",;\t|";
-/// How far down the header may be, below a title or Excel's `sep=` line.
-const HEADER_SEARCH_ROWS: usize = 20;
 
-pub struct Table<'a> {
-    path: &'a Path,
+pub struct Delimited {
+    source: Source,
     syntax: Syntax,
     /// What is left out above the header, such as a title.
     above: Vec<Row>,
     header: StringRecord,
+    header_line: u64,
     wanted: Vec<usize>,
 }
 
-impl<'a> Table<'a> {
+impl Delimited {
     /// Finds the header: the first row that has all the `columns`, by the separator that splits it best.
-    pub fn open(path: &'a Path, columns: &[&str], has_quotes: bool) -> Result<Self> {
-        let is_small = path.metadata().map_or(true, |file| file.len() <= MAX_BYTES);
+    pub fn open(source: &Source, columns: &[&str], has_quotes: bool) -> Result<Self> {
+        let (path, is_small) = (&source.path, source.bytes()?.metadata()?.len() <= MAX_BYTES);
         ensure!(is_small, "{} is larger than 4 GiB. Split it into smaller tables", path.display());
         ensure!(
-            !is_json(path)?,
-            "{} is JSON or JSONL, and `batch make` reads a CSV or TSV table. If its lines are requests already, \
-             give it to `evenkeel batch run`",
+            !is_json(source)?,
+            "{} is JSON or JSONL, not a CSV or TSV table. `evenkeel batch ask` reads it if its name ends in .jsonl. \
+             If its lines are requests already, give it to `evenkeel batch run`",
             path.display()
         );
         let (mut tables, mut tops) = (Vec::new(), Vec::new());
         for separator in SEPARATORS {
             let (syntax, mut top) = (Syntax { separator, has_quotes }, Vec::new());
-            for row in Rows::open(path, syntax)?.take(HEADER_SEARCH_ROWS) {
+            for row in Rows::open(source, syntax)?.take(header::SEARCH_ROWS) {
                 match row {
                     Ok(row) => top.push(row),
                     Err(error) if top.is_empty() && separator == b',' => return Err(error),
                     Err(_) => break,
                 }
             }
-            let found = top.iter().enumerate().find_map(|(index, Row { cells: header, .. })| {
-                let wanted = columns.iter().map(|name| position(header, name)).collect::<Option<_>>()?;
-                Some(Self { path, syntax, above: top[..index].to_vec(), header: header.clone(), wanted })
+            let found = top.iter().enumerate().find_map(|(index, Row { cells, line, .. })| {
+                let wanted = columns
+                    .iter()
+                    .map(|name| header::position(&names(cells), name))
+                    .collect::<Option<_>>()?;
+                let (source, above) = (source.clone(), top[..index].to_vec());
+                Some(Self { source, syntax, above, header: cells.clone(), header_line: *line, wanted })
             });
             tables.extend(found);
             tops.extend(top);
@@ -59,32 +64,59 @@ impl<'a> Table<'a> {
             .into_iter()
             .min_by_key(|table| (table.above.len(), Reverse(table.header.len()), is_ragged(table)));
         let table = best.ok_or_else(|| missing_column(path, columns, &tops))?;
-        for &index in &table.wanted {
-            let name = table.header[index].trim();
-            let count = table.header.iter().filter(|other| other.trim() == name).count();
-            ensure!(count == 1, "{} has {count} columns named {name:?}: rename all but one", path.display());
-        }
+        header::locate(path, &table.names(), columns)?;
         Ok(table)
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.header.iter().map(str::to_owned).collect()
     }
 
     /// Hands over the wanted cells of each row that is not empty, with its number below the header, in which
     /// empty rows count. Gives a warning for each way in which the table may not have been read as meant.
     pub fn for_each(&self, mut each: impl FnMut(i64, &[&str]) -> Result<()>) -> Result<Vec<String>> {
-        let (mut doubts, mut number) = (Doubts::default(), 0);
-        for title in self.above.iter().filter(|row| !row.cells.as_slice().starts_with("sep=")) {
-            doubts.above.add(1, || format!("line {}", title.line));
-        }
-        for row in Rows::open(self.path, self.syntax)?.skip(self.above.len() + 1) {
+        let (mut doubts, mut number) = (Doubts::of(&self.above), 0);
+        for row in Rows::open(&self.source, self.syntax)?.skip(self.above.len() + 1) {
             let row = row?;
             number += row.empty_above + 1;
+            doubts.empty.add(row.empty_above, || format!("above line {}", row.line));
             doubts.note(&row, &self.header);
             let taken = self.wanted_cells(&row.cells).and_then(|cells| each(number, &cells));
-            taken.with_context(|| format!("{}, line {}", self.path.display(), row.line))?;
+            taken.with_context(|| self.place(&row))?;
         }
         Ok(doubts.warnings())
     }
 
-    fn wanted_cells<'r>(&self, row: &'r StringRecord) -> Result<Vec<&'r str>> {
+    /// Hands over every row below the header, whole. A blank line is a row only if there is just one column.
+    pub(super) fn for_each_row(&self, each: Each<'_>) -> Result<Vec<String>> {
+        let mut doubts = Doubts::of(&self.above);
+        for row in Rows::open(&self.source, self.syntax)?.keeping_empty() {
+            let row = row?;
+            if row.line <= self.header_line {
+                continue;
+            }
+            for above in (1..=row.empty_above as u64).rev().filter(|_| self.header.len() == 1) {
+                each(table::Row { number: row.line - above, ..Default::default() })?;
+            }
+            self.check_width(&row.cells).with_context(|| self.place(&row))?;
+            doubts.note(&row, &self.header);
+            let is_short = row.cells.len() < self.header.len() && !row.cells.iter().all(is_blank);
+            doubts.short.add(is_short.into(), || format!("line {}", row.line));
+            let cell = |text: &str| if text.is_empty() { Cell::Empty } else { Cell::Text(text.to_owned()) };
+            each(table::Row {
+                number: row.line,
+                cells: row.cells.iter().map(cell).collect(),
+                ..Default::default()
+            })?;
+        }
+        Ok(doubts.warnings())
+    }
+
+    fn place(&self, row: &Row) -> String {
+        format!("{}, line {}", self.source.path.display(), row.line)
+    }
+
+    fn check_width(&self, row: &StringRecord) -> Result<()> {
         ensure!(
             row.iter().skip(self.header.len()).all(is_blank),
             "it has {} cells and the header has {}: put quotes around a cell that holds {:?}, with no space \
@@ -93,6 +125,11 @@ impl<'a> Table<'a> {
             self.header.len(),
             char::from(self.syntax.separator)
         );
+        Ok(())
+    }
+
+    fn wanted_cells<'r>(&self, row: &'r StringRecord) -> Result<Vec<&'r str>> {
+        self.check_width(row)?;
         let cell = |&index: &usize| {
             row.get(index).with_context(|| format!("it ends before the column {:?}", &self.header[index]))
         };
@@ -105,15 +142,23 @@ impl<'a> Table<'a> {
 struct Doubts {
     above: Occurrences,
     empty: Occurrences,
+    short: Occurrences,
     merged: Occurrences,
     lost_quotes: Occurrences,
     headers: Occurrences,
 }
 
 impl Doubts {
+    fn of(above: &[Row]) -> Self {
+        let mut doubts = Self::default();
+        for title in above.iter().filter(|row| !row.cells.as_slice().starts_with("sep=")) {
+            doubts.above.add(1, || format!("line {}", title.line));
+        }
+        doubts
+    }
+
     fn note(&mut self, row: &Row, header: &StringRecord) {
         let line = || format!("line {}", row.line);
-        self.empty.add(row.empty_above, || format!("above line {}", row.line));
         self.merged.add((row.width_of_each_line == Some(header.len())).into(), line);
         self.lost_quotes.add(row.lost_quotes.into(), line);
         // Files that were joined end to end have a byte order mark at each seam.
@@ -127,6 +172,7 @@ impl Doubts {
             self.empty.warning("empty row", |rows| {
                 format!("left out {rows}, so match the answers to the table by id, not by position.")
             }),
+            self.short.warning("row", |rows| format!("the header has more cells than {rows}. The missing ones count as empty.")),
             self.merged.warning("row", |rows| {
                 format!("in {rows}, quotes join several lines that each look like a row. {NO_QUOTES}.")
             }),
@@ -139,29 +185,27 @@ impl Doubts {
     }
 }
 
-fn is_json(path: &Path) -> Result<bool> {
+fn is_json(source: &Source) -> Result<bool> {
     let mut opening = Vec::new();
-    text::open(path)?.take(256).read_to_end(&mut opening)?;
+    source.text()?.take(256).read_to_end(&mut opening)?;
     opening.retain(|byte| !byte.is_ascii_whitespace());
     Ok(opening.starts_with(b"{\"") || opening.starts_with(b"[{"))
 }
 
-fn position(header: &StringRecord, name: &str) -> Option<usize> {
-    let find = |same: &dyn Fn(&str) -> bool| header.iter().position(|cell| same(cell.trim()));
-    find(&|cell| cell == name).or_else(|| find(&|cell| cell.to_lowercase() == name.to_lowercase()))
+fn names(header: &StringRecord) -> Vec<&str> {
+    header.iter().collect()
 }
 
 fn missing_column(path: &Path, columns: &[&str], rows: &[Row]) -> anyhow::Error {
-    let known = |row: &StringRecord| columns.iter().filter(|name| position(row, name).is_some()).count();
+    let known = |row: &StringRecord| header::known(&names(row), columns);
     let is_split = |row: &StringRecord| row.iter().filter(|cell| !is_blank(cell)).count() > 1;
     let likeliest = rows.iter().min_by_key(|Row { cells, line, .. }| {
         (Reverse(known(cells)), !is_split(cells), *line, Reverse(cells.len()))
     });
-    let Some(Row { cells: header, .. }) = likeliest else { return anyhow!("{} is empty", path.display()) };
-    let missing = columns.iter().find(|name| position(header, name).is_none()).unwrap_or(&"");
-    let names: Vec<_> =
-        header.iter().take(50).map(|name| format!("{:?}", format!("{:.60}", name.trim()))).collect();
-    anyhow!("{} has no column {missing:?}; its columns are {}", path.display(), names.join(", "))
+    likeliest.map_or_else(
+        || anyhow!("{} is empty", path.display()),
+        |row| header::missing(path, &names(&row.cells), columns),
+    )
 }
 
 #[cfg(test)]
@@ -173,10 +217,12 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
         let mut rows = Vec::new();
-        let warnings = Table::open(file.path(), columns, has_quotes)?.for_each(|number, cells| {
-            rows.push(format!("{number}:{}", cells.join("/")));
-            Ok(())
-        })?;
+        let warnings = Delimited::open(&Source::open(file.path(), None)?, columns, has_quotes)?.for_each(
+            |number, cells| {
+                rows.push(format!("{number}:{}", cells.join("/")));
+                Ok(())
+            },
+        )?;
         Ok((rows, warnings))
     }
 

@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::{Result, anyhow, ensure};
 use csv::{ByteRecord, StringRecord};
 
-use crate::text;
+use crate::input::MAX_LINE_BYTES;
+use crate::text::{NOT_UNICODE, Source};
 
 /// Read after the file's end. It arrives as a row of its own unless a quote was left open.
 const END: &[u8] = b"\0end";
@@ -19,13 +20,12 @@ pub struct Syntax {
     pub has_quotes: bool,
 }
 
-/// A row that has something in it.
 #[derive(Clone)]
 pub struct Row {
     pub cells: StringRecord,
     /// The line on which an editor shows its start.
     pub line: u64,
-    /// The empty rows just above it.
+    /// The rows just above it that were passed over.
     pub empty_above: i64,
     /// A cell goes on after its closing quote, as in `"Best" ever`, and has lost its quotes.
     pub lost_quotes: bool,
@@ -40,18 +40,24 @@ pub struct Rows<'a> {
     line: u64,
     /// The csv crate ends a row between the halves of a CRLF.
     after_cr: bool,
+    /// Whether a row of empty cells is handed over. A blank line never is.
+    keeps_empty: bool,
 }
 
 impl<'a> Rows<'a> {
-    pub fn open(path: &'a Path, syntax: Syntax) -> Result<Self> {
-        let source = Box::new(text::open(path)?.chain(&b"\n"[..]).chain(END));
+    pub fn open(source: &'a Source, syntax: Syntax) -> Result<Self> {
+        let (path, source) = (&*source.path, Box::new(source.text()?.chain(&b"\n"[..]).chain(END)));
         let reader = csv::ReaderBuilder::new()
             .delimiter(syntax.separator)
             .quoting(syntax.has_quotes)
             .has_headers(false)
             .flexible(true)
             .from_reader(Recorder { source, unclaimed: Default::default() });
-        Ok(Self { path, syntax, reader, line: 1, after_cr: false })
+        Ok(Self { path, syntax, reader, line: 1, after_cr: false, keeps_empty: false })
+    }
+
+    pub fn keeping_empty(self) -> Self {
+        Self { keeps_empty: true, ..self }
     }
 
     fn read(&mut self) -> Result<Option<Row>> {
@@ -59,7 +65,9 @@ impl<'a> Rows<'a> {
         loop {
             let (mut cells, start) = (ByteRecord::new(), self.reader.position().byte());
             let more = self.reader.read_byte_record(&mut cells);
-            if !more.map_err(|error| anyhow!("cannot read {path}: {error}"))? || cells.as_slice() == END {
+            if !more.map_err(|error| anyhow!("cannot read {path} from line {}: {error}", self.line))?
+                || cells.as_slice() == END
+            {
                 return Ok(None);
             }
             let length = (self.reader.position().byte() - start) as usize;
@@ -76,9 +84,9 @@ impl<'a> Rows<'a> {
             let cells =
                 StringRecord::from_byte_record(cells).ok().filter(|cells| !cells.as_slice().contains('\0'));
             let cells = cells.ok_or_else(|| {
-                anyhow!("{path}, line {line}: it is not UTF-8 text, or holds a NUL: save the sheet as \"CSV UTF-8\"")
+                anyhow!("{path}, line {line}: it is not UTF-8 text, or holds a NUL. {NOT_UNICODE}")
             })?;
-            if cells.iter().all(is_blank) {
+            if !self.keeps_empty && cells.iter().all(is_blank) {
                 empty_above += 1;
                 continue;
             }
@@ -148,6 +156,11 @@ struct Recorder {
 
 impl Read for Recorder {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.unclaimed.len() > MAX_LINE_BYTES {
+            return Err(io::Error::other(format!(
+                "a row is longer than 64 MiB, or a quote is never closed. {NO_QUOTES}"
+            )));
+        }
         let count = self.source.read(buffer)?;
         self.unclaimed.extend(&buffer[..count]);
         Ok(count)

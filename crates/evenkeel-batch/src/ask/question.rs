@@ -1,0 +1,250 @@
+//! `batch ask`: a prompt for each row, and an answer that is checked and, if need be, asked for again.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use evenkeel::internal::strict_schema;
+use evenkeel::output::InvalidOutput;
+use evenkeel::{Error, ErrorKind};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::fields::{Field, Shape};
+use super::{Query, Stored};
+use crate::answer::AnswerSummary;
+use crate::json::{Members, object, quoted};
+use crate::recipe::{Api, Recipe, RecipeOptions, Setting};
+use crate::store::{Key, Lease, Line, Outcome, Spent};
+use crate::table::{Cell, Column, Kind};
+use crate::worker::{Reading, Task};
+
+/// How often a bad answer is asked for again.
+const MAX_REPAIRS: i64 = 2;
+/// Of a refused answer, or of its problems, in characters.
+const LONGEST_QUOTE: usize = 20_000;
+const LONGEST_ERROR: usize = 2000;
+/// Keywords that OpenAI's strict mode refuses.
+const NOT_STRICT: [&str; 12] = [
+    "allOf",
+    "oneOf",
+    "not",
+    "if",
+    "dependentRequired",
+    "dependentSchemas",
+    "patternProperties",
+    "propertyNames",
+    "uniqueItems",
+    "contains",
+    "prefixItems",
+    "minProperties",
+];
+
+#[derive(clap::Args)]
+pub struct QuestionOptions {
+    #[command(flatten)]
+    recipe: RecipeOptions,
+    /// A new column: text, integer, number, boolean, or choices as in 'mood:glad|sad'; can be repeated [default: one of text, named answer]
+    #[arg(long = "field", value_name = "NAME:TYPE", value_parser = Field::parse)]
+    fields: Vec<Field>,
+    /// A JSON Schema for an object, whose properties become the new columns
+    #[arg(long, value_name = "FILE", conflicts_with = "fields")]
+    schema: Option<PathBuf>,
+}
+
+pub struct Question {
+    recipe: Recipe,
+    shape: Option<Shape>,
+    /// Of everything in a request but its prompts and its token limit.
+    settings: Key,
+}
+
+impl QuestionOptions {
+    pub fn read(&self) -> Result<Question> {
+        let mut recipe = self.recipe.read()?;
+        ensure!(
+            recipe.api != Api::Embeddings,
+            "`batch ask` asks for text. For vectors, use `evenkeel batch embed`"
+        );
+        let shape = match &self.schema {
+            Some(path) => Some(Shape::of_file(path)?),
+            None if self.fields.is_empty() => None,
+            None => Some(Shape::of_fields(&self.fields)?),
+        };
+        // A whole answer does not depend on the limit, so raising that asks only the rows that it cut short.
+        let cap = recipe.max_tokens.take();
+        let schema = shape.as_ref().map_or("", |shape| &shape.schema);
+        let settings = Key::of([recipe.api.url(), &recipe.body("", None), schema].map(str::as_bytes));
+        recipe.max_tokens = cap;
+        if let Some(shape) = &shape {
+            ask_for_structure(&mut recipe, &shape.schema);
+        }
+        Ok(Question { recipe, shape, settings })
+    }
+}
+
+/// Adds the API's structured-output setting, unless `--set` has one.
+fn ask_for_structure(recipe: &mut Recipe, schema: &str) {
+    let is_same =
+        |strict: String| serde_json::from_str::<Value>(&strict).ok() == serde_json::from_str(schema).ok();
+    // Strict mode is asked for only if the schema fits it as it is. The answer is checked either way.
+    let is_strict = strict_schema(schema, false).is_some_and(is_same)
+        && !NOT_STRICT.iter().any(|keyword| schema.contains(&format!("\"{keyword}\":")));
+    let named = format!(r#""name":"answer","strict":{is_strict},"schema":{schema}"#);
+    let (key, format) = match recipe.api {
+        Api::Responses => ("text", format!(r#"{{"type":"json_schema",{named}}}"#)),
+        Api::Messages => {
+            let schema = strict_schema(schema, true).unwrap_or_else(|| schema.to_owned());
+            ("output_config", format!(r#"{{"type":"json_schema","schema":{schema}}}"#))
+        }
+        Api::Chat | Api::Embeddings => {
+            let json = format!(r#"{{"type":"json_schema","json_schema":{{{named}}}}}"#);
+            return recipe.settings.insert(0, Setting { key: "response_format".into(), json });
+        }
+    };
+    // These two objects hold other settings too.
+    let given =
+        recipe.settings.iter().rfind(|setting| setting.key == key).map_or("{}", |setting| &setting.json);
+    if let Some(others) = Members::parse(given).ok().filter(|others| others.get("format").is_none()) {
+        let json =
+            object(others.0.iter().map(|(name, value)| (&**name, value.get())).chain([("format", &*format)]));
+        recipe.settings.push(Setting { key: key.into(), json });
+    }
+}
+
+impl Query for Question {
+    fn inputs(&self) -> Vec<&str> {
+        self.recipe.prompts().columns().collect()
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        self.shape
+            .as_ref()
+            .map_or_else(|| vec![Column::new("answer", Kind::Text)], |shape| shape.columns.clone())
+    }
+
+    fn identity(&self) -> Key {
+        let Recipe { prompt, system, .. } = &self.recipe;
+        Key::of(
+            [&self.settings.bytes(), prompt.as_bytes()]
+                .into_iter()
+                .chain(system.as_deref().map(str::as_bytes)),
+        )
+    }
+
+    fn cap(&self) -> i64 {
+        self.recipe.max_tokens.map_or(0, i64::from)
+    }
+
+    fn line(&self, cells: &[Cow<'_, str>], is_wanted: bool) -> (Key, Option<Line>) {
+        let (prompt, system) = self.recipe.prompts().fill(&mut cells.iter().map(|cell| &**cell));
+        let key = Key::of(
+            [&self.settings.bytes(), prompt.as_bytes()]
+                .into_iter()
+                .chain(system.as_deref().map(str::as_bytes)),
+        );
+        let line = || Line {
+            url: self.recipe.api.url().into(),
+            body: self.recipe.body(&prompt, system.as_deref()).into(),
+            ..Line::default()
+        };
+        (key, is_wanted.then(line))
+    }
+
+    fn likely_answer_tokens(&self) -> f64 {
+        let Some(shape) = &self.shape else { return 256.0 };
+        let schema: Value = serde_json::from_str(&shape.schema).unwrap_or_default();
+        let tokens = |column: &Column| {
+            let is_choice = schema["properties"][&column.name].get("enum").is_some();
+            let is_long = column.is_list || (matches!(column.kind, Kind::Text | Kind::Mixed) && !is_choice);
+            if is_long { 40.0 } else { 6.0 }
+        };
+        shape.columns.iter().map(tokens).sum::<f64>() + 2.0
+    }
+
+    fn cells(&self, answer: &RawValue) -> Result<Vec<Cell>> {
+        self.shape.as_ref().map_or_else(|| Ok(vec![Cell::from_json(answer)]), |shape| shape.cells(answer))
+    }
+}
+
+impl Task for Question {
+    fn read(&self, rows: &[Lease], reply: Outcome, spent: Spent) -> Result<Vec<Reading>, Error> {
+        let (row, body) = (&rows[0], reply.body.clone());
+        let summary = AnswerSummary::read(&body);
+        let (text, flaw) = (summary.text(), summary.flaw());
+        let dead = |kind: &str, message: String| {
+            let message = message.chars().take(LONGEST_ERROR).collect();
+            Reading::Settled(Outcome { kind: kind.into(), message, ..reply.clone() })
+        };
+        let checked = match (flaw, &self.shape) {
+            ("cut", _) => {
+                return Ok(vec![dead(
+                    "cut",
+                    "the answer was cut short by the token limit. Raise --max-tokens".into(),
+                )]);
+            }
+            ("refused", _) => {
+                return Ok(vec![dead(
+                    "refused",
+                    format!("the model would not answer. {text}").trim_end().into(),
+                )]);
+            }
+            ("empty", None) => {
+                Err(("the reply is empty".into(), "Your reply was empty. Give the answer now.".into()))
+            }
+            (_, None) => Ok(quoted(text.trim())),
+            (_, Some(shape)) => shape.validator.parse(&text).map(|answer| answer.0).map_err(|error| {
+                let (problems, feedback) = InvalidOutput::of(&error)
+                    .map(|bad| (bad.to_string(), bad.feedback()))
+                    .unwrap_or_default();
+                // Not every server shows the model its schema.
+                (
+                    problems,
+                    format!("{} It must match this JSON Schema: {}", shortened(&feedback), shape.schema),
+                )
+            }),
+        };
+        Ok(vec![match checked {
+            Ok(answer) => Reading::Settled(Stored::outcome(&answer, row.line.body.len(), spent, &reply)),
+            Err((_, feedback)) if row.repairs < MAX_REPAIRS => {
+                let body = continued(&row.line.body, &text, &feedback);
+                Reading::Repair(
+                    body.ok_or_else(|| {
+                        Error::new(ErrorKind::InvalidRequest, "the stored request is damaged")
+                    })?
+                    .into(),
+                )
+            }
+            Err((problems, _)) => {
+                dead("invalid_answer", format!("{problems} (asked {} times)", MAX_REPAIRS + 1))
+            }
+        }])
+    }
+}
+
+/// The same request, with the refused answer and what was wrong with it as two more turns.
+fn continued(request: &[u8], refused: &str, feedback: &str) -> Option<String> {
+    // Anthropic refuses a turn that is empty.
+    let refused = if refused.trim().is_empty() { "(no reply)".into() } else { shortened(refused.trim()) };
+    let mut members = Vec::new();
+    for (key, value) in Members::parse(str::from_utf8(request).ok()?).ok()?.0 {
+        if key != "messages" && key != "input" {
+            members.push((key, value.get().to_owned()));
+            continue;
+        }
+        let mut turns = match serde_json::from_str(value.get()).ok()? {
+            Value::Array(turns) => turns,
+            prompt => vec![json!({"role": "user", "content": prompt})],
+        };
+        turns.extend([
+            json!({"role": "assistant", "content": refused}),
+            json!({"role": "user", "content": feedback}),
+        ]);
+        members.push((key, Value::from(turns).to_string()));
+    }
+    Some(object(members.iter().map(|(key, json)| (&**key, json))))
+}
+
+fn shortened(text: &str) -> String {
+    text.chars().take(LONGEST_QUOTE).collect()
+}

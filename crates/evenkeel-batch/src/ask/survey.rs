@@ -1,0 +1,91 @@
+//! The first reading of a table, which finds everything that is wrong with it before the store is touched.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use anyhow::{Result, anyhow, ensure};
+
+use super::{JobOptions, Query};
+use crate::input::MAX_LINE_BYTES;
+use crate::store::{Key, Line};
+use crate::table::{Column, Format, Layout, Table};
+use crate::warning::Occurrences;
+
+pub struct Survey {
+    pub layout: Layout,
+    pub selection: Selection,
+    /// The first request, which is routed as they all are.
+    pub first: Line,
+    /// The mean size of a request.
+    pub request_bytes: u64,
+}
+
+/// Which of the rows that have something to ask are asked.
+#[derive(Clone, Copy)]
+pub enum Selection {
+    First(i64),
+    /// Those whose lot is at most this. So a sample is the same for any prompt and any order of the rows, and a larger
+    /// one includes it.
+    Sample(Key),
+}
+
+impl Selection {
+    /// `index` counts the rows above that have something to ask.
+    pub fn has(self, index: i64, cells: &[Cow<'_, str>]) -> bool {
+        match self {
+            Self::First(count) => index < count,
+            Self::Sample(highest) => lot(cells) <= highest,
+        }
+    }
+}
+
+fn lot(cells: &[Cow<'_, str>]) -> Key {
+    let distinct: BTreeSet<_> = cells.iter().map(|cell| cell.as_bytes()).collect();
+    Key::of(distinct)
+}
+
+pub fn survey(
+    table: &Table,
+    query: &dyn Query,
+    options: &JobOptions,
+    format: Format,
+    new: Vec<Column>,
+) -> Result<Survey> {
+    let (mut first, mut lots, mut blank) = (None, BTreeSet::new(), Occurrences::default());
+    let (mut rows, mut bytes) = (0, 0);
+    let mut layout = Layout::plan(table, format, new, |row| {
+        let Some(cells) = table.wanted_cells(row) else {
+            blank.add(1, || table.place(row.number));
+            return Ok(());
+        };
+        let size: usize = cells.iter().map(|cell| cell.len()).sum();
+        ensure!(size <= MAX_LINE_BYTES, "the request for this row is longer than 64 MiB. Shorten its cells");
+        (rows, bytes) = (rows + 1, bytes + size as u64);
+        if first.is_none() {
+            first = query.line(&cells, true).1.map(|line| (line.body.len().saturating_sub(size), line));
+        }
+        if let Some(count) = options.sample
+            && lots.insert(lot(&cells))
+            && lots.len() > count as usize
+        {
+            lots.pop_last();
+        }
+        Ok(())
+    })?;
+    let inputs: BTreeSet<_> = query.inputs().into_iter().map(|name| format!("{name:?}")).collect();
+    let inputs = Vec::from_iter(inputs).join(" or ");
+    let (overhead, first) = first
+        .ok_or_else(|| anyhow!("no row of {} has anything in {inputs}", options.table.table.display()))?;
+    layout.warnings.extend(
+        blank.warning("row", |rows| format!("nothing is asked for {rows} with nothing in {inputs}.")),
+    );
+    let selection = lots
+        .last()
+        .map_or(Selection::First(options.limit.unwrap_or(i64::MAX)), |&highest| Selection::Sample(highest));
+    Ok(Survey {
+        layout,
+        selection,
+        first: query.request(&[&first]),
+        request_bytes: overhead as u64 + bytes / rows,
+    })
+}

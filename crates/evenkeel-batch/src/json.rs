@@ -1,0 +1,78 @@
+//! JSON that keeps its order of keys and its spelling of numbers, which `serde_json::Value` does not.
+
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+/// An object's members, in the order that they were written.
+pub struct Members<'a>(pub Vec<(String, &'a RawValue)>);
+
+impl<'a> Members<'a> {
+    pub fn parse(json: &'a str) -> serde_json::Result<Self> {
+        serde_json::from_str(json)
+    }
+
+    /// Of a repeated key, the last, as in `Value`.
+    pub fn get(&self, name: &str) -> Option<&'a RawValue> {
+        self.0.iter().rfind(|(key, _)| key == name).map(|(_, value)| *value)
+    }
+}
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct InOrder;
+
+        impl<'de> Visitor<'de> for InOrder {
+            type Value = Members<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a JSON object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Members<'de>, A::Error> {
+                std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Members)
+            }
+        }
+
+        deserializer.deserialize_map(InOrder)
+    }
+}
+
+/// An object, from names and the JSON of their values.
+pub fn object<'a>(members: impl IntoIterator<Item = (&'a str, impl AsRef<str>)>) -> String {
+    let mut json = String::from("{");
+    for (name, value) in members {
+        json.extend([if json.len() > 1 { "," } else { "" }, &quoted(name), ":", value.as_ref()]);
+    }
+    json + "}"
+}
+
+pub fn quoted(text: &str) -> String {
+    serde_json::to_string(text).unwrap_or_default()
+}
+
+/// Valid JSON without the white space between its tokens.
+pub fn compact(json: &str) -> String {
+    let (mut in_string, mut is_escaped) = (false, false);
+    let mut json = json.to_owned();
+    json.retain(|c| {
+        in_string ^= c == '"' && !is_escaped;
+        is_escaped = c == '\\' && !is_escaped;
+        in_string || !c.is_ascii_whitespace()
+    });
+    json
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn order_numbers_and_strings_are_kept() {
+        let json = compact("{ \"z\" : 1.50,\r\n \"a\": \"x \\\" y \\\\\" }");
+        assert_eq!(json, r#"{"z":1.50,"a":"x \" y \\"}"#);
+        let members = Members::parse(&json).unwrap();
+        assert_eq!(object(members.0.iter().map(|(name, value)| (&**name, value.get()))), json);
+    }
+}

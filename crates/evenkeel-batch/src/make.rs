@@ -1,0 +1,103 @@
+//! Turning a table into batch input.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use crate::input::{MAX_LINE_BYTES, check_id, fingerprint};
+use crate::json::{Members, quoted};
+use crate::output::{Format, WholeFile, ensure_distinct, ensure_replaceable};
+use crate::recipe::RecipeOptions;
+use crate::table::{Delimited, TextOptions};
+use crate::text::Source;
+use crate::warning::Occurrences;
+
+pub struct Made {
+    pub requests: i64,
+    pub warnings: Vec<String>,
+}
+
+/// Writes one request for each row.
+pub fn make(
+    table: &Path,
+    text: &TextOptions,
+    recipe: &RecipeOptions,
+    id_column: Option<&str>,
+    output: &Path,
+) -> Result<Made> {
+    ensure_distinct(&[("the table", Some(table)), ("--output", Some(output))])?;
+    ensure!(
+        Format::of(output) == Some(Format::Jsonl),
+        "cannot write {}: requests are written as JSONL, so end the name in .jsonl",
+        output.display()
+    );
+    let recipe = recipe.read()?;
+    let prompts = recipe.prompts();
+    let mut columns: Vec<_> = prompts.columns().collect();
+    let placeholders = columns.len();
+    columns.extend(id_column);
+
+    let (mut file, mut ids) = (WholeFile::create(output)?, HashSet::new());
+    ensure_replaceable(output, holds_requests)?;
+    let (mut gaps, mut trimmed) = (Occurrences::default(), Occurrences::default());
+    let source = Source::open(table, text.encoding)?;
+    let mut warnings = Delimited::open(&source, &columns, !text.no_quotes)?.for_each(|number, cells| {
+        // As a row of totals has.
+        let has_gap = cells[..placeholders].iter().any(|cell| cell.trim().is_empty());
+        let mut cells = cells.iter().copied();
+        let (prompt, system) = prompts.fill(&mut cells);
+        let cell = cells.next();
+        let id = cell.map_or_else(|| format!("row-{number}"), |id| id.trim().to_owned());
+        check_id(&id)?;
+        ensure!(
+            ids.insert(fingerprint(&id)),
+            "the id {id:?} is on an earlier row too. Choose an --id-column whose values are all different"
+        );
+        gaps.add(has_gap.into(), || format!("{id:?}"));
+        trimmed.add(cell.is_some_and(|cell| cell != id).into(), || format!("{id:?}"));
+        let body = recipe.body(&prompt, system.as_deref());
+        let line = line(&quoted(&id), &quoted(recipe.api.url()), &body) + "\n";
+        ensure!(
+            line.len() <= MAX_LINE_BYTES,
+            "the request for this row is longer than 64 MiB. Shorten its cells"
+        );
+        Ok(file.write_all(line.as_bytes())?)
+    })?;
+    ensure!(!ids.is_empty(), "{} has no rows below its header", table.display());
+    file.finish()?;
+    warnings.extend(gaps.warning("row", |rows| format!("an empty cell went into the prompt of {rows}.")));
+    warnings.extend(trimmed.warning("id", |ids| format!("spaces were dropped from around {ids}.")));
+    Ok(Made { requests: ids.len() as i64, warnings })
+}
+
+fn line(id: &str, url: &str, body: &str) -> String {
+    format!(r#"{{"custom_id":{id},"method":"POST","url":{url},"body":{body}}}"#)
+}
+
+/// Whether every line is spelt exactly as [`make`] would spell it.
+fn holds_requests(file: File) -> io::Result<bool> {
+    let respell = |written: &str| {
+        let request = Members::parse(written).ok()?;
+        let plain = |json: &str| Some(serde_json::from_str::<Value>(json).ok()?.to_string());
+        let mut body = Vec::new();
+        // A value from `--set` is written as it was typed.
+        for (key, value) in Members::parse(request.get("body")?.get()).ok()?.0 {
+            let json =
+                if key == "messages" { plain(value.get())? } else { crate::json::compact(value.get()) };
+            body.push((key, json));
+        }
+        body.sort();
+        let body = crate::json::object(body.iter().map(|(key, json)| (&**key, json)));
+        Some(line(&plain(request.get("custom_id")?.get())?, &plain(request.get("url")?.get())?, &body))
+    };
+    for written in BufReader::new(file).split(b'\n') {
+        if !str::from_utf8(&written?).is_ok_and(|written| respell(written).as_deref() == Some(written)) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,200 @@
+//! How a row's cells become a request, for `batch make` and `batch ask`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::builder::NonEmptyStringValueParser;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::json::compact;
+use crate::template::Template;
+use crate::text;
+
+/// Anthropic refuses a request without a cap.
+const MESSAGES_MAX_TOKENS: u32 = 1024;
+const MAX_PROMPT_FILE: u64 = 16 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Api {
+    Chat,
+    Responses,
+    Messages,
+    Embeddings,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("question").required(true))]
+pub struct RecipeOptions {
+    /// The model that each request names
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    model: String,
+    /// The prompt, in which {{column}} stands for the row's cell
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, group = "question")]
+    prompt: Option<String>,
+    /// A text file that holds the prompt
+    #[arg(long, value_name = "FILE", group = "question")]
+    prompt_file: Option<PathBuf>,
+    /// A system prompt, which can name columns too
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    system: Option<String>,
+    /// The API that the requests are written for
+    #[arg(long, value_enum, default_value = "chat")]
+    api: Api,
+    /// The most tokens in each answer [default: no cap, or 1024 for messages]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_tokens: Option<u32>,
+    /// Any other field of the request, such as temperature=0; can be repeated
+    #[arg(long = "set", value_name = "KEY=JSON", value_parser = Setting::parse)]
+    settings: Vec<Setting>,
+}
+
+/// A field of the request, and the JSON of its value.
+#[derive(Clone)]
+pub struct Setting {
+    pub key: String,
+    pub json: String,
+}
+
+pub struct Recipe {
+    pub api: Api,
+    pub model: String,
+    pub prompt: String,
+    pub system: Option<String>,
+    pub max_tokens: Option<u32>,
+    pub settings: Vec<Setting>,
+}
+
+/// A recipe's prompts, ready to be filled.
+pub struct Prompts<'a> {
+    prompt: Template<'a>,
+    system: Option<Template<'a>>,
+}
+
+impl Setting {
+    pub fn parse(text: &str) -> Result<Self> {
+        let (key, json) = text.split_once('=').context("write it as KEY=JSON, such as temperature=0")?;
+        let key = key.trim();
+        ensure!(!key.is_empty(), "the key is empty. Write it as KEY=JSON, such as temperature=0");
+        ensure!(
+            !key.contains('.'),
+            "a key cannot have parts. Give the whole object, as in 'reasoning={{\"effort\":\"low\"}}'"
+        );
+        match key {
+            "model" => bail!("use --model for that"),
+            "messages" | "input" => bail!("that field comes from the table and the prompt"),
+            "stream" => bail!("a batch saves only whole answers, so it cannot ask for a stream"),
+            _ => {}
+        }
+        ensure!(
+            serde_json::from_str::<&RawValue>(json).is_ok() && serde_json::from_str::<Value>(json).is_ok(),
+            "the value is not JSON. Text needs double quotes, as in --set '{key}=\"text\"'"
+        );
+        Ok(Self { key: key.to_owned(), json: compact(json) })
+    }
+}
+
+impl RecipeOptions {
+    pub fn read(&self) -> Result<Recipe> {
+        let prompt = match &self.prompt_file {
+            // However an editor ends its lines, the requests are the same.
+            Some(path) => {
+                text::read(path, MAX_PROMPT_FILE)?.replace("\r\n", "\n").trim_end_matches('\n').into()
+            }
+            None => self.prompt.clone().unwrap_or_default(),
+        };
+        ensure!(
+            self.api != Api::Embeddings || (self.system.is_none() && self.max_tokens.is_none()),
+            "--system and --max-tokens do not apply to --api embeddings. Remove them"
+        );
+        let recipe = Recipe {
+            api: self.api,
+            model: self.model.clone(),
+            prompt,
+            system: self.system.clone(),
+            max_tokens: self.max_tokens,
+            settings: self.settings.clone(),
+        };
+        ensure!(
+            recipe.prompts().columns().next().is_some(),
+            "the prompt names no {{{{column}}}}, so every request would be the same. Put a column's name in double braces where its cell should go"
+        );
+        Ok(recipe)
+    }
+}
+
+impl<'a> Prompts<'a> {
+    pub fn columns(&self) -> impl Iterator<Item = &'a str> {
+        self.prompt.columns().chain(self.system.iter().flat_map(Template::columns))
+    }
+
+    /// Takes one cell for each of [`columns`](Self::columns), and gives the prompt and the system prompt.
+    pub fn fill<'c>(&self, cells: &mut impl Iterator<Item = &'c str>) -> (String, Option<String>) {
+        (self.prompt.fill(cells), self.system.as_ref().map(|system| system.fill(cells)))
+    }
+}
+
+impl Api {
+    pub fn url(self) -> &'static str {
+        match self {
+            Self::Chat => "/v1/chat/completions",
+            Self::Responses => "/v1/responses",
+            Self::Messages => "/v1/messages",
+            Self::Embeddings => "/v1/embeddings",
+        }
+    }
+}
+
+impl Recipe {
+    pub fn prompts(&self) -> Prompts<'_> {
+        Prompts { prompt: Template::parse(&self.prompt), system: self.system.as_deref().map(Template::parse) }
+    }
+
+    /// The request's JSON. Its keys are sorted, so the order of `--set` options changes nothing.
+    pub fn body(&self, prompt: &str, system: Option<&str>) -> String {
+        let (cap, user) = (self.max_tokens, json!({"role": "user", "content": prompt}));
+        let fields = match self.api {
+            Api::Chat => {
+                let system = system.map(|text| json!({"role": "system", "content": text}));
+                let messages = system.into_iter().chain([user]).collect();
+                vec![("messages", messages), ("max_completion_tokens", json!(cap))]
+            }
+            Api::Responses => {
+                vec![
+                    ("input", json!(prompt)),
+                    ("instructions", json!(system)),
+                    ("max_output_tokens", json!(cap)),
+                ]
+            }
+            Api::Messages => {
+                let cap = cap.unwrap_or(MESSAGES_MAX_TOKENS);
+                vec![("messages", json!([user])), ("system", json!(system)), ("max_tokens", json!(cap))]
+            }
+            Api::Embeddings => vec![("input", json!(prompt))],
+        };
+        let fields = fields.into_iter().chain([("model", json!(self.model))]);
+        let mut members: std::collections::BTreeMap<_, _> =
+            fields.map(|(key, value)| (key, value.to_string())).collect();
+        members.extend(self.settings.iter().map(|setting| (&*setting.key, setting.json.clone())));
+        crate::json::object(members.into_iter().filter(|(_, json)| json != "null"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_setting_that_cannot_work_is_refused_with_the_fix() {
+        for (text, words) in [
+            ("temperature", "KEY=JSON"),
+            ("reasoning_effort=low", "--set 'reasoning_effort=\"text\"'"),
+            ("reasoning.effort=\"low\"", "whole object"),
+            ("stream=true", "whole answers"),
+            ("model=\"m\"", "--model"),
+        ] {
+            let message = Setting::parse(text).err().unwrap().to_string();
+            assert!(message.contains(words), "{message}");
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! What every command that works on a job does at the terminal: drain it, and say what to do next.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use evenkeel::router::Router;
+use evenkeel::{Error, ErrorKind};
+use evenkeel_config::Config;
+use evenkeel_display::{harmless, money, span};
+use tokio::sync::watch;
+
+use crate::exit;
+use crate::forecast::Forecast;
+use crate::progress::{Progress, say};
+use crate::report::Report;
+use crate::store::{Location, Store};
+use crate::worker::{CommonFailure, CostCap, Ending, LONGEST_WAIT, Stop, TRIAL_ROWS, Worker};
+
+const SPEND_IS_RENEWED: &str =
+    "The spend limit starts from zero with each run. Set `[spend] file` to keep one total over all runs.";
+
+pub struct Runner {
+    pub config: Config,
+    pub router: Router,
+    pub store: Location,
+    /// In US dollars, over all the job's runs.
+    pub max_cost: Option<f64>,
+    pub redrive: bool,
+    pub dry_run: bool,
+}
+
+impl Runner {
+    /// A demo has a name of its own, so that a real run never resumes from its made-up answers.
+    pub(crate) fn job_name(&self, name: &str) -> String {
+        if self.config.is_demo { format!("demo-{name}") } else { name.to_owned() }
+    }
+
+    pub(crate) fn check_prices(&self, forecast: &Forecast<'_>) -> Result<()> {
+        if let (Some(_), Some(names)) = (self.max_cost, forecast.unpriced()) {
+            bail!(
+                "--max-cost needs the model's price, which is not listed. In a --config file, set `price` for {names}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Runs the worker until it ends. The receiver changes at the next Ctrl-C.
+    pub(crate) async fn drain(
+        &self,
+        store: &Arc<Store>,
+        start: &Report,
+        mut worker: Worker,
+    ) -> Result<(Ending, watch::Receiver<Stop>)> {
+        let (job, mut stop, blame) = (&start.job, signals()?, |error| store.blame(error));
+        if self.renews_spend_limit() && job.totals.spent.nanodollars > 0 && start.backlog.lines > 0 {
+            say(format_args!(
+                "warning: this job has already cost {}. {SPEND_IS_RENEWED}",
+                money(job.totals.spent.dollars())
+            ));
+        }
+        if let Some(dollars) = self.max_cost {
+            worker = worker.with_cost_cap(CostCap::new(dollars, store.next_cost(job).await.map_err(blame)?));
+        }
+        store.release_dead_workers().await.map_err(blame)?;
+        let _presence = store.announce(worker.id());
+        let goal = job.totals.answered + job.totals.dead + start.backlog.lines;
+        let mut progress = Progress::new(self.router.clone(), goal);
+        let ending = worker.run(stop.clone(), move |view| progress.show(&view)).await?;
+        match ending {
+            Ending::Capped { next } => store.note_next_cost(job, next).await.map_err(blame)?,
+            Ending::Hopeless(_) => store.forget_repairs(job.id).await.map_err(blame)?,
+            _ => {}
+        }
+        stop.mark_unchanged();
+        Ok((ending, stop))
+    }
+
+    /// Says why the job has not ended, if it has not, and gives the exit code. `resume` follows the words "resume with".
+    pub(crate) fn explain(&self, ending: &Ending, report: &Report, resume: &str) -> Option<u8> {
+        // A row with side effects fails instead of waiting.
+        let reassurance = if report.job.totals.dead == 0 { "No rows were marked as failed. " } else { "" };
+        match ending {
+            Ending::Drained => return None,
+            Ending::Stopped => return Some(stopped(resume)),
+            Ending::Paused(error) => {
+                // Not the provider's own words, which can quote the key or a prompt.
+                let (kind, cause) = (error.kind(), harmless(&error.summary()));
+                let wait = error.retry_after().filter(|&wait| wait > LONGEST_WAIT);
+                let wait = wait
+                    .map(|wait| format!(" The provider asks for a wait of {}.", span(wait)))
+                    .unwrap_or_default();
+                say(format_args!("Paused by {kind}: {cause}.{wait}\n{reassurance}{}{resume}", remedy(error)));
+                if kind == ErrorKind::BudgetExceeded && self.renews_spend_limit() {
+                    say(format_args!("warning: resuming may spend as much again. {SPEND_IS_RENEWED}"));
+                }
+            }
+            Ending::Capped { next } => say(format_args!(
+                "Paused by --max-cost {}: the job has cost {} over all its runs, and the next call may cost {}.\n\
+                 {reassurance}To go on, raise --max-cost.",
+                money(self.max_cost.unwrap_or_default()),
+                money(report.job.totals.spent.dollars()),
+                money(*next as f64 / 1e9),
+            )),
+            Ending::Hopeless(CommonFailure { kind, message }) => say(format_args!(
+                "Paused, because the first {TRIAL_ROWS} rows all failed with {kind}: {}\nNone of them was marked as \
+                 failed. Fix the cause and run the command again. If only those rows are at fault, add --keep-going.",
+                harmless(message)
+            )),
+        }
+        Some(exit::PAUSED)
+    }
+
+    /// Whether there is a spend limit whose total is forgotten when the run ends.
+    fn renews_spend_limit(&self) -> bool {
+        let file = &self.config.file;
+        file.fleet.is_none() && file.spend.as_ref().is_some_and(|spend| spend.file.is_none())
+    }
+}
+
+pub(crate) fn stopped(resume: &str) -> u8 {
+    say(format_args!("Stopped. Resume with{resume}"));
+    exit::INTERRUPTED
+}
+
+/// For an error after the first call.
+pub(crate) fn paused(error: &anyhow::Error, resume: &str) -> u8 {
+    say(format_args!(
+        "Paused: {error:#}\nThe results that were saved are safe. Fix the problem, and resume with{resume}"
+    ));
+    exit::PAUSED
+}
+
+pub(crate) fn warn_of_other_sources(others: &[String], source: &str) {
+    if !others.is_empty() {
+        say(format_args!(
+            "warning: this job has answers that were asked of {}, and it is now set to ask {}. Those answers are \
+             kept. To send every row again, give --job a new name.",
+            harmless(&others.join(" and ")),
+            harmless(source)
+        ));
+    }
+}
+
+fn remedy(error: &Error) -> &'static str {
+    match error.kind() {
+        ErrorKind::Auth => "Check the API key, and resume with",
+        ErrorKind::QuotaExhausted => "Add credit or wait for the quota, and resume with",
+        ErrorKind::BudgetExceeded => "Change `[spend]` or wait for its next period, and resume with",
+        _ => "When the provider is back, resume with",
+    }
+}
+
+/// The first Ctrl-C or SIGTERM stops the run gently, and the next at once.
+fn signals() -> Result<watch::Receiver<Stop>> {
+    #[cfg(unix)]
+    let mut signals = {
+        use tokio::signal::unix::{SignalKind, signal};
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+    };
+    #[cfg(windows)]
+    let mut signals = (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?);
+
+    let (sender, receiver) = watch::channel(Stop::No);
+    tokio::spawn(async move {
+        for stop in std::iter::once(Stop::Gently).chain(std::iter::repeat(Stop::Now)) {
+            tokio::select! {
+                _ = signals.0.recv() => {}
+                _ = signals.1.recv() => {}
+            }
+            sender.send_replace(stop);
+        }
+    });
+    Ok(receiver)
+}

@@ -1,0 +1,66 @@
+//! Finding columns by name, in any format.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, ensure};
+
+/// How far down the header may be, below a title or Excel's `sep=` line.
+pub const SEARCH_ROWS: usize = 20;
+
+/// An exact match comes before one in another case.
+pub fn position(header: &[impl AsRef<str>], name: &str) -> Option<usize> {
+    let find = |same: &dyn Fn(&str) -> bool| header.iter().position(|cell| same(cell.as_ref().trim()));
+    find(&|cell| cell == name).or_else(|| find(&|cell| cell.to_lowercase() == name.to_lowercase()))
+}
+
+pub fn known(header: &[impl AsRef<str>], columns: &[&str]) -> usize {
+    columns.iter().filter(|name| position(header, name).is_some()).count()
+}
+
+/// Where each of `columns` is. The error names the one that is missing or repeated.
+pub fn locate(path: &Path, header: &[impl AsRef<str>], columns: &[&str]) -> Result<Vec<usize>> {
+    let locate = |name: &&str| {
+        let index = position(header, name).ok_or_else(|| missing(path, header, columns))?;
+        let name = header[index].as_ref().trim();
+        let count = header.iter().filter(|other| other.as_ref().trim() == name).count();
+        ensure!(count == 1, "{} has {count} columns named {name:?}: rename all but one", path.display());
+        Ok(index)
+    };
+    columns.iter().map(locate).collect()
+}
+
+pub fn missing(path: &Path, header: &[impl AsRef<str>], columns: &[&str]) -> anyhow::Error {
+    let missing = columns.iter().find(|name| position(header, name).is_none()).unwrap_or(&"");
+    let names: Vec<_> =
+        header.iter().take(50).map(|name| format!("{:?}", format!("{:.60}", name.as_ref().trim()))).collect();
+    anyhow!("{} has no column {missing:?}; its columns are {}", path.display(), names.join(", "))
+}
+
+/// Names for a format that needs each to be different: `column_3` for a blank one, and `note_2` for a repeat.
+pub fn distinct<'a>(names: &[String], reserved: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let mut taken: HashSet<String> = names.iter().cloned().chain(reserved.map(str::to_owned)).collect();
+    let mut seen = HashSet::new();
+    let mut rename = |(index, name): (usize, &String)| {
+        let (stem, mut number) = if name.trim().is_empty() { ("column", index + 1) } else { (&**name, 2) };
+        if !name.trim().is_empty() && seen.insert(name.clone()) {
+            return name.clone();
+        }
+        while !taken.insert(format!("{stem}_{number}")) {
+            number += 1;
+        }
+        format!("{stem}_{number}")
+    };
+    names.iter().enumerate().map(&mut rename).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blank_and_repeated_names_get_free_ones() {
+        let names = ["", "a", "a", "a_2"].map(String::from);
+        assert_eq!(distinct(&names, ["a_3"].into_iter()), ["column_1", "a", "a_4", "a_2"]);
+    }
+}

@@ -1,0 +1,158 @@
+//! Tables in five formats, read and written a row at a time.
+
+mod cell;
+mod guard;
+mod header;
+mod kind;
+mod read;
+mod write;
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use encoding_rs::Encoding;
+
+use crate::text::Source;
+pub use cell::Cell;
+use guard::guarded;
+pub use kind::{Column, Kind};
+pub use read::Delimited;
+use read::Reader;
+pub use write::Layout;
+
+const MAX_ROWS: i64 = 50_000_000;
+/// As many as a worksheet has.
+const MAX_COLUMNS: usize = 16_384;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Delimited { separator: u8 },
+    Jsonl,
+    Xlsx,
+    Parquet,
+}
+
+#[derive(clap::Args, Default)]
+pub struct TextOptions {
+    /// The encoding of a table that is not Unicode, such as windows-1252
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    pub encoding: Option<&'static Encoding>,
+    /// Read quotes as ordinary text, for a table whose cells are never quoted
+    #[arg(long)]
+    pub no_quotes: bool,
+}
+
+#[derive(clap::Args)]
+pub struct TableOptions {
+    /// A table with a header row: .csv, .tsv, .xlsx, .parquet, or .jsonl with an object for each row
+    #[arg(value_name = "TABLE")]
+    pub table: PathBuf,
+    /// The worksheet to read [default: the one that has the columns]
+    #[arg(long, value_name = "NAME")]
+    pub sheet: Option<String>,
+    #[command(flatten)]
+    pub text: TextOptions,
+}
+
+#[derive(Default)]
+pub struct Row {
+    /// The line or the row that people would look for.
+    pub number: u64,
+    /// There can be fewer than the table has columns.
+    pub cells: Vec<Cell>,
+    /// A worksheet's number formats, by column.
+    pub formats: Vec<(usize, Arc<str>)>,
+}
+
+/// A copy of the user's file, so that they can edit theirs while a job runs.
+pub struct Table {
+    source: Source,
+    format: Format,
+    reader: Reader,
+    names: Vec<String>,
+    /// Where the columns are that were asked for.
+    wanted: Vec<usize>,
+}
+
+impl Format {
+    pub fn of(path: &Path) -> Result<Self> {
+        Ok(match &*path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase() {
+            "csv" => Self::Delimited { separator: b',' },
+            "tsv" => Self::Delimited { separator: b'\t' },
+            "jsonl" => Self::Jsonl,
+            "xlsx" => Self::Xlsx,
+            "parquet" => Self::Parquet,
+            _ => bail!(
+                "{} is not in a format that evenkeel knows. A table's name must end in .csv, .tsv, .xlsx, \
+                 .parquet or .jsonl",
+                path.display()
+            ),
+        })
+    }
+}
+
+fn encoding(name: &str) -> Result<&'static Encoding> {
+    // Python's spellings, such as `latin-1` and `utf_16`, differ from the web's only in their punctuation.
+    let labels = [name.to_owned(), name.replace('_', "-"), name.replace(['-', '_'], "")];
+    let found = labels.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()));
+    found.ok_or_else(|| {
+        anyhow::anyhow!("that is not an encoding's name. Try windows-1252, macintosh, shift_jis or gbk")
+    })
+}
+
+impl Table {
+    /// Finds the header, which must have all the `columns`. The copy is kept in `folder`.
+    pub fn open(options: &TableOptions, columns: &[&str], folder: &Path) -> Result<Self> {
+        let (path, format) = (&options.table, Format::of(&options.table)?);
+        ensure!(
+            options.sheet.is_none() || format == Format::Xlsx,
+            "--sheet applies only to an .xlsx file. Remove it"
+        );
+        let source = Source::open(path, options.text.encoding)?.snapshot(folder)?;
+        let (reader, names) =
+            guarded(|| damaged(&source), || Reader::open(&source, format, options, columns))?;
+        ensure!(names.len() <= MAX_COLUMNS, "{} has more than {MAX_COLUMNS} columns", path.display());
+        let wanted = header::locate(path, &names, columns)?;
+        Ok(Self { source, format, reader, names, wanted })
+    }
+
+    /// The cells of the columns that were asked for, as text. `None` if they are all blank.
+    pub fn wanted_cells<'r>(&self, row: &'r Row) -> Option<Vec<Cow<'r, str>>> {
+        let cells = || self.wanted.iter().map(|&index| row.cells.get(index).unwrap_or(&Cell::Empty));
+        (!cells().all(Cell::is_blank)).then(|| cells().map(Cell::text).collect())
+    }
+
+    /// Words such as `line 7`.
+    pub fn place(&self, number: u64) -> String {
+        match self.format {
+            Format::Delimited { .. } | Format::Jsonl => format!("line {number}"),
+            Format::Xlsx | Format::Parquet => format!("row {number}"),
+        }
+    }
+
+    /// Hands over each row, with at least the columns that were asked for.
+    pub fn for_each_wanted(&self, each: impl FnMut(Row) -> Result<()>) -> Result<Vec<String>> {
+        self.read(Some(&self.wanted), each)
+    }
+
+    /// Gives a warning for each way in which the table may not have been read as meant.
+    fn read(&self, only: Option<&[usize]>, mut each: impl FnMut(Row) -> Result<()>) -> Result<Vec<String>> {
+        let mut rows = 0;
+        let mut counted = |row| {
+            rows += 1;
+            ensure!(
+                rows <= MAX_ROWS,
+                "{} has more than {MAX_ROWS} rows. Split it into smaller tables",
+                self.source.path.display()
+            );
+            each(row)
+        };
+        guarded(|| damaged(&self.source), || self.reader.for_each(&self.source, only, &mut counted))
+    }
+}
+
+fn damaged(source: &Source) -> String {
+    format!("cannot read {}, which may be damaged", source.path.display())
+}
