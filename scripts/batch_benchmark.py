@@ -1,13 +1,15 @@
-"""Times `evenkeel batch run` against an instant provider on loopback, beside a plain SDK script.
+"""Times `evenkeel batch run` and `batch ask` against an instant provider on loopback, beside a plain SDK script.
 
-Run it on Linux after `cargo build --release`, with a Python that has the `openai` package. PostgreSQL must be
-installed; the benchmark starts a server of its own. A time covers the whole command: checking, loading, calling
-and writing. It exits with 1 if SQLite misses a target.
+Run it on Linux after `cargo build --release`. The `sdk` runner needs a Python that has the `openai` package, and
+`parquet` one that has `pyarrow`. The `postgres` runner needs PostgreSQL installed, and starts a server of its own. A
+time covers the whole command: checking, loading, calling and writing. It exits with 1 if SQLite misses a target.
 """
 
 import argparse
 import asyncio
 import contextlib
+import csv
+import importlib
 import json
 import multiprocessing
 import os
@@ -17,7 +19,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -26,21 +29,30 @@ LEAST_ROWS_A_SECOND = 5_000
 MOST_MIB = 100
 # How much longer a row may take in the largest job than in the smallest, for time to count as linear.
 MOST_SLOWDOWN = 1.25
+# For `batch ask`: its rows a second on CSV as a share of `batch run`'s, and its memory on any format.
+LEAST_SHARE_OF_RUN = 0.7
+MOST_MIB_FOR_A_TABLE = 150
 
-COMPLETION = json.dumps(
-    {
+QUESTION = "Is review {{id}} positive or negative? {{text}}"
+REVIEW = "The kettle boils quickly and pours well. " * 5
+FIELDS = ("--field", "sentiment:positive|neutral|negative", "--field", "score:integer")
+
+
+def reply(content: str) -> bytes:
+    completion = {
         "id": "chatcmpl-1",
         "object": "chat.completion",
         "created": 1700000000,
         "model": "gpt-4o-mini",
-        "choices": [{"index": 0, "message": {"role": "assistant", "content": "positive"}, "finish_reason": "stop"}],
+        "choices": [{"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": "stop"}],
         "usage": {"prompt_tokens": 60, "completion_tokens": 1, "total_tokens": 61},
     }
-).encode()
-REPLY = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%s" % (
-    len(COMPLETION),
-    COMPLETION,
-)
+    body = json.dumps(completion).encode()
+    return b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%s" % (len(body), body)
+
+
+PLAIN_REPLY = reply("positive")
+TYPED_REPLY = reply('{"sentiment": "positive", "score": 5}')
 
 
 class InstantProvider(asyncio.Protocol):
@@ -53,7 +65,7 @@ class InstantProvider(asyncio.Protocol):
         head, complete, body = self.received.partition(b"\r\n\r\n")
         if complete and len(body) >= int(head.lower().partition(b"content-length:")[2].split()[0]):
             self.received = b""
-            self.transport.write(REPLY)
+            self.transport.write(TYPED_REPLY if b"response_format" in body else PLAIN_REPLY)
 
 
 def serve(listener: socket.socket) -> None:
@@ -100,10 +112,40 @@ def postgres() -> Iterator[str]:
 def write_input(path: Path, rows: int) -> None:
     with path.open("w") as file:
         for row in range(rows):
-            prompt = f"Is review {row} positive or negative? " + "The kettle boils quickly and pours well. " * 5
+            prompt = QUESTION.replace("{{id}}", str(row)).replace("{{text}}", REVIEW)
             body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": prompt}]}
             request = {"custom_id": f"row-{row}", "method": "POST", "url": "/v1/chat/completions", "body": body}
             print(json.dumps(request), file=file)
+
+
+def write_table(path: Path, rows: int) -> None:
+    if path.suffix == ".parquet":
+        arrow, parquet = map(importlib.import_module, ["pyarrow", "pyarrow.parquet"])
+        # One row group of texts that all differ, which is the most that a reader has to cope with.
+        table = arrow.table({"id": range(rows), "text": [f"{REVIEW}{row}" for row in range(rows)]})
+        parquet.write_table(table, path, row_group_size=rows)
+        return
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["id", "text"])
+        writer.writerows((row, REVIEW) for row in range(rows))
+
+
+def is_complete(output: Path, rows: int) -> bool:
+    """Whether every row has its answer, in order."""
+    if output.suffix == ".parquet":
+        columns = importlib.import_module("pyarrow.parquet").read_table(output, columns=["id", "score"]).to_pydict()
+        return bool(columns == {"id": list(range(rows)), "score": [5] * rows})
+    with output.open(encoding="utf-8-sig", newline="") as file:
+        if output.suffix == ".csv":
+            return [(row["id"], row["score"]) for row in csv.DictReader(file)] == [(str(n), "5") for n in range(rows)]
+        return [json.loads(line)["custom_id"] for line in file] == [f"row-{row}" for row in range(rows)]
+
+
+def apart(work: Callable[[Path, int], object], path: Path, rows: int) -> object:
+    """In another process, because a child's peak memory starts from that of its parent."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(work, path, rows).result()
 
 
 @dataclass(frozen=True)
@@ -127,9 +169,8 @@ def measure(name: str, rows: int, output: Path, *command: str | Path) -> Run:
         if status != 0:
             log.seek(0)
             sys.exit(f"{name} failed:\n{log.read()}")
-    with output.open() as answers:
-        if any(json.loads(line)["custom_id"] != f"row-{row}" for row, line in zip(range(rows), answers, strict=True)):
-            sys.exit(f"{name} wrote its answers out of order")
+    if not apart(is_complete, output, rows):
+        sys.exit(f"{name} left out answers, or wrote them out of order")
     output.unlink()
     print(
         f"| {name} | {rows:,} | {run.seconds:.1f} | {run.rate:,.0f} | {run.cpu_seconds / rows * 1e6:,.0f} "
@@ -140,7 +181,7 @@ def measure(name: str, rows: int, output: Path, *command: str | Path) -> Run:
 
 
 def main() -> int:
-    runners = ["sqlite", "postgres", "sdk"]
+    runners = ["sqlite", "csv", "parquet", "postgres", "sdk"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", default="target/release/evenkeel")
     parser.add_argument("--rows", type=int, nargs="+", default=[50_000, 500_000], help="the SDK runs only the least")
@@ -150,6 +191,7 @@ def main() -> int:
 
     print("| Runner | Rows | Seconds | Rows a second | CPU µs a row | Peak MiB |\n|---|--:|--:|--:|--:|--:|")
     on_sqlite: list[Run] = []
+    on_tables: dict[str, list[Run]] = {"csv": [], "parquet": []}
     with tempfile.TemporaryDirectory() as directory, provider() as url:
         for rows in sizes:
             source, output = Path(directory, f"{rows}.jsonl"), Path(directory, f"{rows}-answers.jsonl")
@@ -157,6 +199,12 @@ def main() -> int:
             command = [options.binary, "batch", "run", source, "--upstream", url, "--output", output]
             if "sqlite" in options.only:
                 on_sqlite.append(measure("evenkeel, SQLite", rows, output, *command))
+            for ending in (ending for ending in on_tables if ending in options.only):
+                table, labelled = Path(directory, f"{rows}.{ending}"), Path(directory, f"{rows}-{ending}.{ending}")
+                apart(write_table, table, rows)
+                ask = [options.binary, "batch", "ask", table, "--upstream", url, "--output", labelled]
+                ask += ["--model", "gpt-4o-mini", "--prompt", QUESTION, *FIELDS]
+                on_tables[ending].append(measure(f"`batch ask`, {ending}, SQLite", rows, labelled, *ask))
             if "postgres" in options.only:
                 with postgres() as store:
                     measure("evenkeel, PostgreSQL", rows, output, *command, "--store", store)
@@ -164,7 +212,13 @@ def main() -> int:
                 script = Path(__file__).with_name("batch_sdk_baseline.py")
                 measure("Python, async SDK", rows, output, sys.executable, script, source, output, url)
 
+    shares = [table.rate / run.rate for table, run in zip(on_tables["csv"], on_sqlite, strict=False)]
+    if shares:
+        print(f"\n`batch ask` on CSV, as a share of `batch run`: {', '.join(f'{share:.0%}' for share in shares)}")
+    table_peaks = [run.peak_mib for runs in on_tables.values() for run in runs]
     targets = {
+        f"`batch ask` at {LEAST_SHARE_OF_RUN:.0%} of `batch run`": min(shares, default=1) >= LEAST_SHARE_OF_RUN,
+        f"`batch ask` under {MOST_MIB_FOR_A_TABLE} MiB": max(table_peaks, default=0) < MOST_MIB_FOR_A_TABLE,
         f"at least {LEAST_ROWS_A_SECOND:,} rows a second": all(run.rate >= LEAST_ROWS_A_SECOND for run in on_sqlite),
         f"under {MOST_MIB} MiB": all(run.peak_mib < MOST_MIB for run in on_sqlite),
         "linear time": all(run.rate * MOST_SLOWDOWN >= on_sqlite[0].rate for run in on_sqlite),

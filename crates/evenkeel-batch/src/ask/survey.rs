@@ -52,12 +52,13 @@ pub fn survey(
     new: Vec<Column>,
 ) -> Result<Survey> {
     let (mut first, mut lots, mut blank) = (None, BTreeSet::new(), Occurrences::default());
-    let (mut rows, mut bytes) = (0, 0);
+    let (mut rows, mut bytes, mut gaps) = (0, 0, Occurrences::default());
     let mut layout = Layout::plan(table, format, new, |row| {
         let Some(cells) = table.wanted_cells(row) else {
             blank.add(1, || table.place(row.number));
             return Ok(());
         };
+        gaps.add(cells.iter().any(|cell| cell.trim().is_empty()).into(), || table.place(row.number));
         let size: usize = cells.iter().map(|cell| cell.len()).sum();
         ensure!(size <= MAX_LINE_BYTES, "the request for this row is longer than 64 MiB. Shorten its cells");
         (rows, bytes) = (rows + 1, bytes + size as u64);
@@ -79,6 +80,9 @@ pub fn survey(
     layout.warnings.extend(
         blank.warning("row", |rows| format!("nothing is asked for {rows} with nothing in {inputs}.")),
     );
+    layout
+        .warnings
+        .extend(gaps.warning("row", |rows| format!("an empty cell goes into the prompt of {rows}.")));
     let selection = lots
         .last()
         .map_or(Selection::First(options.limit.unwrap_or(i64::MAX)), |&highest| Selection::Sample(highest));

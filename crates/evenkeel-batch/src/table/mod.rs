@@ -5,6 +5,8 @@ mod guard;
 mod header;
 mod kind;
 mod read;
+#[cfg(test)]
+mod tests;
 mod write;
 
 use std::borrow::Cow;

@@ -9,3 +9,5 @@ mod files;
 mod kills;
 mod overwriting;
 mod provider;
+mod reuse;
+mod tables;

@@ -20,6 +20,7 @@ pub struct Call {
     pub prompt: String,
     pub path: String,
     pub headers: HeaderMap,
+    pub body: Value,
 }
 
 type Script = Box<dyn FnMut(&Call) -> Response<String> + Send>;
@@ -60,9 +61,15 @@ impl Provider {
         let body: Bytes = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
         // A kill can cut a request short.
         let Ok(body) = serde_json::from_slice::<Value>(&body) else { return Ok(failure(400, "cut short")) };
-        let prompt = body["messages"][0]["content"].as_str().or(body["input"].as_str()).unwrap().to_owned();
-        let call =
-            Call { number: self.count(), prompt, path: head.uri.path().to_owned(), headers: head.headers };
+        let prompts = [&body["messages"][0]["content"], &body["input"], &body["input"][0]["content"]];
+        let prompt = prompts.into_iter().find_map(Value::as_str).unwrap_or_default().to_owned();
+        let call = Call {
+            number: self.count(),
+            prompt,
+            path: head.uri.path().to_owned(),
+            headers: head.headers,
+            body,
+        };
         let response = self.script.lock()(&call);
         self.calls.send_modify(|calls| calls.push(call));
         self.is_frozen.subscribe().wait_for(|is_frozen| !is_frozen).await.unwrap();
@@ -102,7 +109,11 @@ pub fn reply(status: u16, body: &Value) -> Response<String> {
 }
 
 pub fn echo(call: &Call) -> Response<String> {
-    let text = format!("re: {}", call.prompt);
+    answer(call, &format!("re: {}", call.prompt))
+}
+
+/// In the API of the call.
+pub fn answer(call: &Call, text: &str) -> Response<String> {
     let usage = json!({"prompt_tokens": 10, "completion_tokens": 5, "input_tokens": 10, "output_tokens": 5});
     let mut body = match &*call.path {
         "/v1/embeddings" => json!({"data": [{"embedding": [0.5, -1.0]}]}),

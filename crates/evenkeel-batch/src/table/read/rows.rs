@@ -40,7 +40,7 @@ pub struct Rows<'a> {
     line: u64,
     /// The csv crate ends a row between the halves of a CRLF.
     after_cr: bool,
-    /// Whether a row of empty cells is handed over. A blank line never is.
+    /// Whether a row of empty cells is handed over. A line with nothing but spaces never is.
     keeps_empty: bool,
 }
 
@@ -86,7 +86,7 @@ impl<'a> Rows<'a> {
             let cells = cells.ok_or_else(|| {
                 anyhow!("{path}, line {line}: it is not UTF-8 text, or holds a NUL. {NOT_UNICODE}")
             })?;
-            if !self.keeps_empty && cells.iter().all(is_blank) {
+            if (!self.keeps_empty || cells.len() == 1) && cells.iter().all(is_blank) {
                 empty_above += 1;
                 continue;
             }
