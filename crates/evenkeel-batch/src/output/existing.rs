@@ -69,7 +69,8 @@ fn rows(path: &Path, format: Format) -> io::Result<Box<dyn Iterator<Item = io::R
     Ok(match format {
         Format::Jsonl => {
             let lines = BufReader::new(file).split(b'\n');
-            Box::new(lines.filter(|line| !line.as_ref().is_ok_and(|line| jsonl::is_dead_letter(line))))
+            let answers = lines.filter(|line| !line.as_ref().is_ok_and(|line| jsonl::is_dead_letter(line)));
+            Box::new(answers.map(|line| line.map(jsonl::without_id)))
         }
         Format::Sheet { separator } => {
             let mut reader = csv::ReaderBuilder::new();

@@ -55,6 +55,12 @@ pub fn is_opening(bytes: &[u8]) -> bool {
     id.is_some_and(|id| id.contains(&b'_'))
 }
 
+/// The id holds the input's digest, so `--update` changes it even where the answer stays.
+pub fn without_id(mut line: Vec<u8>) -> Vec<u8> {
+    let end = line.iter().position(|&byte| byte == b',').filter(|_| is_opening(&line));
+    line.split_off(end.unwrap_or(0))
+}
+
 pub fn is_dead_letter(line: &[u8]) -> bool {
     // `error` is the last field, and its own last is a string.
     is_opening(line) && line.ends_with(br#""}}"#)

@@ -104,3 +104,13 @@ async fn a_spend_limit_that_starts_again_is_announced() {
     bench.run(&format!("{RUN} --limit 1"), 0).await;
     bench.run(RUN, 0).await.says("has already cost $0.0200");
 }
+
+#[tokio::test]
+async fn an_update_that_only_adds_rows_sets_nothing_aside() {
+    let provider = Provider::start(echo).await;
+    let bench = Bench::new(&provider, 2, "");
+    bench.run(RUN, 0).await;
+    bench.write("in.jsonl", &Bench::new(&provider, 3, "").read("in.jsonl"));
+    assert!(!bench.run(&format!("{RUN} --update"), 0).await.stderr.contains("warning"));
+    bench.assert_answered(0..3);
+}
