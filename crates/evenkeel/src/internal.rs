@@ -10,6 +10,8 @@ pub use crate::policy::outage::Symptom;
 pub use crate::provider::framing::eventstream::EventStreamDecoder;
 pub use crate::provider::resume::ResumeWith;
 pub use crate::provider::rule;
+#[cfg(feature = "translate")]
+pub use crate::provider::strict_schema;
 pub use crate::router::host::{
     Estimate, Receipt, SIMULATED_DEPLOYMENT, add_client, call_with, client, estimate, limit_unpacking,
     may_carry_key, on_report, refusal, simulate, status, with_transport, without_keys,

@@ -49,7 +49,7 @@ pub(super) fn is_superseded(old: &Path, new: &Path, format: Format) -> Result<bo
 }
 
 /// Renames `answers.csv` to the first of `answers.old-1.csv`, `answers.old-2.csv`, ... that is free.
-pub(super) fn set_aside(path: &Path) -> Result<PathBuf> {
+pub fn set_aside(path: &Path) -> Result<PathBuf> {
     let ending = path.extension().map(|ending| format!(".{}", ending.display())).unwrap_or_default();
     let mut names = (1_u64..).map(|number| path.with_extension(format!("old-{number}{ending}")));
     let aside = names
@@ -59,7 +59,7 @@ pub(super) fn set_aside(path: &Path) -> Result<PathBuf> {
     Ok(aside)
 }
 
-fn is_vacant(path: &Path) -> bool {
+pub fn is_vacant(path: &Path) -> bool {
     path.metadata().map_or(true, |file| file.len() == 0)
 }
 
@@ -69,7 +69,8 @@ fn rows(path: &Path, format: Format) -> io::Result<Box<dyn Iterator<Item = io::R
     Ok(match format {
         Format::Jsonl => {
             let lines = BufReader::new(file).split(b'\n');
-            Box::new(lines.filter(|line| !line.as_ref().is_ok_and(|line| jsonl::is_dead_letter(line))))
+            let answers = lines.filter(|line| !line.as_ref().is_ok_and(|line| jsonl::is_dead_letter(line)));
+            Box::new(answers.map(|line| line.map(jsonl::without_id)))
         }
         Format::Sheet { separator } => {
             let mut reader = csv::ReaderBuilder::new();
