@@ -108,15 +108,15 @@ impl Shape {
         // With no loader for any scheme, a `$ref` can lead only to the schema itself.
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
         compiler.enable_format_assertions();
-        let index =
-            compiler.add_resource(ADDRESS, root).and_then(|()| compiler.compile(ADDRESS, &mut schemas));
-        let index = index.map_err(|error| match error {
+        let explain = |error| match error {
             boon::CompileError::LoadUrlError { url, .. }
             | boon::CompileError::UnsupportedUrlScheme { url } => {
                 anyhow!("it refers to {url}, and evenkeel fetches nothing. Copy that part into `$defs`")
             }
             error => anyhow!("{}", format!("{error:#}").replace(ADDRESS, "the file")),
-        })?;
+        };
+        compiler.add_resource(ADDRESS, root).map_err(explain)?;
+        let index = compiler.compile(ADDRESS, &mut schemas).map_err(explain)?;
 
         let integers: Vec<_> = columns
             .iter()
