@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from batch_benchmark import REPLY, provider
+from batch_benchmark import PLAIN_REPLY, provider
 
 LIMIT = 8
 LEAST_USE = 0.9
@@ -118,7 +118,7 @@ class SlowProvider:
                 await asyncio.sleep(self.seconds)
                 self.open_calls -= 1
                 self.spans.append((start, time.perf_counter()))
-                writer.write(REPLY)
+                writer.write(PLAIN_REPLY)
 
     def mean_calls(self, start: float, end: float) -> float:
         return sum(max(0.0, min(end, left) - max(start, came)) for came, left in self.spans) / (end - start)

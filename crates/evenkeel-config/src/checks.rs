@@ -83,10 +83,10 @@ impl Config {
         // A key pasted in place of its variable's name must not be echoed.
         let is_a_name =
             name.len() <= 64 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        let is_mixed =
-            name.contains(char::is_lowercase) && name.contains(char::is_uppercase) && name.len() > 24;
+        let is_mixed = name.contains(char::is_lowercase) && name.contains(char::is_uppercase);
+        let looks_random = name.len() > 24 && (is_mixed || !name.contains('_'));
         std::env::var(name).ok().filter(|value| !value.trim().is_empty()).ok_or_else(|| {
-            if is_a_name && !is_mixed {
+            if is_a_name && !looks_random {
                 self.source.wrong(path, format!("names {name}, which is not set or is empty; export it"))
             } else {
                 self.source.wrong(

@@ -21,6 +21,9 @@ impl Setup {
         // Whatever can be refused comes before anything that the running gateway would notice.
         config.verify()?;
         let (access, access_log) = (config.access()?, config.open_access_log()?);
+        if previous.is_some() {
+            connect(&config, config.offline_router()?, resources::CLIENT_HOOKS)?;
+        }
 
         let mut shared = previous.map(|previous| previous.shared.clone()).unwrap_or_default();
         let observer = previous.map(|previous| previous.observer.clone()).unwrap_or_default();
@@ -36,7 +39,8 @@ impl Setup {
         }
         let router = connect(&config, builder, resources::CLIENT_HOOKS)?;
         observer.requests.log_to(access_log)?;
-        let authenticator = Authenticator::new(access, &router, config.file.server.listen);
+        let replaced = previous.map(|previous| &previous.authenticator);
+        let authenticator = Authenticator::new(access, &router, config.file.server.listen, replaced);
         Ok(Self { config, shared, authenticator, router, observer })
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel::internal::{CallOptions, Culprit, Receipt, client, culprit, estimate, may_repeat};
+use evenkeel::internal::{CallOptions, Culprit, Receipt, RequestId, client, culprit, estimate, may_repeat};
 use evenkeel::router::{Body, Router};
 use evenkeel::{Error, ErrorKind};
 use http::header::CONTENT_TYPE;
@@ -116,7 +116,7 @@ pub async fn call(
     Called { reply, spent }
 }
 
-/// Has a call that a gateway queued count against the limits of the client that made it.
+/// Has a call that a gateway queued count against the limits of the client that made it, and leave a record.
 fn sender(router: &Router, line: &Line) -> Result<CallOptions, Error> {
     let Some(name) = line.headers.lines().find_map(|header| header.strip_prefix(CLIENT_HEADER)) else {
         return Ok(CallOptions::default());
@@ -124,7 +124,12 @@ fn sender(router: &Router, line: &Line) -> Result<CallOptions, Error> {
     let revoked =
         || Error::new(ErrorKind::InvalidRequest, "the client that made this call is no longer in the config");
     let client = client(router, name).ok_or_else(revoked)?;
-    Ok(CallOptions { client: client.id, named_client: Some(client), ..CallOptions::default() })
+    Ok(CallOptions {
+        id: Some(RequestId::random()),
+        client: client.id,
+        named_client: Some(client),
+        ..CallOptions::default()
+    })
 }
 
 async fn send(router: &Router, line: &Line, departure: Departure) -> (Reply, Spent) {

@@ -15,7 +15,8 @@ const FIRST_MARGIN: f64 = 10.0;
 
 pub struct CostCap {
     limit: f64,
-    reserved: f64,
+    /// The sum of the open calls' quotes. It is priced afresh each time, by what has been learned since they began.
+    open: Quote,
     /// The most that a call has cost, as a multiple of its quote.
     overrun: f64,
     /// In tokens.
@@ -34,7 +35,7 @@ pub struct Quote {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Reservation(Quote, f64);
+pub struct Reservation(Quote);
 
 impl Quote {
     pub fn of(router: &Router, line: &Line) -> Self {
@@ -47,6 +48,11 @@ impl Quote {
         Self { fixed: fixed.round(), per_token: if call.output_cap.is_none() { per_token } else { 0.0 } }
     }
 
+    fn add(&mut self, other: Self, times: f64) {
+        self.fixed += other.fixed * times;
+        self.per_token += other.per_token * times;
+    }
+
     fn at(self, tokens: f64) -> f64 {
         self.fixed + self.per_token * tokens
     }
@@ -55,27 +61,30 @@ impl Quote {
 impl CostCap {
     pub fn new(dollars: f64, remembered: i64) -> Self {
         let (limit, remembered) = ((dollars * 1e9).round(), remembered as f64);
-        Self { limit, reserved: 0.0, overrun: 1.0, longest_answer: None, remembered }
+        Self { limit, open: Quote::default(), overrun: 1.0, longest_answer: None, remembered }
     }
 
     /// The error is what the call was expected to cost. A call that would be the only one open needs less, so that
     /// a job can come close to its cap.
     pub(super) fn reserve(&mut self, quote: Quote, spent: i64, is_alone: bool) -> Result<Reservation, i64> {
-        let (floor, margin) =
-            if self.longest_answer.is_none() { (self.remembered, FIRST_MARGIN) } else { (0.0, 1.0) };
+        let is_first = self.longest_answer.is_none();
         let long = 2.0 * self.longest_answer.unwrap_or(FIRST_GUESS);
-        let [likely, most] =
-            [long, long.max(LONG_ANSWER)].map(|tokens| (quote.at(tokens) * self.overrun).max(floor).round());
-        let needed = if is_alone { likely } else { (self.reserved + most) * margin };
+        let floor = if is_first { self.remembered } else { 0.0 };
+        let likely = (quote.at(long) * self.overrun).max(floor).round();
+        let mut open = self.open;
+        open.add(quote, 1.0);
+        let most = (open.at(long.max(LONG_ANSWER)) * self.overrun).max(likely).round();
+        let margin = if is_first { FIRST_MARGIN * (floor / quote.at(long).max(1.0)).max(1.0) } else { 1.0 };
+        let needed = if is_alone { likely } else { most * margin };
         if spent as f64 + needed > self.limit {
             return Err(likely as i64);
         }
-        self.reserved += most;
-        Ok(Reservation(quote, most))
+        self.open = open;
+        Ok(Reservation(quote))
     }
 
-    pub(super) fn settle(&mut self, Reservation(quote, reserved): Reservation, spent: Spent) {
-        self.reserved -= reserved;
+    pub(super) fn settle(&mut self, Reservation(quote): Reservation, spent: Spent) {
+        self.open.add(quote, -1.0);
         let (tokens, cost) = (spent.output_tokens as f64, spent.nanodollars as f64);
         if cost > 0.0 && quote.at(tokens) > 0.0 {
             self.overrun = self.overrun.max(cost / quote.at(tokens));

@@ -77,6 +77,32 @@ async fn a_key_file_can_be_replaced_while_the_gateway_runs() {
 }
 
 #[tokio::test]
+async fn a_key_that_is_copied_to_another_clients_file_stays_with_its_owner() {
+    let (provider, folder) = (Provider::start(&[ANSWER]).await, tempfile::tempdir().unwrap());
+    let files = "clients.cy.key_file = 'cy'\nclients.di.key_file = 'di'\n";
+    let config = format!("{CLIENTS}{files}{}", provider.deployment("main"));
+    for (name, text) in [("evenkeel.toml", &*config), ("cy", "ck-cy"), ("di", "ck-di")] {
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    let gateway = Gateway::start_in(folder, &["--config", "evenkeel.toml"], &ENV).await;
+    std::fs::write(gateway.path("cy"), "ck-cy\nck-di\nak-one\n").unwrap();
+    gateway.logs("is someone else's").await;
+    assert_eq!(gateway.chat(&key("ak-one")).await.status, 401);
+    let seen = gateway.get("/_evenkeel/status", &key("ck-di")).await.json();
+    assert_eq!(seen["clients"].as_object().unwrap().keys().collect::<Vec<_>>(), ["di"]);
+}
+
+#[tokio::test]
+async fn revoking_the_last_client_does_not_open_the_gateway() {
+    let provider = Provider::start(&[ANSWER]).await;
+    let gateway = Gateway::start(&format!("{CLIENTS}{}", provider.deployment("main")), &ENV).await;
+    std::fs::write(gateway.path("evenkeel.toml"), provider.deployment("main")).unwrap();
+    gateway.signal("HUP");
+    gateway.logs("the config is reloaded").await;
+    assert_eq!([gateway.chat(&key("ck-ann")).await.status, gateway.chat(&[]).await.status], [401, 401]);
+}
+
+#[tokio::test]
 async fn a_budget_survives_reloads_and_a_restart() {
     let (provider, kept) = (Provider::start(&[ANSWER]).await, tempfile::tempdir().unwrap());
     let config = |dollars: f64| {
@@ -97,6 +123,10 @@ async fn a_budget_survives_reloads_and_a_restart() {
     std::fs::write(gateway.path("evenkeel.toml"), config(-1.0)).unwrap();
     gateway.signal("HUP");
     gateway.logs("`clients.ann.spend.limit` is -1").await;
+    let lacks_a_file = format!("server.extra_ca_file = 'nowhere'\n{}", config(9.0));
+    std::fs::write(gateway.path("evenkeel.toml"), lacks_a_file).unwrap();
+    gateway.signal("HUP");
+    gateway.logs("`server.extra_ca_file` cannot be used").await;
     assert_eq!(dimes(&gateway, "ck-ann", 1).await, [429]);
     std::fs::write(gateway.path("evenkeel.toml"), config(0.3)).unwrap();
     gateway.signal("HUP");
@@ -138,6 +168,7 @@ fn a_bad_client_or_step_is_refused_with_its_line_and_its_fix() {
     for (rest, expected) in [
         ("[clients.a]", "line 3: `clients.a` has no key; set `key_env` or `key_file`"),
         ("[clients.a]\nkey_env = 'UNSET'", "line 4: `clients.a.key_env` names UNSET, which is not set"),
+        ("[clients.a]\nkey_env = 'af86d081884c7d659a2feaa0c55ad015'", "is set, not the key itself"),
         (
             "[clients.a]\nkey_file = 'nowhere'",
             "line 4: `clients.a.key_file` cannot be used: cannot read nowhere",

@@ -1,5 +1,6 @@
 //! Clients' keys that are in files, which may be replaced at any time.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +15,8 @@ use super::{Identity, Keys, hash};
 
 /// However many wrong keys arrive, the files are read no more often than this.
 const SHORTEST_GAP: Duration = Duration::from_millis(100);
+/// With more files than this, a wrong key does not have them read, so that it stays cheap to refuse.
+const FEW_FILES: usize = 100;
 /// After this long, a request goes on with the keys that were last read.
 const PATIENCE: Duration = Duration::from_millis(500);
 
@@ -22,21 +25,19 @@ pub(super) type KeyFile = (Arc<Client>, PathBuf, Vec<blake3::Hash>);
 
 pub(super) struct KeyFiles {
     keys: RwLock<Keys>,
+    /// The keys that are not in files.
+    taken: HashSet<blake3::Hash>,
+    pub(super) are_few: bool,
     /// The files, and when the last read began. A read holds the lock, so a stalled disk ties up only one thread.
     files: Arc<Mutex<(Vec<KeyFile>, Instant)>>,
 }
 
-fn keys_of(files: &[KeyFile]) -> Keys {
-    let each = files.iter().flat_map(|(client, _, keys)| keys.iter().map(move |&key| (key, client)));
-    each.map(|(key, client)| (key, Identity::Client(client.clone()))).collect()
-}
-
 impl KeyFiles {
-    pub(super) fn new(files: Vec<KeyFile>) -> Arc<Self> {
-        Arc::new(Self {
-            keys: RwLock::new(keys_of(&files)),
-            files: Arc::new(Mutex::new((files, Instant::now()))),
-        })
+    pub(super) fn new(files: Vec<KeyFile>, taken: HashSet<blake3::Hash>) -> Arc<Self> {
+        let (are_few, state) = (files.len() <= FEW_FILES, Mutex::new((files.clone(), Instant::now())));
+        let this = Self { keys: RwLock::default(), taken, are_few, files: Arc::new(state) };
+        this.index(&files);
+        Arc::new(this)
     }
 
     pub(super) fn find(&self, key: &blake3::Hash) -> Option<Identity> {
@@ -67,8 +68,27 @@ impl KeyFiles {
             }
         }
         if has_changed {
-            let keys = keys_of(files);
-            *self.keys.write() = keys;
+            self.index(files);
         }
+    }
+
+    /// A key that is written to a second place stays with whoever had it, or one client could become another.
+    fn index(&self, files: &[KeyFile]) {
+        let each = files.iter().flat_map(|(client, _, keys)| keys.iter().map(move |&key| (key, client)));
+        let mut each: Vec<_> = each.collect();
+        each.sort_by_cached_key(|(key, client)| self.find(key).is_none_or(|owner| owner.id() != client.id));
+        let mut keys = Keys::new();
+        for (key, client) in each {
+            let is_its_own = !self.taken.contains(&key)
+                && keys.entry(key).or_insert_with(|| Identity::Client(client.clone())).id() == client.id;
+            if !is_its_own {
+                let client = &*client.name;
+                tracing::error!(
+                    client,
+                    "a key in its `key_file` is someone else's, and is ignored; give each its own"
+                );
+            }
+        }
+        *self.keys.write() = keys;
     }
 }

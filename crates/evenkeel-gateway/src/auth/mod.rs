@@ -33,6 +33,8 @@ pub(super) struct Authenticator {
     files: Option<Arc<KeyFiles>>,
     admins: Keys,
     is_loopback: bool,
+    /// Revoking the last named client must not let everyone in.
+    has_had_named_clients: bool,
 }
 
 /// Keys are only ever compared by their hashes, in constant time. How long a search takes says nothing of any key.
@@ -43,7 +45,9 @@ fn hash(key: impl AsRef<[u8]>) -> blake3::Hash {
 }
 
 impl Authenticator {
-    pub(super) fn new(access: Access, router: &Router, listen: SocketAddr) -> Self {
+    pub(super) fn new(access: Access, router: &Router, listen: SocketAddr, replaced: Option<&Self>) -> Self {
+        let has_had_named_clients =
+            !access.named.is_empty() || replaced.is_some_and(|old| old.has_had_named_clients);
         let mut clients: Keys =
             access.client_keys.iter().map(hash).map(|key| (key, Identity::Key(key))).collect();
         let mut files = Vec::new();
@@ -56,10 +60,13 @@ impl Authenticator {
                 }
             }
         }
+        let admins: Keys = access.admin_keys.iter().map(|key| (hash(key), Identity::Admin)).collect();
+        let taken = || clients.keys().chain(admins.keys()).copied().collect();
         Self {
+            files: (!files.is_empty()).then(|| KeyFiles::new(files, taken())),
             clients,
-            files: (!files.is_empty()).then(|| KeyFiles::new(files)),
-            admins: access.admin_keys.iter().map(|key| (hash(key), Identity::Admin)).collect(),
+            admins,
+            has_had_named_clients,
             is_loopback: listen.ip().to_canonical().is_loopback(),
         }
     }
@@ -86,13 +93,16 @@ impl Authenticator {
 
     /// Lets a client in, and says what the router needs to know of it.
     pub(super) async fn admit_client(&self, request: &Parts) -> Result<(Identity, CallOptions), Refusal> {
-        if self.clients.is_empty() && self.files.is_none() {
+        if self.clients.is_empty() && !self.has_had_named_clients {
             return self.refuse_web_pages(request).map(|()| (Identity::Anyone, CallOptions::default()));
         }
         let mut found = self.identify(request);
-        if found.is_none() && offered(request).next().is_some() {
+        if found.is_none()
+            && offered(request).next().is_some()
+            && let Some(files) = self.files.as_ref().filter(|files| files.are_few)
+        {
             // Its file may have been replaced a moment ago.
-            Box::pin(self.refresh()).await;
+            Box::pin(files.refresh()).await;
             found = self.identify(request);
         }
         let message = "this gateway needs one of its client keys; send it as the SDK's API key, \

@@ -24,6 +24,8 @@ pub(crate) struct RequestContext {
     pub(crate) permit: Mutex<Option<Box<ClientPermit>>>,
     pub(crate) totals: Mutex<Totals>,
     pub(crate) attempts: Mutex<Vec<AttemptRecord>>,
+    /// The deployment that a cut stream has gone on at.
+    pub(crate) resumed_at: Mutex<Option<Arc<str>>>,
 }
 
 /// Sums over all of a request's attempts, at every deployment.
@@ -32,6 +34,8 @@ pub(crate) struct Totals {
     pub(crate) attempts: u32,
     /// Of the answer alone.
     pub(crate) usage: Usage,
+    /// The tokens that were sent before a cut, which `usage` counts as input.
+    pub(crate) prefix_tokens: u64,
     /// Waste included. `None` until an attempt at a known price has ended.
     pub(crate) cost: Option<Nanos>,
     /// Time spent waiting for a permit, a rate, a quota or a recovery.

@@ -73,7 +73,7 @@ pub(crate) struct Load {
     calls: f64,
     seconds: Option<f64>,
     /// A new call would have to wait for a permit.
-    is_full: bool,
+    pub(crate) is_full: bool,
     pub(crate) weight: f64,
 }
 

@@ -34,7 +34,7 @@ pub(crate) fn with_models<'a>(
     list.to_string()
 }
 
-fn entry(dialect: Dialect, name: &str) -> Value {
+pub(crate) fn entry(dialect: Dialect, name: &str) -> Value {
     match dialect {
         Dialect::OpenAi => json!({ "id": name, "object": "model", "created": 0, "owned_by": "evenkeel" }),
         Dialect::Anthropic => {

@@ -100,6 +100,16 @@ async fn a_request_tries_only_a_few_members_of_a_large_pool_before_the_next_step
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_burst_of_one_prompt_uses_the_whole_of_a_large_pool() {
+    let names: Vec<String> = ('a'..='z').map(String::from).collect();
+    let deployments = names.iter().map(|name| tuned(name, |policy| policy.concurrency(1, 100)));
+    let providers = Providers::deciding(|_| ok().after(1000));
+    let router = steps(over(deployments), &[&names.concat()]).build(providers.clone()).unwrap();
+    ask_together(&router, (0..26).map(|_| chat())).await;
+    assert_eq!(providers.hosts().chars().collect::<BTreeSet<_>>().len(), 26);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stored_response_is_continued_at_the_member_that_has_it() {
     let names: Vec<String> = ('a'..='z').map(String::from).collect();
     let providers = Providers::deciding(|_| {
@@ -131,4 +141,16 @@ async fn the_model_list_has_the_exact_routes_even_if_the_provider_has_none() {
     assert_eq!(names(anthropic, "data", "display_name").await, json!(["smart", "o3"]));
     assert_eq!(names(get("/v1beta/models"), "models", "name").await, json!(["models/smart", "models/o3"]));
     assert_eq!(ask(&router, get("/v1/models")).await.status, 401);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_model_is_looked_up_on_its_own_route_and_an_alias_is_known() {
+    let builder =
+        over(["a", "b"].map(at)).route(Route::new("gpt-*", ["a"])).route(Route::new("smart", ["b"]));
+    let (router, providers) = scripted(builder, &[&[reply(200, r#"{"id":"theirs"}"#)], &[reply(404, "{}")]]);
+    for (name, id) in [("gpt-5", "theirs"), ("smart", "smart")] {
+        let got = ask(&router, get(&format!("/v1/models/{name}"))).await;
+        assert_eq!((got.status, &serde_json::from_str::<Value>(&got.body).unwrap()["id"]), (200, &json!(id)));
+    }
+    assert_eq!(providers.hosts(), "ab");
 }

@@ -106,3 +106,11 @@ async fn a_slow_resumption_sends_keep_alives_and_a_refused_one_leaves_the_first_
     assert_eq!(got.body.matches(": keep-alive").count(), 4);
     assert!(ends_in_error(&got.body) && got.body.contains("network"), "{}", got.body);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_last_cut_is_blamed_on_the_deployment_that_made_it() {
+    let scripts: [&[Step]; 2] = [&[cut(&CHAT, "One", Piece::Reset)], &[cut(&CHAT, " two", Piece::Reset)]];
+    let (router, _) = scripted(over([at("a"), able("b")]), &scripts);
+    let got = ask(&router, request(&CHAT)).await;
+    assert!(ends_in_error(&got.body) && got.body.contains("deployment `b`"), "{}", got.body);
+}

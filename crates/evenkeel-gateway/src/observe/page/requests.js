@@ -42,8 +42,8 @@ export function forget() {
 const isPointedAt = () => matchMedia("(hover: hover)").matches && list.matches(":hover");
 
 function row(request) {
-  const { time, client, model, error, seconds, attempts, cost } = request;
-  const [tone, outcome] = error ? ["bad", error === "cancelled" ? "gave up" : error] : attempts.length > 1 ? ["rescued", "rescued"] : ["good", "answered"];
+  const { time, client, model, error, rescued, seconds, cost } = request;
+  const [tone, outcome] = error ? ["bad", error === "cancelled" ? "gave up" : error] : rescued ? ["rescued", "rescued"] : ["good", "answered"];
   return html(
     "li",
     html(

@@ -16,6 +16,12 @@ impl EchoFilter {
         Self { expected: Some(sent.trim().to_owned()), held: String::new(), tail, was_trimmed }
     }
 
+    /// Whether a repeat of `sent` can be told from new text. After `1` or `#`, the same again may well be new.
+    pub(super) fn can_follow(sent: &str) -> bool {
+        let mut characters = sent.trim().chars();
+        characters.next().is_some_and(|first| characters.any(|other| other != first))
+    }
+
     /// Takes the next text, and returns what is now known to be new.
     pub(super) fn push(&mut self, text: &str) -> String {
         let Some(expected) = &self.expected else { return self.without_tail(text) };
@@ -65,6 +71,12 @@ mod tests {
         assert_eq!(filtered("The cat sat.", false, " The cat left.", 2), " The cat left.");
         assert_eq!(filtered("The cat sat.", false, " The cat", 2), " The cat");
         assert_eq!(filtered("Title\n", false, "\nText", 1), "\nText");
+    }
+
+    #[test]
+    fn a_run_of_one_character_is_too_little_to_go_by() {
+        assert!(!["", "\n", "1", " ## ", "谢"].into_iter().any(EchoFilter::can_follow));
+        assert!(["Hi", "谢你", "1."].into_iter().all(EchoFilter::can_follow));
     }
 
     proptest! {

@@ -76,7 +76,7 @@ pub(crate) struct Transcript {
     /// An estimate.
     tokens: u64,
     /// As many as the last continuation was given.
-    prefix_tokens: u64,
+    pub(crate) prefix_tokens: u64,
     pub(super) last_text_event: Value,
     is_in_text: bool,
     is_past_resuming: bool,
@@ -129,7 +129,8 @@ impl Transcript {
     /// The request for the rest of the answer to `original`, unless the answer cannot be resumed.
     pub(crate) fn continuation(&self, original: &[u8]) -> Option<Vec<u8>> {
         let mut request: Value = serde_json::from_slice(original).ok()?;
-        if !self.is_in_text || self.is_past_resuming || !self.rules.is_plain(&request) {
+        let can_go_on = self.is_in_text && !self.is_past_resuming && EchoFilter::can_follow(&self.text);
+        if !can_go_on || !self.rules.is_plain(&request) {
             return None;
         }
         let (history, caps) = self.rules.fields();

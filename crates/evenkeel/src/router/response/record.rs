@@ -172,7 +172,9 @@ impl Drop for RequestRecord {
             (report.client, report.route) = (client.map(|client| client.name.clone()), route.cloned());
             (report.elapsed, report.queued) = (elapsed, sums.queued);
             (report.error, report.was_rescued) = (outcome.error_name(), was_rescued);
-            (report.input_tokens, report.output_tokens) = (sums.usage.input, sums.usage.output);
+            let prefix = sums.prefix_tokens.min(sums.usage.input);
+            (report.input_tokens, report.output_tokens) =
+                (sums.usage.input - prefix, sums.usage.output.saturating_add(prefix));
             report.cost = sums.cost.map(dollars).or((sums.attempts == 0).then_some(0.0));
             report.attempts = std::mem::take(&mut self.context.attempts.lock());
             reporter.0(report);

@@ -74,6 +74,9 @@ impl Relay {
 
     /// Where there is no grammar to say it in, the error breaks the connection, which no client mistakes for an end.
     fn fail(&mut self, error: Error) -> Result<Bytes, Error> {
+        if let Some(resumed_at) = self.record.context.resumed_at.lock().take() {
+            self.record.deployment = Some(resumed_at);
+        }
         let (request, deployment) = (self.record.id(), self.record.deployment.as_deref());
         tracing::warn!(
             request,

@@ -1,26 +1,41 @@
-//! Answers `GET /v1/models` with the routes that have exact names, and the models of the route `"*"`.
+//! Answers `GET /v1/models` and `GET /v1/models/NAME` with the routes that have exact names, and the models of the route `"*"`.
 
 use bytes::Bytes;
 
 use super::table::Table;
 use crate::ErrorKind;
 use crate::provider::endpoint::{Purpose, after_version};
-use crate::provider::model_list::with_models;
+use crate::provider::model_list::{entry, with_models};
 use crate::router::dispatch::{ProviderResponse, RouteFailure};
 use crate::router::upstream::attempt::LARGEST_REPLY;
 use crate::router::upstream::document::DocumentReader;
 use crate::router::{ParsedRequest, RequestRecord, Router};
 
+/// The name in `GET /v1/models/NAME`.
+pub(super) fn model_looked_up(parsed: &ParsedRequest) -> Option<&str> {
+    let path = (parsed.endpoint.purpose == Purpose::ListModels).then(|| parsed.uri.path())?;
+    after_version(path).strip_prefix("models/").filter(|name| !name.is_empty())
+}
+
 impl Table {
-    /// Whether the request is for the first page of the list, and the provider's own list would not do.
+    /// The route with an exact name that the request looks up, if it does.
+    fn route_looked_up(&self, parsed: &ParsedRequest) -> Option<&str> {
+        let route = &self.routes.all[self.routes.serving(model_looked_up(parsed)?)?];
+        (!route.is_pattern()).then_some(&*route.name)
+    }
+
+    /// Whether the request is for the first page of the list or for a route, and the provider's own answer may not do.
     #[inline]
     pub(crate) fn has_own_model_list(&self, parsed: &ParsedRequest) -> bool {
         let turns_page =
             |pair: &str| ["after_id=", "before_id=", "pageToken="].iter().any(|name| pair.starts_with(name));
+        let is_first_page = || {
+            after_version(parsed.uri.path().trim_end_matches('/')) == "models"
+                && !parsed.uri.query().unwrap_or_default().split('&').any(turns_page)
+                && self.routes.all.iter().any(|route| !route.is_pattern())
+        };
         parsed.endpoint.purpose == Purpose::ListModels
-            && after_version(parsed.uri.path().trim_end_matches('/')) == "models"
-            && !parsed.uri.query().unwrap_or_default().split('&').any(turns_page)
-            && self.routes.all.iter().any(|route| !route.is_pattern())
+            && (is_first_page() || self.route_looked_up(parsed).is_some())
     }
 }
 
@@ -31,6 +46,17 @@ impl Router {
         record: &mut RequestRecord,
     ) -> Result<ProviderResponse, RouteFailure> {
         let (dialect, client) = (parsed.endpoint.dialect, parsed.context.client.clone());
+        if let Some(name) = self.table.route_looked_up(&parsed) {
+            parsed.route(&self.table, record)?;
+            parsed.options.has_planned_answer = true;
+            return match self.answer(parsed).await {
+                // The name may be an alias, which no provider knows.
+                Err(failure) if failure.error.kind() != ErrorKind::Auth => {
+                    Ok(ProviderResponse::of_our_own("".into(), entry(dialect, name).to_string()))
+                }
+                theirs => theirs,
+            };
+        }
         let (mut deployment, mut theirs) = ("".into(), Bytes::new());
         if self.table.routes.named("*").is_some() && parsed.route(&self.table, record).is_ok() {
             parsed.options.has_planned_answer = true;

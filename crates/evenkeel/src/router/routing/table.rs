@@ -6,6 +6,7 @@ use std::sync::Arc;
 use http::Method;
 
 use super::affinity::AffinityTable;
+use super::model_list::model_looked_up;
 use super::routes::{ResolvedRoute, Routes};
 use crate::error::{Culprit, blame};
 use crate::pipeline::{Client, Env};
@@ -54,7 +55,9 @@ impl Table {
             Some(model) => self.routes.serving(model),
             None if parsed.endpoint.is_text_call() => self.routes.named("*"),
             // A model list or a file names no model, and must still go somewhere.
-            None => self.routes.named("*").or_else(|| self.routes.all.iter().position(may_use)),
+            None => (model_looked_up(parsed).and_then(|model| self.routes.serving(model)))
+                .or_else(|| self.routes.named("*"))
+                .or_else(|| self.routes.all.iter().position(may_use)),
         };
         let Some(index) = found else {
             let model = parsed.model().unwrap_or_default();

@@ -161,6 +161,8 @@ impl ResumingBody {
                 Stage::Asking { answering, cut, keep_alive } => match answering.as_mut().poll(cx) {
                     Poll::Ready(Ok(ProviderResponse { head, body })) if head.is_events => {
                         let echo = resumption.transcript.resume(resumption.speaks_messages(&head.deployment));
+                        resumption.context.totals.lock().prefix_tokens = resumption.transcript.prefix_tokens;
+                        *resumption.context.resumed_at.lock() = Some(head.deployment.clone());
                         self.deployment = head.deployment;
                         Stage::Flowing(body, Some((echo, cut.clone())))
                     }
