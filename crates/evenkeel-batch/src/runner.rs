@@ -14,7 +14,7 @@ use crate::forecast::Forecast;
 use crate::progress::{Progress, say};
 use crate::report::Report;
 use crate::store::{Location, Store};
-use crate::worker::{CommonFailure, CostCap, Ending, LONGEST_WAIT, Stop, TRIAL_ROWS, Worker};
+use crate::worker::{CommonFailure, CostCap, Ending, LONGEST_WAIT, Stop, Worker};
 
 const SPEND_IS_RENEWED: &str =
     "The spend limit starts from zero with each run. Set `[spend] file` to keep one total over all runs.";
@@ -101,8 +101,8 @@ impl Runner {
                 money(report.job.totals.spent.dollars()),
                 money(*next as f64 / 1e9),
             )),
-            Ending::Hopeless(CommonFailure { kind, message }) => say(format_args!(
-                "Paused, because the first {TRIAL_ROWS} rows all failed with {kind}: {}\nNone of them was marked as \
+            Ending::Hopeless(CommonFailure { rows, kind, message }) => say(format_args!(
+                "Paused, because every row so far ({rows}) has failed with {kind}: {}\nNone of them was marked as \
                  failed. Fix the cause and run the command again. If only those rows are at fault, add --keep-going.",
                 harmless(message)
             )),

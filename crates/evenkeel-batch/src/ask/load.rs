@@ -116,7 +116,7 @@ pub async fn load(
     reading.await??;
     let row_map =
         row_map.into_inner().map_err(std::io::IntoInnerError::into_error).with_context(cannot_write)?;
-    let digest = digest.update(&query.cap().to_le_bytes()).finalize().to_string();
+    let digest = digest.update(&query.token_limit().to_le_bytes()).finalize().to_string();
     Ok(Loaded { row_map, digest, counts, other_sources: other_sources.into_iter().collect() })
 }
 

@@ -29,13 +29,13 @@ use crate::report::Report;
 use crate::runner::{Runner, paused, stopped, warn_of_other_sources};
 use crate::store::{Job, Location, Store, TABLE_DIGEST, Terms};
 use crate::table::{Column, Format, Kind, Table, TableOptions};
-use crate::worker::{Ending, Policy, Trial, Worker};
+use crate::worker::{Ending, Policy, Quote, Trial, Worker};
 pub use embed::EmbedOptions;
 use load::Counts;
 pub use query::Query;
 use query::{Sourced, Stored};
 pub use question::QuestionOptions;
-use save::{Saved, Sheet};
+use save::{Output, Saved};
 
 /// The command is not repeated, because it holds the prompt.
 const RESUME: &str = " the same command.";
@@ -104,16 +104,24 @@ pub async fn run(runner: &Runner, options: &JobOptions, query: impl Query) -> Re
     let row_bytes = survey.request_bytes + if query.has_long_answers() { LONG_ANSWER_BYTES } else { 0 };
     let policy = Policy::new(&runner.config, &route.deployments(), row_bytes * query.rows_per_call() as u64)?;
     survey.layout.warnings.iter().for_each(say);
+    if runner.max_cost.is_some() && Quote::of(&runner.router, &survey.first).has_no_limit() {
+        say(
+            "warning: an answer can be of any length, so a very long one can take the job past --max-cost. Add --max-tokens to prevent that.",
+        );
+    }
 
     let (store, _scratch) = open_store(runner, options).await?;
     let (name, source, blame) =
-        (job_name(runner, options), route.source(&runner.config), |error| store.blame(error));
+        (job_name(runner, options, &*query), route.source(&runner.config), |error| store.blame(error));
     let mut forecast = Forecast::new(&runner.router, i64::MAX).sharing_calls(query.rows_per_call());
+    let identity = format!("{TABLE_DIGEST}{:032x}:", u128::from_be_bytes(query.identity().bytes()));
     if runner.dry_run {
-        forecast.expect(lengths(&store, &name, &*query).await.map_err(blame)?);
+        forecast.expect(lengths(&store, (&name, &identity), &*query).await.map_err(blame)?);
+    } else {
+        store.release_dead_workers().await.map_err(blame)?;
     }
     let terms = Terms {
-        cap: query.cap(),
+        token_limit: query.token_limit(),
         source: source.clone(),
         borrows: options.job.is_none(),
         redrive: runner.redrive,
@@ -128,7 +136,6 @@ pub async fn run(runner: &Runner, options: &JobOptions, query: impl Query) -> Re
     );
     let loaded = loading.await?;
 
-    let identity = format!("{TABLE_DIGEST}{:032x}:", u128::from_be_bytes(query.identity().bytes()));
     if !revision.job.digest.starts_with(&identity)
         && revision.job.totals.answered > 0
         && loaded.counts.to_ask > 0
@@ -158,7 +165,7 @@ pub async fn run(runner: &Runner, options: &JobOptions, query: impl Query) -> Re
         _ => revision.commit(&(identity + &loaded.digest)).await,
     };
     let ready = Ready { runner, options, job: job.map_err(blame)?, policy, source, counts: loaded.counts };
-    let code = ready.work(&store, Sheet { table, layout: survey.layout, query }, loaded.row_map).await;
+    let code = ready.work(&store, Output { table, layout: survey.layout, query }, loaded.row_map).await;
     store.close().await;
     Ok(code.unwrap_or_else(|error| paused(&error, RESUME)))
 }
@@ -189,13 +196,16 @@ async fn open_store(
 }
 
 /// Not the input's name, which may change. No job of `batch run` has a slash in its name unless it is given one.
-fn job_name(runner: &Runner, options: &JobOptions) -> String {
+fn job_name(runner: &Runner, options: &JobOptions, query: &dyn Query) -> String {
     let output = options.output.file_stem().unwrap_or_default().to_string_lossy();
+    // `ask` and `embed` on one table often differ only in their outputs' endings.
+    let output = if query.has_long_answers() { output + "/embeddings" } else { output };
     format!("table/{}", runner.job_name(options.job.as_deref().unwrap_or(&output)))
 }
 
-async fn lengths(store: &Store, name: &str, query: &dyn Query) -> Result<Lengths> {
-    let bodies = match store.job(name).await? {
+/// Answers to an earlier prompt tell nothing of this one's.
+async fn lengths(store: &Store, (name, identity): (&str, &str), query: &dyn Query) -> Result<Lengths> {
+    let bodies = match store.job(name).await?.filter(|job| job.digest.starts_with(identity)) {
         Some(job) => store.latest_answers(job.id, MEASURED_ANSWERS).await?,
         None => Vec::new(),
     };
@@ -247,7 +257,7 @@ impl Counts {
 }
 
 impl Ready<'_> {
-    async fn work(&self, store: &Arc<Store>, sheet: Sheet, row_map: File) -> Result<u8> {
+    async fn work(&self, store: &Arc<Store>, output: Output, row_map: File) -> Result<u8> {
         let (runner, job) = (self.runner, &self.job);
         let skipped = self.counts.skipped().map(|rows| format!(" ({rows})")).unwrap_or_default();
         say(format_args!(
@@ -256,11 +266,11 @@ impl Ready<'_> {
             runner.store
         ));
         if self.counts.to_ask == 0 {
-            return self.conclude(store, Ending::Drained, sheet, row_map).await;
+            return self.conclude(store, Ending::Drained, output, row_map).await;
         }
         let mut worker =
             Worker::new(store.clone(), runner.router.clone(), self.policy, job.clone(), i64::MAX)
-                .with_task(Arc::new(Sourced(sheet.query.clone(), self.source.clone())));
+                .with_task(Arc::new(Sourced(output.query.clone(), self.source.clone())));
         // Rows that are sent again beside others that were answered are expected to fail alike.
         let has_worked = self.counts.answered > 0;
         if !(self.options.keep_going || (has_worked && runner.redrive)) {
@@ -269,13 +279,13 @@ impl Ready<'_> {
         let (ending, mut stop) =
             runner.drain(store, &Report::read(store, job, i64::MAX).await?, worker).await?;
         tokio::select! {
-            code = self.conclude(store, ending, sheet, row_map) => code,
+            code = self.conclude(store, ending, output, row_map) => code,
             Ok(()) = stop.changed() => Ok(stopped(RESUME)),
         }
     }
 
-    async fn conclude(&self, store: &Store, ending: Ending, sheet: Sheet, row_map: File) -> Result<u8> {
-        let (report, rows) = (Report::read(store, &self.job, i64::MAX).await?, sheet.layout.rows);
+    async fn conclude(&self, store: &Store, ending: Ending, output: Output, row_map: File) -> Result<u8> {
+        let (report, rows) = (Report::read(store, &self.job, i64::MAX).await?, output.layout.rows);
         // What has been paid for is written even if the job has paused.
         let is_written = match ending {
             Ending::Drained => true,
@@ -286,7 +296,8 @@ impl Ready<'_> {
             say(&report);
             return Ok(self.runner.explain(&ending, &report, RESUME).unwrap_or(exit::PAUSED));
         }
-        let saved = save::save(store, self.job.id, sheet, row_map, &self.options.output).await?;
+        let (path, is_demo) = (&self.options.output, self.runner.config.is_demo);
+        let saved = save::save(store, self.job.id, output, row_map, (path, is_demo)).await?;
         self.describe(&saved, rows, &report);
         if let Some(code) = self.runner.explain(&ending, &report, RESUME) {
             return Ok(code);

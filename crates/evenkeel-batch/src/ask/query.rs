@@ -23,7 +23,7 @@ pub trait Query: Task + 'static {
     fn identity(&self) -> Key;
 
     /// The token limit, or 0.
-    fn cap(&self) -> i64 {
+    fn token_limit(&self) -> i64 {
         0
     }
 

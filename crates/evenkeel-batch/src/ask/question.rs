@@ -24,6 +24,7 @@ const MAX_REPAIRS: i64 = 2;
 /// Of a refused answer, or of its problems, in characters.
 const LONGEST_QUOTE: usize = 20_000;
 const LONGEST_ERROR: usize = 2000;
+const TOKEN_LIMITS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
 /// Keywords that OpenAI's strict mode refuses.
 const NOT_STRICT: [&str; 12] = [
     "allOf",
@@ -57,6 +58,10 @@ pub struct Question {
     shape: Option<Shape>,
     /// Of everything in a request but its prompts and its token limit.
     settings: Key,
+    /// Zero if there is none.
+    token_limit: i64,
+    /// The option that raises it.
+    limit_option: String,
 }
 
 impl QuestionOptions {
@@ -72,24 +77,39 @@ impl QuestionOptions {
             None => Some(Shape::of_fields(&self.fields)?),
         };
         // A whole answer does not depend on the limit, so raising that asks only the rows that it cut short.
-        let cap = recipe.max_tokens.take();
+        let max_tokens = recipe.max_tokens.take();
+        let limits: Vec<_> =
+            recipe.settings.extract_if(.., |setting| TOKEN_LIMITS.contains(&&*setting.key)).collect();
         let schema = shape.as_ref().map_or("", |shape| &shape.schema);
         let settings = Key::of([recipe.api.url(), &recipe.body("", None), schema].map(str::as_bytes));
-        recipe.max_tokens = cap;
+        let set_limit =
+            limits.iter().rev().find_map(|setting| Some((setting.json.parse().ok()?, &setting.key)));
+        let (token_limit, limit_option) = match set_limit {
+            Some((tokens, key)) => (tokens, format!("--set {key}")),
+            None => (max_tokens.map_or(0, i64::from), "--max-tokens".into()),
+        };
+        recipe.max_tokens = max_tokens;
+        recipe.settings.extend(limits);
         if let Some(shape) = &shape {
-            ask_for_structure(&mut recipe, &shape.schema);
+            ask_for_structure(&mut recipe, &shape.schema, self.schema.is_some());
         }
-        Ok(Question { recipe, shape, settings })
+        Ok(Question { recipe, shape, settings, token_limit, limit_option })
+    }
+}
+
+impl Question {
+    fn key(&self, prompt: &str, system: Option<&str>) -> Key {
+        Key::of([&self.settings.bytes(), prompt.as_bytes()].into_iter().chain(system.map(str::as_bytes)))
     }
 }
 
 /// Adds the API's structured-output setting, unless `--set` has one.
-fn ask_for_structure(recipe: &mut Recipe, schema: &str) {
+fn ask_for_structure(recipe: &mut Recipe, schema: &str, is_from_file: bool) {
     let is_same =
         |strict: String| serde_json::from_str::<Value>(&strict).ok() == serde_json::from_str(schema).ok();
     // Strict mode is asked for only if the schema fits it as it is. The answer is checked either way.
     let is_strict = strict_schema(schema, false).is_some_and(is_same)
-        && !NOT_STRICT.iter().any(|keyword| schema.contains(&format!("\"{keyword}\":")));
+        && !(is_from_file && NOT_STRICT.iter().any(|keyword| schema.contains(&format!("\"{keyword}\":"))));
     let named = format!(r#""name":"answer","strict":{is_strict},"schema":{schema}"#);
     let (key, format) = match recipe.api {
         Api::Responses => ("text", format!(r#"{{"type":"json_schema",{named}}}"#)),
@@ -124,25 +144,16 @@ impl Query for Question {
     }
 
     fn identity(&self) -> Key {
-        let Recipe { prompt, system, .. } = &self.recipe;
-        Key::of(
-            [&self.settings.bytes(), prompt.as_bytes()]
-                .into_iter()
-                .chain(system.as_deref().map(str::as_bytes)),
-        )
+        self.key(&self.recipe.prompt, self.recipe.system.as_deref())
     }
 
-    fn cap(&self) -> i64 {
-        self.recipe.max_tokens.map_or(0, i64::from)
+    fn token_limit(&self) -> i64 {
+        self.token_limit
     }
 
     fn line(&self, cells: &[Cow<'_, str>], is_wanted: bool) -> (Key, Option<Line>) {
         let (prompt, system) = self.recipe.prompts().fill(&mut cells.iter().map(|cell| &**cell));
-        let key = Key::of(
-            [&self.settings.bytes(), prompt.as_bytes()]
-                .into_iter()
-                .chain(system.as_deref().map(str::as_bytes)),
-        );
+        let key = self.key(&prompt, system.as_deref());
         let line = || Line {
             url: self.recipe.api.url().into(),
             body: self.recipe.body(&prompt, system.as_deref()).into(),
@@ -180,7 +191,7 @@ impl Task for Question {
             ("cut", _) => {
                 return Ok(vec![dead(
                     "cut",
-                    "the answer was cut short by the token limit. Raise --max-tokens".into(),
+                    format!("the answer was cut short by the token limit. Raise {}", self.limit_option),
                 )]);
             }
             ("refused", _) => {

@@ -29,7 +29,7 @@ pub struct Saved {
     pub warnings: Vec<String>,
 }
 
-pub struct Sheet {
+pub struct Output {
     pub table: Arc<Table>,
     pub layout: Layout,
     pub query: Arc<dyn Query>,
@@ -60,18 +60,24 @@ fn digest(path: &Path) -> Result<String> {
 }
 
 /// The table is written on a thread of its own while the store is read.
-pub async fn save(store: &Store, job: JobId, sheet: Sheet, row_map: File, path: &Path) -> Result<Saved> {
+pub async fn save(
+    store: &Store,
+    job: JobId,
+    output: Output,
+    row_map: File,
+    (path, is_demo): (&Path, bool),
+) -> Result<Saved> {
     let (sender, mut groups) = mpsc::channel::<Vec<Option<Outcome>>>(1);
-    let (mut file, name, rows) = (WholeFile::create(path)?, path.to_owned(), sheet.layout.rows);
+    let (mut file, name, rows) = (WholeFile::create(path)?, path.to_owned(), output.layout.rows);
     let writing = tokio::task::spawn_blocking(move || {
-        let (mut group, width) = (Vec::new().into_iter(), sheet.query.columns().len());
+        let (mut group, width) = (Vec::new().into_iter(), output.query.columns().len());
         let mut new_cells = || {
             if group.len() == 0 {
                 group = groups.blocking_recv().context("the answers stopped coming")?.into_iter();
             }
             let (mut cells, error) = match group.next().flatten() {
                 Some(outcome) if outcome.is_answer() => {
-                    (sheet.query.cells(Stored::read(&outcome.body)?.answer)?, None)
+                    (output.query.cells(Stored::read(&outcome.body)?.answer)?, None)
                 }
                 failure => (
                     vec![Cell::Empty; width],
@@ -81,7 +87,7 @@ pub async fn save(store: &Store, job: JobId, sheet: Sheet, row_map: File, path: 
             cells.push(error.map_or(Cell::Empty, Cell::Text));
             Ok(cells)
         };
-        sheet.layout.write(&sheet.table, &name, &mut file, &mut new_cells).map(|warnings| (file, warnings))
+        output.layout.write(&output.table, &name, &mut file, &mut new_cells).map(|warnings| (file, warnings))
     });
     let mut saved = feed(store, job, row_map, rows, sender).await?;
     let (mut file, warnings) =
@@ -89,14 +95,21 @@ pub async fn save(store: &Store, job: JobId, sheet: Sheet, row_map: File, path: 
     saved.warnings = warnings;
 
     let (draft, place) = file.draft_and_place()?;
-    store.note_output(&digest(draft)?).await.map_err(|error| store.blame(error))?;
-    if !is_replaceable(place, Some(store)).await? {
-        let aside = set_aside(place)?;
-        saved.warnings.push(format!(
-            "warning: {} was changed while the job ran, so that file is kept as {}.",
-            path.display(),
-            aside.display()
-        ));
+    let new = digest(draft)?;
+    store.note_output(&new).await.map_err(|error| store.blame(error))?;
+    let lacks_real_answers = is_demo || saved.answered == 0;
+    let reason = if !is_replaceable(place, Some(store)).await? {
+        Some("was changed while the job ran")
+    } else if lacks_real_answers && !is_vacant(place) && digest(place)? != new {
+        Some("is replaced by a table with no real answers")
+    } else {
+        None
+    };
+    if let Some(reason) = reason {
+        let (path, aside) = (path.display(), set_aside(place)?);
+        saved
+            .warnings
+            .push(format!("warning: {path} {reason}, so that file is kept as {}.", aside.display()));
     }
     file.finish()?;
     Ok(saved)

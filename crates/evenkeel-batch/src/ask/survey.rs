@@ -24,7 +24,7 @@ pub struct Survey {
 #[derive(Clone, Copy)]
 pub enum Selection {
     First(i64),
-    /// Those whose lot is at most this. So a sample is the same for any prompt and any order of the rows, and a larger
+    /// Those whose hash is at most this. So a sample is the same for any prompt and any order of the rows, and a larger
     /// one includes it.
     Sample(Key),
 }
@@ -34,12 +34,12 @@ impl Selection {
     pub fn has(self, index: i64, cells: &[Cow<'_, str>]) -> bool {
         match self {
             Self::First(count) => index < count,
-            Self::Sample(highest) => lot(cells) <= highest,
+            Self::Sample(highest) => sample_hash(cells) <= highest,
         }
     }
 }
 
-fn lot(cells: &[Cow<'_, str>]) -> Key {
+fn sample_hash(cells: &[Cow<'_, str>]) -> Key {
     let distinct: BTreeSet<_> = cells.iter().map(|cell| cell.as_bytes()).collect();
     Key::of(distinct)
 }
@@ -51,7 +51,7 @@ pub fn survey(
     format: Format,
     new: Vec<Column>,
 ) -> Result<Survey> {
-    let (mut first, mut lots, mut blank) = (None, BTreeSet::new(), Occurrences::default());
+    let (mut first, mut lowest, mut blank) = (None, BTreeSet::new(), Occurrences::default());
     let (mut rows, mut bytes, mut gaps) = (0, 0, Occurrences::default());
     let mut layout = Layout::plan(table, format, new, |row| {
         let Some(cells) = table.wanted_cells(row) else {
@@ -66,10 +66,10 @@ pub fn survey(
             first = query.line(&cells, true).1.map(|line| (line.body.len().saturating_sub(size), line));
         }
         if let Some(count) = options.sample
-            && lots.insert(lot(&cells))
-            && lots.len() > count as usize
+            && lowest.insert(sample_hash(&cells))
+            && lowest.len() > count as usize
         {
-            lots.pop_last();
+            lowest.pop_last();
         }
         Ok(())
     })?;
@@ -83,7 +83,7 @@ pub fn survey(
     layout
         .warnings
         .extend(gaps.warning("row", |rows| format!("an empty cell goes into the prompt of {rows}.")));
-    let selection = lots
+    let selection = lowest
         .last()
         .map_or(Selection::First(options.limit.unwrap_or(i64::MAX)), |&highest| Selection::Sample(highest));
     Ok(Survey {

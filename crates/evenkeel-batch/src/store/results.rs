@@ -136,7 +136,7 @@ impl Store {
         transaction: &mut Transaction,
         table: &'static str,
         job: JobId,
-        condition: &'static str,
+        condition: &str,
     ) -> Result<LineSet> {
         let select =
             sql(format!("SELECT line FROM evenkeel_batch_{table} WHERE job = $1 {condition}")).bind(job.0);

@@ -22,8 +22,8 @@ pub struct Wanted {
 }
 
 pub struct Terms {
-    /// The token limit. A request that has no answer yet is a new one if this has changed.
-    pub cap: i64,
+    /// A request that has no answer yet is a new one if this has changed.
+    pub token_limit: i64,
     /// What the job is asked of. An answer of a table's job has that as its `message`.
     pub source: String,
     /// Whether to use the answers that other jobs got from the same source.
@@ -146,7 +146,7 @@ impl Revision<'_> {
 
         let transaction = &mut self.transaction;
         store.insert_lines(transaction, job, lines).await?;
-        store.register(transaction, job, self.terms.cap, &keys).await?;
+        store.register(transaction, job, self.terms.token_limit, &keys).await?;
         store.copy_results(transaction, job, &copies).await?;
         store.delete(transaction, "results", job, &redriven).await?;
         store.delete(transaction, "repairs", job, &redriven).await?;
@@ -160,7 +160,7 @@ impl Revision<'_> {
             let (known, is_answered) =
                 (all.entry(found.key).or_default(), found.standing == Standing::Answered);
             let is_same_source = found.message == self.terms.source;
-            if found.job == self.job.id && (is_answered || found.cap == self.terms.cap) {
+            if found.job == self.job.id && (is_answered || found.cap == self.terms.token_limit) {
                 known.own = Some((found.line, found.standing));
                 known.other_source = (is_answered && !is_same_source).then_some(found.message);
             } else if is_answered && is_same_source && self.terms.borrows {
@@ -186,6 +186,14 @@ impl Revision<'_> {
                 0 => LineSet::default(),
                 _ => store.lines_in(&mut self.transaction, "queue", job, "").await?,
             };
+            // Their answers would be paid for and thrown away.
+            let is_leased = format!("AND worker <> 0 AND due > {}", store.dialect.now());
+            let leased = store.lines_in(&mut self.transaction, "queue", job, &is_leased).await?;
+            anyhow::ensure!(
+                leased.iter().all(|line| self.to_ask.contains(line)),
+                "another run is asking other rows of its job {:?}. Let that run end, or give --job another name",
+                self.job.name
+            );
             let dead = store.lines_in(&mut self.transaction, "results", job, "AND kind <> ''").await?;
             for (table, all, kept) in [("queue", queued, &self.to_ask), ("results", dead, &self.present)] {
                 let mut unwanted = all.iter().filter(|&line| !kept.contains(line)).peekable();

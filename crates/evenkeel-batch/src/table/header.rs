@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 /// How far down the header may be, below a title or Excel's `sep=` line.
 pub const SEARCH_ROWS: usize = 20;
@@ -16,6 +16,35 @@ pub fn position(header: &[impl AsRef<str>], name: &str) -> Option<usize> {
 
 pub fn known(header: &[impl AsRef<str>], columns: &[&str]) -> usize {
     columns.iter().filter(|name| position(header, name).is_some()).count()
+}
+
+pub fn filled(row: &[impl AsRef<str>]) -> usize {
+    row.iter().filter(|cell| !cell.as_ref().trim().is_empty()).count()
+}
+
+/// The first of a table's `top` rows that has all the `columns`, unless that is a title which is also a column's name.
+pub fn find<S: AsRef<str>>(top: &[Vec<S>], columns: &[&str]) -> Option<usize> {
+    let mut matches = (0..top.len()).filter(|&index| known(&top[index], columns) == columns.len());
+    let is_wide = |index: usize| top.get(index).is_some_and(|row| filled(row) > 1);
+    let first = matches.next()?;
+    let below_title = matches.find(|&index| is_wide(index) && is_wide(index + 1));
+    Some(below_title.filter(|_| !is_wide(first)).unwrap_or(first))
+}
+
+/// Refuses a header that is more likely a row of data, in which one cell happens to be a mistyped column's name.
+pub fn check_is_not_data<S: AsRef<str>>(
+    path: &Path,
+    above: &[Vec<S>],
+    header: &[S],
+    columns: &[&str],
+) -> Result<()> {
+    let is_one_column = columns.iter().all(|name| *name == columns[0]);
+    match above.iter().find(|row| is_one_column && filled(row) >= filled(header).max(3)) {
+        Some(real) => {
+            bail!("{}. If that row is not the header, delete it", missing(path, real, columns))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Where each of `columns` is. The error names the one that is missing or repeated.

@@ -52,6 +52,8 @@ fn a_csv_file_as_people_save_it_comes_back_like_a_clean_one() {
     for saved in [
         "id,text\n007,\"a, b\"\n,\n=1,c\n",
         "\u{feff}id;text;;\r\n007;a, b;;\r\n;;;\r\n=1;c;;",
+        "Text,\nid,text\n007,\"a, b\"\n,\n=1,c\n",
+        "Text\nid,text\n007,\"a, b\"\n,\n=1,c\n",
         "Reviews\n\nid,text\n\n007,\"a, b\"\n   \n,\n=1,c\n\n",
     ] {
         assert_eq!(
@@ -182,6 +184,9 @@ fn stating(size: u32) -> Vec<u8> {
 fn a_table_that_cannot_be_read_or_written_is_refused_with_the_cause() {
     let saved = |mut workbook: Workbook| workbook.save_to_buffer().unwrap();
     let far = saved(workbook(|sheet| sheet.write(0, 0, "text")?.write(1_000_000, 16_000, "stray")));
+    let mistaken = saved(workbook(|sheet| {
+        sheet.write_row(0, 0, ["id", "channel", "body"])?.write_row(1, 0, ["1", "text", "a"])
+    }));
     let long = format!("text\n{}\n", "é".repeat(32_768));
     for (name, input, ending, cause) in [
         ("in.xlsx", &*stating(2 << 30), "csv", "more than 1 GiB"),
@@ -191,6 +196,13 @@ fn a_table_that_cannot_be_read_or_written_is_refused_with_the_cause() {
         ("in.parquet", b"text\na\n", "csv", "is not a Parquet file"),
         ("in.csv", long.as_bytes(), "xlsx", "line 2: it has a cell of more than 32767"),
         ("in.csv", b"text, N\na,1\n", "csv", "already has a column \"N\""),
+        (
+            "in.csv",
+            b"id,channel,body\n1,text,a\n2,mail,b\n",
+            "csv",
+            "no column \"text\"; its columns are \"id\"",
+        ),
+        ("in.xlsx", &mistaken, "csv", "no column \"text\"; its columns are \"id\""),
         ("in.csv", b"text\n", "csv", "no rows below its header"),
         ("in.jsonl", b"{\"text\":1,\"text\":2}", "csv", "line 1: it has the key \"text\" twice"),
         ("in.jsonl", b"[{\"text\":1}]", "csv", "line 1: it is not a whole JSON object"),

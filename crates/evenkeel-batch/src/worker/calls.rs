@@ -7,7 +7,7 @@ use super::call::{self, Reply};
 use super::cost_cap::{Quote, Reservation};
 use super::redelivery::{Delivery, Verdict};
 use super::task::Reading;
-use super::trial::TRIAL_ROWS;
+use super::trial::{TRIAL_ROWS, Trial};
 use super::{Ending, Worker, release};
 use crate::store::{Disposition, Lease, Outcome, Spent};
 
@@ -131,8 +131,19 @@ impl Worker {
             return self.ended.push((row.number, Disposition::Settled(outcome)));
         };
         trial.failed.push((row.number, row.record, outcome));
-        if let Some(failure) = trial.verdict() {
+        if let Some(failure) = trial.common_failure().filter(|failure| failure.rows >= TRIAL_ROWS) {
             self.halt(Ending::Hopeless(failure));
+        }
+    }
+
+    /// A few rows that fail alike may each be at fault, but no row is to blame for an unknown model.
+    pub(super) fn end_short_trial(&mut self) {
+        match self.trial.as_ref().and_then(Trial::common_failure) {
+            Some(failure) if failure.kind == ErrorKind::ModelNotFound.as_str() => {
+                self.halt(Ending::Hopeless(failure));
+                self.wind_down();
+            }
+            _ => self.end_trial(),
         }
     }
 

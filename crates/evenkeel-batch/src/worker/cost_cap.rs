@@ -48,6 +48,10 @@ impl Quote {
         Self { fixed: fixed.round(), per_token: if call.output_cap.is_none() { per_token } else { 0.0 } }
     }
 
+    pub fn has_no_limit(self) -> bool {
+        self.per_token > 0.0
+    }
+
     fn add(&mut self, other: Self, times: f64) {
         self.fixed += other.fixed * times;
         self.per_token += other.per_token * times;

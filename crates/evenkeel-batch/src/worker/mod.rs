@@ -28,13 +28,13 @@ use crate::store::{
 pub use call::CLIENT_HEADER;
 pub use call::request;
 use calls::EndedCall;
-pub use cost_cap::CostCap;
+pub use cost_cap::{CostCap, Quote};
 pub use policy::Policy;
 use redelivery::RedeliveryPolicy;
 pub use redelivery::{LONGEST_DEFERRAL, LONGEST_WAIT};
 use store_sync::SyncResult;
 pub use task::{Reading, Task};
-pub use trial::{CommonFailure, TRIAL_ROWS, Trial};
+pub use trial::{CommonFailure, Trial};
 
 /// How often progress is reported, and an empty queue is looked at again.
 const TICK: Duration = Duration::from_millis(200);
@@ -190,7 +190,7 @@ impl Worker {
             if is_paused || self.halted.is_some() {
                 self.wind_down();
             } else if self.has_run_out_of_rows_to_try() {
-                self.end_trial();
+                self.end_short_trial();
             }
             let is_drained = self.backlog.is_some_and(|backlog| backlog.lines == 0);
             if (is_drained || self.is_stopping()) && self.held.is_empty() && self.sync.is_empty() {

@@ -14,6 +14,7 @@ pub struct Trial {
 
 /// What the first rows all failed with.
 pub struct CommonFailure {
+    pub rows: usize,
     pub kind: String,
     pub message: String,
 }
@@ -30,8 +31,8 @@ impl Trial {
         !outcome.is_answer() && counts && is_alike
     }
 
-    pub(super) fn verdict(&self) -> Option<CommonFailure> {
-        let (.., first) = self.failed.first().filter(|_| self.failed.len() >= TRIAL_ROWS)?;
+    pub(super) fn common_failure(&self) -> Option<CommonFailure> {
+        let (.., first) = self.failed.first()?;
         // A provider's message can quote a row, and the part that all of them share cannot.
         let mut message = first.message.clone();
         for (.., other) in self.failed.iter().filter(|_| first.status != 200) {
@@ -41,6 +42,6 @@ impl Trial {
         if message.len() < first.message.len() {
             message += "...";
         }
-        Some(CommonFailure { kind: first.kind.clone(), message })
+        Some(CommonFailure { rows: self.failed.len(), kind: first.kind.clone(), message })
     }
 }

@@ -80,17 +80,57 @@ async fn a_failed_call_between_bad_answers_does_not_start_the_count_again() {
 
 #[tokio::test]
 async fn a_higher_token_limit_asks_only_the_rows_that_were_cut() {
-    let provider =
-        Provider::start(|call| match call.prompt == "item 1" && call.body["max_completion_tokens"] == 5 {
+    for (option, field) in [("--max-tokens ", "max_completion_tokens"), ("--set max_tokens=", "max_tokens")] {
+        let provider = Provider::start(move |call| match call.prompt == "item 1" && call.body[field] == 5 {
             true => repeat(call).map(|body| body.replace("\"stop\"", "\"length\"")),
             false => repeat(call),
         })
         .await;
-    let bench = Bench::with_table(&provider, 0..3);
-    bench.run(&format!("{ASK} --max-tokens 5"), 1).await.says("Raise --max-tokens");
-    bench.run(&format!("{ASK} --max-tokens 50"), 0).await;
-    bench.assert_labelled(0..3);
-    assert_eq!(provider.count(), 4);
+        let bench = Bench::with_table(&provider, 0..3);
+        let advice = format!("Raise {}", option.trim_end_matches([' ', '=']));
+        bench.run(&format!("{ASK} {option}5"), 1).await.says(&advice);
+        bench.run(&format!("{ASK} {option}50"), 0).await;
+        bench.assert_labelled(0..3);
+        assert_eq!(provider.count(), 4);
+    }
+}
+
+#[tokio::test]
+async fn an_unknown_model_pauses_even_a_small_sample() {
+    let provider = Provider::start(|_| failure(404, "model_not_found")).await;
+    let bench = Bench::with_table(&provider, 0..30);
+    bench
+        .run(&format!("{ASK} --sample 5"), 3)
+        .await
+        .says("(5) has failed with model_not_found")
+        .says("0 dead");
+}
+
+#[tokio::test]
+async fn a_second_run_does_not_take_away_rows_that_are_being_asked() {
+    let provider = Provider::start(repeat).await;
+    let bench = Bench::with_table(&provider, 0..4);
+    bench.write("evenkeel.toml", &bench.read("evenkeel.toml").replace("'1s'", "'1h'"));
+    provider.freeze(true);
+    let running = bench.spawn(ASK);
+    provider.has_had(4).await;
+    bench.run(&format!("{ASK} --limit 1"), 2).await.says("another run is asking other rows");
+    provider.freeze(false);
+    ends(running, 0).await;
+    bench.assert_labelled(0..4);
+}
+
+#[tokio::test]
+async fn a_new_prompt_is_not_estimated_by_old_answers_and_real_answers_are_not_replaced_by_none() {
+    let provider = Provider::start(repeat).await;
+    let (bench, reworded) = (Bench::with_table(&provider, 0..4), ASK.replace("{{text}}", "Now {{text}}"));
+    bench.run(&format!("{ASK} --limit 2 --max-cost 1000"), 0).await.says("Add --max-tokens");
+    let is_measured = async |ask| bench.run(&format!("{ask} --dry-run"), 0).await.stdout.contains("so far");
+    assert_eq!([is_measured(ASK).await, is_measured(&reworded).await], [true, false]);
+
+    let answered = bench.read("out.csv");
+    bench.run(&format!("{reworded} --limit 0"), 0).await.says("no real answers");
+    assert_eq!(bench.read("out.old-1.csv"), answered);
 }
 
 #[tokio::test]

@@ -47,25 +47,31 @@ impl Delimited {
                     Err(_) => break,
                 }
             }
-            let found = top.iter().enumerate().find_map(|(index, Row { cells, line, .. })| {
-                let wanted = columns
-                    .iter()
-                    .map(|name| header::position(&names(cells), name))
-                    .collect::<Option<_>>()?;
-                let (source, above) = (source.clone(), top[..index].to_vec());
-                Some(Self { source, syntax, above, header: cells.clone(), header_line: *line, wanted })
+            let rows: Vec<_> = top.iter().map(|row| names(&row.cells)).collect();
+            let found = header::find(&rows, columns).map(|index| {
+                let wanted = columns.iter().filter_map(|name| header::position(&rows[index], name)).collect();
+                let (source, above, Row { cells, line, .. }) =
+                    (source.clone(), top[..index].to_vec(), &top[index]);
+                let is_wide = (index..index + 2)
+                    .all(|index| rows.get(index).is_some_and(|row| header::filled(row) > 1));
+                (is_wide, Self { source, syntax, above, header: cells.clone(), header_line: *line, wanted })
             });
             tables.extend(found);
             tops.extend(top);
         }
         // One column has no separator to see. Semicolon locales then leave commas unquoted, and the reverse.
         let is_ragged = |table: &Self| table.header.len() == 1 && table.for_each(|_, _| Ok(())).is_err();
-        let best = tables
-            .into_iter()
-            .min_by_key(|table| (table.above.len(), Reverse(table.header.len()), is_ragged(table)));
-        let table = best.ok_or_else(|| missing_column(path, columns, &tops))?;
+        let best = tables.into_iter().min_by_key(|(is_wide, table)| {
+            (!is_wide, table.above.len(), Reverse(table.header.len()), is_ragged(table))
+        });
+        let (_, table) = best.ok_or_else(|| missing_column(path, columns, &tops))?;
         header::locate(path, &table.names(), columns)?;
         Ok(table)
+    }
+
+    pub(super) fn check_header(&self, columns: &[&str]) -> Result<()> {
+        let above: Vec<_> = self.above.iter().map(|row| names(&row.cells)).collect();
+        header::check_is_not_data(&self.source.path, &above, &names(&self.header), columns)
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -198,7 +204,7 @@ fn names(header: &StringRecord) -> Vec<&str> {
 
 fn missing_column(path: &Path, columns: &[&str], rows: &[Row]) -> anyhow::Error {
     let known = |row: &StringRecord| header::known(&names(row), columns);
-    let is_split = |row: &StringRecord| row.iter().filter(|cell| !is_blank(cell)).count() > 1;
+    let is_split = |row: &StringRecord| header::filled(&names(row)) > 1;
     let likeliest = rows.iter().min_by_key(|Row { cells, line, .. }| {
         (Reverse(known(cells)), !is_split(cells), *line, Reverse(cells.len()))
     });

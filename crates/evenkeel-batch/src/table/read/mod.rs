@@ -35,6 +35,7 @@ impl Reader {
         Ok(match format {
             Format::Delimited { .. } => {
                 let table = Delimited::open(source, columns, !options.text.no_quotes)?;
+                table.check_header(columns)?;
                 let names = table.names();
                 (Self::Delimited(table), names)
             }

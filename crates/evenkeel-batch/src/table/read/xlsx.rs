@@ -49,17 +49,15 @@ impl Sheet {
         };
         let (mut found, mut tops) = (Vec::new(), Vec::new());
         for sheet in all.iter().filter(is_candidate) {
-            let mut top = Vec::new();
+            let (mut numbers, mut top) = (Vec::new(), Vec::new());
             for_each_row(source, &mut workbook, &sheet.name, |row| {
-                top.push((
-                    row.number,
-                    row.cells.iter().map(|cell| cell.text().into_owned()).collect::<Vec<_>>(),
-                ));
+                numbers.push(row.number);
+                top.push(row.cells.iter().map(|cell| cell.text().into_owned()).collect::<Vec<_>>());
                 Ok(top.len() < header::SEARCH_ROWS)
             })?;
-            let header = top.iter().position(|(_, names)| header::known(names, columns) == columns.len());
-            found.extend(header.map(|index| (sheet.name.clone(), top[..=index].to_vec())));
-            tops.extend(top.into_iter().map(|(_, names)| names));
+            let header = header::find(&top, columns);
+            found.extend(header.map(|at| (sheet.name.clone(), numbers[..=at].to_vec(), top[..=at].to_vec())));
+            tops.extend(top);
         }
         let every_sheet = list(all.iter().map(|sheet| &sheet.name));
         ensure!(
@@ -69,18 +67,20 @@ impl Sheet {
         ensure!(
             found.len() < 2,
             "{path} has several worksheets with these columns. Give --sheet one of these: {}",
-            list(found.iter().map(|(name, _)| name))
+            list(found.iter().map(|(name, ..)| name))
         );
-        let Some((name, mut top)) = found.pop() else {
-            let filled = |names: &[String]| names.iter().filter(|name| !name.is_empty()).count();
-            let likeliest =
-                tops.iter().rev().max_by_key(|names| (header::known(names, columns), filled(names) > 1));
+        let Some((name, mut numbers, mut top)) = found.pop() else {
+            let likeliest = tops
+                .iter()
+                .rev()
+                .max_by_key(|names| (header::known(names, columns), header::filled(names) > 1));
             bail!(likeliest.map_or_else(
                 || anyhow!("{path} is empty"),
                 |names| header::missing(&source.path, names, columns)
             ));
         };
-        let (header, mut names) = top.pop().unwrap_or_default();
+        let (header, mut names) = numbers.pop().zip(top.pop()).unwrap_or_default();
+        header::check_is_not_data(&source.path, &top, &names, columns)?;
         let mut sheet = Self { name, header, margin: 0, merges: Vec::new(), warnings: Vec::new() };
         if all.len() > 1 {
             sheet.warnings.push(format!(
@@ -89,7 +89,7 @@ impl Sheet {
             ));
         }
         let mut above = Occurrences::default();
-        top.iter().for_each(|(number, _)| above.add(1, || format!("row {number}")));
+        numbers.iter().for_each(|number| above.add(1, || format!("row {number}")));
         sheet.warnings.extend(above.warning("row", |rows| format!("left out {rows} above the header.")));
         let width = sheet.survey(source, &mut workbook)?;
         names.resize(width.max(names.len()), String::new());
