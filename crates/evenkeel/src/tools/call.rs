@@ -64,10 +64,9 @@ impl ToolCall {
         for field in fields {
             hasher.update(&(field.len() as u64).to_le_bytes()).update(field.as_bytes());
         }
-        let origin = Origin(Some(
-            format!("`{}` of the operation `{}`", tool.escape_debug(), operation.escape_debug()).into(),
-        ));
-        let key = ToolKey(format!("{SCHEME}{}", &hasher.finalize().to_hex()[..HEX_DIGITS]), origin);
+        let origin = format!("`{}` of the operation `{}`", tool.escape_debug(), operation.escape_debug());
+        let text = format!("{SCHEME}{}", &hasher.finalize().to_hex()[..HEX_DIGITS]);
+        let key = ToolKey(Labelled { text, origin: Some(origin.into()) });
         Ok(Self { key, operation: operation.into(), tool: tool.into(), subject: None, idempotent: false })
     }
 }
@@ -85,46 +84,51 @@ fn check_name(what: &str, name: &str) -> Result<(), LedgerError> {
 /// The identity of a [`ToolCall`]: 43 ASCII characters, the same in every process and release. Pass it
 /// downstream as an `Idempotency-Key`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ToolKey(String, Origin);
+pub struct ToolKey(Labelled);
 
-/// The tool and operation that a key was made from, for messages. A parsed key lacks them and is the same key, so
-/// all of these are equal.
+/// Only `text` is compared, because a parsed key lacks `origin` and is the same key.
 #[derive(Clone)]
-struct Origin(Option<Arc<str>>);
+struct Labelled {
+    text: String,
+    /// The tool and operation that it was made from, for messages.
+    origin: Option<Arc<str>>,
+}
 
-impl PartialEq for Origin {
-    fn eq(&self, _: &Self) -> bool {
-        true
+impl PartialEq for Labelled {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
     }
 }
 
-impl Eq for Origin {}
+impl Eq for Labelled {}
 
-impl PartialOrd for Origin {
+impl PartialOrd for Labelled {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl Ord for Origin {
-    fn cmp(&self, _: &Self) -> Ordering {
-        Ordering::Equal
+impl Ord for Labelled {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.text.cmp(&other.text)
     }
 }
 
-impl Hash for Origin {
-    fn hash<H: Hasher>(&self, _: &mut H) {}
+impl Hash for Labelled {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.text.hash(state);
+    }
 }
 
 impl ToolKey {
     /// The key as text, which [`parse`](str::parse) reads back.
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.0.text
     }
 
     /// The call in words, for a message.
     pub(super) fn describe(&self) -> String {
-        match &self.1.0 {
+        match &self.0.origin {
             Some(origin) => format!("the tool {origin} (key {self})"),
             None => format!("tool call {self}"),
         }
@@ -133,13 +137,13 @@ impl ToolKey {
 
 impl fmt::Debug for ToolKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ToolKey").field(&self.0).finish()
+        f.debug_tuple("ToolKey").field(&self.0.text).finish()
     }
 }
 
 impl fmt::Display for ToolKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
+        f.pad(self.as_str())
     }
 }
 
@@ -149,7 +153,7 @@ impl FromStr for ToolKey {
     fn from_str(text: &str) -> Result<Self, LedgerError> {
         match text.strip_prefix(SCHEME) {
             Some(hash) if hash.len() == HEX_DIGITS && hash.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
-                Ok(Self(text.to_ascii_lowercase(), Origin(None)))
+                Ok(Self(Labelled { text: text.to_ascii_lowercase(), origin: None }))
             }
             _ => Err(LedgerError::Invalid(format!(
                 "this is not a tool key, which is `{SCHEME}` followed by {HEX_DIGITS} hex digits"
