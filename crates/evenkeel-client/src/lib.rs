@@ -26,7 +26,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use evenkeel::Error;
-use evenkeel::internal::{Culprit, SignIn, blame};
+use evenkeel::internal::{Culprit, SignIn, blame, boxed};
 use evenkeel::router::{Body, Payload, Sending, Transport};
 use http::{Request, Response, Uri};
 use parking_lot::RwLock;
@@ -174,7 +174,7 @@ impl Client {
 impl Transport for Client {
     fn send(&self, mut request: Request<Payload>) -> Sending<'_> {
         match request.extensions_mut().remove::<SignIn>() {
-            None => Box::pin(self.call(request)),
+            None => boxed(|| self.call(request)),
             Some(sign_in) => {
                 // A token server's reply is charged to no caller.
                 let for_tokens = Arc::new(self.clone().with_hooks(Hooks::default()));

@@ -1,6 +1,5 @@
 //! Serves HTTP on one caller's connection, with its time and size limits.
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -9,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use evenkeel::internal::boxed;
 use evenkeel_client::socket::CoalescingSocket;
-use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -65,8 +64,7 @@ pub(super) async fn serve(
 async fn serve_requests(gateway: &Arc<Gateway>, mut socket: MonitoredSocket, surplus: Option<Surplus>) {
     let caller = &socket.caller.clone();
     // Boxed, so that a connection which is idle or only streaming does not carry a whole call's state.
-    let service =
-        service_fn(|request| Box::pin(gateway.respond(request, caller, surplus).map(Ok::<_, Infallible>)));
+    let service = service_fn(|request| boxed(|| gateway.respond(request, caller, surplus)));
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(if surplus.is_some() { SURPLUS_HEADER_TIMEOUT } else { HEADER_TIMEOUT })

@@ -1,5 +1,6 @@
 //! One request's way through the gateway: its id, its key, its body, and then the router.
 
+use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -50,7 +51,7 @@ impl Gateway {
         request: Request<Incoming>,
         caller: &Arc<Caller>,
         surplus: Option<Surplus>,
-    ) -> Response<ResponseBody> {
+    ) -> Result<Response<ResponseBody>, Infallible> {
         caller.enter(Phase::Answering);
         // The router consumes the request. This copy is enough to format an error in the request's API.
         let ((mut line, ()), id) = (Request::new(()).into_parts(), RequestId::random());
@@ -66,7 +67,7 @@ impl Gateway {
         if let Ok(value) = HeaderValue::from_str(id.as_str()) {
             response.headers_mut().insert(REQUEST_ID, value);
         }
-        ResponseBody::wrap(response, (&line, id), self.clone(), caller.clone())
+        Ok(ResponseBody::wrap(response, (&line, id), self.clone(), caller.clone()))
     }
 
     async fn answer(

@@ -1,5 +1,6 @@
 //! What only the `evenkeel` binary and the adapters need. None of it is covered by the compatibility promise.
 
+pub use crate::boxed::boxed;
 pub use crate::error::{Culprit, Recovery, blame};
 pub use crate::lru::Lru;
 pub use crate::pipeline::{

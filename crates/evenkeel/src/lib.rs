@@ -39,6 +39,7 @@
     allow(dead_code, reason = "the engine has parts that only the router calls")
 )]
 
+mod boxed;
 mod error;
 #[cfg(feature = "fleet")]
 mod fleet;

@@ -226,7 +226,9 @@ impl Stated {
 }
 
 pub(super) fn whole(number: &RawValue) -> Option<u64> {
-    number.get().parse::<f64>().ok().map(|number| number.clamp(0.0, MOST_TOKENS).ceil() as u64)
+    let any_other =
+        || number.get().parse::<f64>().ok().map(|number| number.clamp(0.0, MOST_TOKENS).ceil() as u64);
+    number.get().parse::<u32>().ok().map(u64::from).or_else(any_other)
 }
 
 fn add(sum: &mut Usage, step: Usage) {

@@ -15,6 +15,7 @@ use super::upstream::attempt::{Reply, attempt};
 use super::upstream::outbound::Outbound;
 use super::upstream::{Upstream, translation};
 use super::{Body, ParsedRequest, Router};
+use crate::boxed::boxed;
 use crate::pipeline::{Plan, Prepared, Progress, RequestId, Scope, Visited, first_answer};
 use crate::time::after;
 use crate::{CacheUse, Error};
@@ -93,7 +94,7 @@ impl Router {
         }
         let resumption = Resumption::of(&self, &parsed);
         let (sender, mut outcome) = oneshot::channel();
-        let mut work = Box::pin(self.visit_deployments(parsed, sender));
+        let mut work = boxed(|| self.visit_deployments(parsed, sender));
         let (outcome, is_over) = poll_fn(|cx| {
             let is_over = work.as_mut().poll(cx).is_ready();
             outcome.try_recv().map_or(Poll::Pending, |outcome| Poll::Ready((outcome, is_over)))

@@ -52,6 +52,7 @@ use bytes::Bytes;
 use http::{Request, Response};
 use tracing::Instrument;
 
+use crate::boxed::boxed;
 pub use crate::provider::endpoint::Api;
 pub use body::Body;
 pub use builder::RouterBuilder;
@@ -107,8 +108,8 @@ impl Router {
         match parsed.keep_alive(&self.table).filter(|_| !parsed.options.skips_keep_alives) {
             Some(every) => {
                 let router = self.clone();
-                let answering = async move { router.answer(parsed).await }.instrument(span);
-                response::with_keep_alives(Box::pin(answering), every, record).await
+                let answering = boxed(|| async move { router.answer(parsed).await }.instrument(span));
+                response::with_keep_alives(answering, every, record).await
             }
             None => response::with(self.answer(parsed).instrument(span).await, record),
         }

@@ -15,6 +15,7 @@ use super::{
     AttemptGuard, Call, FallbackOptions, Progress, RequestContext, RequestId, Role, Scope, Sent, Size, drive,
 };
 use crate::Error;
+use crate::boxed::boxed;
 use crate::time::after;
 use failures::Failures;
 
@@ -87,9 +88,10 @@ where
         let histories = plan.histories.get_or_init(|| (0..=count).map(|_| History::default()).collect());
         let visit = move |index: usize, role, not_before| {
             let history = &histories[if is_hedged && role == Role::Twin { count } else { index }];
-            plan.visit(index, role, not_before, history, prepare(index), attempt)
+            let prepared = prepare(index);
+            boxed(|| plan.visit(index, role, not_before, history, prepared, attempt))
         };
-        return Box::pin(race::race(plan, histories, visit)).await;
+        return boxed(|| race::race(plan, histories, visit)).await;
     }
     let (mut failures, history) = (Failures::default(), History::default());
     let mut index = 0;

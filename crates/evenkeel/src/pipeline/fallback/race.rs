@@ -38,7 +38,7 @@ enum Step {
 pub(super) async fn race<T, Fut>(
     plan: &Plan<'_>,
     histories: &[History],
-    visit: impl Fn(usize, Role, Option<Instant>) -> Fut,
+    visit: impl Fn(usize, Role, Option<Instant>) -> Pin<Box<Fut>>,
 ) -> (Visited<T>, Option<(KeptLoser, Pin<Box<Fut>>)>)
 where
     Fut: Future<Output = Visited<T>>,
@@ -48,8 +48,7 @@ where
         _ => after(now, SHORTEST_USUAL),
     };
     histories[0].0.lock().visit = Visit::Running;
-    let mut running =
-        vec![Runner { index: 0, role: Role::InTurn, visit: Box::pin(visit(0, Role::InTurn, None)) }];
+    let mut running = vec![Runner { index: 0, role: Role::InTurn, visit: visit(0, Role::InTurn, None) }];
     let mut timer = pin!(sleep_until(first_look(Instant::now())));
     let mut failures = Failures::default();
     let mut may_hedge = plan.is_replayable && plan.hedging != Hedging::Off;
@@ -112,7 +111,7 @@ where
             }
         };
         let not_before = if role == Role::Twin { None } else { begin_visit(&histories[index]) };
-        running.push(Runner { index, role, visit: Box::pin(visit(index, role, not_before)) });
+        running.push(Runner { index, role, visit: visit(index, role, not_before) });
         timer.as_mut().reset(first_look(Instant::now()));
     }
 }
