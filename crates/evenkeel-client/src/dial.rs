@@ -95,7 +95,7 @@ impl Dialer {
                 return Ok(Connection::Http2(stream));
             }
         }
-        Ok(Connection::Http1(http1::Http1Connection::handshake(socket).await?))
+        Ok(Connection::Http1(http1::Http1Connection::new(socket)))
     }
 
     async fn reach(&self, uri: &Uri) -> anyhow::Result<Socket> {

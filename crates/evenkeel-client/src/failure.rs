@@ -1,7 +1,6 @@
 //! What went wrong on a connection, and what that proves about the request.
 
 use std::io;
-use std::iter::successors;
 use std::time::Duration;
 
 use evenkeel::internal::{Culprit, blame};
@@ -37,15 +36,16 @@ impl ConnectionError {
         Self { what: "cannot connect to", cause, evidence: Evidence::Unsent }
     }
 
-    pub fn unsent(cause: hyper::Error) -> Self {
+    pub fn unsent(cause: impl Into<anyhow::Error>) -> Self {
         Self { what: "cannot send to", cause: cause.into(), evidence: Evidence::Unsent }
     }
 
-    pub fn before_reply(cause: hyper::Error) -> Self {
-        Self { what: "no reply from", evidence: evidence_in(&cause), cause: cause.into() }
+    pub fn before_reply(cause: impl Into<anyhow::Error>) -> Self {
+        let cause = cause.into();
+        Self { what: "no reply from", evidence: evidence_in(&cause), cause }
     }
 
-    pub fn during_reply(cause: hyper::Error) -> Self {
+    pub fn during_reply(cause: impl Into<anyhow::Error>) -> Self {
         Self { what: "broken reply from", cause: cause.into(), evidence: Evidence::None }
     }
 
@@ -82,11 +82,8 @@ impl ConnectionError {
     }
 }
 
-fn evidence_in(error: &hyper::Error) -> Evidence {
-    if error.is_incomplete_message() {
-        return Evidence::Closed;
-    }
-    for cause in successors(Some(error as &dyn std::error::Error), |error| error.source()) {
+fn evidence_in(error: &anyhow::Error) -> Evidence {
+    for cause in error.chain() {
         if let Some(h2) = cause.downcast_ref::<h2::Error>().filter(|h2| h2.is_remote()) {
             // RFC 9113, section 8.7: both promise that the stream was not processed.
             let graceful = h2.is_go_away() && h2.reason() == Some(h2::Reason::NO_ERROR);

@@ -93,22 +93,19 @@ impl Client {
         })
     }
 
-    async fn call(&self, mut request: Request<Payload>) -> Result<Response<Body>, Error> {
+    async fn call(&self, request: Request<Payload>) -> Result<Response<Body>, Error> {
         let origin = self.origin_of(request.uri())?;
         let sent_at = Instant::now();
         // A call that cannot be repeated is not risked on a connection that may have died unnoticed.
         let longest_idle = (!request.body().is_replayable()).then_some(LONG_IDLE);
         if let Some((connection, idle)) = origin.pool.take(sent_at, longest_idle) {
-            let (spare, suspicion) = (request.clone(), origin.pool.suspect(sent_at));
-            match connection.send(&origin, request).await {
+            let suspicion = origin.pool.suspect(sent_at);
+            match connection.send(&origin, &request).await {
                 Ok(response) => {
                     suspicion.clear();
                     return Ok(response.map(self.hooks.on_reply));
                 }
-                Err(failure) if failure.is_unsent() => {
-                    suspicion.clear();
-                    request = spare;
-                }
+                Err(failure) if failure.is_unsent() => suspicion.clear(),
                 Err(failure) if failure.was_stale(idle, sent_at.elapsed()) => {
                     return Err(blame(failure.into_error(&origin), Culprit::StaleConnection));
                 }
@@ -116,7 +113,7 @@ impl Client {
             }
         }
         // Boxed, so that a call on a pooled connection does not carry the handshakes' state.
-        let outcome = Box::pin(self.call_afresh(&origin, request)).await;
+        let outcome = Box::pin(self.call_afresh(&origin, &request)).await;
         outcome
             .map(|response| response.map(self.hooks.on_reply))
             .map_err(|failure| failure.into_error(&origin))
@@ -126,12 +123,12 @@ impl Client {
     async fn call_afresh(
         &self,
         origin: &Arc<Origin>,
-        request: Request<Payload>,
+        request: &Request<Payload>,
     ) -> Result<Response<Body>, ConnectionError> {
         let mut offers = 0;
         loop {
             offers += 1;
-            match self.connect(origin, request.body()).await?.send(origin, request.clone()).await {
+            match self.connect(origin, request.body()).await?.send(origin, request).await {
                 Err(failure) if failure.is_unsent() && offers < MOST_OFFERS => {}
                 outcome => return outcome,
             }

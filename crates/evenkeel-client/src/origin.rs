@@ -4,9 +4,8 @@ use std::fmt;
 use std::sync::atomic::AtomicBool;
 
 use evenkeel::{Error, ErrorKind};
-use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::uri::{Authority, Scheme};
-use http::{HeaderValue, Request, Uri, Version};
+use http::{HeaderValue, Uri};
 use hyper_util::client::proxy::matcher::Intercept;
 
 use crate::pool::Pool;
@@ -18,7 +17,7 @@ pub struct Origin {
     pub pool: Pool,
     /// True until the server has chosen HTTP/1.1.
     pub may_multiplex: AtomicBool,
-    host: HeaderValue,
+    pub host: HeaderValue,
 }
 
 impl Origin {
@@ -37,21 +36,9 @@ impl Origin {
         Ok(Self { uri, proxy, pool: Pool::default(), may_multiplex, host })
     }
 
-    /// HTTP/1.1 names the host in a header. Only a proxy that forwards plain HTTP is told the whole URL.
-    pub fn address_for_http1<B>(&self, request: &mut Request<B>) {
-        *request.version_mut() = Version::HTTP_11;
-        request.headers_mut().insert(HOST, self.host.clone());
-        match self.proxy.as_ref().filter(|_| !is_https(&self.uri)) {
-            Some(proxy) => {
-                if let Some(credentials) = proxy.basic_auth() {
-                    request.headers_mut().insert(PROXY_AUTHORIZATION, credentials.clone());
-                }
-            }
-            None => {
-                let path = request.uri().path_and_query().cloned();
-                *request.uri_mut() = path.map(Uri::from).unwrap_or_default();
-            }
-        }
+    /// The proxy, if it is sent whole requests. HTTPS goes through a tunnel instead.
+    pub fn forwarding_proxy(&self) -> Option<&Intercept> {
+        self.proxy.as_ref().filter(|_| !is_https(&self.uri))
     }
 }
 

@@ -29,11 +29,11 @@ impl Connection {
     pub async fn send(
         self,
         origin: &Arc<Origin>,
-        request: Request<Payload>,
+        request: &Request<Payload>,
     ) -> Result<Response<Body>, ConnectionError> {
         match self {
             Self::Http1(connection) => connection.send(origin, request).await,
-            Self::Http2(stream) => Box::pin(stream.send(origin, request)).await,
+            Self::Http2(stream) => Box::pin(stream.send(origin, request.clone())).await,
         }
     }
 }

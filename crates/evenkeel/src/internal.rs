@@ -15,7 +15,7 @@ pub use crate::provider::rule;
 pub use crate::provider::strict_schema;
 pub use crate::router::host::{
     Estimate, Receipt, SIMULATED_DEPLOYMENT, add_client, call_with, client, estimate, limit_unpacking,
-    may_carry_key, on_report, refusal, simulate, status, with_transport, without_keys,
+    may_carry_key, on_report, pieces, refusal, simulate, status, with_transport, without_keys,
 };
 pub use crate::router::inbound::options::CallOptions;
 pub use crate::router::response::report::RequestReport;

@@ -208,3 +208,38 @@ async fn an_empty_post_states_its_length_and_a_folded_header_is_read() {
     assert!(seen.contains("\r\ncontent-length: 0\r\n"), "{seen}");
     assert_eq!(reply.unwrap(), "ok");
 }
+
+#[tokio::test]
+async fn interim_replies_are_passed_over_and_a_body_may_end_with_the_connection() {
+    let (client, url, _listener, mut socket) = warmed_up().await;
+    let reply = b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\n\r\nall";
+    let (got, _) = join!(fetch(&client, post(&url, true)), async move { answer(&mut socket, reply).await });
+    assert_eq!(got.unwrap(), "all");
+}
+
+#[tokio::test]
+async fn a_connection_with_bytes_after_its_reply_is_not_used_again() {
+    let (client, url, listener, mut socket) = warmed_up().await;
+    let twice = [OK, b"HTTP/1.1 200 OK\r\ncontent-length: 5\r\n\r\nstray"].concat();
+    assert_eq!(join!(fetch(&client, post(&url, true)), answer(&mut socket, &twice)).0.unwrap(), "ok");
+    assert_eq!(join!(fetch(&client, post(&url, true)), accept_and_answer(&listener, OK)).0.unwrap(), "ok");
+}
+
+#[tokio::test]
+async fn a_server_may_answer_before_it_has_read_a_large_request_or_never_read_it() {
+    const SIZE: usize = 32 << 20;
+    for reads_the_rest in [true, false] {
+        let (client, url, _listener, mut socket) = warmed_up().await;
+        let request = Request::post(url).body(Payload::new(vec![b'x'; SIZE].into(), true)).unwrap();
+        let (got, ()) = join!(fetch(&client, request), async move {
+            read_through(&mut socket, "\r\n\r\n").await;
+            let (start, end) = OK.split_at(OK.len() - usize::from(reads_the_rest));
+            socket.write_all(start).await.unwrap();
+            if reads_the_rest {
+                socket.read_exact(&mut vec![0; SIZE]).await.unwrap();
+                socket.write_all(end).await.unwrap();
+            }
+        });
+        assert_eq!(got.unwrap(), "ok");
+    }
+}

@@ -12,7 +12,7 @@ use super::response::record::signed;
 use super::response::report::{Reporter, RequestReport};
 use super::upstream::key::is_key_parameter;
 pub use super::upstream::key::may_carry_key;
-use super::{Body, ParsedRequest, Router, RouterBuilder, response};
+use super::{Body, ParsedRequest, Payload, Router, RouterBuilder, response};
 use crate::pipeline::{Client, ClientSettings, DeploymentStatus, RequestId};
 use crate::provider::endpoint::Endpoint;
 use crate::spend::dollars;
@@ -152,4 +152,9 @@ pub fn refusal(
     let mut response = Response::new(body);
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     response
+}
+
+/// The bytes of a request's body, in order. Any of the pieces may be empty.
+pub fn pieces(payload: &Payload) -> [Bytes; 3] {
+    payload.pieces.clone()
 }

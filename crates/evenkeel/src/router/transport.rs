@@ -30,11 +30,9 @@ pub trait Transport: Send + Sync + 'static {
 #[derive(Clone)]
 pub struct Payload {
     /// The caller's bytes before the model's name, the new name, and the rest.
-    pieces: [Bytes; 3],
+    pub(super) pieces: [Bytes; 3],
     replayable: bool,
-    /// Not a `Duration`, which is twice the size. hyper keeps room for 32 requests on each connection, and the eight
-    /// bytes more would cost every open stream another page of memory.
-    connect_millis: Option<u32>,
+    pub(super) connect_timeout: Option<Duration>,
 }
 
 impl Payload {
@@ -44,11 +42,7 @@ impl Payload {
     }
 
     pub(super) fn spliced(pieces: [Bytes; 3], replayable: bool) -> Self {
-        Self { pieces, replayable, connect_millis: None }
-    }
-
-    pub(super) fn set_connect_timeout(&mut self, timeout: Option<Duration>) {
-        self.connect_millis = timeout.map(|timeout| timeout.as_millis().try_into().unwrap_or(u32::MAX));
+        Self { pieces, replayable, connect_timeout: None }
     }
 
     /// Whether the request has no side effects, so that it may be sent again if a pooled connection turns
@@ -60,7 +54,7 @@ impl Payload {
     /// Set when another deployment could have the call: a transport that has no connection after this long should
     /// give up with an [`unsent`](Error::unsent) error.
     pub fn connect_timeout(&self) -> Option<Duration> {
-        self.connect_millis.map(|millis| Duration::from_millis(millis.into()))
+        self.connect_timeout
     }
 
     /// The whole body. This copies only if the model's name was replaced.

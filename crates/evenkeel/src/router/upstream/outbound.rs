@@ -150,7 +150,7 @@ impl Outbound {
     ) -> Request<Payload> {
         upstream.refresh_key().await;
         let mut request = Request::new(self.payload.clone());
-        request.body_mut().set_connect_timeout(sent.connect_timeout);
+        request.body_mut().connect_timeout = sent.connect_timeout;
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
             (parsed.method.clone(), self.uri.clone(), self.headers(upstream, parsed));
         if let Some(cloud) = &self.cloud {
