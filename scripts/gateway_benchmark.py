@@ -6,12 +6,16 @@ Run it on an idle Linux machine with two cores or more, nginx and wrk, after `ca
 import argparse
 import asyncio
 import contextlib
+import itertools
+import json
 import os
 import resource
 import socket
 import tempfile
+import time
 from pathlib import Path
 from statistics import median
+from urllib.request import Request, urlopen
 
 from gateway_rig import ANSWER, CHAT, OPENING, STREAM, Rig, Server, canned, request
 
@@ -87,6 +91,32 @@ def bodies(rig: Rig) -> None:
         for mebibytes in (1, 4, 16, 63):
             cost = median(rig.microseconds(gateway, request(mebibytes << 20), connections=1) for _ in range(3))
             print(f"{mebibytes} MiB body: {cost / mebibytes:.0f} us for each MiB")
+
+
+def translation(rig: Rig) -> None:
+    """One large Messages request that is translated to Chat Completions, on a gateway that has done nothing else."""
+    shapes = {"one message": 1, "messages of 1 KiB": 1 << 10}
+    for (shape, per_mebibyte), mebibytes in itertools.product(shapes.items(), (1, 10, 50)):
+        count = 1 if per_mebibyte == 1 else per_mebibyte * mebibytes
+        text = json.loads(request((mebibytes << 20) // count))["messages"][0]["content"]
+        messages = [{"role": ("user", "assistant")[turn % 2], "content": text} for turn in range(count | 1)]
+        body = json.dumps({"model": "m", "max_tokens": 9, "messages": messages}).encode()
+        settings = "translate_to = 'chat'\nprice = { input = 1, output = 1 }\n"
+        with rig.provider(ANSWER) as provider, rig.gateway(provider.port, more=settings) as gateway:
+            idle, cpu = gateway.mebibytes(), gateway.cpu_seconds()
+            call = Request(f"http://127.0.0.1:{gateway.port}/v1/messages", body, {"content-type": "application/json"})
+            urlopen(call).close()
+            grown, cpu = gateway.peak_mebibytes() - idle, gateway.cpu_seconds() - cpu
+        print(f"{mebibytes} MiB in {shape}: {cpu * 1000:.0f} ms of CPU, {grown:.0f} MiB more at the peak")
+
+
+def idle(rig: Rig) -> None:
+    with rig.provider(ANSWER) as provider, rig.gateway(provider.port) as gateway:
+        time.sleep(1)
+        print(f"before any call: {gateway.mebibytes():.1f} MiB")
+        rig.microseconds(gateway, request(1_000))
+        time.sleep(15)
+        print(f"15 s after a burst of priced calls: {gateway.mebibytes():.1f} MiB")
 
 
 async def hold_streams(listener: socket.socket, proxy: Server, count: int) -> str:
@@ -171,7 +201,7 @@ def soak(rig: Rig) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (calls, teams, threads, bodies, streams, soak)}
+    parts = {part.__name__: part for part in (calls, teams, threads, bodies, translation, idle, streams, soak)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--binary", type=Path, default=Path("target/release/evenkeel"))

@@ -20,6 +20,8 @@ use crate::logging::{self, Format};
 const LONGEST_SHUTDOWN: Duration = Duration::from_secs(1);
 /// mimalloc keeps freed blocks for reuse, which for large bodies adds up to several times `max_buffered`.
 const LARGEST_KEPT_KIB: std::ffi::c_long = 4 << 10;
+/// mimalloc returns freed memory to the system only while it is being called, so an idle gateway would keep its peak.
+const RETURN_MEMORY_EVERY: Duration = Duration::from_secs(10);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -66,6 +68,12 @@ pub fn host<T>(
     let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let mut builder = if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     let runtime = builder.enable_all().build()?;
+    runtime.spawn(async {
+        loop {
+            tokio::time::sleep(RETURN_MEMORY_EVERY).await;
+            mimalloc::collect(true);
+        }
+    });
     let outcome = runtime.block_on(work);
     runtime.shutdown_timeout(LONGEST_SHUTDOWN);
     outcome
