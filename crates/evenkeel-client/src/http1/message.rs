@@ -164,6 +164,7 @@ impl Framing {
                     _ => return Err(invalid("a chunk's size is not a number")),
                 },
                 Self::Trailers if unread.starts_with(b"\r\n") => (2, Self::ENDED),
+                Self::Trailers if unread.starts_with(b"\n") => (1, Self::ENDED),
                 Self::Trailers => match memchr::memmem::find(unread, b"\r\n\r\n") {
                     Some(end) => (end + 4, Self::ENDED),
                     None => return check_size(unread).map(|()| None),

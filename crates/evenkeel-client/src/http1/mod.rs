@@ -61,8 +61,9 @@ impl Http1Connection {
         request: &Request<Payload>,
     ) -> Result<Response<Body>, ConnectionError> {
         yield_once().await;
-        if !self.is_reusable() {
-            return Err(ConnectionError::unsent(closed("before the request was sent")));
+        if let Poll::Ready(read) = poll_now(|cx| self.poll_read(cx)) {
+            let error = read.err().unwrap_or_else(|| closed("before the request was sent"));
+            return Err(ConnectionError::unsent(error));
         }
         let [first, second, third] = pieces(request.body());
         let head = message::request_head(request, first.len() + second.len() + third.len(), origin);
@@ -112,7 +113,12 @@ impl Http1Connection {
         }
         READ_BUFFER.with_borrow_mut(|buffer| {
             let mut buffer = ReadBuf::new(buffer);
-            ready!(Pin::new(&mut self.socket).poll_read(cx, &mut buffer))?;
+            let read = ready!(Pin::new(&mut self.socket).poll_read(cx, &mut buffer));
+            // A write that has met a reset leaves only an end of file to read, which would pass for a clean close.
+            let is_reset = |error: &mut io::Error| error.kind() == io::ErrorKind::ConnectionReset;
+            if buffer.filled().is_empty() {
+                self.write_error.take_if(is_reset).map_or(read, Err)?;
+            }
             self.unread = [&self.unread, buffer.filled()].concat().into();
             Poll::Ready(Ok(buffer.filled().len()))
         })

@@ -243,3 +243,15 @@ async fn a_server_may_answer_before_it_has_read_a_large_request_or_never_read_it
         assert_eq!(got.unwrap(), "ok");
     }
 }
+
+#[tokio::test]
+async fn a_reset_during_the_upload_does_not_pass_for_the_end_of_a_reply() {
+    let (client, url, _listener, mut socket) = warmed_up().await;
+    let request = Request::post(url).body(Payload::new(vec![b'x'; 32 << 20].into(), true)).unwrap();
+    let (got, ()) = join!(fetch(&client, request), async move {
+        read_through(&mut socket, "\r\n\r\n").await;
+        socket.write_all(b"HTTP/1.1 200 OK\r\n\r\nhalf").await.unwrap();
+        socket.set_zero_linger().unwrap();
+    });
+    assert_eq!(got.unwrap_err().kind(), ErrorKind::Network);
+}
