@@ -162,7 +162,7 @@ request = function()
   local body = '{"model":"m' .. id .. '","max_tokens":99,"stream":' .. streams
     .. ',"messages":[{"role":"user","content":"' .. id .. '"}]}'
   local path = count % 3 == 0 and "/v1/messages" or nil
-  local headers = {authorization = "Bearer k" .. id, ["x-evenkeel-key"] = "ck-" .. count % 50, ["x-streams"] = streams}
+  local headers = {authorization = "Bearer " .. streams .. id, ["x-evenkeel-key"] = "ck-" .. count % 50}
   return wrk.format(nil, path, headers, body)
 end
 """
@@ -179,7 +179,8 @@ def soak(rig: Rig) -> None:
         "welltrue": canned(200, STREAM),
     }
     choose = "split_clients $request_id $fate { 4% broken; 2% broke; 3% cut; 1% dropped; * well; }"
-    choose += "map $fate $place { well well$http_x_streams; default $fate; }"
+    # nginx cannot read the body here, so the key says whether the call is a stream.
+    choose += "map $fate$http_authorization $place { ~^well.*true welltrue; ~^well wellfalse; default $fate; }"
     places = "".join(f"location = /{name} {{ {reply} }}" for name, reply in fates.items())
     member = "forward_key = true\ntranslate_to = 'chat'\nresume_with = 'prefix'\nprice = { input = 1, output = 1 }\n"
 
