@@ -13,6 +13,7 @@ use super::routing::table::Table;
 use super::upstream::Upstream;
 use super::{Cache, Deployment, Route, Router, Transport};
 use crate::pipeline::{Client, ClientSettings, Env, rates};
+use crate::spend::Ledger;
 use crate::{ConfigError, Event};
 
 /// The deployments, routes and cache of a [`Router`].
@@ -26,6 +27,7 @@ pub struct RouterBuilder {
     pub(super) unpacker: Unpacker,
     pub(super) clients: Vec<ClientSettings>,
     pub(super) reporter: Option<Reporter>,
+    pub(super) ledger: Ledger,
     is_adaptive: bool,
     previous: Option<Router>,
 }
@@ -92,6 +94,7 @@ impl RouterBuilder {
             mut unpacker,
             clients,
             reporter,
+            ledger,
             previous,
         } = self;
         let previous = previous.as_ref().map(|router| &*router.table);
@@ -124,8 +127,18 @@ impl RouterBuilder {
         let clients = clients.into_iter().map(client).collect::<Result<_, _>>()?;
         let affinities = previous.map(|table| table.affinities.clone()).unwrap_or_default();
         previous.inspect(|old| unpacker.buffered = old.unpacker.buffered.clone());
-        let mut table =
-            Table { upstreams, places, routes, clients, cache: None, affinities, unpacker, env, reporter };
+        let mut table = Table {
+            upstreams,
+            places,
+            routes,
+            clients,
+            cache: None,
+            affinities,
+            ledger,
+            unpacker,
+            env,
+            reporter,
+        };
         if let Some(cache) = cache {
             let kept =
                 previous.filter(|old| gives_same_answers(old, &table)).and_then(|old| old.cache.clone());

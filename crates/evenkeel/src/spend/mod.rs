@@ -2,12 +2,15 @@
 
 #[cfg(feature = "spend-file")]
 mod file;
+mod ledger;
 mod limit;
 mod period;
 mod price;
 #[cfg(feature = "prices")]
 pub(crate) mod table;
 
+pub use ledger::Ledger;
+pub(crate) use ledger::{Origin, Unreadable};
 pub(crate) use limit::Hold;
 pub use limit::SpendLimit;
 pub use period::Period;

@@ -19,6 +19,7 @@ use crate::router::inbound::decompress::Unpacker;
 use crate::router::response::report::Reporter;
 use crate::router::upstream::Upstream;
 use crate::router::upstream::translation::is_mark;
+use crate::spend::Ledger;
 use crate::{Error, ErrorKind};
 
 pub(crate) struct Table {
@@ -30,6 +31,7 @@ pub(crate) struct Table {
     pub(crate) clients: BTreeMap<Arc<str>, Arc<Client>>,
     pub(crate) cache: Option<Arc<Store>>,
     pub(crate) affinities: AffinityTable,
+    pub(crate) ledger: Ledger,
     pub(crate) unpacker: Unpacker,
     pub(crate) env: Env,
     pub(crate) reporter: Option<Reporter>,
