@@ -56,6 +56,8 @@ mod provider;
 mod retry;
 #[cfg(feature = "router")]
 pub mod router;
+#[cfg(feature = "router")]
+mod secrets;
 mod spend;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sql;

@@ -232,6 +232,7 @@ impl Error {
 
     #[cfg(feature = "router")]
     pub(crate) fn with_event(self, event: Option<bytes::Bytes>) -> Self {
+        let event = event.map(crate::secrets::blank);
         self.edit(|inner| inner.reply.iter_mut().for_each(|reply| reply.event.clone_from(&event)))
     }
 

@@ -11,10 +11,10 @@ use super::inbound::options::CallOptions;
 use super::response::record::signed;
 use super::response::report::{Reporter, RequestReport};
 use super::upstream::key::is_key_parameter;
-pub use super::upstream::key::may_carry_key;
 use super::{Body, ParsedRequest, Payload, Router, RouterBuilder, response};
 use crate::pipeline::{Client, ClientSettings, DeploymentStatus, RequestId};
 use crate::provider::endpoint::Endpoint;
+pub use crate::secrets::may_carry_key;
 use crate::spend::dollars;
 use crate::{Error, ErrorKind, Usage};
 

@@ -53,8 +53,10 @@ pub(crate) fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8], now
     Verdict { kind, wait, rule, message }
 }
 
-/// The error for a failed reply, which it keeps so that it can be passed on unchanged.
+/// The error for a failed reply, which it keeps so that it can be passed on, less any secret of ours.
 pub(crate) fn failure(status: StatusCode, headers: HeaderMap, body: Bytes, now: SystemTime) -> Error {
+    #[cfg(feature = "router")]
+    let (headers, body) = crate::secrets::blank_reply(headers, body);
     let Verdict { kind, wait, message, .. } = classify(status, &headers, &body, now);
     let forbids_retry = headers.get("x-should-retry").is_some_and(|value| value == "false");
     let error = Error::new(kind, message).with_status(status.as_u16()).with_reply(headers, body);

@@ -2,6 +2,7 @@
 
 use crate::router::ParsedRequest;
 use crate::router::upstream::key::digest;
+use crate::secrets::is_secret_name;
 
 /// A hash of everything that could change the answer, the caller and its keys included.
 pub(super) fn of(parsed: &ParsedRequest) -> u128 {
@@ -41,6 +42,6 @@ fn is_incidental(name: &str) -> bool {
     let starts = ["x-stainless-", "x-forwarded-", "x-envoy-", "x-b3-", "x-datadog-", "sec-"];
     let parts = ["trace", "request-id", "correlation"];
     whole.contains(&name)
-        || starts.iter().any(|start| name.starts_with(start))
+        || (starts.iter().any(|start| name.starts_with(start)) && !is_secret_name(name))
         || parts.iter().any(|part| name.contains(part))
 }

@@ -3,7 +3,7 @@
 use http::header::{ACCEPT_ENCODING, CONNECTION};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::key::is_key_header;
+use crate::secrets::is_secret_name;
 
 pub(crate) const TRANSLATED: HeaderName = HeaderName::from_static("x-evenkeel-translated");
 pub(crate) const DROPPED: HeaderName = HeaderName::from_static("x-evenkeel-dropped");
@@ -37,7 +37,7 @@ pub(crate) fn for_provider(asked: &HeaderMap, forwards_key: bool) -> HeaderMap {
     for (name, value) in asked {
         let is_dropped = stops_here(name)
             || matches!(name.as_str(), "host" | "expect" | "accept-encoding")
-            || (!forwards_key && is_key_header(name))
+            || (!forwards_key && is_secret_name(name.as_str()))
             || (lists_more && is_named_by_connection(asked, name));
         if !is_dropped {
             headers.append(name, value.clone());

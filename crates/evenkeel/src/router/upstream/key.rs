@@ -7,6 +7,7 @@ use secrecy::ExposeSecret;
 use super::deployment::KeySource;
 use super::key_file::KeyFile;
 use crate::ConfigError;
+use crate::secrets::{Secret, may_carry_key};
 
 pub(crate) enum Key {
     None,
@@ -16,10 +17,12 @@ pub(crate) enum Key {
 }
 
 /// A key as each kind of header carries it.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub(crate) struct Forms {
     bare: HeaderValue,
     bearer: HeaderValue,
+    /// Set if the key is ours, and not a caller's.
+    _secret: Option<Secret>,
 }
 
 impl Key {
@@ -28,7 +31,7 @@ impl Key {
             KeySource::None => Self::None,
             KeySource::Caller => Self::Caller,
             KeySource::Value(key) => Self::Stored(
-                Forms::new(key.expose_secret()).map_err(|problem| ConfigError::new("api_key", problem))?,
+                Forms::stored(key.expose_secret()).map_err(|problem| ConfigError::new("api_key", problem))?,
             ),
             KeySource::File(path) => {
                 let unusable =
@@ -45,7 +48,7 @@ impl Key {
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::None, Self::None) | (Self::Caller, Self::Caller) => true,
-            (Self::Stored(ours), Self::Stored(theirs)) => ours == theirs,
+            (Self::Stored(ours), Self::Stored(theirs)) => ours.bare == theirs.bare,
             (Self::File(ours), Self::File(theirs)) => ours.path == theirs.path,
             _ => false,
         }
@@ -64,13 +67,18 @@ impl Key {
 }
 
 impl Forms {
-    pub(crate) fn new(key: &str) -> Result<Self, String> {
+    pub(crate) fn stored(key: &str) -> Result<Self, String> {
+        let forms = Self::new(key)?;
+        Ok(Self { _secret: Some(Secret::in_header(&forms.bare)), ..forms })
+    }
+
+    fn new(key: &str) -> Result<Self, String> {
         let key = key.trim_start_matches('\u{feff}').trim();
         if key.is_empty() || !key.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
             return Err("must hold one key, on one line, in printable ASCII".into());
         }
         let secret = |text: &str| sensitive(text).ok_or("cannot be sent in a header");
-        Ok(Self { bare: secret(key)?, bearer: secret(&format!("Bearer {key}"))? })
+        Ok(Self { bare: secret(key)?, bearer: secret(&format!("Bearer {key}"))?, _secret: None })
     }
 }
 
@@ -94,15 +102,23 @@ pub(crate) fn sensitive(text: &str) -> Option<HeaderValue> {
     Some(value)
 }
 
-pub(crate) fn is_key_header(name: &HeaderName) -> bool {
+/// Whether a header is one in which providers take their keys.
+fn is_key_header(name: &HeaderName) -> bool {
     let name = name.as_str();
-    matches!(name, "authorization" | "cookie" | "x-amz-security-token" | "ocp-apim-subscription-key")
+    matches!(name, "authorization" | "x-amz-security-token" | "ocp-apim-subscription-key")
         || matches!(name, "x-auth-token" | "x-access-token" | "x-api-token")
         || name.ends_with("api-key")
         || name.ends_with("apikey")
 }
 
+/// Whether a part of a caller's query looks like a secret. Tokens for paging and `metadata[NAME]` do not.
 pub(crate) fn is_key_parameter(pair: &str) -> bool {
+    let name = pair.split('=').next().unwrap_or(pair).to_ascii_lowercase();
+    let is_harmless = ["page", "next", "continuation", "[", "%5b"].iter().any(|part| name.contains(part));
+    is_providers_key(pair) || (may_carry_key(&name) && !is_harmless)
+}
+
+fn is_providers_key(pair: &str) -> bool {
     let name = pair.split('=').next().unwrap_or(pair);
     // An escaped name could spell any of them.
     name.contains('%') && !name.contains("%5B")
@@ -111,19 +127,14 @@ pub(crate) fn is_key_parameter(pair: &str) -> bool {
             .any(|key| name.eq_ignore_ascii_case(key))
 }
 
-/// Whether a header's name or a URL's query, which the operator set, may carry a key.
-pub fn may_carry_key(name: &str) -> bool {
-    ["auth", "key", "token", "secret"].iter().any(|word| name.to_lowercase().contains(word))
-}
-
 /// Stands for the account that a caller's key belongs to. Cookies change too often to be part of it.
 /// A fleet's members name their gates by it, so it must not change.
 pub(crate) fn tenant(headers: &HeaderMap, query: Option<&str>) -> u128 {
-    let names_account = |name: &HeaderName| (is_key_header(name) && name != "cookie") || picks_account(name);
+    let names_account = |name: &HeaderName| is_key_header(name) || picks_account(name);
     let in_headers =
         headers.iter().filter(|(name, _)| names_account(name)).map(|(_, value)| value.as_bytes());
     let in_query =
-        query.unwrap_or_default().split('&').filter(|pair| is_key_parameter(pair)).map(str::as_bytes);
+        query.unwrap_or_default().split('&').filter(|pair| is_providers_key(pair)).map(str::as_bytes);
     let mut parts: Vec<_> = in_headers.chain(in_query).collect();
     parts.sort_unstable();
     digest(parts)

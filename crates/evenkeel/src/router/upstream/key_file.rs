@@ -87,6 +87,6 @@ fn read(path: &Path) -> Result<Forms, String> {
         text if text.len() as u64 > LONGEST_KEY => {
             Err(format!("is over {LONGEST_KEY} bytes, which is too long for a key"))
         }
-        text => Forms::new(&text),
+        text => Forms::stored(&text),
     }
 }

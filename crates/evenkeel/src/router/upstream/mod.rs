@@ -27,8 +27,9 @@ use crate::lru::Lru;
 use crate::pipeline::{Env, Scope, Target};
 use crate::provider::endpoint::{Endpoint, after_version};
 use crate::provider::resume::ResumeWith;
+use crate::secrets::{Secret, may_carry_key};
 use cloud::CloudUpstream;
-use key::{Key, digest, may_carry_key, sensitive, sub_account, tenant};
+use key::{Key, digest, sensitive, sub_account, tenant};
 use url::BaseUrl;
 
 /// The most pairs of model and forwarded key whose state one deployment remembers.
@@ -44,7 +45,9 @@ pub(crate) struct Upstream {
     pub(crate) base_url: BaseUrl,
     pub(crate) key: Arc<Key>,
     /// In `key`, in `headers`, in the URL, or as a cloud's credentials.
-    holds_key: bool,
+    pub(crate) holds_key: bool,
+    /// Those in `headers` and in the URL.
+    _secrets: Vec<Secret>,
     pub(crate) auth_header: Option<HeaderName>,
     pub(crate) model: Option<String>,
     pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
@@ -79,7 +82,10 @@ impl Upstream {
                 || ConfigError::new("headers", format!("has a value for {name:?} that cannot be sent"));
             Ok((header_name("headers", name)?, sensitive(value.expose_secret()).ok_or_else(unsendable)?))
         });
-        let headers = headers.collect::<Result<_, ConfigError>>()?;
+        let headers = headers.collect::<Result<Vec<_>, ConfigError>>()?;
+        let mut secrets = Secret::in_url(&deployment.base_url);
+        let keys = headers.iter().filter(|(name, _)| may_carry_key(name.as_str()));
+        secrets.extend(keys.map(|(_, value)| Secret::in_header(value)));
         let mut extras = deployment.headers.iter().map(|(name, _)| name.as_str()).chain(base_url.query());
         let holds_key = key.is_stored()
             || cloud.as_ref().is_some_and(CloudUpstream::signs_in)
@@ -105,6 +111,7 @@ impl Upstream {
             base_url,
             key: Arc::new(key),
             holds_key,
+            _secrets: secrets,
             auth_header,
             model: deployment.model,
             headers,
