@@ -95,6 +95,12 @@ impl Router {
             Ok(parsed) => parsed,
             Err(error) => return response::failure(error.into(), record),
         };
+        let ids = self.table.ids_to_check(&parsed);
+        if !ids.is_empty()
+            && let Err(error) = Box::pin(self.table.check_owners(&parsed, ids)).await
+        {
+            return response::failure(error.into(), record);
+        }
         let span = record.span.clone();
         if self.table.has_own_model_list(&parsed) {
             return response::with(
@@ -110,6 +116,9 @@ impl Router {
                 let router = self.clone();
                 let answering = boxed(|| async move { router.answer(parsed).await }.instrument(span));
                 response::with_keep_alives(answering, every, record).await
+            }
+            None if self.table.guards_answer(&parsed) => {
+                response::with(Box::pin(self.answer_about_stored(parsed).instrument(span)).await, record)
             }
             None => response::with(self.answer(parsed).instrument(span).await, record),
         }

@@ -9,7 +9,8 @@ use crate::pipeline::{Client, RequestContext, RequestId};
 /// A request extension. A request without it has the defaults.
 #[derive(Clone, Debug, Default)]
 pub struct CallOptions {
-    /// Stands for whoever sent the request, so that clients take turns in a queue. Zero is unknown.
+    /// Stands for whoever sent the request, so that clients take turns in a queue and own what they store at a
+    /// provider. Zero is no client.
     pub client: u64,
     /// The client's name and limits, if it has them.
     pub named_client: Option<Arc<Client>>,
@@ -17,6 +18,8 @@ pub struct CallOptions {
     pub id: Option<RequestId>,
     /// Where a provider's key would stand, the request has the gateway's own, which must not be forwarded.
     pub holds_client_key: bool,
+    /// Nothing says that the caller may use a stored key, so only deployments that hold none may be called.
+    pub is_stranger: bool,
     /// Each deployment is tried once, because the caller redelivers on its own.
     pub tries_once: bool,
     /// The caller has something to fall back on, so it does not wait for an outage to end.

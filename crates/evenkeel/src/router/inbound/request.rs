@@ -1,6 +1,6 @@
 //! A request, read once for everything that the stages need to know.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,6 +15,7 @@ use crate::provider::dialect::Dialect;
 use crate::provider::endpoint::{Endpoint, Purpose};
 use crate::provider::parse_duration;
 use crate::provider::request::{RequestFields, peek, peek_form, spoken};
+use crate::provider::stored::{State, named_in};
 use crate::provider::stream::Grammar;
 use crate::router::upstream::url::check_path;
 use crate::router::{RequestRecord, Table};
@@ -43,6 +44,7 @@ pub(crate) struct ParsedRequest {
     pub(crate) read_timeout: Option<ReadTimeout>,
     /// The model that the path names, if it has escapes.
     decoded_model: Option<String>,
+    named: OnceLock<Vec<(State, Bytes)>>,
     pub(crate) context: Arc<RequestContext>,
     /// It counts tokens, and a deployment on its route cannot, so our own estimate may answer it.
     pub(crate) may_be_estimated: bool,
@@ -130,6 +132,7 @@ impl ParsedRequest {
                 .filter(|&each| whole.is_none_or(|whole| each < whole))
                 .map(|each| ReadTimeout { each, whole }),
             decoded_model: named.map(|name| percent_decode_str(name).decode_utf8_lossy().into()),
+            named: OnceLock::new(),
             method: head.method,
             uri: head.uri,
             headers: head.headers,
@@ -152,6 +155,11 @@ impl ParsedRequest {
     pub(crate) fn model(&self) -> Option<&str> {
         let in_path = || self.endpoint.model.clone().map(|name| &self.uri.path()[name]);
         self.decoded_model.as_deref().or_else(in_path).or(self.peek.model.as_deref())
+    }
+
+    /// The provider's state that its body names, in order.
+    pub(crate) fn named(&self) -> &[(State, Bytes)] {
+        self.named.get_or_init(|| named_in(&self.body, &self.endpoint))
     }
 
     /// What an answer is billed for if it states no usage.

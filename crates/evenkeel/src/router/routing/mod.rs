@@ -3,6 +3,7 @@
 pub(crate) mod affinity;
 pub(crate) mod model_list;
 pub(crate) mod outline;
+mod ownership;
 pub(crate) mod pool;
 pub(crate) mod route;
 pub(crate) mod routes;

@@ -12,7 +12,7 @@ use crate::error::{Culprit, blame};
 use crate::pipeline::{Client, Env};
 use crate::provider::endpoint::{Api, Purpose, after_version};
 use crate::provider::request::Format;
-use crate::provider::stored::{State, named_in};
+use crate::provider::stored::State;
 use crate::router::ParsedRequest;
 use crate::router::cache::Store;
 use crate::router::inbound::decompress::Unpacker;
@@ -123,7 +123,16 @@ impl Table {
         if self.upstreams.len() > 1 {
             self.keep_to_maker(parsed, &mut candidates);
         }
-        candidates.retain(|&index| self.upstreams[index].allows_key_for(parsed));
+        if parsed.options.is_stranger {
+            candidates.retain(|&index| !self.upstreams[index].holds_key);
+            if candidates.is_empty() {
+                let message = "a proxy has relayed this call, and a stored API key is lent only to local programs; \
+                               to let others use it, set `client_keys_env` under [server]";
+                return Err(Error::new(ErrorKind::Auth, message).with_status(403));
+            }
+        }
+        candidates
+            .retain(|&index| self.upstreams[index].allows_key_for(parsed) || self.polls_own_response(parsed));
         if candidates.is_empty() {
             let message = format!(
                 "This deployment's API key is not allowed for {}. To allow it, add the path to `allow_paths`.",
@@ -187,15 +196,15 @@ impl Table {
                 return Some((known, false));
             }
         }
-        let mut named = if parsed.peek.format == Format::Json { named_in(&parsed.body) } else { Vec::new() };
-        named.retain(|(_, value)| !is_mark(value));
+        let named = if parsed.peek.format == Format::Json { parsed.named() } else { &[] };
+        let named = || named.iter().filter(|(_, value)| !is_mark(value));
         // What cannot be read elsewhere decides before a signature does, and the newest turn before older ones.
         let newest = |is_signed: bool| {
-            let mut named = named.iter().rev().filter(|(state, _)| (*state == State::Signed) == is_signed);
-            named.find_map(|&(state, value)| affinity(state, value))
+            let mut named = named().rev().filter(|(state, _)| state.may_travel() == is_signed);
+            named.find_map(|(state, value)| affinity(*state, value))
         };
         let known = newest(false).or_else(|| newest(true));
-        let is_only_signed = named.iter().all(|(state, _)| *state == State::Signed);
+        let is_only_signed = named().all(|(state, _)| state.may_travel());
         (known.is_some() || !is_only_signed).then_some((known, is_only_signed))
     }
 }
