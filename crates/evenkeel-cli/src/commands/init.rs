@@ -5,8 +5,10 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
+use evenkeel::internal::may_carry_key;
+use evenkeel_config::Config;
 
-use super::providers::{PROVIDERS, Provider};
+use super::providers::{PROVIDERS, Provider, has_same_host};
 
 const FILE: &str = "evenkeel.toml";
 
@@ -15,6 +17,7 @@ Examples:
   evenkeel init    then: evenkeel run --config evenkeel.toml -- python app.py
 
 It looks for OPENAI_API_KEY, ANTHROPIC_API_KEY, GEMINI_API_KEY and other providers' usual variables.
+A key goes to the address in OPENAI_BASE_URL, or its provider's like variable, if that is set.
 The file names the variables, and holds no key. An existing file is never overwritten.";
 
 const OPENING: &str = r#"# The config of evenkeel. It holds no key, so you can commit it.
@@ -50,6 +53,7 @@ impl Args {
              without a key, run `evenkeel serve --demo`",
             variables.join(", ")
         );
+        found.iter().try_for_each(|(provider, _)| check_address(provider))?;
         create(&config(&found))?;
 
         let names: Vec<_> = found.iter().map(|(provider, _)| provider.name).collect();
@@ -59,20 +63,27 @@ impl Args {
             }
             _ => eprintln!("Wrote {FILE} for {}. Each falls back to the others.", names.join(", ")),
         }
-        // Such a key often belongs to a proxy or a compatible server, and not to the provider.
         for (provider, key) in &found {
-            let url = key.replace("_API_KEY", "_BASE_URL");
-            if std::env::var(&url).is_ok_and(|url| !url.is_empty()) {
-                let usual = provider.base_url;
-                eprintln!(
-                    "warning: {url} is set. If {key} is not for {usual}, change `base_url` in the file."
-                );
+            if let Some(variable) = provider.url_variable() {
+                eprintln!("{key} goes to {}, as {variable} says.", provider.address());
             }
         }
         eprintln!("\n  evenkeel run --config {FILE} -- COMMAND    runs one program through a gateway");
         eprintln!("  evenkeel serve --config {FILE}             runs a gateway for all your programs");
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// The file is meant to be committed, so an address that holds a secret is refused.
+fn check_address(provider: &Provider) -> anyhow::Result<()> {
+    let (Some(variable), url) = (provider.url_variable(), provider.address()) else { return Ok(()) };
+    Config::upstream(&url, None)
+        .with_context(|| format!("{variable} cannot be used, so nothing was written"))?;
+    ensure!(
+        !url.split_once('?').is_some_and(|(_, query)| may_carry_key(query)),
+        "{variable} seems to have a key in its query, so nothing was written; take the key out of it"
+    );
+    Ok(())
 }
 
 fn create(text: &str) -> anyhow::Result<()> {
@@ -89,9 +100,17 @@ fn create(text: &str) -> anyhow::Result<()> {
 /// The config for these providers, each with the variable that holds its key.
 fn config(found: &[(&Provider, &str)]) -> String {
     let mut text = OPENING.to_owned();
-    for (Provider { name, base_url, apis, .. }, variable) in found {
-        text += &format!("\n[deployments.{name}]\nbase_url = {base_url:?}\napi_key_env = {variable:?}\n");
-        text += &format!("apis = {apis:?}\ntranslate_to = {:?}\n", apis[0]);
+    for (provider, variable) in found {
+        let (Provider { name, apis, .. }, mut url) = (provider, provider.address());
+        let is_usual = has_same_host(&url, provider.base_url);
+        if is_usual {
+            // Some SDKs add a part of the path themselves.
+            url = provider.base_url.into();
+        }
+        // Nearly every server that copies OpenAI has Chat Completions, and fewer have Responses.
+        let api = if apis.contains(&"chat") && !is_usual { "chat" } else { apis[0] };
+        text += &format!("\n[deployments.{name}]\nbase_url = {url:?}\napi_key_env = {variable:?}\n");
+        text += &format!("apis = {apis:?}\ntranslate_to = {api:?}\n");
     }
     if found.len() == 1 {
         return text;

@@ -16,6 +16,7 @@ mod mock;
 mod private_gateway;
 mod providers;
 mod run;
+mod sdks;
 mod serve;
 mod simulate;
 mod wrapper;

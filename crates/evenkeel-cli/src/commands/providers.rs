@@ -1,5 +1,7 @@
 //! Well-known providers, and the variables in which people keep their keys.
 
+use std::env;
+
 use http::Uri;
 
 pub struct Provider {
@@ -7,6 +9,8 @@ pub struct Provider {
     pub base_url: &'static str,
     /// In the order in which its own SDK reads them.
     pub key_variables: &'static [&'static str],
+    /// The variables that point its SDKs at another address, the official one's first.
+    pub url_variables: &'static [&'static str],
     /// The APIs that it serves. Other requests are translated into the first.
     pub apis: &'static [&'static str],
     /// The pattern that its models' names have, if they have one.
@@ -21,6 +25,7 @@ pub const PROVIDERS: &[Provider] = &[
         name: "openai",
         base_url: "https://api.openai.com/v1",
         key_variables: &["OPENAI_API_KEY"],
+        url_variables: &["OPENAI_BASE_URL", "OPENAI_API_BASE"],
         apis: &["responses", "chat", "embeddings"],
         models: Some("gpt-*"),
         fallback_model: "gpt-5",
@@ -29,6 +34,7 @@ pub const PROVIDERS: &[Provider] = &[
         name: "anthropic",
         base_url: "https://api.anthropic.com",
         key_variables: &["ANTHROPIC_API_KEY"],
+        url_variables: &["ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"],
         apis: &["messages"],
         models: Some("claude-*"),
         fallback_model: "claude-sonnet-4-5",
@@ -37,6 +43,7 @@ pub const PROVIDERS: &[Provider] = &[
         name: "gemini",
         base_url: "https://generativelanguage.googleapis.com",
         key_variables: &["GOOGLE_API_KEY", "GEMINI_API_KEY"],
+        url_variables: &["GOOGLE_GEMINI_BASE_URL", "GEMINI_BASE_URL", "GEMINI_API_BASE"],
         apis: &["gemini"],
         models: Some("gemini-*"),
         fallback_model: "gemini-flash-latest",
@@ -45,6 +52,7 @@ pub const PROVIDERS: &[Provider] = &[
         name: "mistral",
         base_url: "https://api.mistral.ai/v1",
         key_variables: &["MISTRAL_API_KEY"],
+        url_variables: &["MISTRAL_BASE_URL", "MISTRAL_API_BASE"],
         apis: &["chat"],
         models: Some("mistral-*"),
         fallback_model: "mistral-large-latest",
@@ -53,6 +61,7 @@ pub const PROVIDERS: &[Provider] = &[
         name: "deepseek",
         base_url: "https://api.deepseek.com/v1",
         key_variables: &["DEEPSEEK_API_KEY"],
+        url_variables: &["DEEPSEEK_BASE_URL", "DEEPSEEK_API_BASE"],
         apis: &["chat"],
         models: Some("deepseek-*"),
         fallback_model: "deepseek-chat",
@@ -61,6 +70,7 @@ pub const PROVIDERS: &[Provider] = &[
         name: "xai",
         base_url: "https://api.x.ai/v1",
         key_variables: &["XAI_API_KEY"],
+        url_variables: &["XAI_BASE_URL", "XAI_API_BASE"],
         apis: &["chat"],
         models: Some("grok-*"),
         fallback_model: "grok-4",
@@ -69,6 +79,7 @@ pub const PROVIDERS: &[Provider] = &[
         name: "groq",
         base_url: "https://api.groq.com/openai/v1",
         key_variables: &["GROQ_API_KEY"],
+        url_variables: &["GROQ_BASE_URL", "GROQ_API_BASE"],
         apis: &["chat"],
         models: Some("llama-*"),
         fallback_model: "openai/gpt-oss-120b",
@@ -77,6 +88,7 @@ pub const PROVIDERS: &[Provider] = &[
         name: "openrouter",
         base_url: "https://openrouter.ai/api/v1",
         key_variables: &["OPENROUTER_API_KEY"],
+        url_variables: &["OPENROUTER_BASE_URL", "OPENROUTER_API_BASE"],
         apis: &["chat"],
         models: None,
         fallback_model: "openai/gpt-5",
@@ -84,19 +96,45 @@ pub const PROVIDERS: &[Provider] = &[
 ];
 
 impl Provider {
-    /// The provider whose scheme, host and port `url` has. Its key may be sent there, and nowhere else.
+    /// The provider whose key is meant for the host of `url`. It may be sent there, and nowhere else.
     pub fn at(url: &str) -> Option<&'static Self> {
-        let origin = |url: &str| {
-            url.parse::<Uri>().ok().map(Uri::into_parts).map(|parts| (parts.scheme, parts.authority))
-        };
-        PROVIDERS.iter().find(|provider| origin(provider.base_url) == origin(url.trim()))
+        let mut found = PROVIDERS.iter().filter(|provider| has_same_host(&provider.address(), url));
+        found.clone().find(|provider| provider.key_variable().is_some()).or(found.next())
     }
 
     /// The variable that holds its key, if one does.
     pub fn key_variable(&self) -> Option<&'static str> {
-        let is_set = |name: &&str| std::env::var(name).is_ok_and(|key| !key.trim().is_empty());
-        self.key_variables.iter().copied().find(is_set)
+        self.key_variables.iter().copied().find(|name| variable(name).is_some())
     }
+
+    /// The variable that points it at another address, if one does.
+    pub fn url_variable(&self) -> Option<&'static str> {
+        self.url_variables.iter().copied().find(|name| variable(name).is_some())
+    }
+
+    /// The base URL that its key is meant for.
+    pub fn address(&self) -> String {
+        self.url_variable().and_then(variable).unwrap_or_else(|| self.base_url.into())
+    }
+}
+
+/// A blank variable counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// Whether two URLs have the same scheme, host and port.
+pub fn has_same_host(one: &str, other: &str) -> bool {
+    let origin = |url: &str| {
+        let uri: Uri = url.trim().parse().ok()?;
+        let is_secure = uri.scheme_str()? == "https";
+        Some((
+            is_secure,
+            uri.host()?.to_ascii_lowercase(),
+            uri.port_u16().unwrap_or(if is_secure { 443 } else { 80 }),
+        ))
+    };
+    origin(one).is_some_and(|one| origin(other) == Some(one))
 }
 
 #[cfg(test)]
@@ -105,9 +143,8 @@ mod tests {
 
     #[test]
     fn only_a_providers_own_origin_is_taken_for_it() {
-        let name = |url| Provider::at(url).map(|provider| provider.name);
-        assert_eq!(name("https://api.openai.com/v1/"), Some("openai"));
-        assert_eq!(name("https://generativelanguage.googleapis.com/v1beta/openai"), Some("gemini"));
+        let is_openai = |url| has_same_host("https://api.openai.com/v1", url);
+        assert!(is_openai("https://api.openai.com/v1/") && is_openai("https://API.openai.com:443"));
         for other in [
             "http://api.openai.com/v1",
             "https://api.openai.com:8443/v1",
@@ -116,7 +153,7 @@ mod tests {
             "https://site.example/api.openai.com",
             "not a URL",
         ] {
-            assert_eq!(name(other), None, "{other}");
+            assert!(!is_openai(other), "{other}");
         }
     }
 }

@@ -1,37 +1,39 @@
 //! `evenkeel run`: runs a command with a gateway of its own.
 
-use std::env;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
+use std::sync::Arc;
 
 use anyhow::Context;
 use evenkeel_config::Config;
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{self, SignalKind, signal};
 
 use super::private_gateway::{LOG_LEVEL, PrivateGateway};
+use super::providers::variable;
+use super::sdks::{self, SDKS, Sdk};
 use super::serve::{Source, host};
 use crate::logging::Format;
 
-const KEY_VARIABLES: [&str; 3] = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"];
-/// Where one of these is set, clients prefer it to the variable above.
-const OVERRIDING_VARIABLES: [&str; 2] = ["ANTHROPIC_AUTH_TOKEN", "GOOGLE_API_KEY"];
-
 const EXAMPLES: &str = "\
 Examples:
+  evenkeel run -- python app.py
   evenkeel run --config evenkeel.toml -- python app.py
   evenkeel run --upstream https://api.anthropic.com -- claude
 
-The command gets OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL. If the config holds
-API keys, the gateway accepts only a random key, which the command gets in the SDKs' key variables.
-The exit code is the command's.";
+The command gets OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL. With no option, each
+SDK's calls go where they would have gone. --upstream leaves alone an SDK of another API that has its
+own key or base URL. If the config holds API keys, the gateway accepts only a random key, which the
+command gets in the SDKs' key variables. The exit code is the command's.";
 
 /// Run a command with a gateway of its own, and point the official SDKs at it
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, mut_group("Source", |group| group.required(false)))]
 pub struct Args {
     #[command(flatten)]
     source: Source,
@@ -45,14 +47,32 @@ impl Args {
         host(Format::Text, LOG_LEVEL, self.serve_command()).map(ExitCode::from)
     }
 
+    /// The config of each gateway, and the SDKs that are pointed at it.
+    fn plan(&self) -> anyhow::Result<Vec<(Config, Vec<Sdk>)>> {
+        let (sent, unchanged) = match &self.source {
+            Source { upstream: Some(url), .. } => sdks::sent_to(url),
+            Source { config: None, demo: false, .. } => (Vec::new(), SDKS.into()),
+            _ => (SDKS.into(), Vec::new()),
+        };
+        let mut plan = if sent.is_empty() { Vec::new() } else { vec![(self.source.load()?, sent)] };
+        for (sdk, url) in unchanged.into_iter().filter_map(Sdk::as_it_is) {
+            let unusable = || format!("{} cannot be used", sdk.url_variable());
+            plan.push((Config::upstream(&url, None).with_context(unusable)?, vec![sdk]));
+        }
+        Ok(plan)
+    }
+
     async fn serve_command(self) -> anyhow::Result<u8> {
         let (program, arguments) = self.command.split_first().context("give a command to run")?;
-        let config = self.source.load()?;
-        let keys = Keys::of(&config);
-        let gateway = PrivateGateway::open(config).await?;
-        let mut command = Command::new(program);
-        point_at(&gateway.url, command.args(arguments));
-        keys.give(gateway.key.as_deref(), &mut command);
+        let (mut command, mut gateways) = (Command::new(program), Vec::new());
+        avoid_proxies(command.args(arguments));
+        for (config, sdks) in self.plan()? {
+            let keys = Keys::of(&config);
+            let gateway = PrivateGateway::open(config).await?;
+            command.envs(sdks.iter().map(|sdk| (sdk.url_variable(), sdk.base_url(&gateway.url))));
+            keys.give(gateway.key.as_deref(), &sdks, &mut command);
+            gateways.push(gateway);
+        }
 
         // A terminal sends these to the command too, which decides whether to end.
         let _ignored = (signal(SignalKind::interrupt())?, signal(SignalKind::quit())?);
@@ -64,10 +84,11 @@ impl Args {
                 return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
             }
         };
-        let mut status = None;
-        let done = async { status = Some(wait(&mut child, terminations).await) };
-        gateway.serve_until(done, std::future::pending()).await;
-        let status = status.context("the gateway stopped before the command did")??;
+        let status = wait(&mut child, terminations).map(|status| status.map_err(Arc::new)).shared();
+        let done = || status.clone().map(drop);
+        join_all(gateways.into_iter().map(|gateway| gateway.serve_until(done(), std::future::pending())))
+            .await;
+        let status = status.await?;
         let code = status.code().or(status.signal().map(|number| 128 + number));
         Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX))
     }
@@ -89,10 +110,8 @@ async fn wait(child: &mut Child, mut terminations: unix::Signal) -> io::Result<E
     }
 }
 
-fn point_at(url: &str, command: &mut Command) {
-    command.env("OPENAI_BASE_URL", format!("{url}/v1"));
-    command.env("ANTHROPIC_BASE_URL", url).env("GOOGLE_GEMINI_BASE_URL", url);
-    // The SDKs would otherwise send calls for loopback, and their keys, to the proxy.
+/// The SDKs would otherwise send calls for loopback, and their keys, to the proxy.
+fn avoid_proxies(command: &mut Command) {
     let either_case = |name: &str| variable(name).or_else(|| variable(&name.to_uppercase()));
     if ["http_proxy", "https_proxy", "all_proxy"].into_iter().any(|name| either_case(name).is_some()) {
         let exempt = match either_case("no_proxy") {
@@ -122,11 +141,12 @@ impl Keys {
         }
     }
 
-    fn give(&self, key: Option<&str>, command: &mut Command) {
+    fn give(&self, key: Option<&str>, sdks: &[Sdk], command: &mut Command) {
         // The SDKs insist on some key, even for the demo.
         let Some(key) = key.or(self.is_demo.then_some("unused")) else { return };
         let is_set = |name: &&str| variable(name).is_some();
-        for name in KEY_VARIABLES.into_iter().chain(OVERRIDING_VARIABLES.into_iter().filter(is_set)) {
+        let names = |sdk: &Sdk| sdk.overriding_variable.filter(is_set).into_iter().chain([sdk.key_variable]);
+        for name in sdks.iter().flat_map(names) {
             let is_own = self.is_forwarded && is_set(&name) && !self.stored.iter().any(|held| held == name);
             if !is_own {
                 command.env(name, key);
@@ -134,14 +154,10 @@ impl Keys {
         }
         // With its own key in the usual header, the command needs another header for the gateway's.
         if self.is_forwarded {
-            for name in ["OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS"] {
+            for name in sdks.iter().filter_map(|sdk| sdk.headers_variable) {
                 let earlier = variable(name).map(|headers| headers + "\n").unwrap_or_default();
                 command.env(name, format!("{earlier}x-evenkeel-key: {key}"));
             }
         }
     }
-}
-
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
 }

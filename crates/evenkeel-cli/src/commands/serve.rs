@@ -37,13 +37,13 @@ SIGHUP reloads the config and reopens the access log. SIGTERM or Ctrl-C lets cal
 pub struct Source {
     /// The config file
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     /// Send every call to this base URL, with the default settings and the caller's own API key
     #[arg(long, value_name = "URL")]
-    upstream: Option<String>,
+    pub upstream: Option<String>,
     /// Use a built-in simulated provider that fails on purpose; no key is needed
     #[arg(long)]
-    demo: bool,
+    pub demo: bool,
 }
 
 impl Source {
@@ -74,7 +74,11 @@ pub fn host<T>(
             mimalloc::collect(true);
         }
     });
-    let outcome = runtime.block_on(work);
+    let outcome = runtime.block_on(async {
+        // Unless it is caught, this signal ends the process when a log reaches the limit on a file's size.
+        let _caught = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
+        work.await
+    });
     runtime.shutdown_timeout(LONGEST_SHUTDOWN);
     outcome
 }

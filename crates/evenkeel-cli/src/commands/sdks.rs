@@ -1,0 +1,91 @@
+//! The official SDKs, and which of them may be pointed at a gateway. A key must reach only the host that it is for.
+
+use http::Uri;
+
+use super::providers::{PROVIDERS, Provider, has_same_host, variable};
+
+#[derive(Clone, Copy)]
+pub struct Sdk {
+    provider: &'static Provider,
+    /// What its base URL has after a gateway's address.
+    path: &'static str,
+    pub key_variable: &'static str,
+    /// Where this is set, clients prefer it to the key above.
+    pub overriding_variable: Option<&'static str>,
+    pub headers_variable: Option<&'static str>,
+}
+
+pub const SDKS: [Sdk; 3] = [
+    Sdk {
+        provider: &PROVIDERS[0],
+        path: "/v1",
+        key_variable: "OPENAI_API_KEY",
+        overriding_variable: None,
+        headers_variable: Some("OPENAI_CUSTOM_HEADERS"),
+    },
+    Sdk {
+        provider: &PROVIDERS[1],
+        path: "",
+        key_variable: "ANTHROPIC_API_KEY",
+        overriding_variable: Some("ANTHROPIC_AUTH_TOKEN"),
+        headers_variable: Some("ANTHROPIC_CUSTOM_HEADERS"),
+    },
+    Sdk {
+        provider: &PROVIDERS[2],
+        path: "",
+        key_variable: "GEMINI_API_KEY",
+        overriding_variable: Some("GOOGLE_API_KEY"),
+        headers_variable: None,
+    },
+];
+
+impl Sdk {
+    pub fn url_variable(&self) -> &'static str {
+        self.provider.url_variables[0]
+    }
+
+    /// The value of that variable for the gateway at `url`.
+    pub fn base_url(&self, url: &str) -> String {
+        format!("{url}{}", self.path)
+    }
+
+    /// Where its calls go without a gateway, and the same SDK as it must be pointed at one to reach the same paths.
+    /// `None` if another library's variable names an address, since the key may then be for either.
+    pub fn as_it_is(self) -> Option<(Self, String)> {
+        if self.provider.url_variable().is_some_and(|name| name != self.url_variable()) {
+            return None;
+        }
+        let url = self.provider.address();
+        let has_path = url.parse::<Uri>().is_ok_and(|uri| uri.path() != "/");
+        Some((Self { path: if has_path { self.path } else { "" }, ..self }, url))
+    }
+
+    /// Whether the environment gives it a key or an address.
+    fn is_set_up(&self) -> bool {
+        let subscription = (self.provider.name == "anthropic").then_some("CLAUDE_CODE_OAUTH_TOKEN");
+        let keys = [Some(self.key_variable), self.overriding_variable, self.headers_variable, subscription];
+        self.provider.url_variable().is_some()
+            || keys.into_iter().flatten().any(|name| variable(name).is_some())
+    }
+}
+
+/// The SDKs whose calls go to `upstream`, and those that have an address of their own on its host.
+pub fn sent_to(upstream: &str) -> (Vec<Sdk>, Vec<Sdk>) {
+    let path =
+        upstream.parse::<Uri>().map(|uri| uri.path().trim_end_matches('/').to_owned()).unwrap_or_default();
+    let is_pointed_there =
+        |sdk: &Sdk| sdk.provider.url_variable().is_some() && has_same_host(&sdk.provider.address(), upstream);
+    // Providers serve each other's APIs at paths such as `/v1beta/openai` and `/anthropic`.
+    let is_named_by_path = |sdk: &Sdk| path.rsplit('/').next() == Some(sdk.provider.name);
+    let is_at_home = |sdk: &Sdk| has_same_host(sdk.provider.base_url, upstream);
+    let is_exact = |sdk: &Sdk| sdk.provider.address().trim_end_matches('/') == upstream.trim_end_matches('/');
+    let signs: [&dyn Fn(&Sdk) -> bool; 4] = [&is_exact, &is_pointed_there, &is_named_by_path, &is_at_home];
+    let own = signs.iter().find_map(|sign| SDKS.into_iter().find(sign)).unwrap_or(SDKS[0]);
+
+    // A server of one's own may serve every API. The three makers serve only theirs.
+    let may_serve_all = !SDKS.iter().any(is_at_home);
+    let is_sent = |sdk: &Sdk| sdk.provider.name == own.provider.name || (may_serve_all && !sdk.is_set_up());
+    let (sent, mut others): (Vec<_>, Vec<_>) = SDKS.into_iter().partition(is_sent);
+    others.retain(is_pointed_there);
+    (sent, others)
+}
