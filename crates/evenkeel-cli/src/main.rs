@@ -1,5 +1,13 @@
 //! The `evenkeel` binary: a gateway, a batch runner, and tools to check and simulate their policies.
 
+/// Replaces the standard macro, which panics if standard error is on a full disk or is a closed pipe.
+macro_rules! eprintln {
+    ($($text:tt)*) => {{
+        use std::io::Write;
+        let _ = writeln!(std::io::stderr(), $($text)*);
+    }};
+}
+
 mod commands;
 mod lint;
 mod logging;

@@ -1,11 +1,11 @@
 //! The log, on standard error.
 
-use std::io::{self, IsTerminal, Write, stderr};
+use std::io::{self, IsTerminal, stderr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_gateway::observe::LineQueue;
 use evenkeel_gateway::observe::traces::Traces;
+use evenkeel_gateway::observe::{LineOutput, LineQueue};
 use tracing::Level;
 use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::fmt::MakeWriter;
@@ -48,7 +48,7 @@ pub fn start_silently() {
 /// Logs at the level in `RUST_LOG`, or else `level`, and sends traces until the result is dropped, if the environment
 /// names a collector.
 pub fn start_with_traces(format: Format, level: Level) -> io::Result<Log> {
-    let queue = LineQueue::start(MOST_WAITING_BYTES, Duration::ZERO, write_lines)?;
+    let queue = LineQueue::start(MOST_WAITING_BYTES, Duration::ZERO, line_writer())?;
     let log = tracing_subscriber::registry().with(lines(queue.clone(), format, level));
     let traces = Traces::from_env();
     match &traces {
@@ -60,11 +60,20 @@ pub fn start_with_traces(format: Format, level: Level) -> io::Result<Log> {
     Ok(Log { queue, traces })
 }
 
-fn write_lines(lines: &[u8], dropped: u64) {
-    // A line to each write, so that another writer to the same pipe cannot split one.
-    let _ = lines.split_inclusive(|&byte| byte == b'\n').try_for_each(|line| stderr().write_all(line));
-    if dropped > 0 {
-        tracing::warn!(dropped, "lines of the log were dropped, since standard error was not read in time");
+fn line_writer() -> impl FnMut(&[u8], u64) + Send {
+    let (mut output, mut untold) = (LineOutput::new(stderr()), 0);
+    move |lines, dropped| {
+        // A line to each write, so that another writer to the same pipe cannot split one.
+        let each = lines.split_inclusive(|&byte| byte == b'\n');
+        let lost: Vec<_> = each.filter_map(|line| output.write(line).err()).collect();
+        untold += dropped + lost.iter().map(|lost| lost.count).sum::<u64>();
+        if lost.is_empty() && untold > 0 {
+            let dropped = std::mem::take(&mut untold);
+            tracing::warn!(
+                dropped,
+                "lines of the log were dropped, since standard error was full or not read in time"
+            );
+        }
     }
 }
 

@@ -90,11 +90,68 @@ impl Write for &LineQueue {
     }
 }
 
+/// Where a log goes. A line that a full disk has cut is finished when there is room, so that every line is whole.
+pub struct LineOutput<W> {
+    output: W,
+    rest_of_line: Vec<u8>,
+}
+
+/// The lines that a write has lost, and why.
+pub struct LostLines {
+    pub count: u64,
+    pub cause: io::Error,
+}
+
+impl<W: Write> LineOutput<W> {
+    pub fn new(output: W) -> Self {
+        Self { output, rest_of_line: Vec::new() }
+    }
+
+    /// Writes whole lines.
+    pub fn write(&mut self, lines: &[u8]) -> Result<(), LostLines> {
+        let (earlier, mut rest) = (std::mem::take(&mut self.rest_of_line), lines);
+        let mut rest_of_earlier = &earlier[..];
+        let written = self.send(&mut rest_of_earlier).and_then(|()| self.send(&mut rest));
+        written.map_err(|cause| {
+            let is_cut = lines[..lines.len() - rest.len()].last().is_some_and(|&byte| byte != b'\n');
+            let mut lost = rest.split_inclusive(|&byte| byte == b'\n');
+            self.rest_of_line =
+                if is_cut { lost.next().unwrap_or_default() } else { rest_of_earlier }.to_vec();
+            LostLines { count: lost.count() as u64, cause }
+        })
+    }
+
+    /// As `write_all`, but leaves in `bytes` what has not been written.
+    fn send(&mut self, bytes: &mut &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            match self.output.write(bytes) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(count) => *bytes = &bytes[count..],
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) => return Err(cause),
+            }
+        }
+        self.output.flush()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::io::{BufRead, BufReader};
 
     use super::*;
+
+    #[test]
+    fn a_line_that_a_full_disk_cuts_is_finished_when_there_is_room() {
+        let (mut first, mut second, mut third) = ([0; 6], [0; 1], [0; 7]);
+        let mut log = LineOutput::new(&mut first[..]);
+        assert_eq!(log.write(b"one\nthree\nlost\n").err().unwrap().count, 1);
+        log.output = &mut second;
+        assert_eq!(log.write(b"lost\nlost\n").err().unwrap().count, 2);
+        log.output = &mut third;
+        assert!(log.write(b"new\n").is_ok());
+        assert_eq!([&first[..], &second, &third].concat(), b"one\nthree\nnew\n");
+    }
 
     #[test]
     fn a_pipe_that_is_not_read_costs_whole_lines_and_bounded_memory() {

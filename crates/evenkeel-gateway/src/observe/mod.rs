@@ -30,7 +30,7 @@ use evenkeel::{ErrorKind, Event, Fleet, SpendLimit};
 use evenkeel_config::{Config, Shared};
 use parking_lot::Mutex;
 
-pub use line_queue::LineQueue;
+pub use line_queue::{LineOutput, LineQueue};
 pub use metrics::METRICS_TYPE;
 pub use page::PageFile;
 

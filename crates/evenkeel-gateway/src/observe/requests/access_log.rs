@@ -9,7 +9,7 @@ use evenkeel::internal::RequestReport;
 use parking_lot::Mutex;
 
 use super::json::RequestJson;
-use crate::observe::LineQueue;
+use crate::observe::{LineOutput, LineQueue};
 
 /// About 20,000 lines.
 const MOST_WAITING_BYTES: usize = 8 << 20;
@@ -33,16 +33,15 @@ struct Shared {
 impl AccessLog {
     pub(super) fn start() -> io::Result<Self> {
         let shared = Arc::new(Shared::default());
-        let (own, mut output, mut was_losing) = (shared.clone(), Box::new(io::sink()) as Output, false);
+        let (own, mut was_losing) = (shared.clone(), false);
+        let mut output = LineOutput::new(Box::new(io::sink()) as Output);
         let write = move |lines: &[u8], dropped: u64| {
             if let Some(next) = own.next_output.lock().take() {
-                output = next;
+                output = LineOutput::new(next);
             }
-            let written = output.write_all(lines).and_then(|()| output.flush());
-            if written.is_err() {
-                own.unwritten.fetch_add(lines.iter().filter(|&&byte| byte == b'\n').count() as u64, Relaxed);
-            }
-            let cause = written.err().map(|cause| cause.to_string());
+            let lost = output.write(lines).err();
+            own.unwritten.fetch_add(lost.as_ref().map_or(0, |lost| lost.count), Relaxed);
+            let cause = lost.map(|lost| lost.cause.to_string());
             let cause = cause.or_else(|| (dropped > 0).then(|| "it is written too slowly".to_owned()));
             if let (false, Some(cause)) = (std::mem::replace(&mut was_losing, cause.is_some()), cause) {
                 tracing::warn!("lines of the access log are being dropped: {cause}");

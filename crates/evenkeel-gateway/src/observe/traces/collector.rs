@@ -38,9 +38,9 @@ impl Collector {
             None => Client::new(None),
         };
         let timeout = setting("TIMEOUT").map(|(name, millis)| {
-            millis
-                .parse()
-                .map(Duration::from_millis)
+            // Zero means no limit.
+            (millis.trim().parse())
+                .map(|millis| if millis == 0 { Duration::MAX } else { Duration::from_millis(millis) })
                 .with_context(|| format!("{name} must be in milliseconds"))
         });
         Ok(Self {
