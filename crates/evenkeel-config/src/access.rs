@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 
+use crate::checks::holds_key;
 use crate::{Config, toml_file};
 
 /// Who may use a gateway.
@@ -12,6 +13,10 @@ pub struct Access {
     pub client_keys: Vec<String>,
     pub admin_keys: Vec<String>,
     pub named: Vec<ClientKeys>,
+    /// The key of the one program that the gateway belongs to.
+    pub private_key: Option<String>,
+    /// Some deployment holds a provider's key.
+    pub lends_keys: bool,
 }
 
 /// One named client's keys. It has two while one replaces the other.
@@ -42,8 +47,7 @@ impl Config {
     pub fn access(&self) -> anyhow::Result<Access> {
         self.check_exposure()?;
         let server = &self.file.server;
-        let mut client_keys = self.keys_in(&["server", "client_keys_env"], &server.client_keys_env)?;
-        client_keys.extend(self.private_key.clone());
+        let client_keys = self.keys_in(&["server", "client_keys_env"], &server.client_keys_env)?;
         let admin_keys = self.keys_in(&["server", "admin_keys_env"], &server.admin_keys_env)?;
 
         let mut owners = BTreeMap::new();
@@ -67,7 +71,8 @@ impl Config {
             owners.extend(keys.iter().map(|key| (key.clone(), owner.clone())));
             named.push(ClientKeys { client: name.clone(), keys, file });
         }
-        Ok(Access { client_keys, admin_keys, named })
+        let lends_keys = self.file.deployments.values().any(holds_key);
+        Ok(Access { client_keys, admin_keys, named, private_key: self.private_key.clone(), lends_keys })
     }
 
     fn keys_in(&self, path: &[&str], variable: &Option<String>) -> anyhow::Result<Vec<String>> {

@@ -84,6 +84,7 @@ impl<'a> AdminRoute<'a> {
             }
             Self::Requests => {
                 let viewer = reader(setup, request).await?;
+                setup.authenticator.allow_search(&viewer, request)?;
                 let search = Search::parse(request.uri.query().unwrap_or_default())
                     .map_err(|problem| Refusal::new(400, ErrorKind::InvalidRequest, problem))?;
                 Ok(reply("application/json", setup.observer.requests.list(&viewer, &search).to_string()))
@@ -91,6 +92,10 @@ impl<'a> AdminRoute<'a> {
             Self::Request { id } => {
                 let (viewer, id) =
                     (reader(setup, request).await?, percent_decode_str(id).decode_utf8_lossy());
+                // Only its caller has an id of ours. One that a caller chose can be guessed.
+                if !setup.observer.requests.has_own_id(&id) {
+                    setup.authenticator.allow_search(&viewer, request)?;
+                }
                 let unknown = "no recent request of yours has that id; it may still be running, or be too old to be \
                                kept, in which case `access_log` would have it";
                 let found = setup.observer.requests.find(&viewer, &id);

@@ -6,7 +6,7 @@ use evenkeel::internal::Client;
 
 #[derive(Clone)]
 pub(crate) enum Identity {
-    /// The gateway has no client keys.
+    /// The gateway has no client keys, or belongs to one program.
     Anyone,
     Admin,
     /// The hash of a key from `client_keys_env`.

@@ -19,9 +19,42 @@ const SHORTEST_GAP: Duration = Duration::from_millis(100);
 const FEW_FILES: usize = 100;
 /// After this long, a request goes on with the keys that were last read.
 const PATIENCE: Duration = Duration::from_millis(500);
+/// A file that gives no keys keeps its last ones this long, since it may be in the middle of being replaced.
+const GRACE: Duration = Duration::from_secs(3);
 
-/// A client, its file, and the hashes of the keys that were last read from it.
-pub(super) type KeyFile = (Arc<Client>, PathBuf, Vec<blake3::Hash>);
+#[derive(Clone)]
+pub(super) struct KeyFile {
+    client: Arc<Client>,
+    path: PathBuf,
+    /// The hashes of the keys that are in force.
+    keys: Vec<blake3::Hash>,
+    unusable_since: Option<Instant>,
+}
+
+impl KeyFile {
+    pub(super) fn new(client: Arc<Client>, path: PathBuf, keys: &[String]) -> Self {
+        Self { client, path, keys: keys.iter().map(hash).collect(), unusable_since: None }
+    }
+
+    /// True if its keys have changed.
+    fn read(&mut self) -> bool {
+        let fresh = match read_key_file(&self.path) {
+            Ok(keys) => {
+                self.unusable_since = None;
+                keys.iter().map(hash).collect()
+            }
+            Err(cause) => {
+                let since = *self.unusable_since.get_or_insert_with(Instant::now);
+                if since.elapsed() < GRACE || self.keys.is_empty() {
+                    return false;
+                }
+                tracing::warn!(client = &*self.client.name, "its keys are revoked: {cause:#}");
+                Vec::new()
+            }
+        };
+        std::mem::replace(&mut self.keys, fresh) != self.keys
+    }
+}
 
 pub(super) struct KeyFiles {
     keys: RwLock<Keys>,
@@ -58,14 +91,10 @@ impl KeyFiles {
         let _ = timeout(PATIENCE, refreshing).await;
     }
 
-    /// A file that cannot be read keeps its last keys, since it may be in the middle of being replaced.
     fn read(&self, files: &mut [KeyFile]) {
         let mut has_changed = false;
-        for (_, path, keys) in &mut *files {
-            if let Ok(fresh) = read_key_file(path).map(|fresh| fresh.iter().map(hash).collect::<Vec<_>>()) {
-                has_changed |= fresh != *keys;
-                *keys = fresh;
-            }
+        for file in &mut *files {
+            has_changed |= file.read();
         }
         if has_changed {
             self.index(files);
@@ -74,7 +103,7 @@ impl KeyFiles {
 
     /// A key that is written to a second place stays with whoever had it, or one client could become another.
     fn index(&self, files: &[KeyFile]) {
-        let each = files.iter().flat_map(|(client, _, keys)| keys.iter().map(move |&key| (key, client)));
+        let each = files.iter().flat_map(|file| file.keys.iter().map(move |&key| (key, &file.client)));
         let mut each: Vec<_> = each.collect();
         each.sort_by_cached_key(|(key, client)| self.find(key).is_none_or(|owner| owner.id() != client.id));
         let mut keys = Keys::new();

@@ -1,4 +1,4 @@
-//! Checks client keys and admin keys, and refuses requests that a web page sends to loopback.
+//! Checks client keys and admin keys, and keeps web pages and proxies from passing for local programs.
 
 mod identity;
 mod key_files;
@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use evenkeel::ErrorKind;
-use evenkeel::internal::{CallOptions, client};
+use evenkeel::internal::{CallOptions, client, may_carry_key};
 use evenkeel::router::Router;
 use evenkeel_config::Access;
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
@@ -16,7 +16,7 @@ use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
 pub(crate) use identity::{Identity, client_id};
-use key_files::KeyFiles;
+use key_files::{KeyFile, KeyFiles};
 
 use crate::Refusal;
 
@@ -33,6 +33,7 @@ pub(super) struct Authenticator {
     files: Option<Arc<KeyFiles>>,
     admins: Keys,
     is_loopback: bool,
+    lends_keys: bool,
     /// Revoking the last named client must not let everyone in.
     has_had_named_clients: bool,
 }
@@ -50,11 +51,13 @@ impl Authenticator {
             !access.named.is_empty() || replaced.is_some_and(|old| old.has_had_named_clients);
         let mut clients: Keys =
             access.client_keys.iter().map(hash).map(|key| (key, Identity::Key(key))).collect();
+        // It is new at each start, so it must not become the owner of anything that lasts.
+        clients.extend(access.private_key.map(|key| (hash(key), Identity::Anyone)));
         let mut files = Vec::new();
         for own in access.named {
             let Some(client) = client(router, &own.client) else { continue };
             match own.file {
-                Some(path) => files.push((client, path, own.keys.iter().map(hash).collect())),
+                Some(path) => files.push(KeyFile::new(client, path, &own.keys)),
                 None => {
                     clients.extend(own.keys.iter().map(|key| (hash(key), Identity::Client(client.clone()))))
                 }
@@ -67,6 +70,7 @@ impl Authenticator {
             clients,
             admins,
             has_had_named_clients,
+            lends_keys: access.lends_keys,
             is_loopback: listen.ip().to_canonical().is_loopback(),
         }
     }
@@ -91,10 +95,16 @@ impl Authenticator {
         Some((in_ours.or(in_dialect)?, is_exposed))
     }
 
+    fn is_open(&self) -> bool {
+        self.clients.is_empty() && !self.has_had_named_clients
+    }
+
     /// Lets a client in, and says what the router needs to know of it.
     pub(super) async fn admit_client(&self, request: &Parts) -> Result<(Identity, CallOptions), Refusal> {
-        if self.clients.is_empty() && !self.has_had_named_clients {
-            return self.refuse_web_pages(request).map(|()| (Identity::Anyone, CallOptions::default()));
+        if self.is_open() {
+            self.refuse_web_pages(request)?;
+            let is_stranger = self.lends_keys && is_relayed(request);
+            return Ok((Identity::Anyone, CallOptions { is_stranger, ..CallOptions::default() }));
         }
         let mut found = self.identify(request);
         if found.is_none()
@@ -119,6 +129,15 @@ impl Authenticator {
             Ok(()) => Ok(Identity::Admin),
             Err(_) => Ok(self.admit_client(request).await?.0),
         }
+    }
+
+    /// Lets a viewer search the recent requests. With no client keys, nothing tells one caller's from another's.
+    pub(super) fn allow_search(&self, viewer: &Identity, request: &Parts) -> Result<(), Refusal> {
+        let is_local = self.is_loopback && !is_relayed(request);
+        if is_local || !self.is_open() || matches!(viewer, Identity::Admin) {
+            return Ok(());
+        }
+        self.admit_admin(request)
     }
 
     pub(super) fn admit_admin(&self, request: &Parts) -> Result<(), Refusal> {
@@ -146,6 +165,16 @@ impl Authenticator {
              to allow other host names and web pages, set `client_keys_env` under [server]";
         Err(Refusal::new(403, ErrorKind::Auth, message))
     }
+}
+
+/// Whether a proxy or a tunnel says that it has passed the request on for someone else.
+fn is_relayed(request: &Parts) -> bool {
+    request.headers.keys().map(HeaderName::as_str).any(|name| {
+        matches!(name, "via" | "x-real-ip" | "x-envoy-external-address" | "cdn-loop")
+            || (name.contains("forwarded") && !may_carry_key(name))
+            || name.ends_with("client-ip")
+            || name.ends_with("connecting-ip")
+    })
 }
 
 fn offered(request: &Parts) -> impl Iterator<Item = &[u8]> {

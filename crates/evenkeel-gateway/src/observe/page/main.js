@@ -98,8 +98,9 @@ async function poll() {
 
 async function findRequests() {
   const query = requests.query();
-  const { body } = await ask(`requests?${query}`, sessionStorage.getItem(KEY));
+  const { body, needsKey, problem } = await ask(`requests?${query}`, sessionStorage.getItem(KEY));
   if (body && query === requests.query()) requests.draw(body.requests, query);
+  else if (problem) requests.refuse(problem, needsKey && (() => lock(false)));
 }
 
 function pollIfWatched() {

@@ -34,6 +34,15 @@ export function draw(requests, asked) {
   fill(list, ...(requests.length > 0 ? requests.map(row) : [html("li.empty.quiet", none)]));
 }
 
+/** Says why there is no list. `askForKey` is given if a key would open it. */
+export function refuse(problem, askForKey) {
+  if (shown.problem === problem) return;
+  shown = { requests: [], query: null, problem };
+  const button = askForKey && html("button.link", "Enter a key");
+  if (button) button.addEventListener("click", askForKey);
+  fill(list, html("li.empty.quiet", html("span", `${problem} `, button)));
+}
+
 export function forget() {
   draw([], null);
   byId("timeline").hidden = true;

@@ -56,6 +56,12 @@ impl Requests {
         self.recent.lock().search(viewer, &search).first().map(|report| json!(RequestJson::of(report)))
     }
 
+    /// Whether `id` is one that the gateway gave to a recent request.
+    pub(crate) fn has_own_id(&self, id: &str) -> bool {
+        let search = Search { id: Some(id.to_owned()), limit: 1, ..Search::default() };
+        self.recent.lock().search(&Identity::Admin, &search).iter().any(|report| report.id.as_str() == id)
+    }
+
     pub(crate) fn list(&self, viewer: &Identity, search: &Search) -> Value {
         let found = self.recent.lock().search(viewer, search);
         json!({ "requests": found.iter().map(RequestJson::of).collect::<Vec<_>>() })
