@@ -4,6 +4,7 @@ use std::env;
 
 use http::Uri;
 
+#[derive(PartialEq)]
 pub struct Provider {
     pub name: &'static str,
     pub base_url: &'static str,

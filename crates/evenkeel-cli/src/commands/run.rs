@@ -49,12 +49,23 @@ impl Args {
 
     /// The config of each gateway, and the SDKs that are pointed at it.
     fn plan(&self) -> anyhow::Result<Vec<(Config, Vec<Sdk>)>> {
-        let (sent, unchanged) = match &self.source {
-            Source { upstream: Some(url), .. } => sdks::sent_to(url),
-            Source { config: None, demo: false, .. } => (Vec::new(), SDKS.into()),
-            _ => (SDKS.into(), Vec::new()),
-        };
-        let mut plan = if sent.is_empty() { Vec::new() } else { vec![(self.source.load()?, sent)] };
+        let (mut plan, mut unchanged) = (Vec::new(), SDKS.to_vec());
+        if self.source.config.is_some() || self.source.upstream.is_some() || self.source.demo {
+            let (config, mut sent) = (self.source.load()?, Vec::new());
+            for (_, own) in config.deployments() {
+                // A deployment that passes on any SDK's own key says only by its address whose key is meant.
+                let takes_any_key = own.forward_key && own.apis.is_none() && own.translate_to.is_none();
+                sent.extend(if takes_any_key { sdks::sent_to(&own.base_url) } else { SDKS.into() });
+            }
+            let is_on_its_hosts =
+                |sdk: &Sdk| config.deployments().any(|(_, own)| sdk.is_pointed_at(&own.base_url));
+            unchanged.retain(|sdk| !sent.contains(sdk) && is_on_its_hosts(sdk));
+            if self.source.config.is_some() {
+                // Its limits are for all calls to its hosts.
+                sent.append(&mut unchanged);
+            }
+            plan.push((config, SDKS.into_iter().filter(|sdk| sent.contains(sdk)).collect()));
+        }
         for (sdk, url) in unchanged.into_iter().filter_map(Sdk::as_it_is) {
             let unusable = || format!("{} cannot be used", sdk.url_variable());
             plan.push((Config::upstream(&url, None).with_context(unusable)?, vec![sdk]));

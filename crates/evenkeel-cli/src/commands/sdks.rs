@@ -4,7 +4,7 @@ use http::Uri;
 
 use super::providers::{PROVIDERS, Provider, has_same_host, variable};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Sdk {
     provider: &'static Provider,
     /// What its base URL has after a gateway's address.
@@ -60,6 +60,11 @@ impl Sdk {
         Some((Self { path: if has_path { self.path } else { "" }, ..self }, url))
     }
 
+    /// Whether the environment gives it an address on the host of `url`.
+    pub fn is_pointed_at(&self, url: &str) -> bool {
+        self.provider.url_variable().is_some() && has_same_host(&self.provider.address(), url)
+    }
+
     /// Whether the environment gives it a key or an address.
     fn is_set_up(&self) -> bool {
         let subscription = (self.provider.name == "anthropic").then_some("CLAUDE_CODE_OAUTH_TOKEN");
@@ -69,12 +74,11 @@ impl Sdk {
     }
 }
 
-/// The SDKs whose calls go to `upstream`, and those that have an address of their own on its host.
-pub fn sent_to(upstream: &str) -> (Vec<Sdk>, Vec<Sdk>) {
+/// The SDKs whose calls go to `upstream`.
+pub fn sent_to(upstream: &str) -> Vec<Sdk> {
     let path =
         upstream.parse::<Uri>().map(|uri| uri.path().trim_end_matches('/').to_owned()).unwrap_or_default();
-    let is_pointed_there =
-        |sdk: &Sdk| sdk.provider.url_variable().is_some() && has_same_host(&sdk.provider.address(), upstream);
+    let is_pointed_there = |sdk: &Sdk| sdk.is_pointed_at(upstream);
     // Providers serve each other's APIs at paths such as `/v1beta/openai` and `/anthropic`.
     let is_named_by_path = |sdk: &Sdk| path.rsplit('/').next() == Some(sdk.provider.name);
     let is_at_home = |sdk: &Sdk| has_same_host(sdk.provider.base_url, upstream);
@@ -84,8 +88,5 @@ pub fn sent_to(upstream: &str) -> (Vec<Sdk>, Vec<Sdk>) {
 
     // A server of one's own may serve every API. The three makers serve only theirs.
     let may_serve_all = !SDKS.iter().any(is_at_home);
-    let is_sent = |sdk: &Sdk| sdk.provider.name == own.provider.name || (may_serve_all && !sdk.is_set_up());
-    let (sent, mut others): (Vec<_>, Vec<_>) = SDKS.into_iter().partition(is_sent);
-    others.retain(is_pointed_there);
-    (sent, others)
+    SDKS.into_iter().filter(|sdk| *sdk == own || (may_serve_all && !sdk.is_set_up())).collect()
 }
