@@ -83,3 +83,19 @@ fn nothing_is_overwritten_or_written_through_a_link() {
     assert!(code == Some(2) && message.contains("already exists"), "{message}");
     assert_eq!(fs::read_to_string(file).unwrap(), "# mine");
 }
+
+#[test]
+fn a_key_goes_to_the_address_that_is_set_beside_it_unless_that_holds_a_secret() {
+    let config = written_for(&[("OPENAI_API_KEY", "k"), ("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")]);
+    assert!(
+        config.contains(r#"base_url = "http://127.0.0.1:1/v1""#) && !config.contains("openai.com"),
+        "{config}"
+    );
+    for url in ["http://me:hunter2@127.0.0.1:1", "http://127.0.0.1:1?key=hunter2"] {
+        let folder = tempfile::tempdir().unwrap();
+        let (code, message) =
+            run_in(folder.path(), &["init"], &[("GROQ_API_KEY", "k"), ("GROQ_BASE_URL", url)]);
+        assert_eq!((code, fs::read_dir(&folder).unwrap().count()), (Some(2), 0));
+        assert!(message.contains("GROQ_BASE_URL") && !message.contains("hunter2"), "{message}");
+    }
+}

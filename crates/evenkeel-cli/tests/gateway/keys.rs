@@ -86,3 +86,30 @@ async fn only_an_admin_holds_a_deployment_and_puts_it_back() {
     let unguarded = Gateway::start(&main.deployment("main"), &[]).await;
     assert_eq!(send(unguarded.port, "POST", "/_evenkeel/deployments/main/hold", &[], "").await.status, 403);
 }
+
+#[tokio::test]
+async fn with_no_client_keys_a_relayed_caller_gets_no_stored_key_and_no_list_of_requests() {
+    let (stored, own) = (Provider::start(&[ANSWER]).await, Provider::start(&[ANSWER]).await);
+    let config =
+        format!("server.admin_keys_env = 'ADMINS'\n{}api_key_env = 'STORED'\n", stored.deployment("stored"));
+    let only_stored = Gateway::start(&config, &ENV).await;
+    let both = Gateway::start(&format!("{config}{}forward_key = true", own.deployment("own")), &ENV).await;
+    for name in ["forwarded", "x-forwarded-for", "x-real-ip", "via", "cf-connecting-ip"] {
+        let relayed = [(name, "192.0.2.7"), ("x-request-id", "order-17")];
+        assert_eq!(only_stored.chat(&relayed).await.status, 403, "{name}");
+        let reply = both.chat(&relayed).await;
+        assert_eq!(reply.header("x-evenkeel-deployment"), "own");
+        let ours = format!("/{}", reply.header("x-evenkeel-request-id"));
+        for (rest, key, status) in
+            [("", "", 401), ("/order-17", "", 401), (&ours, "", 200), ("", "ak-one", 200)]
+        {
+            let headers = [relayed[0], ("x-evenkeel-key", key)];
+            assert_eq!(
+                both.get(&format!("/_evenkeel/requests{rest}"), &headers).await.status,
+                status,
+                "{rest}"
+            );
+        }
+    }
+    assert!(stored.calls().is_empty());
+}

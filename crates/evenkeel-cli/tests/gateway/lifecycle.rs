@@ -1,7 +1,7 @@
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
-use crate::process::{Gateway, evenkeel};
+use crate::process::{Gateway, evenkeel, evenkeel_under};
 use crate::provider::{ANSWER, NO_CREDIT, Provider, endless_stream};
 use crate::wire::{CHAT, STREAM, begin, connect};
 
@@ -122,4 +122,13 @@ async fn a_killed_gateway_has_spent_what_was_in_flight() {
         Gateway::start(&config, &[]).await.chat(&[]).await.header("x-evenkeel-error"),
         "budget_exceeded"
     );
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_disk_under_standard_error_changes_no_exit_code() {
+    for (command, code) in [("/bin/true", 0), ("/no/such/command", 127)] {
+        let status = evenkeel_under("exec 2>/dev/full").args(["run", "--demo", command]).status().unwrap();
+        assert_eq!(status.code(), Some(code));
+    }
 }

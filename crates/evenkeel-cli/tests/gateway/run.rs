@@ -24,19 +24,19 @@ struct Running {
     _folder: TempDir,
 }
 
+fn port_in(url: &str) -> u16 {
+    url.parse::<http::Uri>().unwrap().port_u16().unwrap()
+}
+
 impl Running {
-    async fn start(mut command: Command, config: &str, traps: &str) -> Self {
+    async fn start(command: Command, config: &str, traps: &str) -> Self {
+        Self::with_flags(command, &["--config", "evenkeel.toml"], config, traps).await
+    }
+
+    async fn with_flags(mut command: Command, flags: &[&str], config: &str, traps: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("evenkeel.toml"), config).unwrap();
-        command.args([
-            "run",
-            "--config",
-            "evenkeel.toml",
-            "--",
-            "/bin/sh",
-            "-c",
-            &format!("{traps}\n{SCRIPT}"),
-        ]);
+        command.arg("run").args(flags).args(["--", "/bin/sh", "-c", &format!("{traps}\n{SCRIPT}")]);
         let mut child = command.current_dir(&folder).stdin(Stdio::piped()).process_group(0).spawn().unwrap();
         let text = until("the command to start", async || {
             assert!(child.try_wait().unwrap().is_none());
@@ -45,7 +45,7 @@ impl Running {
         .await;
         let pairs = text.lines().filter_map(|line| line.split_once('='));
         let env: BTreeMap<String, String> = pairs.map(|(name, value)| (name.into(), value.into())).collect();
-        let port = env["ANTHROPIC_BASE_URL"].strip_prefix("http://127.0.0.1:").unwrap().parse().unwrap();
+        let port = port_in(&env["OPENAI_BASE_URL"]);
         Self { child, env, port, _folder: folder }
     }
 
@@ -164,5 +164,42 @@ fn what_cannot_be_run_is_named_and_a_bad_config_runs_nothing() {
         let output = evenkeel(&[]).arg("run").args(words).output().unwrap();
         assert_eq!((output.status.code(), output.stdout.len()), (Some(code), 0), "{words:?}");
         assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
+    }
+}
+
+#[tokio::test]
+async fn with_no_flag_each_sdks_calls_go_where_they_would_have_gone() {
+    let (openai, anthropic) = (Provider::start(&[ANSWER]).await, Provider::start(&[(400, "{}")]).await);
+    let env =
+        [("OPENAI_BASE_URL", &*openai.url), ("ANTHROPIC_BASE_URL", &*format!("{}/claude", anthropic.url))];
+    let running = Running::with_flags(evenkeel(&env), &[], "", "").await;
+    for (name, path, provider, reached) in [
+        ("OPENAI_BASE_URL", "/chat/completions", &openai, "/chat/completions"),
+        ("ANTHROPIC_BASE_URL", "/v1/messages", &anthropic, "/claude/v1/messages"),
+    ] {
+        let (base, port) = (&running.env[name], port_in(&running.env[name]));
+        let path = base.split_once(&format!(":{port}")).unwrap().1.to_owned() + path;
+        assert_eq!(
+            send(port, "POST", &path, &[("x-api-key", name)], CHAT).await.header("x-evenkeel-attempts"),
+            "1"
+        );
+        let [call] = &provider.calls()[..] else { panic!("one call was expected") };
+        assert_eq!((call.uri().path(), call.headers()["x-api-key"].to_str().unwrap()), (reached, name));
+    }
+}
+
+#[tokio::test]
+async fn an_sdk_with_a_key_or_address_for_another_host_is_left_alone() {
+    let config = "deployments.a = { base_url = 'http://127.0.0.1:1/v1', forward_key = true }";
+    for flags in [["--upstream", "http://127.0.0.1:1/v1"], ["--config", "evenkeel.toml"]] {
+        for (own, address) in [
+            (("ANTHROPIC_API_KEY", "sk-own"), None),
+            (("ANTHROPIC_AUTH_TOKEN", "token"), None),
+            (("ANTHROPIC_BASE_URL", "http://127.0.0.1:2"), Some("http://127.0.0.1:2")),
+        ] {
+            let running = Running::with_flags(evenkeel(&[own, STORED]), &flags, config, "").await;
+            assert_eq!(running.env.get("ANTHROPIC_BASE_URL").map(String::as_str), address);
+            assert_eq!(port_in(&running.env["GOOGLE_GEMINI_BASE_URL"]), running.port);
+        }
     }
 }

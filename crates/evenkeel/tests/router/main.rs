@@ -14,6 +14,7 @@ mod media;
 mod misreadings;
 mod oddities;
 mod overload;
+mod ownership;
 mod paths;
 mod pools;
 mod quota;

@@ -3,6 +3,7 @@
 use evenkeel::router::Deployment;
 use http::Request;
 
+use crate::grammar::ALL;
 use crate::script::*;
 use crate::support::*;
 
@@ -64,6 +65,9 @@ async fn a_stored_key_goes_in_the_dialects_header_and_the_callers_does_not() {
             "cookie",
             "x-evenkeel-key",
             "x-auth-token",
+            "cf-access-client-secret",
+            "cf-access-jwt-assertion",
+            "x-forwarded-access-token",
         ];
         let request = names
             .iter()
@@ -134,5 +138,32 @@ async fn one_forwarded_keys_trouble_spares_the_others() {
     let (router, _) = scripted(over([at("a").forward_key()]), &[&[no_credit(), ok()]]);
     for (key, status) in [("broke", 402), ("other", 200), ("broke", 429)] {
         assert_eq!(ask(&router, with_header(chat(), "authorization", key)).await.status, status);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_only_sounds_like_a_secret_passes() {
+    let request = with_header(get("/v1/files?pageToken=t&client_secret=s"), "idempotency-key", "order-17");
+    let call = sent(at("a"), request).await.unwrap().request;
+    assert_eq!(call.uri().query(), Some("pageToken=t"));
+    assert_eq!(call.headers()["idempotency-key"], "order-17");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_secret_that_a_provider_quotes_reaches_no_caller() {
+    let quoted = "key=the%2Fstored-key, the-header-key, the-query-key";
+    let error = format!(r#"{{"error":{{"message":"suspended: {quoted}"}}}}"#);
+    let cut = events([text(ALL[0].token), Piece::Wait(5), text(format!("data: {error}\n\n"))]);
+    for (step, request) in [
+        (reply(403, &error).header("www-authenticate", quoted), chat()),
+        (reply(200, &error), chat()),
+        (cut, ALL[0].request()),
+    ] {
+        let deployment = Deployment::new("http://a/v1?key=the-query-key", policy("a"))
+            .api_key("the/stored-key")
+            .header("helicone-auth", "Bearer the-header-key");
+        let got = ask(&scripted(over([deployment]), &[&[step]]).0, request).await;
+        assert!(got.body.contains("suspended: key=[redacted], [redacted], [redacted]"), "{got:?}");
+        assert!(!format!("{got:?}").contains("-key"), "{got:?}");
     }
 }
