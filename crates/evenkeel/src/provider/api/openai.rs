@@ -24,6 +24,7 @@ pub(super) fn read_format<'a>(
     spec: Node<'a>,
     omissions: &mut Omissions<'_>,
 ) -> Result<Option<Format<'a>>, Refusal> {
+    omissions.others(spec, &["type", "name", "schema", "strict", "description"])?;
     match kind.keyword()? {
         "text" => Ok(None),
         "json_object" => Ok(Some(Format::AnyJson)),
@@ -43,8 +44,9 @@ pub(super) fn read_file<'a>(
     if file.at("file_id").is_set() {
         return omissions.block("file_id").map(|()| None);
     }
+    omissions.others(file, &["type", "file_id", "file_data", "file_url", "filename"])?;
     let media = Media::from_url(file.at("file_data").or(file.at("file_url")), true, omissions)?;
-    Ok(media.map(|media| Part::Media(media.named(file.at("filename")))))
+    Ok(media.map(|media| media.named(file.at("filename")).into_part()))
 }
 
 /// The format's type and, for a schema, the members that describe it.

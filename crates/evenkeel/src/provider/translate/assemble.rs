@@ -4,23 +4,28 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Context;
+use super::brackets::Brackets;
 use super::ids::IdRule;
 use super::mark::{SignedReasoning, digest, wrap_id};
 use super::node::Document;
 use super::reply::{Block, Event, Finish, Head, Kind, Reply, ToolCall, WriteEvents, unusable};
 use super::request::FREE_FORM_ARGUMENT;
+use super::stop::StopScanner;
 use super::text::Text;
 use crate::Error;
 
 /// The most that one answer may hold. It is all kept, because Responses repeats it in its last event.
 const MAX_BYTES: usize = 64 << 20;
-const MAX_BLOCKS: usize = 4096;
+pub(crate) const MAX_BLOCKS: usize = 4096;
+/// The longest id or model's name. Some APIs repeat them in every event.
+const MAX_NAME: usize = 4096;
 
 /// What is known of a block while it grows.
 #[derive(Debug)]
 struct Progress {
     slot: Option<u64>,
     has_ended: bool,
+    brackets: Brackets,
 }
 
 #[derive(Debug)]
@@ -31,7 +36,10 @@ pub(super) struct Assembler {
     has_head: bool,
     progress: Vec<Progress>,
     ids: HashSet<String>,
-    bytes: usize,
+    pub(super) bytes: usize,
+    stops: Option<StopScanner>,
+    /// A call has been left out, because the caller allows only one.
+    has_extra_call: bool,
     has_written_start: bool,
     /// The block that is being written and, once it is open, how many of its bytes have been.
     cursor: (usize, Option<usize>),
@@ -40,6 +48,8 @@ pub(super) struct Assembler {
 impl Assembler {
     pub(super) fn new(context: Arc<Context>) -> Self {
         Self {
+            stops: StopScanner::new(&context.enforced.stops),
+            has_extra_call: false,
             context,
             reply: Reply::default(),
             has_ended: false,
@@ -53,30 +63,52 @@ impl Assembler {
     }
 
     pub(super) fn take(&mut self, event: Event<'_>) -> Result<(), Error> {
+        let ends_text = match &event {
+            Event::Refusal(text) | Event::Reasoning(text) => !text.is_empty(),
+            other => matches!(other, Event::Sealed(_) | Event::Call { .. } | Event::End),
+        };
+        if let Some(held) = self.stops.as_mut().filter(|_| ends_text).map(StopScanner::finish) {
+            self.add_text(Kind::Text, &held);
+        }
         match event {
             _ if self.has_ended => {}
-            Event::Start(head) => self.start(head),
-            Event::Text(text) => self.add_text(Kind::Text, &text),
-            Event::Refusal(text) => self.add_text(Kind::Refusal, &text),
-            Event::Reasoning(text) => self.add_text(Kind::Reasoning(None), &text),
-            Event::Sealed(seal) => self.seal(seal),
-            Event::Call { slot, id, name } => self.add_call(slot, id, name),
-            Event::Arguments { slot, text } => match self.growing_call(slot) {
-                Some(index) => self.append(index, &text),
-                None if matches!(text.as_escaped(), "{}") || text.is_blank() => {}
-                None => return Err(unusable("it adds to a tool call that has ended")),
-            },
-            Event::CallEnd { slot } => {
-                self.growing_call(slot).into_iter().for_each(|index| self.end_block(index))
-            }
             Event::Usage(usage) => self.reply.usage = usage,
-            Event::Finish(finish) => self.reply.finish = Some(finish),
             Event::End => {
                 self.start(Head::default());
                 self.reply.finish.get_or_insert(Finish::Stop);
                 (0..self.progress.len()).for_each(|index| self.end_block(index));
                 self.has_ended = true;
             }
+            // The rest is read only for its usage.
+            _ if self.reply.stop_sequence.is_some() => {}
+            Event::Start(head) if head.id.len().max(head.model.len()) > MAX_NAME => {
+                return Err(unusable("its id or its model's name is over 4,096 bytes"));
+            }
+            Event::Start(head) => self.start(head),
+            Event::Text(text) => self.add_answer(&text),
+            Event::Foreign(kind) => {
+                let kind: String = kind.chars().take(64).collect();
+                // Another attempt would be paid for, and would end in the same way.
+                return Err(unusable(&format!("it holds `{kind}`, which would be lost"))
+                    .forbidding_retry()
+                    .skipping_deployment());
+            }
+            Event::Call { .. } if self.context.enforced.is_one_call && !self.ids.is_empty() => {
+                self.has_extra_call = true
+            }
+            Event::Refusal(text) => self.add_text(Kind::Refusal, &text),
+            Event::Reasoning(text) => self.add_text(Kind::Reasoning(None), &text),
+            Event::Sealed(seal) => self.seal(seal),
+            Event::Call { slot, id, name } => self.add_call(slot, id, name),
+            Event::Arguments { slot, text } => match self.growing_call(slot) {
+                Some(index) => self.append(index, &text),
+                None if self.has_extra_call || text.as_escaped() == "{}" || text.is_blank() => {}
+                None => return Err(unusable("it adds to a tool call that has ended")),
+            },
+            Event::CallEnd { slot } => {
+                self.growing_call(slot).into_iter().for_each(|index| self.end_block(index))
+            }
+            Event::Finish(finish) => self.reply.finish = Some(finish),
         }
         if self.bytes > MAX_BYTES || self.progress.len() > MAX_BLOCKS {
             return Err(unusable("it holds more than 64 MiB or 4,096 blocks"));
@@ -104,7 +136,7 @@ impl Assembler {
             last.has_ended = true;
         }
         self.reply.blocks.push(Block { kind, text: Text::default() });
-        self.progress.push(Progress { slot, has_ended: false });
+        self.progress.push(Progress { slot, has_ended: false, brackets: Brackets::default() });
         self.progress.len() - 1
     }
 
@@ -125,6 +157,16 @@ impl Assembler {
         if !text.is_empty() {
             let index = self.block_of(kind);
             self.append(index, text);
+        }
+    }
+
+    fn add_answer(&mut self, text: &Text<'_>) {
+        let Some(stops) = &mut self.stops else { return self.add_text(Kind::Text, text) };
+        let scanned = stops.push(text);
+        self.add_text(Kind::Text, &scanned.text);
+        if let Some(found) = scanned.stopped_by {
+            self.reply.stop_sequence = Some(self.context.enforced.stops[found].clone());
+            self.reply.finish = Some(Finish::Stop);
         }
     }
 
@@ -189,7 +231,10 @@ impl Assembler {
             let (index, written) = self.cursor;
             let text = &self.reply.blocks[index].text;
             let is_overtaken = index + 1 < self.progress.len() && !self.progress[index].has_ended;
-            if is_overtaken && text.as_escaped().ends_with('}') && text.as_object().is_some() {
+            if is_overtaken
+                && self.progress[index].brackets.close_in(text.as_escaped())
+                && text.as_object().is_some()
+            {
                 self.end_block(index);
             }
             if written.is_none() {

@@ -5,7 +5,10 @@ use std::borrow::Cow;
 use super::node::Node;
 use super::text::Text;
 
-#[derive(Clone, Debug, Default)]
+/// Takes the next item of a list.
+pub(crate) type Add<'f> = &'f mut dyn FnMut(Json<'_>);
+
+#[derive(Default)]
 pub(crate) enum Json<'a> {
     /// Left out of its object or list.
     #[default]
@@ -15,6 +18,8 @@ pub(crate) enum Json<'a> {
     /// One string, from pieces that are already escaped.
     Pieces(Vec<&'a str>),
     List(Vec<Json<'a>>),
+    /// A list whose items are made as it is written, so that a long one is never in memory as a tree.
+    Lazy(Box<dyn Fn(Add<'_>) + 'a>),
     Object(Vec<(&'a str, Json<'a>)>),
 }
 
@@ -36,6 +41,21 @@ impl<'a> Json<'a> {
 
     pub(crate) fn list(items: impl IntoIterator<Item = impl Into<Self>>) -> Self {
         Self::List(items.into_iter().map(Into::into).filter(|item| !matches!(item, Self::Absent)).collect())
+    }
+
+    /// A list of what `items` adds. It may be called more than once.
+    pub(crate) fn lazy(items: impl Fn(Add<'_>) + 'a) -> Self {
+        Self::Lazy(Box::new(items))
+    }
+
+    /// A long list whose items can be made only once. Each is written as it comes.
+    pub(crate) fn written(items: impl Iterator<Item = Self>) -> Self {
+        let mut out = String::from("[");
+        for (place, item) in items.filter(|item| !matches!(item, Self::Absent)).enumerate() {
+            out.push_str(if place == 0 { "" } else { "," });
+            item.write(&mut out);
+        }
+        Self::raw(out + "]")
     }
 
     /// One string, with a blank line between each two texts.
@@ -62,7 +82,7 @@ impl<'a> Json<'a> {
     pub(crate) fn is_empty(&self) -> bool {
         match self {
             Self::Absent => true,
-            Self::Raw(_) => false,
+            Self::Raw(_) | Self::Lazy(_) => false,
             Self::Text(text) => text.is_empty(),
             Self::Pieces(pieces) => pieces.is_empty(),
             Self::List(items) => items.is_empty(),
@@ -116,6 +136,17 @@ impl<'a> Json<'a> {
                     out(if place == 0 { "" } else { "," });
                     item.emit(out);
                 }
+                out("]");
+            }
+            Self::Lazy(items) => {
+                out("[");
+                let mut comma = "";
+                items(&mut |item| {
+                    if !matches!(item, Json::Absent) {
+                        out(std::mem::replace(&mut comma, ","));
+                        item.emit(out);
+                    }
+                });
                 out("]");
             }
             Self::Object(members) => {

@@ -50,6 +50,11 @@ impl StreamTranslator {
         if self.assembler.context.wants_array { "application/json" } else { "text/event-stream" }
     }
 
+    /// The bytes of the answer so far, all of which are kept.
+    pub(crate) fn kept(&self) -> usize {
+        self.assembler.bytes
+    }
+
     /// Bytes that keep the caller's connection busy, and that its SDK skips.
     pub(crate) fn keep_alive(&self) -> &'static str {
         if self.assembler.context.caller == TextApi::Gemini { "\n\n" } else { ": keep-alive\n\n" }

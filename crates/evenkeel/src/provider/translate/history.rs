@@ -5,7 +5,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::ids::{CallIds, Declared, Names};
+use super::fit::TOOL_FAILED;
+use super::ids::{CallIds, Declared, IdSet, Names};
 use super::models::Model;
 use super::omissions::{Omissions, Refusal};
 use super::request::{Arguments, Choice, Part, Request, Role, Turn};
@@ -19,7 +20,7 @@ const NOTHING_SAID: &str = "(empty)";
 pub(super) struct Renamed {
     pub(super) tools: HashMap<String, Declared>,
     /// The call ids in the caller's history.
-    pub(super) ids: HashSet<String>,
+    pub(super) ids: IdSet,
 }
 
 pub(super) fn prepare(
@@ -40,15 +41,16 @@ pub(super) fn prepare(
     request.cap = request.cap.map(|cap| cap.clamp(1, model.most_tokens));
 
     let mut names = Names::new(model.names, &request.tools);
-    prepare_tools(request, model, &mut names, omissions);
-    let mut ids = CallIds::new(model.ids);
-    pair_results(&mut request.turns, &mut names, &mut ids);
-    Ok(Renamed { tools: names.changed, ids: ids.into_seen() })
+    prepare_tools(request, model, &mut names, omissions)?;
+    let ids = pair_results(&mut request.turns, &mut names, CallIds::new(model.ids));
+    Ok(Renamed { tools: names.changed, ids })
 }
 
 fn merge_turns(turns: &mut Vec<Turn<'_>>, model: &Model, issuer: &str) {
     let last_role = turns.last().map(|turn| turn.role);
-    for mut turn in std::mem::take(turns) {
+    let mut kept = 0;
+    for index in 0..turns.len() {
+        let mut turn = Turn { role: turns[index].role, parts: std::mem::take(&mut turns[index].parts) };
         turn.parts.retain_mut(|part| match part {
             Part::Text(text) => !text.is_blank(),
             Part::Reasoning(text) => model.wants_reasoning_back && !text.is_empty(),
@@ -59,28 +61,36 @@ fn merge_turns(turns: &mut Vec<Turn<'_>>, model: &Model, issuer: &str) {
             }
             Part::Media(_) | Part::Call(_) => true,
         });
-        match turns.last_mut() {
+        if turn.parts.is_empty() {
+            continue;
+        }
+        // Reasoning that led to nothing is refused when it comes back.
+        let only_reasons = |last: &Turn<'_>| {
+            last.parts.iter().all(|part| matches!(part, Part::Reasoning(_) | Part::Sealed(_)))
+        };
+        if turns[..kept].last().is_some_and(|last| last.role != turn.role && only_reasons(last)) {
+            kept -= 1;
+        }
+        match turns[..kept].last_mut() {
             Some(last) if last.role == turn.role => last.parts.append(&mut turn.parts),
-            _ if turn.parts.is_empty() => {}
-            // Reasoning that led to nothing is refused when it comes back.
-            Some(last)
-                if last.parts.iter().all(|part| matches!(part, Part::Reasoning(_) | Part::Sealed(_))) =>
-            {
-                turns.pop();
-                match turns.last_mut() {
-                    Some(before) => before.parts.append(&mut turn.parts),
-                    None => turns.push(turn),
-                }
+            _ => {
+                turns[kept] = turn;
+                kept += 1;
             }
-            _ => turns.push(turn),
         }
     }
+    turns.truncate(kept);
     if last_role == Some(Role::User) && turns.last().is_some_and(|turn| turn.role == Role::Assistant) {
         turns.push(Turn { role: Role::User, parts: vec![Part::Text(Text::plain(NOTHING_SAID))] });
     }
 }
 
-fn prepare_tools(request: &mut Request<'_>, model: &Model, names: &mut Names, omissions: &mut Omissions<'_>) {
+fn prepare_tools(
+    request: &mut Request<'_>,
+    model: &Model,
+    names: &mut Names,
+    omissions: &mut Omissions<'_>,
+) -> Result<(), Refusal> {
     let mut offered = HashSet::new();
     request.tools.retain(|tool| offered.insert(tool.name.clone()));
     let can_choose = match request.choice.as_ref().map(|choice| &choice.value) {
@@ -88,8 +98,8 @@ fn prepare_tools(request: &mut Request<'_>, model: &Model, names: &mut Names, om
         Some(Choice::Required) => model.takes_forced_tool && !offered.is_empty(),
         _ => true,
     };
-    if !can_choose {
-        omissions.discard(&request.choice.take());
+    if let Some(choice) = request.choice.take_if(|_| !can_choose) {
+        omissions.block(choice.field)?;
     }
     if request.tools.is_empty() {
         (request.choice, request.one_call) = (None, None);
@@ -100,9 +110,12 @@ fn prepare_tools(request: &mut Request<'_>, model: &Model, names: &mut Names, om
     if let Some(Choice::Tool(name)) = request.choice.as_mut().map(|choice| &mut choice.value) {
         names.make_valid(name, false);
     }
+    Ok(())
 }
 
-fn pair_results(turns: &mut [Turn<'_>], names: &mut Names, ids: &mut CallIds) {
+/// Gives the ids that the caller's calls had.
+fn pair_results(turns: &mut [Turn<'_>], names: &mut Names, mut ids: CallIds) -> IdSet {
+    let mut seen = IdSet::default();
     // By the caller's id, which some servers give to several calls at once: each call's place, new id and tool.
     let mut waiting: HashMap<_, std::collections::VecDeque<_>> = HashMap::new();
     for turn in turns {
@@ -111,7 +124,8 @@ fn pair_results(turns: &mut [Turn<'_>], names: &mut Names, ids: &mut CallIds) {
             for (place, part) in turn.parts.iter_mut().enumerate() {
                 if let Part::Call(call) = part {
                     names.make_valid(&mut call.tool, matches!(call.arguments, Arguments::FreeForm(_)));
-                    let valid = ids.for_call(&call.id).into();
+                    seen.insert(&call.id);
+                    let valid = ids.replacement(&call.id).map_or_else(|| call.id.clone(), Into::into);
                     let theirs = std::mem::replace(&mut call.id, valid);
                     waiting.entry(theirs).or_default().push_back((
                         place,
@@ -135,6 +149,7 @@ fn pair_results(turns: &mut [Turn<'_>], names: &mut Names, ids: &mut CallIds) {
                     // Its call was trimmed from the history, or stands further back. What it says is kept.
                     None => {
                         rest.push(Part::Text(Text::plain("The result of an earlier tool call:")));
+                        rest.extend(result.is_error.then(|| Part::Text(Text::plain(TOOL_FAILED))));
                         rest.append(&mut result.content);
                     }
                 }
@@ -143,4 +158,5 @@ fn pair_results(turns: &mut [Turn<'_>], names: &mut Names, ids: &mut CallIds) {
             turn.parts = results.into_iter().map(|(_, result)| result).chain(rest).collect();
         }
     }
+    seen
 }

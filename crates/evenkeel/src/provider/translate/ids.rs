@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::mark::{digest, unwrap_id};
 use super::request::{Name, Tool};
@@ -32,41 +33,62 @@ fn is_word(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '-'
 }
 
+/// Keeps only a hash of each id. If two ever collide, one is needlessly given a new id.
+#[derive(Debug, Default)]
+pub(super) struct IdSet(HashSet<u64>);
+
+impl IdSet {
+    fn hash(id: &str) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(id)
+    }
+
+    /// Whether it is new.
+    pub(super) fn insert(&mut self, id: &str) -> bool {
+        self.0.insert(Self::hash(id))
+    }
+
+    pub(super) fn contains(&self, id: &str) -> bool {
+        self.0.contains(&Self::hash(id))
+    }
+}
+
 /// Gives out ids in the order of the history, so that a later turn cannot change an earlier one.
 #[derive(Debug)]
 pub(crate) struct CallIds {
     rule: IdRule,
-    used: HashSet<String>,
-    /// What the latest call with each of the caller's ids was given.
-    given: HashMap<String, String>,
+    used: IdSet,
+    /// What the latest call with each of the caller's ids was renamed to.
+    renamed: HashMap<String, String>,
 }
 
 impl CallIds {
     pub(crate) fn new(rule: IdRule) -> Self {
-        Self { rule, used: HashSet::new(), given: HashMap::new() }
+        Self { rule, used: IdSet::default(), renamed: HashMap::new() }
     }
 
-    pub(crate) fn for_call(&mut self, id: &str) -> String {
-        let mut valid = unwrap_id(id).into_owned();
-        while !self.rule.allows(&valid) || self.used.contains(&valid) {
-            let from = [valid.as_str(), &self.used.len().to_string()];
-            valid = match self.rule {
+    /// The id for the next call, unless its own will do.
+    pub(super) fn replacement(&mut self, id: &str) -> Option<String> {
+        let mut valid = unwrap_id(id);
+        while !self.rule.allows(&valid) || !self.used.insert(&valid) {
+            let from = [&*valid, &self.used.0.len().to_string()];
+            valid = Cow::Owned(match self.rule {
                 IdRule::NineAlphanumerics => digest(&from, 9),
                 _ => format!("call_{}", digest(&from, 24)),
-            };
+            });
         }
-        self.used.insert(valid.clone());
-        self.given.insert(id.to_owned(), valid.clone());
-        valid
+        (valid != id).then(|| valid.into_owned())
+    }
+
+    /// As [`replacement`](Self::replacement), and remembered for the call's result.
+    pub(crate) fn for_call(&mut self, id: &str) -> String {
+        if let Some(valid) = self.replacement(id) {
+            self.renamed.insert(id.to_owned(), valid);
+        }
+        self.for_result(id)
     }
 
     pub(crate) fn for_result(&self, id: &str) -> String {
-        self.given.get(id).map_or(id, String::as_str).to_owned()
-    }
-
-    /// The ids as the caller has them.
-    pub(super) fn into_seen(self) -> HashSet<String> {
-        self.given.into_keys().collect()
+        self.renamed.get(id).map_or(id, String::as_str).to_owned()
     }
 }
 

@@ -12,13 +12,16 @@
 //! | Pass a request through untranslated | [`repair()`] first, for every deployment |
 //! | Count tokens without a provider | [`count_tokens()`] |
 //!
-//! A request is read, put in order for the target model ([`history`], [`models`]) and written, while the [`omissions`]
+//! A request is read, put in order for the target model ([`fit`], [`history`], [`models`]) and written, while the [`omissions`]
 //! notes what could not be carried. A reply or stream is read into events, gathered ([`assemble`]) and written.
 //! What must survive until the next turn travels in the caller's history, as a [`mark`].
 
 mod assemble;
+mod brackets;
 pub(super) mod build;
 mod events;
+mod fit;
+mod hints;
 mod history;
 pub(super) mod ids;
 pub(crate) mod mark;
@@ -28,6 +31,7 @@ pub(super) mod omissions;
 pub(super) mod reply;
 pub(super) mod request;
 pub(super) mod schema;
+mod stop;
 #[cfg(test)]
 mod tests;
 pub(super) mod text;
@@ -43,6 +47,7 @@ use crate::provider::api::{
 };
 use crate::{Error, ErrorKind};
 use assemble::Assembler;
+pub(super) use assemble::MAX_BLOCKS;
 use build::object;
 pub(crate) use events::StreamTranslator;
 use models::Model;
@@ -110,6 +115,7 @@ pub(crate) struct Context {
     options: ReplyOptions,
     wants_array: bool,
     renamed: history::Renamed,
+    enforced: fit::Enforced,
 }
 
 impl Context {
@@ -128,6 +134,13 @@ fn name(api: TextApi) -> &'static str {
     }
 }
 
+/// About the most memory that translating or repairing `body` takes, the result included.
+pub(crate) fn memory_needed(body: &[u8]) -> usize {
+    /// For its place in the index and in the neutral form, and for a longer spelling in the other API.
+    const BYTES_PER_VALUE: usize = 56;
+    body.len() + node::count_values(body) * BYTES_PER_VALUE
+}
+
 /// Translates a request. [`Refusal::Blocked`] skips this deployment, and [`Refusal::Malformed`] is the caller's
 /// mistake. Either displays as the message of a 400.
 pub(crate) fn request(incoming: Incoming<'_>, target: Target<'_>) -> Result<Translated, Refusal> {
@@ -142,9 +155,12 @@ pub(crate) fn request(incoming: Incoming<'_>, target: Target<'_>) -> Result<Tran
     };
 
     let mut model = Model::of(target.api, target.model);
-    model.takes_prefill |= target.takes_prefill;
+    // OpenAI's APIs take a last turn of the assistant's, but answer it with a new message.
+    let starts_afresh = request.is_prefilled && matches!(target.api, TextApi::Chat | TextApi::Responses);
+    model.takes_prefill = target.takes_prefill || (model.takes_prefill && !starts_afresh);
     let issuer = mark::digest(&[target.deployment, name(target.api)], 12);
     let salt = format!("{issuer} {} {}", incoming.body.len(), request.turns.len());
+    let enforced = fit::fit(&mut request, target.api, &model, &mut omissions)?;
     let renamed = history::prepare(&mut request, &model, &issuer, &mut omissions)?;
     let body = write_request(target.api, &request, target.model, &model, &mut omissions)?;
 
@@ -165,6 +181,7 @@ pub(crate) fn request(incoming: Incoming<'_>, target: Target<'_>) -> Result<Tran
         options: request.options,
         wants_array: incoming.api == TextApi::Gemini && !incoming.alt_sse,
         renamed,
+        enforced,
     });
     Ok(Translated { path, body, headers, dropped: omissions.into_dropped(), context })
 }

@@ -19,7 +19,8 @@ pub(crate) struct Model {
     /// The highest token cap that it takes.
     pub(crate) most_tokens: u64,
     pub(crate) takes_sampling: bool,
-    pub(crate) takes_stop: bool,
+    /// How many stop sequences it takes. We look for any others ourselves.
+    pub(crate) most_stops: usize,
     pub(crate) takes_forced_tool: bool,
     /// Whether the history may end with the assistant's turn.
     pub(crate) takes_prefill: bool,
@@ -28,6 +29,8 @@ pub(crate) struct Model {
     pub(crate) reasons_with_tools: bool,
     /// Whether it wants `reasoning_content` back with its tool calls.
     pub(crate) wants_reasoning_back: bool,
+    /// Whether it answers with images or sound, which are not translated.
+    pub(crate) makes_media: bool,
     /// What Chat calls the token cap.
     pub(crate) cap_field: &'static str,
     pub(crate) ids: IdRule,
@@ -38,26 +41,28 @@ const OPENAI: Model = Model {
     reasoning: Reasoning::Levels(&[Off, Minimal, Low, Medium, High, ExtraHigh, Max]),
     most_tokens: 128_000,
     takes_sampling: true,
-    takes_stop: true,
+    most_stops: 4,
     takes_forced_tool: true,
     takes_prefill: true,
     takes_media_in_results: true,
     takes_user_after_tool: true,
     reasons_with_tools: true,
     wants_reasoning_back: false,
+    makes_media: false,
     cap_field: "max_completion_tokens",
     ids: IdRule::Any(40),
     names: NameRule { longest: 64, is_dotted: false },
 };
 const THREE_LEVELS: Reasoning = Reasoning::Levels(&[Low, Medium, High]);
 const GPT_4: Model = Model { reasoning: Reasoning::Unable, most_tokens: 16_384, ..OPENAI };
-const GPT: Model = Model { takes_sampling: false, takes_stop: false, ..OPENAI };
+const GPT: Model = Model { takes_sampling: false, most_stops: 0, ..OPENAI };
 const UP_TO_EXTRA_HIGH: Reasoning = Reasoning::Levels(&[Off, Low, Medium, High, ExtraHigh]);
 const OPEN_WEIGHTS: Model = Model { reasoning: THREE_LEVELS, cap_field: "max_tokens", ..OPENAI };
 
 const CLAUDE: Model = Model {
     reasoning: Reasoning::Levels(&[Low, Medium, High, ExtraHigh, Max]),
     takes_sampling: false,
+    most_stops: usize::MAX,
     takes_prefill: false,
     ids: IdRule::Word(64),
     names: NameRule { longest: 128, is_dotted: false },
@@ -74,6 +79,7 @@ const CLAUDE_4: Model = Model {
 const GEMINI: Model = Model {
     reasoning: THREE_LEVELS,
     most_tokens: 65_536,
+    most_stops: 5,
     takes_prefill: false,
     ids: IdRule::Any(64),
     names: NameRule { longest: 128, is_dotted: true },
@@ -115,6 +121,7 @@ const MESSAGES_MODELS: Table = &[
 
 #[rustfmt::skip]
 const GEMINI_MODELS: Table = &[
+    (&["image", "tts"], Model { makes_media: true, ..GEMINI }),
     (&["gemini-2-5-pro"], Model { reasoning: Reasoning::Budget(128..=32_768), ..GEMINI_2 }),
     (&["gemini-2-5"], Model { reasoning: Reasoning::Budget(0..=24_576), ..GEMINI_2 }),
     (&["gemini-1", "gemini-2", "gemma"], Model { reasoning: Reasoning::Unable, most_tokens: 8192, ..GEMINI_2 }),
@@ -139,7 +146,8 @@ impl Model {
         let row = table.iter().find(|(patterns, _)| patterns.iter().any(|pattern| fits(&name, pattern)));
         let model = row.map_or(default, |(_, model)| model.clone());
         match (api, model.ids) {
-            (TextApi::Responses, IdRule::Any(_)) => Self { ids: IdRule::Any(64), ..model },
+            (TextApi::Responses, IdRule::Any(_)) => Self { ids: IdRule::Any(64), most_stops: 0, ..model },
+            (TextApi::Responses, _) => Self { most_stops: 0, ..model },
             _ => model,
         }
     }

@@ -12,7 +12,7 @@ use crate::provider::json::is_json;
 /// How deeply arrays and objects may nest. It bounds every recursion over a document.
 pub(crate) const MAX_DEPTH: usize = 128;
 
-/// A value or a key. The spans of a container's contents follow its own, up to the one at `next`.
+/// A value. Its key is found between it and the value before. The spans of a container's contents follow its own, up to the one at `next`.
 #[derive(Clone, Copy, Debug)]
 struct Span {
     start: u32,
@@ -39,13 +39,21 @@ impl<'a> Document<'a> {
                 .map_err(|error| Refusal::malformed("body", format!("is not JSON ({error})")))?
                 .get(),
         };
-        let mut spans: Vec<Span> = Vec::with_capacity((json.len() / 8).min(1024));
+        let mut spans: Vec<Span> = Vec::with_capacity(match json.len() {
+            small @ ..=16_384 => small / 16,
+            // Growing would leave a copy behind at each step.
+            _ => count_values(bytes) + 1,
+        });
         let (bytes, mut open, mut at) = (json.as_bytes(), Vec::<usize>::new(), 0);
         while let Some(byte) = bytes.get(at) {
             let start = at;
             at += 1;
             match byte {
-                b',' | b':' | b' ' | b'\t' | b'\r' | b'\n' => continue,
+                b',' | b' ' | b'\t' | b'\r' | b'\n' => continue,
+                b':' => {
+                    spans.pop();
+                    continue;
+                }
                 b'}' | b']' => {
                     if let Some(index) = open.pop() {
                         (spans[index].end, spans[index].next) = (at as u32, spans.len() as u32);
@@ -53,9 +61,8 @@ impl<'a> Document<'a> {
                     continue;
                 }
                 b'{' | b'[' if open.len() == MAX_DEPTH => {
-                    let key = spans[open[1] - 1];
-                    let field = json[key.start as usize..key.end as usize].strip_prefix('"');
-                    let field = field.map_or("body", |field| field.trim_end_matches('"'));
+                    let before = json[..spans[open[1]].start as usize].trim_ascii_end().strip_suffix(':');
+                    let field = before.and_then(|before| before.rsplit('"').nth(1)).unwrap_or("body");
                     return Err(Refusal::malformed(field, format!("is nested more than {MAX_DEPTH} deep")));
                 }
                 b'{' | b'[' => open.push(spans.len()),
@@ -70,6 +77,20 @@ impl<'a> Document<'a> {
     pub(crate) fn root(&self) -> Node<'_> {
         Node { document: self, index: 0, missing: None }
     }
+}
+
+/// How many values `json` holds, or a few more.
+pub(super) fn count_values(json: &[u8]) -> usize {
+    let (mut count, mut at) = (1, 0);
+    while let Some(byte) = json.get(at) {
+        at += 1;
+        match byte {
+            b'"' => at = string_end(json, at),
+            b',' | b'[' | b'{' => count += 1,
+            _ => {}
+        }
+    }
+    count
 }
 
 /// Just past the first quote from `from` on that is not escaped.
@@ -122,6 +143,10 @@ impl<'a> Node<'a> {
         self.raw().starts_with('"')
     }
 
+    pub(crate) fn is_number(self) -> bool {
+        self.raw().starts_with(|first: char| first == '-' || first.is_ascii_digit())
+    }
+
     pub(crate) fn given(self) -> Option<Self> {
         self.is_set().then_some(self)
     }
@@ -152,8 +177,15 @@ impl<'a> Node<'a> {
 
     /// An object's keys, as they were written, and its values.
     pub(crate) fn members(self) -> impl Iterator<Item = (&'a str, Self)> {
-        let mut children = self.children(self.is_object());
-        std::iter::from_fn(move || Some((children.next()?.word(), children.next()?)))
+        let Document { json, spans } = self.document;
+        let mut from = spans[self.index as usize].start as usize;
+        self.children(self.is_object()).map(move |value| {
+            let span = spans[value.index as usize];
+            let between = &json[std::mem::replace(&mut from, span.end as usize)..span.start as usize];
+            let opens = between.bytes().position(|byte| byte == b'"').map_or(0, |at| at + 1);
+            let closes = between.bytes().rposition(|byte| byte == b'"').unwrap_or(0);
+            (&between[opens..closes], value)
+        })
     }
 
     pub(crate) fn items(self) -> impl Iterator<Item = Self> {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::hints::{is_hint, says_nothing};
 use super::node::Node;
 use super::request::Setting;
 
@@ -9,6 +10,8 @@ use super::request::Setting;
 const MAX_NAMES: usize = 48;
 const MAX_NAME_CHARS: usize = 64;
 const MAX_PATH_CHARS: usize = 200;
+/// The most fields in an object of the API's own, such as the request or one part of a message.
+const MAX_FIELDS: usize = 128;
 
 /// Why a request was not translated.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,7 +33,7 @@ impl fmt::Display for Refusal {
         match self {
             Self::Blocked(name) => write!(
                 f,
-                "`{name}` cannot be translated to the deployment's API, and leaving it out would change the answer. \
+                "`{name}` cannot be translated to the deployment's API, and leaving it out could change the answer. \
                  Remove it from the request, or add it to the deployment's `drop` list."
             ),
             Self::Malformed { field, problem } => write!(f, "The request's `{field}` {problem}."),
@@ -75,13 +78,29 @@ impl<'a> Omissions<'a> {
         setting.as_ref().filter(|_| has_place).map(|setting| &setting.value)
     }
 
-    /// Drops the members of `object` that hold something and are not among those `read`.
-    pub(crate) fn drop_others(&mut self, object: Node<'_>, read: &[&str]) {
-        for (name, value) in object.members() {
-            if !read.contains(&name) && !matches!(value.raw(), "null" | "false" | "[]" | "{}" | "\"auto\"") {
-                self.drop(name);
-            }
+    /// A field that the neutral form has no place for. It is dropped if it is a hint, and otherwise it blocks.
+    pub(crate) fn unread(&mut self, name: &str, value: Node<'_>) -> Result<(), Refusal> {
+        if says_nothing(value) {
+            return Ok(());
         }
+        if !is_hint(name, value) {
+            return self.block(name);
+        }
+        self.drop(name);
+        Ok(())
+    }
+
+    /// Treats the members of `object` that are not among those `read` as [unread](Self::unread).
+    pub(crate) fn others(&mut self, object: Node<'_>, read: &[&str]) -> Result<(), Refusal> {
+        members_but(object, read).try_for_each(|(name, value)| self.unread(name, value))
+    }
+
+    /// Drops the other members of something that a model once said. Providers add their own notes there, and callers
+    /// send them back, but they ask for nothing.
+    pub(crate) fn drop_notes(&mut self, object: Node<'_>, read: &[&str]) {
+        members_but(object, read)
+            .filter(|(_, value)| !says_nothing(*value))
+            .for_each(|(name, _)| self.drop(name));
     }
 
     /// Whether the `drop` list has `name`, which is then dropped.
@@ -100,16 +119,25 @@ impl<'a> Omissions<'a> {
 
     /// The members of `object` that are neither null nor in the `drop` list.
     pub(crate) fn fields<'n>(&mut self, object: Node<'n>) -> Result<Vec<(&'n str, Node<'n>)>, Refusal> {
-        Ok(object
-            .object()?
-            .members()
-            .filter(|(name, value)| value.is_set() && !self.leaves_out(name))
-            .collect())
+        let mut fields: Vec<_> = object.object()?.members().take(MAX_FIELDS + 1).collect();
+        let is_repeat = |at: usize| fields[..at].iter().any(|(name, _)| is_same_name(name, fields[at].0));
+        if fields.len() > MAX_FIELDS || (1..fields.len()).any(is_repeat) {
+            return Err(
+                object.wrong(&format!("an object of at most {MAX_FIELDS} fields, with none given twice"))
+            );
+        }
+        fields.retain(|(name, value)| value.is_set() && !self.leaves_out(name));
+        Ok(fields)
     }
 
     pub(crate) fn into_dropped(self) -> Vec<String> {
         self.dropped
     }
+}
+
+fn members_but<'n>(object: Node<'n>, read: &[&str]) -> impl Iterator<Item = (&'n str, Node<'n>)> {
+    let is_read = |name: &str| read.contains(&name) || read.iter().any(|known| is_same_name(known, name));
+    object.members().filter(move |(name, _)| !is_read(name))
 }
 
 /// Gemini takes each name in camel case and in snake case.

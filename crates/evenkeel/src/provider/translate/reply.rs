@@ -27,6 +27,8 @@ pub(crate) enum Event<'a> {
     CallEnd {
         slot: u64,
     },
+    /// Content of the named kind, such as an image, that the neutral form has no place for.
+    Foreign(&'a str),
     /// The counts so far.
     Usage(Usage),
     Finish(Finish),
@@ -73,6 +75,8 @@ pub(crate) struct Reply {
     pub(crate) head: Head,
     pub(crate) blocks: Vec<Block>,
     pub(crate) finish: Option<Finish>,
+    /// The stop sequence at which we cut the text.
+    pub(crate) stop_sequence: Option<String>,
     pub(crate) usage: Usage,
 }
 

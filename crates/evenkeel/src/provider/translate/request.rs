@@ -8,6 +8,9 @@ use super::node::Node;
 use super::omissions::{Omissions, Refusal};
 use super::text::Text;
 
+/// The most tools in one request.
+const MAX_TOOLS: usize = 10_000;
+
 /// A value, and the caller's name for it in case it has to be dropped.
 #[derive(Clone, Debug)]
 pub(crate) struct Setting<T> {
@@ -29,6 +32,8 @@ pub(crate) fn setting<T>(field: &'static str, value: T) -> Option<Setting<T>> {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Request<'a> {
     pub(crate) stream: bool,
+    /// The last turn is the start of the answer, which the model is to go on with.
+    pub(crate) is_prefilled: bool,
     pub(crate) system: Vec<Text<'a>>,
     pub(crate) turns: Vec<Turn<'a>>,
     pub(crate) tools: Vec<Tool<'a>>,
@@ -58,8 +63,20 @@ pub(crate) struct ReplyOptions {
 }
 
 impl<'a> Request<'a> {
-    pub(crate) fn say(&mut self, role: Role, parts: Vec<Part<'a>>) {
+    pub(crate) fn say(&mut self, role: Role, mut parts: Vec<Part<'a>>) {
+        // Most turns have one part, and spare room for three more would be most of a long history's memory.
+        if parts.len() < 4 {
+            parts.shrink_to_fit();
+        }
         self.turns.push(Turn { role, parts });
+    }
+
+    pub(crate) fn offer(&mut self, tool: Tool<'a>) -> Result<(), Refusal> {
+        if self.tools.len() == MAX_TOOLS {
+            return Err(Refusal::malformed("tools", format!("must hold at most {MAX_TOOLS} tools")));
+        }
+        self.tools.push(tool);
+        Ok(())
     }
 
     /// Only leading instructions become system text. To move a later one would spoil the prompt cache.
@@ -84,13 +101,8 @@ impl<'a> Request<'a> {
         self.effort.as_ref().map(|effort| effort.value.level)
     }
 
-    /// The stop sequences, if the target has room for `most`. Any beyond that are dropped.
-    pub(crate) fn stop_list(&self, most: usize, omissions: &mut Omissions<'_>) -> Json<'_> {
-        let all = self.stop.as_ref().map_or(&[][..], |stop| &stop.value);
-        if all.len() > most {
-            omissions.discard(&self.stop);
-        }
-        Json::list(all.iter().take(most)).unless_empty()
+    pub(crate) fn stop_list(&self) -> Json<'_> {
+        Json::list(self.stop.iter().flat_map(|stop| &stop.value)).unless_empty()
     }
 }
 
@@ -116,16 +128,17 @@ pub(crate) struct Turn<'a> {
     pub(crate) parts: Vec<Part<'a>>,
 }
 
+/// A history may hold millions, so the large kinds are boxed.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Part<'a> {
     Text(Text<'a>),
-    Media(Media<'a>),
+    Media(Box<Media<'a>>),
     /// What the caller was shown of the model's reasoning.
     Reasoning(Text<'a>),
     /// Signed reasoning. It stands before the part that it led to.
-    Sealed(SignedReasoning),
-    Call(Call<'a>),
-    Result(ToolResult<'a>),
+    Sealed(Box<SignedReasoning>),
+    Call(Box<Call<'a>>),
+    Result(Box<ToolResult<'a>>),
 }
 
 impl<'a> Part<'a> {
@@ -144,7 +157,7 @@ impl<'a> Part<'a> {
     /// The signed reasoning in a field, if the field holds our mark. What a provider signed without passing through
     /// translation came from a deployment of the caller's own API, which the target is not.
     pub(crate) fn sealed(field: Node<'_>) -> Option<Self> {
-        SignedReasoning::read(&field.text_or_empty().decode()).map(Self::Sealed)
+        SignedReasoning::read(&field.text_or_empty().decode()).map(|seal| Self::Sealed(Box::new(seal)))
     }
 }
 
@@ -196,6 +209,10 @@ impl<'a> Media<'a> {
             None if is_pdf && written.starts_with("JVBER") => Self::inline(PDF, url.text()?, omissions),
             None => Err(url.wrong("a web address or a data URL in base64")),
         }
+    }
+
+    pub(crate) fn into_part(self) -> Part<'a> {
+        Part::Media(Box::new(self))
     }
 
     pub(crate) fn named(self, filename: Node<'a>) -> Self {

@@ -23,7 +23,7 @@ pub(crate) fn of_arguments(schema: Node<'_>) -> Result<String, Refusal> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Strictness {
     pub(crate) requires_every_property: bool,
-    /// Keywords that it refuses. They are dropped and named.
+    /// Keywords that it refuses. They are named as dropped, and the model reads them in the description.
     pub(crate) lacks: &'static [&'static str],
 }
 
@@ -32,7 +32,7 @@ impl Strictness {
     pub(crate) fn apply(self, schema: &str, omissions: &mut Omissions<'_>) -> Option<String> {
         let document = Document::parse(schema.as_bytes()).ok()?;
         let mut dropped = Vec::new();
-        let strict = self.close(document.root(), &mut dropped)?.finish();
+        let strict = self.close(document.root(), &mut Some(&mut dropped))?.finish();
         dropped.into_iter().for_each(|keyword| omissions.drop(keyword));
         Some(strict)
     }
@@ -40,7 +40,7 @@ impl Strictness {
     /// As [`apply`](Self::apply), for a caller that checks the answer against the whole schema itself.
     pub(crate) fn adapt(self, schema: &str) -> Option<String> {
         let document = Document::parse(schema.as_bytes()).ok()?;
-        Some(self.close(document.root(), &mut Vec::new())?.finish())
+        Some(self.close(document.root(), &mut None)?.finish())
     }
 
     /// The schema to send, and whether it is strict. Strictness that the schema does not allow is dropped.
@@ -58,17 +58,20 @@ impl Strictness {
         (Json::raw(schema), false)
     }
 
-    fn close<'a>(self, schema: Node<'a>, dropped: &mut Vec<&'a str>) -> Option<Json<'a>> {
+    fn close<'a>(self, schema: Node<'a>, dropped: &mut Option<&mut Vec<&'a str>>) -> Option<Json<'a>> {
         if schema.is_list() {
             return schema.items().map(|one| self.close(one, dropped)).collect::<Option<_>>().map(Json::List);
         }
         if !schema.is_object() {
             return Some(schema.into());
         }
-        let mut members = Vec::new();
+        let (mut members, mut bounds) = (Vec::new(), Vec::new());
         for (keyword, value) in schema.members() {
             if self.lacks.contains(&keyword) {
-                dropped.push(keyword);
+                if let Some(dropped) = dropped {
+                    dropped.push(keyword);
+                    bounds.push(format!("{keyword}: {}", value.raw()));
+                }
             } else if NESTED.contains(&keyword) {
                 members.push((keyword, self.close(value, dropped)?));
             } else if NAMED.contains(&keyword) {
@@ -78,14 +81,19 @@ impl Strictness {
                 members.push((keyword, value.into()));
             }
         }
+        let mut closed = Json::Object(members);
+        if !bounds.is_empty() {
+            let described = format!("{} ({})", schema.at("description").string_or_empty(), bounds.join(", "));
+            closed = closed.with("description", described.trim_start().to_owned());
+        }
         let (properties, others) = (schema.at("properties"), schema.at("additionalProperties"));
         if !properties.is_set() && !schema.at("type").raw().contains("\"object\"") {
-            return Some(Json::Object(members));
+            return Some(closed);
         }
         let is_map = others.raw() != "false" && (others.is_set() || !properties.is_set());
         let has_optional = schema.at("required").items().count() < properties.members().count();
         let is_refused = is_map || (self.requires_every_property && has_optional);
-        (!is_refused).then(|| Json::Object(members).with("additionalProperties", false))
+        (!is_refused).then(|| closed.with("additionalProperties", false))
     }
 }
 

@@ -207,7 +207,7 @@ fn strictness_is_explicit_and_output_schemas_suit_the_target() {
     let schema = json!({"type": "object", "properties": {"minimum": {"type": "integer", "minimum": 1}}});
     let format = json!({"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}});
     let (body, dropped) = to_model(Chat, format, Messages, "claude-opus-5-5");
-    let closed = json!({"type": "object", "properties": {"minimum": {"type": "integer"}}, "additionalProperties": false});
+    let closed = json!({"type": "object", "properties": {"minimum": {"type": "integer", "description": "(minimum: 1)"}}, "additionalProperties": false});
     assert_eq!((&body["output_config"]["format"]["schema"], dropped), (&closed, vec!["minimum".to_owned()]));
 }
 

@@ -1,8 +1,10 @@
 //! Tests of translation through its facade, and what they share.
 
 mod conversation;
+mod meaning;
 mod mistakes;
 mod properties;
+mod sizes;
 
 use serde_json::{Value, json};
 

@@ -25,12 +25,12 @@ proptest! {
             let (mut assistant, mut user) = (vec![Part::Text(Text::plain(said))], Vec::new());
             for id in ids.by_ref().take(*calls) {
                 let tool = Name { namespace: None, name: "weather".into() };
-                assistant.push(Part::Call(Call { id: id.clone().into(), tool, arguments: Arguments::Object(r#"{"a":"\""}"#) }));
-                user.push(Part::Result(ToolResult::new(id.into(), vec![Part::Text(Text::plain(heard))])));
+                assistant.push(Part::Call(Box::new(Call { id: id.clone().into(), tool, arguments: Arguments::Object(r#"{"a":"\""}"#) })));
+                user.push(Part::Result(Box::new(ToolResult::new(id.into(), vec![Part::Text(Text::plain(heard))]))));
             }
             user.push(Part::Text(Text::plain(heard)));
             let source = Source::Base64 { mime: "image/png".into(), data: Text::plain("+/8=") };
-            user.extend(has_image.then_some(Part::Media(Media { is_pdf: false, source, filename: None })));
+            user.extend(has_image.then_some(Media { is_pdf: false, source, filename: None }.into_part()));
             neutral.say(Role::Assistant, assistant);
             neutral.say(Role::User, user);
         }

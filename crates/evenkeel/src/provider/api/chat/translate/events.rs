@@ -5,9 +5,10 @@ use super::reply::{
     write_head, write_usage,
 };
 use crate::Error;
+use crate::provider::translate::MAX_BLOCKS;
 use crate::provider::translate::build::{Json, object};
 use crate::provider::translate::node::Node;
-use crate::provider::translate::reply::{Event, Kind, ReadEvents, Reply, WriteEvents};
+use crate::provider::translate::reply::{Event, Kind, ReadEvents, Reply, WriteEvents, unusable};
 use crate::provider::translate::request::ReplyOptions;
 use crate::provider::translate::text::Text;
 
@@ -26,7 +27,12 @@ impl ReadEvents for EventReader {
                 events.push(Event::Start(read_head(chunk)));
             }
             read_texts(choice.at("delta"), events);
-            choice.at("delta").at("tool_calls").items().for_each(|call| self.read_call(call, events));
+            for call in choice.at("delta").at("tool_calls").items() {
+                if self.calls.len() > MAX_BLOCKS {
+                    return Err(unusable("it holds more than 4,096 tool calls"));
+                }
+                self.read_call(call, events);
+            }
             events.extend(read_finish(choice)?);
             events.extend(read_usage(choice.at("usage").or(chunk.at("x_groq").at("usage"))));
         }

@@ -6,6 +6,7 @@ use crate::provider::translate::omissions::{Omissions, Refusal};
 use crate::provider::translate::request::{
     Arguments, Call, Choice, Effort, Media, Name, Part, Request, Role, Tool, ToolResult, setting,
 };
+use crate::provider::translate::text::Text;
 
 pub(crate) fn read_request<'a>(
     body: Node<'a>,
@@ -18,6 +19,7 @@ pub(crate) fn read_request<'a>(
         match name {
             "model" => {}
             "messages" => {
+                request.turns.reserve(value.items().count());
                 value.list()?.try_for_each(|message| read_message(message, &mut request, omissions))?
             }
             "stream" => request.stream = value.flag()?,
@@ -28,6 +30,7 @@ pub(crate) fn read_request<'a>(
                 request.one_call = setting("parallel_tool_calls", ()).filter(|_| !value.is_true())
             }
             "response_format" => {
+                omissions.others(value, &["type", "json_schema"])?;
                 let format = read_format(value.at("type"), value.at("json_schema"), omissions)?;
                 request.format = format.and_then(|format| setting("response_format", format));
             }
@@ -45,12 +48,13 @@ pub(crate) fn read_request<'a>(
             "seed" => request.seed = setting("seed", value.number().map(|_| value.raw())?),
             "prompt_cache_key" => request.cache_key = setting("prompt_cache_key", value.text()?),
             "reasoning_effort" => request.effort = Effort::read("reasoning_effort", value, omissions)?,
+            "logit_bias" if value.members().next().is_none() => {}
             "n" if value.count()? <= 1 => {}
             "logprobs" | "top_logprobs" if matches!(value.raw(), "false" | "0") => {}
             "modalities" if value.list()?.all(|modality| modality.word() == "text") => {}
             "n" | "logprobs" | "top_logprobs" | "modalities" | "audio" | "web_search_options"
             | "functions" | "function_call" | "moderation" => omissions.block(name)?,
-            _ => omissions.drop(name),
+            _ => omissions.unread(name, value)?,
         }
     }
     if let Some(choice) = choice {
@@ -66,17 +70,22 @@ fn read_message<'a>(
     omissions: &mut Omissions<'_>,
 ) -> Result<(), Refusal> {
     let role = message.object()?.at("role");
-    let content = read_content(message.at("content"), omissions)?;
-    if role.word() != "tool" && message.at("name").is_set() {
-        omissions.drop("name");
+    let mut content = read_content(message.at("content"), omissions)?;
+    if role.word() != "assistant" {
+        omissions.others(message, &["role", "content", "name", "tool_call_id"])?;
     }
     match role.keyword()? {
-        "system" | "developer" => request.instruct(content),
-        "user" => request.say(Role::User, content),
-        "assistant" => request.say(Role::Assistant, read_assistant(message, content, omissions)?),
+        "system" | "developer" | "user" => {
+            name_speaker(message.at("name"), &mut content, omissions);
+            if role.word() == "user" { request.say(Role::User, content) } else { request.instruct(content) }
+        }
+        "assistant" => {
+            request.is_prefilled = message.at("prefix").or(message.at("partial")).is_true();
+            request.say(Role::Assistant, read_assistant(message, content, omissions)?);
+        }
         "tool" => {
             let result = ToolResult::new(message.at("tool_call_id").string()?, content);
-            request.say(Role::User, vec![Part::Result(result)]);
+            request.say(Role::User, vec![Part::Result(Box::new(result))]);
         }
         "function" => omissions.block("function_call")?,
         _ => return Err(role.wrong("system, developer, user, assistant or tool")),
@@ -84,14 +93,41 @@ fn read_message<'a>(
     Ok(())
 }
 
+/// No other API has a field for who is speaking.
+fn name_speaker<'a>(name: Node<'a>, content: &mut Vec<Part<'a>>, omissions: &mut Omissions<'_>) {
+    if name.word().is_empty() || omissions.leaves_out("name") {
+        return;
+    }
+    let mut label = Text::escaped(format!("{}: ", name.word()));
+    match content.first_mut() {
+        Some(Part::Text(text)) => {
+            label.push(text);
+            *text = label;
+        }
+        _ => content.insert(0, Part::Text(label)),
+    }
+}
+
 fn read_assistant<'a>(
     message: Node<'a>,
     mut content: Vec<Part<'a>>,
     omissions: &mut Omissions<'_>,
 ) -> Result<Vec<Part<'a>>, Refusal> {
-    for name in ["audio", "function_call"].into_iter().filter(|name| message.at(name).is_set()) {
-        omissions.block(name)?;
+    for name in ["audio", "function_call", "images"] {
+        omissions.unread(name, message.at(name))?;
     }
+    let read = [
+        "role",
+        "content",
+        "refusal",
+        "tool_calls",
+        "reasoning",
+        "reasoning_content",
+        "reasoning_details",
+        "prefix",
+        "partial",
+    ];
+    omissions.drop_notes(message, &read);
     if content.iter().any(|part| part.media().is_some()) {
         omissions.block("assistant_media")?;
         content.retain(|part| part.media().is_none());
@@ -105,16 +141,17 @@ fn read_assistant<'a>(
             None => (call.at("function"), Arguments::Text(call.at("function").at("arguments").json_text())),
         };
         let (id, tool) = (call.at("id").string()?, Name::read(spec.at("name"))?);
-        content.push(Part::Call(Call { id, tool, arguments }));
+        content.push(Part::Call(Box::new(Call { id, tool, arguments })));
     }
     // Each signature goes back to where it stood, as `reply::detail` noted.
     let mut content =
         content.into_iter().filter(|part| !part.text().is_some_and(|text| text.is_empty())).peekable();
     let mut calls = 0;
     for detail in message.at("reasoning_details").items() {
+        let after_calls = detail.at("after_calls");
         let is_due = |part: &Part<'_>, calls: u64| match part {
-            Part::Call(_) => calls < detail.at("after_calls").tokens(),
-            _ => detail.at("after_calls").is_set(),
+            Part::Call(_) => calls < after_calls.tokens(),
+            _ => after_calls.is_set(),
         };
         while let Some(part) = content.next_if(|part| is_due(part, calls)) {
             calls += u64::from(matches!(part, Part::Call(_)));
@@ -130,23 +167,25 @@ fn read_content<'a>(content: Node<'a>, omissions: &mut Omissions<'_>) -> Result<
     if content.is_string() {
         return Ok(vec![Part::Text(content.text()?)]);
     }
-    let mut parts = Vec::new();
+    let mut parts = Vec::with_capacity(content.items().count());
     for part in content.list().map_err(|_| content.wrong("a string or a list"))? {
         let kind = part.object()?.at("type").keyword()?;
-        omissions.drop_others(part, &["type", kind]);
+        if omissions.leaves_out(kind) {
+            continue;
+        }
         match kind {
-            _ if omissions.leaves_out(kind) => {}
             "text" => parts.push(Part::Text(part.at("text").text()?)),
             "refusal" => parts.push(Part::Text(part.at("refusal").text()?)),
             "image_url" => {
                 let image = part.at("image_url");
-                omissions.drop_others(image, &["url"]);
+                omissions.others(image, &["url", "format"])?;
                 let url = if image.is_string() { image } else { image.at("url") };
-                parts.extend(Media::from_url(url, false, omissions)?.map(Part::Media));
+                parts.extend(Media::from_url(url, false, omissions)?.map(Media::into_part));
             }
             "file" => parts.extend(read_file(part.at("file"), omissions)?),
             _ => omissions.block(kind)?,
         }
+        omissions.others(part, &["type", kind])?;
     }
     Ok(parts)
 }
@@ -159,15 +198,20 @@ fn read_tool<'a>(
     match tool.object()?.at("type").keyword()? {
         kind if omissions.leaves_out(kind) => {}
         "function" => {
-            request.tools.push(Tool::function(tool.at("function"), tool.at("function").at("parameters"))?)
+            let spec = tool.at("function");
+            omissions.others(tool, &["type", "function"])?;
+            omissions.others(spec, &["name", "description", "parameters", "strict"])?;
+            request.offer(Tool::function(spec, spec.at("parameters"))?)?;
         }
         "custom" => {
             let spec = tool.at("custom");
-            request.tools.push(Tool::free_form(
+            omissions.others(tool, &["type", "custom"])?;
+            omissions.others(spec, &["name", "description", "format"])?;
+            request.offer(Tool::free_form(
                 spec,
                 spec.at("format").at("grammar").at("definition"),
                 omissions,
-            )?);
+            )?)?;
         }
         kind => omissions.block(kind)?,
     }

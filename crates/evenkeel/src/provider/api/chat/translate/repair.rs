@@ -38,5 +38,5 @@ pub(crate) fn repair<'a>(body: Node<'a>, model: &Model) -> Option<Json<'a>> {
         }
         repaired
     });
-    Some(Json::copy(body).with("messages", Json::list(messages)))
+    Some(Json::copy(body).with("messages", Json::written(messages)))
 }

@@ -35,7 +35,16 @@ pub(super) fn read_texts<'a>(message: Node<'a>, events: &mut Vec<Event<'a>>) {
         events.extend(
             part.at("thinking").items().map(|inner| Event::Reasoning(inner.at("text").text_or_empty())),
         );
-        events.push(Event::Text(part.at("text").text_or_empty()));
+        events.push(match part.at("type").word() {
+            "" | "text" | "thinking" | "reference" => Event::Text(part.at("text").text_or_empty()),
+            kind => Event::Foreign(kind),
+        });
+    }
+    for name in ["audio", "images", "function_call"] {
+        let field = message.at(name);
+        if field.items().next().is_some() || field.members().any(|(_, value)| !value.word().is_empty()) {
+            events.push(Event::Foreign(name));
+        }
     }
     events.push(Event::Refusal(message.at("refusal").text_or_empty()));
 }

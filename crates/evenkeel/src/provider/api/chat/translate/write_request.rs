@@ -1,10 +1,10 @@
 //! Writes the neutral form as a Chat Completions request.
 
 use crate::provider::api::openai::{write_format, write_function, write_level};
-use crate::provider::translate::build::{Json, object};
+use crate::provider::translate::build::{Add, Json, object};
 use crate::provider::translate::models::Model;
 use crate::provider::translate::omissions::{Omissions, Refusal};
-use crate::provider::translate::request::{Choice, Level, Media, Part, Request, Role, Source, clamped};
+use crate::provider::translate::request::{Choice, Level, Media, Part, Request, Role, clamped};
 
 /// Servers that want reasoning back refuse a tool call that has none.
 pub(super) const NO_REASONING: &str = " ";
@@ -12,19 +12,20 @@ pub(super) const NO_REASONING: &str = " ";
 pub(crate) fn write_request<'a>(
     request: &'a Request<'a>,
     name: &'a str,
-    model: &Model,
+    model: &'a Model,
     omissions: &mut Omissions<'_>,
 ) -> Result<Json<'a>, Refusal> {
-    let mut messages = Vec::new();
-    if !request.system.is_empty() {
-        messages.push(object! { "role": "system", "content": Json::paragraphs(&request.system) });
-    }
-    for turn in &request.turns {
-        match turn.role {
-            Role::User => write_user(&turn.parts, model, &mut messages, omissions)?,
-            Role::Assistant => messages.push(write_assistant(&turn.parts, model)),
+    let messages = Json::lazy(move |add| {
+        if !request.system.is_empty() {
+            add(object! { "role": "system", "content": Json::paragraphs(&request.system) });
         }
-    }
+        for turn in &request.turns {
+            match turn.role {
+                Role::User => write_user(&turn.parts, model, add),
+                Role::Assistant => add(write_assistant(&turn.parts, model)),
+            }
+        }
+    });
     let tools = Json::list(request.tools.iter().map(|tool| {
         let (function, is_strict) = write_function(tool, omissions);
         object! { "type": "function", "function": function.with("strict", is_strict.then_some(true)) }
@@ -58,7 +59,7 @@ pub(crate) fn write_request<'a>(
         "parallel_tool_calls": request.one_call.as_ref().map(|_| false),
         "response_format": format,
         cap_field: request.cap,
-        "stop": request.stop_list(if model.takes_stop { 4 } else { 0 }, omissions),
+        "stop": request.stop_list(),
         "temperature": clamped(&request.temperature, 2.0, samples, omissions),
         "top_p": clamped(&request.top_p, 1.0, samples, omissions),
         "seed": request.seed.as_ref().map(|seed| Json::raw(seed.value)),
@@ -68,63 +69,75 @@ pub(crate) fn write_request<'a>(
     })
 }
 
-fn write_user<'a>(
-    parts: &'a [Part<'a>],
-    model: &Model,
-    messages: &mut Vec<Json<'a>>,
-    omissions: &mut Omissions<'_>,
-) -> Result<(), Refusal> {
-    let mut content = Vec::new();
-    for part in parts {
-        match part {
-            Part::Result(result) => {
-                if result.is_error {
-                    omissions.drop("is_error");
-                }
-                messages
-                    .push(object! { "role": "tool", "tool_call_id": &result.id, "content": result.text() });
-                // A tool's message holds only text, so its files follow in the user's.
-                for media in result.content.iter().filter_map(Part::media) {
-                    let label = format!("From the result of tool call {}:", result.id);
-                    content
-                        .extend([object! { "type": "text", "text": label }, write_media(media, omissions)?]);
-                }
-            }
-            Part::Text(text) => content.push(object! { "type": "text", "text": text }),
-            Part::Media(media) => content.push(write_media(media, omissions)?),
-            _ => {}
-        }
+/// A user's turn opens with its results. A tool's message holds only text, so its files follow in the user's.
+fn write_user(parts: &[Part<'_>], model: &Model, add: Add<'_>) {
+    let results = || parts.iter().map_while(Part::result);
+    for result in results() {
+        add(object! { "role": "tool", "tool_call_id": &result.id, "content": result.text() });
     }
-    let content = match parts.last() {
-        Some(Part::Text(text)) if content.len() == 1 => text.into(),
-        _ => Json::list(content),
+    let said = &parts[results().count()..];
+    let has_files = results().flat_map(|result| &result.content).any(|part| part.media().is_some());
+    let content = match said {
+        [] if !has_files => return,
+        [Part::Text(text)] if !has_files => text.into(),
+        _ => Json::lazy(|add| parts.iter().for_each(|part| write_part(part, add))),
     };
-    if !content.is_empty() {
-        if !model.takes_user_after_tool && parts.iter().any(|part| part.result().is_some()) {
-            messages.push(object! { "role": "assistant", "content": "I have the results." });
-        }
-        messages.push(object! { "role": "user", "content": content });
+    if !model.takes_user_after_tool && said.len() < parts.len() {
+        add(object! { "role": "assistant", "content": "I have the results." });
     }
-    Ok(())
+    add(object! { "role": "user", "content": content });
 }
 
-fn write_media<'a>(media: &'a Media<'a>, omissions: &mut Omissions<'_>) -> Result<Json<'a>, Refusal> {
-    Ok(match &media.source {
-        _ if !media.is_pdf => object! { "type": "image_url", "image_url": object! { "url": media.url() } },
-        Source::Url(_) => omissions.block("file_url").map(|()| Json::Absent)?,
-        Source::Base64 { .. } => {
-            object! { "type": "file", "file": object! { "filename": media.filename(), "file_data": media.url() } }
+fn write_part(part: &Part<'_>, add: Add<'_>) {
+    match part {
+        Part::Result(result) => {
+            for media in result.content.iter().filter_map(Part::media) {
+                add(
+                    object! { "type": "text", "text": format!("From the result of tool call {}:", result.id) },
+                );
+                add(write_media(media));
+            }
         }
-    })
+        Part::Text(text) => add(object! { "type": "text", "text": text }),
+        Part::Media(media) => add(write_media(media)),
+        _ => {}
+    }
+}
+
+fn write_media<'a>(media: &'a Media<'a>) -> Json<'a> {
+    if media.is_pdf {
+        object! { "type": "file", "file": object! { "filename": media.filename(), "file_data": media.url() } }
+    } else {
+        object! { "type": "image_url", "image_url": object! { "url": media.url() } }
+    }
 }
 
 fn write_assistant<'a>(parts: &'a [Part<'a>], model: &Model) -> Json<'a> {
-    let (mut calls, mut reasoning, mut signature) = (Vec::new(), Vec::new(), None);
+    let has_calls = parts.iter().any(|part| matches!(part, Part::Call(_)));
+    let mut reasoning = Vec::new();
+    for part in parts {
+        if let Part::Reasoning(text) = part {
+            reasoning.push(text.as_escaped());
+        }
+    }
+    if model.wants_reasoning_back && has_calls && reasoning.is_empty() {
+        reasoning.push(NO_REASONING);
+    }
+    let text = Json::paragraphs(parts.iter().filter_map(Part::text));
+    object! {
+        "role": "assistant",
+        "content": if has_calls { text.or_null() } else { text },
+        "reasoning_content": Json::Pieces(reasoning).unless_empty(),
+        "tool_calls": has_calls.then(|| Json::lazy(|add| write_calls(parts, add))),
+    }
+}
+
+fn write_calls(parts: &[Part<'_>], add: Add<'_>) {
+    let mut signature = None;
     for part in parts {
         match part {
-            Part::Reasoning(text) => reasoning.push(text.as_escaped()),
             Part::Sealed(seal) => signature = Some(&seal.signature),
-            Part::Call(call) => calls.push(object! {
+            Part::Call(call) => add(object! {
                 "id": &call.id,
                 "type": "function",
                 "function": object! { "name": &call.tool.name, "arguments": call.arguments.text() },
@@ -132,15 +145,5 @@ fn write_assistant<'a>(parts: &'a [Part<'a>], model: &Model) -> Json<'a> {
             }),
             _ => {}
         }
-    }
-    if model.wants_reasoning_back && !calls.is_empty() && reasoning.is_empty() {
-        reasoning.push(NO_REASONING);
-    }
-    let text = Json::paragraphs(parts.iter().filter_map(Part::text));
-    object! {
-        "role": "assistant",
-        "content": if calls.is_empty() { text } else { text.or_null() },
-        "reasoning_content": Json::Pieces(reasoning).unless_empty(),
-        "tool_calls": Json::List(calls).unless_empty(),
     }
 }

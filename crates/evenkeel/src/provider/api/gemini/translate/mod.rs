@@ -4,6 +4,7 @@ mod events;
 mod read_request;
 mod repair;
 mod reply;
+mod schema;
 mod write_request;
 
 pub(crate) use events::{EventReader, EventWriter};

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use crate::provider::translate::build::{Json, object};
+use super::schema::json_schema;
 use crate::provider::translate::node::{Document, Node};
 use crate::provider::translate::omissions::{Omissions, Refusal, is_same_name};
 use crate::provider::translate::request::{
@@ -16,7 +16,7 @@ pub(super) fn field<'a>(object: Node<'a>, name: &'static str) -> Node<'a> {
     object.find(name, |key| is_same_name(key, name))
 }
 
-fn camel(name: &str) -> Cow<'_, str> {
+pub(super) fn camel(name: &str) -> Cow<'_, str> {
     let Some((first, rest)) = name.split_once('_') else { return name.into() };
     let capitalized = rest.split('_').flat_map(|word| {
         word.chars().enumerate().map(|(place, c)| if place == 0 { c.to_ascii_uppercase() } else { c })
@@ -40,21 +40,32 @@ pub(crate) fn read_request<'a>(
             "model" => {}
             "systemInstruction" => {
                 for part in one_or_more(value.object()?.at("parts")) {
+                    omissions.others(part, &["text"])?;
                     request.system.push(part.at("text").text()?);
                 }
             }
             "contents" => read_contents(value, &mut request, omissions)?,
             "tools" => one_or_more(value).try_for_each(|tool| read_tool(tool, &mut request, omissions))?,
-            "toolConfig" => calling = field(value, "functionCallingConfig").given(),
+            "toolConfig" => {
+                omissions.others(value, &["functionCallingConfig"])?;
+                calling = field(value, "functionCallingConfig").given();
+            }
+            "safetySettings" if one_or_more(value).all(blocks_nothing) => omissions.drop(name),
             "generationConfig" => read_config(value, &mut request, omissions)?,
             "cachedContent" => omissions.block(name)?,
-            _ => omissions.drop(name),
+            _ => omissions.unread(name, value)?,
         }
     }
     if let Some(calling) = calling {
+        omissions.others(calling, &["mode", "allowedFunctionNames"])?;
         request.choice = setting("toolConfig", read_choice(calling, &mut request)?);
     }
     Ok(request)
+}
+
+/// A setting that turns a filter off can go. One that asks for a filter cannot.
+fn blocks_nothing(setting: Node<'_>) -> bool {
+    matches!(setting.at("threshold").word(), "OFF" | "BLOCK_NONE" | "HARM_BLOCK_THRESHOLD_UNSPECIFIED")
 }
 
 fn read_config<'a>(
@@ -93,7 +104,7 @@ fn read_config<'a>(
             "responseMimeType" | "candidateCount" | "responseLogprobs" | "logprobs"
             | "responseModalities" | "responseFormat" | "speechConfig" | "imageConfig"
             | "translationConfig" => omissions.block(name)?,
-            _ => omissions.drop(name),
+            _ => omissions.unread(name, value)?,
         }
     }
     Ok(())
@@ -133,12 +144,14 @@ fn read_contents<'a>(
     omissions: &mut Omissions<'_>,
 ) -> Result<(), Refusal> {
     let mut unanswered = Unanswered::default();
+    request.turns.reserve(contents.items().count());
     for content in one_or_more(contents) {
         let role = match content.object()?.at("role").word() {
             "model" | "assistant" => Role::Assistant,
             "" | "user" | "function" | "tool" => Role::User,
             _ => return Err(content.at("role").wrong("user or model")),
         };
+        omissions.others(content, &["role", "parts"])?;
         // An SDK keeps each chunk of a stream as a content of its own.
         let mut parts = match request.turns.pop_if(|last| last.role == role) {
             Some(last) => last.parts,
@@ -148,6 +161,7 @@ fn read_contents<'a>(
             }
             None => Vec::new(),
         };
+        parts.reserve(content.at("parts").items().count());
         for part in one_or_more(content.at("parts")) {
             parts.extend(
                 Part::sealed(field(part.object()?, "thoughtSignature")).filter(|_| role == Role::Assistant),
@@ -189,11 +203,14 @@ fn read_part<'a>(
                 };
                 unanswered.with_id.insert(id.clone());
                 unanswered.by_name.entry(tool.name.clone()).or_default().push_back(id.clone());
-                found =
-                    Some(Part::Call(Call { id, tool, arguments: Arguments::read_object(value.at("args"))? }));
+                found = Some(Part::Call(Box::new(Call {
+                    id,
+                    tool,
+                    arguments: Arguments::read_object(value.at("args"))?,
+                })));
             }
             ("functionResponse", Role::User) => {
-                found = Some(Part::Result(read_result(value, unanswered, omissions)?))
+                found = Some(Part::Result(Box::new(read_result(value, unanswered, omissions)?)))
             }
             ("mediaResolution" | "partMetadata", _) => omissions.drop(name),
             _ => omissions.block(name)?,
@@ -207,6 +224,7 @@ fn read_result<'a>(
     unanswered: &mut Unanswered<'a>,
     omissions: &mut Omissions<'_>,
 ) -> Result<ToolResult<'a>, Refusal> {
+    omissions.others(result, &["id", "name", "response", "parts"])?;
     let id = match unanswered.with_id.take(&*result.at("id").string_or_empty()) {
         Some(id) => id,
         None => {
@@ -238,15 +256,13 @@ fn read_media<'a>(part: Node<'a>, omissions: &mut Omissions<'_>) -> Result<Optio
         if !is_public || !(mime == PDF || mime.starts_with("image/")) {
             return omissions.block("fileData").map(|()| None);
         }
-        return Ok(Some(Part::Media(Media {
-            is_pdf: mime == PDF,
-            source: Source::Url(uri.text()?),
-            filename: None,
-        })));
+        return Ok(Some(
+            Media { is_pdf: mime == PDF, source: Source::Url(uri.text()?), filename: None }.into_part(),
+        ));
     }
     let inline = field(part, "inlineData");
     let data = standard_base64(inline.at("data").string()?);
-    Ok(Media::inline(&field(inline, "mimeType").string()?, data, omissions)?.map(Part::Media))
+    Ok(Media::inline(&field(inline, "mimeType").string()?, data, omissions)?.map(Media::into_part))
 }
 
 /// Google takes base64 in either alphabet, padded or not. The others take only the standard form.
@@ -280,13 +296,15 @@ fn read_tool<'a>(
             continue;
         }
         for spec in one_or_more(functions) {
-            request.tools.push(match spec.object()?.at("parameters").given() {
+            omissions
+                .others(spec, &["name", "description", "parameters", "parametersJsonSchema", "response"])?;
+            request.offer(match spec.object()?.at("parameters").given() {
                 Some(schema) => {
                     let schema = json_schema(schema.object()?).finish();
                     Tool::function(spec, Document::parse(schema.as_bytes())?.root())?
                 }
                 None => Tool::function(spec, field(spec, "parametersJsonSchema"))?,
-            });
+            })?;
         }
     }
     Ok(())
@@ -304,51 +322,4 @@ fn read_choice<'a>(calling: Node<'a>, request: &mut Request<'a>) -> Result<Choic
     };
     request.tools.retain(|tool| allowed.is_empty() || allowed.contains(&tool.name));
     Ok(choice)
-}
-
-/// Turns Google's own kind of schema, which comes from OpenAPI, into a JSON Schema.
-fn json_schema(schema: Node<'_>) -> Json<'_> {
-    const COUNTS: [&str; 6] =
-        ["minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"];
-    if !schema.is_object() {
-        return schema.into();
-    }
-    let (kind, is_nullable) =
-        (schema.at("type").word().to_ascii_lowercase(), schema.at("nullable").is_true());
-    let null = |value: Json<'static>| is_nullable.then_some(value);
-    let named =
-        |schemas| Json::Object(Node::members(schemas).map(|(name, one)| (name, json_schema(one))).collect());
-    // Counts, and the values of a numeric enum, are written as strings.
-    let number = |value| match Node::word(value).parse::<i64>() {
-        Ok(number) => Json::raw(number.to_string()),
-        Err(_) => Json::from(value),
-    };
-    let members =
-        schema.members().filter(|(_, value)| value.is_set()).map(|(key, value)| match &*camel(key) {
-            "type" if kind == "type_unspecified" => (key, Json::Absent),
-            "type" if value.is_string() && is_nullable => {
-                (key, Json::list([kind.clone(), "null".to_owned()]))
-            }
-            "type" if value.is_string() => (key, kind.clone().into()),
-            "nullable" | "propertyOrdering" | "example" => (key, Json::Absent),
-            "format" if value.word() == "enum" => (key, Json::Absent),
-            "enum" => {
-                let values =
-                    value.items().map(|one| if kind == "integer" { number(one) } else { one.into() });
-                (key, Json::list(values.chain(null(Json::NULL))))
-            }
-            "items" => (key, json_schema(value)),
-            "additionalProperties" => ("additionalProperties", json_schema(value)),
-            "anyOf" => {
-                ("anyOf", Json::list(value.items().map(json_schema).chain(null(object! { "type": "null" }))))
-            }
-            "properties" => (key, named(value)),
-            "defs" | "$defs" => ("$defs", named(value)),
-            "ref" | "$ref" => ("$ref", value.string_or_empty().replace("#/defs/", "#/$defs/").into()),
-            other => COUNTS
-                .into_iter()
-                .find(|count| *count == other)
-                .map_or((key, value.into()), |count| (count, number(value))),
-        });
-    Json::Object(members.collect())
 }

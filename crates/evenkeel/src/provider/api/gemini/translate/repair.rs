@@ -30,5 +30,5 @@ pub(crate) fn repair(body: Node<'_>) -> Option<Json<'_>> {
         }));
         if parts.is_empty() { Json::Absent } else { Json::copy(content).with("parts", parts) }
     });
-    Some(Json::copy(body).with("contents", Json::list(contents)))
+    Some(Json::copy(body).with("contents", Json::written(contents)))
 }

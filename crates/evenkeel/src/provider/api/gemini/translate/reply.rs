@@ -66,6 +66,9 @@ fn read_part<'a>(part: Node<'a>, events: &mut Vec<Event<'a>>) {
             Event::CallEnd { slot: 0 },
         ]);
     } else if !is_thought {
+        for kind in ["inlineData", "fileData"] {
+            events.extend(part.at(kind).is_set().then_some(Event::Foreign(kind)));
+        }
         events.push(Event::Text(text));
     }
 }

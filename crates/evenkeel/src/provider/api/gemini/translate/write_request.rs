@@ -1,10 +1,10 @@
 //! Writes the neutral form as a Gemini request.
 
-use crate::provider::translate::build::{Json, object};
+use crate::provider::translate::build::{Add, Json, object};
 use crate::provider::translate::models::{Model, Reasoning};
 use crate::provider::translate::omissions::Omissions;
 use crate::provider::translate::request::{
-    Choice, Format, Level, Media, PDF, Part, Request, Role, Source, clamped,
+    Choice, Format, Level, Media, PDF, Part, Request, Role, Source, ToolResult, clamped,
 };
 
 /// What Google takes in place of a signature on a call that Gemini did not make.
@@ -25,19 +25,24 @@ pub(crate) fn path(model: &str, streams: bool) -> String {
 
 pub(crate) fn write_request<'a>(
     request: &'a Request<'a>,
-    model: &Model,
+    model: &'a Model,
     omissions: &mut Omissions<'_>,
 ) -> Json<'a> {
-    let (mut contents, mut has_ids) = (Vec::new(), false);
-    for turn in &request.turns {
-        if turn.role == Role::User {
-            write_user(&turn.parts, has_ids, model, &mut contents);
-        } else {
-            // Vertex refuses ids, so they go only to a deployment that issued them.
-            has_ids = turn.parts.iter().any(|part| matches!(part, Part::Sealed(seal) if seal.id.is_some()));
-            contents.push(object! { "role": "model", "parts": write_model(&turn.parts, has_ids) });
+    let contents = Json::lazy(move |add| {
+        let mut has_ids = false;
+        for turn in &request.turns {
+            if turn.role == Role::User {
+                write_user(&turn.parts, has_ids, model, add);
+            } else {
+                // Vertex refuses ids, so they go only to a deployment that issued them.
+                has_ids =
+                    turn.parts.iter().any(|part| matches!(part, Part::Sealed(seal) if seal.id.is_some()));
+                add(
+                    object! { "role": "model", "parts": Json::lazy(|add| write_model(&turn.parts, has_ids, add)) },
+                );
+            }
         }
-    }
+    });
     // `parameters` and `responseSchema` take only a subset of JSON Schema.
     let functions = Json::list(request.tools.iter().map(|tool| {
         if tool.is_strict {
@@ -59,12 +64,11 @@ pub(crate) fn write_request<'a>(
         Format::Schema { schema, .. } => Some(Json::raw(&**schema)),
         Format::AnyJson => None,
     });
-    omissions.discard(&request.one_call);
     omissions.discard(&request.cache_key);
     let seed_fits = request.seed.as_ref().is_some_and(|seed| seed.value.parse::<i32>().is_ok());
     let config = object! {
         "maxOutputTokens": request.cap,
-        "stopSequences": request.stop_list(5, omissions),
+        "stopSequences": request.stop_list(),
         "temperature": clamped(&request.temperature, 2.0, model.takes_sampling, omissions),
         "topP": clamped(&request.top_p, 1.0, model.takes_sampling, omissions),
         "topK": omissions.carry(&request.top_k, model.takes_sampling).copied(),
@@ -73,9 +77,9 @@ pub(crate) fn write_request<'a>(
         "responseJsonSchema": schema,
         "thinkingConfig": write_thinking(request, model, omissions),
     };
-    let system = Json::list(request.system.iter().map(|text| object! { "text": text }));
+    let system = Json::lazy(|add| request.system.iter().for_each(|text| add(object! { "text": text })));
     object! {
-        "systemInstruction": object! { "parts": system.unless_empty() }.unless_empty(),
+        "systemInstruction": (!request.system.is_empty()).then(|| object! { "parts": system }),
         "contents": contents,
         "tools": (!functions.is_empty()).then(|| vec![object! { "functionDeclarations": functions }]),
         "toolConfig": calling.map(|calling| object! { "functionCallingConfig": calling }),
@@ -107,32 +111,50 @@ fn write_thinking(
 }
 
 /// The responses to a turn's calls are one content, with nothing else in it.
-fn write_user<'a>(parts: &'a [Part<'a>], has_ids: bool, model: &Model, contents: &mut Vec<Json<'a>>) {
-    let (mut responses, mut rest) = (Vec::new(), Vec::new());
-    for part in parts {
-        match part {
-            Part::Result(result) => {
-                let mut inside = Vec::new();
-                for media in result.content.iter().filter_map(Part::media) {
-                    let fits = model.takes_media_in_results && matches!(media.source, Source::Base64 { .. });
-                    if fits { &mut inside } else { &mut rest }.push(write_media(media));
-                }
-                let key = if result.is_error { "error" } else { "output" };
-                let response = object! {
-                    "id": has_ids.then_some(&result.id),
-                    "name": &result.name,
-                    "response": object! { key: result.text() },
-                    "parts": Json::List(inside).unless_empty(),
-                };
-                responses.push(object! { "functionResponse": response });
-            }
-            Part::Text(text) => rest.push(object! { "text": text }),
-            Part::Media(media) => rest.push(write_media(media)),
-            _ => {}
-        }
+fn write_user(parts: &[Part<'_>], has_ids: bool, model: &Model, add: Add<'_>) {
+    let results = || parts.iter().map_while(Part::result);
+    let said = &parts[results().count()..];
+    if said.len() < parts.len() {
+        let responses =
+            Json::lazy(|add| results().for_each(|result| add(write_result(result, has_ids, model))));
+        add(object! { "role": "user", "parts": responses });
     }
-    let turns = [responses, rest].into_iter().filter(|parts| !parts.is_empty());
-    contents.extend(turns.map(|parts| object! { "role": "user", "parts": parts }));
+    let files = || {
+        results()
+            .flat_map(|result| &result.content)
+            .filter_map(Part::media)
+            .filter(|media| !fits_in_result(media, model))
+    };
+    if said.is_empty() && files().next().is_none() {
+        return;
+    }
+    let rest = Json::lazy(|add| {
+        files().for_each(|media| add(write_media(media)));
+        for part in said {
+            add(part
+                .text()
+                .map(|text| object! { "text": text })
+                .or_else(|| part.media().map(write_media))
+                .into());
+        }
+    });
+    add(object! { "role": "user", "parts": rest });
+}
+
+fn fits_in_result(media: &Media<'_>, model: &Model) -> bool {
+    model.takes_media_in_results && matches!(media.source, Source::Base64 { .. })
+}
+
+fn write_result<'a>(result: &'a ToolResult<'a>, has_ids: bool, model: &Model) -> Json<'a> {
+    let files = result.content.iter().filter_map(Part::media).filter(|media| fits_in_result(media, model));
+    let key = if result.is_error { "error" } else { "output" };
+    let response = object! {
+        "id": has_ids.then_some(&result.id),
+        "name": &result.name,
+        "response": object! { key: result.text() },
+        "parts": Json::list(files.map(write_media)).unless_empty(),
+    };
+    object! { "functionResponse": response }
 }
 
 fn write_media<'a>(media: &'a Media<'a>) -> Json<'a> {
@@ -154,22 +176,21 @@ fn write_media<'a>(media: &'a Media<'a>) -> Json<'a> {
 }
 
 /// A signature goes on the part that follows it, or on an empty text if none does.
-fn write_model<'a>(parts: &'a [Part<'a>], has_ids: bool) -> Vec<Json<'a>> {
+fn write_model<'a>(parts: &'a [Part<'a>], has_ids: bool, add: Add<'_>) {
     let alone = |signature: &'a str| object! { "text": "", "thoughtSignature": signature };
-    let (mut written, mut signature, mut is_first_call) = (Vec::new(), None, true);
+    let (mut signature, mut is_first_call) = (None, true);
     for part in parts {
         match part {
-            Part::Sealed(seal) => written.extend(signature.replace(seal.signature.as_str()).map(alone)),
-            Part::Text(text) => written.push(object! { "text": text, "thoughtSignature": signature.take() }),
+            Part::Sealed(seal) => add(signature.replace(seal.signature.as_str()).map(alone).into()),
+            Part::Text(text) => add(object! { "text": text, "thoughtSignature": signature.take() }),
             Part::Call(call) => {
                 let stand_in = std::mem::take(&mut is_first_call).then_some(UNSIGNED);
                 let signature = signature.take().or(stand_in);
                 let call = object! { "id": has_ids.then_some(&call.id), "name": &call.tool.name, "args": call.arguments.object() };
-                written.push(object! { "functionCall": call, "thoughtSignature": signature });
+                add(object! { "functionCall": call, "thoughtSignature": signature });
             }
             _ => {}
         }
     }
-    written.extend(signature.map(alone));
-    written
+    add(signature.map(alone).into());
 }

@@ -1,7 +1,8 @@
 //! Reads and writes the events of a Messages stream.
 
 use super::reply::{
-    read_block, read_finish, read_usage, write_call, write_finish, write_head, write_signature, write_usage,
+    read_block, read_finish, read_usage, write_call, write_finish, write_head, write_signature,
+    write_stop_sequence, write_usage,
 };
 use crate::Error;
 use crate::provider::translate::build::{Json, object};
@@ -112,7 +113,8 @@ impl WriteEvents for EventWriter {
 
     /// The other APIs count the input only at the end, so all the counts are given here.
     fn end(&mut self, reply: &Reply, out: &mut String) {
-        let delta = object! { "stop_reason": write_finish(reply), "stop_sequence": Json::NULL };
+        let delta =
+            object! { "stop_reason": write_finish(reply), "stop_sequence": write_stop_sequence(reply) };
         object! { "type": "message_delta", "delta": delta, "usage": write_usage(reply.usage) }
             .write_event(Some("message_delta"), out);
         write("message_stop", None, "", Json::Absent, out);

@@ -34,7 +34,7 @@ pub(crate) fn read_request<'a>(
             "messages" => messages = Some(value),
             "stream" => request.stream = value.flag()?,
             "tools" => value.list()?.try_for_each(|tool| read_tool(tool, &mut request, omissions))?,
-            "tool_choice" => read_choice(value, &mut request)?,
+            "tool_choice" => read_choice(value, &mut request, omissions)?,
             "max_tokens" => request.cap = Some(value.count()?),
             "stop_sequences" => {
                 request.stop =
@@ -50,20 +50,27 @@ pub(crate) fn read_request<'a>(
                     match name {
                         "format" => request.format = setting("format", read_format(value)?),
                         "effort" => request.effort = Effort::read("effort", value, omissions)?,
-                        _ => omissions.drop(name),
+                        _ => omissions.unread(name, value)?,
                     }
                 }
             }
+            "inference_geo" if value.word() == "global" => {}
             "mcp_servers" if value.list()?.next().is_none() => {}
             "container" | "mcp_servers" | "thread" | "resumption" | "compaction" => omissions.block(name)?,
-            _ => omissions.drop(name),
+            _ => omissions.unread(name, value)?,
         }
     }
     if let Some(thinking) = thinking {
         read_thinking(thinking, &mut request, omissions)?;
     }
+    request.turns.reserve(messages.map_or(0, |messages| messages.items().count()));
     for message in messages.map(Node::list).transpose()?.into_iter().flatten() {
         let (role, content) = (message.object()?.at("role"), message.at("content"));
+        if role.word() == "assistant" {
+            omissions.drop_notes(message, &["role", "content"]);
+        } else {
+            omissions.others(message, &["role", "content"])?;
+        }
         match role.keyword()? {
             "system" => request.instruct(read_content(content, None, omissions)?),
             "user" => request.say(Role::User, read_content(content, Some(Role::User), omissions)?),
@@ -73,6 +80,7 @@ pub(crate) fn read_request<'a>(
             _ => return Err(role.wrong("user, assistant or system")),
         }
     }
+    request.is_prefilled = request.turns.last().is_some_and(|turn| turn.role == Role::Assistant);
     Ok(request)
 }
 
@@ -113,15 +121,14 @@ fn read_content<'a>(
     if content.is_string() {
         return Ok(vec![Part::Text(content.text()?)]);
     }
-    let mut parts = Vec::new();
+    let mut parts = Vec::with_capacity(content.items().count());
     let is_assistant = role == Some(Role::Assistant);
     for block in content.list().map_err(|_| content.wrong("a string or a list"))? {
         let kind = block.object()?.at("type").keyword()?;
-        for hint in ["cache_control", "citations"].into_iter().filter(|hint| block.at(hint).is_set()) {
-            omissions.drop(hint);
+        if omissions.leaves_out(kind) {
+            continue;
         }
         match kind {
-            _ if omissions.leaves_out(kind) => {}
             "text" => parts.push(Part::Text(block.at("text").text()?)),
             "image" | "document" if !is_assistant => {
                 read_media(block, kind == "document", &mut parts, omissions)?
@@ -130,22 +137,52 @@ fn read_content<'a>(
                 parts.push(Part::Reasoning(block.at("thinking").text_or_empty()));
                 parts.extend(Part::sealed(block.at("signature")));
             }
-            "tool_use" if is_assistant => parts.push(Part::Call(Call {
+            "tool_use" if is_assistant => parts.push(Part::Call(Box::new(Call {
                 id: block.at("id").string()?,
                 tool: Name::read(block.at("name"))?,
                 arguments: Arguments::read_object(block.at("input"))?,
-            })),
+            }))),
             "tool_result" if role == Some(Role::User) => {
                 let content = read_content(block.at("content"), None, omissions)?;
                 let result = ToolResult::new(block.at("tool_use_id").string()?, content);
-                parts.push(Part::Result(ToolResult { is_error: block.at("is_error").is_true(), ..result }));
+                parts.push(Part::Result(Box::new(ToolResult {
+                    is_error: block.at("is_error").is_true(),
+                    ..result
+                })));
             }
             // Deferred tools are all offered from the start, so the name is enough.
             "tool_reference" => parts.push(Part::Text(block.at("tool_name").text()?)),
             _ => omissions.block(kind)?,
         }
+        check_others(block, kind, is_assistant, omissions)?;
     }
     Ok(parts)
+}
+
+fn check_others(
+    block: Node<'_>,
+    kind: &str,
+    is_assistant: bool,
+    omissions: &mut Omissions<'_>,
+) -> Result<(), Refusal> {
+    if is_assistant {
+        omissions
+            .drop_notes(block, &["type", "text", "thinking", "signature", "data", "id", "name", "input"]);
+        return Ok(());
+    }
+    // The caller expects an answer that cites this document, and no other API gives one.
+    let citations = block.at("citations");
+    if citations.at("enabled").is_true() {
+        omissions.block("citations")?;
+    } else if citations.is_set() {
+        omissions.drop("citations");
+    }
+    let read: &[&str] = match kind {
+        "tool_result" => &["type", "tool_use_id", "content", "is_error", "toolset_name"],
+        "tool_reference" => &["type", "tool_name"],
+        _ => &["type", "text", "source", "title", "context", "citations"],
+    };
+    omissions.others(block, read)
 }
 
 fn read_media<'a>(
@@ -161,13 +198,11 @@ fn read_media<'a>(
         "base64" => {
             let media =
                 Media::inline(&source.at("media_type").string()?, source.at("data").text()?, omissions)?;
-            parts.extend(media.map(Part::Media));
+            parts.extend(media.map(Media::into_part));
         }
-        "url" => parts.push(Part::Media(Media {
-            is_pdf,
-            source: Source::Url(source.at("url").text()?),
-            filename: None,
-        })),
+        "url" => parts.push(
+            Media { is_pdf, source: Source::Url(source.at("url").text()?), filename: None }.into_part(),
+        ),
         "text" => parts.push(Part::Text(source.at("data").text()?)),
         "content" => parts.extend(read_content(source.at("content"), None, omissions)?),
         "file" => omissions.block("file_id")?,
@@ -184,8 +219,8 @@ fn read_tool<'a>(
     match tool.object()?.at("type").given().map_or(Ok("custom"), Node::keyword)? {
         kind if omissions.leaves_out(kind) => {}
         "custom" => {
-            omissions.drop_others(tool, &["type", "name", "description", "input_schema", "strict"]);
-            request.tools.push(Tool::function(tool, tool.at("input_schema"))?);
+            omissions.others(tool, &["type", "name", "description", "input_schema", "strict"])?;
+            request.offer(Tool::function(tool, tool.at("input_schema"))?)?;
         }
         kind if kind.starts_with("tool_search_tool") => omissions.drop(kind),
         // A hosted tool's type ends in a date, which the `drop` list may leave off.
@@ -195,7 +230,12 @@ fn read_tool<'a>(
     Ok(())
 }
 
-fn read_choice<'a>(choice: Node<'a>, request: &mut Request<'a>) -> Result<(), Refusal> {
+fn read_choice<'a>(
+    choice: Node<'a>,
+    request: &mut Request<'a>,
+    omissions: &mut Omissions<'_>,
+) -> Result<(), Refusal> {
+    omissions.others(choice, &["type", "name", "disable_parallel_tool_use"])?;
     let value = match choice.at("type").keyword()? {
         "auto" => Choice::Auto,
         "none" => Choice::None,

@@ -29,7 +29,7 @@ pub(crate) fn repair<'a>(body: Node<'a>, model: &Model) -> Option<Json<'a>> {
         }));
         if content.is_empty() { Json::Absent } else { Json::copy(message).with("content", content) }
     });
-    let mut repaired = Json::copy(body).with("messages", Json::list(repaired));
+    let mut repaired = Json::copy(body).with("messages", Json::written(repaired));
     if body.at("thinking").at("type").word() == "enabled" && !tool_loop_opens_with_thinking(messages) {
         repaired = repaired.with("thinking", Json::Absent);
         // An edit that clears thinking is refused when thinking is off.

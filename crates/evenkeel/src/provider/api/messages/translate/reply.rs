@@ -44,7 +44,9 @@ pub(super) fn read_block<'a>(
                 events.push(Event::Arguments { slot, text: block.at("input").json_text() });
             }
         }
-        _ => {}
+        // How a provider's own tools arrived at the answer is no part of it.
+        kind if kind.ends_with("_tool_use") || kind.ends_with("_tool_result") || kind == "fallback" => {}
+        kind => events.push(Event::Foreign(kind)),
     }
     None
 }
@@ -93,7 +95,10 @@ pub(crate) fn write_reply(reply: &Reply) -> Result<Json<'_>, Error> {
             },
         });
     }
-    Ok(write_head(reply).with("content", content).with("stop_reason", write_finish(reply)))
+    Ok(write_head(reply)
+        .with("content", content)
+        .with("stop_reason", write_finish(reply))
+        .with("stop_sequence", write_stop_sequence(reply)))
 }
 
 /// Reasoning that nobody signed is marked too, since Anthropic would refuse it.
@@ -122,10 +127,15 @@ pub(super) fn write_head(reply: &Reply) -> Json<'_> {
 pub(super) fn write_finish(reply: &Reply) -> &'static str {
     match reply.finish_with_refusal() {
         Finish::Stop if reply.has_calls() => "tool_use",
+        Finish::Stop if reply.stop_sequence.is_some() => "stop_sequence",
         Finish::Stop => "end_turn",
         Finish::Length | Finish::Unknown => "max_tokens",
         Finish::Filtered => "refusal",
     }
+}
+
+pub(super) fn write_stop_sequence(reply: &Reply) -> Json<'_> {
+    reply.stop_sequence.as_ref().map_or(Json::NULL, Json::from)
 }
 
 pub(super) fn write_usage(usage: Usage) -> Json<'static> {

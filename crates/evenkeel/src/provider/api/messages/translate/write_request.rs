@@ -10,7 +10,6 @@ use crate::provider::translate::schema::{Strictness, is_not_an_object};
 
 /// This API needs a cap, and thinking counts toward it, so a low one can leave no room for text.
 const DEFAULT_CAP: u64 = 32_000;
-const IMAGES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const ASK_FOR_JSON: &str = "Reply with one JSON object and nothing else: no prose and no code fence.";
 
 pub(crate) const STRICT: Strictness = Strictness {
@@ -37,13 +36,17 @@ pub(crate) fn write_request<'a>(
     model: &Model,
     omissions: &mut Omissions<'_>,
 ) -> Result<Json<'a>, Refusal> {
-    let mut system: Vec<_> =
-        request.system.iter().map(|text| object! { "type": "text", "text": text }).collect();
-    let format = write_format(request, &mut system, omissions)?;
-    let mut messages = Vec::new();
-    for (place, turn) in request.turns.iter().enumerate() {
-        messages.push(write_turn(turn, place + 1 == request.turns.len(), omissions)?);
-    }
+    let format = write_format(request, omissions)?;
+    let asks_for_json = request.format.as_ref().is_some_and(|format| format.value == Format::AnyJson);
+    let system = Json::lazy(move |add| {
+        request.system.iter().for_each(|text| add(object! { "type": "text", "text": text }));
+        add(asks_for_json.then(|| object! { "type": "text", "text": ASK_FOR_JSON }).into());
+    });
+    let messages = Json::lazy(move |add| {
+        for (place, turn) in request.turns.iter().enumerate() {
+            add(write_turn(turn, place + 1 == request.turns.len()));
+        }
+    });
     let tools = Json::list(request.tools.iter().map(|tool| {
         let (schema, is_strict) = STRICT.apply_if(tool.is_strict, &tool.schema, omissions);
         object! {
@@ -57,22 +60,18 @@ pub(crate) fn write_request<'a>(
     let cap = request.cap.unwrap_or(DEFAULT_CAP.min(model.most_tokens));
     let (thinking, effort) = write_thinking(request, model, cap, omissions);
     let samples = model.takes_sampling && thinking.is_none();
-    let stop = request.stop.iter().flat_map(|stop| &stop.value);
-    if stop.clone().any(|text| text.is_blank()) {
-        omissions.discard(&request.stop);
-    }
     omissions.discard(&request.seed);
     omissions.discard(&request.cache_key);
     Ok(object! {
         "model": name,
         "max_tokens": cap,
-        "system": Json::List(system).unless_empty(),
+        "system": (asks_for_json || !request.system.is_empty()).then_some(system),
         "messages": messages,
         "tools": tools.unless_empty(),
         "tool_choice": write_choice(request),
         "thinking": thinking,
         "output_config": object! { "effort": effort.map(Level::as_str), "format": format }.unless_empty(),
-        "stop_sequences": Json::list(stop.filter(|text| !text.is_blank())).unless_empty(),
+        "stop_sequences": request.stop_list(),
         "temperature": clamped(&request.temperature, 1.0, samples, omissions),
         "top_p": clamped(&request.top_p, 1.0, samples && request.temperature.is_none(), omissions),
         "top_k": omissions.carry(&request.top_k, samples).copied(),
@@ -84,14 +83,12 @@ pub(crate) fn write_request<'a>(
 
 fn write_format<'a>(
     request: &Request<'_>,
-    system: &mut Vec<Json<'a>>,
     omissions: &mut Omissions<'_>,
 ) -> Result<Option<Json<'a>>, Refusal> {
     let Some(format) = &request.format else { return Ok(None) };
     let Format::Schema { schema, .. } = &format.value else {
         // JSON with no schema can be asked for, but not enforced.
         omissions.drop(format.field);
-        system.push(object! { "type": "text", "text": ASK_FOR_JSON });
         return Ok(None);
     };
     match (!is_not_an_object(schema)).then(|| STRICT.apply(schema, omissions)).flatten() {
@@ -154,57 +151,58 @@ fn tool_loop_opens_with_thinking(turns: &[Turn<'_>]) -> bool {
     opening.is_none_or(|turn| turn.parts.iter().any(|part| matches!(part, Part::Sealed(_))))
 }
 
-fn write_turn<'a>(
-    turn: &'a Turn<'a>,
-    is_last: bool,
-    omissions: &mut Omissions<'_>,
-) -> Result<Json<'a>, Refusal> {
-    let mut blocks = write_blocks(&turn.parts, omissions)?;
+fn write_turn<'a>(turn: &'a Turn<'a>, is_last: bool) -> Json<'a> {
     if turn.role == Role::User {
-        return Ok(object! { "role": "user", "content": blocks });
-    }
-    if let (true, Some(Part::Text(text)), Some(block)) = (is_last, turn.parts.last(), blocks.last_mut()) {
-        // A prefill may not end in whitespace.
-        *block = object! { "type": "text", "text": text.decode().trim_end().to_owned() };
+        let content =
+            if let [Part::Text(text)] = &turn.parts[..] { text.into() } else { write_blocks(&turn.parts) };
+        return object! { "role": "user", "content": content };
     }
     // A turn that has thinking must open with it, even if it was merged from several.
-    if let Some(first) = turn.parts.iter().position(|part| matches!(part, Part::Sealed(_))) {
-        blocks[..=first].rotate_right(1);
+    let opening = turn.parts.iter().position(|part| matches!(part, Part::Sealed(_)));
+    let blocks = Json::lazy(move |add| {
+        let others = (0..turn.parts.len()).filter(|&place| Some(place) != opening);
+        for place in opening.into_iter().chain(others) {
+            add(match &turn.parts[place] {
+                // A prefill may not end in whitespace.
+                Part::Text(text) if is_last && place + 1 == turn.parts.len() => {
+                    object! { "type": "text", "text": text.decode().trim_end().to_owned() }
+                }
+                part => write_block(part),
+            });
+        }
+    });
+    object! { "role": "assistant", "content": blocks }
+}
+
+fn write_blocks<'a>(parts: &'a [Part<'a>]) -> Json<'a> {
+    Json::lazy(|add| parts.iter().for_each(|part| add(write_block(part))))
+}
+
+fn write_block<'a>(part: &'a Part<'a>) -> Json<'a> {
+    match part {
+        Part::Text(text) => object! { "type": "text", "text": text },
+        Part::Media(media) => write_media(media),
+        Part::Reasoning(_) => Json::Absent,
+        Part::Sealed(seal) => match &seal.text {
+            Some(text) => object! { "type": "thinking", "thinking": text, "signature": &seal.signature },
+            None => object! { "type": "redacted_thinking", "data": &seal.signature },
+        },
+        Part::Call(call) => {
+            object! { "type": "tool_use", "id": &call.id, "name": &call.tool.name, "input": call.arguments.object() }
+        }
+        Part::Result(result) => object! {
+            "type": "tool_result",
+            "tool_use_id": &result.id,
+            "content": (!result.content.is_empty()).then(|| write_blocks(&result.content)),
+            "is_error": result.is_error.then_some(true),
+        },
     }
-    Ok(object! { "role": "assistant", "content": blocks })
 }
 
-fn write_blocks<'a>(parts: &'a [Part<'a>], omissions: &mut Omissions<'_>) -> Result<Vec<Json<'a>>, Refusal> {
-    let write = |part: &'a Part<'a>| {
-        Ok(match part {
-            Part::Text(text) => object! { "type": "text", "text": text },
-            Part::Media(media) => write_media(media, omissions)?,
-            Part::Reasoning(_) => Json::Absent,
-            Part::Sealed(seal) => match &seal.text {
-                Some(text) => object! { "type": "thinking", "thinking": text, "signature": &seal.signature },
-                None => object! { "type": "redacted_thinking", "data": &seal.signature },
-            },
-            Part::Call(call) => {
-                object! { "type": "tool_use", "id": &call.id, "name": &call.tool.name, "input": call.arguments.object() }
-            }
-            Part::Result(result) => object! {
-                "type": "tool_result",
-                "tool_use_id": &result.id,
-                "content": Json::list(write_blocks(&result.content, omissions)?).unless_empty(),
-                "is_error": result.is_error.then_some(true),
-            },
-        })
-    };
-    parts.iter().map(write).collect()
-}
-
-fn write_media<'a>(media: &'a Media<'a>, omissions: &mut Omissions<'_>) -> Result<Json<'a>, Refusal> {
+fn write_media<'a>(media: &'a Media<'a>) -> Json<'a> {
     let source = match &media.source {
         Source::Url(url) => object! { "type": "url", "url": url },
-        Source::Base64 { mime, data } if media.is_pdf || IMAGES.contains(&mime.as_str()) => {
-            object! { "type": "base64", "media_type": mime, "data": data }
-        }
-        Source::Base64 { mime, .. } => return omissions.block(mime).map(|()| Json::Absent),
+        Source::Base64 { mime, data } => object! { "type": "base64", "media_type": mime, "data": data },
     };
-    Ok(object! { "type": if media.is_pdf { "document" } else { "image" }, "source": source })
+    object! { "type": if media.is_pdf { "document" } else { "image" }, "source": source }
 }

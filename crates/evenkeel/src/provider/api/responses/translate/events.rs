@@ -46,7 +46,9 @@ impl ReadEvents for EventReader {
                     events.extend(read_call(slot, item));
                 }
                 if name == "output_item.done" {
-                    if !known.has_deltas {
+                    if !known.has_deltas
+                        || !matches!(item.at("type").word(), "message" | "reasoning" | "function_call")
+                    {
                         read_contents(slot, item, events);
                     }
                     events.extend(read_seal(item));

@@ -27,7 +27,8 @@ pub(crate) fn read_request<'a>(
             "parallel_tool_calls" => {
                 request.one_call = setting("parallel_tool_calls", ()).filter(|_| !value.is_true())
             }
-            "text" | "reasoning" => read_options(value, &mut request, omissions)?,
+            "text" => read_text_options(value, &mut request, omissions)?,
+            "reasoning" => read_reasoning(value, &mut request, omissions)?,
             "max_output_tokens" => request.cap = Some(value.count()?),
             "temperature" => request.temperature = setting("temperature", value.number()?),
             "top_p" => request.top_p = setting("top_p", value.number()?),
@@ -50,12 +51,15 @@ pub(crate) fn read_request<'a>(
             | "moderation" => {
                 omissions.block(name)?;
             }
-            _ => omissions.drop(name),
+            _ => omissions.unread(name, value)?,
         }
     }
     match input {
         Some(text) if text.is_string() => request.say(Role::User, vec![Part::Text(text.text()?)]),
-        Some(items) => items.list()?.try_for_each(|item| read_item(item, &mut request, omissions))?,
+        Some(items) => {
+            request.turns.reserve(items.items().count());
+            items.list()?.try_for_each(|item| read_item(item, &mut request, omissions))?;
+        }
         None => {}
     }
     if let Some(choice) = choice {
@@ -65,8 +69,7 @@ pub(crate) fn read_request<'a>(
     Ok(request)
 }
 
-/// Reads `text` or `reasoning`.
-fn read_options<'a>(
+fn read_text_options<'a>(
     options: Node<'a>,
     request: &mut Request<'a>,
     omissions: &mut Omissions<'_>,
@@ -77,6 +80,19 @@ fn read_options<'a>(
                 request.format =
                     read_format(value.at("type"), value, omissions)?.and_then(|form| setting("format", form));
             }
+            _ => omissions.unread(name, value)?,
+        }
+    }
+    Ok(())
+}
+
+fn read_reasoning(
+    options: Node<'_>,
+    request: &mut Request<'_>,
+    omissions: &mut Omissions<'_>,
+) -> Result<(), Refusal> {
+    for (name, value) in omissions.fields(options)? {
+        match name {
             "effort" => request.effort = Effort::read("reasoning", value, omissions)?,
             "summary" | "generate_summary" => request.options.shows_reasoning = value.word() != "none",
             _ => omissions.drop(name),
@@ -98,6 +114,12 @@ fn read_item<'a>(
     match kind {
         "message" => {
             let mut content = read_content(item.at("content"), omissions)?;
+            let read = ["type", "id", "status", "role", "content", "phase"];
+            if item.at("role").word() == "assistant" {
+                omissions.drop_notes(item, &read);
+            } else {
+                omissions.others(item, &read)?;
+            }
             match item.at("role").keyword()? {
                 "system" | "developer" => request.instruct(content),
                 "user" => request.say(Role::User, content),
@@ -122,12 +144,16 @@ fn read_item<'a>(
                 _ => Arguments::FreeForm(item.at("input").text()?),
             };
             let call = Call { id: item.at("call_id").string()?, tool: read_name(item)?, arguments };
-            request.say(Role::Assistant, vec![Part::Call(call)]);
+            request.say(Role::Assistant, vec![Part::Call(Box::new(call))]);
         }
         "function_call_output" | "custom_tool_call_output" => {
+            omissions.others(
+                item,
+                &["type", "id", "status", "call_id", "output", "name", "namespace", "caller"],
+            )?;
             let result =
                 ToolResult::new(item.at("call_id").string()?, read_content(item.at("output"), omissions)?);
-            request.say(Role::User, vec![Part::Result(result)]);
+            request.say(Role::User, vec![Part::Result(Box::new(result))]);
         }
         // The search is left out, but the tools that it found are offered.
         "tool_search_call" => omissions.drop("tool_search"),
@@ -146,16 +172,23 @@ fn read_content<'a>(content: Node<'a>, omissions: &mut Omissions<'_>) -> Result<
     if content.is_string() {
         return Ok(vec![Part::Text(content.text()?)]);
     }
-    let mut parts = Vec::new();
+    let mut parts = Vec::with_capacity(content.items().count());
     for part in content.list().map_err(|_| content.wrong("a string or a list"))? {
         match part.object()?.at("type").keyword()? {
             kind if omissions.leaves_out(kind) => {}
-            "input_text" | "output_text" | "text" => parts.push(Part::Text(part.at("text").text()?)),
+            "input_text" | "text" => {
+                omissions.others(part, &["type", "text"])?;
+                parts.push(Part::Text(part.at("text").text()?));
+            }
+            "output_text" => {
+                omissions.drop_notes(part, &["type", "text"]);
+                parts.push(Part::Text(part.at("text").text()?));
+            }
             "refusal" => parts.push(Part::Text(part.at("refusal").text()?)),
             "input_image" if part.at("file_id").is_set() => omissions.block("file_id")?,
             "input_image" => {
-                omissions.drop_others(part, &["type", "image_url"]);
-                parts.extend(Media::from_url(part.at("image_url"), false, omissions)?.map(Part::Media));
+                omissions.others(part, &["type", "image_url"])?;
+                parts.extend(Media::from_url(part.at("image_url"), false, omissions)?.map(Media::into_part));
             }
             "input_file" => parts.extend(read_file(part, omissions)?),
             kind => omissions.block(kind)?,
@@ -171,12 +204,18 @@ fn read_tools<'a>(
     omissions: &mut Omissions<'_>,
 ) -> Result<(), Refusal> {
     let mut preface = namespace.map(|namespace| namespace.at("description").text_or_empty());
+    let prefix = namespace.map(|namespace| namespace.at("name").string()).transpose()?;
+    // Each tool repeats its namespace's name, so a long one could multiply the request.
+    if let Some(namespace) = namespace.filter(|namespace| namespace.at("name").word().len() > 256) {
+        return Err(namespace.at("name").wrong("at most 256 bytes long"));
+    }
     for spec in tools.list()? {
         let mut tool = match spec.object()?.at("type").keyword()? {
             kind if omissions.leaves_out(kind) => continue,
             "function" => Tool::function(spec, spec.at("parameters"))?,
             "custom" => Tool::free_form(spec, spec.at("format").at("definition"), omissions)?,
             "namespace" if namespace.is_none() => {
+                omissions.others(spec, &["type", "name", "description", "tools"])?;
                 read_tools(spec.at("tools"), Some(spec), request, omissions)?;
                 continue;
             }
@@ -189,19 +228,15 @@ fn read_tools<'a>(
                 continue;
             }
         };
-        omissions.drop_others(spec, &["type", "name", "description", "parameters", "strict", "format"]);
-        tool.name.namespace = namespace.map(|namespace| namespace.at("name").string()).transpose()?;
-        // Each tool repeats its namespace's name, so a long one could multiply the request.
-        if let Some(namespace) = namespace.filter(|namespace| namespace.at("name").word().len() > 256) {
-            return Err(namespace.at("name").wrong("at most 256 bytes long"));
-        }
+        omissions.others(spec, &["type", "name", "description", "parameters", "strict", "format"])?;
+        tool.name.namespace.clone_from(&prefix);
         // What a namespace says of itself is told once, with its first tool.
         if let Some(mut description) = preface.take().filter(|preface| !preface.is_empty()) {
             description.push(&Text::plain("\n\n"));
             description.push(&tool.description);
             tool.description = description;
         }
-        request.tools.push(tool);
+        request.offer(tool)?;
     }
     Ok(())
 }

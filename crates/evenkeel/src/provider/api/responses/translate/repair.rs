@@ -31,5 +31,5 @@ pub(crate) fn repair<'a>(body: Node<'a>, model: &Model) -> Option<Json<'a>> {
             _ => repaired,
         }
     });
-    Some(Json::copy(body).with("input", Json::list(input)))
+    Some(Json::copy(body).with("input", Json::written(input)))
 }

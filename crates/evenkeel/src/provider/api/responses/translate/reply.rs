@@ -45,14 +45,23 @@ pub(super) fn read_contents<'a>(slot: u64, item: Node<'a>, events: &mut Vec<Even
         "function_call" => events.push(Event::Arguments { slot, text: item.at("arguments").json_text() }),
         "message" => events.extend(item.at("content").items().map(|part| match part.at("refusal").given() {
             Some(refusal) => Event::Refusal(refusal.text_or_empty()),
-            None => Event::Text(part.at("text").text_or_empty()),
+            None if part.at("text").is_set() => Event::Text(part.at("text").text_or_empty()),
+            None => Event::Foreign(part.at("type").word()),
         })),
         "reasoning" => {
             let parts = item.at("summary").items().chain(item.at("content").items());
             let texts = parts.flat_map(|part| [Text::escaped(BLANK_LINE), part.at("text").text_or_empty()]);
             events.extend(texts.skip(1).map(Event::Reasoning));
         }
-        _ => {}
+        // How a provider's own tools arrived at the answer is no part of it.
+        "web_search_call"
+        | "file_search_call"
+        | "code_interpreter_call"
+        | "mcp_call"
+        | "mcp_list_tools"
+        | "tool_search_call"
+        | "tool_search_output" => {}
+        kind => events.push(Event::Foreign(kind)),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Writes the neutral form as a Responses request, which asks the provider to store nothing.
 
 use crate::provider::api::openai::{write_format, write_function, write_level};
-use crate::provider::translate::build::{Json, object};
+use crate::provider::translate::build::{Add, Json, object};
 use crate::provider::translate::models::{Model, Reasoning};
 use crate::provider::translate::omissions::{Omissions, Refusal};
 use crate::provider::translate::request::{Choice, Level, Part, Request, Role, Source, clamped};
@@ -14,13 +14,14 @@ pub(crate) fn write_request<'a>(
     model: &Model,
     omissions: &mut Omissions<'_>,
 ) -> Result<Json<'a>, Refusal> {
-    let mut input = Vec::new();
-    for turn in &request.turns {
-        match turn.role {
-            Role::User => write_user(&turn.parts, &mut input, omissions),
-            Role::Assistant => write_assistant(&turn.parts, &mut input),
+    let input = Json::lazy(|add| {
+        for turn in &request.turns {
+            match turn.role {
+                Role::User => write_user(&turn.parts, add),
+                Role::Assistant => write_assistant(&turn.parts, add),
+            }
         }
-    }
+    });
     // Without `strict: false`, this API tries to make a tool strict.
     let tools = Json::list(request.tools.iter().map(|tool| {
         let (function, is_strict) = write_function(tool, omissions);
@@ -52,7 +53,6 @@ pub(crate) fn write_request<'a>(
         "parallel_tool_calls": request.one_call.as_ref().map(|_| false),
         "text": text,
         "max_output_tokens": request.cap.map(|cap| cap.max(LEAST_CAP)),
-        "stop": request.stop_list(0, omissions),
         "temperature": clamped(&request.temperature, 2.0, samples, omissions),
         "top_p": clamped(&request.top_p, 1.0, samples, omissions),
         "reasoning": reasoning,
@@ -63,23 +63,24 @@ pub(crate) fn write_request<'a>(
     })
 }
 
-fn write_user<'a>(parts: &'a [Part<'a>], input: &mut Vec<Json<'a>>, omissions: &mut Omissions<'_>) {
+fn write_user(parts: &[Part<'_>], add: Add<'_>) {
     for result in parts.iter().filter_map(Part::result) {
-        if result.is_error {
-            omissions.drop("is_error");
-        }
         let has_media = result.content.iter().any(|part| part.media().is_some());
         let output = if has_media { write_content(&result.content) } else { result.text() };
-        input.push(object! { "type": "function_call_output", "call_id": &result.id, "output": output });
+        add(object! { "type": "function_call_output", "call_id": &result.id, "output": output });
     }
-    let content = write_content(parts);
-    if !content.is_empty() {
-        input.push(object! { "type": "message", "role": "user", "content": content });
+    if parts.iter().any(|part| part.result().is_none()) {
+        let content = if let [Part::Text(text)] = parts { text.into() } else { write_content(parts) };
+        add(object! { "type": "message", "role": "user", "content": content });
     }
 }
 
 fn write_content<'a>(parts: &'a [Part<'a>]) -> Json<'a> {
-    Json::list(parts.iter().map(|part| match part {
+    Json::lazy(|add| parts.iter().map(write_part).for_each(add))
+}
+
+fn write_part<'a>(part: &'a Part<'a>) -> Json<'a> {
+    match part {
         Part::Text(text) => object! { "type": "input_text", "text": text },
         Part::Media(media) => match &media.source {
             _ if !media.is_pdf => {
@@ -91,16 +92,16 @@ fn write_content<'a>(parts: &'a [Part<'a>]) -> Json<'a> {
             }
         },
         _ => Json::Absent,
-    }))
+    }
 }
 
-fn write_assistant<'a>(parts: &'a [Part<'a>], input: &mut Vec<Json<'a>>) {
+fn write_assistant(parts: &[Part<'_>], add: Add<'_>) {
     // Reasoning is refused unless the item that it led to follows.
     let end = parts
         .iter()
         .rposition(|part| matches!(part, Part::Text(_) | Part::Call(_)))
         .map_or(0, |last| last + 1);
-    input.extend(parts[..end].iter().map(|part| match part {
+    let items = parts[..end].iter().map(|part| match part {
         Part::Text(text) => object! { "type": "message", "role": "assistant", "content": text },
         Part::Sealed(seal) => object! {
             "type": "reasoning", "id": seal.id.as_ref(), "summary": Json::EMPTY_LIST, "encrypted_content": &seal.signature,
@@ -109,5 +110,6 @@ fn write_assistant<'a>(parts: &'a [Part<'a>], input: &mut Vec<Json<'a>>) {
             "type": "function_call", "call_id": &call.id, "name": &call.tool.name, "arguments": call.arguments.text(),
         },
         _ => Json::Absent,
-    }));
+    });
+    items.for_each(add);
 }
