@@ -113,3 +113,17 @@ async fn with_no_client_keys_a_relayed_caller_gets_no_stored_key_and_no_list_of_
     }
     assert!(stored.calls().is_empty());
 }
+
+#[tokio::test]
+async fn a_stored_key_is_the_operators_under_a_project_header() {
+    let (revoked, spare) = (Provider::start(&[(401, "{}")]).await, Provider::start(&[ANSWER]).await);
+    let config =
+        format!("{}api_key_env = 'STORED'\n{}", revoked.deployment("main"), spare.deployment("spare"));
+    let gateway = Gateway::start(&config, &ENV).await;
+    for _ in 0..40 {
+        assert_eq!(gateway.chat(&[("openai-project", "proj_1")]).await.status, 200);
+    }
+    assert!(revoked.calls().len() <= 20);
+    let status = gateway.get("/_evenkeel/status", &[]).await.json();
+    assert_eq!(status["deployments"][0]["troubled"][0]["forwarded_key"], false);
+}

@@ -102,7 +102,7 @@ fn scope_status(scope: &Scope, now: Instant) -> ScopeStatus {
     let (waiting_for_quota, quotas) = limiter_status(&scope.account.learned, now);
     ScopeStatus {
         model: scope.model.to_string(),
-        has_forwarded_key: scope.tenant != 0,
+        has_forwarded_key: scope.target.forwards_key,
         state,
         wait,
         pause: scope.account.pause_left(now),

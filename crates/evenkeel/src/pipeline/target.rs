@@ -15,6 +15,8 @@ pub(crate) struct Target {
     pub(crate) env: Env,
     pub(crate) live: Arc<Live>,
     pub(crate) quota: Option<SharedQuota>,
+    /// Whether calls carry their callers' own keys. A stored key also has a scope for each project that callers pick.
+    pub(crate) forwards_key: bool,
     pub(super) limits: Limits,
     pub(super) spend: Option<SpendLimit>,
     /// Says whose prices apply, and where a span's call went.
@@ -40,6 +42,7 @@ impl Target {
             env: builder.env,
             live: Arc::default(),
             quota: builder.quota,
+            forwards_key: false,
             spend: builder.spend,
             base_url,
         })

@@ -122,7 +122,7 @@ impl Scope {
                     ErrorKind::RateLimited => state.limit.is_idle().then_some(Symptom::RateLimited),
                     // A bad forwarded key says nothing about the deployment.
                     ErrorKind::Auth => {
-                        (self.tenant == 0 && error.status() == Some(401)).then_some(Symptom::BadKey)
+                        (!self.target.forwards_key && error.status() == Some(401)).then_some(Symptom::BadKey)
                     }
                     kind if !kind.is_retryable() => None,
                     _ if ending.first_token.is_some() => Some(Symptom::CutStreams),

@@ -39,7 +39,7 @@ impl Failures {
 fn stands(plan: &Plan<'_>, earlier: &(usize, Error), later: &(usize, Error)) -> bool {
     if plan.scopes[earlier.0].adaptive_state.is_some() {
         let [old, new] =
-            [earlier, later].map(|(index, error)| usefulness(error, plan.scopes[*index].tenant != 0));
+            [earlier, later].map(|(index, error)| usefulness(error, plan.scopes[*index].target.forwards_key));
         if old != new || (later.1.attempts() > 0 && earlier.1.attempts() > 0) {
             return old > new || (old == new && earlier.0 < later.0);
         }

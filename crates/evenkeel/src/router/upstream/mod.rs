@@ -94,6 +94,7 @@ impl Upstream {
 
         deployment.policy.env = deployment.policy.env.within(env);
         let mut target = Target::new(deployment.policy, Some(base_url.shown()))?;
+        target.forwards_key = matches!(key, Key::Caller);
         old.inspect(|old| target.inherit(&old.target));
         let target = Arc::new(target);
         let mut scopes = Lru::new(MOST_SCOPES);
@@ -202,7 +203,7 @@ impl Upstream {
     }
 
     pub(crate) fn forwards_key(&self) -> bool {
-        matches!(*self.key, Key::Caller)
+        self.target.forwards_key
     }
 
     /// Brings a key from a file up to date.
