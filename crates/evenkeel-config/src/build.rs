@@ -1,7 +1,8 @@
 //! Makes routers from a config.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::Path;
 
 use evenkeel::internal::{SignIn, check_spend_file, limit_unpacking, on_cloud};
 use evenkeel::router::{Payload, Router, RouterBuilder, Sending, Transport};
@@ -90,8 +91,8 @@ impl Config {
     pub fn open_access_log(&self) -> anyhow::Result<Option<Box<dyn Write + Send>>> {
         match &self.file.server.access_log {
             None => Ok(None),
-            Some(path) if path.as_os_str() == "-" => Ok(Some(Box::new(std::io::stdout()))),
-            Some(path) => match File::options().append(true).create(true).open(self.resolve(path)) {
+            Some(path) if path.as_os_str() == "-" => Ok(Some(Box::new(io::stdout()))),
+            Some(path) => match open_log(&self.resolve(path)) {
                 Ok(file) => Ok(Some(Box::new(file))),
                 Err(cause) => {
                     Err(self.source.wrong(&["server", "access_log"], format!("cannot be opened: {cause}")))
@@ -131,6 +132,20 @@ impl Config {
             .set(shared.fleet.as_ref(), PipelineBuilder::fleet)
             .set(own.quota.as_ref().map(|name| shared.quota(name)), PipelineBuilder::quota)
     }
+}
+
+/// Opens a file to add lines to it. A last line that a full disk or a crash has cut is ended first.
+fn open_log(path: &Path) -> io::Result<File> {
+    let (mut log, mut last) = (File::options().append(true).create(true).open(path)?, [b'\n']);
+    if path.is_file()
+        && let Ok(mut earlier) = File::open(path)
+        && earlier.seek(SeekFrom::End(-1)).and_then(|_| earlier.read(&mut last)).is_ok()
+        && last != [b'\n']
+    {
+        // The disk may still be full, which must not stop the gateway.
+        let _ = log.write_all(b"\n");
+    }
+    Ok(log)
 }
 
 /// The transport of a router that is built only to be checked.

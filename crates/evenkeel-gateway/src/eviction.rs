@@ -1,4 +1,5 @@
-//! A periodic task that disconnects a caller that has stopped reading, when another call needs its permit.
+//! A periodic task that disconnects a caller that has stopped reading, when another call needs its permit, and
+//! one that has stopped sending, when the gateway is shutting down.
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,7 +9,7 @@ use evenkeel::internal::status;
 use tokio::time::sleep;
 
 use crate::Gateway;
-use crate::resources::Caller;
+use crate::resources::{Caller, Phase};
 
 const EVERY: Duration = Duration::from_millis(250);
 
@@ -21,6 +22,8 @@ pub(super) async fn run(gateway: &Gateway) -> Infallible {
         if !gateway.callers.find_stalled() {
             continue;
         }
+        let is_half_sent = |caller: &Caller| !caller.is_in(Phase::Answering) && !caller.is_blocked();
+        while gateway.is_draining.load(Relaxed) && gateway.callers.evict(is_half_sent).await {}
         for deployment in status(&gateway.setup().router) {
             let was_refused = lacked_money || (lacked_permit && deployment.free_permits == Some(0));
             let for_learned_limit: u32 =

@@ -77,7 +77,7 @@ impl Gateway {
         caller: &Caller,
         surplus: Option<Surplus>,
     ) -> Response<Body> {
-        let (setup, (head, body)) = (self.setup(), request.into_parts());
+        let (setup, (mut head, body)) = (self.setup(), request.into_parts());
         if let Some(route) = AdminRoute::of(&head) {
             let answer = Box::pin(route.answer(self, &setup, (&head, id))).await;
             return answer.unwrap_or_else(|refusal| self.refuse(&head, id, refusal));
@@ -89,6 +89,10 @@ impl Gateway {
                 return self.refuse_call(&setup, (&head, id, arrived), &Identity::Anyone, refusal);
             }
         };
+        if options.is_stranger {
+            // A queued call is sent later as the gateway's own, with any stored key.
+            head.headers.remove("prefer");
+        }
         caller.enter(Phase::Uploading);
         let body = match check_room(surplus) {
             Ok(()) => request_body::read(body, &setup.config.file.server, caller).await,

@@ -1,4 +1,4 @@
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::process::{Gateway, evenkeel, evenkeel_under};
@@ -131,4 +131,15 @@ fn a_full_disk_under_standard_error_changes_no_exit_code() {
         let status = evenkeel_under("exec 2>/dev/full").args(["run", "--demo", command]).status().unwrap();
         assert_eq!(status.code(), Some(code));
     }
+}
+
+#[tokio::test]
+async fn half_sent_requests_do_not_hold_a_shutdown() {
+    let config = "server.drain_timeout = '1h'\ndeployments.a.base_url = 'http://127.0.0.1:1'";
+    let mut gateway = Gateway::start(config, &[]).await;
+    let (_half_a_body, mut half_a_head) = (begin(gateway.port, "{", 1000).await, connect(gateway.port).await);
+    half_a_head.write_all(b"POST /v1/chat/completions HTTP/1.1\r\n").await.unwrap();
+    assert_eq!(gateway.get("/healthz", &[]).await.status, 200);
+    gateway.signal("TERM");
+    assert_eq!(gateway.exit_code().await, Some(0));
 }
