@@ -52,7 +52,27 @@ async fn a_client_sees_only_itself_and_an_admin_sees_all() {
         (&json!(0.1), &json!(null), &json!([]))
     );
     assert_eq!(bob["clients"].as_object().unwrap().keys().collect::<Vec<_>>(), ["bob"]);
-    assert_eq!(status("ck-plain").await["clients"], json!({}));
+
+    for with in ["ck-ann", "ck-bob", "ck-bob"] {
+        assert_eq!(send(gateway.port, "POST", "/v1/chat/completions", &key(with), "[]").await.status, 400);
+    }
+    let failures = async |with| -> serde_json::Value {
+        let status = status(with).await;
+        status["failures"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|one| json!([one["client"], one["count"]]))
+            .collect()
+    };
+    assert_eq!(failures("ak-one").await, json!([["bob", 2], ["ann", 1], [null, 1]]));
+    assert_eq!(
+        (failures("ck-bob").await, failures("ck-plain").await),
+        (json!([["bob", 2]]), json!([[null, 1]]))
+    );
+    let plain = status("ck-plain").await;
+    assert_eq!((&plain["clients"], &plain["total"]["used_dollars"]), (&json!({}), &json!(0.0)));
+    assert!(!gateway.get("/metrics", &key("ck-plain")).await.body.contains("evenkeel_spend"));
 
     let metrics = gateway.get("/metrics", &key("ck-bob")).await.body;
     let series: Vec<_> = metrics.lines().filter(|line| line.starts_with("evenkeel")).collect();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use evenkeel::internal::client;
 use evenkeel::router::Router;
@@ -11,7 +12,11 @@ use super::activity::Activity;
 use super::sums::Traffic;
 
 #[derive(Default)]
-pub(super) struct Clients(Mutex<BTreeMap<Box<str>, Arc<Mutex<Activity>>>>);
+pub(super) struct Clients {
+    named: Mutex<BTreeMap<Box<str>, Arc<Mutex<Activity>>>>,
+    unnamed: Mutex<Activity>,
+    has_named: AtomicBool,
+}
 
 /// One client at one moment.
 pub(super) struct ClientSnapshot {
@@ -23,7 +28,13 @@ pub(super) struct ClientSnapshot {
 
 impl Clients {
     pub(super) fn activity(&self, name: &str) -> Arc<Mutex<Activity>> {
-        self.0.lock().entry(name.into()).or_default().clone()
+        self.has_named.store(true, Relaxed);
+        self.named.lock().entry(name.into()).or_default().clone()
+    }
+
+    /// That of all callers with no name. `None` while there has been no named client to keep it apart from.
+    pub(super) fn unnamed(&self) -> Option<&Mutex<Activity>> {
+        self.has_named.load(Relaxed).then_some(&self.unnamed)
     }
 
     pub(super) fn snapshot(&self, name: &str, router: &Router) -> ClientSnapshot {

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use evenkeel::Outcome;
+
 use super::sums::Ending;
 use super::truncated;
 
@@ -25,6 +27,8 @@ pub(super) struct RecentFailure<Text> {
     pub(super) kind: Ending,
     /// A request's failure, as opposed to one attempt's.
     pub(super) reached_caller: bool,
+    /// Empty unless it was a named client's.
+    pub(super) client: Text,
     /// Empty if it got to none, or its caller gave up before one answered.
     pub(super) deployment: Text,
     /// Empty for a request, whose attempts may have called several.
@@ -33,11 +37,25 @@ pub(super) struct RecentFailure<Text> {
     pub(super) cause: Text,
 }
 
+impl RecentFailure<&str> {
+    pub(super) fn of(outcome: Outcome<'_>) -> Self {
+        Self {
+            kind: Ending::of(outcome),
+            reached_caller: false,
+            client: "",
+            deployment: "",
+            model: "",
+            cause: "",
+        }
+    }
+}
+
 impl<Text> RecentFailure<Text> {
     fn map<'a, New>(&'a self, change: impl Fn(&'a Text) -> New) -> RecentFailure<New> {
         RecentFailure {
             kind: self.kind,
             reached_caller: self.reached_caller,
+            client: change(&self.client),
             deployment: change(&self.deployment),
             model: change(&self.model),
             cause: change(&self.cause),

@@ -167,7 +167,8 @@ impl Collector for Snapshot {
         let out = &mut MetricsWriter(encoder);
         self.clients(out)?;
         if self.is_for_one_client {
-            return Ok(());
+            // A key with no name has no counters of its own.
+            return if self.clients.is_empty() { self.state(out) } else { Ok(()) };
         }
         self.requests(out)?;
         self.attempts(out)?;

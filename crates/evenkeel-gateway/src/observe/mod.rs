@@ -56,15 +56,21 @@ pub struct Snapshot {
     spend_limit: Option<SpendLimit>,
     fleet: Option<Fleet>,
     clients: Vec<ClientSnapshot>,
-    /// The viewer is a named client, so nothing may be shown that another client's requests went into.
+    /// The viewer is one client among others, so nothing may be shown that another client's requests went into.
     is_for_one_client: bool,
     dropped_log_lines: u64,
 }
 
 impl Observer {
     pub fn listener(&self) -> impl Fn(&Event<'_>) + Send + Sync + 'static {
-        let stats = self.stats.clone();
-        move |event| stats.lock().note(event)
+        let (stats, clients) = (self.stats.clone(), self.clients.clone());
+        move |event| {
+            let mut stats = stats.lock();
+            stats.note(event);
+            if let Event::Attempt { client: None, .. } | Event::Request { client: None, .. } = event {
+                clients.unnamed().inspect(|activity| activity.lock().note(event, stats.uptime));
+            }
+        }
     }
 
     /// Hears of one named client's requests and attempts.
@@ -76,8 +82,12 @@ impl Observer {
     /// Counts a call that the gateway turned away before the router saw it.
     pub fn refused(&self, client: Option<&str>, kind: ErrorKind, message: &str) {
         let mut stats = self.stats.lock();
-        stats.note_refusal(kind, message);
-        client.inspect(|name| self.clients.activity(name).lock().note_refusal(kind, message, stats.uptime));
+        let name = client.unwrap_or_default();
+        stats.note_refusal(name, kind, message);
+        let named = client.map(|name| self.clients.activity(name));
+        if let Some(activity) = named.as_deref().or(self.clients.unnamed()) {
+            activity.lock().note_refusal(name, kind, message, stats.uptime);
+        }
     }
 
     pub(crate) fn snapshot(
@@ -89,8 +99,14 @@ impl Observer {
     ) -> Snapshot {
         let mut stats = self.stats.lock().clone();
         let own = viewer.client().map(|client| &*client.name);
-        if let Some(name) = own {
-            stats.activity = self.clients.activity(name).lock().clone();
+        let own_activity = match viewer {
+            Identity::Client(client) => Some(self.clients.activity(&client.name).lock().clone()),
+            Identity::Key(_) => self.clients.unnamed().map(|activity| activity.lock().clone()),
+            Identity::Anyone | Identity::Admin => None,
+        };
+        let is_for_one_client = own_activity.is_some();
+        if let Some(activity) = own_activity {
+            stats.activity = activity;
         }
         let is_visible = |name: &&String| matches!(viewer, Identity::Admin) || own == Some(name.as_str());
         let clients =
@@ -108,9 +124,9 @@ impl Observer {
         Snapshot {
             deployments,
             stats,
-            spend_limit: shared.spend_limit().filter(|_| own.is_none()).cloned(),
+            spend_limit: shared.spend_limit().filter(|_| !is_for_one_client).cloned(),
             clients: clients.collect(),
-            is_for_one_client: own.is_some(),
+            is_for_one_client,
             dropped_log_lines: self.requests.dropped_lines(),
             fleet: shared.fleet.clone(),
         }

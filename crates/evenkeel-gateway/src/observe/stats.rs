@@ -150,12 +150,12 @@ impl Stats {
         }
     }
 
-    pub(super) fn note_refusal(&mut self, kind: ErrorKind, cause: &str) {
+    pub(super) fn note_refusal(&mut self, client: &str, kind: ErrorKind, cause: &str) {
         self.uptime = self.started.elapsed();
         edit(&mut self.routes, NO_ROUTE, |stats| {
             *stats.requests.entry(Ending::Failed(kind)).or_default() += 1
         });
-        self.activity.note_refusal(kind, cause, self.uptime);
+        self.activity.note_refusal(client, kind, cause, self.uptime);
     }
 
     /// Advances the histories to now, and adds empty stats for each name that has none.

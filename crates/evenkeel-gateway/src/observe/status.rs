@@ -94,6 +94,7 @@ fn failure(FailureEntry { failure, count, at }: &FailureEntry, uptime: Duration)
     json!({
         "kind": failure.kind.as_str(),
         "cause": failure.cause,
+        "client": named(&failure.client),
         "deployment": named(&failure.deployment),
         "model": named(&failure.model),
         "reached_caller": failure.reached_caller,

@@ -277,7 +277,9 @@ impl AttemptGuard {
             span::end(request, outcome, usage, None);
         }
         let scope = self.scope();
+        let client = self.context.as_ref().and_then(|context| context.client.as_ref());
         let event = || Event::Attempt {
+            client: client.map(|client| &*client.name),
             deployment: &scope.target.name,
             model: self.job_bill.as_ref().map_or(&scope.model, |bill| &bill.model),
             number: self.sent.number,
@@ -290,7 +292,7 @@ impl AttemptGuard {
             cost: cost.map(dollars),
         };
         scope.target.env.emit(event);
-        if let Some(client) = self.context.as_ref().and_then(|context| context.client.as_ref()) {
+        if let Some(client) = client {
             client.env().emit(event);
         }
     }

@@ -15,6 +15,8 @@ pub enum Event<'a> {
         deployment: &'a str,
         /// The model that was called.
         model: &'a str,
+        /// The gateway's named client that it was for, if any.
+        client: Option<&'a str>,
         /// Which attempt at this deployment it was, from 1.
         number: u32,
         /// Whether it was started beside a slow call.
@@ -61,6 +63,8 @@ pub enum Event<'a> {
     /// A router has finished with a request.
     #[non_exhaustive]
     Request {
+        /// The gateway's named client that it was for, if any.
+        client: Option<&'a str>,
         /// The name of its route, if it had one.
         route: Option<&'a str>,
         /// The deployment that answered, or whose error was passed on.

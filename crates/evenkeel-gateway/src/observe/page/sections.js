@@ -107,7 +107,7 @@ export function failures(entries) {
       html("span.level", one.reached_caller ? html("span.pill.bad", "request") : html("span.pill.idle", "attempt")),
       html("code.kind", one.kind === "cancelled" ? "gave up" : one.kind),
       html("span.where", one.deployment ?? html("span.quiet", one.kind === "cancelled" ? "no answer yet" : "not sent"), one.model && html("code.quiet", one.model)),
-      html("span.cause.quiet", one.cause),
+      html("span.cause.quiet", one.client && html("b", `${one.client}: `), one.cause),
       html("span.count", `${count(one.count)}×`),
       html("span.when.quiet", ago(one.seconds_ago)),
     ),

@@ -157,6 +157,7 @@ impl Drop for RequestRecord {
         let (route, elapsed) =
             (self.route.map(|route| &self.table.routes.all[route].name), self.arrived.elapsed());
         let event = || Event::Request {
+            client: client.map(|client| &*client.name),
             route: route.map(|name| &**name),
             deployment: self.deployment.as_deref(),
             outcome,
