@@ -137,7 +137,7 @@ fn name(api: TextApi) -> &'static str {
 /// About the most memory that translating or repairing `body` takes, the result included.
 pub(crate) fn memory_needed(body: &[u8]) -> usize {
     /// For its place in the index and in the neutral form, and for a longer spelling in the other API.
-    const BYTES_PER_VALUE: usize = 56;
+    const BYTES_PER_VALUE: usize = 64;
     body.len() + node::count_values(body) * BYTES_PER_VALUE
 }
 
