@@ -31,12 +31,11 @@ fn split(list: &str) -> Vec<String> {
     list.split([',', '\n']).map(str::trim).filter(|key| !key.is_empty()).map(Into::into).collect()
 }
 
-/// The keys in a client's `key_file`. The error quotes none of it.
+/// The keys in a client's `key_file`, which has none if they have been revoked. The error quotes none of it.
 pub fn read_key_file(path: &Path) -> anyhow::Result<Vec<String>> {
     // Reading a pipe would wait for ever.
     ensure!(!path.exists() || path.is_file(), "{} is not a file", path.display());
     let keys = split(&toml_file::read(path)?);
-    ensure!(!keys.is_empty(), "{} holds no key", path.display());
     let is_sendable = |key: &String| key.bytes().all(|byte| (b' '..=b'~').contains(&byte));
     ensure!(keys.iter().all(is_sendable), "{} holds a key that is not printable ASCII", path.display());
     Ok(keys)

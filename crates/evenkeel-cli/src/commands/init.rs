@@ -6,7 +6,6 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use evenkeel::internal::may_carry_key;
-use evenkeel_config::Config;
 
 use super::providers::{PROVIDERS, Provider, has_same_host};
 
@@ -77,8 +76,7 @@ impl Args {
 /// The file is meant to be committed, so an address that holds a secret is refused.
 fn check_address(provider: &Provider) -> anyhow::Result<()> {
     let (Some(variable), url) = (provider.url_variable(), provider.address()) else { return Ok(()) };
-    Config::upstream(&url, None)
-        .with_context(|| format!("{variable} cannot be used, so nothing was written"))?;
+    provider.forwarding_config().context("nothing was written")?;
     ensure!(
         !url.split_once('?').is_some_and(|(_, query)| may_carry_key(query)),
         "{variable} seems to have a key in its query, so nothing was written; take the key out of it"

@@ -2,6 +2,8 @@
 
 use std::env;
 
+use anyhow::anyhow;
+use evenkeel_config::Config;
 use http::Uri;
 
 #[derive(PartialEq)]
@@ -116,6 +118,13 @@ impl Provider {
     /// The base URL that its key is meant for.
     pub fn address(&self) -> String {
         self.url_variable().and_then(variable).unwrap_or_else(|| self.base_url.into())
+    }
+
+    /// A config that passes every call on to that address, with the caller's own key.
+    pub fn forwarding_config(&self) -> anyhow::Result<Config> {
+        let source = self.url_variable().unwrap_or(self.name);
+        let config = Config::upstream(&self.address(), None);
+        config.map_err(|error| anyhow!(error.to_string().replacen("--upstream: `base_url`", source, 1)))
     }
 }
 

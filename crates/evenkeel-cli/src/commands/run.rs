@@ -66,9 +66,8 @@ impl Args {
             }
             plan.push((config, SDKS.into_iter().filter(|sdk| sent.contains(sdk)).collect()));
         }
-        for (sdk, url) in unchanged.into_iter().filter_map(Sdk::as_it_is) {
-            let unusable = || format!("{} cannot be used", sdk.url_variable());
-            plan.push((Config::upstream(&url, None).with_context(unusable)?, vec![sdk]));
+        for sdk in unchanged.into_iter().filter_map(Sdk::as_it_is) {
+            plan.push((sdk.provider.forwarding_config()?, vec![sdk]));
         }
         Ok(plan)
     }

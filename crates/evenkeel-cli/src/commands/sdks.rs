@@ -6,7 +6,7 @@ use super::providers::{PROVIDERS, Provider, has_same_host, variable};
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Sdk {
-    provider: &'static Provider,
+    pub provider: &'static Provider,
     /// What its base URL has after a gateway's address.
     path: &'static str,
     pub key_variable: &'static str,
@@ -49,15 +49,14 @@ impl Sdk {
         format!("{url}{}", self.path)
     }
 
-    /// Where its calls go without a gateway, and the same SDK as it must be pointed at one to reach the same paths.
+    /// The same SDK, as it must be pointed at a gateway to reach the paths that it would have reached without one.
     /// `None` if another library's variable names an address, since the key may then be for either.
-    pub fn as_it_is(self) -> Option<(Self, String)> {
+    pub fn as_it_is(self) -> Option<Self> {
         if self.provider.url_variable().is_some_and(|name| name != self.url_variable()) {
             return None;
         }
-        let url = self.provider.address();
-        let has_path = url.parse::<Uri>().is_ok_and(|uri| uri.path() != "/");
-        Some((Self { path: if has_path { self.path } else { "" }, ..self }, url))
+        let has_path = self.provider.address().parse::<Uri>().is_ok_and(|uri| uri.path() != "/");
+        Some(Self { path: if has_path { self.path } else { "" }, ..self })
     }
 
     /// Whether the environment gives it an address on the host of `url`.

@@ -98,6 +98,8 @@ async fn a_key_file_can_be_replaced_while_the_gateway_runs() {
     std::fs::write(gateway.path("key"), "").unwrap();
     gateway.logs("its keys are revoked").await;
     until("the last key to be refused", async || (!is_let_in("ck-new").await).then_some(())).await;
+    gateway.signal("HUP");
+    gateway.logs("the config is reloaded").await;
     assert_eq!(gateway.chat(&[]).await.status, 401);
     std::fs::write(gateway.path("key"), "ck-new").unwrap();
     until("the key to work again", async || is_let_in("ck-new").await.then_some(())).await;

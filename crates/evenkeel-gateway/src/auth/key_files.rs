@@ -39,16 +39,18 @@ impl KeyFile {
     /// True if its keys have changed.
     fn read(&mut self) -> bool {
         let fresh = match read_key_file(&self.path) {
-            Ok(keys) => {
+            Ok(keys) if !keys.is_empty() => {
                 self.unusable_since = None;
                 keys.iter().map(hash).collect()
             }
-            Err(cause) => {
+            unusable => {
                 let since = *self.unusable_since.get_or_insert_with(Instant::now);
                 if since.elapsed() < GRACE || self.keys.is_empty() {
                     return false;
                 }
-                tracing::warn!(client = &*self.client.name, "its keys are revoked: {cause:#}");
+                let cause =
+                    unusable.map_or_else(|cause| format!("{cause:#}"), |_| "its `key_file` is empty".into());
+                tracing::warn!(client = &*self.client.name, "its keys are revoked: {cause}");
                 Vec::new()
             }
         };

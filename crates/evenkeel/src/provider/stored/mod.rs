@@ -54,7 +54,7 @@ pub(crate) enum Given {
 /// The words of paths that are no ids. Gemini lets a caller choose a file's id, which must not capture a path.
 const PATH_WORDS: &str = "assistants audio batches cachedContents cancel chat checkpoints complete completions \
     containers content conversations documents download evals file_batches fileSearchStores files fine_tuning \
-    input_items interactions items jobs messages models openai operations parts responses results runs search \
+    input_items interactions items jobs locations messages models openai operations parts projects responses results runs search \
     skills threads upload uploads vector_stores versions videos";
 
 /// The table of stored state. `owner` is the key of the enclosing object, or for an item of `input` its `type`.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{Method, Request};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::time::timeout;
 
 use super::affinity::key;
@@ -28,6 +28,7 @@ const MOST_IDS: usize = 500_000;
 const MOST_PAGES: usize = 1000;
 /// How long a reply waits for its ids to be written, so that the next request finds them at any replica.
 const WRITE_PATIENCE: Duration = Duration::from_millis(100);
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 /// What a request's client is called in the record. A caller who is no client is the operator, and may use anything.
 pub(super) fn owner(parsed: &ParsedRequest) -> Option<String> {
@@ -49,6 +50,10 @@ pub(super) fn ids_named(parsed: &ParsedRequest) -> Vec<u128> {
     keys.sort_unstable();
     keys.dedup();
     keys
+}
+
+fn names_only_reasoning(parsed: &ParsedRequest) -> bool {
+    parsed.endpoint.is_model_call() && parsed.named().iter().all(|(state, _)| *state != State::Stored)
 }
 
 /// The response that a request fetches or cancels, if that is all that it does.
@@ -85,7 +90,12 @@ impl Table {
             return Err(refusal(format!("the request names over {MOST_IDS} stored things; split it")));
         }
         let client = owner(parsed);
-        if self.origins(&ids).await?.iter().flatten().any(|origin| is_anothers(origin, client.as_deref())) {
+        let origins = match self.origins(&ids).await {
+            // With no client to keep out, the record would only have steered reasoning that any deployment may take.
+            Err(_) if client.is_none() && names_only_reasoning(parsed) => return Ok(()),
+            origins => origins?,
+        };
+        if origins.iter().flatten().any(|origin| is_anothers(origin, client.as_deref())) {
             let message =
                 "the request names a response, file or other stored thing that belongs to another client";
             return Err(refusal(message.into()).with_status(404));
@@ -128,7 +138,11 @@ impl Table {
             }
         }
         let mut is_visible = vec![true; things.len()];
-        for (place, origin) in places.into_iter().zip(self.origins(&ids).await?) {
+        let origins = match self.origins(&ids).await {
+            Err(_) if client.is_none() => return Ok(is_visible),
+            origins => origins?,
+        };
+        for (place, origin) in places.into_iter().zip(origins) {
             let Some(origin) = origin else { continue };
             is_visible[place] &= !is_anothers(&origin, client);
             for id in results_in(things[place]).into_iter().filter_map(|id| key(State::Stored, id)) {
@@ -151,7 +165,9 @@ impl Router {
         &self,
         parsed: Box<ParsedRequest>,
     ) -> Result<ProviderResponse, RouteFailure> {
-        if parsed.options.client != 0 && parsed.headers.contains_key(CONTENT_ENCODING) {
+        if parsed.options.client != 0
+            && parsed.headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity")
+        {
             let message = "the ids in a compressed body cannot be checked; send this request uncompressed";
             return Err(Error::new(ErrorKind::InvalidRequest, message).with_status(415).into());
         }
@@ -226,7 +242,6 @@ fn copy(parsed: &ParsedRequest) -> Result<Box<ParsedRequest>, Error> {
 fn turn(parsed: &mut ParsedRequest, page: &Page<'_>) -> bool {
     let query = parsed.uri.query().unwrap_or_default();
     let Some((name, value)) = page.next(parsed.endpoint.dialect, query) else { return false };
-    const ESCAPED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
     let cursor = format!("{name}={}", utf8_percent_encode(&value, ESCAPED));
     let others = query.split('&').filter(|pair| !pair.is_empty() && pair.split('=').next() != Some(name));
     let target = format!("{}?{}", parsed.uri.path(), others.chain([&*cursor]).collect::<Vec<_>>().join("&"));
