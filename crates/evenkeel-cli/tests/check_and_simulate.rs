@@ -95,3 +95,26 @@ fn simulate_names_what_is_wrong_and_overwrites_no_input() {
     assert!(folder.refusal("simulate --scenario demo --report ./evenkeel.toml").contains("would overwrite"));
     assert!(folder.read("evenkeel.toml").starts_with(PLAIN));
 }
+
+#[test]
+fn a_search_lists_the_worst_incidents_with_files_that_replay_them() {
+    // It answers one request a minute, which is far fewer than the SDK does.
+    let folder = Folder::with_config(&format!("{PLAIN}requests_per_minute = 1"));
+    let search = || folder.run("simulate --scenario random --runs 4 --json");
+    let output = search();
+    let findings: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let worst = &findings["worst"][0];
+    assert_eq!((output.status.code(), &findings["runs"]), (Some(1), &4.into()));
+    let file = worst["file"].as_str().unwrap();
+    let replay =
+        worst["replay"].as_str().unwrap().replace("evenkeel simulate --config evenkeel.toml", "simulate");
+    for words in [replay, format!("simulate --scenario {file}")] {
+        let output = folder.run(&format!("{words} --json"));
+        let trial: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!((output.status.code(), &trial["checks"]), (Some(1), &worst["checks"]));
+    }
+
+    fs::write(folder.0.path().join(file), "# edited").unwrap();
+    assert_eq!((search().status.code(), folder.read(file)), (Some(1), "# edited".into()));
+    assert!(folder.refusal("simulate --scenario blip --runs 2").contains("need --scenario random"));
+}

@@ -1,9 +1,10 @@
 //! A simulated provider's capacity: its unstated limits, and the speed that its calls share. The time is passed in.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use crate::scenario::{Limit, Sharing};
+use crate::scenario::{Fragile, Limit, Sharing};
 
 /// A call that shares the server is looked at no more often than this.
 const SHORTEST_STEP: Duration = Duration::from_millis(5);
@@ -16,8 +17,10 @@ pub struct Capacity {
     /// The work that a call would have done by `at`, had it run from the start.
     progress: Duration,
     at: Duration,
-    /// When the rate will have made up for all the calls that it let through.
-    repaid_at: Duration,
+    /// When the rate of each phase will have made up for all the calls that it let through.
+    repaid_at: BTreeMap<usize, Duration>,
+    /// A fragile server that has fallen over is down until then.
+    pub down_until: Duration,
 }
 
 /// A call's work on a server that shares its speed.
@@ -35,18 +38,29 @@ pub enum Progress {
 }
 
 impl Capacity {
-    /// Whether `limit` lets one more call in. If so, the call counts against its rate.
-    pub fn admits(&mut self, limit: Limit, now: Duration) -> bool {
+    /// Whether the server stands one more call. If not, it is down for a while.
+    pub fn bears(&mut self, fragile: Option<Fragile>, now: Duration) -> bool {
+        if let Some(fragile) = fragile
+            && now >= self.down_until
+            && self.running >= fragile.concurrency.get()
+        {
+            self.down_until = now + fragile.down_for.0;
+        }
+        now >= self.down_until
+    }
+
+    /// Whether the `limit` of this phase lets one more call in. If so, the call counts against its rate.
+    pub fn admits(&mut self, phase: usize, limit: Limit, now: Duration) -> bool {
         if limit.concurrency.is_some_and(|most| self.running >= most.get()) {
             return false;
         }
         let Some(rate) = limit.requests_per_second else { return true };
         let gap = Duration::from_secs_f64(1.0 / rate.0);
         let burst = limit.burst.map_or(rate.0.ceil() as u32, NonZeroU32::get);
-        let repaid_at = self.repaid_at.max(now) + gap;
+        let repaid_at = now.max(*self.repaid_at.entry(phase).or_default()) + gap;
         let is_within = repaid_at - now <= gap * burst;
         if is_within {
-            self.repaid_at = repaid_at;
+            self.repaid_at.insert(phase, repaid_at);
         }
         is_within
     }

@@ -6,6 +6,7 @@
 mod built_in;
 mod call_plan;
 mod capacity;
+mod connections;
 mod dialect;
 mod mock;
 mod playback;
@@ -14,6 +15,7 @@ mod quota;
 mod report;
 mod request;
 mod scenario;
+mod search;
 mod simulation;
 mod structured;
 #[cfg(test)]
@@ -24,4 +26,5 @@ pub use built_in::catalogue;
 pub use mock::Mock;
 pub use provider::Provider;
 pub use scenario::Scenario;
+pub use search::{Findings, RANDOM, Search, Trial};
 pub use simulation::Simulation;

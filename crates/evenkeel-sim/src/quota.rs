@@ -50,6 +50,15 @@ impl Meter {
         }
     }
 
+    /// The reading as headers give it, if they claim `factor` times the true allowance.
+    pub fn stated(self, factor: f64) -> Self {
+        let state = |bucket: Option<Bucket>| {
+            let Bucket { limit, level } = bucket.filter(|_| factor > 0.0)?;
+            Some(Bucket { limit: (limit * factor).max(1.0), level: level * factor })
+        };
+        Self { requests: state(self.requests), tokens: state(self.tokens), at: self.at }
+    }
+
     /// Takes one request and `tokens`, or nothing.
     pub fn charge(&mut self, tokens: u32) -> Result<(), Refusal> {
         let mut charges = [(&mut self.requests, 1.0), (&mut self.tokens, f64::from(tokens))]

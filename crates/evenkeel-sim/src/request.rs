@@ -46,6 +46,8 @@ pub struct MockRequest {
     /// How many texts to embed.
     pub inputs: usize,
     pub prompt_hash: u64,
+    /// By position among the load's classes. Only the simulator knows it.
+    pub class: Option<usize>,
     /// The whole answer, if the request has a JSON Schema for it and is not a stream.
     pub structured: Option<Box<str>>,
 }
@@ -114,6 +116,7 @@ impl MockRequest {
                 .or(fields.generation_config.and_then(|config| config.max_output_tokens)),
             inputs: if api == Api::Embeddings { count_inputs(prompt)? } else { 1 },
             prompt_hash,
+            class: None,
             structured: (schema.filter(|_| fields.stream != Some(true)))
                 .map(|schema| crate::structured::answer(schema, prompt_hash).into()),
         })

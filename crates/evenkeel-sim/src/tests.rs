@@ -1,5 +1,6 @@
 //! Tests of the simulated provider and its scenario files.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,6 +11,7 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::connections::Reuse;
 use crate::{Provider, Scenario};
 
 const CHAT: &str = "/v1/chat/completions";
@@ -71,6 +73,10 @@ fn a_bad_scenario_is_refused_with_its_place_and_cause() {
         ("[load]\noutput_tokens = { median = 9, p99 = 1 }", "`median`, `p99` and `most` must rise"),
         ("[[load.phases]]\nuntil = '0s'\noutput_tokens = 1", "line 1: this phase's `until`"),
         (&format!("{phase}limit.burst = 5"), "line 3: this phase's `limit.burst` needs"),
+        ("[load]\nclasses = []", "must have 1 to 100 classes"),
+        (&format!("{phase}classes = ['chat']"), "line 3: this phase's `classes` has a name"),
+        (&format!("{phase}ramp = true"), "line 3: this phase's `ramp` needs"),
+        (&format!("{phase}slowdown = inf"), "line 4: `providers.phases.slowdown`: must be"),
         ("[laod]", "line 1: unknown field `laod`"),
         ("version = 2\nnew_key = 1", "has version 2"),
         ("[[providers]]\nlatency_p99 = \"1ms\"", "line 2: `latency_p99` must be at least"),
@@ -262,4 +268,77 @@ async fn a_phase_can_end_after_some_calls_or_keep_to_some_prompts() {
         bad += u32::from(first == 500);
     }
     assert!((50..90).contains(&bad), "{bad}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn phases_stack_flap_and_ramp() {
+    let phases = "{ faults.server_error = 1, until = '10s', flaps = { on = '1s', off = '3s' } }, \
+                  { stacks = true, faults.bad_key = 1, from = '3s', until = '6s' }";
+    let (both, mut statuses) =
+        (provider(&format!("providers = [{{ latency = '1s', phases = [{phases}] }}]")), Vec::new());
+    for prompt in 0..9 {
+        statuses.push(status(&both, prompt).await);
+    }
+    assert_eq!(statuses, [500, 200, 200, 401, 500, 401, 200, 200, 500]);
+
+    let ramp = provider(
+        "providers = [{ latency = '1s', phases = [{ faults.server_error = 1, until = '400s', ramp = true }] }]",
+    );
+    let mut failures = [0; 2];
+    for prompt in 0..400 {
+        failures[prompt / 200] += u32::from(status(&ramp, prompt).await == 500);
+    }
+    assert!(matches!(failures, [35..65, 135..165]), "{failures:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_connection_is_kept_by_an_sdk_and_dropped_by_evenkeel() {
+    for (reuse, expected) in [(Reuse::SDK, 10..=10), (Reuse::EVENKEEL, 1..=3)] {
+        let mut failures = BTreeSet::new();
+        for seed in 0..12 {
+            let text = "providers = [{ phases = [{ by_connection = true, faults.server_error = 0.2 }] }]";
+            let sticky = Provider::new(&Scenario::parse("", text).unwrap(), 0, seed).reached_with(reuse);
+            let mut failed = 0;
+            for prompt in 0..10 {
+                failed += u32::from(status(&sticky, prompt).await == 500);
+            }
+            failures.insert(failed);
+        }
+        assert!(failures.contains(&0) && expected.contains(failures.last().unwrap()), "{failures:?}");
+    }
+    let forgetful = provider("providers = [{ phases = [{ idle_over = '2s', faults.server_error = 1 }] }]");
+    for (idle, expected) in [(0, 200), (1, 200), (3, 500), (6, 200)] {
+        sleep(Duration::from_secs(idle)).await;
+        assert_eq!(status(&forgetful, 0).await, expected, "after {idle} s");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fragile_server_loses_its_calls_and_stays_down_for_a_while() {
+    let fragile = provider("providers = [{ phases = [{ fragile = { concurrency = 2, down_for = '2s' } }] }]");
+    for (wait, calls, expected) in [(0, 2, 200), (0, 3, 503), (1, 1, 503), (1, 2, 200)] {
+        sleep(Duration::from_secs(wait)).await;
+        let statuses =
+            futures_util::future::join_all((0..calls).map(|prompt| status(&fragile, prompt))).await;
+        assert_eq!(statuses, vec![expected; calls]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_may_state_a_false_allowance_or_none() {
+    for (stated, limit, wait) in [(10, Some("10"), Some(6)), (0, None, None)] {
+        let quota = format!("requests_per_minute = 1, spent_at_start = 1, stated = {stated}");
+        let reply = call(
+            &provider(&format!("providers = [{{ quota = {{ {quota} }} }}]")),
+            CHAT,
+            json!({"input": "hi"}),
+        )
+        .await
+        .unwrap();
+        assert_eq!(
+            reply.headers().get("x-ratelimit-limit-requests").map(|value| value.to_str().unwrap()),
+            limit
+        );
+        assert_eq!(verdict(reply).retry_after(), wait.map(Duration::from_secs));
+    }
 }

@@ -84,6 +84,26 @@ impl TryFrom<f64> for Share {
     }
 }
 
+/// How many times over.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Factor(pub f64);
+
+impl Default for Factor {
+    fn default() -> Self {
+        Self(1.0)
+    }
+}
+
+impl TryFrom<f64> for Factor {
+    type Error = &'static str;
+
+    fn try_from(factor: f64) -> Result<Self, Self::Error> {
+        let is_within = factor == 0.0 || (0.001..=1000.0).contains(&factor);
+        is_within.then_some(Self(factor)).ok_or("must be 0, or from 0.001 to 1000")
+    }
+}
+
 /// Requests a second.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "f64")]

@@ -50,6 +50,11 @@ impl Dialect for Gemini {
             Problem::Overloaded => (503, "UNAVAILABLE", "The model is overloaded. Please try again later."),
             Problem::ServerError => (500, "INTERNAL", "An internal error has occurred."),
             Problem::BadRequest(message) => (400, "INVALID_ARGUMENT", message),
+            Problem::NoModel => (
+                404,
+                "NOT_FOUND",
+                "models/simulated is not found for API version v1beta, or is not supported for generateContent.",
+            ),
             Problem::NotFound => (404, "NOT_FOUND", NOT_FOUND),
         };
         let mut error = json!({"code": code, "message": message, "status": status});

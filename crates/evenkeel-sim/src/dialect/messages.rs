@@ -70,6 +70,7 @@ impl Dialect for Messages {
             Problem::Overloaded => (529, "overloaded_error", "Overloaded"),
             Problem::ServerError => (500, "api_error", "Internal server error"),
             Problem::BadRequest(message) => (400, "invalid_request_error", message),
+            Problem::NoModel => (404, "not_found_error", "model: simulated"),
             Problem::NotFound => (404, "not_found_error", NOT_FOUND),
         };
         (status, json!({"type": "error", "error": {"type": kind, "message": message}}).to_string())

@@ -62,6 +62,7 @@ pub enum Problem<'a> {
         requested: u32,
     },
     BadRequest(&'a str),
+    NoModel,
     NotFound,
 }
 

@@ -43,6 +43,12 @@ pub fn error(problem: Problem<'_>) -> (u16, String) {
         Problem::Overloaded => (503, "server_error", None, "The engine is currently overloaded.".into()),
         Problem::ServerError => (500, "server_error", None, SERVER_ERROR.into()),
         Problem::BadRequest(message) => (400, "invalid_request_error", None, message.into()),
+        Problem::NoModel => (
+            404,
+            "invalid_request_error",
+            Some("model_not_found"),
+            "The model does not exist or you do not have access to it.".into(),
+        ),
         Problem::NotFound => (404, "invalid_request_error", Some("unknown_url"), NOT_FOUND.into()),
     };
     let (message, code) = (json!(message), json!(code));

@@ -1,15 +1,17 @@
 //! Runs one scenario three times: through the config's router, with a stock SDK, and with no retries.
 
-mod baseline;
+mod arm;
+mod caller;
 #[cfg(test)]
 mod incidents;
 mod load;
-mod routed;
+mod network;
 mod score;
 #[cfg(test)]
 mod tests;
 
 use std::panic::resume_unwind;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
@@ -20,20 +22,25 @@ use evenkeel_config::{Api, Config, NullTransport};
 
 use crate::Scenario;
 use crate::report::{Baselines, Report, verdict};
-use load::{Target, arrivals};
+pub use arm::{Arm, Log};
+pub use caller::Ended;
+pub use load::{Requests, arrivals};
+pub use network::Sent;
 pub use score::{Score, TimelinePoint};
 
 const MOST_REQUESTS: f64 = 10_000_000.0;
 const DEFAULT_MODEL: &str = "gpt-4o";
 
+#[derive(Clone)]
 pub struct Simulation<'a> {
     config: &'a Config,
-    scenario: &'a Scenario,
-    seed: u64,
-    target: Target,
-    route: String,
+    pub(crate) scenario: &'a Scenario,
+    pub(crate) seed: u64,
+    pub(crate) requests: Arc<Requests>,
+    pub(crate) model: String,
+    pub(crate) route: String,
     /// The route's deployments that serve the API. Never empty.
-    stops: Vec<RouteStep>,
+    pub(crate) stops: Vec<RouteStep>,
     /// What the router's estimate adds to a prompt for the JSON around it.
     envelope_tokens: u64,
 }
@@ -58,8 +65,8 @@ impl<'a> Simulation<'a> {
             scenario.name
         );
         ensure!(
-            f64::from(load.burst.get()) <= MOST_REQUESTS,
-            "{}: `load.burst` is above the limit of {MOST_REQUESTS} requests",
+            f64::from(load.burst.get()) * f64::from(load.turns.get()) <= MOST_REQUESTS,
+            "{}: `load.burst` times `load.turns` is above the limit of {MOST_REQUESTS} requests",
             scenario.name
         );
         let router = config.build(simulate(config.offline_router()?, seed, start_date()), NullTransport)?;
@@ -74,34 +81,51 @@ impl<'a> Simulation<'a> {
         })?;
         let served =
             || Api::value_variants().iter().copied().find(|&api| route.steps[0].serves_itself(api.into()));
-        let api = api.or_else(served).unwrap_or(Api::Chat);
-        let target = Target::new(api, model, load)
+        let api = api.or(scenario.api).or_else(served).unwrap_or(Api::Chat);
+        for other in load.classes.iter().filter_map(|class| class.model.as_deref()) {
+            ensure!(
+                named(other).or_else(|| named("*")).is_some_and(|its| its.name == route.name),
+                "{}: a class asks for {other:?}, which is not on the route {:?}; a simulation has one route",
+                scenario.name,
+                route.name
+            );
+        }
+        let requests = Requests::new(api, model, load, seed)
             .context("--model has characters that are not allowed in a Gemini URL path")?;
 
         // This also refuses an API that no deployment of the route serves.
-        let first = arrivals(load, seed).next().context("the load has no requests")?;
-        let estimated = estimate(&router, first.request(&target))?.typical.input;
+        let estimated = estimate(&router, requests.request(0))?.typical.input;
         Ok(Self {
             config,
             scenario,
             seed,
-            envelope_tokens: estimated.saturating_sub(first.mock_request(load, &target).input_tokens.into()),
-            target,
+            envelope_tokens: estimated.saturating_sub(requests.mock_request(0).input_tokens.into()),
+            requests: Arc::new(requests),
+            model: model.to_owned(),
             route: route.name.clone(),
             stops: route.steps.iter().filter(|stop| stop.serves(api.into())).cloned().collect(),
         })
     }
 
+    /// The same requests at the same times, with other draws of their faults, lengths and latencies.
+    pub(crate) fn with_luck(&self, seed: u64) -> Self {
+        Self { seed, ..self.clone() }
+    }
+
+    /// How many deployments share the route's first step. The others are backups.
+    pub(crate) fn first_choices(&self) -> usize {
+        self.stops.iter().take_while(|stop| stop.step == self.stops[0].step).count()
+    }
+
     pub fn run(self) -> anyhow::Result<Report> {
         let duration = self.scenario.load.duration.0;
-        let (config, baselines) = std::thread::scope(|scope| {
-            let baselines = scope.spawn(|| Baselines {
-                no_retries: baseline::run(&self, baseline::NO_RETRIES),
-                stock_sdk: baseline::run(&self, baseline::SDK_RETRIES),
-            });
-            (routed::run(&self), baselines.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        let [config, stock_sdk, no_retries] = std::thread::scope(|scope| {
+            let simulation = &self;
+            [Arm::Through(self.config), Arm::SdkAlone, Arm::NoRetries]
+                .map(|arm| scope.spawn(move || simulation.play(arm).map(|played| played.score)))
+                .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
         });
-        let config = config?;
+        let (config, baselines) = (config?, Baselines { no_retries: no_retries?, stock_sdk: stock_sdk? });
         let unpriced = self.stops.iter().filter(|stop| stop.cost(Usage::new(1, 1)).is_none());
         Ok(Report {
             verdict: verdict(&config, &baselines.stock_sdk),
@@ -112,7 +136,7 @@ impl<'a> Simulation<'a> {
             description: self.scenario.description.clone(),
             seed: self.seed,
             route: self.route,
-            model: self.target.model,
+            model: self.model,
             deployments: self.stops.iter().map(|stop| stop.name.to_string()).collect(),
             duration,
             step: score::step_for(duration),

@@ -52,9 +52,10 @@ fn a_request_reads_as_the_simulator_takes_it_to() {
         Scenario::parse("", "load = { duration = '9s', stream = true, input_tokens = [1, 99] }").unwrap();
     let (load, config) = (&scenario.load, Config::parse("config.toml", ONE.into()).unwrap());
     let router = config.build(config.offline_router().unwrap(), NullTransport).unwrap();
-    for (&api, arrival) in Api::value_variants().iter().cycle().zip(arrivals(load, 1)) {
-        let target = Target::new(api, "m", load).unwrap();
-        let (request, taken) = (arrival.request(&target), arrival.mock_request(load, &target));
+    for (number, &api) in Api::value_variants().iter().cycle().take(90).enumerate() {
+        let requests = Requests::new(api, "m", load, 1).unwrap();
+        let (request, taken) = (requests.request(number), requests.mock_request(number));
+        assert_eq!(requests.number_in(request.body()), Some(number));
         let (path, body) = (request.uri().path(), str::from_utf8(request.body()).unwrap());
         let omitted = request.extensions().get::<CallOptions>().unwrap().omitted_tokens;
         let prompt = body.find("request ").unwrap();
@@ -75,7 +76,7 @@ fn a_request_reads_as_the_simulator_takes_it_to() {
     }
 }
 
-/// The baseline is worked out without the router, so each checks the other.
+/// The baseline has no router, so each checks the other.
 #[test]
 fn a_config_that_never_retries_scores_as_no_retries_does() {
     let faults = "overloaded = 0.1, server_error = 0.1, reset = 0.1, unreachable = 0.1, error_inside = 0.1, \
@@ -227,4 +228,41 @@ fn an_unpriced_deployment_is_never_free() {
         (None, "unpriced".into(), &["b".to_owned()][..])
     );
     assert!(total(&some).starts_with("over $0.") && some.config.unpriced_tokens > 0, "{some}");
+}
+
+#[test]
+fn a_caller_counts_only_whole_answers_in_every_api() {
+    let broken = ["empty", "web_page", "error_inside", "cut", "cut_error", "cut_reset", "freeze", "no_model"];
+    for (&api, stream) in Api::value_variants().iter().flat_map(|api| [(api, false), (api, true)]) {
+        for fault in broken.into_iter().chain(["slow", "crawl"]) {
+            let load = format!("stream = {stream}\nrequests_per_second = 0.1\npatience = '9s'");
+            let scenario = faulty(&load, &format!("{fault} = 1"));
+            let Report { config, baselines, .. } =
+                attempt(&format!("{ONCE}{ONE}"), &scenario, Some(api), 1).unwrap();
+            let expected = u64::from(!broken.contains(&fault));
+            assert_eq!(
+                [config.answered, baselines.stock_sdk.answered],
+                [expected; 2],
+                "{api:?} {stream} {fault}"
+            );
+        }
+    }
+}
+
+#[test]
+fn callers_keep_to_their_sdk_their_class_and_their_session() {
+    let sdk = |load: &str, phase: &str| {
+        let scenario =
+            format!("load = {{ duration = '10s', {load} }}\nproviders = [{{ phases = [{{ {phase} }}] }}]");
+        simulate(ONE, &scenario).baselines.stock_sdk
+    };
+    let timed_out = sdk("sdk = { retries = 1, timeout = '2s' }", "faults.hang = 1");
+    assert!(timed_out.errors["timeout"] == 100 && (4.375..=4.5).contains(&timed_out.latency.max));
+    let older = sdk("sdk.longest_wait = '60s'", "faults.rate_limited = 1, retry_after = '90s'");
+    assert!(older.calls_per_request == 3.0 && older.latency.max <= 1.5);
+    let sessions = sdk("turns = 4", "faults.bad_key = 1");
+    assert_eq!((sessions.errors["auth"], sessions.errors["session_failed"]), (25, 75));
+    let classes = "classes = [{ name = 'a', weight = 3, thinking = '10s' }, { name = 'b' }]";
+    let mixed = sdk(classes, "faults.bad_key = 1, classes = ['b']");
+    assert!((62..88).contains(&mixed.answered) && (14.0..15.4).contains(&mixed.latency.max));
 }
