@@ -8,6 +8,7 @@ pub use crate::pipeline::{
     QuotaStatus, RequestId, ScopeStatus, Settings, may_repeat,
 };
 pub use crate::policy::outage::Symptom;
+pub use crate::provider::ending::Ending;
 pub use crate::provider::framing::eventstream::EventStreamDecoder;
 pub use crate::provider::resume::ResumeWith;
 pub use crate::provider::rule;

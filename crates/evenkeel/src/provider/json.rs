@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{MapAccess, Visitor};
+use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -17,6 +17,18 @@ pub(super) fn is_set(field: Field<'_>) -> bool {
         let inner = text.strip_prefix(['[', '{']).map_or("?", str::trim_start);
         !matches!(text, "\"\"" | "false" | "0") && !matches!(inner, "]" | "}")
     })
+}
+
+/// Whether a field is unset, or a string of nothing but white space.
+pub(super) fn is_blank(field: Field<'_>) -> bool {
+    let Some(mut rest) = plain_text(field) else { return !is_set(field) };
+    loop {
+        rest = rest.trim_start();
+        match ["\\n", "\\t", "\\r", "\\u0020"].iter().find_map(|escape| rest.strip_prefix(escape)) {
+            Some(after) => rest = after,
+            None => return rest.is_empty(),
+        }
+    }
 }
 
 /// Whether a field is the string `word`.
@@ -74,4 +86,25 @@ pub(super) fn members<'a>(object: &'a RawValue, visit: impl FnMut(&str, &'a RawV
         }
     }
     let _ = serde_json::Deserializer::from_str(object.get()).deserialize_map(Members(visit));
+}
+
+/// Calls `visit` with each item of `list`. Any other value has none.
+pub(super) fn items<'a>(list: &'a RawValue, visit: impl FnMut(&'a RawValue)) {
+    struct Items<F>(F);
+
+    impl<'a, F: FnMut(&'a RawValue)> Visitor<'a> for Items<F> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a list")
+        }
+
+        fn visit_seq<A: SeqAccess<'a>>(mut self, mut list: A) -> Result<(), A::Error> {
+            while let Some(item) = list.next_element::<Field<'a>>()? {
+                item.into_iter().for_each(&mut self.0);
+            }
+            Ok(())
+        }
+    }
+    let _ = serde_json::Deserializer::from_str(list.get()).deserialize_seq(Items(visit));
 }

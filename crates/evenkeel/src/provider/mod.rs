@@ -8,6 +8,8 @@ mod classify;
 #[cfg(feature = "router")]
 pub(crate) mod dialect;
 #[cfg(feature = "router")]
+pub(crate) mod ending;
+#[cfg(feature = "router")]
 pub(crate) mod endpoint;
 #[cfg(feature = "router")]
 mod estimate;

@@ -4,6 +4,7 @@ use http::HeaderMap;
 use memchr::memmem;
 use serde::Deserialize;
 
+use super::ending::Ending;
 use super::endpoint::{Endpoint, Purpose};
 use super::json::{Field, is, is_json, is_set, object, plain_text, read};
 use super::stream::Grammar;
@@ -14,6 +15,7 @@ use crate::usage::Extra;
 
 /// Gemini's finish reasons for a turn that the model got wrong, and may get right if it is asked again.
 const BOTCHED: [&str; 3] = ["MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL"];
+const BOM: &[u8] = b"\xEF\xBB\xBF";
 /// Anything larger is taken for an answer without a second reading.
 const LARGEST_FLAT_ERROR: usize = 4096;
 
@@ -52,6 +54,15 @@ struct TopLevel<'a> {
     content: Option<serde::de::IgnoredAny>,
     output: Field<'a>,
     candidates: Option<Vec<Candidate<'a>>>,
+    #[serde(rename = "promptFeedback")]
+    prompt_feedback: Field<'a>,
+    incomplete_details: Field<'a>,
+    stop_reason: Field<'a>,
+    #[serde(rename = "stopReason")]
+    converse_stop_reason: Field<'a>,
+    finish_reason: Field<'a>,
+    done_reason: Field<'a>,
+    done: Field<'a>,
 }
 
 #[derive(Deserialize)]
@@ -72,7 +83,7 @@ struct Choice<'a> {
 
 /// Reads the body of a 2xx.
 pub(crate) fn answer<'a>(endpoint: &Endpoint, body: &'a [u8]) -> Result<ParsedReply<'a>, NoAnswer> {
-    let top = object::<TopLevel<'a>>(body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body));
+    let top = object::<TopLevel<'a>>(body.strip_prefix(BOM).unwrap_or(body));
     // A stored job's own failure is the answer to asking about it.
     if !endpoint.is_model_call() {
         return Ok(top.map(|top| top.answer()).unwrap_or_default());
@@ -126,7 +137,26 @@ struct Content<'a> {
     parts: Field<'a>,
 }
 
+/// How a reply says that it ends.
+pub(super) fn stated_ending(body: &[u8]) -> Ending {
+    object::<TopLevel<'_>>(body.strip_prefix(BOM).unwrap_or(body)).map(|top| top.ending()).unwrap_or_default()
+}
+
 impl<'a> TopLevel<'a> {
+    fn ending(&self) -> Ending {
+        let choices = self.choices.iter().flatten().map(|choice| choice.finish_reason);
+        let candidates = self.candidates.iter().flatten().map(|candidate| candidate.finish_reason);
+        let reasons = [self.stop_reason, self.converse_stop_reason, self.finish_reason, self.done_reason];
+        let stated = choices.chain(candidates).chain(reasons).filter_map(Ending::stated);
+        let is_blocked =
+            self.prompt_feedback.is_some_and(|feedback| feedback.get().contains("\"blockReason\""));
+        let goes_on = self.done.is_some_and(|done| done.get() == "false");
+        stated
+            .chain(is_blocked.then_some(Ending::Refused))
+            .chain(goes_on.then_some(Ending::Unfinished))
+            .fold(Ending::of_status(self.status, self.incomplete_details), Ending::max)
+    }
+
     fn answer(&self) -> ParsedReply<'a> {
         let by_duration = || {
             let mut usage = Usage::default();

@@ -9,13 +9,14 @@ use serde::Deserialize;
 use super::abridge::{Abridged, KEPT};
 use super::estimate::input_tokens;
 pub(crate) use super::framing::multipart::{Form, peek_form};
-use super::json::{Field, is, is_set, object, read, span};
+use super::json::{Field, is, is_set, items, object, read, span};
 use crate::usage::{Extra, Extras};
 
 pub(super) const LONGEST_MODEL: usize = 1024;
 /// Starts each id and signature that translation makes. The start of a string is never abridged.
 pub(crate) const MARK: &str = "evenkeelMk01";
 static MARK_FINDER: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(MARK));
+static CACHE_CONTROL_FINDER: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("\"cache_control\""));
 
 /// What the engine needs to know of a request's body.
 #[derive(Debug, Default, PartialEq)]
@@ -35,6 +36,10 @@ pub(crate) struct RequestFields {
     pub(crate) stores: bool,
     /// It may hold a mark that a translated reply left.
     pub(crate) may_have_marks: bool,
+    /// It marks a part of its prompt for the provider to cache.
+    pub(crate) has_cache_control: bool,
+    /// How many answers it asks for at once.
+    pub(crate) choices: u32,
     /// The seconds of audio or the characters that it may be billed by, if the reply does not say.
     pub(crate) extras: Extras,
 }
@@ -53,6 +58,7 @@ struct TopLevel<'a> {
     model: Field<'a>,
     stream: Field<'a>,
     n: Field<'a>,
+    prompt: Field<'a>,
     max_tokens: Field<'a>,
     max_completion_tokens: Field<'a>,
     max_output_tokens: Field<'a>,
@@ -119,8 +125,19 @@ fn read_top_level(body: &Abridged<'_>) -> Result<RequestFields, String> {
         is_background: is_set(top.background),
         stores: is_set(top.store) || is_set(top.thread),
         may_have_marks: MARK_FINDER.find(&body.json).is_some(),
+        has_cache_control: CACHE_CONTROL_FINDER.find(&body.json).is_some(),
+        choices: (choices as u32).saturating_mul(prompts(top.prompt)),
         extras: Extras::default(),
     })
+}
+
+/// A completion's `prompt` may be a list of prompts. A list of numbers is one prompt's tokens.
+fn prompts(prompt: Field<'_>) -> u32 {
+    let mut count = 0_u32;
+    if let Some(list) = prompt.filter(|prompt| prompt.get().starts_with('[')) {
+        items(list, |item| count = count.saturating_add(item.get().starts_with(['"', '[']).into()));
+    }
+    count.max(1)
 }
 
 fn has_remote_tool(tools: Field<'_>) -> bool {
