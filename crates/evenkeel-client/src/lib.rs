@@ -58,18 +58,16 @@ pub struct Client {
 /// By host and port, for HTTP and for HTTPS.
 type Origins = [BTreeMap<Box<str>, Arc<Origin>>; 2];
 
-/// Lets the program that owns the client account for what calls use.
+/// Lets the program that owns the client free what calls need.
 #[derive(Clone, Copy)]
 pub struct Hooks {
-    /// Sees each reply's body before the router does.
-    pub on_reply: fn(Body) -> Body,
     /// Tries to close something when the process has no file descriptor left. True if it did.
     pub free_descriptor: fn() -> futures_util::future::BoxFuture<'static, bool>,
 }
 
 impl Default for Hooks {
     fn default() -> Self {
-        Self { on_reply: |body| body, free_descriptor: || Box::pin(async { false }) }
+        Self { free_descriptor: || Box::pin(async { false }) }
     }
 }
 
@@ -103,7 +101,7 @@ impl Client {
             match connection.send(&origin, &request).await {
                 Ok(response) => {
                     suspicion.clear();
-                    return Ok(response.map(self.hooks.on_reply));
+                    return Ok(response);
                 }
                 Err(failure) if failure.is_unsent() => suspicion.clear(),
                 Err(failure) if failure.was_stale(idle, sent_at.elapsed()) => {
@@ -114,9 +112,7 @@ impl Client {
         }
         // Boxed, so that a call on a pooled connection does not carry the handshakes' state.
         let outcome = Box::pin(self.call_afresh(&origin, &request)).await;
-        outcome
-            .map(|response| response.map(self.hooks.on_reply))
-            .map_err(|failure| failure.into_error(&origin))
+        outcome.map_err(|failure| failure.into_error(&origin))
     }
 
     /// Calls on a new connection, or on an HTTP/2 one that has room.
@@ -173,8 +169,7 @@ impl Transport for Client {
         match request.extensions_mut().remove::<SignIn>() {
             None => boxed(|| self.call(request)),
             Some(sign_in) => {
-                // A token server's reply is charged to no caller.
-                let for_tokens = Arc::new(self.clone().with_hooks(Hooks::default()));
+                let for_tokens = Arc::new(self.clone());
                 Box::pin(SIGNER.send(sign_in, request, self, for_tokens))
             }
         }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
-use evenkeel::internal::{SignIn, check_spend_file, limit_unpacking, on_cloud};
+use evenkeel::internal::{SignIn, check_spend_file, limit_memory, on_cloud};
 use evenkeel::router::{Payload, Router, RouterBuilder, Sending, Transport};
 use evenkeel::{ConfigError, Error, PipelineBuilder};
 
@@ -104,7 +104,7 @@ impl Config {
     fn builder(&self, shared: &mut Shared, reads_keys: bool) -> anyhow::Result<RouterBuilder> {
         let mut builder =
             Router::builder().set(self.file.cache.as_ref().map(policy::cache), RouterBuilder::cache);
-        builder = limit_unpacking(builder, self.file.server.max_body.0, self.file.server.max_buffered.0);
+        builder = limit_memory(builder, self.file.server.max_body.0, self.file.server.max_buffered.0);
         for (name, own) in self.deployments() {
             let mut deployment = policy::deployment(&self.file, own, self.policy(name, own, shared));
             if let (true, Some(variable)) = (reads_keys, &own.api_key_env) {

@@ -1,11 +1,11 @@
-//! A periodic task that disconnects a caller that has stopped reading, when another call needs its permit, and
-//! one that has stopped sending, when the gateway is shutting down.
+//! A periodic task that disconnects a caller that has stopped reading, when another call needs its permit or
+//! its memory, and one that has stopped sending, when the gateway is shutting down.
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use evenkeel::internal::status;
+use evenkeel::internal::{memory, status};
 use tokio::time::sleep;
 
 use crate::Gateway;
@@ -19,11 +19,18 @@ pub(super) async fn run(gateway: &Gateway) -> Infallible {
         gateway.log.count_repeats();
         let (lacked_permit, lacked_money) =
             (gateway.lacked_permit.swap(false, Relaxed), gateway.lacked_money.swap(false, Relaxed));
+        let budget = memory(&gateway.setup().router).clone();
+        let mut lacks_memory = budget.take_shortage();
         if !gateway.callers.find_stalled() {
             continue;
         }
         let is_half_sent = |caller: &Caller| !caller.is_in(Phase::Answering) && !caller.is_blocked();
         while gateway.is_draining.load(Relaxed) && gateway.callers.evict(is_half_sent).await {}
+        while lacks_memory && gateway.callers.evict(Caller::is_buffering).await {
+            // A call that still lacks room says so when it next runs.
+            tokio::task::yield_now().await;
+            lacks_memory = budget.take_shortage();
+        }
         for deployment in status(&gateway.setup().router) {
             let was_refused = lacked_money || (lacked_permit && deployment.free_permits == Some(0));
             let for_learned_limit: u32 =

@@ -28,7 +28,7 @@ use parking_lot::RwLock;
 pub use server::{bind, serve};
 
 use refusal_log::RefusalLog;
-use resources::{Buffers, Callers};
+use resources::Callers;
 use respond::Refusal;
 use setup::Setup;
 
@@ -57,7 +57,7 @@ impl Gateway {
     pub fn new(config: Config, connect: Connect) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             connect,
-            callers: Callers::new(Buffers::new(config.file.server.max_buffered.0)),
+            callers: Arc::default(),
             current: RwLock::new(Arc::new(Setup::new(config, connect, None)?)),
             log: RefusalLog::default(),
             async_jobs: OnceLock::new(),
@@ -85,7 +85,6 @@ impl Gateway {
             "a reload cannot change `[fleet]`; restart the gateway"
         );
         let setup = Arc::new(Setup::new(config, self.connect, Some(&old))?);
-        self.callers.buffers.set_limit(setup.config.file.server.max_buffered.0);
         *self.current.write() = setup;
         Ok(())
     }

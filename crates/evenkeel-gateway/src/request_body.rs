@@ -2,28 +2,29 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
 use evenkeel::ErrorKind;
+use evenkeel::internal::{Hold, MemoryBudget, UNCOUNTED_REQUEST};
 use evenkeel_config::file::Server;
 use http_body::Body;
 use tokio::time::{Instant, timeout_at};
 
 use crate::Refusal;
-use crate::resources::{Caller, Hold};
+use crate::resources::Caller;
 
 /// A body has this long, and a second more for each `LEAST_PACE` bytes that have arrived.
 const GRACE: Duration = Duration::from_secs(30);
 const LEAST_PACE: u64 = 16 << 10;
-/// A body this small that comes in one read is no more than its connection's own buffer.
-const UNCOUNTED: usize = 64 << 10;
 
 /// The whole body, which counts toward `max_buffered` until the last attempt has let go of it.
 pub(super) async fn read(
     mut body: impl Body<Data = Bytes> + Unpin,
     limits: &Server,
+    memory: &Arc<MemoryBudget>,
     caller: &Caller,
 ) -> Result<Bytes, Refusal> {
     let stated = body.size_hint().lower();
@@ -35,15 +36,15 @@ pub(super) async fn read(
         let Some(chunk) = next_chunk(&mut body, due, caller).await? else {
             return Ok(hold.map(|hold| hold.attach(bytes.into())).unwrap_or_default());
         };
-        let so_far = (bytes.len() + chunk.len()) as u64;
-        check_size(so_far, limits)?;
+        let so_far = bytes.len() + chunk.len();
+        check_size(so_far as u64, limits)?;
         let is_whole = hold.is_none() && body.is_end_stream();
-        if is_whole && chunk.len() <= UNCOUNTED {
+        if is_whole && chunk.len() <= UNCOUNTED_REQUEST {
             return Ok(chunk);
         }
         caller.note_moved(chunk.len() as u64);
         caller.note_buffering();
-        let mut room = hold.take().unwrap_or_else(|| caller.callers.buffers.hold());
+        let mut room = hold.take().unwrap_or_else(|| memory.hold());
         while !room.grow_to(so_far) {
             let is_another = |other: &Caller| other.is_buffering() && !std::ptr::eq(other, caller);
             if !Box::pin(caller.callers.evict(is_another)).await {
@@ -74,10 +75,7 @@ async fn next_chunk(
     let too_slow = |message| Refusal::new(408, ErrorKind::Timeout, message);
     let next = poll_fn(|cx| {
         if caller.is_evicted() {
-            return Poll::Ready(Err(too_slow(
-                "the request's body stalled for 10 s while another call needed its memory; \
-                     send the request again",
-            )));
+            return Poll::Ready(Err(too_slow("the request's body stalled for 10 s; send the request again")));
         }
         Pin::new(&mut *body).poll_frame(cx).map(Ok)
     });
@@ -102,14 +100,13 @@ fn check_size(bytes: u64, limits: &Server) -> Result<(), Refusal> {
 #[cfg(test)]
 mod tests {
     use std::convert::Infallible;
-    use std::sync::Arc;
 
     use futures_util::{StreamExt, stream};
     use http_body::Frame;
     use http_body_util::StreamBody;
 
     use super::*;
-    use crate::resources::{Buffers, Callers};
+    use crate::resources::Callers;
 
     /// `count` chunks of a kibibyte, each after `gap`.
     fn trickle(count: usize, gap: Duration) -> impl Body<Data = Bytes> + Unpin {
@@ -125,33 +122,33 @@ mod tests {
     }
 
     async fn take_in(
-        callers: &Arc<Callers>,
+        memory: &Arc<MemoryBudget>,
         body: impl Body<Data = Bytes> + Unpin,
     ) -> Result<Bytes, Refusal> {
-        callers.track(async |caller| read(body, &limits(), &caller).await).await
+        Arc::<Callers>::default().track(async |caller| read(body, &limits(), memory, &caller).await).await
     }
 
-    async fn status(callers: &Arc<Callers>, body: impl Body<Data = Bytes> + Unpin) -> u16 {
-        take_in(callers, body).await.map_or_else(|refusal| refusal.status, |_| 200)
+    async fn status(memory: &Arc<MemoryBudget>, body: impl Body<Data = Bytes> + Unpin) -> u16 {
+        take_in(memory, body).await.map_or_else(|refusal| refusal.status, |_| 200)
     }
 
     #[tokio::test(start_paused = true)]
     async fn an_endless_or_slow_body_is_refused_and_a_steady_one_is_not() {
-        let callers = Callers::new(Buffers::new(2 << 20));
-        assert_eq!(status(&callers, trickle(usize::MAX, Duration::ZERO)).await, 413);
-        assert_eq!(status(&callers, trickle(1000, Duration::from_secs(1))).await, 408);
-        assert_eq!(status(&callers, trickle(1000, Duration::from_millis(50))).await, 200);
-        assert_eq!(callers.buffers.used(), 0);
+        let memory = MemoryBudget::new(2 << 20);
+        assert_eq!(status(&memory, trickle(usize::MAX, Duration::ZERO)).await, 413);
+        assert_eq!(status(&memory, trickle(1000, Duration::from_secs(1))).await, 408);
+        assert_eq!(status(&memory, trickle(1000, Duration::from_millis(50))).await, 200);
+        assert_eq!(memory.used(), 0);
     }
 
     #[tokio::test(start_paused = true)]
     async fn bodies_count_together_until_they_are_dropped() {
-        let callers = Callers::new(Buffers::new(2 << 20));
+        let memory = MemoryBudget::new(2 << 20);
         let large = || trickle(900, Duration::ZERO);
-        let first = take_in(&callers, large()).await.ok().unwrap();
-        let _second = take_in(&callers, large()).await.ok().unwrap();
-        assert_eq!(status(&callers, large()).await, 503);
+        let first = take_in(&memory, large()).await.ok().unwrap();
+        let _second = take_in(&memory, large()).await.ok().unwrap();
+        assert_eq!(status(&memory, large()).await, 503);
         drop(first);
-        assert_eq!(status(&callers, large()).await, 200);
+        assert_eq!(status(&memory, large()).await, 200);
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Duration;
 
-use evenkeel::internal::{CallOptions, RequestId, RequestReport};
+use evenkeel::internal::{CallOptions, RequestId, RequestReport, memory};
 use evenkeel::router::Body;
 use evenkeel::{Error, ErrorKind};
 use evenkeel_client::socket::yield_once;
@@ -95,7 +95,9 @@ impl Gateway {
         }
         caller.enter(Phase::Uploading);
         let body = match check_room(surplus) {
-            Ok(()) => request_body::read(body, &setup.config.file.server, caller).await,
+            Ok(()) => {
+                request_body::read(body, &setup.config.file.server, memory(&setup.router), caller).await
+            }
             Err(refusal) => Err(refusal),
         };
         caller.enter(Phase::Answering);

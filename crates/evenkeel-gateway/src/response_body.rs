@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use evenkeel::internal::{ErrorEvent, RequestId};
+use evenkeel::internal::{ErrorEvent, RequestId, UNCOUNTED_REPLY};
 use evenkeel::router::Body;
 use evenkeel::{Error, ErrorKind};
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
@@ -14,7 +14,7 @@ use http::request::Parts;
 use http::{HeaderValue, Response};
 use http_body::{Body as _, Frame, SizeHint};
 
-use crate::resources::{Caller, Phase, replies};
+use crate::resources::{Caller, Phase};
 use crate::{Gateway, OUT_OF_TIME};
 
 pub(super) struct ResponseBody {
@@ -69,8 +69,12 @@ impl http_body::Body for ResponseBody {
             return Poll::Ready(Some(this.cut()));
         }
         let next = ready!(Pin::new(&mut this.body).poll_frame(cx));
-        let pass_on = |frame: Frame<Bytes>| frame.map_data(|data| replies::pass_on(&this.caller, data));
-        Poll::Ready(next.map(|frame| frame.map(pass_on)))
+        if let Some(Ok(frame)) = &next
+            && frame.data_ref().is_some_and(|data| data.len() > UNCOUNTED_REPLY)
+        {
+            this.caller.note_buffering();
+        }
+        Poll::Ready(next)
     }
 
     fn is_end_stream(&self) -> bool {
@@ -87,7 +91,6 @@ impl Drop for ResponseBody {
         if self.is_flowing {
             self.caller.set_source(None);
         }
-        replies::finish(&self.caller);
         self.caller.enter(Phase::Idle);
     }
 }

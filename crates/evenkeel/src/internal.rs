@@ -15,10 +15,12 @@ pub use crate::provider::rule;
 #[cfg(feature = "translate")]
 pub use crate::provider::strict_schema;
 pub use crate::router::host::{
-    Estimate, Receipt, SIMULATED_DEPLOYMENT, add_client, call_with, client, estimate, limit_unpacking,
-    may_carry_key, on_report, pieces, refusal, simulate, status, with_transport, without_keys,
+    Estimate, Receipt, SIMULATED_DEPLOYMENT, add_client, call_with, client, estimate, headers_for_provider,
+    limit_memory, may_carry_key, memory, on_report, pieces, refusal, simulate, status, with_transport,
+    without_keys,
 };
 pub use crate::router::inbound::options::CallOptions;
+pub use crate::router::memory::{Hold, MemoryBudget, UNCOUNTED_REPLY, UNCOUNTED_REQUEST};
 pub use crate::router::response::report::RequestReport;
 pub use crate::router::routing::outline::{RouteOutline, RouteStep, outline};
 pub use crate::router::routing::pool::MOST_MEMBERS_TRIED;

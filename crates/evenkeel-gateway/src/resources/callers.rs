@@ -15,11 +15,8 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
-use super::Buffers;
-use super::replies::Unsent;
-
 /// A caller has stalled once it has kept the gateway waiting this long, and has moved less than `LEAST_PROGRESS`.
-pub(super) const STALL: Duration = Duration::from_secs(10);
+const STALL: Duration = Duration::from_secs(10);
 const LEAST_PROGRESS: u64 = 16 << 10;
 /// An evicted connection closes the next time that its task runs.
 const LONGEST_EVICTION: Duration = Duration::from_millis(500);
@@ -37,8 +34,8 @@ pub enum Phase {
     Answering,
 }
 
+#[derive(Default)]
 pub struct Callers {
-    pub buffers: Arc<Buffers>,
     register: Mutex<CallerTable>,
 }
 
@@ -69,16 +66,11 @@ pub struct Caller {
     is_evicted: AtomicBool,
     /// The deployment whose reply is flowing, and so whose permit is held. Empty if that is not known.
     source: Mutex<Option<HeaderValue>>,
-    pub(super) unsent: Unsent,
     /// Closed when the connection has let go of everything.
     gone: Semaphore,
 }
 
 impl Callers {
-    pub fn new(buffers: Arc<Buffers>) -> Arc<Self> {
-        Arc::new(Self { buffers, register: Mutex::default() })
-    }
-
     /// Runs a connection, during which its caller is the [current](Caller::current) one.
     pub async fn track<F: Future>(self: &Arc<Self>, serve: impl FnOnce(Arc<Caller>) -> F) -> F::Output {
         let caller = Arc::new(Caller {
@@ -90,7 +82,6 @@ impl Callers {
             is_buffering: false.into(),
             is_evicted: false.into(),
             source: Mutex::default(),
-            unsent: Unsent::default(),
             gone: Semaphore::new(0),
         });
         let _entry = Registration::new(caller.clone());
@@ -218,7 +209,6 @@ impl Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         self.caller.callers.register.lock().connected.remove(&self.id);
-        self.caller.unsent.take();
         self.caller.gone.close();
     }
 }

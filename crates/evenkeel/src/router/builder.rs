@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use super::cache::Store;
 use super::host::SIMULATED_DEPLOYMENT;
-use super::inbound::decompress::Unpacker;
+use super::resources::Resources;
 use super::response::report::Reporter;
 use super::routing::routes::Routes;
 use super::routing::table::Table;
@@ -24,7 +24,7 @@ pub struct RouterBuilder {
     routes: Vec<Route>,
     cache: Option<Cache>,
     env: Env,
-    pub(super) unpacker: Unpacker,
+    pub(super) resources: Resources,
     pub(super) clients: Vec<ClientSettings>,
     pub(super) reporter: Option<Reporter>,
     pub(super) ledger: Ledger,
@@ -91,7 +91,7 @@ impl RouterBuilder {
             cache,
             env,
             is_adaptive,
-            mut unpacker,
+            resources,
             clients,
             reporter,
             ledger,
@@ -126,7 +126,7 @@ impl RouterBuilder {
         };
         let clients = clients.into_iter().map(client).collect::<Result<_, _>>()?;
         let affinities = previous.map(|table| table.affinities.clone()).unwrap_or_default();
-        previous.inspect(|old| unpacker.buffered = old.unpacker.buffered.clone());
+        let resources = resources.succeeding(previous.map(|old| &old.resources));
         let mut table = Table {
             upstreams,
             places,
@@ -135,7 +135,7 @@ impl RouterBuilder {
             cache: None,
             affinities,
             ledger,
-            unpacker,
+            resources,
             env,
             reporter,
         };

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::task::Poll;
 
 use http::header::CONTENT_TYPE;
@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use super::response::refusal_log;
 use super::stream::resume::Resumption;
 use super::upstream::attempt::{Reply, attempt};
-use super::upstream::outbound::Outbound;
+use super::upstream::outbound::Outbounds;
 use super::upstream::{Upstream, translation};
 use super::{Body, ParsedRequest, Router};
 use crate::boxed::boxed;
@@ -156,11 +156,11 @@ impl Router {
             context: Some(&parsed.context),
             histories: Default::default(),
         };
-        let outbounds: Vec<_> = scopes.iter().map(|_| OnceLock::new()).collect();
-        let prepare = |index: usize| {
-            let made =
-                outbounds[index].get_or_init(|| Outbound::new(upstream(index), &parsed, &table.unpacker));
-            let outbound = made.as_ref().map_err(|refusal| skip(&parsed, upstream(index), refusal))?;
+        let outbounds = Outbounds::new(scopes.len());
+        let (made, request) = (&outbounds, &*parsed);
+        let prepare = |index: usize| async move {
+            let outbound = made.get(index, upstream(index), request, &table.resources).await;
+            let outbound = outbound.map_err(|refusal| skip(request, upstream(index), &refusal))?;
             Ok(Prepared { size: outbound.size, progress: Some(Arc::default()), request: outbound })
         };
         let try_at = |index: usize, outbound, sent, progress: Option<Arc<Progress>>| {
@@ -199,13 +199,13 @@ impl Router {
     fn deliver(
         &self,
         parsed: &ParsedRequest,
-        outbounds: &[OnceLock<Result<Outbound, Error>>],
+        outbounds: &Outbounds,
         (index, result): Visited<(StatusCode, HeaderMap, Reply)>,
     ) -> Result<ProviderResponse, RouteFailure> {
         let deployment = self.table.upstreams[parsed.candidates[index]].target.name.clone();
-        let translation = outbounds[index].get().and_then(|made| made.as_ref().ok()?.translation.as_deref());
+        let translation = outbounds.translation(index);
         let ((status, headers, reply), attempt_guard) = result.map_err(|error| {
-            let error = match translation {
+            let error = match &translation {
                 Some(translation) => translation.error(error),
                 None => error,
             };

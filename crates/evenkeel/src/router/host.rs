@@ -8,6 +8,7 @@ use http::{Request, Response};
 use tokio::time::Instant;
 
 use super::inbound::options::CallOptions;
+use super::memory::MemoryBudget;
 use super::response::record::signed;
 use super::response::report::{Reporter, RequestReport};
 use super::upstream::key::is_key_parameter;
@@ -34,6 +35,10 @@ pub struct Receipt {
 pub struct Estimate {
     /// That deployment's name.
     pub deployment: Arc<str>,
+    /// Its API, if it is one that a deployment can list.
+    pub api: Option<super::Api>,
+    /// The model that it asks for.
+    pub model: Option<String>,
     /// The estimated input, and a typical answer within the cap.
     pub typical: Usage,
     /// The request's own cap on the output.
@@ -63,6 +68,8 @@ pub fn estimate(router: &Router, mut request: Request<Bytes>) -> Result<Estimate
     let scope = router.table.upstreams[candidates[0]].scope(&parsed);
     Ok(Estimate {
         deployment: scope.target.name.clone(),
+        api: parsed.endpoint.api,
+        model: parsed.model().map(Into::into),
         typical: parsed.size.typical(),
         output_cap: parsed.size.output_cap,
         typical_cost: scope.cost(parsed.size.typical()).map(dollars),
@@ -112,6 +119,11 @@ pub fn without_keys(uri: &http::Uri) -> String {
     }
 }
 
+/// Those of a caller's headers that a deployment with a key of its own is sent.
+pub fn headers_for_provider(asked: &http::HeaderMap) -> http::HeaderMap {
+    super::upstream::headers::for_provider(asked, false)
+}
+
 /// The same router, with all its state, over another transport.
 pub fn with_transport(router: &Router, transport: impl super::Transport) -> Router {
     Router { table: router.table.clone(), transport: Arc::new(transport) }
@@ -130,10 +142,15 @@ pub fn simulate(builder: RouterBuilder, seed: u64, date: SystemTime) -> RouterBu
     builder.simulate(seed, date)
 }
 
-/// Sets the most that one compressed request may unpack to (64 MiB), and all those in progress (1 GiB).
-pub fn limit_unpacking(mut builder: RouterBuilder, max_body: u64, max_buffered: u64) -> RouterBuilder {
-    (builder.unpacker.max_body, builder.unpacker.max_buffered) = (max_body, max_buffered);
+/// Sets the most that one compressed request may unpack to (64 MiB), and the memory for all bodies (1 GiB).
+pub fn limit_memory(mut builder: RouterBuilder, max_body: u64, max_buffered: u64) -> RouterBuilder {
+    (builder.resources.max_body, builder.resources.max_buffered) = (max_body, max_buffered);
     builder
+}
+
+/// The router's memory budget, out of which its host takes the requests that it reads. A reload keeps it.
+pub fn memory(router: &Router) -> &Arc<MemoryBudget> {
+    &router.table.resources.memory
 }
 
 /// An error for a request that never reached the router, in the request's dialect.

@@ -39,6 +39,8 @@ mod cache;
 mod dispatch;
 pub(crate) mod host;
 pub(crate) mod inbound;
+pub(crate) mod memory;
+mod resources;
 pub(crate) mod response;
 pub(crate) mod routing;
 pub(crate) mod stream;
@@ -91,10 +93,16 @@ impl Router {
     async fn call_with(&self, request: Request<Bytes>, mut options: CallOptions) -> Response<Body> {
         let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
         let mut record = RequestRecord::start(self.table.clone(), &endpoint, request.headers(), &mut options);
-        let mut parsed = match ParsedRequest::read(request, (endpoint, options), &self.table, &mut record) {
+        let read = if ParsedRequest::takes_long_to_read(&request) {
+            Box::pin(ParsedRequest::read_aside(request, (endpoint, options), &self.table, &mut record)).await
+        } else {
+            ParsedRequest::unrouted(request, (endpoint, options), record.arrived, record.context.clone())
+        };
+        let mut parsed = match read {
             Ok(parsed) => parsed,
             Err(error) => return response::failure(error.into(), record),
         };
+        record.describe(&parsed);
         let ids = self.table.ids_to_check(&parsed);
         if !ids.is_empty()
             && let Err(error) = Box::pin(self.table.check_owners(&parsed, ids)).await

@@ -11,6 +11,7 @@ mod clients;
 mod clouds;
 mod grammar;
 mod media;
+mod memory;
 mod misreadings;
 mod oddities;
 mod overload;

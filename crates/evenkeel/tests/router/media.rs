@@ -4,7 +4,7 @@ use std::io::Write;
 
 use bytes::Bytes;
 use evenkeel::Price;
-use evenkeel::internal::limit_unpacking;
+use evenkeel::internal::limit_memory;
 use evenkeel::router::{Deployment, Payload, Route, Sending, Transport};
 use flate2::write::{GzEncoder, ZlibEncoder};
 use http::Request;
@@ -135,12 +135,14 @@ async fn unpacked_bodies_keep_to_both_limits() {
             })
         }
     }
-    let router = limit_unpacking(over([at("a")]), 10_000, 20_000).build(Forgetful).unwrap();
+    let router = limit_memory(over([at("a")]), 100_000, 200_000).build(Forgetful).unwrap();
     let of = |size: usize| packed("zstd", zstd(chat_with(&" ".repeat(size)).body()));
-    assert_eq!(ask(&router, of(10_000)).await.status, 413);
+    assert_eq!(ask(&router, of(100_000)).await.status, 413);
     for _ in 0..2 {
-        let all = ask_together(&router, [of(9000), of(9000), of(9000)]).await;
-        assert_eq!(all.iter().map(|got| got.status).collect::<Vec<_>>(), [200, 200, 503]);
+        let all = ask_together(&router, [of(90_000), of(90_000), of(90_000)]).await;
+        let mut statuses: Vec<_> = all.iter().map(|got| got.status).collect();
+        statuses.sort_unstable();
+        assert_eq!(statuses, [200, 200, 503]);
     }
 }
 

@@ -1,7 +1,6 @@
 //! Falling back to a deployment that speaks another API.
 
 use bytes::Bytes;
-use evenkeel::internal::limit_unpacking;
 use evenkeel::router::{Api, Cache, Deployment};
 use http::Request;
 use serde_json::{Value, json};
@@ -118,15 +117,4 @@ async fn claudes_signatures_go_to_other_claudes_and_to_nothing_else() {
     assert_eq!(ask(&router, messages_with(next_turn)).await.status, 200);
     assert_eq!(providers.hosts(), "aacd");
     assert!(!providers.calls()[3].text().contains("c2lnbmVk"));
-}
-
-#[tokio::test(start_paused = true)]
-async fn translated_copies_count_toward_the_memory_limit() {
-    let (router, providers) =
-        scripted(limit_unpacking(over([chat_backup()]), 1500, 1500), &[&[], &[completion().after(100)]]);
-    let large = || messages_with(json!({"system": "x".repeat(1000)}));
-    let statuses = |replies: Vec<Got>| replies.iter().map(|got| got.status).collect::<Vec<_>>();
-    assert_eq!(statuses(ask_together(&router, [large(), large()]).await), [200, 503]);
-    providers.forget_bodies();
-    assert_eq!(ask(&router, large()).await.status, 200);
 }

@@ -74,12 +74,13 @@ pub(crate) type Visited<T> = (usize, Result<(T, AttemptGuard), Error>);
 /// Returns the outcome, and any loser of a race that should be left to finish.
 ///
 /// Both closures are given a deployment's index. If `prepare` fails, that deployment is passed over.
-pub(crate) async fn first_answer<R: Copy, T, Fut>(
+pub(crate) async fn first_answer<R: Clone, T, Fut, Preparing>(
     plan: &Plan<'_>,
-    prepare: &impl Fn(usize) -> Result<Prepared<R>, Error>,
+    prepare: &impl Fn(usize) -> Preparing,
     attempt: &impl Fn(usize, R, Sent, Option<Arc<Progress>>) -> Fut,
 ) -> (Visited<T>, Option<(KeptLoser, impl Future<Output = Visited<T>>)>)
 where
+    Preparing: Future<Output = Result<Prepared<R>, Error>>,
     Fut: Future<Output = Result<T, Error>>,
 {
     let is_hedged = plan.is_replayable && matches!(plan.hedging, Hedging::After(_));
@@ -118,19 +119,19 @@ impl Plan<'_> {
         after(self.arrived, self.timeout.map_or(total, |timeout| timeout.min(total)))
     }
 
-    async fn visit<R: Copy, T, Fut>(
+    async fn visit<R: Clone, T, Fut>(
         &self,
         index: usize,
         role: Role,
         not_before: Option<Instant>,
         history: &History,
-        prepared: Result<Prepared<R>, Error>,
+        prepared: impl Future<Output = Result<Prepared<R>, Error>>,
         attempt: &impl Fn(usize, R, Sent, Option<Arc<Progress>>) -> Fut,
     ) -> Visited<T>
     where
         Fut: Future<Output = Result<T, Error>>,
     {
-        let Prepared { request, size, progress } = match prepared {
+        let Prepared { request, size, progress } = match prepared.await {
             Ok(prepared) => prepared,
             Err(refusal) => return (index, Err(refusal.unsent())),
         };
@@ -160,7 +161,7 @@ impl Plan<'_> {
             progress: progress.as_deref(),
             context: self.context,
         };
-        let attempt = |sent| attempt(index, request, sent, progress.clone());
+        let attempt = |sent| attempt(index, request.clone(), sent, progress.clone());
         let mut attempt_guard = None;
         let answer = drive(&self.scopes[index], &call, Instant::now(), &mut attempt_guard, attempt).await;
         let attempt_guard =

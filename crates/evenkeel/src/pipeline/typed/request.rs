@@ -167,7 +167,7 @@ impl<'a> Request<'a> {
         let operation = Mutex::new(operation);
         let prepare = |index: usize| {
             let progress = wants_usage(&self.scopes[index]).then(Arc::default);
-            Ok(Prepared { request: (), size: self.size, progress })
+            std::future::ready(Ok(Prepared { request: (), size: self.size, progress }))
         };
         let attempt = |index: usize, (), sent, progress| {
             (operation.lock())(Attempt { scope: self.scopes[index].clone(), sent, progress })

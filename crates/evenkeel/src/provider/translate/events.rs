@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use super::TextApi;
 use super::assemble::Assembler;
-use super::node::Document;
-use super::reply::{Event, ReadEvents, WriteEvents, unusable};
-use super::{Context, check_for_error};
+use super::reply::{Event, ReadEvents, WriteEvents};
+use super::{Context, check_for_error, parse_reply};
 use crate::provider::api::{
     chat::translate as chat, gemini::translate as gemini, messages::translate as messages,
     responses::translate as responses,
@@ -94,7 +93,7 @@ impl StreamTranslator {
                 self.assembler.take(Event::End)?;
             }
         } else {
-            let document = Document::parse(&event.data).map_err(|_| unusable("an event is not JSON"))?;
+            let document = parse_reply(&event.data)?;
             check_for_error(document.root())?;
             let mut events = Vec::new();
             self.reader.read(str::from_utf8(event.name).unwrap_or_default(), document.root(), &mut events)?;

@@ -232,7 +232,7 @@ pub(crate) fn reply(context: &Arc<Context>, body: &[u8]) -> Result<String, Error
 }
 
 fn read_reply(context: &Arc<Context>, body: &[u8]) -> Result<reply::Reply, Error> {
-    let document = Document::parse(body).map_err(|_| unusable("it is not JSON"))?;
+    let document = parse_reply(body)?;
     let (body, mut events) = (document.root(), Vec::new());
     check_for_error(body)?;
     match context.target {
@@ -244,6 +244,16 @@ fn read_reply(context: &Arc<Context>, body: &[u8]) -> Result<reply::Reply, Error
     let mut assembler = Assembler::new(Arc::clone(context));
     events.into_iter().chain([Event::End]).try_for_each(|event| assembler.take(event))?;
     Ok(assembler.reply)
+}
+
+/// Parses a reply, or one event of it.
+fn parse_reply(json: &[u8]) -> Result<Document<'_>, Error> {
+    /// Far more than a model can write. Each may become an event, which takes many times its own size.
+    const MAX_VALUES: usize = 1 << 19;
+    if json.len() > MAX_VALUES && node::count_values(json) > MAX_VALUES {
+        return Err(unusable("it holds more than 524,288 JSON values"));
+    }
+    Document::parse(json).map_err(|_| unusable("it is not JSON"))
 }
 
 /// The router finds errors inside a 200 before it translates. This makes sure that none can pass for an answer.

@@ -4,11 +4,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::header::{CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, Request, Uri};
 use percent_encoding::percent_decode_str;
 use tokio::time::Instant;
 
+use super::decompress::unpack;
 use super::options::CallOptions;
 use crate::pipeline::{RequestContext, Size};
 use crate::provider::dialect::Dialect;
@@ -23,6 +24,8 @@ use crate::time::seconds;
 use crate::{Error, ErrorKind, Usage};
 
 const LONGEST_PATH: usize = 8192;
+/// A larger body may take more than a few milliseconds to scan.
+const LONG_SCAN: usize = 1 << 20;
 
 /// It is large and passes through several futures, so it stays in its box.
 pub(crate) struct ParsedRequest {
@@ -62,18 +65,25 @@ pub(crate) struct ReadTimeout {
 }
 
 impl ParsedRequest {
-    pub(crate) fn read(
+    pub(crate) fn takes_long_to_read(request: &Request<Bytes>) -> bool {
+        request.body().len() > LONG_SCAN || request.headers().contains_key(CONTENT_ENCODING)
+    }
+
+    /// As [`unrouted`](Self::unrouted), on another thread, and unpacked if it is compressed.
+    pub(crate) async fn read_aside(
         mut request: Request<Bytes>,
-        (endpoint, options): (Endpoint, CallOptions),
+        call: (Endpoint, CallOptions),
         table: &Table,
         record: &mut RequestRecord,
     ) -> Result<Box<Self>, Error> {
-        if endpoint.is_model_call() {
-            table.unpacker.unpack(&mut request)?;
-        }
-        let parsed = Self::unrouted(request, (endpoint, options), record.arrived, record.context.clone())?;
-        record.describe(&parsed);
-        Ok(parsed)
+        let (resources, arrived, context) = (table.resources.clone(), record.arrived, record.context.clone());
+        let read = move || {
+            if call.0.is_model_call() {
+                unpack(&mut request, &resources)?;
+            }
+            Self::unrouted(request, call, arrived, context)
+        };
+        table.resources.run(true, read).await?
     }
 
     /// Finds its route, and the deployments there that may take it.

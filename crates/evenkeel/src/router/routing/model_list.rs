@@ -7,6 +7,7 @@ use crate::ErrorKind;
 use crate::provider::endpoint::{Purpose, after_version};
 use crate::provider::model_list::{entry, with_models};
 use crate::router::dispatch::{ProviderResponse, RouteFailure};
+use crate::router::memory::ReplyRoom;
 use crate::router::upstream::attempt::LARGEST_REPLY;
 use crate::router::upstream::document::DocumentReader;
 use crate::router::{ParsedRequest, RequestRecord, Router};
@@ -62,8 +63,16 @@ impl Router {
             parsed.options.has_planned_answer = true;
             match self.answer(parsed).await {
                 Ok(ProviderResponse { head, body }) => {
-                    (deployment, theirs) =
-                        (head.deployment, DocumentReader::new(body, LARGEST_REPLY).whole().await?);
+                    (deployment, theirs) = (
+                        head.deployment,
+                        DocumentReader::new(
+                            body,
+                            LARGEST_REPLY,
+                            ReplyRoom::new(&self.table.resources.memory),
+                        )
+                        .whole()
+                        .await?,
+                    );
                 }
                 // Callers list the models to test their key.
                 Err(failure) if failure.error.kind() == ErrorKind::Auth => return Err(failure),

@@ -16,6 +16,7 @@ use crate::provider::endpoint::{Api, after_version};
 use crate::provider::stored::listing::{Page, batch_of, id_of};
 use crate::provider::stored::{State, ids_in_form, ids_in_path, ids_in_query, is_about_stored, results_in};
 use crate::router::dispatch::{ProviderResponse, RouteFailure};
+use crate::router::memory::ReplyRoom;
 use crate::router::upstream::attempt::LARGEST_REPLY;
 use crate::router::upstream::document::DocumentReader;
 use crate::router::{ParsedRequest, Router};
@@ -192,7 +193,9 @@ impl Router {
             if kind.is_some_and(|kind| !kind.trim().to_ascii_lowercase().ends_with("/json")) {
                 return Ok(ProviderResponse { head, body });
             }
-            let json = DocumentReader::new(body, LARGEST_REPLY).whole().await?;
+            let json = DocumentReader::new(body, LARGEST_REPLY, ReplyRoom::new(&self.table.resources.memory))
+                .whole()
+                .await?;
             if client.is_some() && str::from_utf8(&json).is_err() {
                 let message = "the provider's reply is not text, so what it lists cannot be checked";
                 return Err(Error::new(ErrorKind::InvalidResponse, message).into());

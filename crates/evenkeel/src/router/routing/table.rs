@@ -15,7 +15,7 @@ use crate::provider::request::Format;
 use crate::provider::stored::State;
 use crate::router::ParsedRequest;
 use crate::router::cache::Store;
-use crate::router::inbound::decompress::Unpacker;
+use crate::router::resources::Resources;
 use crate::router::response::report::Reporter;
 use crate::router::upstream::Upstream;
 use crate::router::upstream::translation::is_mark;
@@ -32,7 +32,7 @@ pub(crate) struct Table {
     pub(crate) cache: Option<Arc<Store>>,
     pub(crate) affinities: AffinityTable,
     pub(crate) ledger: Ledger,
-    pub(crate) unpacker: Unpacker,
+    pub(crate) resources: Resources,
     pub(crate) env: Env,
     pub(crate) reporter: Option<Reporter>,
 }

@@ -14,6 +14,7 @@ use crate::provider::failure;
 use crate::provider::framing::sse;
 use crate::provider::stream::{EventKind, Grammar, Reader};
 use crate::router::body::{ChunkBuffer, too_large};
+use crate::router::memory::ReplyRoom;
 use crate::router::routing::affinity::Affinity;
 use crate::router::upstream::attempt::LARGEST_REPLY;
 use crate::router::upstream::document::botched;
@@ -34,6 +35,7 @@ pub(crate) struct Guard {
     pub(crate) reader: Reader,
     /// Checked events that the caller has not had yet.
     ready: ChunkBuffer,
+    room: ReplyRoom,
     /// The failure that follows them.
     failure: Option<Error>,
     /// Until the first token, the driver's timeout runs in its place.
@@ -54,12 +56,14 @@ impl Guard {
         scope: &Scope,
         estimate: Usage,
         affinity: Option<Affinity>,
+        room: ReplyRoom,
     ) -> Self {
         Self {
             source: Some(source),
             framer: sse::Framer::default(),
             reader: Reader::new(grammar),
             ready: ChunkBuffer::default(),
+            room,
             failure: None,
             watchdog: None,
             translator: None,
@@ -113,7 +117,7 @@ impl Guard {
     /// The whole stream, if it has already ended well and its body is over.
     pub(crate) fn take_if_over(&mut self) -> Option<Bytes> {
         let is_over = self.has_ended && self.source.as_ref().is_none_or(http_body::Body::is_end_stream);
-        is_over.then(|| self.ready.take())
+        is_over.then(|| self.room.pass_on(self.ready.take()))
     }
 
     /// The next checked events, or the failure after the last of them.
@@ -126,11 +130,19 @@ impl Guard {
             return Poll::Ready(self.failure.take().map(Err));
         }
         self.watchdog.iter_mut().for_each(Watchdog::hand_to_reader);
-        Poll::Ready(Some(Ok(self.ready.take())))
+        Poll::Ready(Some(Ok(self.room.pass_on(self.ready.take()))))
     }
 
     /// Takes in one chunk, or the end of the body, or a stall, and translates the events that it completes.
     fn poll_source(&mut self, cx: &mut Context<'_>, headers: &HeaderMap) -> Poll<()> {
+        let translated = self.translator.as_ref().map_or(0, |translator| translator.kept());
+        let kept = self.ready.len() + self.framer.unfinished_len() + translated;
+        if !self.has_ended
+            && let Err(error) = ready!(self.room.poll_fit(kept, cx))
+        {
+            (self.source, self.failure) = (None, Some(error));
+            return Poll::Ready(());
+        }
         let Some(mut translator) = self.translator.take() else { return self.poll_events(cx, headers) };
         let translated = std::mem::take(&mut self.ready);
         let polled = self.poll_events(cx, headers);

@@ -80,7 +80,7 @@ impl Resumption {
     /// Starts the call for the rest. The deployment at which the stream was `cut` is tried last.
     fn ask(&self, cut: &str) -> Option<Answering> {
         let table = &self.router.table;
-        let body = table.unpacker.count(self.transcript.continuation(self.request.body())?).ok()?;
+        let body = table.resources.memory.count(self.transcript.continuation(self.request.body())?).ok()?;
         let (request, call) =
             (self.request.clone().map(|_| body), (self.endpoint.clone(), self.options.clone()));
         let mut parsed = ParsedRequest::unrouted(request, call, Instant::now(), self.context.clone()).ok()?;

@@ -15,6 +15,7 @@ use crate::pipeline::{AttemptGuard, Progress, Scope, Sent};
 use crate::provider::endpoint::Purpose;
 use crate::provider::failure;
 use crate::provider::reply::{self, NoAnswer};
+use crate::router::memory::ReplyRoom;
 use crate::router::response::report::provider_request_id;
 use crate::router::routing::affinity::{Affinity, Background};
 use crate::router::stream::body::{OpaqueBody, StreamBody};
@@ -76,10 +77,11 @@ pub(crate) async fn attempt(
     router: &Router,
     upstream: &Upstream,
     scope: &Scope,
-    (parsed, outbound): (&ParsedRequest, &Outbound),
+    (parsed, outbound): (&ParsedRequest, Arc<Outbound>),
     sent: Sent,
     progress: Arc<Progress>,
 ) -> Result<(StatusCode, HeaderMap, Reply), Error> {
+    let outbound = &*outbound;
     if let Some(departure) = &parsed.options.departure {
         departure.get_or_init(|| sent.at);
     }
@@ -93,8 +95,15 @@ pub(crate) async fn attempt(
         (attempt.status, attempt.provider_request_id) =
             (Some(status.as_u16()), provider_request_id(&headers));
     });
+    let room = ReplyRoom::new(&router.table.resources.memory);
     if !status.is_success() {
-        let error = Box::pin(http_error(status, headers, body, router.env().date())).await;
+        let error = Box::pin(http_error(
+            status,
+            headers,
+            DocumentReader::new(body, LARGEST_REPLY, room),
+            router.env().date(),
+        ))
+        .await;
         return Err(match &outbound.cloud {
             Some(cloud) => cloud.error(error),
             None => error,
@@ -116,7 +125,7 @@ pub(crate) async fn attempt(
         (outbound.translation.as_deref(), affinity.filter(|_| outbound.translation.is_none()));
     let reply = match (shape, outbound.endpoint.grammar()) {
         (Shape::Events, Some(grammar)) => {
-            let mut guard = Box::new(Guard::new(body, grammar, scope, parsed.estimate(), affinity));
+            let mut guard = Box::new(Guard::new(body, grammar, scope, parsed.estimate(), affinity, room));
             if let Some(translation) = translation {
                 let translator = translation.stream();
                 translation.label(&mut headers, translator.content_type());
@@ -136,7 +145,7 @@ pub(crate) async fn attempt(
         (Shape::Document, _) => {
             let limit =
                 if outbound.endpoint.purpose == Purpose::Embed { LARGEST_EMBEDDINGS } else { LARGEST_REPLY };
-            let mut arriving = DocumentReader::new(body, limit);
+            let mut arriving = DocumentReader::new(body, limit, room);
             let whole = match padding_times(parsed, scope, &sent)
                 .filter(|_| background.is_none() && translation.is_none())
             {
@@ -171,7 +180,7 @@ pub(crate) async fn attempt(
             let bytes = match translation {
                 Some(translation) => {
                     translation.label(&mut headers, "application/json");
-                    translation.reply(&bytes)?
+                    Box::pin(translation.reply(bytes, &router.table.resources)).await?
                 }
                 None => bytes,
             };
@@ -205,7 +214,12 @@ fn padding_times(parsed: &ParsedRequest, scope: &Scope, sent: &Sent) -> Option<(
 }
 
 /// The status and any wait in the headers stand even if the body breaks or stalls.
-async fn http_error(status: StatusCode, headers: HeaderMap, body: Body, now: SystemTime) -> Error {
+async fn http_error(
+    status: StatusCode,
+    headers: HeaderMap,
+    mut body: DocumentReader,
+    now: SystemTime,
+) -> Error {
     let code = status.as_u16();
     if status.is_informational() {
         return Error::new(
@@ -213,7 +227,7 @@ async fn http_error(status: StatusCode, headers: HeaderMap, body: Body, now: Sys
             format!("the provider replied with HTTP {code} instead of an answer"),
         );
     }
-    let cause = match timeout(ERROR_BODY_TIMEOUT, DocumentReader::new(body, LARGEST_REPLY).whole()).await {
+    let cause = match timeout(ERROR_BODY_TIMEOUT, body.whole()).await {
         Ok(Ok(bytes)) => return failure(status, headers, bytes, now),
         Ok(Err(cause)) => cause,
         Err(_) => Error::new(ErrorKind::Timeout, "it stalled"),

@@ -17,6 +17,7 @@ use crate::provider::endpoint::Endpoint;
 use crate::provider::failure;
 use crate::provider::reply::{self, NoAnswer, ParsedReply};
 use crate::router::body::{ChunkBuffer, too_large};
+use crate::router::memory::ReplyRoom;
 use crate::router::routing::affinity::Affinity;
 use crate::router::{Body, ParsedRequest};
 use crate::{Error, ErrorKind, Usage};
@@ -26,13 +27,14 @@ pub(crate) struct DocumentReader {
     body: Body,
     buffer: ChunkBuffer,
     limit: usize,
+    room: ReplyRoom,
     /// Something other than blank lines has come.
     has_begun: bool,
 }
 
 impl DocumentReader {
-    pub(crate) fn new(body: Body, limit: usize) -> Self {
-        Self { body, buffer: ChunkBuffer::default(), limit, has_begun: false }
+    pub(crate) fn new(body: Body, limit: usize, room: ReplyRoom) -> Self {
+        Self { body, buffer: ChunkBuffer::default(), limit, room, has_begun: false }
     }
 
     /// Takes in one chunk, and gives the whole if that was the end.
@@ -41,8 +43,9 @@ impl DocumentReader {
         {
             return Poll::Ready(Err(too_large("the reply", self.limit)));
         }
+        ready!(self.room.poll_fit(self.buffer.len(), cx))?;
         let Some(chunk) = ready!(self.body.poll_data(cx)).transpose()? else {
-            return Poll::Ready(Ok(Some(self.buffer.take())));
+            return Poll::Ready(Ok(Some(self.room.pass_on(self.buffer.take()))));
         };
         self.has_begun = self.has_begun || !chunk.trim_ascii_start().is_empty();
         self.buffer.push(chunk);

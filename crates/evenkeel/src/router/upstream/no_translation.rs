@@ -5,7 +5,9 @@ use http::{HeaderMap, Uri};
 
 use super::Upstream;
 use crate::Error;
+use crate::provider::request::RequestFields;
 use crate::router::ParsedRequest;
+use crate::router::resources::Resources;
 
 pub(crate) enum Translation {}
 
@@ -19,8 +21,12 @@ pub(crate) fn is_mark(_: &[u8]) -> bool {
     false
 }
 
-pub(crate) fn repair(_: &ParsedRequest, _: &str) -> Option<String> {
-    None
+pub(crate) async fn repair(
+    _: &ParsedRequest,
+    _: &str,
+    _: &Resources,
+) -> Result<Option<(RequestFields, Bytes)>, Error> {
+    Ok(None)
 }
 
 pub(crate) fn count_tokens(_: &ParsedRequest) -> Option<String> {
@@ -28,7 +34,11 @@ pub(crate) fn count_tokens(_: &ParsedRequest) -> Option<String> {
 }
 
 impl Translation {
-    pub(crate) fn new(_: &Upstream, _: &ParsedRequest) -> Result<(Self, Uri, String), Error> {
+    pub(crate) async fn new(
+        _: &Upstream,
+        _: &ParsedRequest,
+        _: &Resources,
+    ) -> Result<(Self, Uri, Bytes), Error> {
         Err(Error::other("translation needs the `translate` feature"))
     }
 
@@ -38,7 +48,7 @@ impl Translation {
 
     pub(crate) fn label(&self, _: &mut HeaderMap, _: &'static str) {}
 
-    pub(crate) fn reply(&self, _: &[u8]) -> Result<Bytes, Error> {
+    pub(crate) async fn reply(&self, _: Bytes, _: &Resources) -> Result<Bytes, Error> {
         match *self {}
     }
 
@@ -53,6 +63,10 @@ impl Translation {
 
 impl StreamTranslator {
     pub(crate) fn content_type(&self) -> &'static str {
+        match *self {}
+    }
+
+    pub(crate) fn kept(&self) -> usize {
         match *self {}
     }
 

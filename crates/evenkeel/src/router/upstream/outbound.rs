@@ -1,7 +1,10 @@
-//! The request that one deployment is sent. It is made when the deployment's turn first comes.
+//! The request that one deployment is sent. It is made when the deployment's turn comes, and freed when that is over.
+
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, Method, Request, Uri};
+use parking_lot::Mutex;
 
 use super::cloud::{CloudCall, CloudUpstream, PlainCall};
 use super::key::callers_key;
@@ -10,9 +13,9 @@ use super::{Upstream, headers};
 use crate::pipeline::{Sent, Size};
 use crate::provider::dialect::Dialect;
 use crate::provider::endpoint::Endpoint;
-use crate::provider::request::{Format, RequestFields, peek};
+use crate::provider::request::{Format, RequestFields};
 use crate::provider::resume::mark;
-use crate::router::inbound::decompress::Unpacker;
+use crate::router::resources::Resources;
 use crate::router::{ParsedRequest, Payload};
 use crate::{Error, ErrorKind};
 
@@ -23,31 +26,73 @@ pub(crate) struct Outbound {
     pub(crate) wants_events: bool,
     /// As this deployment's quota counts it.
     pub(crate) size: Size,
-    pub(crate) translation: Option<Box<Translation>>,
+    pub(crate) translation: Option<Arc<Translation>>,
     pub(crate) cloud: Option<Box<CloudCall>>,
     uri: Uri,
     key_header: HeaderName,
     payload: Payload,
 }
 
+/// One request's [`Outbound`] for each of its deployments. Only the attempts keep them alive, so a copy of the body is
+/// freed as soon as its deployment has failed.
+pub(crate) struct Outbounds(Mutex<Vec<Made>>);
+
+#[derive(Clone, Default)]
+struct Made {
+    outbound: Weak<Outbound>,
+    /// Kept, to put the deployment's failure in the caller's API.
+    translation: Option<Arc<Translation>>,
+}
+
+impl Outbounds {
+    pub(crate) fn new(deployments: usize) -> Self {
+        Self(Mutex::new(vec![Made::default(); deployments]))
+    }
+
+    /// The one that a running attempt has, or else a new one. An error says why this deployment cannot take the request.
+    pub(crate) async fn get(
+        &self,
+        index: usize,
+        upstream: &Upstream,
+        parsed: &ParsedRequest,
+        resources: &Resources,
+    ) -> Result<Arc<Outbound>, Error> {
+        if let Some(in_use) = self.0.lock()[index].outbound.upgrade() {
+            return Ok(in_use);
+        }
+        let outbound = Arc::new(Outbound::new(upstream, parsed, resources).await?);
+        self.0.lock()[index] =
+            Made { outbound: Arc::downgrade(&outbound), translation: outbound.translation.clone() };
+        Ok(outbound)
+    }
+
+    pub(crate) fn translation(&self, index: usize) -> Option<Arc<Translation>> {
+        self.0.lock()[index].translation.clone()
+    }
+}
+
 impl Outbound {
-    /// An error says why this deployment cannot take the request. `memory` counts any copy of the body.
-    pub(crate) fn new(upstream: &Upstream, parsed: &ParsedRequest, memory: &Unpacker) -> Result<Self, Error> {
-        let (mut plain, mut body) = match upstream.translates(parsed) {
-            true => Self::translated(upstream, parsed, memory)?,
-            false => Self::passed_through(upstream, parsed, memory)?,
+    async fn new(upstream: &Upstream, parsed: &ParsedRequest, resources: &Resources) -> Result<Self, Error> {
+        let (mut plain, mut body) = if upstream.translates(parsed) {
+            Box::pin(Self::translated(upstream, parsed, resources)).await?
+        } else if parsed.peek.may_have_marks {
+            let repaired =
+                Box::pin(translation::repair(parsed, upstream.model_for(parsed), resources)).await?;
+            Self::passed_through(upstream, parsed, repaired)?
+        } else {
+            Self::passed_through(upstream, parsed, None)?
         };
         if let Some(way) = upstream.resume_with.filter(|_| parsed.is_resumption) {
             let marked =
                 plain.endpoint.grammar().and_then(|api| mark(api, &plain.payload.clone().into_bytes(), way));
             let lost =
                 || Error::new(ErrorKind::InvalidRequest, "the unfinished answer cannot be sent in this API");
-            let marked = memory.count(marked.ok_or_else(lost)?)?;
+            let marked = resources.memory.count(marked.ok_or_else(lost)?)?;
             (plain.payload, body) = (Payload::new(marked.clone(), parsed.is_replayable), Some(marked));
         }
         match &upstream.cloud {
             Some(cloud) => {
-                plain.on_cloud(cloud, upstream, parsed, body.as_ref().unwrap_or(&parsed.body), memory)
+                plain.on_cloud(cloud, upstream, parsed, body.as_ref().unwrap_or(&parsed.body), resources)
             }
             None => Ok(plain),
         }
@@ -57,7 +102,7 @@ impl Outbound {
     fn passed_through(
         upstream: &Upstream,
         parsed: &ParsedRequest,
-        memory: &Unpacker,
+        repaired: Option<(RequestFields, Bytes)>,
     ) -> Result<(Self, Option<Bytes>), Error> {
         let endpoint = parsed.endpoint.clone();
         let address = upstream.base_url.join(
@@ -67,11 +112,9 @@ impl Outbound {
             upstream.forwards_key(),
         );
         let address = address.ok_or_else(no_url)?;
-        let (payload, body) = match translation::repair(parsed, upstream.model_for(parsed)) {
+        let (payload, body) = match repaired {
             None => (payload(upstream, parsed, (&parsed.body, &parsed.peek), address.lost_model), None),
-            Some(repaired) => {
-                let body = memory.count(repaired.into_bytes())?;
-                let fields = peek(&body).map_err(|problem| Error::new(ErrorKind::InvalidRequest, problem))?;
+            Some((fields, body)) => {
                 (payload(upstream, parsed, (&body, &fields), address.lost_model), Some(body))
             }
         };
@@ -88,12 +131,12 @@ impl Outbound {
         Ok((outbound, body))
     }
 
-    fn translated(
+    async fn translated(
         upstream: &Upstream,
         parsed: &ParsedRequest,
-        memory: &Unpacker,
+        resources: &Resources,
     ) -> Result<(Self, Option<Bytes>), Error> {
-        let (translation, path, body) = Translation::new(upstream, parsed)?;
+        let (translation, path, body) = Translation::new(upstream, parsed, resources).await?;
         let endpoint = Endpoint::of(&Method::POST, path.path(), &HeaderMap::new());
         let address = upstream.base_url.join(&path, &endpoint, None, false).ok_or_else(no_url)?;
         let most = upstream.translation.max_output_tokens.unwrap_or(u64::MAX);
@@ -102,13 +145,12 @@ impl Outbound {
             counts_only_use: endpoint.dialect == Dialect::Anthropic,
             ..parsed.size
         };
-        let body = memory.count(body.into_bytes())?;
         let outbound = Self {
             key_header: key_header(upstream, &endpoint, address.is_azure),
             endpoint,
             wants_events: parsed.streams,
             size,
-            translation: Some(Box::new(translation)),
+            translation: Some(Arc::new(translation)),
             cloud: None,
             uri: address.uri,
             payload: Payload::new(body.clone(), parsed.is_replayable),
@@ -122,7 +164,7 @@ impl Outbound {
         upstream: &Upstream,
         parsed: &ParsedRequest,
         body: &Bytes,
-        memory: &Unpacker,
+        resources: &Resources,
     ) -> Result<Self, Error> {
         let mut call = cloud.adapt(&PlainCall {
             endpoint: &self.endpoint,
@@ -135,7 +177,8 @@ impl Outbound {
             streams: parsed.streams,
         })?;
         if let Some([before, shared, after]) = call.body.take() {
-            let pieces = [memory.count(before.into())?, shared, memory.count(after.into())?];
+            let pieces =
+                [resources.memory.count(before.into())?, shared, resources.memory.count(after.into())?];
             self.payload = Payload::spliced(pieces, parsed.is_replayable);
         }
         Ok(Self { uri: call.uri.take().unwrap_or(self.uri), cloud: Some(Box::new(call)), ..self })

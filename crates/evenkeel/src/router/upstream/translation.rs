@@ -9,15 +9,21 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use super::Upstream;
 use super::headers::{DROPPED, TRANSLATED};
 use crate::provider::endpoint::{Api, Endpoint, Purpose};
+use crate::provider::request::{RequestFields, peek};
 use crate::provider::stream::Grammar;
 use crate::provider::translate::{self, Context, Incoming, Target, TextApi};
 use crate::router::ParsedRequest;
+use crate::router::memory::{UNCOUNTED_REPLY, UNCOUNTED_REQUEST};
+use crate::router::resources::Resources;
 use crate::{Error, ErrorKind};
 
 pub(crate) use crate::provider::translate::StreamTranslator;
 
 /// The caller's headers that mean the same in every API.
 const NEUTRAL_HEADERS: [&str; 5] = ["baggage", "traceparent", "tracestate", "user-agent", "x-request-id"];
+
+/// A larger body may take more than a few milliseconds to translate.
+const LONG_TRANSLATION: usize = 256 << 10;
 
 /// What is needed to send one translated request, and to translate what comes back.
 pub(crate) struct Translation {
@@ -59,9 +65,37 @@ pub(crate) fn is_mark(value: &[u8]) -> bool {
 }
 
 /// The body of a request that is not translated, if it holds marks that must be taken out for `model`.
-#[inline]
-pub(crate) fn repair(parsed: &ParsedRequest, model: &str) -> Option<String> {
-    parsed.peek.may_have_marks.then(|| translate::repair(api_of(parsed)?, model, &parsed.body))?
+pub(crate) async fn repair(
+    parsed: &ParsedRequest,
+    model: &str,
+    resources: &Resources,
+) -> Result<Option<(RequestFields, Bytes)>, Error> {
+    let (Some(api), model) = (api_of(parsed), model.to_owned()) else { return Ok(None) };
+    let repair = move |body: &[u8]| match translate::repair(api, &model, body) {
+        Some(repaired) => Ok((Some(peek(repaired.as_bytes()).map_err(invalid)?), repaired)),
+        None => Ok((None, String::new())),
+    };
+    let (fields, body) = rewrite(parsed.body.clone(), resources, repair).await?;
+    Ok(fields.map(|fields| (fields, body)))
+}
+
+/// Makes a new body from a request's. The memory for the work is set aside first, and the new body keeps its share.
+async fn rewrite<T: Send + 'static>(
+    body: Bytes,
+    resources: &Resources,
+    work: impl FnOnce(&[u8]) -> Result<(T, String), Error> + Send + 'static,
+) -> Result<(T, Bytes), Error> {
+    if body.len() <= UNCOUNTED_REQUEST {
+        return work(&body).map(|(about, new)| (about, new.into()));
+    }
+    let (is_long, measured) = (body.len() > LONG_TRANSLATION, body.clone());
+    let needs = resources.run(is_long, move || translate::memory_needed(&measured)).await?;
+    let hold = resources.memory.reserve(needs, body.len()).await?;
+    resources.run(is_long, move || work(&body).map(|(about, new)| (about, hold.attach(new.into())))).await?
+}
+
+fn invalid(message: String) -> Error {
+    Error::new(ErrorKind::InvalidRequest, message)
 }
 
 /// The reply to a call that counts tokens, from our own estimate.
@@ -71,31 +105,38 @@ pub(crate) fn count_tokens(parsed: &ParsedRequest) -> Option<String> {
 
 impl Translation {
     /// Returns it with the path and the body to send, or says why this deployment cannot take the request.
-    pub(crate) fn new(upstream: &Upstream, parsed: &ParsedRequest) -> Result<(Self, Uri, String), Error> {
-        let invalid = |message: String| Error::new(ErrorKind::InvalidRequest, message);
+    pub(crate) async fn new(
+        upstream: &Upstream,
+        parsed: &ParsedRequest,
+        resources: &Resources,
+    ) -> Result<(Self, Uri, Bytes), Error> {
         let settings = &upstream.translation;
         let (caller, api) = (api_of(parsed).zip(settings.api.and_then(text_api)))
             .ok_or_else(|| invalid("this call has no counterpart in the deployment's API".into()))?;
-        let incoming = Incoming {
-            api: caller,
-            body: &parsed.body,
-            path_streams: parsed.endpoint.streams,
-            alt_sse: parsed.wants_events,
+        let (deployment, model) = (upstream.target.name.clone(), upstream.model_for(parsed).to_owned());
+        let (max_output_tokens, drop) = (settings.max_output_tokens, settings.drop.clone());
+        let (path_streams, alt_sse, takes_prefill) =
+            (parsed.endpoint.streams, parsed.wants_events, parsed.is_resumption);
+        let translate = move |body: &[u8]| {
+            let incoming = Incoming { api: caller, body, path_streams, alt_sse };
+            let target = Target {
+                api,
+                deployment: &deployment,
+                model: &model,
+                max_output_tokens,
+                drop: &drop,
+                takes_prefill,
+            };
+            let mut translated =
+                translate::request(incoming, target).map_err(|refusal| invalid(refusal.to_string()))?;
+            let body = std::mem::take(&mut translated.body);
+            Ok((translated, body))
         };
-        let target = Target {
-            api,
-            deployment: upstream.name(),
-            model: upstream.model_for(parsed),
-            max_output_tokens: settings.max_output_tokens,
-            drop: &settings.drop,
-            takes_prefill: parsed.is_resumption,
-        };
-        let translated =
-            translate::request(incoming, target).map_err(|refusal| invalid(refusal.to_string()))?;
+        let (translated, body) = rewrite(parsed.body.clone(), resources, translate).await?;
         let uri =
             translated.path.parse().map_err(|_| invalid("the model's name cannot be put in a URL".into()))?;
         let (context, headers, dropped) = (translated.context, translated.headers, translated.dropped);
-        Ok((Self { caller, context, headers, dropped }, uri, translated.body))
+        Ok((Self { caller, context, headers, dropped }, uri, body))
     }
 
     pub(crate) fn request_headers(&self, asked: &HeaderMap) -> HeaderMap {
@@ -118,8 +159,18 @@ impl Translation {
         }
     }
 
-    pub(crate) fn reply(&self, body: &[u8]) -> Result<Bytes, Error> {
-        translate::reply(&self.context, body).map(Bytes::from)
+    /// The answer is paid for, so its translation is counted but never refused.
+    pub(crate) async fn reply(&self, body: Bytes, resources: &Resources) -> Result<Bytes, Error> {
+        if body.len() <= UNCOUNTED_REPLY {
+            return translate::reply(&self.context, &body).map(Bytes::from);
+        }
+        let (context, mut hold) = (self.context.clone(), resources.memory.hold());
+        let translate = move || {
+            // It is gathered, and then written.
+            hold.set(2 * body.len());
+            translate::reply(&context, &body).map(|reply| hold.attach(reply.into()))
+        };
+        resources.run(true, translate).await?
     }
 
     pub(crate) fn stream(&self) -> Box<StreamTranslator> {
