@@ -48,6 +48,7 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/evenkeel, readOnly: true}
             - {name: keys, mountPath: /etc/evenkeel-keys, readOnly: true}
+            - {name: state, mountPath: /var/lib/evenkeel}
           # Neither probe depends on a provider, so an outage there restarts no pod.
           livenessProbe:
             httpGet: {path: /healthz, port: http}
@@ -69,6 +70,9 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
       volumes:
+        # It lasts as long as the pod. Spend limits need a `[fleet]`, whose Redis outlasts pods and is shared by them.
+        - name: state
+          emptyDir: {}
         - name: config
           configMap: {name: evenkeel}
         - name: keys
