@@ -8,6 +8,7 @@ import argparse
 import asyncio
 import contextlib
 import json
+import os
 import socket
 import statistics
 import subprocess
@@ -70,6 +71,7 @@ def gateways(binary: str, count: int, config: str, is_fleet: bool) -> Iterator[l
     """The ports of gateways that are ready, and in a fleet have all found each other."""
     with contextlib.ExitStack() as stack:
         file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "evenkeel.toml")
+        os.environ["XDG_STATE_HOME"] = str(file.parent)
         file.write_text(f'fleet.url = "{stack.enter_context(redis())}"\n{config}' if is_fleet else config)
         ports: list[int] = []
         for _ in range(count):

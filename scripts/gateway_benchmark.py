@@ -63,6 +63,26 @@ def teams(rig: Rig) -> None:
         print(f"clients: {clients}, deployments: {members}: {cost:.1f} us, {ratio:.2f} times the default config")
 
 
+def limit(rig: Rig) -> None:
+    """What a spend limit in a state file adds to one call at a time, and how many calls a second it allows."""
+    script, seconds = f"wrk.body = [[{request(1_000)}]]", 2
+
+    def rate(gateway: Server, connections: int) -> float:
+        requests, errors = rig.load(gateway, script, seconds, connections)
+        if errors:
+            raise SystemExit(f"{errors} of {requests} calls failed")
+        return requests / seconds
+
+    with (
+        rig.provider(ANSWER) as provider,
+        rig.gateway(provider.port) as free,
+        rig.gateway(provider.port, more="[spend]\nlimit = 1000000\n") as limited,
+    ):
+        added = median(1000 / rate(limited, 1) - 1000 / rate(free, 1) for _ in range(ROUNDS))
+        most = median(rate(limited, 64) for _ in range(ROUNDS))
+    print(f"a spend limit adds {added:.2f} ms to a call, and allows {most:.0f} calls a second")
+
+
 def threads(rig: Rig) -> None:
     """Two processes share nothing, so they show what merely sharing a core with the load costs."""
     with (
@@ -202,7 +222,7 @@ def soak(rig: Rig) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (calls, teams, threads, bodies, translation, idle, streams, soak)}
+    parts = {part.__name__: part for part in (calls, teams, limit, threads, bodies, translation, idle, streams, soak)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--binary", type=Path, default=Path("target/release/evenkeel"))
@@ -210,6 +230,7 @@ def main() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["XDG_STATE_HOME"] = folder
         parts[arguments.part](Rig(arguments.binary, Path(folder)))
 
 

@@ -29,8 +29,9 @@ SCENARIO = '[load]\noutput_tokens = 5\n[[providers]]\nlatency = "1ms"\n' + "".jo
 @contextlib.contextmanager
 def evenkeel(*arguments: str | Path, **env: str) -> Iterator[str]:
     """Runs `serve` or `mock` on a free port, and gives its URL. The log is shown if the test fails."""
-    with tempfile.NamedTemporaryFile() as file:
+    with tempfile.NamedTemporaryFile() as file, tempfile.TemporaryDirectory() as state:
         log = Path(file.name)
+        env = {"XDG_STATE_HOME": state, **env}
         process = subprocess.Popen([EVENKEEL, *arguments, "--listen", "127.0.0.1:0"], stderr=file, env=env)
         try:
             while not (listening := re.search(r'listening on (\S+?)["\n]', log.read_text())):
