@@ -1,6 +1,6 @@
 //! Exit codes, which scripts rely on.
 
-/// A batch ran to its end, and some rows failed.
+/// A batch ran to its end, and some rows failed or were cut short.
 pub const DEAD_LETTERS: u8 = 1;
 
 /// Bad arguments, config or input, or something that they name cannot be used.

@@ -1,12 +1,10 @@
 //! What a job is likely to take, worked out while its input is checked. `--dry-run` prints it.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use evenkeel::internal::{DeploymentStatus, Estimate, estimate, outline, status};
+use evenkeel::internal::{DeploymentStatus, Estimate, estimate, status};
 use evenkeel::router::Router;
-use evenkeel_config::Config;
 use evenkeel_display::{count, counted, money, span};
 
 use crate::json::{Members, object};
@@ -40,8 +38,6 @@ pub struct Lengths {
 
 #[derive(Default)]
 struct Load {
-    /// Whether any row goes to it first, even one past the limit.
-    is_first: bool,
     lines: i64,
     input_tokens: f64,
     output_tokens: f64,
@@ -78,7 +74,6 @@ impl<'a> Forecast<'a> {
         let estimate = routed.map_err(|error| anyhow!("{}", error.message()))?;
         let load = self.loads.iter_mut().find(|(deployment, _)| deployment.name == estimate.deployment);
         let Some((_, load)) = load else { return Ok(()) };
-        load.is_first = true;
         if self.lines < self.limit {
             self.lines += 1;
             load.lines += 1;
@@ -113,19 +108,6 @@ impl<'a> Forecast<'a> {
         let unpriced = self.used().filter(|(_, load)| load.unpriced > 0);
         let names: Vec<_> = unpriced.map(|(deployment, _)| format!("`{}`", deployment.name)).collect();
         (!names.is_empty()).then(|| names.join(", "))
-    }
-
-    /// What the input is asked of, fallbacks aside: `"gpt-4o" at https://api.openai.com/v1`.
-    pub fn source(&self, config: &Config) -> String {
-        let is_first = |name: &str| self.loads.iter().any(|(it, load)| load.is_first && *it.name == *name);
-        let stops = outline(self.router, None).into_iter().flat_map(|route| route.steps);
-        let sources = stops.filter(|stop| is_first(&stop.name)).map(|stop| {
-            match config.file.deployments.get(&*stop.name).and_then(|deployment| deployment.model.as_ref()) {
-                Some(model) => format!("{model:?} at {}", stop.base_url),
-                None => format!("the input's model at {}", stop.base_url),
-            }
-        });
-        Vec::from_iter(sources.collect::<BTreeSet<_>>()).join(" and ")
     }
 
     fn used(&self) -> impl Iterator<Item = &(DeploymentStatus, Load)> {

@@ -43,6 +43,7 @@ impl<'de> Deserialize<'de> for Members<'de> {
 pub fn object<'a>(members: impl IntoIterator<Item = (&'a str, impl AsRef<str>)>) -> String {
     let mut json = String::from("{");
     for (name, value) in members {
+        json.reserve(name.len() + value.as_ref().len() + 256);
         json.extend([if json.len() > 1 { "," } else { "" }, &quoted(name), ":", value.as_ref()]);
     }
     json + "}"
@@ -62,6 +63,32 @@ pub fn compact(json: &str) -> String {
         in_string || !c.is_ascii_whitespace()
     });
     json
+}
+
+/// Valid JSON, compact and with its letters in place of their `\u` escapes.
+pub fn readable(json: &str) -> String {
+    let json = compact(json);
+    if !json.contains("\\u") && !json.contains("\\/") {
+        return json;
+    }
+    let (mut readable, mut rest) = (String::with_capacity(json.len()), &*json);
+    while let Some(start) = rest.find('"') {
+        readable += &rest[..start];
+        let mut is_escaped = false;
+        let is_end = |c| {
+            let is_end = c == '"' && !is_escaped;
+            is_escaped = c == '\\' && !is_escaped;
+            is_end
+        };
+        let end = rest[start + 1..].find(is_end).map_or(rest.len(), |at| start + at + 2);
+        // Half of a surrogate pair is valid JSON and not text, so it keeps its escape.
+        match serde_json::from_str::<String>(&rest[start..end]) {
+            Ok(text) => readable += &quoted(&text),
+            Err(_) => readable += &rest[start..end],
+        }
+        rest = &rest[end..];
+    }
+    readable + rest
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ pub mod recipe;
 pub mod report;
 pub mod run;
 pub mod runner;
+mod sources;
 pub mod store;
 pub mod table;
 mod template;

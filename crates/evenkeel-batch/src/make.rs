@@ -5,15 +5,14 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::input::{MAX_LINE_BYTES, check_id, fingerprint};
 use crate::json::{Members, quoted};
 use crate::output::{Format, WholeFile, ensure_distinct, ensure_replaceable};
-use crate::recipe::RecipeOptions;
-use crate::table::{Delimited, TextOptions};
-use crate::text::Source;
+use crate::recipe::{Api, RecipeOptions};
+use crate::table::{self, Cell, Row, Table, TableOptions};
 use crate::warning::Occurrences;
 
 pub struct Made {
@@ -23,19 +22,20 @@ pub struct Made {
 
 /// Writes one request for each row.
 pub fn make(
-    table: &Path,
-    text: &TextOptions,
+    options: &TableOptions,
     recipe: &RecipeOptions,
+    api: Api,
     id_column: Option<&str>,
     output: &Path,
 ) -> Result<Made> {
-    ensure_distinct(&[("the table", Some(table)), ("--output", Some(output))])?;
+    let path = &options.table;
+    ensure_distinct(&[("the table", Some(path)), ("--output", Some(output))])?;
     ensure!(
         Format::of(output) == Some(Format::Jsonl),
         "cannot write {}: requests are written as JSONL, so end the name in .jsonl",
         output.display()
     );
-    let recipe = recipe.read()?;
+    let recipe = recipe.read(api)?;
     let prompts = recipe.prompts();
     let mut columns: Vec<_> = prompts.columns().collect();
     let placeholders = columns.len();
@@ -44,11 +44,21 @@ pub fn make(
     let (mut file, mut ids) = (WholeFile::create(output)?, HashSet::new());
     ensure_replaceable(output, holds_requests)?;
     let (mut gaps, mut trimmed) = (Occurrences::default(), Occurrences::default());
-    let source = Source::open(table, text.encoding)?;
-    let mut warnings = Delimited::open(&source, &columns, !text.no_quotes)?.for_each(|number, cells| {
+    // Exports of a database often end in `.txt`, or in nothing.
+    let format = table::Format::of(path).unwrap_or(table::Format::Delimited { separator: b',' });
+    let table = Table::open(options, format, &columns, file.folder())?;
+    let (mut empty, mut number, mut last) = (Occurrences::default(), 0, 0);
+    let mut write = |row: &Row| {
+        number += row.blank_lines_above + 1;
+        if row.cells.iter().all(Cell::is_blank) {
+            return Ok(());
+        }
+        empty.add(number - last - 1, || format!("above {}", table.place(row.number)));
+        last = number;
+        let cells = table.wanted_cells(row)?.unwrap_or_else(|| vec!["".into(); columns.len()]);
         // As a row of totals has.
         let has_gap = cells[..placeholders].iter().any(|cell| cell.trim().is_empty());
-        let mut cells = cells.iter().copied();
+        let mut cells = cells.iter().map(|cell| &**cell);
         let (prompt, system) = prompts.fill(&mut cells);
         let cell = cells.next();
         let id = cell.map_or_else(|| format!("row-{number}"), |id| id.trim().to_owned());
@@ -66,9 +76,15 @@ pub fn make(
             "the request for this row is longer than 64 MiB. Shorten its cells"
         );
         Ok(file.write_all(line.as_bytes())?)
+    };
+    let mut warnings = table.for_each(|row| {
+        write(&row).with_context(|| format!("{}, {}", path.display(), table.place(row.number)))
     })?;
-    ensure!(!ids.is_empty(), "{} has no rows below its header", table.display());
+    ensure!(!ids.is_empty(), "{} has no rows below its header", path.display());
     file.finish()?;
+    warnings.extend(empty.warning("empty row", |rows| {
+        format!("left out {rows}, so match the answers to the table by id, not by position.")
+    }));
     warnings.extend(gaps.warning("row", |rows| format!("an empty cell went into the prompt of {rows}.")));
     warnings.extend(trimmed.warning("id", |ids| format!("spaces were dropped from around {ids}.")));
     Ok(Made { requests: ids.len() as i64, warnings })

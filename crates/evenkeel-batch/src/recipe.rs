@@ -4,15 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
+use serde::Serialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
-use crate::json::compact;
+use crate::json::{compact, quoted};
 use crate::template::Template;
 use crate::text;
 
-/// Anthropic refuses a request without a cap.
-const MESSAGES_MAX_TOKENS: u32 = 1024;
 const MAX_PROMPT_FILE: u64 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -38,10 +37,7 @@ pub struct RecipeOptions {
     /// A system prompt, which can name columns too
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     system: Option<String>,
-    /// The API that the requests are written for
-    #[arg(long, value_enum, default_value = "chat")]
-    api: Api,
-    /// The most tokens in each answer [default: no cap, or 1024 for messages]
+    /// The most tokens in each answer [default: no cap, or for messages, which needs one, the model's highest]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_tokens: Option<u32>,
     /// Any other field of the request, such as temperature=0; can be repeated
@@ -95,7 +91,7 @@ impl Setting {
 }
 
 impl RecipeOptions {
-    pub fn read(&self) -> Result<Recipe> {
+    pub fn read(&self, api: Api) -> Result<Recipe> {
         let prompt = match &self.prompt_file {
             // However an editor ends its lines, the requests are the same.
             Some(path) => {
@@ -104,15 +100,16 @@ impl RecipeOptions {
             None => self.prompt.clone().unwrap_or_default(),
         };
         ensure!(
-            self.api != Api::Embeddings || (self.system.is_none() && self.max_tokens.is_none()),
+            api != Api::Embeddings || (self.system.is_none() && self.max_tokens.is_none()),
             "--system and --max-tokens do not apply to --api embeddings. Remove them"
         );
         let recipe = Recipe {
-            api: self.api,
+            api,
             model: self.model.clone(),
             prompt,
             system: self.system.clone(),
-            max_tokens: self.max_tokens,
+            // Anthropic refuses a request without a cap.
+            max_tokens: self.max_tokens.or((api == Api::Messages).then_some(64_000)),
             settings: self.settings.clone(),
         };
         ensure!(
@@ -152,29 +149,35 @@ impl Recipe {
 
     /// The request's JSON. Its keys are sorted, so the order of `--set` options changes nothing.
     pub fn body(&self, prompt: &str, system: Option<&str>) -> String {
-        let (cap, user) = (self.max_tokens, json!({"role": "user", "content": prompt}));
+        #[derive(Serialize)]
+        struct Turn<'a> {
+            content: &'a str,
+            role: &'a str,
+        }
+        // A prompt can be a whole document, so it is not copied into a `Value` on the way.
+        let turns = |system: Option<&str>| {
+            let system = system.map(|content| Turn { content, role: "system" });
+            let turns: Vec<_> = system.into_iter().chain([Turn { content: prompt, role: "user" }]).collect();
+            serde_json::to_string(&turns).ok()
+        };
+        let cap = self.max_tokens.map(|cap| cap.to_string());
         let fields = match self.api {
-            Api::Chat => {
-                let system = system.map(|text| json!({"role": "system", "content": text}));
-                let messages = system.into_iter().chain([user]).collect();
-                vec![("messages", messages), ("max_completion_tokens", json!(cap))]
-            }
+            Api::Chat => vec![("messages", turns(system)), ("max_completion_tokens", cap)],
             Api::Responses => {
                 vec![
-                    ("input", json!(prompt)),
-                    ("instructions", json!(system)),
-                    ("max_output_tokens", json!(cap)),
+                    ("input", Some(quoted(prompt))),
+                    ("instructions", system.map(quoted)),
+                    ("max_output_tokens", cap),
                 ]
             }
             Api::Messages => {
-                let cap = cap.unwrap_or(MESSAGES_MAX_TOKENS);
-                vec![("messages", json!([user])), ("system", json!(system)), ("max_tokens", json!(cap))]
+                vec![("messages", turns(None)), ("system", system.map(quoted)), ("max_tokens", cap)]
             }
-            Api::Embeddings => vec![("input", json!(prompt))],
+            Api::Embeddings => vec![("input", Some(quoted(prompt)))],
         };
-        let fields = fields.into_iter().chain([("model", json!(self.model))]);
+        let fields = fields.into_iter().chain([("model", Some(quoted(&self.model)))]);
         let mut members: std::collections::BTreeMap<_, _> =
-            fields.map(|(key, value)| (key, value.to_string())).collect();
+            fields.filter_map(|(key, json)| Some((key, json?))).collect();
         members.extend(self.settings.iter().map(|setting| (&*setting.key, setting.json.clone())));
         crate::json::object(members.into_iter().filter(|(_, json)| json != "null"))
     }

@@ -14,6 +14,8 @@ pub struct Report {
     lines: i64,
     pub backlog: Backlog,
     problems: Vec<ProblemCount>,
+    /// How many answers each fallback gave.
+    fallbacks: BTreeMap<String, i64>,
 }
 
 impl Report {
@@ -22,13 +24,20 @@ impl Report {
         let reading = async {
             let (problems, backlog) = (store.problems(job.id, end).await?, store.backlog(job.id, end).await?);
             let job = store.job(&job.name).await?.unwrap_or_else(|| job.clone());
-            Ok(Self { lines: job.totals.lines.min(end), job, backlog, problems })
+            // A table's job also keeps answers that its latest table does not use.
+            let fallbacks = if job.is_of_table() { BTreeMap::new() } else { store.fallbacks(job.id).await? };
+            Ok(Self { lines: job.totals.lines.min(end), job, backlog, problems, fallbacks })
         };
         reading.await.map_err(|error| store.blame(error))
     }
 
     pub fn dead(&self) -> i64 {
         self.problems.iter().filter(|problem| problem.is_dead).map(|problem| problem.count).sum()
+    }
+
+    pub fn cut(&self) -> i64 {
+        let cut = self.problems.iter().filter(|problem| !problem.is_dead && problem.name == "cut");
+        cut.map(|problem| problem.count).sum()
     }
 
     fn answered(&self) -> i64 {
@@ -89,21 +98,28 @@ impl fmt::Display for Report {
         for problem in &self.problems {
             let what = match (problem.is_dead, &*problem.name) {
                 (true, kind) => format!("dead: {kind}"),
-                (false, "cut") => "done, but cut short by the token limit".to_owned(),
+                (false, "cut") => "done, but cut short".to_owned(),
                 (false, flaw) => format!("done, but {flaw}"),
             };
             write!(f, "\n  {} {what} (first: {})", count(problem.count), harmless(&problem.example))?;
         }
-        Ok(())
+        self.fallbacks.iter().try_for_each(|(name, rows)| write!(f, "\n  {}", by_fallback(name, *rows)))
     }
 }
 
-/// The job of this name, or every job. There is at least one.
+pub(crate) fn by_fallback(name: &str, rows: i64) -> String {
+    format!("{} answered by the fallback {}", count(rows), harmless(name))
+}
+
+/// The job of this name, or those of this name in any folder, or every job. There is at least one.
 pub async fn find_jobs(store: &Store, name: Option<&str>) -> Result<Vec<Job>> {
     let all = store.jobs().await.map_err(|error| store.blame(error))?;
     let named = |name: &str| all.iter().find(|job| job.name == name).cloned();
     let found = match name {
-        Some(name) => Vec::from_iter(named(name).or_else(|| named(&format!("table/{name}")))),
+        Some(name) => match named(name).or_else(|| named(&format!("table/{name}"))) {
+            Some(job) => vec![job],
+            None => all.iter().filter(|job| job.name.ends_with(&format!("/{name}"))).cloned().collect(),
+        },
         None => all.clone(),
     };
     match name {

@@ -1,5 +1,6 @@
 //! What every command that works on a job does at the terminal: drain it, and say what to do next.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -13,7 +14,8 @@ use crate::exit;
 use crate::forecast::Forecast;
 use crate::progress::{Progress, say};
 use crate::report::Report;
-use crate::store::{Location, Store};
+use crate::sources::Sources;
+use crate::store::{Line, Location, Store};
 use crate::worker::{CommonFailure, CostCap, Ending, LONGEST_WAIT, Stop, Worker};
 
 const SPEND_IS_RENEWED: &str =
@@ -29,10 +31,25 @@ pub struct Runner {
     pub dry_run: bool,
 }
 
+pub(crate) struct JobName {
+    pub full: String,
+    /// Without the output's folder.
+    pub short: String,
+}
+
 impl Runner {
-    /// A demo has a name of its own, so that a real run never resumes from its made-up answers.
-    pub(crate) fn job_name(&self, name: &str) -> String {
-        if self.config.is_demo { format!("demo-{name}") } else { name.to_owned() }
+    /// A demo has a name of its own, so that it never takes the place of a real job. So has each folder of `output`s,
+    /// which is `None` for a job that the user has named.
+    pub(crate) fn job_name(&self, prefix: &str, name: &str, output: Option<&Path>) -> Result<JobName> {
+        let demo = if self.config.is_demo { "demo-" } else { "" };
+        // The machines that share a database need not have the same working folder.
+        let home = self.store.file().unwrap_or(Path::new("store"));
+        let folder = output.map(|output| relative_folder(output, home)).transpose()?.unwrap_or_default();
+        Ok(JobName { full: format!("{prefix}{folder}{demo}{name}"), short: format!("{prefix}{demo}{name}") })
+    }
+
+    pub(crate) fn sources(&self, line: &Line) -> Result<Sources> {
+        Ok(Sources::of(&self.router, line)?.with_old_names(&self.config))
     }
 
     pub(crate) fn check_prices(&self, forecast: &Forecast<'_>) -> Result<()> {
@@ -61,7 +78,6 @@ impl Runner {
         if let Some(dollars) = self.max_cost {
             worker = worker.with_cost_cap(CostCap::new(dollars, store.next_cost(job).await.map_err(blame)?));
         }
-        store.release_dead_workers().await.map_err(blame)?;
         let _presence = store.announce(worker.id());
         let goal = job.totals.answered + job.totals.dead + start.backlog.lines;
         let mut progress = Progress::new(self.router.clone(), goal);
@@ -130,15 +146,16 @@ pub(crate) fn paused(error: &anyhow::Error, resume: &str) -> u8 {
     exit::PAUSED
 }
 
-pub(crate) fn warn_of_other_sources(others: &[String], source: &str) {
-    if !others.is_empty() {
-        say(format_args!(
-            "warning: this job has answers that were asked of {}, and it is now set to ask {}. Those answers are \
-             kept. To send every row again, give --job a new name.",
-            harmless(&others.join(" and ")),
-            harmless(source)
-        ));
-    }
+/// The way from the folder of `base` to that of `file`, such as `../may/`. It is empty if they are the same.
+fn relative_folder(file: &Path, base: &Path) -> Result<String> {
+    let folder = |path: &Path| {
+        let folder = std::path::absolute(path)?.with_file_name("");
+        anyhow::Ok(folder.canonicalize().unwrap_or(folder))
+    };
+    let (to, from) = (folder(file)?, folder(base)?);
+    let shared = to.iter().zip(&from).take_while(|(a, b)| a == b).count();
+    let down: String = to.iter().skip(shared).map(|part| format!("{}/", part.display())).collect();
+    Ok("../".repeat(from.iter().count() - shared) + &down)
 }
 
 fn remedy(error: &Error) -> &'static str {

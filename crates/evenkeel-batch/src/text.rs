@@ -13,15 +13,11 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 const NOT_TEXT: [(&[u8], &str, &str); 5] = [
     (b"PK\x03\x04", "a workbook (.xlsx or .ods) or another zip archive", SAVE_AS),
     (b"\xd0\xcf\x11\xe0", "an Excel workbook (.xls, or one with a password)", SAVE_AS),
-    (
-        b"PAR1\x15",
-        "a Parquet file",
-        "export it as CSV, or give it to `evenkeel batch ask` as a .parquet file",
-    ),
+    (b"PAR1\x15", "a Parquet file", "to have it read as a table, end its name in .parquet"),
     (b"SQLite format 3\0", "a SQLite database", "name the file of requests or the table"),
     (b"\x1f\x8b", "compressed with gzip", "unpack it first"),
 ];
-const SAVE_AS: &str = "save the sheet as \"CSV UTF-8\", or give it to `evenkeel batch ask` as an .xlsx file";
+const SAVE_AS: &str = "save the sheet as \"CSV UTF-8\", or as a table whose name ends in .xlsx";
 pub const NOT_UNICODE: &str =
     "Name its encoding with --encoding, such as `--encoding windows-1252`, or save it as UTF-8";
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, cast
 
 from ._batch import run_batch
 from ._binary import Config, EvenkeelError, to_json
-from ._frames import to_jsonl, with_column
+from ._frames import to_file, with_column
 
 Frame = TypeVar("Frame")
 
@@ -70,18 +70,22 @@ def ask(
         store: A SQLite file or a postgres:// URL for the answers. The default is a file in the folder `.evenkeel`.
 
     Returns:
-        A frame of the same kind, with the new columns and then `error`, which says why a row has no answer.
+        A frame of the same kind, with the new columns and then `error`, which says why a row has no answer. If a
+        fallback answered, `answered_by` comes before that, and names each row's model.
 
     Raises:
         EvenkeelError: An argument is wrong, or the job has paused. The message names the cause.
     """
+    for argument, text in {"model": model, "prompt": prompt, "system": "" if system is None else system}.items():
+        if not isinstance(text, str):
+            raise TypeError(f"`{argument}` must be one string, not {type(text).__name__}; to try several, call `ask` for each")
     kinds = {name.strip(): _kind(name, kind) for name, kind in (fields or {}).items()}
     provider = {"upstream": upstream, "config": config, "demo": demo}
-    rows = to_jsonl(table, f"{prompt} {system or ''}")
+    ending, rows = to_file(table, f"{prompt} {system or ''}")
     # The output's name is the job's. Jobs in one store use each other's answers, and each has a total of its own.
     job = hashlib.sha256(to_json([provider, model, prompt, system, kinds, schema]).encode() + rows).hexdigest()[:16]
     with tempfile.TemporaryDirectory(prefix="evenkeel-") as folder:
-        source, output, schema_file = (Path(folder, name) for name in ("table.jsonl", f"{job}.jsonl", "schema.json"))
+        source, output, schema_file = (Path(folder, name) for name in (f"table.{ending}", f"{job}.jsonl", "schema.json"))
         source.write_bytes(rows)
         schema_file.write_text(to_json(schema))
         options = {
@@ -99,7 +103,7 @@ def ask(
             "store": os.fspath(store or _default_store()),
         }
         switches = {"dry-run": dry_run, "redrive": redrive, "keep-going": keep_going}
-        arguments = ["ask", str(source)]
+        arguments = ["ask", str(source), "--temporary-output"]
         arguments += [f"--{name}={value}" for name, value in options.items() if value is not None]
         arguments += [f"--{name}" for name, is_on in switches.items() if is_on]
         arguments += [f"--field={name}:{kind}" for name, kind in kinds.items()]
@@ -115,7 +119,11 @@ def ask(
         if dry_run:
             return table
         answers = [json.loads(line) for line in output.read_bytes().splitlines()] if rows else []
-    for name, kind in {**_types(kinds, schema), error_column: "string"}.items():
+    types = _types(kinds, schema)
+    # The column that names each row's model comes just before the last, and only if a fallback answered.
+    if answers and (before_last := list(answers[0])[-2]) not in types:
+        types[before_last] = "string"
+    for name, kind in {**types, error_column: "string"}.items():
         table = cast(Frame, with_column(table, name, [row.get(name) for row in answers], kind))
     return table
 
@@ -124,11 +132,11 @@ def _kind(name: str, kind: object) -> str:
     """A field's type, as `--field` takes it."""
     if isinstance(kind, str):
         return kind
-    if isinstance(kind, Sequence) and all(isinstance(choice, str) and "|" not in choice for choice in kind):
+    if isinstance(kind, Sequence) and len(kind) > 1 and all(isinstance(choice, str) and "|" not in choice for choice in kind):
         return "|".join(kind)
     raise EvenkeelError(
-        f'the field {name!r} must be "text", "integer", "number", "boolean" or a list of strings with no "|" in '
-        "them; for any other type, use `schema`"
+        f'the field {name!r} must be "text", "integer", "number", "boolean" or a list of two or more strings '
+        'with no "|" in them; for any other type, use `schema`'
     )
 
 

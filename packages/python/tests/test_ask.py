@@ -64,6 +64,35 @@ def test_a_polars_frame_keeps_its_columns_and_gains_typed_ones(provider: Provide
     assert [call.prompt for call in provider.calls] == ["2024-01-31 1"]
 
 
+def test_a_cell_reads_the_same_from_either_kind_of_frame(provider: Provider) -> None:
+    evening = pandas.Timestamp("2024-03-01 20:30", tz="America/Los_Angeles").to_pydatetime()
+    cells = {"took": [datetime.timedelta(minutes=90)], "at": [evening], "tags": [["東京"]], "raw": [b"abc"], "x": [19.99]}
+    by_pandas = pandas.DataFrame(cells).astype({"x": "float32"})
+    by_polars = polars.DataFrame(cells).cast({"x": polars.Float32})
+    prompt = " ".join(f"{{{{{name}}}}}" for name in cells)
+    evenkeel.ask(by_pandas, model="a", prompt=prompt, upstream=provider.url)
+    evenkeel.ask(by_polars, model="b", prompt=prompt, upstream=provider.url)
+    assert [call.prompt for call in provider.calls] == ['1h 30m 2024-03-01T20:30:00-08:00 ["東京"] abc 19.99'] * 2
+
+
+def test_a_prompt_can_name_an_index_and_cannot_name_a_picture(provider: Provider) -> None:
+    months = pandas.period_range("2024-01", periods=1, freq="M", name="month")
+    table = pandas.DataFrame({"scan": [{"bytes": b"\x89PNG", "path": "a.png"}]}, index=months)
+    with pytest.raises(evenkeel.EvenkeelError, match="holds an image"):
+        evenkeel.ask(table, model="gpt-4o", prompt="{{scan}}", upstream=provider.url)
+    with pytest.raises(TypeError, match="one string"):
+        evenkeel.ask(table, model="gpt-4o", prompt=["{{month}}"], upstream=provider.url)  # type: ignore[arg-type]
+    evenkeel.ask(table, model="gpt-4o", prompt="{{month}}", upstream=provider.url)
+    assert [call.prompt for call in provider.calls] == ["2024-01"]
+
+
+def test_a_fallback_is_named_in_a_column(provider: Provider) -> None:
+    provider.answer = lambda call: "Hello" if call.body["model"] == "tiny" else 401
+    deployments = {"a": {"base_url": provider.url}, "b": {"base_url": provider.url, "model": "tiny"}}
+    got = evenkeel.ask(polars.DataFrame({"n": [1]}), model="gpt-4o", prompt="{{n}}", config={"deployments": deployments})
+    assert got.to_dicts() == [{"n": 1, "answer": "Hello", "answered_by": "tiny", "error": None}]
+
+
 def test_a_schema_a_config_and_other_settings_reach_the_provider(provider: Provider) -> None:
     Path("key").write_text("sk-stored")
     provider.answer = lambda _: '{"shares": [1, 0.5], "stars": 2}'

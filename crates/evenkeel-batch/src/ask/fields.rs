@@ -88,6 +88,7 @@ impl Shape {
 
     fn of(text: &str) -> Result<Self> {
         let root: Value = serde_json::from_str(text).context("it is not JSON")?;
+        super::schema_size::check(&root)?;
         let properties =
             Members::parse(text).ok().and_then(|schema| Members::parse(schema.get("properties")?.get()).ok());
         let properties = properties.filter(|properties| {

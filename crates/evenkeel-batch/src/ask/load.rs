@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use super::Query;
 use super::survey::Selection;
@@ -17,6 +17,11 @@ use crate::table::Table;
 
 const ROWS_AT_ONCE: usize = 1024;
 const BYTES_AT_ONCE: usize = 1 << 20;
+/// While the store takes a group of this size, no more of the table is read.
+const LARGE_GROUP: usize = 2 * BYTES_AT_ONCE;
+
+/// Some rows' requests, and what is dropped once the store has them.
+type Group = (Vec<Option<Wanted>>, oneshot::Sender<()>);
 
 /// Where a row's result is. In the row map, which is a temporary file, each takes eight bytes.
 #[derive(Clone, Copy)]
@@ -32,6 +37,10 @@ pub enum Slot {
 }
 
 impl Slot {
+    pub fn line(self) -> Option<i64> {
+        if let Self::Line { number, .. } = self { Some(number) } else { None }
+    }
+
     fn to_bytes(self) -> [u8; 8] {
         i64::to_le_bytes(match self {
             Self::Blank => -1,
@@ -84,7 +93,7 @@ pub async fn load(
     let mut row_map = BufWriter::new(tempfile::tempfile_in(folder).with_context(cannot_write)?);
     let (mut digest, mut counts, mut other_sources) =
         (blake3::Hasher::new(), Counts::default(), BTreeSet::new());
-    while let Some(rows) = groups.recv().await {
+    while let Some((rows, _stored)) = groups.recv().await {
         // For each row: whether it has something to ask, whether it is selected, and its request for the forecast.
         let mut outlines = Vec::with_capacity(rows.len());
         for row in &rows {
@@ -120,26 +129,28 @@ pub async fn load(
     Ok(Loaded { row_map, digest, counts, other_sources: other_sources.into_iter().collect() })
 }
 
-fn read(
-    table: &Table,
-    query: &dyn Query,
-    selection: Selection,
-    groups: &mpsc::Sender<Vec<Option<Wanted>>>,
-) -> Result<()> {
+fn read(table: &Table, query: &dyn Query, selection: Selection, groups: &mpsc::Sender<Group>) -> Result<()> {
     let (mut group, mut bytes, mut index) = (Vec::new(), 0, 0);
-    let send = |group| groups.blocking_send(group).ok().context("the store has stopped taking rows");
+    let send = |group, bytes| {
+        let (stored, storing) = oneshot::channel();
+        groups.blocking_send((group, stored)).ok().context("the store has stopped taking rows")?;
+        if bytes >= LARGE_GROUP {
+            let _ = storing.blocking_recv();
+        }
+        Ok(())
+    };
     table.for_each_wanted(|row| {
-        group.push(table.wanted_cells(&row).map(|cells| {
+        group.push(table.wanted_cells(&row)?.map(|cells| {
             let (key, line) = query.line(&cells, selection.has(index, &cells));
             index += 1;
             bytes += line.as_ref().map_or(0, |line| line.body.len());
             Wanted { key, line: line.map(|line| Line { custom_id: table.place(row.number), ..line }) }
         }));
         if group.len() == ROWS_AT_ONCE || bytes >= BYTES_AT_ONCE {
-            bytes = 0;
-            send(std::mem::take(&mut group))?;
+            drop(row);
+            send(std::mem::take(&mut group), std::mem::take(&mut bytes))?;
         }
         Ok(())
     })?;
-    send(group)
+    send(group, bytes)
 }

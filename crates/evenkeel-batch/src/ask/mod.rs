@@ -9,6 +9,7 @@ mod load;
 mod query;
 mod question;
 mod save;
+mod schema_size;
 mod survey;
 
 use std::collections::HashSet;
@@ -25,15 +26,15 @@ use crate::exit;
 use crate::forecast::{Forecast, Lengths};
 use crate::output::{WholeFile, ensure_distinct};
 use crate::progress::say;
-use crate::report::Report;
-use crate::runner::{Runner, paused, stopped, warn_of_other_sources};
+use crate::report::{Report, by_fallback};
+use crate::runner::{JobName, Runner, paused, stopped};
 use crate::store::{Job, Location, Store, TABLE_DIGEST, Terms};
 use crate::table::{Column, Format, Kind, Table, TableOptions};
 use crate::worker::{Ending, Policy, Quote, Trial, Worker};
 pub use embed::EmbedOptions;
 use load::Counts;
 pub use query::Query;
-use query::{Sourced, Stored};
+use query::Stored;
 pub use question::QuestionOptions;
 use save::{Output, Saved};
 
@@ -43,6 +44,8 @@ const RESUME: &str = " the same command.";
 const MEASURED_ANSWERS: i64 = 500;
 /// About what a vector takes while its reply is read.
 const LONG_ANSWER_BYTES: u64 = 128 << 10;
+/// Room for hundreds of ordinary prompts, and for dozens that fill a model's whole context.
+const BYTES_IN_HAND: usize = 24 << 20;
 
 #[derive(clap::Args)]
 pub struct JobOptions {
@@ -63,9 +66,12 @@ pub struct JobOptions {
     /// Go on even if the first twenty rows all fail in the same way
     #[arg(long)]
     keep_going: bool,
-    /// A name for the job, which then uses no other job's answers [default: the output's name]
+    /// A name for the job, which then uses no other job's answers [default: the output's path]
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     job: Option<String>,
+    /// Names the job after the output's name alone, for a caller whose outputs are temporary files
+    #[arg(long, hide = true)]
+    temporary_output: bool,
 }
 
 /// A table that has been checked and queued.
@@ -74,7 +80,6 @@ struct Ready<'a> {
     options: &'a JobOptions,
     job: Job,
     policy: Policy,
-    source: String,
     counts: Counts,
 }
 
@@ -96,13 +101,16 @@ pub async fn run(runner: &Runner, options: &JobOptions, query: impl Query) -> Re
     new.push(Column::new(&options.error_column, Kind::Text));
     ensure_different(new.iter().map(|column| &*column.name))?;
 
-    let table = Arc::new(Table::open(&options.table, &query.inputs(), &folder)?);
+    let table =
+        Arc::new(Table::open(&options.table, Format::of(&options.table.table)?, &query.inputs(), &folder)?);
     let survey = survey::survey(&table, &*query, options, format, new)?;
     let mut route = Forecast::new(&runner.router, i64::MAX);
     route.add(&survey.first)?;
     runner.check_prices(&route)?;
     let row_bytes = survey.request_bytes + if query.has_long_answers() { LONG_ANSWER_BYTES } else { 0 };
-    let policy = Policy::new(&runner.config, &route.deployments(), row_bytes * query.rows_per_call() as u64)?;
+    let mut policy =
+        Policy::new(&runner.config, &route.deployments(), row_bytes * query.rows_per_call() as u64)?;
+    policy.bytes_in_hand = BYTES_IN_HAND;
     survey.layout.warnings.iter().for_each(say);
     if runner.max_cost.is_some() && Quote::of(&runner.router, &survey.first).has_no_limit() {
         say(
@@ -111,8 +119,9 @@ pub async fn run(runner: &Runner, options: &JobOptions, query: impl Query) -> Re
     }
 
     let (store, _scratch) = open_store(runner, options).await?;
-    let (name, source, blame) =
-        (job_name(runner, options, &*query), route.source(&runner.config), |error| store.blame(error));
+    let (sources, blame) = (runner.sources(&survey.first)?, |error| store.blame(error));
+    let JobName { full: name, short } = job_name(runner, options, &*query)?;
+    store.claim(&name, &short).await.map_err(blame)?;
     let mut forecast = Forecast::new(&runner.router, i64::MAX).sharing_calls(query.rows_per_call());
     let identity = format!("{TABLE_DIGEST}{:032x}:", u128::from_be_bytes(query.identity().bytes()));
     if runner.dry_run {
@@ -122,7 +131,7 @@ pub async fn run(runner: &Runner, options: &JobOptions, query: impl Query) -> Re
     }
     let terms = Terms {
         token_limit: query.token_limit(),
-        source: source.clone(),
+        sources: sources.clone(),
         borrows: options.job.is_none(),
         redrive: runner.redrive,
     };
@@ -148,7 +157,14 @@ pub async fn run(runner: &Runner, options: &JobOptions, query: impl Query) -> Re
     if runner.redrive && !runner.dry_run {
         say(format_args!("Queued {} again.", counted(revision.redriven, "failed row")));
     }
-    warn_of_other_sources(&loaded.other_sources, &source);
+    if !loaded.other_sources.is_empty() {
+        say(format_args!(
+            "This job has answers from {}, and is now set to ask {}, so those rows will be asked again. The earlier \
+             answers stay in the store.",
+            harmless(&loaded.other_sources.join(" and ")),
+            harmless(&sources.to_string())
+        ));
+    }
     if runner.dry_run {
         drop(revision);
         store.close().await;
@@ -164,7 +180,7 @@ pub async fn run(runner: &Runner, options: &JobOptions, query: impl Query) -> Re
         Some(0) => revision.commit_borrowed().await,
         _ => revision.commit(&(identity + &loaded.digest)).await,
     };
-    let ready = Ready { runner, options, job: job.map_err(blame)?, policy, source, counts: loaded.counts };
+    let ready = Ready { runner, options, job: job.map_err(blame)?, policy, counts: loaded.counts };
     let code = ready.work(&store, Output { table, layout: survey.layout, query }, loaded.row_map).await;
     store.close().await;
     Ok(code.unwrap_or_else(|error| paused(&error, RESUME)))
@@ -176,31 +192,27 @@ async fn open_store(
     options: &JobOptions,
 ) -> Result<(Arc<Store>, Option<tempfile::TempDir>)> {
     let found = Store::existing(&runner.store).await?;
+    let replaceable = save::ensure_replaceable(&options.output, found.as_ref()).await;
     if let Some(store) = &found {
-        store.migrate().await?;
+        store.close().await;
     }
-    if let Err(refusal) = save::ensure_replaceable(&options.output, found.as_ref()).await {
-        if let Some(store) = found {
-            store.close().await;
-        }
-        return Err(refusal);
-    }
+    replaceable?;
     Ok(match found {
-        Some(store) => (Arc::new(store), None),
         None if runner.dry_run => {
             let scratch = tempfile::tempdir()?;
             (Arc::new(Store::create(&Location::File(scratch.path().join("queue.db"))).await?), Some(scratch))
         }
-        None => (Arc::new(Store::create(&runner.store).await?), None),
+        _ => (Arc::new(Store::create(&runner.store).await?), None),
     })
 }
 
-/// Not the input's name, which may change. No job of `batch run` has a slash in its name unless it is given one.
-fn job_name(runner: &Runner, options: &JobOptions, query: &dyn Query) -> String {
+/// Not the input's name, which may change.
+fn job_name(runner: &Runner, options: &JobOptions, query: &dyn Query) -> Result<JobName> {
     let output = options.output.file_stem().unwrap_or_default().to_string_lossy();
     // `ask` and `embed` on one table often differ only in their outputs' endings.
     let output = if query.has_long_answers() { output + "/embeddings" } else { output };
-    format!("table/{}", runner.job_name(options.job.as_deref().unwrap_or(&output)))
+    let path = (options.job.is_none() && !options.temporary_output).then_some(&*options.output);
+    runner.job_name("table/", options.job.as_deref().unwrap_or(&output), path)
 }
 
 /// Answers to an earlier prompt tell nothing of this one's.
@@ -270,7 +282,7 @@ impl Ready<'_> {
         }
         let mut worker =
             Worker::new(store.clone(), runner.router.clone(), self.policy, job.clone(), i64::MAX)
-                .with_task(Arc::new(Sourced(output.query.clone(), self.source.clone())));
+                .with_task(output.query.clone());
         // Rows that are sent again beside others that were answered are expected to fail alike.
         let has_worked = self.counts.answered > 0;
         if !(self.options.keep_going || (has_worked && runner.redrive)) {
@@ -336,9 +348,14 @@ impl Ready<'_> {
         ));
         for (kind, (rows, message)) in &saved.failed {
             // Other messages are the provider's, and can quote a prompt.
-            let cause = if kind == "cut" { format!(": {}", harmless(message)) } else { String::new() };
+            let cause = if kind == "cut" || kind == save::TOO_LONG {
+                format!(": {}", harmless(message))
+            } else {
+                String::new()
+            };
             say(format_args!("  {} failed with {kind}{cause}", count(*rows)));
         }
+        saved.fallbacks.iter().for_each(|(name, rows)| say(format_args!("  {}", by_fallback(name, *rows))));
         say(format_args!("  {} over all runs", report.spent()));
     }
 }

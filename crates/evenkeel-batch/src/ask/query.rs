@@ -1,16 +1,14 @@
 //! What is asked of each row of a table, and how its answer is stored.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use evenkeel::Error;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::store::{Key, Lease, Line, Outcome, Spent};
+use crate::store::{Key, Line, Outcome, Spent};
 use crate::table::{Cell, Column};
-use crate::worker::{Reading, Task};
+use crate::worker::Task;
 
 pub trait Query: Task + 'static {
     /// The columns that go into a request.
@@ -64,36 +62,12 @@ impl<'a> Stored<'a> {
             status: reply.status,
             request_id: reply.request_id.clone(),
             body: body.into(),
+            origin: reply.origin.clone(),
             ..Outcome::default()
         }
     }
 
     pub fn read(body: &'a [u8]) -> Result<Self> {
         serde_json::from_slice(body).ok().context("an answer in the store is damaged")
-    }
-}
-
-/// Notes in each answer's `message` what it was asked of.
-pub struct Sourced(pub Arc<dyn Query>, pub String);
-
-impl Task for Sourced {
-    fn rows_per_call(&self) -> usize {
-        self.0.rows_per_call()
-    }
-
-    fn request(&self, rows: &[&Line]) -> Line {
-        self.0.request(rows)
-    }
-
-    fn read(&self, rows: &[Lease], reply: Outcome, spent: Spent) -> Result<Vec<Reading>, Error> {
-        let mut readings = self.0.read(rows, reply, spent)?;
-        for reading in &mut readings {
-            if let Reading::Settled(outcome) = reading
-                && outcome.is_answer()
-            {
-                outcome.message.clone_from(&self.1);
-            }
-        }
-        Ok(readings)
     }
 }

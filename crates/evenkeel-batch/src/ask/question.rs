@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use evenkeel::internal::strict_schema;
+use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use evenkeel::internal::{Ending, strict_schema};
 use evenkeel::output::InvalidOutput;
 use evenkeel::{Error, ErrorKind};
 use serde_json::value::RawValue;
@@ -24,6 +26,8 @@ const MAX_REPAIRS: i64 = 2;
 /// Of a refused answer, or of its problems, in characters.
 const LONGEST_QUOTE: usize = 20_000;
 const LONGEST_ERROR: usize = 2000;
+/// Stands for any token limit in the hash of a Messages request, which must have one.
+const HASHED_LIMIT: u32 = 1024;
 const TOKEN_LIMITS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
 /// Keywords that OpenAI's strict mode refuses.
 const NOT_STRICT: [&str; 12] = [
@@ -45,6 +49,9 @@ const NOT_STRICT: [&str; 12] = [
 pub struct QuestionOptions {
     #[command(flatten)]
     recipe: RecipeOptions,
+    /// The API that the requests are written for
+    #[arg(long, default_value = "chat", value_parser = PossibleValuesParser::new(["chat", "responses", "messages"]).try_map(|name| Api::from_str(&name, false)))]
+    api: Api,
     /// A new column: text, integer, number, boolean, or choices as in 'mood:glad|sad'; can be repeated [default: one of text, named answer]
     #[arg(long = "field", value_name = "NAME:TYPE", value_parser = Field::parse)]
     fields: Vec<Field>,
@@ -66,18 +73,16 @@ pub struct Question {
 
 impl QuestionOptions {
     pub fn read(&self) -> Result<Question> {
-        let mut recipe = self.recipe.read()?;
-        ensure!(
-            recipe.api != Api::Embeddings,
-            "`batch ask` asks for text. For vectors, use `evenkeel batch embed`"
-        );
+        let mut recipe = self.recipe.read(self.api)?;
+        recipe.settings.iter().try_for_each(ensure_answer_is_kept)?;
         let shape = match &self.schema {
             Some(path) => Some(Shape::of_file(path)?),
             None if self.fields.is_empty() => None,
             None => Some(Shape::of_fields(&self.fields)?),
         };
         // A whole answer does not depend on the limit, so raising that asks only the rows that it cut short.
-        let max_tokens = recipe.max_tokens.take();
+        let max_tokens =
+            std::mem::replace(&mut recipe.max_tokens, (self.api == Api::Messages).then_some(HASHED_LIMIT));
         let limits: Vec<_> =
             recipe.settings.extract_if(.., |setting| TOKEN_LIMITS.contains(&&*setting.key)).collect();
         let schema = shape.as_ref().map_or("", |shape| &shape.schema);
@@ -101,6 +106,23 @@ impl Question {
     fn key(&self, prompt: &str, system: Option<&str>) -> Key {
         Key::of([&self.settings.bytes(), prompt.as_bytes()].into_iter().chain(system.map(str::as_bytes)))
     }
+}
+
+/// Refuses a setting that has the provider bill for something that a cell would not keep.
+fn ensure_answer_is_kept(Setting { key, json }: &Setting) -> Result<()> {
+    let is_lost = match &**key {
+        "n" => !["1", "null"].contains(&&**json),
+        "background" => json == "true",
+        "modalities" => json.contains("audio") || json.contains("image"),
+        "tools" => json.contains(r#""type":"image_generation""#),
+        _ => false,
+    };
+    ensure!(
+        !is_lost,
+        "a row has room for one answer in text, so `{key}` would pay for more than is kept. Remove it from --set, or \
+         use `evenkeel batch run`, which keeps each whole reply"
+    );
+    Ok(())
 }
 
 /// Adds the API's structured-output setting, unless `--set` has one.
@@ -181,26 +203,33 @@ impl Query for Question {
 impl Task for Question {
     fn read(&self, rows: &[Lease], reply: Outcome, spent: Spent) -> Result<Vec<Reading>, Error> {
         let (row, body) = (&rows[0], reply.body.clone());
-        let summary = AnswerSummary::read(&body);
-        let (text, flaw) = (summary.text(), summary.flaw());
+        let text = AnswerSummary::read(&body).text();
+        let ending = match Ending::of(&body) {
+            // A cell has room only for text.
+            Ending::Whole if text.trim().is_empty() => Ending::Empty,
+            ending => ending,
+        };
         let dead = |kind: &str, message: String| {
             let message = message.chars().take(LONGEST_ERROR).collect();
             Reading::Settled(Outcome { kind: kind.into(), message, ..reply.clone() })
         };
-        let checked = match (flaw, &self.shape) {
-            ("cut", _) => {
+        let checked = match (ending, &self.shape) {
+            (Ending::Unfinished | Ending::Botched | Ending::Broken, _) => {
+                return Ok(vec![dead("cut", "the provider did not finish the answer".into())]);
+            }
+            (Ending::Capped, _) => {
                 return Ok(vec![dead(
                     "cut",
                     format!("the answer was cut short by the token limit. Raise {}", self.limit_option),
                 )]);
             }
-            ("refused", _) => {
+            (Ending::Refused, _) => {
                 return Ok(vec![dead(
                     "refused",
                     format!("the model would not answer. {text}").trim_end().into(),
                 )]);
             }
-            ("empty", None) => {
+            (Ending::Empty, None) => {
                 Err(("the reply is empty".into(), "Your reply was empty. Give the answer now.".into()))
             }
             (_, None) => Ok(quoted(text.trim())),

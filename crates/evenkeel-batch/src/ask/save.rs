@@ -16,6 +16,8 @@ use crate::store::{JobId, Outcome, Store};
 use crate::table::{Cell, Layout, Table};
 
 const ROWS_AT_ONCE: usize = 256;
+/// The kind of failure of a row whose answer the output's format cannot hold.
+pub const TOO_LONG: &str = "too_long";
 
 /// Of rows.
 #[derive(Default)]
@@ -23,6 +25,8 @@ pub struct Saved {
     pub answered: i64,
     /// By kind: how many, and the first one's message.
     pub failed: BTreeMap<String, (i64, String)>,
+    /// How many each fallback answered.
+    pub fallbacks: BTreeMap<String, i64>,
     pub left_out: i64,
     /// Selected, and still without a result.
     pub waiting: i64,
@@ -63,36 +67,38 @@ fn digest(path: &Path) -> Result<String> {
 pub async fn save(
     store: &Store,
     job: JobId,
-    output: Output,
-    row_map: File,
+    mut output: Output,
+    mut row_map: File,
     (path, is_demo): (&Path, bool),
 ) -> Result<Saved> {
-    let (sender, mut groups) = mpsc::channel::<Vec<Option<Outcome>>>(1);
-    let (mut file, name, rows) = (WholeFile::create(path)?, path.to_owned(), output.layout.rows);
+    let rows = output.layout.rows;
+    let has_fallbacks = has_fallbacks(store, job, &mut row_map, rows).await?;
+    if has_fallbacks {
+        output.layout.insert_before_last("answered_by");
+    }
+    let (sender, mut groups) = mpsc::channel::<Vec<(Slot, Option<Outcome>)>>(1);
+    let (mut file, name) = (WholeFile::create(path)?, path.to_owned());
     let writing = tokio::task::spawn_blocking(move || {
-        let (mut group, width) = (Vec::new().into_iter(), output.query.columns().len());
-        let mut new_cells = || {
-            if group.len() == 0 {
-                group = groups.blocking_recv().context("the answers stopped coming")?.into_iter();
-            }
-            let (mut cells, error) = match group.next().flatten() {
-                Some(outcome) if outcome.is_answer() => {
-                    (output.query.cells(Stored::read(&outcome.body)?.answer)?, None)
-                }
-                failure => (
-                    vec![Cell::Empty; width],
-                    failure.map(|outcome| format!("{}: {}", outcome.kind, outcome.message)),
-                ),
-            };
-            cells.push(error.map_or(Cell::Empty, Cell::Text));
-            Ok(cells)
+        let mut group = Vec::new().into_iter();
+        let mut filler = Filler {
+            output: &output,
+            width: output.query.columns().len(),
+            has_fallbacks,
+            dimensions: None,
+            saved: Saved::default(),
         };
-        output.layout.write(&output.table, &name, &mut file, &mut new_cells).map(|warnings| (file, warnings))
+        let mut new_cells = || loop {
+            match group.next() {
+                Some((slot, outcome)) => return filler.cells(slot, outcome),
+                None => group = groups.blocking_recv().context("the answers stopped coming")?.into_iter(),
+            }
+        };
+        let warnings = output.layout.write(&output.table, &name, &mut file, &mut new_cells)?;
+        anyhow::Ok((file, Saved { warnings, ..filler.saved }))
     });
-    let mut saved = feed(store, job, row_map, rows, sender).await?;
-    let (mut file, warnings) =
+    feed(store, job, row_map, rows, sender).await?;
+    let (mut file, mut saved) =
         writing.await?.with_context(|| format!("{} was not written", path.display()))?;
-    saved.warnings = warnings;
 
     let (draft, place) = file.draft_and_place()?;
     let new = digest(draft)?;
@@ -115,44 +121,103 @@ pub async fn save(
     Ok(saved)
 }
 
+/// Makes each row's new cells, and counts the rows.
+struct Filler<'a> {
+    output: &'a Output,
+    /// The columns that an answer fills.
+    width: usize,
+    has_fallbacks: bool,
+    /// The length of the vectors so far.
+    dimensions: Option<usize>,
+    saved: Saved,
+}
+
+impl Filler<'_> {
+    fn cells(&mut self, slot: Slot, outcome: Option<Outcome>) -> Result<Vec<Cell>> {
+        let Some(outcome) = outcome else {
+            match slot {
+                Slot::Blank => {}
+                Slot::Line { is_selected: true, .. } => self.saved.waiting += 1,
+                _ => self.saved.left_out += 1,
+            }
+            return Ok(self.unanswered(Cell::Empty));
+        };
+        if !outcome.is_answer() {
+            return Ok(self.failed(&outcome.kind, outcome.message));
+        }
+        let mut cells = self.output.query.cells(Stored::read(&outcome.body)?.answer)?;
+        if !self.output.layout.holds(&cells) {
+            let message = "the answer is too long for a worksheet's cell. It is saved: to get it, run the command with \
+                           another ending on --output";
+            return Ok(self.failed(TOO_LONG, message.into()));
+        }
+        if self.output.query.has_long_answers() {
+            let length = cells[0].text().split(',').count();
+            ensure!(
+                *self.dimensions.get_or_insert(length) == length,
+                "the vectors differ in length, so the server has changed the model behind this name. To embed every \
+                 row again, give --job a new name"
+            );
+        }
+        self.saved.answered += 1;
+        if outcome.origin.is_fallback() {
+            *self.saved.fallbacks.entry(outcome.origin.answered_by.clone()).or_default() += 1;
+        }
+        cells.extend(self.has_fallbacks.then_some(Cell::Text(outcome.origin.answered_by)));
+        cells.push(Cell::Empty);
+        Ok(cells)
+    }
+
+    fn failed(&mut self, kind: &str, message: String) -> Vec<Cell> {
+        let error = Cell::Text(format!("{kind}: {message}"));
+        self.saved.failed.entry(kind.to_owned()).or_insert((0, message)).0 += 1;
+        self.unanswered(error)
+    }
+
+    fn unanswered(&self, error: Cell) -> Vec<Cell> {
+        let mut cells = vec![Cell::Empty; self.width + usize::from(self.has_fallbacks)];
+        cells.push(error);
+        cells
+    }
+}
+
+/// The table's slots, a few rows at a time.
+fn slots(row_map: &mut File, rows: i64) -> Result<impl Iterator<Item = Result<Vec<Slot>>>> {
+    row_map.rewind()?;
+    let mut row_map = BufReader::new(row_map);
+    Ok((0..rows).step_by(ROWS_AT_ONCE).map(move |first| {
+        let mut slots = vec![[0; 8]; ROWS_AT_ONCE.min((rows - first) as usize)];
+        row_map.read_exact(slots.as_flattened_mut())?;
+        Ok(slots.into_iter().map(Slot::from_bytes).collect())
+    }))
+}
+
+async fn has_fallbacks(store: &Store, job: JobId, row_map: &mut File, rows: i64) -> Result<bool> {
+    let lines = store.fallback_lines(job).await.map_err(|error| store.blame(error))?;
+    for slots in slots(row_map, rows)? {
+        if slots?.into_iter().filter_map(Slot::line).any(|line| lines.contains(line)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// Sends each row's result to the writer, until that has all of them or has failed.
 async fn feed(
     store: &Store,
     job: JobId,
     mut row_map: File,
     rows: i64,
-    writer: mpsc::Sender<Vec<Option<Outcome>>>,
-) -> Result<Saved> {
-    row_map.rewind()?;
-    let (mut row_map, mut saved) = (BufReader::new(row_map), Saved::default());
-    for first in (0..rows).step_by(ROWS_AT_ONCE) {
-        let mut slots = vec![[0; 8]; ROWS_AT_ONCE.min((rows - first) as usize)];
-        row_map.read_exact(slots.as_flattened_mut())?;
-        let slots: Vec<_> = slots.into_iter().map(Slot::from_bytes).collect();
-        let line = |slot: &Slot| if let Slot::Line { number, .. } = slot { Some(*number) } else { None };
-        let results =
-            store.results_of(job, slots.iter().filter_map(line)).await.map_err(|error| store.blame(error))?;
-        let mut group = Vec::with_capacity(slots.len());
-        for slot in slots {
-            let outcome = line(&slot).and_then(|line| results.get(&line));
-            match (outcome, slot) {
-                (Some(outcome), _) if outcome.is_answer() => saved.answered += 1,
-                (Some(outcome), _) => {
-                    saved
-                        .failed
-                        .entry(outcome.kind.clone())
-                        .or_insert_with(|| (0, outcome.message.clone()))
-                        .0 += 1
-                }
-                (None, Slot::Blank) => {}
-                (None, Slot::Line { is_selected: true, .. }) => saved.waiting += 1,
-                (None, _) => saved.left_out += 1,
-            }
-            group.push(outcome.cloned());
-        }
-        if writer.send(group).await.is_err() {
+    writer: mpsc::Sender<Vec<(Slot, Option<Outcome>)>>,
+) -> Result<()> {
+    for slots in slots(&mut row_map, rows)? {
+        let slots = slots?;
+        let lines = slots.iter().filter_map(|slot| slot.line());
+        let results = store.results_of(job, lines).await.map_err(|error| store.blame(error))?;
+        let with_result = |slot: Slot| (slot, slot.line().and_then(|line| results.get(&line)).cloned());
+        if writer.send(slots.into_iter().map(with_result).collect()).await.is_err() {
             break;
         }
     }
-    Ok(saved)
+    Ok(())
 }

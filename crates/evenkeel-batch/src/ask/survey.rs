@@ -14,7 +14,7 @@ use crate::warning::Occurrences;
 pub struct Survey {
     pub layout: Layout,
     pub selection: Selection,
-    /// The first request, which is routed as they all are.
+    /// The first request with its cells cut short, which is routed as they all are.
     pub first: Line,
     /// The mean size of a request.
     pub request_bytes: u64,
@@ -54,7 +54,7 @@ pub fn survey(
     let (mut first, mut lowest, mut blank) = (None, BTreeSet::new(), Occurrences::default());
     let (mut rows, mut bytes, mut gaps) = (0, 0, Occurrences::default());
     let mut layout = Layout::plan(table, format, new, |row| {
-        let Some(cells) = table.wanted_cells(row) else {
+        let Some(cells) = table.wanted_cells(row)? else {
             blank.add(1, || table.place(row.number));
             return Ok(());
         };
@@ -63,7 +63,11 @@ pub fn survey(
         ensure!(size <= MAX_LINE_BYTES, "the request for this row is longer than 64 MiB. Shorten its cells");
         (rows, bytes) = (rows + 1, bytes + size as u64);
         if first.is_none() {
-            first = query.line(&cells, true).1.map(|line| (line.body.len().saturating_sub(size), line));
+            // It is kept to the end, and a cell can be a whole document.
+            let short: Vec<Cow<'_, str>> =
+                cells.iter().map(|cell| cell.chars().take(1000).collect()).collect();
+            let size: usize = short.iter().map(|cell| cell.len()).sum();
+            first = query.line(&short, true).1.map(|line| (line.body.len().saturating_sub(size), line));
         }
         if let Some(count) = options.sample
             && lowest.insert(sample_hash(&cells))

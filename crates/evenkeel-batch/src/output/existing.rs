@@ -28,7 +28,7 @@ pub(super) fn holds_results(file: File, format: Format) -> io::Result<bool> {
     file.take(OPENING_BYTES).read_to_end(&mut opening)?;
     Ok(match format {
         Format::Jsonl => jsonl::is_opening(&opening),
-        Format::Sheet { separator } => opening.starts_with(sheet::opening(separator).as_bytes()),
+        Format::Sheet { separator } => sheet::is_opening(&opening, separator),
     })
 }
 
@@ -76,7 +76,7 @@ fn rows(path: &Path, format: Format) -> io::Result<Box<dyn Iterator<Item = io::R
             let mut reader = csv::ReaderBuilder::new();
             let rows = reader.delimiter(separator).has_headers(false).flexible(true).from_reader(file);
             let rows = rows.into_byte_records().filter(|row| !row.as_ref().is_ok_and(sheet::is_dead_letter));
-            Box::new(rows.map(|row| Ok(row?.iter().collect::<Vec<_>>().join(&0))))
+            Box::new(rows.map(|row| Ok(row?.iter().take(sheet::USUAL_WIDTH).collect::<Vec<_>>().join(&0))))
         }
     })
 }

@@ -13,6 +13,9 @@ struct Row<'a> {
     id: String,
     custom_id: &'a str,
     response: Option<Response<'a>>,
+    /// Only if that was a fallback.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    answered_by: Option<&'a str>,
     error: Option<ErrorField<'a>>,
 }
 
@@ -41,6 +44,7 @@ pub fn write(file: &mut impl Write, job: &Job, settled: &Settled) -> Result<()> 
         id: format!("batch_req_{:.12}_{}", job.digest, settled.number + 1),
         custom_id: &settled.custom_id,
         response,
+        answered_by: outcome.origin.is_fallback().then_some(&outcome.origin.answered_by),
         error: (!outcome.is_answer())
             .then_some(ErrorField { code: &outcome.kind, message: &outcome.message }),
     };

@@ -65,7 +65,9 @@ impl Output {
             "the job {:?} is a table's. To write its answers so far, run its `batch ask` or `batch embed` command with --limit 0",
             job.name
         );
-        let (mut answers, mut errors) = (Writer::create(&self.answers)?, Writer::create(&self.errors)?);
+        let has_fallbacks = !store.fallbacks(job.id).await.map_err(|error| store.blame(error))?.is_empty();
+        let mut answers = Writer::create(&self.answers, has_fallbacks)?;
+        let mut errors = Writer::create(&self.errors, false)?;
         let mut written = Written::default();
         let write = |settled: Settled| {
             if settled.outcome.is_answer() {
@@ -105,11 +107,11 @@ enum Writer {
 }
 
 impl Writer {
-    fn create(path: &Path) -> Result<Self> {
+    fn create(path: &Path, has_fallbacks: bool) -> Result<Self> {
         let file = WholeFile::create(path)?;
         Ok(match Format::for_results(path)? {
             Format::Jsonl => Self::Jsonl(file),
-            Format::Sheet { separator } => Self::Sheet(Sheet::begin(file, separator)?.into()),
+            Format::Sheet { separator } => Self::Sheet(Sheet::begin(file, separator, has_fallbacks)?.into()),
         })
     }
 

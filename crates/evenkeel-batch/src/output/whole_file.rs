@@ -1,6 +1,6 @@
 //! A file that appears whole or not at all.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -63,6 +63,12 @@ impl Write for WholeFile {
 
     fn flush(&mut self) -> io::Result<()> {
         self.draft.flush()
+    }
+}
+
+impl Seek for WholeFile {
+    fn seek(&mut self, position: io::SeekFrom) -> io::Result<u64> {
+        self.draft.seek(position)
     }
 }
 

@@ -114,6 +114,16 @@ impl Store {
         Ok(self.jobs().await?.into_iter().find(|job| job.name == name))
     }
 
+    /// Gives `name` to the job that version 1 of the store called `without_folder`, if no run has claimed it yet.
+    pub async fn claim(&self, name: &str, without_folder: &str) -> Result<()> {
+        let claim =
+            "UPDATE evenkeel_batch_jobs SET name = $1, lacks_folder = 0 WHERE name = $2 AND lacks_folder = 1
+                     AND NOT EXISTS (SELECT 1 FROM evenkeel_batch_jobs WHERE name = $1 AND name <> $2)";
+        let mut transaction = self.write().await?;
+        sql(claim).bind(name).bind(without_folder).execute(transaction.connection()).await?;
+        Ok(transaction.commit().await?)
+    }
+
     /// The job of this name, which is made from `lines` if it is new. It is loaded whole or not at all, and
     /// of several workers that start together one loads it while the others wait.
     pub async fn load(

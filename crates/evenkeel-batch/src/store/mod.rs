@@ -11,15 +11,13 @@ mod requests;
 mod results;
 mod revision;
 mod schema;
-mod sources;
 #[cfg(test)]
 mod tests;
 mod update;
 
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use evenkeel::internal::{Database, Dialect, Transaction};
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
@@ -29,8 +27,9 @@ pub use jobs::{Job, JobId, Line, Spent, Totals};
 pub use location::Location;
 pub use queue::{Backlog, DeliveryCounts, Disposition, Exchange, Exchanged, Lease, WorkerId};
 pub use requests::{Key, LineSet, Standing};
-pub use results::{Outcome, ProblemCount, Settled};
+pub use results::{Origin, Outcome, ProblemCount, Settled};
 pub use revision::{Revision, TABLE_DIGEST, Terms, Wanted};
+pub use update::{Change, Update};
 
 const CHECK_STORE: &str = "Give --store the store that `evenkeel batch run` named when it started";
 
@@ -51,31 +50,34 @@ impl Store {
         Ok(store)
     }
 
-    /// Adds the tables that are missing.
-    pub async fn migrate(&self) -> Result<()> {
-        self.database.migrate().await.map_err(|error| self.blame(error.into()))
+    /// Brings the tables up to date. A store that is damaged or newer is refused, and left as it is.
+    async fn migrate(&self) -> Result<()> {
+        let migrating = async {
+            self.database.check_integrity().await?;
+            self.database.migrate().await
+        };
+        migrating.await.map_err(|error| self.blame(error.into()))
     }
 
-    /// The store, unchanged, if a run has made it.
+    /// The store, if a run has made it.
     pub async fn existing(location: &Location) -> Result<Option<Self>> {
         let store = Self::at(location)?;
         if location.file().is_some_and(|path| !path.exists()) {
             return Ok(None);
         }
-        let version = store.database.version().await.map_err(|error| store.blame(error.into()))?;
-        Ok(version.map(|_| store))
+        match store.database.version().await.map_err(|error| store.blame(error.into()))? {
+            None => return Ok(None),
+            Some(schema::VERSION) => {}
+            Some(_) => store.migrate().await?,
+        }
+        Ok(Some(store))
     }
 
-    /// Opens a store that a run has made, and changes nothing in it.
+    /// Opens a store that a run has made.
     pub async fn open(location: &Location) -> Result<Self> {
-        let store = Self::at(location)?;
-        let opening = async {
-            ensure!(location.file().is_none_or(Path::exists), "there is no such file. {CHECK_STORE}");
-            ensure!(store.database.version().await?.is_some(), "no job has been run in it. {CHECK_STORE}");
-            Ok(())
-        };
-        opening.await.map_err(|error| store.blame(error))?;
-        Ok(store)
+        let is_missing = location.file().is_some_and(|path| !path.exists());
+        let cause = if is_missing { "there is no such file" } else { "no job has been run in it" };
+        Self::existing(location).await?.ok_or_else(|| blame(location, anyhow!("{cause}. {CHECK_STORE}")))
     }
 
     /// Refuses a store that [`create`](Self::create) would, without making it or calling a server.

@@ -10,13 +10,20 @@ use sqlx::Row;
 
 use super::dialect::QueueSql;
 use super::jobs::{TOTALS, numbers};
+use super::results::RESULT;
 use super::{JobId, Line, Outcome, ROWS_PER_INSERT, Spent, Store, Totals, Transaction, millis, sql};
+
+const OUTCOME_UNKNOWN: &str = "outcome unknown: the job was killed while this call was running, and it has side effects. \
+                               Find out whether they happened before you send it again";
 
 /// Marks a worker's leases. Every write checks it, so a worker that has lost a lease changes nothing.
 #[derive(Clone, Copy, Debug)]
 pub struct WorkerId(pub(super) i64);
 
 impl WorkerId {
+    /// No worker has this id.
+    pub(super) const NOBODY: Self = Self(-1);
+
     pub fn random() -> Self {
         Self(fastrand::i64(1..))
     }
@@ -39,6 +46,8 @@ pub struct Lease {
     pub repairs: i64,
     /// The most rows that it may share a call with, itself included. This is not stored.
     pub most_rows: usize,
+    /// Whether the store has noted that its call is about to be sent.
+    pub is_started: bool,
 }
 
 /// How a lease ends.
@@ -51,6 +60,8 @@ pub enum Disposition {
     },
     /// It stays leased, and has a new body.
     Repaired(Lease),
+    /// It stays leased, and is about to be sent. It has side effects, so no other worker may send it after this.
+    Starting(Lease),
 }
 
 /// All that a worker has for the store and wants from it.
@@ -63,11 +74,15 @@ pub struct Exchange {
     pub renew: Vec<i64>,
     /// How many rows to lease, the lowest in `among` first.
     pub want: usize,
+    /// No more are leased once their bodies add up to this.
+    pub want_bytes: usize,
     pub among: Range<i64>,
 }
 
 pub struct Exchanged {
     pub leases: Vec<Lease>,
+    /// Those of the starting rows that the worker still had.
+    pub started: HashSet<i64>,
     pub totals: Totals,
 }
 
@@ -92,6 +107,7 @@ impl Exchange {
         let dispositions = self.ended.iter().flat_map(|(line, disposition)| match disposition {
             Disposition::Settled(_) => [*line, -1, 0, 0],
             Disposition::Repaired(lease) => [*line, -2, lease.repairs, 0],
+            Disposition::Starting(_) => [*line, -3, 0, 0],
             Disposition::Deferred { wait, record } => {
                 [*line, millis(*wait), record.deliveries, record.row_refusals]
             }
@@ -113,7 +129,11 @@ impl Store {
         self.defer(&mut transaction, exchange).await?;
         self.repair(&mut transaction, exchange).await?;
         self.renew(&mut transaction, exchange).await?;
+        let started = self.start(&mut transaction, exchange).await?;
         let leases = self.lease(&mut transaction, exchange).await?;
+        if exchange.want > 0 && exchange.among.start == 0 {
+            self.fail_interrupted(&mut transaction, exchange.job, exchange.worker).await?;
+        }
 
         // Last, because every worker of the job needs this row.
         let count = format!(
@@ -130,7 +150,7 @@ impl Store {
                 .ok_or_else(|| anyhow::anyhow!("the job was deleted from it while it was running"))?,
         )?;
         transaction.commit().await?;
-        Ok(Exchanged { leases, totals })
+        Ok(Exchanged { leases, started, totals })
     }
 
     /// What the exchange spent, or nothing if that has been counted. A lost lease was still paid for, so the
@@ -169,18 +189,16 @@ impl Store {
 
         let now = format!(",{}", self.dialect.now());
         for group in outcomes.chunks(ROWS_PER_INSERT) {
-            let values = self.dialect.values(group.len(), 9, &now);
-            let mut insert = sql(format!(
-                "INSERT INTO evenkeel_batch_results
-                     (job, line, kind, flaw, status, request_id, content_type, message, body, settled)
-                 VALUES {values}"
-            ));
+            let values = self.dialect.values(group.len(), 12, &now);
+            let mut insert =
+                sql(format!("INSERT INTO evenkeel_batch_results (job, line, {RESULT}) VALUES {values}"));
             for (number, outcome) in group {
                 insert = insert.bind(exchange.job.0).bind(number).bind(&outcome.kind).bind(&outcome.flaw);
                 insert = insert.bind(i64::from(outcome.status)).bind(&outcome.request_id);
                 // PostgreSQL's text cannot hold a NUL, and a provider's message may.
                 insert = insert.bind(&outcome.content_type).bind(outcome.message.replace('\0', " "));
-                insert = insert.bind(&outcome.body[..]);
+                insert = insert.bind(&outcome.body[..]).bind(&outcome.origin.source);
+                insert = insert.bind(&outcome.origin.in_place_of).bind(&outcome.origin.answered_by);
             }
             insert.execute(transaction.connection()).await?;
         }
@@ -197,7 +215,8 @@ impl Store {
         }
         for ((wait, record), lines) in alike {
             let update = format!(
-                "UPDATE evenkeel_batch_queue SET worker = 0, due = {} + $4, deliveries = $5, strikes = $6 WHERE {}",
+                "UPDATE evenkeel_batch_queue SET worker = 0, started = 0, due = {} + $4, deliveries = $5, strikes = $6
+                 WHERE {}",
                 self.dialect.now(),
                 self.still_leased()
             );
@@ -221,6 +240,46 @@ impl Store {
                         ON CONFLICT (job, line) DO UPDATE SET repairs = excluded.repairs, body = excluded.body";
             let save = sql(save).bind(exchange.job.0).bind(number).bind(exchange.worker.0);
             save.bind(lease.repairs).bind(&lease.line.body[..]).execute(transaction.connection()).await?;
+        }
+        Ok(())
+    }
+
+    async fn start(&self, transaction: &mut Transaction, exchange: &Exchange) -> Result<HashSet<i64>> {
+        let starting = exchange.ended.iter().filter(|(_, how)| matches!(how, Disposition::Starting(_)));
+        let lines: Vec<_> = starting.map(|(line, _)| *line).collect();
+        if lines.is_empty() {
+            return Ok(HashSet::new());
+        }
+        let mark = format!(
+            "UPDATE evenkeel_batch_queue SET started = 1 WHERE {} RETURNING line",
+            self.still_leased()
+        );
+        let mark = sql(mark).bind(exchange.job.0).bind(self.dialect.list(lines)).bind(exchange.worker.0);
+        Ok(numbers(mark.fetch_all(transaction.connection()).await?)?.into_iter().collect())
+    }
+
+    /// Fails the rows with side effects whose worker went away while they ran. `caller` is known to be alive.
+    pub(super) async fn fail_interrupted(
+        &self,
+        transaction: &mut Transaction,
+        job: JobId,
+        caller: WorkerId,
+    ) -> Result<()> {
+        let now = self.dialect.now();
+        let take = format!(
+            "DELETE FROM evenkeel_batch_queue WHERE job = $1 AND started = 1 AND due <= {now} AND worker <> $2
+             RETURNING line"
+        );
+        let lines = numbers(sql(take).bind(job.0).bind(caller.0).fetch_all(transaction.connection()).await?)?;
+        for line in &lines {
+            let fail = format!(
+                "INSERT INTO evenkeel_batch_results (job, line, {RESULT})
+                 VALUES ($1, $2, 'outcome_unknown', '', 0, '', '', $3, $4, '', '', '', {now})"
+            );
+            let fail = sql(fail).bind(job.0).bind(line).bind(OUTCOME_UNKNOWN).bind(&b""[..]);
+            fail.execute(transaction.connection()).await?;
+            let count = sql("UPDATE evenkeel_batch_jobs SET dead = dead + 1 WHERE job = $1");
+            count.bind(job.0).execute(transaction.connection()).await?;
         }
         Ok(())
     }
@@ -249,13 +308,20 @@ impl Store {
         let (open, close) = (self.dialect.pick("IN (", "= ANY(ARRAY("), self.dialect.pick(")", "))"));
         let take = format!(
             "UPDATE evenkeel_batch_queue SET worker = $2, due = {now} + $3 WHERE job = $1 AND line {open}
-                 SELECT line FROM evenkeel_batch_queue WHERE job = $1 AND line >= $4 AND line < $5 AND due <= {now}
-                 ORDER BY line LIMIT $6 {skip_locked}{close}
+                 SELECT line FROM (
+                     SELECT line, sum(bytes) OVER (ORDER BY line) - bytes AS bytes_above FROM (
+                         SELECT line,
+                             (SELECT length(body) FROM evenkeel_batch_lines l WHERE l.job = $1 AND l.line = q.line) AS bytes
+                         FROM evenkeel_batch_queue q
+                         WHERE job = $1 AND line >= $4 AND line < $5 AND due <= {now} AND started = 0
+                         ORDER BY line LIMIT $6 {skip_locked}) leasable) summed
+                 WHERE bytes_above < $7{close}
              RETURNING line, deliveries, strikes"
         );
         let take =
             sql(take).bind(exchange.job.0).bind(exchange.worker.0).bind(millis(exchange.visibility_timeout));
         let take = take.bind(exchange.among.start).bind(exchange.among.end).bind(exchange.want as i64);
+        let take = take.bind(i64::try_from(exchange.want_bytes).unwrap_or(i64::MAX));
         let mut records = BTreeMap::<i64, _>::new();
         for row in take.fetch_all(transaction.connection()).await? {
             records.insert(
@@ -284,7 +350,7 @@ impl Store {
                 (row.try_get("url")?, row.try_get("headers")?, row.try_get::<Vec<u8>, _>("body")?.into());
             let record = records.get(&number).copied().unwrap_or_default();
             let (line, repairs) = (Line { url, headers, body, ..Line::default() }, row.try_get("repairs")?);
-            leases.push(Lease { number, record, line, repairs, most_rows: usize::MAX });
+            leases.push(Lease { number, record, line, repairs, most_rows: usize::MAX, is_started: false });
         }
         Ok(leases)
     }

@@ -4,7 +4,8 @@ use anyhow::Result;
 use sqlx::Row;
 
 use super::dialect::QueueSql;
-use super::{Dialect, JobId, ROWS_PER_INSERT, Store, Transaction, sql};
+use super::results::RESULT;
+use super::{Dialect, JobId, Origin, ROWS_PER_INSERT, Store, Transaction, sql};
 
 /// 128 bits of a request's hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,7 +27,7 @@ pub(super) struct Match {
     pub line: i64,
     pub cap: i64,
     pub standing: Standing,
-    pub message: String,
+    pub origin: Origin,
 }
 
 /// A set of line numbers, at one bit for each.
@@ -96,16 +97,17 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// The lines that may stand for these requests, the oldest job's first.
+    /// The lines that may stand for these requests, the oldest first.
     pub(super) async fn matches(
         &self,
         transaction: &mut Transaction,
         keys: impl Iterator<Item = Key>,
     ) -> Result<Vec<Match>> {
         let select = format!(
-            "SELECT high, low, k.job, k.line, cap, coalesce(r.message, '') AS message,
+            "SELECT high, low, k.job, k.line, cap, coalesce(r.source, '') AS source,
+                 coalesce(r.in_place_of, '') AS in_place_of, '' AS answered_by,
                  CAST(CASE WHEN r.kind = '' THEN 3 WHEN r.kind <> '' THEN 2 WHEN q.line >= 0 THEN 1 ELSE 0 END AS BIGINT) AS standing
-             FROM evenkeel_batch_requests k
+             FROM evenkeel_batch_keys k
                  LEFT JOIN evenkeel_batch_results r ON r.job = k.job AND r.line = k.line
                  LEFT JOIN evenkeel_batch_queue q ON q.job = k.job AND q.line = k.line
              WHERE {}",
@@ -128,29 +130,30 @@ impl Store {
                     1 => Standing::Queued,
                     _ => Standing::Unasked,
                 },
-                message: row.try_get("message")?,
+                origin: Origin::read(&row)?,
             });
         }
-        matches.sort_by_key(|found| found.job.0);
+        matches.sort_by_key(|found| (found.job.0, found.line));
         Ok(matches)
     }
 
-    /// Makes each line the one that stands for its key in this job. No key may be listed twice.
+    /// Makes each line the one that stands for its key in this revision of the job. No key may be listed twice.
     pub(super) async fn register(
         &self,
         transaction: &mut Transaction,
         job: JobId,
+        revision: i64,
         cap: i64,
         lines: &[(Key, i64)],
     ) -> Result<()> {
         for group in lines.chunks(ROWS_PER_INSERT) {
             let mut insert = sql(format!(
-                "INSERT INTO evenkeel_batch_requests (high, low, job, line, cap) VALUES {}
-                 ON CONFLICT (high, low, job) DO UPDATE SET line = excluded.line, cap = excluded.cap",
-                self.dialect.values(group.len(), 5, "")
+                "INSERT INTO evenkeel_batch_keys (high, low, job, line, cap, revision) VALUES {}
+                 ON CONFLICT (high, low, job, revision) DO UPDATE SET line = excluded.line, cap = excluded.cap",
+                self.dialect.values(group.len(), 6, "")
             ));
             for (key, line) in group {
-                insert = insert.bind(key.0).bind(key.1).bind(job.0).bind(line).bind(cap);
+                insert = insert.bind(key.0).bind(key.1).bind(job.0).bind(line).bind(cap).bind(revision);
             }
             insert.execute(transaction.connection()).await?;
         }
@@ -167,9 +170,8 @@ impl Store {
         for group in copies.chunks(ROWS_PER_INSERT) {
             let mut insert = sql(format!(
                 "WITH m (to_job, to_line, from_job, from_line) AS (VALUES {})
-                 INSERT INTO evenkeel_batch_results
-                     (job, line, kind, flaw, status, request_id, content_type, message, body, settled)
-                 SELECT to_job, to_line, kind, flaw, status, request_id, content_type, message, body, settled
+                 INSERT INTO evenkeel_batch_results (job, line, {RESULT})
+                 SELECT to_job, to_line, {RESULT}
                  FROM m CROSS JOIN evenkeel_batch_results r WHERE r.job = from_job AND r.line = from_line",
                 self.dialect.values(group.len(), 4, "")
             ));

@@ -11,7 +11,11 @@ use sqlx::any::AnyRow;
 use super::dialect::QueueSql;
 use super::{JobId, LineSet, Store, Transaction, sql};
 
-pub(super) const OUTCOME: &str = "r.kind, r.flaw, r.status, r.request_id, r.content_type, r.message, r.body";
+pub(super) const OUTCOME: &str = "r.kind, r.flaw, r.status, r.request_id, r.content_type, r.message, r.body, r.source, r.in_place_of, r.answered_by";
+
+/// The columns of a result, after its job and its line.
+pub(super) const RESULT: &str =
+    "kind, flaw, status, request_id, content_type, message, body, source, in_place_of, answered_by, settled";
 
 /// An answer or a dead letter.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -26,6 +30,32 @@ pub struct Outcome {
     pub content_type: String,
     pub message: String,
     pub body: Bytes,
+    pub origin: Origin,
+}
+
+/// Who gave a result. It is all empty where that is not known.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    /// The model and the address, as in `"gpt-4o" at https://api.openai.com/v1`.
+    pub source: String,
+    /// If that was a fallback, the source that the request was meant for.
+    pub in_place_of: String,
+    /// The model, as an output names it.
+    pub answered_by: String,
+}
+
+impl Origin {
+    pub fn is_fallback(&self) -> bool {
+        !self.in_place_of.is_empty()
+    }
+
+    pub(super) fn read(row: &AnyRow) -> Result<Self> {
+        Ok(Self {
+            source: row.try_get("source")?,
+            in_place_of: row.try_get("in_place_of")?,
+            answered_by: row.try_get("answered_by")?,
+        })
+    }
 }
 
 pub struct Settled {
@@ -58,6 +88,7 @@ impl Outcome {
             content_type: row.try_get("content_type")?,
             message: row.try_get("message")?,
             body: row.try_get::<Vec<u8>, _>("body")?.into(),
+            origin: Origin::read(row)?,
         })
     }
 }
@@ -86,6 +117,38 @@ impl Store {
         }
         drop(rows);
         transaction.commit().await.map_err(blame)
+    }
+
+    /// Hands over the origin of each of the job's answers, in input order.
+    pub async fn origins(&self, job: JobId, mut each: impl FnMut(i64, Origin) -> Result<()>) -> Result<()> {
+        let select = "SELECT line, source, in_place_of, answered_by FROM evenkeel_batch_results
+                      WHERE job = $1 AND kind = '' ORDER BY line";
+        let mut transaction = self.read().await?;
+        let mut rows = sql(select).bind(job.0).fetch(transaction.connection());
+        while let Some(row) = rows.try_next().await? {
+            each(row.try_get("line")?, Origin::read(&row)?)?;
+        }
+        drop(rows);
+        Ok(transaction.commit().await?)
+    }
+
+    /// How many of the job's answers each fallback gave.
+    pub async fn fallbacks(&self, job: JobId) -> Result<BTreeMap<String, i64>> {
+        let select = "SELECT answered_by, count(*) AS lines FROM evenkeel_batch_results
+                      WHERE job = $1 AND in_place_of <> '' AND kind = '' GROUP BY answered_by";
+        let mut transaction = self.read().await?;
+        let rows = sql(select).bind(job.0).fetch_all(transaction.connection()).await?;
+        transaction.commit().await?;
+        rows.iter().map(|row| Ok((row.try_get("answered_by")?, row.try_get("lines")?))).collect()
+    }
+
+    /// The lines that a fallback answered.
+    pub async fn fallback_lines(&self, job: JobId) -> Result<LineSet> {
+        let mut transaction = self.read().await?;
+        let lines =
+            self.lines_in(&mut transaction, "results", job, "AND in_place_of <> '' AND kind = ''").await?;
+        transaction.commit().await?;
+        Ok(lines)
     }
 
     /// The results that these lines have.

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 
 use super::requests::{Key, LineSet, Standing};
-use super::{Job, JobId, Line, Store, Totals, Transaction, sql};
+use super::{Job, JobId, Line, Store, Totals, Transaction, WorkerId, sql};
+use crate::sources::Sources;
 
 /// How the digest of a table's job starts.
 pub const TABLE_DIGEST: &str = "table:";
@@ -24,9 +25,9 @@ pub struct Wanted {
 pub struct Terms {
     /// A request that has no answer yet is a new one if this has changed.
     pub token_limit: i64,
-    /// What the job is asked of. An answer of a table's job has that as its `message`.
-    pub source: String,
-    /// Whether to use the answers that other jobs got from the same source.
+    /// Only their results count.
+    pub sources: Sources,
+    /// Whether to use the answers that other jobs got.
     pub borrows: bool,
     pub redrive: bool,
 }
@@ -37,7 +38,7 @@ pub struct Placed {
     pub standing: Standing,
     /// It will be asked, and no row above it has the same request.
     pub is_to_ask: bool,
-    /// What its answer was asked of, if not of the present source.
+    /// The source of an earlier answer that no longer counts.
     pub other_source: Option<String>,
 }
 
@@ -76,6 +77,7 @@ impl Store {
             job.is_of_table(),
             "its job {name:?} belongs to `batch run`. Give --job another name"
         );
+        self.fail_interrupted(&mut transaction, job.id, WorkerId::NOBODY).await?;
         let last = sql("SELECT coalesce(max(line), -1) AS line FROM evenkeel_batch_lines WHERE job = $1")
             .bind(job.id.0);
         let last = super::jobs::numbers(last.fetch_all(transaction.connection()).await?)?;
@@ -138,7 +140,7 @@ impl Revision<'_> {
             self.totals.answered += i64::from(is_new && *standing == Standing::Answered);
             self.totals.dead += i64::from(is_new && *standing == Standing::Dead);
             self.totals.lines += i64::from(is_to_ask);
-            let other_source = known.other_source.clone();
+            let other_source = known.other_source.clone().filter(|_| is_to_ask);
             placed.push(Placed { line: Some(*number), standing: *standing, is_to_ask, other_source });
         }
         self.has_changed |= !(lines.is_empty() && queued.is_empty());
@@ -146,7 +148,7 @@ impl Revision<'_> {
 
         let transaction = &mut self.transaction;
         store.insert_lines(transaction, job, lines).await?;
-        store.register(transaction, job, self.terms.token_limit, &keys).await?;
+        store.register(transaction, job, self.first_line, self.terms.token_limit, &keys).await?;
         store.copy_results(transaction, job, &copies).await?;
         store.delete(transaction, "results", job, &redriven).await?;
         store.delete(transaction, "repairs", job, &redriven).await?;
@@ -159,12 +161,20 @@ impl Revision<'_> {
         for found in self.store.matches(&mut self.transaction, rows.iter().map(|row| row.key)).await? {
             let (known, is_answered) =
                 (all.entry(found.key).or_default(), found.standing == Standing::Answered);
-            let is_same_source = found.message == self.terms.source;
-            if found.job == self.job.id && (is_answered || found.cap == self.terms.token_limit) {
+            let is_own = found.job == self.job.id;
+            if !self.terms.sources.accepts(&found.origin) {
+                if is_own && is_answered {
+                    known.other_source = Some(found.origin.source);
+                }
+            } else if !is_own {
+                if is_answered && self.terms.borrows {
+                    known.lender = Some((found.job, found.line));
+                }
+            } else if is_answered
+                || (found.cap == self.terms.token_limit
+                    && !matches!(known.own, Some((_, Standing::Answered))))
+            {
                 known.own = Some((found.line, found.standing));
-                known.other_source = (is_answered && !is_same_source).then_some(found.message);
-            } else if is_answered && is_same_source && self.terms.borrows {
-                known.lender = Some((found.job, found.line));
             }
         }
         Ok(all)

@@ -2,17 +2,14 @@
 
 use evenkeel::internal::{Migration, PoolSettings, Schema};
 
+pub(super) const VERSION: i64 = 2;
+
 pub(super) static SCHEMA: Schema = Schema {
     version_table: "evenkeel_batch_schema",
     lock_name: "evenkeel_batch",
     migrations: &[
-        Migration { version: 1, adds_table: None, sql: include_str!("schema.sql") },
-        Migration {
-            version: 1,
-            adds_table: Some("evenkeel_batch_receipts"),
-            sql: include_str!("additions.sql"),
-        },
-        Migration { version: 1, adds_table: Some("evenkeel_batch_requests"), sql: include_str!("reuse.sql") },
+        Migration { version: 1, sql: include_str!("v1.sql") },
+        Migration { version: VERSION, sql: include_str!("v2.sql") },
     ],
     // The store holds prompts and answers.
     is_private: true,

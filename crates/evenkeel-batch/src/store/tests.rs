@@ -44,7 +44,8 @@ on_both_stores!(
     only_the_dead_are_redriven,
     repeating_an_exchange_settles_nothing_twice,
     a_cost_is_counted_once_even_if_the_lease_was_lost,
-    a_source_is_remembered_only_if_it_gave_answers,
+    a_started_line_is_never_leased_again_unless_it_was_given_back,
+    leasing_stops_at_the_bytes_that_were_asked_for,
     an_appended_line_is_found_by_its_owner_until_it_is_forgotten,
     a_version_1_store_resumes,
     a_newer_store_is_refused,
@@ -86,6 +87,7 @@ impl Worker {
             spent,
             renew,
             want: 0,
+            want_bytes: usize::MAX,
             among: 0..ALL,
         }
     }
@@ -236,17 +238,24 @@ async fn a_cost_is_counted_once_even_if_the_lease_was_lost(location: &Location) 
     }
 }
 
-async fn a_source_is_remembered_only_if_it_gave_answers(location: &Location) {
-    let worker = Worker::join(location, 2).await;
-    let change = async |source| {
-        let job = worker.store.job("job").await.unwrap().unwrap();
-        worker.store.change_source(&job, source).await.unwrap()
-    };
-    assert!(change("misspelt").await.is_empty() && change("old").await.is_empty());
-    worker.lease(2, HOUR).await;
-    worker.end(vec![(0, answer("a"))]).await;
-    assert_eq!(change("new").await, ["old"]);
-    assert!(change("old").await.is_empty());
+async fn a_started_line_is_never_leased_again_unless_it_was_given_back(location: &Location) {
+    let (killed, next) = (Worker::join(location, 3).await, Worker::join(location, 3).await);
+    let exchange = Exchange { want: 3, visibility_timeout: Duration::ZERO, ..killed.nothing() };
+    let leases = killed.store.exchange(&exchange).await.unwrap().leases.into_iter().take(2);
+    killed.end(leases.map(|lease| (lease.number, Disposition::Starting(lease))).collect()).await;
+    killed.end(vec![(1, Disposition::Deferred { wait: Duration::ZERO, record: Default::default() })]).await;
+
+    assert_eq!(next.lease(3, HOUR).await, [1, 2]);
+    assert_eq!(next.end(Vec::new()).await.dead, 1);
+    assert_eq!(next.store.problems(next.job, ALL).await.unwrap()[0].name, "outcome_unknown");
+}
+
+async fn leasing_stops_at_the_bytes_that_were_asked_for(location: &Location) {
+    let worker = Worker::join(location, 9).await;
+    for (want_bytes, rows) in [(1, 1), (2 * line(0).body.len(), 2), (2 * line(0).body.len() + 1, 3)] {
+        let exchange = Exchange { want: 9, want_bytes, ..worker.nothing() };
+        assert_eq!(worker.store.exchange(&exchange).await.unwrap().leases.len(), rows);
+    }
 }
 
 async fn an_appended_line_is_found_by_its_owner_until_it_is_forgotten(location: &Location) {
@@ -285,8 +294,6 @@ async fn a_version_1_store_resumes(location: &Location) {
 
     let worker = Worker::join(location, 0).await;
     assert_eq!(worker.lease(9, HOUR).await, [2]);
-    let job = worker.store.job("job").await.unwrap().unwrap();
-    assert!(worker.store.change_source(&job, "any").await.unwrap().is_empty());
     let (ended, spent) = (vec![(2, answer("{}"))], Spent { nanodollars: 1, ..Spent::default() });
     let totals = worker.store.exchange(&Exchange { ended, spent, ..worker.nothing() }).await.unwrap().totals;
     assert_eq!((totals.lines, totals.answered, totals.dead, totals.spent.nanodollars), (3, 2, 1, 75_001));
@@ -296,7 +303,7 @@ async fn a_version_1_store_resumes(location: &Location) {
 
 async fn a_newer_store_is_refused(location: &Location) {
     Store::create(location).await.unwrap();
-    execute(location, "UPDATE evenkeel_batch_schema SET version = 2").await;
+    execute(location, "UPDATE evenkeel_batch_schema SET version = 3").await;
     for opened in [Store::create(location).await, Store::open(location).await] {
         assert!(opened.err().unwrap().to_string().contains("a newer evenkeel wrote it"));
     }

@@ -4,11 +4,16 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use sqlx::Row;
 
 use super::jobs::{BYTES_PER_INSERT, numbers};
 use super::requests::{Key, LineSet, Standing};
-use super::{Job, JobId, Line, ROWS_PER_INSERT, Store, Transaction, sql};
+use super::{Job, JobId, Line, Origin, ROWS_PER_INSERT, Store, Transaction, WorkerId, sql};
+use crate::json::Members;
+
+/// As deep as `Value` reads.
+const MAX_DEPTH: usize = 128;
 
 /// Dropped before it is committed, it changes nothing.
 pub struct Update<'a>(&'a Store, Transaction);
@@ -19,35 +24,75 @@ impl Update<'_> {
     }
 }
 
+/// What a job is to become.
+pub struct Change<'a> {
+    pub name: &'a str,
+    /// The name without its folder, which is a part of each hash.
+    pub short_name: &'a str,
+    pub digest: &'a str,
+    /// Whether a result of this origin counts for this row.
+    pub accepts: &'a (dyn Fn(&Line, &Origin) -> bool + Sync),
+}
+
+/// The hashes under which a row's result is kept, and then those that only version 1 of the store used.
+///
 /// A row's own earlier result comes first, because a file may ask the same thing twice on purpose.
-fn keys(job: &str, line: &Line) -> [Key; 2] {
-    // How the JSON is laid out makes no difference.
-    let body = serde_json::from_slice::<Value>(&line.body)
-        .map_or_else(|_| line.body.to_vec(), |body| body.to_string().into());
-    let request = Key::of([job.as_bytes(), line.url.as_bytes(), &body]);
-    [Key::of([&request.bytes(), line.custom_id.as_bytes()]), request]
+fn keys(job: &str, line: &Line) -> Vec<Key> {
+    // How the JSON is laid out makes no difference, but for the order in which a schema has the model write.
+    let (mut body, mut order) = (line.body.to_vec(), Vec::new());
+    if let Ok(sorted) = serde_json::from_slice::<Value>(&line.body) {
+        body = sorted.to_string().into();
+        if let Ok(json) = serde_json::from_slice(&line.body) {
+            list_properties(json, MAX_DEPTH, &mut order);
+        }
+    }
+    let unordered = Key::of([job.as_bytes(), line.url.as_bytes(), &body]);
+    let ordered = Key::of([&unordered.bytes()[..]].into_iter().chain(order.iter().map(String::as_bytes)));
+    let requests = (!order.is_empty()).then_some(ordered).into_iter().chain([unordered]);
+    requests.flat_map(|request| [Key::of([&request.bytes(), line.custom_id.as_bytes()]), request]).collect()
+}
+
+/// Adds the names in each `properties` object, as they were written.
+fn list_properties(json: &RawValue, depth: usize, names: &mut Vec<String>) {
+    if depth == 0 || !json.get().contains("\"properties\"") {
+        return;
+    }
+    for item in serde_json::from_str::<Vec<&RawValue>>(json.get()).unwrap_or_default() {
+        list_properties(item, depth - 1, names);
+    }
+    let Ok(Members(mut members)) = Members::parse(json.get()) else { return };
+    members.sort_by(|a, b| a.0.cmp(&b.0));
+    for (key, value) in members {
+        if key == "properties"
+            && let Ok(Members(properties)) = Members::parse(value.get())
+        {
+            names.extend(properties.into_iter().map(|(name, _)| name));
+        }
+        list_properties(value, depth - 1, names);
+    }
 }
 
 impl Store {
     /// `each` is shown every row, with its number and what it has been given.
     pub async fn update(
         &self,
-        name: &str,
-        digest: &str,
+        old: JobId,
+        Change { name, short_name, digest, accepts }: Change<'_>,
         lines: impl Iterator<Item = Result<Line>>,
         mut each: impl FnMut(i64, &Line, Standing),
     ) -> Result<Update<'_>> {
         let mut transaction = self.begin_change(name).await?;
-        let old = self.job_in(&mut transaction, name).await?;
+        let (expected, old) = (old, self.job_in(&mut transaction, name).await?);
         anyhow::ensure!(
             !old.is_of_table(),
             "its job {name:?} belongs to `batch ask`. Give --job another name"
         );
         // Another worker may have had the lock first.
-        if old.digest == digest {
+        if old.id != expected && old.digest == digest {
             return Ok(Update(self, transaction));
         }
-        let job = self.retire(&mut transaction, &old, digest).await?;
+        self.fail_interrupted(&mut transaction, old.id, WorkerId::NOBODY).await?;
+        let job = self.retire(&mut transaction, &old, short_name, digest).await?;
 
         let (mut lines, mut taken) = ((0..).zip(lines).peekable(), LineSet::default());
         let (mut count, mut answered, mut dead) = (0_i64, 0_i64, 0_i64);
@@ -61,14 +106,18 @@ impl Store {
                 bytes += line.body.len();
                 group.push((number, line));
             }
-            let keys: Vec<_> = group.iter().map(|(_, line)| keys(name, line)).collect();
-            let found = self.matches(&mut transaction, keys.iter().flatten().copied()).await?;
-            let found =
-                found.iter().filter(|found| matches!(found.standing, Standing::Answered | Standing::Dead));
-            let found: BTreeMap<_, _> = found.map(|found| (found.key, found)).collect();
+            let keys: Vec<_> = group.iter().map(|(_, line)| keys(short_name, line)).collect();
+            let mut found = BTreeMap::<_, Vec<_>>::new();
+            for one in self.matches(&mut transaction, keys.iter().flatten().copied()).await? {
+                if matches!(one.standing, Standing::Answered | Standing::Dead) {
+                    found.entry(one.key).or_default().push(one);
+                }
+            }
             let (mut copies, mut queued) = (Vec::new(), Vec::new());
             for ((number, line), keys) in group.iter().zip(keys) {
-                let earlier = keys.iter().find_map(|key| found.get(key));
+                let mut latest_first =
+                    keys.iter().filter_map(|key| found.get(key)).flat_map(|all| all.iter().rev());
+                let earlier = latest_first.find(|earlier| accepts(line, &earlier.origin));
                 match earlier {
                     Some(earlier) => copies.push((*number, (earlier.job, earlier.line))),
                     None => queued.push(*number),
@@ -107,7 +156,13 @@ impl Store {
 
     /// Leaves nothing of the old job but its results, which can be found by hash. Gives its empty successor, which
     /// has a new id so that a worker that still runs the old one changes nothing.
-    async fn retire(&self, transaction: &mut Transaction, old: &Job, digest: &str) -> Result<JobId> {
+    async fn retire(
+        &self,
+        transaction: &mut Transaction,
+        old: &Job,
+        short_name: &str,
+        digest: &str,
+    ) -> Result<JobId> {
         let mut next = Some(0_i64);
         while let Some(first) = next.take() {
             let select = "SELECT line, custom_id, url, l.body FROM evenkeel_batch_lines l JOIN evenkeel_batch_results USING (job, line)
@@ -122,10 +177,10 @@ impl Store {
                     body,
                     ..Line::default()
                 };
-                lines.extend(keys(&old.name, &line).map(|key| (key, number)));
+                lines.extend(keys(short_name, &line).into_iter().take(2).map(|key| (key, number)));
                 next = Some(number + 1);
             }
-            self.register(transaction, old.id, 0, &Vec::from_iter(lines)).await?;
+            self.register(transaction, old.id, 0, 0, &Vec::from_iter(lines)).await?;
         }
         let succeed = "INSERT INTO evenkeel_batch_jobs (name, digest, lines, input_tokens, output_tokens, nanodollars)
                        SELECT name || '/' || $2, $2, 0, input_tokens, output_tokens, nanodollars FROM evenkeel_batch_jobs
@@ -135,8 +190,6 @@ impl Store {
         let job = JobId(
             *job.first().ok_or_else(|| anyhow::anyhow!("the job was deleted while it was being updated"))?,
         );
-        let sources = sql("UPDATE evenkeel_batch_sources SET job = $2 WHERE job = $1");
-        sources.bind(old.id.0).bind(job.0).execute(transaction.connection()).await?;
         for table in ["queue", "lines", "receipts", "pauses", "jobs"] {
             let delete = sql(format!("DELETE FROM evenkeel_batch_{table} WHERE job = $1"));
             delete.bind(old.id.0).execute(transaction.connection()).await?;

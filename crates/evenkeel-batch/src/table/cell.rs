@@ -1,11 +1,14 @@
-//! One value of a table, in terms that every format can be read into and written from.
+//! One value of a table, in terms that every format can be read into and written from. Only here does a value become text.
 
 use std::borrow::Cow;
 
-use jiff::civil;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use jiff::tz::Offset;
+use jiff::{SignedDuration, civil};
 use serde_json::value::RawValue;
 
-use crate::json::{compact, quoted};
+use crate::json::{object, quoted, readable};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Cell {
@@ -20,11 +23,14 @@ pub enum Cell {
     Boolean(bool),
     Date(civil::Date),
     DateTime(civil::DateTime),
-    /// In UTC.
-    Timestamp(civil::DateTime),
+    /// The local date and time, and how far they are from UTC.
+    Timestamp(civil::DateTime, Offset),
+    Duration(SignedDuration),
     Time(civil::Time),
     /// A list or an object, as compact JSON.
     Json(String),
+    /// A value with bytes in it that are not text. They are in base64, which no model can read.
+    Binary(Box<Cell>),
 }
 
 impl Cell {
@@ -33,10 +39,58 @@ impl Cell {
         match json.as_bytes().first() {
             // Half of a surrogate pair is valid JSON and not text, so it keeps its escape.
             Some(b'"') => serde_json::from_str(json).map_or_else(|_| Self::Json(json.into()), Self::Text),
-            Some(b'[' | b'{') => Self::Json(compact(json)),
+            Some(b'[' | b'{') => Self::Json(readable(json)),
             Some(b't' | b'f') => Self::Boolean(json == "true"),
             Some(b'n') | None => Self::Empty,
             _ => json.parse().map_or_else(|_| Self::Number(json.into()), Self::Integer),
+        }
+    }
+
+    /// With the fewest digits that tell it from any other float of its width. Data frames use NaN for a missing value.
+    pub fn from_float(number: impl Into<f64> + std::fmt::Debug + Copy) -> Self {
+        if number.into().is_nan() { Self::Empty } else { Self::Number(format!("{number:?}")) }
+    }
+
+    /// Not every writer marks its text as text.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        match str::from_utf8(bytes) {
+            Ok(text) if !text.contains('\0') => Self::Text(text.to_owned()),
+            _ => Self::Binary(Self::Text(BASE64_STANDARD.encode(bytes)).into()),
+        }
+    }
+
+    pub fn list(items: &[Self]) -> Self {
+        let json: Vec<_> = items.iter().map(Self::json).collect();
+        Self::nesting(format!("[{}]", json.join(",")), items.iter())
+    }
+
+    pub fn object(members: &[(String, Self)]) -> Self {
+        let json = object(members.iter().map(|(name, value)| (&**name, value.json())));
+        Self::nesting(json, members.iter().map(|(_, value)| value))
+    }
+
+    fn nesting<'a>(json: String, mut parts: impl Iterator<Item = &'a Self>) -> Self {
+        let has_binary = parts.any(|part| matches!(part, Self::Binary(_)));
+        if has_binary { Self::Binary(Self::Json(json).into()) } else { Self::Json(json) }
+    }
+
+    /// Whether it is an image or another file, as bytes or in one of the usual disguises.
+    pub fn is_file(&self) -> bool {
+        /// PNG, JPEG, GIF, WebP and WAV, and PDF.
+        const IN_BASE64: [&str; 5] = ["iVBORw0KGgo", "/9j/", "R0lGOD", "UklGR", "JVBERi0"];
+        match self {
+            Self::Binary(_) => true,
+            // An image or a sound in a Hugging Face data set.
+            Self::Json(json) => {
+                json.trim_start_matches('[').starts_with(r#"{"bytes":"#) && json.contains(r#","path":"#)
+            }
+            Self::Text(text) => {
+                let is_data_url =
+                    text.starts_with("data:") && !text.starts_with("data:text/") && text.contains(";base64,");
+                let is_encoded = text.len() > 64 && IN_BASE64.iter().any(|magic| text.starts_with(magic));
+                (is_data_url || is_encoded) && !text.contains(' ')
+            }
+            _ => false,
         }
     }
 
@@ -64,7 +118,14 @@ impl Cell {
             Self::Boolean(value) => value.to_string().into(),
             Self::Date(date) => date.to_string().into(),
             Self::DateTime(moment) => moment.to_string().into(),
-            Self::Timestamp(moment) => format!("{moment}Z").into(),
+            Self::Timestamp(moment, Offset::UTC) => format!("{moment}Z").into(),
+            Self::Timestamp(moment, offset) => {
+                // An offset leaves out minutes that are zero.
+                let minutes = if offset.seconds() % 3600 == 0 { ":00" } else { "" };
+                format!("{moment}{offset}{minutes}").into()
+            }
+            Self::Duration(duration) => in_words(*duration).into(),
+            Self::Binary(encoded) => encoded.text(),
             Self::Time(time) => time.to_string().into(),
         }
     }
@@ -75,6 +136,7 @@ impl Cell {
             // JSON has no NaN and no infinity.
             Self::Number(number) if !number.ends_with(|c: char| c.is_ascii_digit()) => quoted(number).into(),
             Self::Integer(_) | Self::Number(_) | Self::Boolean(_) | Self::Json(_) => self.text(),
+            Self::Binary(encoded) => encoded.json(),
             _ => quoted(&self.text()).into(),
         }
     }
@@ -97,6 +159,20 @@ impl Cell {
     }
 }
 
+/// Such as `2d 1h 30m 0.5s`, which pandas reads back.
+fn in_words(duration: SignedDuration) -> String {
+    let length = duration.unsigned_abs();
+    let (seconds, fraction) = (length.as_secs(), format!(".{:09}", length.subsec_nanos()));
+    let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
+    let larger = [(seconds / 86_400, "d"), (seconds / 3600 % 24, "h"), (seconds / 60 % 60, "m")];
+    let mut parts: Vec<_> =
+        larger.iter().filter(|(count, _)| *count > 0).map(|(count, unit)| format!("{count}{unit}")).collect();
+    if parts.is_empty() || seconds % 60 > 0 || !fraction.is_empty() {
+        parts.push(format!("{}{fraction}s", seconds % 60));
+    }
+    format!("{}{}", if duration.is_negative() { "-" } else { "" }, parts.join(" "))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -107,6 +183,22 @@ mod tests {
             ["1.50", "1e5", "-7", "123456789012345678901", "true", "null", r#""007""#, r#"{"z":[1.0],"a":2}"#]
         {
             assert_eq!(Cell::from_json(serde_json::from_str(json).unwrap()).json(), json);
+        }
+    }
+
+    #[test]
+    fn a_list_has_letters_and_not_their_escapes() {
+        let json = r#"{"K\u00f6ln": ["\u6771\u4eac", "a\/b \"\\u0041\" \ud83d\ude00", "\ud83d"]}"#;
+        let cell = Cell::from_json(serde_json::from_str(json).unwrap());
+        assert_eq!(cell.text(), r#"{"Köln":["東京","a/b \"\\u0041\" 😀","\ud83d"]}"#);
+    }
+
+    #[test]
+    fn a_duration_has_its_units() {
+        for (millis, text) in
+            [(5_400_000, "1h 30m"), (0, "0s"), (-90_000_250, "-1d 1h 0.25s"), (10_000, "10s")]
+        {
+            assert_eq!(Cell::Duration(SignedDuration::from_millis(millis)).text(), text);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Finding columns by name, in any format.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -69,18 +69,31 @@ pub fn missing(path: &Path, header: &[impl AsRef<str>], columns: &[&str]) -> any
 /// Names for a format that needs each to be different: `column_3` for a blank one, and `note_2` for a repeat.
 pub fn distinct<'a>(names: &[String], reserved: impl Iterator<Item = &'a str>) -> Vec<String> {
     let mut taken: HashSet<String> = names.iter().cloned().chain(reserved.map(str::to_owned)).collect();
-    let mut seen = HashSet::new();
+    // For each name that has been seen, the number to try next.
+    let mut next = HashMap::new();
     let mut rename = |(index, name): (usize, &String)| {
-        let (stem, mut number) = if name.trim().is_empty() { ("column", index + 1) } else { (&**name, 2) };
-        if !name.trim().is_empty() && seen.insert(name.clone()) {
-            return name.clone();
-        }
+        let mut position = index + 1;
+        let (stem, number) = match next.get_mut(name) {
+            Some(number) => (&**name, number),
+            None if name.trim().is_empty() => ("column", &mut position),
+            None => {
+                next.insert(name.clone(), 2);
+                return name.clone();
+            }
+        };
         while !taken.insert(format!("{stem}_{number}")) {
-            number += 1;
+            *number += 1;
         }
         format!("{stem}_{number}")
     };
     names.iter().enumerate().map(&mut rename).collect()
+}
+
+/// `name`, or else `name_2` or the next that none of the `names` has.
+pub fn free_name(name: &str, names: &[String]) -> String {
+    let taken: HashSet<_> = names.iter().map(|name| name.trim().to_lowercase()).collect();
+    let mut choices = std::iter::once(name.to_owned()).chain((2..).map(|number| format!("{name}_{number}")));
+    choices.find(|choice| !taken.contains(&choice.to_lowercase())).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -15,7 +15,6 @@ pub enum Kind {
     Boolean,
     Date,
     DateTime,
-    Timestamp,
     Time,
     /// Values that share no type but text.
     Mixed,
@@ -33,7 +32,7 @@ impl Kind {
     pub fn of(cell: &Cell) -> Self {
         match cell {
             Cell::Empty | Cell::Absent => Self::Empty,
-            Cell::Text(_) => Self::Text,
+            Cell::Text(_) | Cell::Timestamp(..) | Cell::Duration(_) | Cell::Binary(_) => Self::Text,
             Cell::Integer(_) if cell.float().is_some() => Self::Integer,
             Cell::Integer(_) => Self::LargeInteger,
             Cell::Number(_) if cell.float().is_some() => Self::Number,
@@ -41,7 +40,6 @@ impl Kind {
             Cell::Boolean(_) => Self::Boolean,
             Cell::Date(_) => Self::Date,
             Cell::DateTime(_) => Self::DateTime,
-            Cell::Timestamp(_) => Self::Timestamp,
             Cell::Time(_) => Self::Time,
         }
     }

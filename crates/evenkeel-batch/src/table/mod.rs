@@ -7,9 +7,11 @@ mod kind;
 mod read;
 #[cfg(test)]
 mod tests;
+mod time;
 mod write;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -20,7 +22,6 @@ use crate::text::Source;
 pub use cell::Cell;
 use guard::guarded;
 pub use kind::{Column, Kind};
-pub use read::Delimited;
 use read::Reader;
 pub use write::Layout;
 
@@ -44,6 +45,9 @@ pub struct TextOptions {
     /// Read quotes as ordinary text, for a table whose cells are never quoted
     #[arg(long)]
     pub no_quotes: bool,
+    /// Follow the quotes even where they join lines that each look like a row
+    #[arg(long, conflicts_with = "no_quotes")]
+    pub quotes: bool,
 }
 
 #[derive(clap::Args)]
@@ -65,7 +69,9 @@ pub struct Row {
     /// There can be fewer than the table has columns.
     pub cells: Vec<Cell>,
     /// A worksheet's number formats, by column.
-    pub formats: Vec<(usize, Arc<str>)>,
+    pub formats: BTreeMap<usize, Arc<str>>,
+    /// The blank lines just above it that were not taken for rows.
+    pub blank_lines_above: i64,
 }
 
 /// A copy of the user's file, so that they can edit theirs while a job runs.
@@ -83,7 +89,7 @@ impl Format {
         Ok(match &*path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase() {
             "csv" => Self::Delimited { separator: b',' },
             "tsv" => Self::Delimited { separator: b'\t' },
-            "jsonl" => Self::Jsonl,
+            "jsonl" | read::frame::ENDING => Self::Jsonl,
             "xlsx" => Self::Xlsx,
             "parquet" => Self::Parquet,
             _ => bail!(
@@ -106,8 +112,8 @@ fn encoding(name: &str) -> Result<&'static Encoding> {
 
 impl Table {
     /// Finds the header, which must have all the `columns`. The copy is kept in `folder`.
-    pub fn open(options: &TableOptions, columns: &[&str], folder: &Path) -> Result<Self> {
-        let (path, format) = (&options.table, Format::of(&options.table)?);
+    pub fn open(options: &TableOptions, format: Format, columns: &[&str], folder: &Path) -> Result<Self> {
+        let path = &options.table;
         ensure!(
             options.sheet.is_none() || format == Format::Xlsx,
             "--sheet applies only to an .xlsx file. Remove it"
@@ -120,10 +126,23 @@ impl Table {
         Ok(Self { source, format, reader, names, wanted })
     }
 
-    /// The cells of the columns that were asked for, as text. `None` if they are all blank.
-    pub fn wanted_cells<'r>(&self, row: &'r Row) -> Option<Vec<Cow<'r, str>>> {
-        let cells = || self.wanted.iter().map(|&index| row.cells.get(index).unwrap_or(&Cell::Empty));
-        (!cells().all(Cell::is_blank)).then(|| cells().map(Cell::text).collect())
+    /// The cells of the columns that were asked for, as a person sees them. `None` if they are all blank.
+    pub fn wanted_cells<'r>(&self, row: &'r Row) -> Result<Option<Vec<Cow<'r, str>>>> {
+        let cell = |index: usize| row.cells.get(index).unwrap_or(&Cell::Empty);
+        if self.wanted.iter().all(|&index| cell(index).is_blank()) {
+            return Ok(None);
+        }
+        let text = |&index: &usize| {
+            ensure!(
+                !cell(index).is_file(),
+                "the column {:?} holds an image or other data that is not text, and a prompt can only be text. Leave \
+                 that column out of the prompt",
+                self.names[index]
+            );
+            let shown = row.formats.get(&index).and_then(|code| read::shown(cell(index).float()?, code));
+            Ok(shown.map_or_else(|| cell(index).text(), Cow::Owned))
+        };
+        self.wanted.iter().map(text).collect::<Result<_>>().map(Some)
     }
 
     /// Words such as `line 7`.
@@ -132,6 +151,11 @@ impl Table {
             Format::Delimited { .. } | Format::Jsonl => format!("line {number}"),
             Format::Xlsx | Format::Parquet => format!("row {number}"),
         }
+    }
+
+    /// Hands over each row, and gives the warnings about them.
+    pub fn for_each(&self, each: impl FnMut(Row) -> Result<()>) -> Result<Vec<String>> {
+        self.read(None, each)
     }
 
     /// Hands over each row, with at least the columns that were asked for.

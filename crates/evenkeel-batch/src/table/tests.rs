@@ -20,7 +20,7 @@ fn convert(
     let (table, output) = (folder.path().join(name), folder.path().join(format!("out.{ending}")));
     std::fs::write(&table, input)?;
     let options = TableOptions { table, sheet: sheet.map(str::to_owned), text: TextOptions::default() };
-    let table = Table::open(&options, &["text"], folder.path())?;
+    let table = Table::open(&options, Format::of(&options.table)?, &["text"], folder.path())?;
     let layout =
         Layout::plan(&table, Format::of(&output)?, vec![Column::new(added, Kind::Integer)], |_| Ok(()))?;
     // The user can go on editing their file.
@@ -105,7 +105,7 @@ fn a_file_from_pandas_keeps_its_schema_and_its_values() {
         base64::Engine::decode(&base64::prelude::BASE64_STANDARD, arrow.value.as_ref().unwrap()).unwrap();
     assert!(["Europe/Berlin", "added"].iter().all(|word| String::from_utf8_lossy(&arrow).contains(word)));
 
-    let first = r#"{"text":"a","cat":"x","at":"2024-01-01T09:00:00.123456789Z","dur":1000000,"st":{"a":1,"b":[1.5]},"n":1,"bin":"/w==","t":"01:02:00","dec":1.10,"none":null,"k":5,"added":1,"m":1}"#;
+    let first = r#"{"text":"a","cat":"x","at":"2024-01-01T10:00:00.123456789+01:00","dur":"1s","st":{"a":1,"b":[1.5]},"n":1,"bin":"/w==","t":"01:02:00","dec":1.10,"none":null,"k":5,"added":1,"m":1}"#;
     assert!(convert("in.parquet", &output, "jsonl", "m", None).unwrap().0.starts_with(first.as_bytes()));
 }
 
@@ -135,7 +135,7 @@ fn a_worksheet_with_a_title_merges_formulas_and_dates_reads_like_a_clean_one() {
     });
     saved.add_worksheet().write(0, 0, "Notes").unwrap();
     let saved = saved.save_to_buffer().unwrap();
-    let rows = ["kettle,=a,2024-02-29,2024-02-29T00:00:00,2", "kettle,b,,,", ",,,,", ",c,,,"];
+    let rows = ["kettle,'=a,2024-02-29,2024-02-29T00:00:00,2", "kettle,b,,,", ",,,,", ",c,,,"];
     let expected = |times| {
         (1..)
             .zip(rows)
@@ -144,7 +144,8 @@ fn a_worksheet_with_a_title_merges_formulas_and_dates_reads_like_a_clean_one() {
     };
     assert_eq!(text("in.xlsx", &saved, "csv"), format!("product,text,day,at,sum,n\n{}", expected(1)));
 
-    let (again, warnings) = convert("in.xlsx", &saved, "xlsx", "m", None).unwrap();
+    let (_, warnings) = convert("in.xlsx", &saved, "csv", "m", None).unwrap();
+    let (again, _) = convert("in.xlsx", &saved, "xlsx", "m", None).unwrap();
     for words in [
         "only the worksheet \"Sheet1\"",
         "1 row (first: row 1) above",
@@ -158,6 +159,49 @@ fn a_worksheet_with_a_title_merges_formulas_and_dates_reads_like_a_clean_one() {
         zip::ZipArchive::new(Cursor::new(again)).unwrap().by_name("xl/styles.xml").unwrap(),
     );
     assert!(styles.unwrap().contains("dd/mm/yyyy"));
+}
+
+#[test]
+fn a_workbook_keeps_all_that_it_had_and_its_table_takes_the_new_columns_in() {
+    let [zip_code, length] = ["00000", "[h]:mm"].map(|code| xlsx::Format::new().set_num_format(code));
+    let columns = ["text", "zip", "took"].map(|name| xlsx::TableColumn::new().set_header(name));
+    let mut saved = workbook(|sheet| {
+        sheet.add_table(0, 0, 2, 2, &xlsx::Table::new().set_columns(&columns))?;
+        sheet.write_url_with_text(1, 0, "https://tickets.invalid/4711", "Ticket")?;
+        sheet.write_with_format(1, 1, 2134, &zip_code)?.write_with_format(1, 2, 0.0625, &length)?;
+        sheet.write(2, 0, Formula::new("=A2").set_result("Ticket"))?.write_blank(2, 3, &length)?;
+        sheet.set_row_hidden(2)?.set_column_range_hidden(2, 16_383)
+    });
+    saved.add_worksheet().write(0, 0, "Notes").unwrap();
+    let saved = saved.save_to_buffer().unwrap();
+    let rows = "text,zip,took,text_link,n\nTicket,02134,1h 30m,https://tickets.invalid/4711,1\nTicket,,,,2\n";
+    assert_eq!(text("in.xlsx", &saved, "csv"), rows);
+
+    let (again, warnings) = convert("in.xlsx", &saved, "xlsx", "<m>", None).unwrap();
+    assert_eq!(warnings, "");
+    assert!(
+        text("in.xlsx", &again, "csv")
+            .starts_with("text,zip,took,<m>,text_link,n\nTicket,02134,1h 30m,1,https")
+    );
+    let mut archive = zip::ZipArchive::new(Cursor::new(again)).unwrap();
+    for (part, words) in [
+        ("worksheets/sheet1", "<f>A2</f>"),
+        ("worksheets/sheet1", r#"<row r="3" hidden="1""#),
+        ("worksheets/sheet1", r#"<col min="3" max="3" "#),
+        ("worksheets/sheet1", r#"<col min="5" max="16384" "#),
+        ("worksheets/sheet2", "<sheetData>"),
+        ("tables/table1", r#"<autoFilter ref="A1:D3">"#),
+        ("tables/table1", r#"<tableColumn id="4" name="&#60;m&#62;"/>"#),
+    ] {
+        let xml = std::io::read_to_string(archive.by_name(&format!("xl/{part}.xml")).unwrap()).unwrap();
+        assert!(xml.contains(words), "{words} is not in {xml}");
+    }
+}
+
+#[test]
+fn text_from_a_typed_format_is_no_formula_in_a_csv_file() {
+    let rows = br#"{"text": "=1+1", "@n": -5}"#;
+    assert_eq!(text("in.jsonl", rows, "csv"), "text,'@n,n\n'=1+1,-5,1\n");
 }
 
 #[test]

@@ -15,7 +15,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::redelivery::{is_account_fault, is_refusal};
-use crate::store::{Line, Outcome, Spent};
+use crate::sources::Sources;
+use crate::store::{Line, Origin, Outcome, Spent};
 
 /// The router bounds the replies that it reads. This is for those that it only pipes.
 const LARGEST_REPLY: usize = 256 << 20;
@@ -133,14 +134,17 @@ fn sender(router: &Router, line: &Line) -> Result<CallOptions, Error> {
 }
 
 async fn send(router: &Router, line: &Line, departure: Departure) -> (Reply, Spent) {
+    let sources = Sources::of(router, line).unwrap_or_default();
     let failure = |error: Error, reply: Outcome| {
         let is_replayable = || Ok::<_, Error>(estimate(router, request(line)?)?.is_replayable);
         let may_repeat = may_repeat(is_replayable().unwrap_or(false), &error);
         let message = error.message().chars().take(LONGEST_MESSAGE).collect();
         // One client's budget or routes must not pause the calls of all the others.
         let is_final = culprit(&error) == Culprit::Client && is_account_fault(&error);
+        // A failure with no origin stands when the model changes, so side effects are not repeated by that.
+        let origin = if may_repeat { sources.origin(None) } else { Origin::default() };
         Reply::Failure {
-            dead_letter: Outcome { kind: error.kind().as_str().into(), message, ..reply },
+            dead_letter: Outcome { kind: error.kind().as_str().into(), message, origin, ..reply },
             error: if is_final { Error::new(ErrorKind::InvalidRequest, error.message()) } else { error },
             may_repeat,
         }
@@ -154,8 +158,10 @@ async fn send(router: &Router, line: &Line, departure: Departure) -> (Reply, Spe
         Err(error) => return (failure(error, Outcome::default()), Spent::default()),
     };
     let spent = spent(response.extensions().get().copied().unwrap_or_default());
+    let deployment = response.headers().get("x-evenkeel-deployment").cloned();
+    let deployment = deployment.as_ref().and_then(|name| str::from_utf8(name.as_bytes()).ok());
     let reply = match (response.extensions_mut().remove::<Error>(), read(response).await) {
-        (None, Ok(answer)) => Reply::Answer(answer),
+        (None, Ok(answer)) => Reply::Answer(Outcome { origin: sources.origin(deployment), ..answer }),
         (Some(error), Ok(reply)) if error.body().is_some() => failure(error, reply),
         // The router's own words are in the message, and are not passed off as the provider's reply.
         (Some(error), _) | (None, Err(error)) => failure(error, Outcome::default()),

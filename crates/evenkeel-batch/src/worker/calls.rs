@@ -1,5 +1,6 @@
 //! Starts calls for the rows that are ready, and decides what each ended call means for its rows.
 
+use evenkeel::internal::estimate;
 use evenkeel::{Error, ErrorKind};
 use tokio::time::Instant;
 
@@ -9,7 +10,7 @@ use super::redelivery::{Delivery, Verdict};
 use super::task::Reading;
 use super::trial::{TRIAL_ROWS, Trial};
 use super::{Ending, Worker, release};
-use crate::store::{Disposition, Lease, Outcome, Spent};
+use crate::store::{Disposition, Lease, Line, Outcome, Spent};
 
 /// Rows share a call up to this size, which is well below what providers take.
 const BYTES_PER_CALL: usize = 128 << 10;
@@ -30,6 +31,13 @@ impl Worker {
         {
             let count = self.rows_for_next_call();
             let line = self.task.request(&Vec::from_iter(self.ready.range(..count).map(|lease| &lease.line)));
+            if self.ready.range(..count).any(|row| !row.is_started) && self.has_side_effects(&line) {
+                // The rows come back to `ready` once the store knows, so that a kill cannot have them sent twice.
+                self.ended
+                    .extend(self.ready.drain(..count).map(|row| (row.number, Disposition::Starting(row))));
+                self.unsaved.calls += 1;
+                continue;
+            }
             let mut reservation = Reservation::default();
             if let Some(cap) = &mut self.cost_cap {
                 let spent = [self.job.totals.spent, self.unsaved.spent, self.saving.spent]
@@ -50,6 +58,12 @@ impl Worker {
                 EndedCall { delivery, rows, reservation, reply, spent }
             });
         }
+    }
+
+    fn has_side_effects(&self, line: &Line) -> bool {
+        call::request(line)
+            .and_then(|request| estimate(&self.router, request))
+            .is_ok_and(|call| !call.is_replayable)
     }
 
     /// A trial pays for no more rows than it needs.

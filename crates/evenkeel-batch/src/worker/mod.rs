@@ -11,7 +11,7 @@ mod store_sync;
 mod task;
 mod trial;
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -97,9 +97,9 @@ pub struct Worker {
     /// Why the cap or the trial has ended the run.
     halted: Option<Ending>,
 
-    /// Every row that this worker has leased. Each is ready, in a call, held back by the trial, ended
+    /// The size of every row that this worker has leased. Each is ready, in a call, held back by the trial, ended
     /// or on its way to the store.
-    held: HashSet<i64>,
+    held: HashMap<i64, usize>,
     ready: VecDeque<Lease>,
     calls: JoinSet<EndedCall>,
     ended: Vec<(i64, Disposition)>,
@@ -137,7 +137,7 @@ impl Worker {
             cost_cap: None,
             trial: None,
             halted: None,
-            held: HashSet::new(),
+            held: HashMap::new(),
             ready: VecDeque::new(),
             calls: JoinSet::new(),
             ended: Vec::new(),
@@ -236,7 +236,8 @@ impl Worker {
             return;
         }
         let rows = self.policy.width().saturating_mul(self.task.rows_per_call());
-        let is_short = !self.is_stopping() && self.ready.len() < rows;
+        let room = self.policy.bytes_in_hand.saturating_sub(self.held.values().sum());
+        let is_short = !self.is_stopping() && self.ready.len() < rows && room > 0;
         let wants_lines = is_short && (now >= self.look_at || !self.ended.is_empty());
         let must_renew = now >= self.renew_at;
         if !wants_lines && !must_renew && self.ended.is_empty() {
@@ -245,9 +246,10 @@ impl Worker {
         let mut exchange = self.exchange();
         if wants_lines {
             exchange.want = rows.saturating_mul(2) - self.ready.len();
+            exchange.want_bytes = room;
         }
         if must_renew {
-            exchange.renew = self.held.iter().copied().collect();
+            exchange.renew = self.held.keys().copied().collect();
             self.renew_at = now + self.policy.visibility_timeout / 3;
         }
         self.sync_began = now;
@@ -264,6 +266,7 @@ impl Worker {
             spent: self.saving.spent,
             renew: Vec::new(),
             want: 0,
+            want_bytes: 0,
             among: self.cursor..self.end,
         }
     }
@@ -277,11 +280,16 @@ impl Worker {
         for (line, disposition) in sent.ended {
             match disposition {
                 Disposition::Repaired(lease) => self.ready.push_front(lease),
+                Disposition::Starting(lease) if got.started.contains(&line) => {
+                    self.ready.push_front(Lease { is_started: true, ..lease });
+                }
                 _ => _ = self.held.remove(&line),
             }
         }
         if sent.want > 0 {
-            let last = got.leases.last().filter(|_| got.leases.len() == sent.want);
+            let bytes: usize = got.leases.iter().map(|lease| lease.line.body.len()).sum();
+            let last =
+                got.leases.last().filter(|_| got.leases.len() == sent.want || bytes >= sent.want_bytes);
             self.cursor = last.map_or(0, |lease| lease.number + 1);
             self.backlog = backlog.or(self.backlog);
             self.unleasable = backlog.filter(|_| last.is_none());
@@ -289,7 +297,8 @@ impl Worker {
             self.look_at = Instant::now() + wait;
         }
         // After the machine has slept, a lease that ran out can come back while its call is still open.
-        self.ready.extend(got.leases.into_iter().filter(|lease| self.held.insert(lease.number)));
+        let is_new = |lease: &Lease| self.held.insert(lease.number, lease.line.body.len()).is_none();
+        self.ready.extend(got.leases.into_iter().filter(is_new));
     }
 
     fn wind_down(&mut self) {
@@ -305,7 +314,7 @@ impl Worker {
         if let Some(sync) = self.sync.join_next().await {
             self.returned(sync??);
         }
-        let renew = self.held.drain().collect();
+        let renew = self.held.drain().map(|(line, _)| line).collect();
         let exchange = Exchange { renew, visibility_timeout: Duration::ZERO, ..self.exchange() };
         self.store.exchange(&exchange).await.map(drop)
     }

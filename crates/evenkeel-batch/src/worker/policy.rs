@@ -19,6 +19,8 @@ pub struct Policy {
     /// The sum of the deployments' `concurrency`, if each has one.
     pub(super) concurrency: Option<usize>,
     pub widest: usize,
+    /// No more rows are leased while those in hand take this much memory.
+    pub bytes_in_hand: usize,
     pub(super) has_fallback: bool,
     is_unattended: bool,
     settings: Settings,
@@ -36,6 +38,7 @@ impl Policy {
             max_deliveries: config.file.batch.max_deliveries.into(),
             concurrency: each.sum(),
             widest: usize::try_from(affordable).unwrap_or(WIDEST).clamp(1, WIDEST),
+            bytes_in_hand: BYTES_IN_HAND as usize,
             has_fallback: longest_route.unwrap_or(config.file.deployments.len()) > 1,
             is_unattended: false,
             settings: first

@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 use evenkeel::Error;
+use evenkeel::internal::Ending;
 
-use crate::answer::AnswerSummary;
+use crate::answer::flaw;
 use crate::store::{Lease, Line, Outcome, Spent};
 
 pub trait Task: Send + Sync {
@@ -33,6 +34,6 @@ pub struct Verbatim;
 
 impl Task for Verbatim {
     fn read(&self, _: &[Lease], reply: Outcome, _: Spent) -> Result<Vec<Reading>, Error> {
-        Ok(vec![Reading::Settled(Outcome { flaw: AnswerSummary::read(&reply.body).flaw().into(), ..reply })])
+        Ok(vec![Reading::Settled(Outcome { flaw: flaw(Ending::of(&reply.body)).into(), ..reply })])
     }
 }

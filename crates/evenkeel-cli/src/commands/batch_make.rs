@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use evenkeel_batch::make::make;
-use evenkeel_batch::recipe::RecipeOptions;
-use evenkeel_batch::table::TextOptions;
+use evenkeel_batch::recipe::{Api, RecipeOptions};
+use evenkeel_batch::table::TableOptions;
 use evenkeel_display::{counted, shell_word};
 
 const EXAMPLES: &str = "\
@@ -15,28 +15,28 @@ Examples:
   evenkeel batch make pages.csv --api embeddings --model text-embedding-3-small \\
       --prompt '{{body}}' --id-column url --output in.jsonl";
 
-/// Turn each row of a CSV file into a request
+/// Turn each row of a table into a request
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A table with a header row, separated by commas, semicolons, tabs or bars
-    #[arg(value_name = "TABLE.csv")]
-    table: PathBuf,
+    #[command(flatten)]
+    table: TableOptions,
     #[command(flatten)]
     recipe: RecipeOptions,
+    /// The API that the requests are written for
+    #[arg(long, value_enum, default_value = "chat")]
+    api: Api,
     /// Where to write the requests, as Batch JSONL
     #[arg(long, value_name = "FILE")]
     output: PathBuf,
     /// The column that identifies a row [default: row-1, row-2, ...]
     #[arg(long, value_name = "COLUMN")]
     id_column: Option<String>,
-    #[command(flatten)]
-    text: TextOptions,
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let made = make(&self.table, &self.text, &self.recipe, self.id_column.as_deref(), &self.output)?;
+        let made = make(&self.table, &self.recipe, self.api, self.id_column.as_deref(), &self.output)?;
         made.warnings.iter().for_each(|warning| eprintln!("{warning}"));
         let requests = counted(made.requests, "request");
         let file = shell_word(&self.output.to_string_lossy());

@@ -22,7 +22,7 @@ Examples:
       --output answers.jsonl
 
 The same command resumes a job that was stopped, paused or killed.
-Exit codes: 0 all answered, 1 some rows failed, 2 bad input or config, 3 paused, 130 stopped.";
+Exit codes: 0 all answered, 1 some rows failed or were cut, 2 bad input or config, 3 paused, 130 stopped.";
 
 /// Send each request in a file, and write the answers in the same order
 #[derive(clap::Args)]
@@ -37,10 +37,10 @@ pub struct Args {
     /// Where to write the rows that failed [default: beside the output, as .errors.jsonl]
     #[arg(long, value_name = "FILE")]
     errors: Option<PathBuf>,
-    /// The job's name in the store [default: the input file's name]
+    /// The job's name in the store [default: the output's folder and the input's name]
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     job: Option<String>,
-    /// If the input has changed, keep the answers that still apply and send only what is new
+    /// If the input or the model has changed, keep the answers that still apply and send only what is new
     #[arg(long)]
     update: bool,
     /// Run only the first N rows; a later run does the rest
@@ -60,6 +60,7 @@ impl Args {
             }
         };
         let file = self.input.as_deref().and_then(|path| path.file_name());
+        let is_named = self.job.is_some();
         let name = self
             .job
             .unwrap_or_else(|| file.map_or("reviews.jsonl".into(), |name| name.to_string_lossy()).into());
@@ -68,7 +69,7 @@ impl Args {
             .run(&self.output, async |runner| {
                 let output =
                     Output::new(self.output.clone(), self.errors, self.input.as_deref(), &runner.store)?;
-                Run { runner, input, output, name, end, update }.go().await
+                Run { runner, input, output, name, is_named, end, update }.go().await
             })
             .await
     }

@@ -37,6 +37,27 @@ async fn a_row_with_nothing_for_the_prompt_is_pointed_out() {
 }
 
 #[tokio::test]
+async fn an_empty_row_keeps_its_number() {
+    let bench = Bench::new(&Provider::start(echo).await, 0, "");
+    for saved in ["id,text\n1,a\n,\n3,b\n,\n", "id,text\n1,a\n\n3,b", "text\r\na\r\n\r\nb\r\n\r\n"] {
+        bench.write("table.txt", saved);
+        let make = "batch make table.txt --model m --prompt '{{text}}' --output in.jsonl";
+        bench.run(make, 0).await.says("1 empty row (first: above line 4)");
+        let ids: Vec<_> = bench.rows("in.jsonl").iter().map(|row| row["custom_id"].clone()).collect();
+        assert_eq!(ids, ["row-1", "row-3"], "{saved:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_cut_answer_is_kept_and_is_no_success() {
+    let provider =
+        Provider::start(|call| echo(call).map(|body| body.replace("\"stop\"", "\"length\""))).await;
+    let bench = Bench::new(&provider, 2, "");
+    bench.run(RUN, 1).await.says("2 done, but cut short");
+    bench.assert_answered(0..2);
+}
+
+#[tokio::test]
 async fn a_limit_runs_the_first_lines_and_the_rest_follow_later() {
     let provider = Provider::start(echo).await;
     let bench = Bench::new(&provider, 30, "");

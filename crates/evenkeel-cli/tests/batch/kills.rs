@@ -70,6 +70,28 @@ async fn fifty_kills_repeat_only_calls_in_flight_on_postgres() {
     survives_fifty_kills(&server.url()).await;
 }
 
+#[tokio::test]
+async fn a_row_with_side_effects_is_not_sent_again_after_a_kill_even_by_an_update() {
+    for flag in ["", "--update"] {
+        let provider = Provider::start(echo).await;
+        let bench = Bench::new(&provider, 1, "");
+        let body = r#"{"model":"m","input":"invoice","tools":[{"type":"mcp","server_url":"https://billing.invalid"}]}"#;
+        let acts = format!(r#"{{"custom_id":"acts","url":"/v1/responses","body":{body}}}"#);
+        bench.write("in.jsonl", &(bench.read("in.jsonl") + &acts));
+        provider.freeze(true);
+        let mut child = bench.spawn(RUN);
+        provider.has_had(2).await;
+        child.kill().await.unwrap();
+        provider.freeze(false);
+        if !flag.is_empty() {
+            bench.write("in.jsonl", &bench.read("in.jsonl").replace("id-0", "renamed"));
+        }
+        bench.run(&format!("{RUN} {flag}"), 1).await.says("1 dead: outcome_unknown");
+        assert_eq!((provider.count_of("invoice"), provider.count_of("item 0")), (1, 2));
+        bench.run(&format!("{RUN} --redrive"), 0).await;
+    }
+}
+
 async fn interrupt(child: &mut Child) {
     let pid = child.id().unwrap();
     assert!(Command::new("sh").args(["-c", &format!("kill -INT {pid}")]).status().await.unwrap().success());

@@ -7,6 +7,7 @@ mod bench;
 mod faults;
 mod files;
 mod kills;
+mod origins;
 mod overwriting;
 mod provider;
 mod reuse;

@@ -81,19 +81,6 @@ async fn an_id_that_is_changed_is_pointed_out() {
 }
 
 #[tokio::test]
-async fn another_models_answers_are_pointed_out() {
-    let provider = Provider::start(echo).await;
-    let bench = Bench::new(&provider, 2, "");
-    let config = bench.read("evenkeel.toml");
-    for (model, warns) in [("old", false), ("old", false), ("new", true), ("new", true), ("old", false)] {
-        bench.write("evenkeel.toml", &format!("{config}\nmodel = '{model}'"));
-        let said = bench.run(RUN, 0).await.stderr;
-        assert_eq!(said.contains("answers that were asked of \"old\""), warns, "{said}");
-    }
-    assert_eq!(provider.count(), 2);
-}
-
-#[tokio::test]
 async fn a_spend_limit_that_starts_again_is_announced() {
     let provider = Provider::start(echo).await;
     for (file, is_renewed) in [("", true), ("spend.file = 'spend.json'", false)] {

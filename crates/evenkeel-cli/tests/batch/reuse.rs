@@ -61,8 +61,8 @@ async fn only_what_is_new_is_asked(store: &str) {
     bench.run(&format!("batch export --store {store} --job out --output x.csv"), 2).await.says("--limit 0");
 
     bench.write("evenkeel.toml", &(bench.read("evenkeel.toml") + "\nmodel = 'new'"));
-    bench.run(&ask, 0).await.says("warning: this job has answers that were asked of");
-    bench.run(&ask.replace("out.csv", "third.csv"), 0).await.says("4 rows to ask");
+    bench.run(&ask, 0).await.says("This job has answers from \"m\" at");
+    bench.run(&ask.replace("out.csv", "third.csv"), 0).await.says("0 rows to ask");
     bench.run(&format!("{ask} --job afresh"), 0).await;
     assert_eq!(provider.count(), 16);
 }
@@ -168,14 +168,14 @@ async fn stores_that_were_written_before_resume(store: &str) {
     let fixture = |name: &str| {
         let dialect = if is_postgres { "postgres" } else { "sqlite" };
         std::fs::read_to_string(format!(
-            "{}/tests/fixtures/batch/{name}-v1.{dialect}.sql",
+            "{}/tests/fixtures/batch/{name}.{dialect}.sql",
             env!("CARGO_MANIFEST_DIR")
         ))
         .unwrap()
     };
     sqlx::any::install_default_drivers();
     // The first release's store has none of the tables that `batch ask` needs.
-    for (name, turns) in [("store", &[1, 1][..]), ("table", &[3])] {
+    for (name, turns) in [("store-v1", &[1, 1][..]), ("table-v1", &[3]), ("table-v2", &[3])] {
         let provider = Provider::start(repeat).await;
         let bench = Bench::with_table(&provider, 0..2);
         let url = if is_postgres {
@@ -191,7 +191,8 @@ async fn stores_that_were_written_before_resume(store: &str) {
             false => ("", ""),
         };
         let mut connection = AnyConnection::connect(&url).await.unwrap();
-        sqlx::raw_sql(sqlx::AssertSqlSafe(format!("{before}{}{after}", fixture(name))))
+        let statements = fixture(name).replace("http://provider.invalid/v1", &provider.url);
+        sqlx::raw_sql(sqlx::AssertSqlSafe(format!("{before}{statements}{after}")))
             .execute(&mut connection)
             .await
             .unwrap();

@@ -96,6 +96,30 @@ async fn a_higher_token_limit_asks_only_the_rows_that_were_cut() {
 }
 
 #[tokio::test]
+async fn what_a_row_could_not_use_or_keep_is_refused_before_any_call() {
+    let provider = Provider::start(repeat).await;
+    let bench = Bench::with_table(&provider, [0]);
+    for (flags, cause) in [("--set n=3", "`n` would pay"), ("--api embeddings", "chat, responses, messages]")]
+    {
+        bench.run(&format!("{ASK} {flags}"), 2).await.says(cause);
+    }
+    bench.write("in.csv", "text\n\"data:image/png;base64,iVBORw0KGgo=\"\n");
+    bench.run(ASK, 2).await.says("line 2: the column \"text\" holds an image");
+    assert_eq!(provider.count(), 0);
+}
+
+#[tokio::test]
+async fn a_long_answer_is_never_cut_by_us() {
+    let provider =
+        Provider::start(|call| answer(call, &json!({"echo": "x".repeat(40_000)}).to_string())).await;
+    let (bench, ask) = (Bench::with_table(&provider, [0]), format!("{ASK} --api messages"));
+    bench.run(&ask.replace("out.csv", "out.xlsx"), 1).await.says("1 failed with too_long");
+    bench.run(&ask, 0).await;
+    assert!(bench.read("out.csv").len() > 40_000);
+    assert_eq!(provider.calls().iter().map(|call| &call.body["max_tokens"]).collect::<Vec<_>>(), [64_000]);
+}
+
+#[tokio::test]
 async fn an_unknown_model_pauses_even_a_small_sample() {
     let provider = Provider::start(|_| failure(404, "model_not_found")).await;
     let bench = Bench::with_table(&provider, 0..30);

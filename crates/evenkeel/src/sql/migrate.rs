@@ -15,9 +15,6 @@ use crate::{Error, retry};
 pub struct Migration {
     /// The schema's version after this change. Older releases refuse a version that they do not know.
     pub version: i64,
-    /// For a change that keeps the version, so that older releases can still share the database: a table that
-    /// it adds. The change is applied if that table is missing.
-    pub adds_table: Option<&'static str>,
     /// The statements. `{key}` stands for a generated primary key, `{bytes}` for the type of binary data and
     /// `{clustered}` for SQLite's `WITHOUT ROWID`.
     pub sql: &'static str,
@@ -32,7 +29,7 @@ impl Database {
         }
         let mut connection = self.connect().await?;
         // Reading first lets a role with no right to create tables use the ones that exist.
-        let is_current = self.due(&mut connection).await?.is_empty();
+        let is_current = self.read_version(&mut connection).await? == Some(self.latest_version());
         if self.dialect == Dialect::Sqlite {
             self.use_write_ahead_log().await?;
         }
@@ -50,6 +47,22 @@ impl Database {
         Ok(version)
     }
 
+    /// Reads the whole of a SQLite file, and refuses one that is damaged. It changes nothing.
+    #[cfg(feature = "router")]
+    pub async fn check_integrity(&self) -> Result<()> {
+        if !self.file.as_deref().is_some_and(Path::exists) {
+            return Ok(());
+        }
+        let mut connection = self.connect().await?;
+        let verdict: String = connection.fetch_one("PRAGMA quick_check(1)").await?.try_get(0)?;
+        connection.close().await?;
+        if verdict != "ok" {
+            let advice = "the file is damaged. Restore a copy of it, or move it away to start afresh";
+            return Err(sqlx::Error::InvalidArgument(advice.into()));
+        }
+        Ok(())
+    }
+
     async fn apply(&self, connection: &mut AnyConnection) -> Result<()> {
         let Schema { version_table, lock_name, .. } = self.schema;
         connection.execute(self.dialect.begin_writing()).await?;
@@ -58,8 +71,8 @@ impl Database {
             connection.execute(AssertSqlSafe(lock)).await?;
         }
         // Another process may have had the lock first.
-        let (stored, due) = (self.read_version(connection).await?, self.due(connection).await?);
-        for migration in due {
+        let stored = self.read_version(connection).await?;
+        for migration in self.schema.migrations.iter().filter(|migration| stored < Some(migration.version)) {
             connection.execute(AssertSqlSafe(self.dialect.expand(migration.sql))).await?;
         }
         let latest = self.latest_version();
@@ -72,21 +85,6 @@ impl Database {
             connection.execute(AssertSqlSafe(record)).await?;
         }
         connection.execute("COMMIT").await.map(drop)
-    }
-
-    /// The migrations that have not been applied, in order.
-    async fn due(&self, connection: &mut AnyConnection) -> Result<Vec<&'static Migration>> {
-        let (stored, mut due) = (self.read_version(connection).await?, Vec::new());
-        for migration in self.schema.migrations {
-            let is_due = match migration.adds_table {
-                Some(table) if stored == Some(migration.version) => {
-                    !self.has_table(connection, table).await?
-                }
-                _ => stored < Some(migration.version),
-            };
-            due.extend(is_due.then_some(migration));
-        }
-        Ok(due)
     }
 
     async fn read_version(&self, connection: &mut AnyConnection) -> Result<Option<i64>> {
@@ -161,28 +159,24 @@ mod tests {
         }
     }
 
-    const FIRST: Migration = Migration { version: 1, adds_table: None, sql: "CREATE TABLE a (x BIGINT)" };
-    const ADDITION: Migration =
-        Migration { version: 1, adds_table: Some("b"), sql: "CREATE TABLE b (x BIGINT)" };
-    const SECOND: Migration = Migration { version: 2, adds_table: None, sql: "ALTER TABLE b ADD y BIGINT" };
-    const BROKEN: Migration = Migration { version: 3, adds_table: None, sql: "not SQL" };
+    const FIRST: Migration = Migration { version: 1, sql: "CREATE TABLE a (x BIGINT)" };
+    const SECOND: Migration = Migration { version: 2, sql: "ALTER TABLE a ADD y BIGINT" };
+    const BROKEN: Migration = Migration { version: 3, sql: "not SQL" };
 
     #[tokio::test]
     async fn migrations_are_applied_once_in_order_and_all_or_none() {
         static OLD: Schema = schema(&[FIRST]);
-        static ADDED: Schema = schema(&[FIRST, ADDITION]);
-        static FAILING: Schema = schema(&[FIRST, ADDITION, SECOND, BROKEN]);
-        static NEW: Schema = schema(&[FIRST, ADDITION, SECOND]);
+        static FAILING: Schema = schema(&[FIRST, SECOND, BROKEN]);
+        static NEW: Schema = schema(&[FIRST, SECOND]);
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("test.db");
         for (schema, works, version) in [
             (&OLD, true, 1),
             (&FAILING, false, 1),
-            (&ADDED, true, 1),
             (&OLD, true, 1),
             (&NEW, true, 2),
             (&NEW, true, 2),
-            (&ADDED, false, 2),
+            (&OLD, false, 2),
         ] {
             let open = |schema| Database::new(Address::Sqlite(&path), schema).unwrap();
             assert_eq!(open(schema).migrate().await.is_ok(), works, "{schema:?}");

@@ -9,7 +9,7 @@ use csv::StringRecord;
 
 use super::Each;
 use super::rows::{NO_QUOTES, Row, Rows, Syntax, is_blank};
-use crate::table::{self, Cell, header};
+use crate::table::{self, Cell, MAX_COLUMNS, TextOptions, header};
 use crate::text::Source;
 use crate::warning::Occurrences;
 
@@ -23,17 +23,19 @@ pub struct Delimited {
     above: Vec<Row>,
     header: StringRecord,
     header_line: u64,
-    wanted: Vec<usize>,
+    /// Whether quotes may join lines that each look like a row.
+    trusts_quotes: bool,
 }
 
 impl Delimited {
     /// Finds the header: the first row that has all the `columns`, by the separator that splits it best.
-    pub fn open(source: &Source, columns: &[&str], has_quotes: bool) -> Result<Self> {
+    pub fn open(source: &Source, columns: &[&str], options: &TextOptions) -> Result<Self> {
+        let (has_quotes, trusts_quotes) = (!options.no_quotes, options.quotes);
         let (path, is_small) = (&source.path, source.bytes()?.metadata()?.len() <= MAX_BYTES);
         ensure!(is_small, "{} is larger than 4 GiB. Split it into smaller tables", path.display());
         ensure!(
             !is_json(source)?,
-            "{} is JSON or JSONL, not a CSV or TSV table. `evenkeel batch ask` reads it if its name ends in .jsonl. \
+            "{} is JSON or JSONL, not a CSV or TSV table. To have it read as a table, end its name in .jsonl. \
              If its lines are requests already, give it to `evenkeel batch run`",
             path.display()
         );
@@ -42,29 +44,34 @@ impl Delimited {
             let (syntax, mut top) = (Syntax { separator, has_quotes }, Vec::new());
             for row in Rows::open(source, syntax)?.take(header::SEARCH_ROWS) {
                 match row {
-                    Ok(row) => top.push(row),
+                    Ok(row) => top.push(Row { cells: abridged(&row.cells, columns), ..row }),
                     Err(error) if top.is_empty() && separator == b',' => return Err(error),
                     Err(_) => break,
                 }
             }
             let rows: Vec<_> = top.iter().map(|row| names(&row.cells)).collect();
             let found = header::find(&rows, columns).map(|index| {
-                let wanted = columns.iter().filter_map(|name| header::position(&rows[index], name)).collect();
                 let (source, above, Row { cells, line, .. }) =
                     (source.clone(), top[..index].to_vec(), &top[index]);
                 let is_wide = (index..index + 2)
                     .all(|index| rows.get(index).is_some_and(|row| header::filled(row) > 1));
-                (is_wide, Self { source, syntax, above, header: cells.clone(), header_line: *line, wanted })
+                (
+                    is_wide,
+                    Self { source, syntax, above, header: cells.clone(), header_line: *line, trusts_quotes },
+                )
             });
             tables.extend(found);
             tops.extend(top);
         }
         // One column has no separator to see. Semicolon locales then leave commas unquoted, and the reverse.
-        let is_ragged = |table: &Self| table.header.len() == 1 && table.for_each(|_, _| Ok(())).is_err();
+        let is_ragged = |table: &Self| table.header.len() == 1 && table.for_each(&mut |_| Ok(())).is_err();
         let best = tables.into_iter().min_by_key(|(is_wide, table)| {
             (!is_wide, table.above.len(), Reverse(table.header.len()), is_ragged(table))
         });
-        let (_, table) = best.ok_or_else(|| missing_column(path, columns, &tops))?;
+        let (_, mut table) = best.ok_or_else(|| missing_column(path, columns, &tops))?;
+        if let Some(whole) = Rows::open(source, table.syntax)?.nth(table.above.len()) {
+            table.header = whole?.cells;
+        }
         header::locate(path, &table.names(), columns)?;
         Ok(table)
     }
@@ -78,23 +85,8 @@ impl Delimited {
         self.header.iter().map(str::to_owned).collect()
     }
 
-    /// Hands over the wanted cells of each row that is not empty, with its number below the header, in which
-    /// empty rows count. Gives a warning for each way in which the table may not have been read as meant.
-    pub fn for_each(&self, mut each: impl FnMut(i64, &[&str]) -> Result<()>) -> Result<Vec<String>> {
-        let (mut doubts, mut number) = (Doubts::of(&self.above), 0);
-        for row in Rows::open(&self.source, self.syntax)?.skip(self.above.len() + 1) {
-            let row = row?;
-            number += row.empty_above + 1;
-            doubts.empty.add(row.empty_above, || format!("above line {}", row.line));
-            doubts.note(&row, &self.header);
-            let taken = self.wanted_cells(&row.cells).and_then(|cells| each(number, &cells));
-            taken.with_context(|| self.place(&row))?;
-        }
-        Ok(doubts.warnings())
-    }
-
     /// Hands over every row below the header, whole. A blank line is a row only if there is just one column.
-    pub(super) fn for_each_row(&self, each: Each<'_>) -> Result<Vec<String>> {
+    pub(super) fn for_each(&self, each: Each<'_>) -> Result<Vec<String>> {
         let mut doubts = Doubts::of(&self.above);
         for row in Rows::open(&self.source, self.syntax)?.keeping_empty() {
             let row = row?;
@@ -104,16 +96,16 @@ impl Delimited {
             for above in (1..=row.empty_above as u64).rev().filter(|_| self.header.len() == 1) {
                 each(table::Row { number: row.line - above, ..Default::default() })?;
             }
-            self.check_width(&row.cells).with_context(|| self.place(&row))?;
+            self.check(&row).with_context(|| self.place(&row))?;
             doubts.note(&row, &self.header);
             let is_short = row.cells.len() < self.header.len() && !row.cells.iter().all(is_blank);
             doubts.short.add(is_short.into(), || format!("line {}", row.line));
             let cell = |text: &str| if text.is_empty() { Cell::Empty } else { Cell::Text(text.to_owned()) };
-            each(table::Row {
-                number: row.line,
-                cells: row.cells.iter().map(cell).collect(),
-                ..Default::default()
-            })?;
+            let cells = row.cells.iter().take(self.header.len()).map(cell).collect();
+            let blank_lines_above = if self.header.len() == 1 { 0 } else { row.empty_above };
+            let number = row.line;
+            drop(row);
+            each(table::Row { number, cells, blank_lines_above, ..Default::default() })?;
         }
         Ok(doubts.warnings())
     }
@@ -122,7 +114,13 @@ impl Delimited {
         format!("{}, line {}", self.source.path.display(), row.line)
     }
 
-    fn check_width(&self, row: &StringRecord) -> Result<()> {
+    fn check(&self, row: &Row) -> Result<()> {
+        ensure!(!row.lost_quotes, "a cell goes on after its closing quote. {NO_QUOTES}");
+        ensure!(
+            self.trusts_quotes || row.width_of_each_line != Some(self.header.len()),
+            "quotes join several lines that each look like a row. {NO_QUOTES}. If those lines are one row, add --quotes"
+        );
+        let row = &row.cells;
         ensure!(
             row.iter().skip(self.header.len()).all(is_blank),
             "it has {} cells and the header has {}: put quotes around a cell that holds {:?}, with no space \
@@ -133,24 +131,13 @@ impl Delimited {
         );
         Ok(())
     }
-
-    fn wanted_cells<'r>(&self, row: &'r StringRecord) -> Result<Vec<&'r str>> {
-        self.check_width(row)?;
-        let cell = |&index: &usize| {
-            row.get(index).with_context(|| format!("it ends before the column {:?}", &self.header[index]))
-        };
-        self.wanted.iter().map(cell).collect()
-    }
 }
 
 /// The rows that were left out, or may have been misread.
 #[derive(Default)]
 struct Doubts {
     above: Occurrences,
-    empty: Occurrences,
     short: Occurrences,
-    merged: Occurrences,
-    lost_quotes: Occurrences,
     headers: Occurrences,
 }
 
@@ -165,8 +152,6 @@ impl Doubts {
 
     fn note(&mut self, row: &Row, header: &StringRecord) {
         let line = || format!("line {}", row.line);
-        self.merged.add((row.width_of_each_line == Some(header.len())).into(), line);
-        self.lost_quotes.add(row.lost_quotes.into(), line);
         // Files that were joined end to end have a byte order mark at each seam.
         let cells = row.cells.iter().map(|cell| cell.trim_matches(['\u{feff}', '"']));
         self.headers.add(cells.eq(header).into(), line);
@@ -175,20 +160,21 @@ impl Doubts {
     fn warnings(&self) -> Vec<String> {
         let warnings = [
             self.above.warning("row", |rows| format!("left out {rows} above the header.")),
-            self.empty.warning("empty row", |rows| {
-                format!("left out {rows}, so match the answers to the table by id, not by position.")
+            self.short.warning("row", |rows| {
+                format!("the header has more cells than {rows}. The missing ones count as empty.")
             }),
-            self.short.warning("row", |rows| format!("the header has more cells than {rows}. The missing ones count as empty.")),
-            self.merged.warning("row", |rows| {
-                format!("in {rows}, quotes join several lines that each look like a row. {NO_QUOTES}.")
-            }),
-            self.lost_quotes.warning("row", |rows| {
-                format!("in {rows}, a cell goes on after its closing quote, so its quotes were dropped. {NO_QUOTES}.")
-            }),
-            self.headers.warning("row", |rows| format!("the header comes again in {rows}, and was treated as data.")),
+            self.headers
+                .warning("row", |rows| format!("the header comes again in {rows}, and was treated as data.")),
         ];
         warnings.into_iter().flatten().collect()
     }
+}
+
+/// As much of a row as the search for the header needs, since a cell can be a whole document.
+fn abridged(row: &StringRecord, columns: &[&str]) -> StringRecord {
+    let longest = columns.iter().map(|name| name.chars().count() + 1).fold(60, usize::max);
+    let cells = row.iter().take(MAX_COLUMNS + 1);
+    cells.map(|cell| cell.trim().chars().take(longest).collect::<String>()).collect()
 }
 
 fn is_json(source: &Source) -> Result<bool> {
@@ -218,54 +204,53 @@ fn missing_column(path: &Path, columns: &[&str], rows: &[Row]) -> anyhow::Error 
 mod tests {
     use super::*;
 
-    /// Each row as `number:cell/cell`, and the warnings.
-    fn read_all(bytes: &[u8], columns: &[&str], has_quotes: bool) -> Result<(Vec<String>, Vec<String>)> {
+    /// The wanted cells of each row that has any, as `cell/cell`, and the warnings.
+    fn read_all(bytes: &[u8], columns: &[&str], options: &TextOptions) -> Result<(Vec<String>, Vec<String>)> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
-        let mut rows = Vec::new();
-        let warnings = Delimited::open(&Source::open(file.path(), None)?, columns, has_quotes)?.for_each(
-            |number, cells| {
-                rows.push(format!("{number}:{}", cells.join("/")));
-                Ok(())
-            },
-        )?;
+        let table = Delimited::open(&Source::open(file.path(), None)?, columns, options)?;
+        let (wanted, mut rows) = (header::locate(file.path(), &table.names(), columns)?, Vec::new());
+        let warnings = table.for_each(&mut |row| {
+            let cells =
+                wanted.iter().filter_map(|&index| row.cells.get(index)).filter(|cell| !cell.is_blank());
+            rows.push(cells.map(Cell::text).collect::<Vec<_>>().join("/"));
+            Ok(())
+        })?;
+        rows.retain(|row| !row.is_empty());
         Ok((rows, warnings))
     }
 
     fn read(bytes: impl AsRef<[u8]>, columns: &[&str]) -> Result<Vec<String>, String> {
-        let (rows, _) = read_all(bytes.as_ref(), columns, true).map_err(|error| format!("{error:#}"))?;
-        Ok(rows.iter().map(|row| row.split_once(':').unwrap().1.to_owned()).collect())
-    }
-
-    #[test]
-    fn an_empty_row_keeps_its_number() {
-        for saved in ["id,text\n1,a\n,\n3,b\n,\n", "text\r\na\r\n\r\nb\r\n\r\n", "text\ra\r\"\"\rb"] {
-            let (rows, warnings) = read_all(saved.as_bytes(), &["text"], true).unwrap();
-            assert_eq!(rows, ["1:a", "3:b"], "{saved:?}");
-            assert!(
-                warnings.len() == 1 && warnings[0].contains("1 empty row (first: above line 4)"),
-                "{warnings:?}"
-            );
-        }
+        let read = read_all(bytes.as_ref(), columns, &TextOptions::default());
+        read.map(|(rows, _)| rows).map_err(|error| format!("{error:#}"))
     }
 
     #[test]
     fn what_may_have_been_misread_draws_a_warning_and_nothing_else_does() {
-        let stray = "n\ttext\n1\t\"Best ever\n2\tfine\n3\tthe 55\"\n";
         for (saved, words) in [
-            (stray, Some("1 row (first: line 2), quotes join several lines")),
-            ("n,text\n1,ok\n2,\"Best\" ever\n", Some("1 row (first: line 3), a cell goes on after")),
             ("n,text\n1,a\n\u{feff}n,text\n2,b\n", Some("the header comes again in 1 row (first: line 3)")),
             ("Reviews\nn,text\n1,a\n", Some("1 row (first: line 1) above the header")),
             ("sep=,\r\nn,text\r\n\"1\",\"One.\r\nTwo, \"\"three\"\".\"\r\n2,the 55\"\r\n,\r\n", None),
             ("n\ttext\n1\t\"One.\nTwo.\"\n", None),
+            ("n,text\n\"1\" ,\"Hello\nagain, world\"\n\"\",\"\"\"\"\n", None),
+            ("text\n\"One.\nTwo.\"\n", None),
         ] {
-            let (_, warnings) = read_all(saved.as_bytes(), &["text"], true).unwrap();
+            let (_, warnings) = read_all(saved.as_bytes(), &["text"], &TextOptions::default()).unwrap();
             assert_eq!(warnings.len(), usize::from(words.is_some()), "{saved:?}: {warnings:?}");
             assert!(words.is_none_or(|words| warnings[0].contains(words)), "{warnings:?}");
         }
-        let (rows, warnings) = read_all(stray.as_bytes(), &["text"], false).unwrap();
-        assert_eq!((rows.join(" "), warnings.len()), ("1:\"Best ever 2:fine 3:the 55\"".into(), 0));
+    }
+
+    #[test]
+    fn quotes_that_may_be_stray_are_read_only_as_the_user_says() {
+        let stray = b"n,text\n1,\"Best ever\n2,fine\n3,the 55\"\n";
+        assert!(read(stray, &["text"]).unwrap_err().contains("line 2: quotes join several lines"));
+        let rows = |options| read_all(stray, &["text"], &options).unwrap().0;
+        assert_eq!(
+            rows(TextOptions { no_quotes: true, ..Default::default() }),
+            ["\"Best ever", "fine", "the 55\""]
+        );
+        assert_eq!(rows(TextOptions { quotes: true, ..Default::default() }), ["Best ever\n2,fine\n3,the 55"]);
     }
 
     #[test]
@@ -289,7 +274,8 @@ mod tests {
             (b"id,text\n1,a, b\n", "line 2: it has 3 cells"),
             (b"\xef\xbb\xbfid,text\r\n1,\"a\r\nb\"\r\n\r\n2,a, b\r\n", "line 5: it has 3 cells"),
             (b"id,text\r\r1,a, b\r", "line 3: it has 3 cells"),
-            (b"id,text\n1\n", "line 2: it ends before the column \"text\""),
+            (b"id,text\n1,\"Best\" ever\n", "line 2: a cell goes on after"),
+            (b"id,text\n1,\"Best\" at 55\"\n", "line 2: a cell goes on after"),
             (b"id,text\n1,\"a\n2,b\n", "line 2: a quote is opened"),
             (b"id,text\n1,caf\xe9\n", "line 2: it is not UTF-8"),
             (b"PK\x03\x04\0\0", "is a workbook (.xlsx"),

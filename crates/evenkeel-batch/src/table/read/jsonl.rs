@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::Each;
+use super::{Each, frame};
 use crate::input::{MAX_LINE_BYTES, describe};
 use crate::json::Members;
 use crate::table::{Cell, MAX_COLUMNS, Row};
@@ -36,6 +36,7 @@ impl Keys {
     }
 
     pub fn for_each(&self, source: &Source, each: Each<'_>) -> Result<()> {
+        let is_frame = source.path.extension().is_some_and(|ending| ending == frame::ENDING);
         for_each_object(source, |number, members| {
             let mut cells = vec![Cell::Absent; self.0.len()];
             for (key, value) in members.0 {
@@ -45,7 +46,9 @@ impl Keys {
                     "{}, line {number}: it has the key {key:?} twice. Remove one",
                     source.path.display()
                 );
-                cells[column] = Cell::from_json(value);
+                let cell = if is_frame { frame::cell(value) } else { Some(Cell::from_json(value)) };
+                cells[column] =
+                    cell.with_context(|| format!("row {number}: its {key:?} is nested too deeply to read"))?;
             }
             each(Row { number, cells, ..Row::default() })
         })

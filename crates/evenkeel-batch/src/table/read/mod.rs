@@ -1,19 +1,21 @@
 //! One reader for each format. Each finds the header once, and can then go through the rows many times.
 
 mod delimited;
+pub(super) mod frame;
 mod jsonl;
+mod number_format;
 pub(super) mod parquet;
 mod parquet_cell;
 mod rows;
-mod xlsx;
+pub(super) mod xlsx;
 mod xlsx_cell;
 
 use anyhow::Result;
 
 use super::{Format, Row, TableOptions};
 use crate::text::Source;
-pub use delimited::Delimited;
-pub(super) use parquet_cell::EPOCH;
+use delimited::Delimited;
+pub(super) use number_format::shown;
 
 type Each<'a> = &'a mut dyn FnMut(Row) -> Result<()>;
 
@@ -34,7 +36,7 @@ impl Reader {
     ) -> Result<(Self, Vec<String>)> {
         Ok(match format {
             Format::Delimited { .. } => {
-                let table = Delimited::open(source, columns, !options.text.no_quotes)?;
+                let table = Delimited::open(source, columns, &options.text)?;
                 table.check_header(columns)?;
                 let names = table.names();
                 (Self::Delimited(table), names)
@@ -51,14 +53,14 @@ impl Reader {
         })
     }
 
-    pub fn sheet_name(&self) -> Option<&str> {
-        if let Self::Xlsx(sheet) = self { Some(&sheet.name) } else { None }
+    pub fn sheet(&self) -> Option<&xlsx::Sheet> {
+        if let Self::Xlsx(sheet) = self { Some(sheet) } else { None }
     }
 
     /// A reader may leave out the columns that `only` does not list.
     pub fn for_each(&self, source: &Source, only: Option<&[usize]>, each: Each<'_>) -> Result<Vec<String>> {
         match self {
-            Self::Delimited(table) => table.for_each_row(each),
+            Self::Delimited(table) => table.for_each(each),
             Self::Jsonl(keys) => keys.for_each(source, each).map(|()| Vec::new()),
             Self::Xlsx(sheet) => sheet.for_each(source, each),
             Self::Parquet => parquet::for_each(source, only, each).map(|()| Vec::new()),

@@ -1,33 +1,76 @@
-//! A Parquet value as a cell. The record reader drops time zones and nanoseconds, so the column's type is asked too.
+//! A Parquet value as a cell. What a number stands for is in the column's type, and in Arrow's description of it.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use jiff::SignedDuration;
-use jiff::civil::{self, DateTime};
+use jiff::tz::TimeZone;
 use num_bigint::BigInt;
-use parquet::basic::{LogicalType, TimeUnit};
+use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
 use parquet::data_type::Decimal;
 use parquet::record::Field;
 use parquet::schema::types::Type;
+use polars_arrow_format::ipc;
 
-use crate::json::object;
-use crate::table::Cell;
+use crate::table::{Cell, time};
 
-pub const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
+const MICRO: i128 = 1000;
+const MILLI: i128 = 1_000_000;
 
-pub fn cell(field: &Field, column: &Type) -> Cell {
+/// What Arrow knows of a column, and Parquet's types cannot say.
+#[derive(Default)]
+pub struct Meaning {
+    zone: Option<TimeZone>,
+    /// For a duration, the nanoseconds in its unit.
+    duration_unit: Option<i128>,
+    /// For pandas' periods.
+    frequency: Option<String>,
+    children: Vec<Meaning>,
+}
+
+static PLAIN: Meaning = Meaning { zone: None, duration_unit: None, frequency: None, children: Vec::new() };
+
+impl Meaning {
+    pub fn of(field: &ipc::Field) -> Self {
+        let note = |key: &str| {
+            field
+                .custom_metadata
+                .iter()
+                .flatten()
+                .find(|note| note.key.as_deref() == Some(key))?
+                .value
+                .as_deref()
+        };
+        let mut meaning =
+            Self { children: field.children.iter().flatten().map(Self::of).collect(), ..Self::default() };
+        match &field.type_ {
+            Some(ipc::Type::Timestamp(kind)) => meaning.zone = kind.timezone.as_deref().and_then(time::zone),
+            Some(ipc::Type::Duration(kind)) => {
+                meaning.duration_unit = Some(match kind.unit {
+                    ipc::TimeUnit::Second => time::SECOND,
+                    ipc::TimeUnit::Millisecond => MILLI,
+                    ipc::TimeUnit::Microsecond => MICRO,
+                    ipc::TimeUnit::Nanosecond => 1,
+                });
+            }
+            _ if note("ARROW:extension:name") == Some("pandas.period") => {
+                let details = note("ARROW:extension:metadata").unwrap_or_default();
+                let details: serde_json::Value = serde_json::from_str(details).unwrap_or_default();
+                meaning.frequency = details["freq"].as_str().map(str::to_owned);
+            }
+            _ => {}
+        }
+        meaning
+    }
+
+    fn child(&self, index: usize) -> &Self {
+        self.children.get(index).unwrap_or(&PLAIN)
+    }
+}
+
+pub fn cell(field: &Field, column: &Type, meaning: &Meaning) -> Cell {
     let logical = column.get_basic_info().logical_type_ref();
-    // A moment past the year 9999 stays the number that it was stored as.
-    let moment = |count: i64, since: SignedDuration, is_utc: bool| match EPOCH.checked_add(since) {
-        Ok(moment) if is_utc => Cell::Timestamp(moment),
-        Ok(moment) => Cell::DateTime(moment),
-        Err(_) => Cell::Integer(count),
+    let moment = |count: &i64, unit: i128| {
+        let is_local = matches!(logical, Some(LogicalType::Timestamp(kind)) if !kind.is_adjusted_to_u_t_c);
+        let utc = TimeZone::UTC;
+        time::moment(i128::from(*count) * unit, (!is_local).then(|| meaning.zone.as_ref().unwrap_or(&utc)))
     };
-    let is_utc = match logical {
-        Some(LogicalType::Timestamp(kind)) => kind.is_adjusted_to_u_t_c,
-        _ => true,
-    };
-    let time = |since| Cell::Time(civil::Time::midnight().wrapping_add(since));
     match field {
         Field::Null => Cell::Empty,
         Field::Bool(value) => Cell::Boolean(*value),
@@ -40,59 +83,59 @@ pub fn cell(field: &Field, column: &Type) -> Cell {
         Field::ULong(number) => {
             i64::try_from(*number).map_or_else(|_| Cell::Number(number.to_string()), Cell::Integer)
         }
-        Field::Long(count) => match logical {
-            Some(LogicalType::Timestamp(kind)) if kind.unit == TimeUnit::NANOS => {
-                moment(*count, SignedDuration::from_nanos(*count), is_utc)
+        Field::Long(count) => match (logical, meaning.duration_unit, &meaning.frequency) {
+            (Some(LogicalType::Timestamp(kind)), ..) if kind.unit == TimeUnit::NANOS => moment(count, 1),
+            (Some(LogicalType::Time(kind)), ..) if kind.unit == TimeUnit::NANOS => {
+                time::time_of_day((*count).into())
             }
-            Some(LogicalType::Time(kind)) if kind.unit == TimeUnit::NANOS => {
-                time(SignedDuration::from_nanos(*count))
-            }
+            (_, Some(unit), _) => Cell::Duration(time::duration(i128::from(*count) * unit)),
+            (.., Some(frequency)) => time::period(*count, frequency).unwrap_or(Cell::Integer(*count)),
             _ => Cell::Integer(*count),
         },
-        Field::Float16(number) => float(format!("{:?}", number.to_f32())),
-        Field::Float(number) => float(format!("{number:?}")),
-        Field::Double(number) => float(format!("{number:?}")),
+        Field::Float16(number) => Cell::from_float(number.to_f32()),
+        Field::Float(number) => Cell::from_float(*number),
+        Field::Double(number) => Cell::from_float(*number),
         Field::Decimal(number) => Cell::Number(decimal(number)),
         Field::Str(text) => Cell::Text(text.clone()),
         Field::Bytes(bytes) if logical == Some(&LogicalType::Uuid) => Cell::Text(uuid(bytes.data())),
-        // Older writers do not mark their text as text.
-        Field::Bytes(bytes) => Cell::Text(match str::from_utf8(bytes.data()) {
-            Ok(text) if !text.contains('\0') => text.to_owned(),
-            _ => BASE64_STANDARD.encode(bytes.data()),
-        }),
-        Field::Date(days) => match EPOCH.checked_add(SignedDuration::from_hours(i64::from(*days) * 24)) {
-            Ok(moment) => Cell::Date(moment.date()),
-            Err(_) => Cell::Integer((*days).into()),
-        },
-        Field::TimeMillis(count) => time(SignedDuration::from_millis((*count).into())),
-        Field::TimeMicros(count) => time(SignedDuration::from_micros(*count)),
-        Field::TimestampMillis(count) => moment(*count, SignedDuration::from_millis(*count), is_utc),
-        Field::TimestampMicros(count) => moment(*count, SignedDuration::from_micros(*count), is_utc),
+        Field::Bytes(bytes) if column.get_basic_info().converted_type() == ConvertedType::INTERVAL => {
+            interval(bytes.data())
+        }
+        Field::Bytes(bytes) => Cell::from_bytes(bytes.data()),
+        Field::Date(days) => time::date((*days).into()),
+        Field::TimeMillis(count) => time::time_of_day(i128::from(*count) * MILLI),
+        Field::TimeMicros(count) => time::time_of_day(i128::from(*count) * MICRO),
+        Field::TimestampMillis(count) => moment(count, MILLI),
+        Field::TimestampMicros(count) => moment(count, MICRO),
         Field::Group(members) => {
-            let members = members.get_column_iter().enumerate();
-            Cell::Json(object(
-                members.map(|(index, (name, value))| (&**name, json(value, child(column, index)))),
-            ))
+            let member = |(index, (name, value)): (usize, (&String, _))| {
+                (name.clone(), cell(value, child(column, index), meaning.child(index)))
+            };
+            Cell::object(&Vec::from_iter(members.get_column_iter().enumerate().map(member)))
         }
         Field::ListInternal(list) => {
             let item = child(child(column, 0), 0);
             let item = if children(child(column, 0)) == 1 { item } else { child(column, 0) };
-            let items: Vec<_> = list.elements().iter().map(|value| json(value, item)).collect();
-            Cell::Json(format!("[{}]", items.join(",")))
+            Cell::list(&Vec::from_iter(
+                list.elements().iter().map(|value| cell(value, item, meaning.child(0))),
+            ))
         }
         Field::MapInternal(map) => {
-            let (keys, values) = (child(child(column, 0), 0), child(child(column, 0), 1));
-            let entries = map.entries().iter();
-            let entries: Vec<_> = entries
-                .map(|(key, value)| (cell(key, keys).text().into_owned(), json(value, values)))
-                .collect();
-            Cell::Json(object(entries.iter().map(|(key, value)| (&**key, value))))
+            let part =
+                |field, index| cell(field, child(child(column, 0), index), meaning.child(0).child(index));
+            let entries =
+                map.entries().iter().map(|(key, value)| (part(key, 0).text().into_owned(), part(value, 1)));
+            Cell::object(&Vec::from_iter(entries))
         }
     }
 }
 
-fn json(field: &Field, column: &Type) -> String {
-    cell(field, column).json().into_owned()
+/// Months, days and milliseconds, as DuckDB writes a duration.
+fn interval(bytes: &[u8]) -> Cell {
+    let &[months, days, millis] = bytes.as_chunks().0 else { return Cell::from_bytes(bytes) };
+    let [months, days, millis] = [months, days, millis].map(|part| i128::from(u32::from_le_bytes(part)));
+    let rest = Cell::Duration(time::duration((days * 86_400_000 + millis) * MILLI));
+    if months == 0 { rest } else { Cell::Text(format!("{months}mo {}", rest.text())) }
 }
 
 fn children(column: &Type) -> usize {
@@ -102,11 +145,6 @@ fn children(column: &Type) -> usize {
 /// The column itself if it has no such child, as in the older ways to write a list.
 fn child(column: &Type, index: usize) -> &Type {
     if index < children(column) { &column.get_fields()[index] } else { column }
-}
-
-/// Data frames use NaN for a missing value.
-fn float(text: String) -> Cell {
-    if text == "NaN" { Cell::Empty } else { Cell::Number(text) }
 }
 
 fn decimal(number: &Decimal) -> String {

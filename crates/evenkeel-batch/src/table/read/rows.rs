@@ -29,7 +29,7 @@ pub struct Row {
     pub empty_above: i64,
     /// A cell goes on after its closing quote, as in `"Best" ever`, and has lost its quotes.
     pub lost_quotes: bool,
-    /// It spans several lines, each of which would be a row of this many cells if quotes were text.
+    /// It spans several lines, each of which would look like a row of this many cells if quotes were text.
     pub width_of_each_line: Option<usize>,
 }
 
@@ -71,7 +71,7 @@ impl<'a> Rows<'a> {
                 return Ok(None);
             }
             let length = (self.reader.position().byte() - start) as usize;
-            let written: Vec<u8> = self.reader.get_mut().unclaimed.drain(..length).collect();
+            let written = self.reader.get_mut().claim(length);
             let (blank, written) = written.split_at(written.iter().take_while(|byte| is_break(byte)).count());
             empty_above += self.pass(blank) as i64;
             let line = self.line;
@@ -117,23 +117,29 @@ impl Iterator for Rows<'_> {
 
 fn has_lost_quotes(cells: &StringRecord, written: &[u8]) -> bool {
     let mut rest = written;
-    cells.iter().any(|cell| {
-        let mut length = cell.len();
-        if rest.starts_with(b"\"") {
-            let quoted = format!("\"{}\"", cell.replace('"', "\"\""));
-            if !rest.starts_with(quoted.as_bytes()) {
-                return true;
-            }
-            length = quoted.len();
+    for cell in cells {
+        let Some(inside) = rest.strip_prefix(b"\"") else {
+            rest = rest.get(cell.len() + 1..).unwrap_or_default();
+            continue;
+        };
+        // Spaces after the closing quote change nothing that matters.
+        let length = cell.len() + cell.matches('"').count() + 1;
+        let spelt = inside.get(..length).unwrap_or(inside).trim_ascii_end();
+        if !spelt.ends_with(b"\"") || spelt.iter().filter(|&&byte| byte == b'"').count() % 2 == 0 {
+            return true;
         }
-        rest = rest.get(length + 1..).unwrap_or_default();
-        false
-    })
+        rest = inside.get(length + 1..).unwrap_or_default();
+    }
+    false
 }
 
 fn width_of_each_line(cells: &StringRecord, written: &[u8], separator: u8) -> Option<usize> {
     // A doubled quote inside the cell shows that its writer knew the rules.
-    cells.iter().find(|cell| cell.contains(['\r', '\n']) && !cell.contains('"'))?;
+    let joined = cells.iter().find(|cell| cell.contains(['\r', '\n']) && !cell.contains('"'))?;
+    // In prose, a comma or a semicolon has a space or the line's end after it.
+    let is_separator =
+        |pair: &[u8]| pair[0] == separator && (separator == b'\t' || !pair[1].is_ascii_whitespace());
+    joined.as_bytes().windows(2).find(|pair| is_separator(pair))?;
     let lines = written.split(is_break).filter(|line| !line.is_empty());
     let mut widths = lines.map(|line| line.split(|&byte| byte == separator).count());
     let first = widths.next()?;
@@ -152,6 +158,17 @@ pub fn is_blank(cell: &str) -> bool {
 struct Recorder {
     source: Box<dyn Read>,
     unclaimed: std::collections::VecDeque<u8>,
+}
+
+impl Recorder {
+    fn claim(&mut self, length: usize) -> Vec<u8> {
+        if length < self.unclaimed.len() / 2 {
+            return self.unclaimed.drain(..length).collect();
+        }
+        // A long row takes its buffer with it.
+        let rest = self.unclaimed.split_off(length);
+        std::mem::replace(&mut self.unclaimed, rest).into()
+    }
 }
 
 impl Read for Recorder {

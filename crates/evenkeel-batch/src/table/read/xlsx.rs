@@ -6,7 +6,7 @@ use std::io::{self, BufReader, Read};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use calamine::{DataRef, Dimensions, Reader, SheetType, SheetVisible, Xlsx};
+use calamine::{DataRef, Dimensions, Reader, SheetType, SheetVisible, Xlsx, XlsxFormulaMetadata};
 
 use super::Each;
 use super::xlsx_cell::cell;
@@ -21,14 +21,23 @@ const MAX_CELLS: u64 = 200_000_000;
 
 type Workbook = Xlsx<BufReader<File>>;
 
+#[derive(Default)]
 pub struct Sheet {
     pub name: String,
     /// The header's row, counted from 1.
-    header: u64,
+    pub header: u64,
+    /// The first column, counted from 0, that has nothing in it from the header down.
+    pub free_column: usize,
+    /// The right edge of the cells that have values.
+    width: usize,
+    /// By column, and then by first row: the last row of a link, and its address.
+    links: BTreeMap<usize, BTreeMap<u32, (u32, String)>>,
     /// The empty columns to the left of the table.
     margin: usize,
     /// Cells below the header that span several rows, the last first.
     merges: Vec<Dimensions>,
+    /// Of what only a workbook can hold.
+    pub losses: Vec<String>,
     warnings: Vec<String>,
 }
 
@@ -81,24 +90,28 @@ impl Sheet {
         };
         let (header, mut names) = numbers.pop().zip(top.pop()).unwrap_or_default();
         header::check_is_not_data(&source.path, &top, &names, columns)?;
-        let mut sheet = Self { name, header, margin: 0, merges: Vec::new(), warnings: Vec::new() };
+        let mut sheet = Self { name, header, ..Self::default() };
         if all.len() > 1 {
-            sheet.warnings.push(format!(
-                "warning: only the worksheet {:?} is read, and only it is in the output.",
+            sheet.losses.push(format!(
+                "warning: only the worksheet {:?} is read, and only it is in the output. Output in .xlsx keeps them all.",
                 sheet.name
             ));
         }
         let mut above = Occurrences::default();
         numbers.iter().for_each(|number| above.add(1, || format!("row {number}")));
-        sheet.warnings.extend(above.warning("row", |rows| format!("left out {rows} above the header.")));
-        let width = sheet.survey(source, &mut workbook)?;
-        names.resize(width.max(names.len()), String::new());
+        sheet.losses.extend(above.warning("row", |rows| format!("left out {rows} above the header.")));
+        sheet.survey(source, &mut workbook)?;
+        names.resize(sheet.width, String::new());
+        // A link is often the only place where its address is.
+        let link_names: Vec<_> =
+            sheet.links.keys().map(|&column| format!("{}_link", names[column].trim())).collect();
+        names.extend(link_names);
         names.drain(..sheet.margin.min(names.len()));
         Ok((sheet, names))
     }
 
-    /// Looks at every cell from the header down, for formulas and for the table's edges. Gives the right edge.
-    fn survey(&mut self, source: &Source, workbook: &mut Workbook) -> Result<usize> {
+    /// Looks at every cell from the header down, for formulas, links and the table's edges.
+    fn survey(&mut self, source: &Source, workbook: &mut Workbook) -> Result<()> {
         let path = source.path.display();
         let (mut formulas, mut left, mut right, mut bottom) = (Occurrences::default(), u32::MAX, 0, 0);
         let mut cells =
@@ -117,6 +130,13 @@ impl Sheet {
                 address(cell.pos)
             );
             formulas.add(cell.formula.is_some().into(), || address(cell.pos));
+            if let Some(XlsxFormulaMetadata::Normal { formula }) = &cell.formula
+                && let Some((address, rest)) =
+                    formula.strip_prefix("HYPERLINK(\"").and_then(|rest| rest.split_once('"'))
+                && rest.starts_with([',', ')'])
+            {
+                self.links.entry(column as usize).or_default().insert(row, (row, address.to_owned()));
+            }
             if !is_empty {
                 (left, right, bottom) =
                     (left.min(column), right.max(column.saturating_add(1)), bottom.max(row));
@@ -130,41 +150,66 @@ impl Sheet {
             address((bottom, right.saturating_sub(1)))
         );
         self.margin = left.min(right) as usize;
+        self.width = right as usize;
+
+        for link in workbook.hyperlinks_by_sheet_name(&self.name).map_err(|error| damaged(source, error))? {
+            let (Dimensions { start, end }, Some(mut address)) = (link.range, link.target) else { continue };
+            address.extend(link.location.map(|place| format!("#{place}")));
+            if u64::from(end.0) >= self.header {
+                self.links.entry(start.1 as usize).or_default().insert(start.0, (end.0, address));
+            }
+        }
+        self.links.retain(|column, _| *column < self.width);
 
         self.merges =
             workbook.merge_cells_by_sheet_name(&self.name).map_err(|error| damaged(source, error))?;
+        let in_table = self
+            .merges
+            .iter()
+            .filter(|merge| u64::from(merge.end.0) + 1 >= self.header && merge.start.0 <= bottom);
+        self.free_column = in_table.map(|merge| merge.end.1 as usize + 1).fold(self.width, usize::max);
         self.merges.retain(|merge| u64::from(merge.start.0) >= self.header && merge.end.0 > merge.start.0);
         self.merges.sort_by_key(|merge| std::cmp::Reverse(merge.start));
         let mut merged = Occurrences::default();
         self.merges.iter().rev().for_each(|merge| merged.add(1, || address(merge.start)));
-        self.warnings.extend(formulas.warning("formula", |cells| {
-            format!("the saved results of {cells} are used, and the output has those in their place.")
+        self.losses.extend(formulas.warning("formula", |cells| {
+            format!("the saved results of {cells} are used, and the output has those in their place. Output in .xlsx keeps the formulas.")
         }));
         self.warnings.extend(merged.warning("merged cell", |cells| {
             format!("the value of {cells} is repeated in each row that it spans.")
         }));
-        Ok(right as usize)
+        Ok(())
     }
 
     pub fn for_each(&self, source: &Source, each: Each<'_>) -> Result<Vec<String>> {
         let (mut merges, mut last) = (self.merges.clone(), self.header);
-        // By column: the last row that a merged cell spans, and its value.
-        let mut spanning = BTreeMap::<usize, (u64, Cell)>::new();
+        // By column: the last row that a merged cell spans, its value and its format.
+        let mut spanning = BTreeMap::<usize, (u64, Cell, Option<Arc<str>>)>::new();
         let mut emit = |mut row: Row| {
-            spanning.retain(|_, (end, _)| *end >= row.number);
-            for (&column, (_, value)) in &spanning {
-                row.cells.resize(row.cells.len().max(column + 1), Cell::Empty);
+            row.cells.resize(self.width, Cell::Empty);
+            spanning.retain(|_, (end, ..)| *end >= row.number);
+            for (&column, (_, value, format)) in &spanning {
                 row.cells[column] = value.clone();
+                row.formats.extend(format.clone().map(|format| (column, format)));
             }
             while let Some(merge) = merges.pop_if(|merge| u64::from(merge.start.0) < row.number) {
                 let column = merge.start.1 as usize;
-                spanning.extend(
-                    row.cells.get(column).map(|cell| (column, (u64::from(merge.end.0) + 1, cell.clone()))),
-                );
+                if let Some(cell) = row.cells.get(column) {
+                    spanning.insert(
+                        column,
+                        (u64::from(merge.end.0) + 1, cell.clone(), row.formats.get(&column).cloned()),
+                    );
+                }
             }
-            row.cells.drain(..self.margin.min(row.cells.len()));
-            row.formats.iter_mut().for_each(|(column, _)| *column = column.saturating_sub(self.margin));
-            each(row)
+            let index = row.number as u32 - 1;
+            for links in self.links.values() {
+                let link = links.range(..=index).next_back().filter(|(_, (last, _))| *last >= index);
+                row.cells.push(link.map_or(Cell::Empty, |(_, (_, address))| Cell::Text(address.clone())));
+            }
+            row.cells.drain(..self.margin);
+            let formats =
+                row.formats.into_iter().map(|(column, code)| (column.saturating_sub(self.margin), code));
+            each(Row { formats: formats.collect(), ..row })
         };
         for_each_row(source, &mut open(source)?, &self.name, |row| {
             if row.number > self.header {
@@ -253,7 +298,7 @@ fn damaged(source: &Source, cause: impl std::fmt::Display) -> anyhow::Error {
 }
 
 /// `B7`.
-fn address((row, column): (u32, u32)) -> String {
+pub fn address((row, column): (u32, u32)) -> String {
     let column = column.min(MAX_COLUMNS as u32 - 1) as u16;
     format!("{}{}", rust_xlsxwriter::utility::column_number_to_name(column), u64::from(row) + 1)
 }

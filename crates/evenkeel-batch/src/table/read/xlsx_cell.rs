@@ -3,7 +3,8 @@
 use calamine::{DataRef, ExcelDateTime};
 use jiff::civil;
 
-use crate::table::Cell;
+use super::number_format::{is_identifier, shown};
+use crate::table::{Cell, time};
 
 /// The day after 9999-12-31, as Excel counts days.
 const END_OF_DATES: f64 = 2_958_466.0;
@@ -13,7 +14,11 @@ pub fn cell(value: &DataRef<'_>, format: Option<&str>) -> Cell {
     match value {
         DataRef::Empty => Cell::Empty,
         DataRef::Int(value) => Cell::Integer(*value),
-        DataRef::Float(value) => number(*value),
+        DataRef::Float(value) => {
+            // The zeros and dashes of an identifier are a part of it, in an output too.
+            let code = format.filter(|code| value.fract() == 0.0 && is_identifier(code));
+            code.and_then(|code| shown(*value, code)).map_or_else(|| number(*value), Cell::Text)
+        }
         DataRef::String(text) | DataRef::DurationIso(text) => Cell::Text(text.clone()),
         DataRef::SharedString(text) => Cell::Text((*text).to_owned()),
         DataRef::Bool(value) => Cell::Boolean(*value),
@@ -33,9 +38,13 @@ fn number(value: f64) -> Cell {
     if is_whole { Cell::Integer(value as i64) } else { Cell::Number(format!("{value:?}")) }
 }
 
-/// `None` for a duration, which stays a number of days, and for a day that no calendar has.
+/// `None` for a day that no calendar has.
 fn moment(value: &ExcelDateTime, format: Option<&str>) -> Option<Cell> {
-    if value.is_duration() || !(0.0..END_OF_DATES).contains(&value.as_f64()) {
+    if value.is_duration() {
+        let millis = (value.as_f64() * 86_400_000.0).round() as i64;
+        return Some(Cell::Duration(time::duration(i128::from(millis) * 1_000_000)));
+    }
+    if !(0.0..END_OF_DATES).contains(&value.as_f64()) {
         return None;
     }
     let (year, month, day, hour, minute, second, milli) = value.to_ymd_hms_milli();

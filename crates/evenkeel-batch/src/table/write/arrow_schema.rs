@@ -12,11 +12,21 @@ pub const KEY: &str = "ARROW:schema";
 /// Stands before the message's length.
 const CONTINUATION: [u8; 4] = [0xff; 4];
 
-/// The schema with the `new` columns at its end. `None` if it cannot be read.
-pub fn extend(encoded: &str, new: &[Column]) -> Option<String> {
+fn decode(encoded: &str) -> Option<Message> {
     let bytes = BASE64_STANDARD.decode(encoded).ok()?;
     let message = bytes.strip_prefix(&CONTINUATION).unwrap_or(&bytes).get(4..)?;
-    let mut message = Message::try_from(MessageRef::read_as_root(message).ok()?).ok()?;
+    Message::try_from(MessageRef::read_as_root(message).ok()?).ok()
+}
+
+/// `None` if the schema cannot be read.
+pub fn fields(encoded: &str) -> Option<Vec<Field>> {
+    let Some(MessageHeader::Schema(schema)) = decode(encoded)?.header else { return None };
+    schema.fields
+}
+
+/// The schema with the `new` columns at its end. `None` if it cannot be read.
+pub fn extend(encoded: &str, new: &[Column]) -> Option<String> {
+    let mut message = decode(encoded)?;
     let Some(MessageHeader::Schema(schema)) = &mut message.header else { return None };
     schema.fields.as_mut()?.extend(new.iter().map(field));
 

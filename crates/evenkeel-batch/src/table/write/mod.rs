@@ -1,9 +1,11 @@
 //! Writes a table again with new columns, and checks beforehand that the format can hold it.
 
-mod arrow_schema;
+pub(super) mod arrow_schema;
 mod parquet;
 mod parquet_column;
 mod text;
+mod workbook;
+mod workbook_parts;
 mod xlsx;
 
 use std::path::Path;
@@ -48,7 +50,13 @@ impl Layout {
         let (is_copied, mut rows) = (table.format == Format::Parquet && format == Format::Parquet, 0);
         let mut warnings = table.read(is_copied.then_some(&table.wanted), |row| {
             rows += 1;
-            old.iter_mut().zip(&row.cells).for_each(|(column, cell)| column.admit(cell));
+            for (column, cell) in old.iter_mut().zip(&row.cells) {
+                // Only Parquet needs the type of a list's items.
+                match format == Format::Parquet && !is_copied {
+                    true => column.admit(cell),
+                    false => column.kind = column.kind.with(Kind::of(cell)),
+                }
+            }
             let fits = if format == Format::Xlsx { xlsx::check_row(rows, &row.cells) } else { Ok(()) };
             fits.and_then(|()| inspect(&row)).with_context(|| format!("{path}, {}", table.place(row.number)))
         })?;
@@ -71,14 +79,35 @@ impl Layout {
                 format!("no one type holds all the values of {columns}, so they are written as text.")
             }));
         }
+        let mut width = old.len();
+        match table.reader.sheet() {
+            Some(sheet) if format == Format::Xlsx => {
+                workbook_parts::Parts::find(&table.source, &sheet.name)?;
+                width = sheet.free_column;
+            }
+            Some(sheet) => warnings.extend_from_slice(&sheet.losses),
+            None => {}
+        }
+        // One more column may have to say which model answered.
         ensure!(
-            format != Format::Xlsx || old.len() + new.len() <= super::MAX_COLUMNS,
+            format != Format::Xlsx || width + new.len() < super::MAX_COLUMNS,
             "the output would have more columns than a worksheet. Choose another format"
         );
         Ok(Self { format, old, new, rows, warnings })
     }
 
-    /// Gives a warning for each way in which a new cell had to be changed.
+    /// Adds a column of text, whose name is numbered if it is taken.
+    pub fn insert_before_last(&mut self, name: &str) {
+        let name = header::free_name(name, &Vec::from_iter(self.columns().map(|column| column.name.clone())));
+        self.new.insert(self.new.len().saturating_sub(1), Column::new(name, Kind::Text));
+    }
+
+    /// Whether the format can hold these cells whole.
+    pub fn holds(&self, cells: &[Cell]) -> bool {
+        self.format != Format::Xlsx || xlsx::check_row(0, cells).is_ok()
+    }
+
+    /// Gives a warning for each way in which a cell had to be changed.
     pub fn write(
         &self,
         table: &Table,
@@ -89,7 +118,10 @@ impl Layout {
         let write = || match self.format {
             Format::Delimited { separator } => text::delimited(self, table, separator, file, new_cells),
             Format::Jsonl => text::jsonl(self, table, file, new_cells).map(|()| Vec::new()),
-            Format::Xlsx => xlsx::write(self, table, file, new_cells),
+            Format::Xlsx => match table.reader.sheet() {
+                Some(sheet) => workbook::extend(self, table, sheet, file, new_cells).map(|()| Vec::new()),
+                None => xlsx::write(self, table, file, new_cells).map(|()| Vec::new()),
+            },
             Format::Parquet if table.format == Format::Parquet => {
                 parquet::extend(self, table, file, new_cells).map(|()| Vec::new())
             }

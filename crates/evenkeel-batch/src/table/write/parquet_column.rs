@@ -9,7 +9,7 @@ use parquet::column::writer::ColumnWriter;
 use parquet::data_type::ByteArray;
 use parquet::schema::types::{Type, TypePtr};
 
-use crate::table::read::EPOCH;
+use crate::table::time::EPOCH;
 use crate::table::{Cell, Column, Kind};
 
 pub fn field(column: &Column) -> Result<TypePtr> {
@@ -20,7 +20,6 @@ pub fn field(column: &Column) -> Result<TypePtr> {
         Kind::Boolean => (Physical::BOOLEAN, None),
         Kind::Date => (Physical::INT32, Some(LogicalType::Date)),
         Kind::DateTime => (Physical::INT64, Some(LogicalType::timestamp(false, TimeUnit::MICROS))),
-        Kind::Timestamp => (Physical::INT64, Some(LogicalType::timestamp(true, TimeUnit::MICROS))),
         Kind::Time => (Physical::INT64, Some(LogicalType::time(false, TimeUnit::MICROS))),
     };
     let value = Type::primitive_type_builder(if column.is_list { "element" } else { &column.name }, physical);
@@ -104,7 +103,7 @@ fn integer(cell: &Cell) -> Option<i64> {
         // JSON Schema counts `4.0` as an integer.
         Cell::Number(number) => number.parse::<f64>().ok().map(|number| number as i64),
         Cell::Date(date) => micros(date.to_datetime(civil::Time::midnight())),
-        Cell::DateTime(moment) | Cell::Timestamp(moment) => micros(*moment),
+        Cell::DateTime(moment) => micros(*moment),
         Cell::Time(time) => micros(EPOCH.date().to_datetime(*time)),
         _ => None,
     }

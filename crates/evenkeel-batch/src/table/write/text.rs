@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::{Layout, NewCells};
 use crate::json::object;
 use crate::output::{WholeFile, inert};
-use crate::table::{Cell, Table};
+use crate::table::{Cell, Format, Table};
 use crate::warning::Occurrences;
 
 pub fn delimited(
@@ -21,24 +21,25 @@ pub fn delimited(
     // Without the byte order mark, Excel reads UTF-8 as the system's legacy encoding.
     file.write_all("\u{feff}".as_bytes())?;
     let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(file);
-    writer.write_record(layout.columns().map(|column| &column.name))?;
+    // A spreadsheet reads the cells of a CSV file in the output just as it did in the input.
+    let unchanged = if matches!(table.format, Format::Delimited { .. }) { layout.old.len() } else { 0 };
     let mut escaped = Occurrences::default();
-    layout.for_each(table, new_cells, |row| {
-        for (index, cell) in row.cells.iter().enumerate() {
-            let text = match cell {
-                Cell::Text(text) if index >= layout.old.len() => {
-                    let safe = inert(text);
-                    escaped.add(matches!(safe, Cow::Owned(_)).into(), || table.place(row.number));
-                    safe
-                }
-                _ => cell.text(),
-            };
-            writer.write_field(text.as_bytes())?;
+    let mut write = |cells: &[Cell], place: &dyn Fn() -> String| {
+        for (index, cell) in cells.iter().enumerate() {
+            let text = cell.text();
+            let is_number = matches!(cell, Cell::Integer(_) | Cell::Number(_));
+            let safe = if index < unchanged || is_number { Cow::Borrowed(&*text) } else { inert(&text) };
+            escaped.add(matches!(safe, Cow::Owned(_)).into(), place);
+            writer.write_field(safe.as_bytes())?;
         }
-        Ok(writer.write_record(None::<&[u8]>)?)
+        anyhow::Ok(writer.write_record(None::<&[u8]>)?)
+    };
+    write(&Vec::from_iter(layout.columns().map(|column| Cell::Text(column.name.clone()))), &|| {
+        "the header".into()
     })?;
+    layout.for_each(table, new_cells, |row| write(&row.cells, &|| table.place(row.number)))?;
     writer.flush()?;
-    Ok(Vec::from_iter(escaped.warning("answer", |cells| {
+    Ok(Vec::from_iter(escaped.warning("cell", |cells| {
         format!(
             "an apostrophe was put before {cells} that a spreadsheet would run as a formula. Output in .xlsx, \
              .parquet or .jsonl has the exact text."

@@ -4,10 +4,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Usage;
+use bytes::Bytes;
+use http::Request;
+use tokio::time::Instant;
+
 use crate::pipeline::{Hedging, Scope, Settings};
-use crate::router::{Api, Router};
+use crate::provider::endpoint::{Endpoint, Purpose};
+use crate::router::inbound::options::CallOptions;
+use crate::router::{Api, ParsedRequest, Router};
 use crate::spend::dollars;
+use crate::{Error, Usage};
 
 #[derive(Debug)]
 pub struct RouteOutline {
@@ -79,4 +85,43 @@ pub fn outline(router: &Router, any_model: Option<&str>) -> Vec<RouteOutline> {
         RouteOutline { name: route.model.clone(), hedge_after, races, steps: steps.collect() }
     });
     routes.collect()
+}
+
+/// A deployment that may answer a request.
+#[derive(Clone, Debug)]
+pub struct Destination {
+    pub deployment: Arc<str>,
+    /// Without its query.
+    pub base_url: String,
+    /// The model that it would be asked for.
+    pub model: String,
+    pub is_fallback: bool,
+}
+
+/// Everywhere that `request` may go, in its route's order, whatever the deployments' health.
+pub fn destinations(router: &Router, request: Request<Bytes>) -> Result<Vec<Destination>, Error> {
+    let (table, mut options) = (&router.table, CallOptions::default());
+    let context = options.take_context();
+    let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
+    let parsed = ParsedRequest::unrouted(request, (endpoint, options), Instant::now(), context)?;
+    let mut found = Vec::<Destination>::new();
+    for step in &table.routes.all[table.route_for(&parsed)?].steps {
+        let is_fallback = !found.is_empty();
+        for upstream in step.members.iter().map(|&index| &table.upstreams[index]) {
+            let model = upstream.model_for(&parsed);
+            let mixes_vectors = parsed.endpoint.purpose == Purpose::Embed
+                && found.first().is_some_and(|first| first.model != model);
+            if (upstream.serves(&parsed.endpoint) || upstream.translates(&parsed)) && !mixes_vectors {
+                let (deployment, base_url) = (upstream.target.name.clone(), upstream.base_url.shown());
+                found.push(Destination { deployment, base_url, model: model.to_owned(), is_fallback });
+            }
+        }
+    }
+    Ok(found)
+}
+
+impl RouteOutline {
+    pub fn destinations(router: &Router, request: Request<Bytes>) -> Result<Vec<Destination>, Error> {
+        destinations(router, request)
+    }
 }

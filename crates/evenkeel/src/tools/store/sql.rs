@@ -13,7 +13,7 @@ use crate::tools::{LedgerError, ToolCall, ToolKey, UnknownOutcome};
 static SCHEMA: Schema = Schema {
     version_table: "evenkeel_tool_schema",
     lock_name: "evenkeel_tool_schema",
-    migrations: &[Migration { version: 1, adds_table: None, sql: include_str!("schema.sql") }],
+    migrations: &[Migration { version: 1, sql: include_str!("schema.sql") }],
     is_private: false,
     sqlite: PoolSettings {
         max_connections: 1,

@@ -1,0 +1,89 @@
+//! Who may answer a request, and so whose stored answers count for it.
+
+use anyhow::{Result, anyhow};
+use evenkeel::internal::RouteOutline;
+use evenkeel::router::Router;
+use evenkeel_config::Config;
+
+use crate::store::{Line, Origin};
+use crate::worker::request;
+
+/// The deployments on one request's route.
+#[derive(Clone, Default)]
+pub struct Sources {
+    route: Vec<Destination>,
+    /// What version 1 of the store called the first ones, where it did not name the model.
+    old_names: Vec<String>,
+}
+
+#[derive(Clone)]
+struct Destination {
+    deployment: std::sync::Arc<str>,
+    base_url: String,
+    model: String,
+    is_fallback: bool,
+}
+
+fn source(destination: &Destination) -> String {
+    format!("{:?} at {}", destination.model, destination.base_url)
+}
+
+impl Sources {
+    pub fn of(router: &Router, line: &Line) -> Result<Self> {
+        let route = request(line).and_then(|request| RouteOutline::destinations(router, request));
+        let route = route.map_err(|error| anyhow!("{}", error.message()))?.into_iter();
+        let route = route.map(|it| Destination {
+            deployment: it.deployment,
+            base_url: it.base_url,
+            model: it.model,
+            is_fallback: it.is_fallback,
+        });
+        Ok(Self { route: route.collect(), old_names: Vec::new() })
+    }
+
+    /// Lets [`accepts`](Self::accepts) know the answers in version 1 of the store.
+    pub fn with_old_names(mut self, config: &Config) -> Self {
+        let renames = |name: &str| config.file.deployments.get(name).is_some_and(|it| it.model.is_some());
+        let unnamed = self.first_choices().filter(|first| !renames(&first.deployment));
+        self.old_names = unnamed.map(|first| format!("the input's model at {}", first.base_url)).collect();
+        self
+    }
+
+    /// One deployment, or the members of a pool.
+    fn first_choices(&self) -> impl Iterator<Item = &Destination> {
+        self.route.iter().filter(|destination| !destination.is_fallback)
+    }
+
+    /// The origin of a result from the deployment of this name, or else from the first.
+    pub fn origin(&self, deployment: Option<&str>) -> Origin {
+        let Some(first) = self.route.first() else { return Origin::default() };
+        let giver = self.route.iter().find(|it| Some(&*it.deployment) == deployment).unwrap_or(first);
+        // PostgreSQL's text cannot hold a NUL.
+        let mut answered_by = giver.model.replace('\0', " ");
+        if giver.is_fallback && giver.model == first.model {
+            answered_by += &format!(" at {}", giver.deployment);
+        }
+        let in_place_of = if giver.is_fallback { source(first) } else { String::new() };
+        Origin { source: source(giver), in_place_of, answered_by }
+    }
+
+    /// Whether asking now could give a result of this origin. A fallback's counts only while it stands in for the
+    /// same model, so that putting a misspelt name right asks again.
+    pub fn accepts(&self, origin: &Origin) -> bool {
+        let is_first = |name: &str| {
+            self.first_choices().any(|first| source(first) == name)
+                || self.old_names.iter().any(|old| old == name)
+        };
+        // Version 1 of the store had no source at first, and later one for a whole job, which could list several.
+        origin.source.is_empty()
+            || is_first(&origin.source)
+            || origin.source.split(" and ").any(is_first)
+            || (is_first(&origin.in_place_of) && self.route.iter().any(|it| source(it) == origin.source))
+    }
+}
+
+impl std::fmt::Display for Sources {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.first_choices().map(source).collect::<Vec<_>>().join(" and "))
+    }
+}
