@@ -91,18 +91,25 @@ pub(crate) fn blank_reply(mut headers: HeaderMap, body: Bytes) -> (HeaderMap, By
     if KNOWN.read().is_empty() {
         return (headers, body);
     }
-    for value in headers.values_mut().filter(|value| value.len() >= SHORTEST) {
-        let blanked = blank(Bytes::copy_from_slice(value.as_bytes()));
-        *value = HeaderValue::from_maybe_shared(blanked).unwrap_or(HeaderValue::from_static(""));
-    }
+    blank_headers(&mut headers);
     let coding = headers.remove(CONTENT_ENCODING);
     let is_packed = coding.is_some_and(|coding| coding != "identity") && str::from_utf8(&body).is_err();
     (headers, if is_packed { Bytes::new() } else { blank(body) })
 }
 
+pub(crate) fn blank_headers(headers: &mut HeaderMap) {
+    for value in headers.values_mut().filter(|value| value.len() >= SHORTEST) {
+        let blanked = blank(Bytes::copy_from_slice(value.as_bytes()));
+        *value = HeaderValue::from_maybe_shared(blanked).unwrap_or(HeaderValue::from_static(""));
+    }
+}
+
 /// `text` without any secret, whether that is written plainly or with the escapes of JSON, URLs or HTML.
 pub(crate) fn blank(text: Bytes) -> Bytes {
     let known = KNOWN.read().clone();
+    if known.is_empty() {
+        return text;
+    }
     let found = find(&text, known.iter().map(|secret| &secret[..]));
     let text = replace(text, found);
 

@@ -158,9 +158,11 @@ async fn a_secret_that_a_provider_quotes_reaches_no_caller() {
         (reply(403, &error).header("www-authenticate", quoted), chat()),
         (reply(200, &error), chat()),
         (cut, ALL[0].request()),
+        (reply(200, &error.replacen('{', r#"{"id":"r","status":"failed","#, 1)), get("/v1/responses/r")),
     ] {
         let deployment = Deployment::new("http://a/v1?key=the-query-key", policy("a"))
             .api_key("the/stored-key")
+            .allow_path("/v1/responses")
             .header("helicone-auth", "Bearer the-header-key");
         let got = ask(&scripted(over([deployment]), &[&[step]]).0, request).await;
         assert!(got.body.contains("suspended: key=[redacted], [redacted], [redacted]"), "{got:?}");

@@ -19,7 +19,8 @@ use crate::router::dispatch::{ProviderResponse, RouteFailure};
 use crate::router::memory::ReplyRoom;
 use crate::router::upstream::attempt::LARGEST_REPLY;
 use crate::router::upstream::document::DocumentReader;
-use crate::router::{ParsedRequest, Router};
+use crate::router::{Body, ParsedRequest, Router};
+use crate::secrets::{blank, blank_headers};
 use crate::spend::Origin;
 use crate::{Error, ErrorKind};
 
@@ -157,7 +158,7 @@ impl Table {
     pub(crate) fn guards_answer(&self, parsed: &ParsedRequest) -> bool {
         let endpoint = &parsed.endpoint;
         let may_store = endpoint.api == Some(Api::Responses) || endpoint.starts_job;
-        (may_store || is_about_stored(endpoint, parsed.uri.path())) && self.needs_origins(parsed)
+        (may_store && self.needs_origins(parsed)) || is_about_stored(endpoint, parsed.uri.path())
     }
 }
 
@@ -175,12 +176,22 @@ impl Router {
         let last = parsed.uri.path().trim_end_matches('/').rsplit(['/', ':']).next();
         let is_download = matches!(last, Some("content" | "download" | "results"));
         let has_own_account = self.table.upstreams[parsed.candidates[0]].forwards_key();
-        let response = match parsed.method == Method::GET && !is_download && !has_own_account {
+        let (is_model_call, needs_origins) =
+            (parsed.endpoint.is_model_call(), self.table.needs_origins(&parsed));
+        let is_read = needs_origins && parsed.method == Method::GET && !is_download && !has_own_account;
+        let ProviderResponse { mut head, mut body } = match is_read {
             true => self.read_stored(parsed).await?,
             false => self.answer(parsed).await?,
         };
-        let _ = timeout(WRITE_PATIENCE, self.table.ledger.flush()).await;
-        Ok(response)
+        if !is_model_call {
+            // A job's error comes in a success, and so does an upload's address, which repeats the request's query.
+            blank_headers(&mut head.headers);
+            body = body.as_whole().map(|whole| blank(whole.clone())).map_or(body, Body::from);
+        }
+        if needs_origins {
+            let _ = timeout(WRITE_PATIENCE, self.table.ledger.flush()).await;
+        }
+        Ok(ProviderResponse { head, body })
     }
 
     /// Reads a thing or a list. SDKs take an empty page for the end, so one that has been emptied is passed over.
