@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use evenkeel::internal::{CallOptions, Lru, with_transport};
+use evenkeel::internal::{CallOptions, CutReport, Lru, with_transport};
 use evenkeel::router::{Body, Deployment, Payload, Router, RouterBuilder, Sending, Transport};
 use evenkeel::{ConfigError, Error, ErrorKind, Pipeline, PipelineBuilder};
 use http::{Request, Response, Uri};
@@ -70,6 +70,7 @@ impl Adapter {
         &self,
         request: Request<B>,
         transport: impl Transport,
+        cut_report: CutReport,
     ) -> Result<Response<Body>, Error>
     where
         B: http_body::Body<Error: Into<BoxError>>,
@@ -79,6 +80,7 @@ impl Adapter {
         // Keep-alives are for load balancers, and there is none here. Without them the caller gets a failure's real
         // status.
         CallOptions::of(&mut head.extensions).skips_keep_alives = true;
+        head.extensions.insert(cut_report);
         Ok(router.call(Request::from_parts(head, read(body).await?)).await)
     }
 

@@ -7,13 +7,21 @@
 //! let client = Client::new().with_http_service(OpenAiService::default());
 //! ```
 //!
-//! A call that fails for good is an `OpenAIError::ApiError`, and a stream that is cut ends with an error.
+//! A call that fails for good is an `OpenAIError::ApiError`, and a stream that is cut ends with an error. The text of
+//! both starts with the failure's kind, which [`find_error`](crate::find_error) reads.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use async_openai::error::OpenAIError;
+use async_openai::error::{ApiError, ApiErrorResponse, OpenAIError, WrappedError};
 use async_openai::middleware::HttpRequestFactory;
+use bytes::Bytes;
+use evenkeel::internal::CutReport;
+use evenkeel::router::Body;
+use evenkeel::{Error, ErrorKind};
+use http::header::CONTENT_TYPE;
+use http_body::Frame;
+use http_body_util::BodyExt;
 
 use crate::{Adapter, reqwest_0_13};
 
@@ -52,8 +60,62 @@ impl tower::Service<HttpRequestFactory> for OpenAiService {
             async { sending.await.map_err(reqwest_0_13::failure) }
         };
         Box::pin(async move {
-            let answer = reqwest_0_13::call(&adapter, factory.build().await?, execute).await;
-            answer.map_err(|error| OpenAIError::Boxed(error.into()))
+            let answer =
+                reqwest_0_13::call(&adapter, factory.build().await?, CutReport::Error, execute).await;
+            let mut answer = answer.map_err(|error| OpenAIError::Boxed(error.into()))?;
+            if let Some(error) = answer.extensions_mut().remove().filter(|_| !answer.status().is_success()) {
+                return Err(api_error(&error, answer).await);
+            }
+            let label = answer.headers().get(CONTENT_TYPE);
+            let is_events = label.is_some_and(|label| label.as_bytes().starts_with(b"text/event-stream"));
+            Ok(reqwest_0_13::response(
+                answer.map(|body| if is_events { Body::new(Events(body)) } else { body }),
+            ))
         })
+    }
+}
+
+/// The provider's own `type`, `param` and `code`. The error has no other place for the kind than its message.
+async fn api_error(error: &Error, answer: http::Response<Body>) -> OpenAIError {
+    let status_code = answer.status();
+    let body = answer.into_body().collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    let theirs = serde_json::from_slice(&body).map(|wrapped: WrappedError| wrapped.error).unwrap_or_default();
+    let api_error = ApiError { message: format!("{}: {}", error.kind(), error.message()), ..theirs };
+    OpenAIError::ApiError(ApiErrorResponse { status_code, api_error })
+}
+
+/// async-openai reduces the error of a stream's body to "error decoding response body", but it hands over the whole of
+/// an event that is not JSON. So a failure becomes such an event. It is logged, and so has no words of the provider's.
+struct Events(Body);
+
+impl http_body::Body for Events {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let as_event = |error: Error| {
+            let cause = error.summary().replace(['\r', '\n'], " ");
+            Frame::data(format!("data: {}: {cause}\n\n", error.kind()).into())
+        };
+        Pin::new(&mut self.0).poll_frame(cx).map(|next| next.map(|frame| Ok(frame.unwrap_or_else(as_event))))
+    }
+}
+
+pub(crate) fn find_error(error: &OpenAIError) -> Option<Error> {
+    let read = |text: &str| {
+        let (kind, message) = text.split_once(": ")?;
+        Some(Error::new(ErrorKind::from_name(kind)?, message))
+    };
+    match error {
+        OpenAIError::ApiError(reply) => {
+            Some(read(&reply.api_error.message)?.with_status(reply.status_code.as_u16()))
+        }
+        OpenAIError::JSONDeserialize(_, event) => read(event),
+        OpenAIError::Reqwest(error) => crate::find_error(error),
+        OpenAIError::Boxed(error) => crate::find_error(&**error),
+        _ => None,
     }
 }

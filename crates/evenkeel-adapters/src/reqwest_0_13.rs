@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use evenkeel::internal::CutReport;
 use evenkeel::router::{Body, Payload, Sending, Transport};
 use evenkeel::{Error, ErrorKind};
 use http_body::{Frame, SizeHint};
@@ -18,8 +19,9 @@ use crate::adapter::client_error;
 pub(crate) async fn call<F, Fut>(
     adapter: &Adapter,
     mut request: Request,
+    cut_report: CutReport,
     execute: F,
-) -> Result<Response, Error>
+) -> Result<http::Response<Body>, Error>
 where
     F: Fn(Request) -> Fut + Send + Sync + 'static,
     Fut: Future<Output = Result<Response, Error>> + Send + 'static,
@@ -29,11 +31,16 @@ where
     *request.body_mut() = body;
     let request = http::Request::try_from(request).map_err(failure)?;
 
-    let (mut head, body) = adapter.call(request, Client { template, execute }).await?.into_parts();
+    let (mut head, body) =
+        adapter.call(request, Client { template, execute }, cut_report).await?.into_parts();
     // A builder is the only way to give a response its URL.
     let with_url = http::Response::builder().url(url).body(()).map_err(Error::other)?;
     head.extensions.extend(with_url.into_parts().0.extensions);
-    Ok(http::Response::from_parts(head, reqwest::Body::wrap(SyncBody(Mutex::new(body)))).into())
+    Ok(http::Response::from_parts(head, body))
+}
+
+pub(crate) fn response(answer: http::Response<Body>) -> Response {
+    answer.map(|body| reqwest::Body::wrap(SyncBody(Mutex::new(body)))).into()
 }
 
 pub(crate) fn failure(error: reqwest::Error) -> Error {

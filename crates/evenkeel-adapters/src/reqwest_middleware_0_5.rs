@@ -18,6 +18,7 @@
 use std::pin::pin;
 
 use evenkeel::Error;
+use evenkeel::internal::CutReport;
 use futures_util::future::{Either, select};
 use futures_util::{StreamExt, stream};
 use http::Extensions;
@@ -42,7 +43,7 @@ impl Middleware for Adapter {
         next: Next<'_>,
     ) -> reqwest_middleware::Result<Response> {
         let (post, mut posted) = mpsc::unbounded_channel::<Attempt>();
-        let answering = reqwest_0_13::call(self, request, move |request| {
+        let answering = reqwest_0_13::call(self, request, CutReport::EventAndError, move |request| {
             let (reply, replied) = oneshot::channel();
             // If nobody listens, `reply` is dropped and the wait below fails.
             let _ = post.send((request, reply));
@@ -56,7 +57,7 @@ impl Middleware for Adapter {
             Either::Left((answer, _)) => answer,
             Either::Right(((), answering)) => answering.await,
         };
-        answer.map_err(reqwest_middleware::Error::middleware)
+        answer.map(reqwest_0_13::response).map_err(reqwest_middleware::Error::middleware)
     }
 }
 

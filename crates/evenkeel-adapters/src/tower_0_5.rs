@@ -21,6 +21,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use evenkeel::internal::CutReport;
 use evenkeel::router::{Body, Payload, Sending, Transport};
 use evenkeel::{Error, ErrorKind};
 use http::{Extensions, Request, Response, Version};
@@ -65,7 +66,7 @@ where
         let Self { adapter, inner } = self.clone();
         let transport =
             Inner { service: inner, version: request.version(), extensions: request.extensions().clone() };
-        Box::pin(async move { adapter.call(request, transport).await })
+        Box::pin(async move { adapter.call(request, transport, CutReport::EventAndError).await })
     }
 }
 

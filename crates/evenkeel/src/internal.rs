@@ -21,6 +21,7 @@ pub use crate::router::host::{
 };
 pub use crate::router::inbound::options::CallOptions;
 pub use crate::router::memory::{Hold, MemoryBudget, UNCOUNTED_REPLY, UNCOUNTED_REQUEST};
+pub use crate::router::response::relay::CutReport;
 pub use crate::router::response::report::RequestReport;
 pub use crate::router::routing::outline::{RouteOutline, RouteStep, outline};
 pub use crate::router::routing::pool::MOST_MEMBERS_TRIED;
@@ -29,6 +30,7 @@ pub use crate::router::stream::error_event::ErrorEvent;
 pub use crate::router::stream::resume::MOST_RESUMPTIONS;
 pub use crate::router::upstream::cloud::{Cloud, SignIn, on_cloud};
 pub use crate::router::upstream::deployment::{resuming, with_weight};
+pub use crate::secrets::Secret;
 #[cfg(feature = "spend-file")]
 pub use crate::spend::{SpendFile, check_spend_file, keep_in};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]

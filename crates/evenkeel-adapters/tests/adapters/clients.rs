@@ -4,8 +4,9 @@ use std::future::ready;
 
 use async_openai::config::OpenAIConfig;
 use async_openai::error::OpenAIError;
-use evenkeel_adapters::Adapter;
+use evenkeel::ErrorKind;
 use evenkeel_adapters::async_openai_0_43::OpenAiService;
+use evenkeel_adapters::{Adapter, find_error};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
@@ -14,8 +15,8 @@ use reqwest_middleware::ClientBuilder;
 use serde_json::{Value, json};
 use tower::{Layer, ServiceExt};
 
-/// The status of a failure, or else the reply's documents as they arrive: one, or one for each event.
-pub type Outcome = Result<BoxStream<'static, Result<Value, String>>, u16>;
+/// The status and kind of a failure, or else the reply's documents as they arrive: one, or one for each event.
+pub type Outcome = Result<BoxStream<'static, Result<Value, ErrorKind>>, (u16, ErrorKind)>;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Client {
@@ -51,16 +52,13 @@ impl Client {
                 let service = OpenAiService::with_client(adapter, reqwest());
                 let client = async_openai::Client::with_config(config).with_http_service(service);
                 let request = serde_json::from_value(body).unwrap();
-                let status = |error| match error {
-                    OpenAIError::ApiError(reply) => reply.status_code.as_u16(),
+                let status = |error| match &error {
+                    OpenAIError::ApiError(reply) => (reply.status_code.as_u16(), kind(&error)),
                     error => panic!("{error}"),
                 };
                 if streams {
                     let chunks = client.chat().create_stream(request).await.map_err(status)?;
-                    return Ok(chunks
-                        .map_ok(|chunk| json!(chunk))
-                        .map_err(|error| error.to_string())
-                        .boxed());
+                    return Ok(chunks.map_ok(|chunk| json!(chunk)).map_err(|error| kind(&error)).boxed());
                 }
                 let answer = client.chat().create(request).await.map_err(status)?;
                 Ok(stream::once(ready(Ok(json!(answer)))).boxed())
@@ -69,32 +67,39 @@ impl Client {
     }
 }
 
+fn kind(error: &(dyn std::error::Error + 'static)) -> ErrorKind {
+    find_error(error).unwrap().kind()
+}
+
 /// The router sends whole events in each frame.
 fn read<B>(response: http::Response<B>) -> Outcome
 where
-    B: http_body::Body<Data = bytes::Bytes, Error: std::fmt::Debug> + Send + 'static,
+    B: http_body::Body<Data = bytes::Bytes, Error: std::error::Error> + Send + 'static,
 {
     if !response.status().is_success() {
-        assert!(response.extensions().get::<evenkeel::Error>().is_some());
-        return Err(response.status().as_u16());
+        let error: &evenkeel::Error = response.extensions().get().unwrap();
+        return Err((response.status().as_u16(), error.kind()));
     }
     let documents = response.into_body().into_data_stream().flat_map(|frame| {
-        let frame = String::from_utf8(frame.unwrap().into()).unwrap();
+        let frame = match frame {
+            Ok(frame) => String::from_utf8(frame.into()).unwrap(),
+            Err(error) => return stream::iter(vec![Err(kind(&error))]),
+        };
         let lines =
             frame.lines().map(|line| line.trim_start_matches("data: ")).filter(|line| line.starts_with('{'));
-        let documents = lines.map(|line| match serde_json::from_str::<Value>(line).unwrap() {
-            document if document["error"].is_object() => Err(document.to_string()),
-            document => Ok(document),
-        });
+        let documents = lines.map(|line| Ok(serde_json::from_str::<Value>(line).unwrap()));
         stream::iter(documents.collect::<Vec<_>>())
     });
     Ok(documents.boxed())
 }
 
-/// The text that arrived, with `!` for each error.
+/// The text that arrived, with the kind of each error.
 pub async fn text(outcome: Outcome) -> String {
-    let piece = |document: Result<Value, String>| {
-        let Ok(document) = document else { return "!".to_owned() };
+    let piece = |document: Result<Value, ErrorKind>| {
+        let document = match document {
+            Ok(document) => document,
+            Err(kind) => return format!("[{kind}]"),
+        };
         let content = ["message", "delta"].map(|part| document["choices"][0][part]["content"].as_str());
         content.into_iter().flatten().collect()
     };

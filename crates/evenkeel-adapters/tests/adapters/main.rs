@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clients::{Client, text};
 use evenkeel::router::{Deployment, Route, Router};
-use evenkeel::{Backoff, Pipeline, PipelineBuilder};
+use evenkeel::{Backoff, ErrorKind, Pipeline, PipelineBuilder};
 use evenkeel_adapters::Adapter;
 use futures_util::StreamExt;
 use provider::{End, Provider, Reply};
@@ -39,9 +39,9 @@ macro_rules! through_every_client {
 
 through_every_client!(
     failures_that_pass_are_retried_with_the_same_request,
-    attempts_do_not_multiply,
+    attempts_do_not_multiply_and_the_failure_keeps_its_kind,
     a_stream_is_retried_unseen_until_its_first_token,
-    a_stream_cut_after_a_token_ends_in_an_error,
+    a_stream_cut_after_a_token_ends_in_an_error_with_its_kind,
     a_stream_flows_as_it_arrives_and_dropping_it_hangs_up,
     a_fallback_gets_its_own_model_and_key_and_no_keep_alives,
     a_hedge_runs_beside_a_slow_call_which_is_hung_up_on,
@@ -67,18 +67,18 @@ async fn failures_that_pass_are_retried_with_the_same_request(client: Client) {
     assert!(requests[0].starts_with("POST /v1/chat/completions ") && requests[0].contains("Bearer sk-1"));
 }
 
-async fn attempts_do_not_multiply(client: Client) {
+async fn attempts_do_not_multiply_and_the_failure_keeps_its_kind(client: Client) {
     let cases: [(&[Reply], _, _); 4] = [
-        (&[Reply::Error(500, "server_error")], 500, 4),
-        (&[Reply::Error(429, "rate_limit_exceeded")], 429, 4),
-        (&[Reply::Error(429, "insufficient_quota")], 429, 1),
-        (&[Reply::Reset], 502, 4),
+        (&[Reply::Error(500, "server_error")], (500, ErrorKind::ServerError), 4),
+        (&[Reply::Error(429, "rate_limit_exceeded")], (429, ErrorKind::RateLimited), 4),
+        (&[Reply::Error(429, "insufficient_quota")], (429, ErrorKind::QuotaExhausted), 1),
+        (&[Reply::Reset], (502, ErrorKind::Network), 4),
     ];
-    for (script, status, calls) in cases {
+    for (script, failure, calls) in cases {
         for streams in [false, true] {
             let provider = Provider::start(script).await;
             let outcome = client.chat(adapter(), provider.url.clone(), streams).await;
-            assert_eq!((outcome.err(), provider.requests().len()), (Some(status), calls));
+            assert_eq!((outcome.err(), provider.requests().len()), (Some(failure), calls));
         }
     }
 }
@@ -90,10 +90,16 @@ async fn a_stream_is_retried_unseen_until_its_first_token(client: Client) {
     assert_eq!(provider.requests().len(), 2);
 }
 
-async fn a_stream_cut_after_a_token_ends_in_an_error(client: Client) {
-    let provider = Provider::start(&[Reply::Stream(&["Hel"], End::Cut)]).await;
-    assert_eq!(text(client.chat(adapter(), provider.url.clone(), true).await).await, "Hel!");
-    assert_eq!(provider.requests().len(), 1);
+async fn a_stream_cut_after_a_token_ends_in_an_error_with_its_kind(client: Client) {
+    let cases: [(&[Reply], _); 2] = [
+        (&[Reply::Stream(&["Hel"], End::Cut)], "Hel[invalid_response]"),
+        (&[Reply::Stream(&["Hel"], End::Error("insufficient_quota"))], "Hel[quota_exhausted]"),
+    ];
+    for (script, wanted) in cases {
+        let provider = Provider::start(script).await;
+        assert_eq!(text(client.chat(Adapter::default(), provider.url.clone(), true).await).await, wanted);
+        assert_eq!(provider.requests().len(), 1);
+    }
 }
 
 async fn a_stream_flows_as_it_arrives_and_dropping_it_hangs_up(client: Client) {
@@ -137,8 +143,9 @@ async fn an_open_breaker_holds_for_later_calls_to_that_origin_alone(client: Clie
     let up = Provider::start(&[Reply::Answer]).await;
     let policy = policy("test").max_attempts(1).min_throughput(2).break_duration(Duration::from_hours(1));
     let adapter = Adapter::new(policy).unwrap();
-    for status in [500, 500, 503] {
-        assert_eq!(client.chat(adapter.clone(), down.url.clone(), false).await.err(), Some(status));
+    let failed = (500, ErrorKind::ServerError);
+    for failure in [failed, failed, (503, ErrorKind::CircuitOpen)] {
+        assert_eq!(client.chat(adapter.clone(), down.url.clone(), false).await.err(), Some(failure));
     }
     assert_eq!(down.requests().len(), 2);
     assert_eq!(text(client.chat(adapter, up.url.clone(), false).await).await, "Hello");

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use evenkeel::router::Payload;
 use evenkeel::{Error, ErrorKind};
-use evenkeel_adapters::Adapter;
+use evenkeel_adapters::{Adapter, find_error};
 use http::{Extensions, Request, Response};
 use hyper_util::rt::TokioExecutor;
 use reqwest_middleware::{ClientBuilder, Middleware, Next};
 use tower::{Layer, ServiceExt, service_fn};
 
 use crate::clients::reqwest;
-use crate::provider::{Provider, Reply};
+use crate::provider::{End, Provider, Reply};
 use crate::{adapter, policy};
 
 fn failure(extensions: &Extensions) -> (ErrorKind, u32) {
@@ -53,6 +53,22 @@ async fn a_reqwest_timeout_applies_to_each_attempt() {
     let client = ClientBuilder::new(reqwest()).with(adapter()).build();
     let response = client.get(format!("{}/models", provider.url)).timeout(Duration::from_millis(20)).send();
     assert_eq!(failure(response.await.unwrap().extensions()), (ErrorKind::Timeout, 4));
+}
+
+#[tokio::test]
+async fn reading_a_whole_body_fails_if_its_stream_was_cut() {
+    let provider = Provider::start(&[Reply::Stream(&["Hel"], End::Cut)]).await;
+    let client = ClientBuilder::new(reqwest()).with(Adapter::default()).build();
+    let request = client.post(format!("{}/chat/completions", provider.url)).body(r#"{"stream":true}"#);
+    let error = request.send().await.unwrap().text().await.unwrap_err();
+    assert_eq!(find_error(&error).unwrap().kind(), ErrorKind::InvalidResponse);
+}
+
+#[tokio::test]
+async fn a_request_that_cannot_be_read_keeps_its_kind_through_the_middleware() {
+    let client = ClientBuilder::new(reqwest()).with(Adapter::default()).build();
+    let error = client.get("ftp://127.0.0.1/v1/models").send().await.unwrap_err();
+    assert_eq!(find_error(&error).unwrap().kind(), ErrorKind::InvalidRequest);
 }
 
 struct CountAttempts;

@@ -23,6 +23,8 @@ pub enum Reply {
 pub enum End {
     Done,
     Cut,
+    /// An error event with this code.
+    Error(&'static str),
     Hang,
 }
 
@@ -101,6 +103,9 @@ fn wire(reply: Reply) -> String {
             wire.extend(tokens.iter().map(|token| event(&format!(r#""delta":{{"content":"{token}"}}"#))));
             if matches!(end, End::Done) {
                 wire += &(event(r#""delta":{},"finish_reason":"stop""#) + "data: [DONE]\n\n");
+            }
+            if let End::Error(code) = end {
+                wire += &format!("data: {{\"error\":{{\"code\":\"{code}\"}}}}\n\n");
             }
             wire
         }

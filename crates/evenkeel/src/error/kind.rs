@@ -73,6 +73,18 @@ impl ErrorKind {
         }
     }
 
+    /// The kind that [`as_str`](Self::as_str) gives this name, as in the header `x-evenkeel-error`.
+    pub fn from_name(name: &str) -> Option<Self> {
+        use ErrorKind::*;
+        #[rustfmt::skip]
+        let all = [
+            RateLimited, Overloaded, ServerError, Timeout, Network, InvalidResponse, QuotaExhausted, ContextLength,
+            RequestTooLarge, Auth, ModelNotFound, ContentFiltered, InvalidRequest, CircuitOpen, QueueFull,
+            BudgetExceeded, Other,
+        ];
+        all.into_iter().find(|kind| kind.as_str() == name)
+    }
+
     /// Whether the same call to the same deployment may succeed shortly.
     pub const fn is_retryable(self) -> bool {
         use ErrorKind::*;

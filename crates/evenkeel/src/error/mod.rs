@@ -60,6 +60,8 @@ pub enum Culprit {
     Host,
     /// The request's client is over a limit of its own.
     Client,
+    /// The model gave an empty answer, which another try may not. The provider itself is working.
+    Model,
 }
 
 /// Lets a transport say that `error` is not the provider's fault.

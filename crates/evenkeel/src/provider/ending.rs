@@ -105,10 +105,16 @@ const UNFINISHED: &[&str] = &[
 ];
 #[rustfmt::skip]
 const BOTCHED: &[&str] = &[
-    "malformed_function_call", "malformed_response", "unexpected_tool_call", "malformed_model_output",
+    "MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "malformed_model_output",
     "malformed_tool_use",
 ];
 const BROKEN: &[&str] = &["error", "abort", "insufficient_system_resource", "network_error"];
+
+/// The reason, if it is one of those for a turn that the model got wrong.
+pub(super) fn botched(reason: Field<'_>) -> Option<&'static str> {
+    let reason = plain_text(reason)?;
+    BOTCHED.iter().copied().find(|known| known.eq_ignore_ascii_case(reason))
+}
 
 /// What an answer holds.
 #[derive(Clone, Copy, Default)]

@@ -108,3 +108,28 @@ pub(super) fn items<'a>(list: &'a RawValue, visit: impl FnMut(&'a RawValue)) {
     }
     let _ = serde_json::Deserializer::from_str(list.get()).deserialize_seq(Items(visit));
 }
+
+/// How far into its brackets and quotes a JSON text is, for one that comes in pieces.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Nesting {
+    depth: u32,
+    is_in_string: bool,
+    is_escaped: bool,
+}
+
+impl Nesting {
+    pub(super) fn push(&mut self, byte: u8) {
+        match byte {
+            _ if self.is_escaped => self.is_escaped = false,
+            b'"' => self.is_in_string = !self.is_in_string,
+            _ if self.is_in_string => self.is_escaped = byte == b'\\',
+            b'{' | b'[' => self.depth = self.depth.saturating_add(1),
+            b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.depth > 0 || self.is_in_string
+    }
+}

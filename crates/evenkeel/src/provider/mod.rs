@@ -18,6 +18,8 @@ pub(crate) mod framing;
 #[cfg(feature = "router")]
 mod json;
 #[cfg(feature = "router")]
+pub(crate) mod last_turn;
+#[cfg(feature = "router")]
 pub(crate) mod model_list;
 #[cfg(feature = "router")]
 pub(crate) mod opening;
@@ -32,8 +34,6 @@ pub(crate) mod resume;
 pub(crate) mod stored;
 #[cfg(feature = "router")]
 pub(crate) mod stream;
-#[cfg(feature = "router")]
-pub(crate) mod trailer;
 #[cfg(feature = "translate")]
 pub(crate) mod translate;
 #[cfg(feature = "router")]

@@ -1,20 +1,16 @@
 //! Tells an answer from a failure inside a 200. Only structure is read, never generated text.
 
 use http::HeaderMap;
-use memchr::memmem;
 use serde::Deserialize;
 
-use super::ending::Ending;
+use super::ending::{Ending, botched};
 use super::endpoint::{Endpoint, Purpose};
 use super::json::{Field, is, is_json, is_set, object, plain_text, read};
 use super::stream::Grammar;
-use super::trailer::of_ollama;
 use super::usage::{searches, usage, usage_beside, whole};
 use crate::Usage;
 use crate::usage::Extra;
 
-/// Gemini's finish reasons for a turn that the model got wrong, and may get right if it is asked again.
-const BOTCHED: [&str; 3] = ["MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL"];
 const BOM: &[u8] = b"\xEF\xBB\xBF";
 /// Anything larger is taken for an answer without a second reading.
 const LARGEST_FLAT_ERROR: usize = 4096;
@@ -25,6 +21,9 @@ pub(crate) struct ParsedReply<'a> {
     pub(crate) usage: Option<Usage>,
     /// The id of what the provider may have stored.
     pub(crate) id: Option<&'a str>,
+    pub(crate) ending: Ending,
+    /// Its usage says that the model wrote nothing.
+    pub(crate) states_no_output: bool,
 }
 
 /// A 2xx that holds no answer.
@@ -63,6 +62,7 @@ struct TopLevel<'a> {
     finish_reason: Field<'a>,
     done_reason: Field<'a>,
     done: Field<'a>,
+    embeddings: Field<'a>,
 }
 
 #[derive(Deserialize)]
@@ -70,7 +70,6 @@ struct TopLevel<'a> {
 struct Candidate<'a> {
     #[serde(borrow)]
     finish_reason: Field<'a>,
-    content: Field<'a>,
     grounding_metadata: Field<'a>,
 }
 
@@ -100,21 +99,20 @@ pub(crate) fn answer<'a>(endpoint: &Endpoint, body: &'a [u8]) -> Result<ParsedRe
         return is_whole.then(ParsedReply::default).ok_or(NoAnswer::Unexplained);
     };
 
-    let candidates = top.candidates.as_deref().unwrap_or_default();
-    if let [only] = candidates
-        && let Some(reason) = botched(only.finish_reason)
-        && !read::<Content<'_>>(only.content).is_some_and(|content| is_set(content.parts))
+    let ending = top.ending();
+    if ending == Ending::Botched
+        && let Some(reason) = top.reasons().find_map(botched)
+        && Ending::Whole.with_content(body) == Ending::Empty
     {
         return Err(NoAnswer::Botched(reason, top.answer().usage));
     }
-    let choices = top.choices.as_deref().unwrap_or_default();
+    let (choices, candidates) =
+        (top.choices.as_deref().unwrap_or_default(), top.candidates.as_deref().unwrap_or_default());
     let has_failed = is_set(top.error)
         || is(top.r#type, "error")
         || is(top.object, "error")
-        || is(top.status, "failed")
-        || choices.iter().any(|choice| {
-            is_set(choice.error) || is(choice.finish_reason, "error") || was_cut(choice.finish_reason)
-        });
+        || ending == Ending::Broken
+        || choices.iter().any(|choice| is_set(choice.error));
     let has_answer = !choices.is_empty()
         || top.content.is_some()
         || top.output.is_some()
@@ -122,19 +120,32 @@ pub(crate) fn answer<'a>(endpoint: &Endpoint, body: &'a [u8]) -> Result<ParsedRe
         || (endpoint.grammar() == Some(Grammar::Interactions) && top.status.is_some())
         || !candidates.is_empty();
     let is_empty = endpoint.purpose != Purpose::Generate && body.trim_ascii() == b"{}";
-    (!has_failed && !is_empty && (has_answer || !(generates || is_flat_error(body))))
-        .then(|| top.answer())
-        .map(|answer| ParsedReply {
-            usage: answer.usage.or_else(|| endpoint.api.is_none().then(|| of_ollama(body))?),
-            ..answer
-        })
-        .ok_or(NoAnswer::Unexplained)
+    if has_failed || is_empty || (!has_answer && (generates || is_flat_error(body))) {
+        return Err(NoAnswer::Unexplained);
+    }
+    let mut answer = top.answer();
+    let ollamas = top.done.or(top.embeddings).and_then(|_| ollama_usage(body));
+    answer.usage = answer.usage.or(ollamas);
+    if endpoint.purpose == Purpose::Generate {
+        let has_usage = is_set(top.usage.or(top.usage_metadata)) || answer.usage.is_some();
+        answer.states_no_output = has_usage && answer.usage.is_none_or(|usage| usage.output == 0);
+        // An ordinary answer is read only once.
+        answer.ending = if answer.states_no_output { ending.with_content(body) } else { ending };
+    }
+    Ok(answer)
 }
 
-#[derive(Deserialize)]
-struct Content<'a> {
-    #[serde(borrow)]
-    parts: Field<'a>,
+/// Ollama's own API has no usage object, and gives the counts at the top.
+pub(super) fn ollama_usage(reply: &[u8]) -> Option<Usage> {
+    #[derive(Deserialize)]
+    struct Counts<'a> {
+        #[serde(borrow)]
+        prompt_eval_count: Field<'a>,
+        eval_count: Field<'a>,
+    }
+    let counts: Counts<'_> = object(reply).ok()?;
+    let [input, output] = [counts.prompt_eval_count, counts.eval_count].map(|count| count.and_then(whole));
+    input.or(output).map(|_| Usage::new(input.unwrap_or(0), output.unwrap_or(0)))
 }
 
 /// How a reply says that it ends.
@@ -143,11 +154,15 @@ pub(super) fn stated_ending(body: &[u8]) -> Ending {
 }
 
 impl<'a> TopLevel<'a> {
-    fn ending(&self) -> Ending {
+    fn reasons(&self) -> impl Iterator<Item = Field<'a>> {
         let choices = self.choices.iter().flatten().map(|choice| choice.finish_reason);
         let candidates = self.candidates.iter().flatten().map(|candidate| candidate.finish_reason);
         let reasons = [self.stop_reason, self.converse_stop_reason, self.finish_reason, self.done_reason];
-        let stated = choices.chain(candidates).chain(reasons).filter_map(Ending::stated);
+        choices.chain(candidates).chain(reasons)
+    }
+
+    fn ending(&self) -> Ending {
+        let stated = self.reasons().filter_map(Ending::stated);
         let is_blocked =
             self.prompt_feedback.is_some_and(|feedback| feedback.get().contains("\"blockReason\""));
         let goes_on = self.done.is_some_and(|done| done.get() == "false");
@@ -171,7 +186,7 @@ impl<'a> TopLevel<'a> {
                 .extras
                 .add(Extra::WebSearches, candidates.iter().map(|one| searches(one.grounding_metadata)).sum());
         }
-        ParsedReply { usage: usage.or_else(by_duration), id: plain_text(self.id) }
+        ParsedReply { usage: usage.or_else(by_duration), id: plain_text(self.id), ..ParsedReply::default() }
     }
 }
 
@@ -180,23 +195,6 @@ pub(crate) fn usage_in_headers(headers: &HeaderMap) -> Option<Usage> {
     let count = |name| headers.get(name)?.to_str().ok()?.parse::<u32>().ok().map(u64::from);
     let input = count("x-amzn-bedrock-input-token-count")?;
     Some(Usage::new(input, count("x-amzn-bedrock-output-token-count").unwrap_or(0)))
-}
-
-pub(super) fn botched(finish_reason: Field<'_>) -> Option<&'static str> {
-    BOTCHED.into_iter().find(|reason| is(finish_reason, reason))
-}
-
-/// Whether an answer may hold a turn that the model got wrong. For a cache, a needless miss is the cheap mistake.
-pub(crate) fn may_be_botched(body: &[u8]) -> bool {
-    BOTCHED
-        .iter()
-        .chain(&["malformed_function_call"])
-        .any(|word| memmem::find(body, word.as_bytes()).is_some())
-}
-
-/// Whether a `finish_reason` is vLLM's, DeepSeek's or Z.ai's way to say that the server gave up half way.
-pub(super) fn was_cut(finish_reason: Field<'_>) -> bool {
-    matches!(plain_text(finish_reason), Some("abort" | "insufficient_system_resource" | "network_error"))
 }
 
 #[derive(Deserialize)]

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 
 use super::response::refusal_log;
 use super::stream::resume::Resumption;
+use super::stream::verdict::Verdict;
 use super::upstream::attempt::{Reply, attempt};
 use super::upstream::outbound::Outbounds;
 use super::upstream::{Upstream, translation};
@@ -36,6 +37,7 @@ impl ProviderResponse {
             deployment,
             is_fallback: false,
             is_events: false,
+            verdict: Verdict::Unchecked,
             cache: CacheUse::Miss,
         };
         Self { head, body: json.into() }
@@ -50,6 +52,7 @@ pub(crate) struct Head {
     pub(super) is_fallback: bool,
     /// Whether the body is events in the grammar of the request's API.
     pub(super) is_events: bool,
+    pub(super) verdict: Verdict,
     pub(super) cache: CacheUse,
 }
 
@@ -175,6 +178,7 @@ impl Router {
         };
         let (visited, kept_loser) = first_answer(&plan, &prepare, &try_at).await;
         let outcome = self.deliver(&parsed, &outbounds, visited);
+        let outcome = outcome.or_else(|failure| parsed.empty_answers.take().ok_or(failure));
         if outcome.is_ok() && parsed.context.client.is_some() {
             parsed.context.permit.lock().iter().for_each(|permit| permit.answered());
         }
@@ -211,12 +215,12 @@ impl Router {
             };
             RouteFailure { error, deployment: Some(deployment.clone()) }
         })?;
-        // Gemini's stream is a JSON array unless the caller asks for events.
-        let is_array = translation.is_some() && parsed.streams && !parsed.wants_events;
-        let (is_events, body) = (reply.is_events() && !is_array, reply.into_body(attempt_guard));
+        let (is_events, verdict) = (reply.is_events(), reply.verdict());
+        let body = reply.into_body(attempt_guard);
         let is_fallback =
             index > 0 && index >= self.table.routes.all[parsed.route].equals(&parsed.candidates);
-        let head = Head { status, headers, deployment, is_fallback, is_events, cache: CacheUse::Miss };
+        let head =
+            Head { status, headers, deployment, is_fallback, is_events, verdict, cache: CacheUse::Miss };
         Ok(ProviderResponse { head, body })
     }
 }

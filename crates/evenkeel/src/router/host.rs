@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::inbound::options::CallOptions;
 use super::memory::MemoryBudget;
 use super::response::record::signed;
+use super::response::relay::CutReport;
 use super::response::report::{Reporter, RequestReport};
 use super::upstream::key::is_key_parameter;
 use super::{Body, ParsedRequest, Payload, Router, RouterBuilder, response};
@@ -81,13 +82,14 @@ pub fn estimate(router: &Router, mut request: Request<Bytes>) -> Result<Estimate
     })
 }
 
-/// As [`Router::call`], without the cost of putting `options` in the request's extensions.
+/// As [`Router::call`], for a response that is sent on over HTTP, and without the cost of putting `options` in the
+/// request's extensions.
 pub fn call_with(
     router: &Router,
     request: Request<Bytes>,
     options: CallOptions,
 ) -> impl Future<Output = Response<Body>> {
-    router.call_with(request, options)
+    router.call_with(request, options, CutReport::Event)
 }
 
 /// Adds a named client.

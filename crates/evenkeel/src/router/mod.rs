@@ -68,6 +68,7 @@ use crate::provider::endpoint::Endpoint;
 use inbound::options::CallOptions;
 use inbound::request::ParsedRequest;
 use response::record::RequestRecord;
+use response::relay::CutReport;
 use routing::table::Table;
 
 /// Routes, fallback, hedging, the cache and every deployment's pipeline. Clones share all state.
@@ -84,15 +85,23 @@ impl Router {
     }
 
     /// Answers `request`, of whose URI only the path and query are used. Dropping the future or the response's
-    /// body stops the provider's call.
+    /// body stops the provider's call. The body of a stream that is cut ends with an [`Error`](crate::Error), after
+    /// the API's own error event if it has one.
     pub async fn call(&self, mut request: Request<Bytes>) -> Response<Body> {
         let options = request.extensions_mut().remove().unwrap_or_default();
-        self.call_with(request, options).await
+        let cut_report = request.extensions_mut().remove().unwrap_or(CutReport::EventAndError);
+        self.call_with(request, options, cut_report).await
     }
 
-    async fn call_with(&self, request: Request<Bytes>, mut options: CallOptions) -> Response<Body> {
+    async fn call_with(
+        &self,
+        request: Request<Bytes>,
+        mut options: CallOptions,
+        cut_report: CutReport,
+    ) -> Response<Body> {
         let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
         let mut record = RequestRecord::start(self.table.clone(), &endpoint, request.headers(), &mut options);
+        record.cut_report = cut_report;
         let read = if ParsedRequest::takes_long_to_read(&request) {
             Box::pin(ParsedRequest::read_aside(request, (endpoint, options), &self.table, &mut record)).await
         } else {

@@ -152,24 +152,11 @@ async fn the_last_count_of_a_stream_is_the_bill() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn usage_is_read_from_the_end_of_a_stream_with_no_grammar() {
-    use base64::prelude::{BASE64_STANDARD, Engine};
-    let metrics = r#"{"amazon-bedrock-invocationMetrics":{"inputTokenCount":1000,"outputTokenCount":100}}"#;
-    let invoke = format!(r#"{{"bytes":"{}"}}"#, BASE64_STANDARD.encode(metrics));
-    for (path, end) in [
-        ("/model/m/invoke-with-response-stream", &*invoke),
-        ("/model/m/converse-stream", r#"{"usage":{"inputTokens":1000,"outputTokens":100}}"#),
-        (
-            "/v1beta/models/m:streamGenerateContent",
-            r#""usageMetadata": {"promptTokenCount": 1000, "totalTokenCount": 1100}}]"#,
-        ),
-        ("/api/chat", r#"{"done":true,"prompt_eval_count":1000,"eval_count":100}"#),
-    ] {
-        let pieces = [text("\0".repeat(30_000)), text(&end[..20]), text(&end[20..]), text("\0crc")];
-        let (router, limit) =
-            limited(50.0, &[ok().body(pieces).header("content-type", "application/x-ndjson")]);
-        ask(&router, post(path, r#"{"model":"m"}"#)).await;
-        assert_eq!(spent(&limit), 2.0, "{path}");
+async fn usage_is_read_from_a_stream_in_any_format() {
+    for format in crate::answers::formats() {
+        let (router, limit) = limited(50.0, &[format.whole()]);
+        ask(&router, post(format.path, r#"{"model":"m","stream":true}"#)).await;
+        assert_eq!(spent(&limit), 2.0, "{}", format.path);
     }
 }
 

@@ -167,10 +167,8 @@ async fn a_hostile_reply_meets_a_limit() {
         assert!(got.status == 502 && got.body.contains("over the limit"), "{got:?}");
     }
 
-    // Nothing is unpacked, so a bomb is only its own few bytes.
-    let (router, providers) =
-        scripted(once(), &[&[reply(200, "\u{1f}packed").header("content-encoding", "gzip")]]);
-    assert_eq!(ask(&router, with_header(chat(), "accept-encoding", "gzip")).await.body, "\u{1f}packed");
+    let (router, providers) = alone(&[ok()]);
+    ask(&router, with_header(chat(), "accept-encoding", "gzip")).await;
     assert_eq!(providers.calls()[0].request.headers()["accept-encoding"], "identity");
 }
 

@@ -49,7 +49,7 @@ fn prelude(length: usize, headers: usize) -> Vec<u8> {
     with_checksum([length, headers].map(|size| u32::try_from(size).unwrap().to_be_bytes()).concat())
 }
 
-fn frame(headers: [(&str, &str); 2], payload: &Value) -> Vec<u8> {
+pub fn frame(headers: [(&str, &str); 2], payload: &Value) -> Vec<u8> {
     // An integer comes first, which must be stepped over.
     let mut head = b"\x01n\x04\0\0\0\x07".to_vec();
     for (name, value) in headers {
@@ -61,11 +61,11 @@ fn frame(headers: [(&str, &str); 2], payload: &Value) -> Vec<u8> {
     with_checksum([prelude(16 + head.len() + payload.len(), head.len()), head, payload].concat())
 }
 
-fn chunk(event: &str) -> Vec<u8> {
+pub fn chunk(event: &str) -> Vec<u8> {
     frame([(":message-type", "event"), (":event-type", "chunk")], &json!({"bytes": STANDARD.encode(event)}))
 }
 
-fn exception(name: &str, message: &str) -> Vec<u8> {
+pub fn exception(name: &str, message: &str) -> Vec<u8> {
     frame([(":message-type", "exception"), (":exception-type", name)], &json!({"message": message}))
 }
 

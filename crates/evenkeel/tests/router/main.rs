@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "in a test's helper, a panic is the report")]
 
 mod adaptive;
+mod answers;
 mod bills;
 mod cache;
 mod calls;

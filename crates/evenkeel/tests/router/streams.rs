@@ -56,7 +56,7 @@ async fn a_cut_after_it_is_an_error_event_and_is_not_retried() {
             let (router, providers) = alone(&[cut_after(&[grammar.preamble, grammar.token], cut)]);
             let got = ask(&router, grammar.request()).await;
             assert!(got.body.starts_with(&[grammar.preamble, grammar.token].concat()), "{got:?}");
-            assert!(ends_in_error(&got.body) && !got.is_broken && got.took < secs(6), "{got:?}");
+            assert!(ends_in_error(&got.body) && got.is_broken && got.took < secs(6), "{got:?}");
             assert_eq!((got.status, providers.calls().len(), providers.open()), (200, 1, 0));
         }
     }
@@ -134,8 +134,8 @@ async fn a_slow_reader_is_not_idleness_and_holds_the_permit() {
 
 #[tokio::test(start_paused = true)]
 async fn any_other_stream_is_piped_and_a_stall_breaks_it() {
-    let lines = ok().header("content-type", "application/x-ndjson").body([text("{}\n"), Piece::Wait(6000)]);
-    let got = ask(&alone(&[lines]).0, post("/api/chat", r#"{"model":"m"}"#)).await;
+    let sound = ok().header("content-type", "audio/mpeg").body([text("{}\n"), Piece::Wait(6000)]);
+    let got = ask(&alone(&[sound]).0, post("/v1/audio/speech", r#"{"model":"m"}"#)).await;
     assert_eq!(
         (got.body.as_str(), got.is_broken, got.until_headers, got.took),
         ("{}\n", true, Duration::ZERO, secs(5))

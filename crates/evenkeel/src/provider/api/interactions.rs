@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 
-use crate::provider::json::{Field, is, is_set, object, plain_text};
+use crate::provider::ending::Ending;
+use crate::provider::json::{Field, is, is_blank, is_set, object, plain_text};
 use crate::provider::stream::events::{Meaning, meaning};
 use crate::provider::stream::{EventKind, Grammar, Reader};
 use crate::provider::usage::usage_beside;
@@ -38,12 +39,19 @@ struct Step<'a> {
 pub(crate) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<EventKind> {
     let event: Event<'_> = object(data)?;
     let (interaction, step) = (event.interaction.unwrap_or_default(), event.step.unwrap_or_default());
-    reader.reported = usage_beside(interaction.usage, interaction.service_tier, None).or(reader.reported);
+    reader.note_usage(interaction.usage, usage_beside(interaction.usage, interaction.service_tier, None));
     reader.note_id(interaction.id);
     reader.count([step.text, step.arguments]);
     Ok(match meaning(Grammar::Interactions, plain_text(event.event_type).map_or(name, str::as_bytes)) {
         _ if is_set(event.error) => EventKind::Failure,
         Meaning::End if is(interaction.status, "failed") => EventKind::Failure,
+        Meaning::End => {
+            reader.stop = Some(Ending::of_status(interaction.status, None));
+            EventKind::End
+        }
+        Meaning::Token if plain_text(step.arguments).is_some() && is_blank(step.arguments) => {
+            EventKind::Quiet
+        }
         // The turn may stop here, to wait for the results of the caller's functions.
         _ if is(event.status, "requires_action") => {
             reader.has_finish = true;

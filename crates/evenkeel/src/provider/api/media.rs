@@ -23,17 +23,12 @@ pub(crate) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json:
     if event.choices.is_some() {
         return chat::stream::read(reader, data);
     }
-    reader.reported = usage(event.usage).or(reader.reported);
+    reader.note_usage(event.usage, usage(event.usage));
     let name = plain_text(event.r#type).map_or(name, str::as_bytes);
     Ok(match meaning(Grammar::Media, name) {
         _ if is_set(event.error) => EventKind::Failure,
-        Meaning::Nothing if name.is_empty() => unnamed(reader),
+        // Some speech servers send bare segments and no last event.
+        Meaning::Nothing if name.is_empty() => reader.unknown_event(),
         meaning => reader.kind(meaning, None),
     })
-}
-
-/// Some speech servers send bare segments and no last event, so any end of theirs is taken for a good one.
-pub(crate) fn unnamed(reader: &mut Reader) -> EventKind {
-    reader.has_finish = true;
-    EventKind::Progress
 }

@@ -7,6 +7,7 @@ pub(crate) mod media;
 pub(crate) mod messages;
 #[cfg(feature = "translate")]
 mod openai;
+pub(crate) mod other;
 pub(crate) mod responses;
 
 /// A JSON Schema as Anthropic's or OpenAI's strict mode takes it, unless that would forbid answers that it allows.

@@ -35,6 +35,7 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
     // Mistakes in the request whose words would mislead the rows below.
     rule("bad-link", InvalidRequest).status(&[400, 422]).says(BAD_LINK),
     rule("bad-schema", InvalidRequest).status(&[400, 422]).says(&["^invalid schema for"]),
+    rule("list-too-long", InvalidRequest).says(&["array above max length|array too long"]).unless(&[r"^invalid (input|messages):"]),
     rule("field-too-long", InvalidRequest).code(&["above max length"]).unless(&[r"content:|input:"]),
     rule("output-cap", InvalidRequest).status(&[400, 422]).says(OUTPUT_CAP).unless(THE_INPUT),
 
@@ -55,6 +56,7 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
     rule("policy", ContentFiltered).unless_status(&[401, 429]).says(POLICY),
     rule("bad-key", Auth).unless_status(&[429]).says(BAD_KEY),
     rule("no-such-model", ModelNotFound).unless_status(&[401, 429]).says(NO_SUCH_MODEL),
+    rule("wrong-kind-of-model", ModelNotFound).status(&[400, 404, 422]).says(WRONG_KIND_OF_MODEL).unless(A_SETTING),
     rule("wrong-path", InvalidRequest).says(&["unexpected endpoint|invalid url|unknown (request )?url"]),
     rule("missing-model", ModelNotFound).status(&[404, 410]).says(SERVES_A_MODEL),
 
@@ -76,6 +78,7 @@ pub(super) static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| vec![
     rule("about-access", Auth).pairs(&[THE_CALLER, NOT_ALLOWED]).unless(TRY_LATER),
     rule("about-load", RequestTooLarge).unless_status(&[429]).pairs(&[THE_LOAD, TOO_MUCH]).unless(A_RANGE),
     rule("about-length", ContextLength).unless_status(&[429]).pairs(&[THE_TEXT, THE_TOKENS, TOO_MUCH]).unless(A_RANGE),
+    rule("too-many-tokens", ContextLength).status(&[400, 413, 422]).says(&[r"too many tokens|tokens? limit (\w+ )?exceeded"]).unless(A_RANGE),
     rule("about-content", ContentFiltered).unless_status(&[401, 429]).pairs(&[THE_CONTENT, FORBIDDEN_CONTENT]),
     rule("about-backend", ServerError).status(&[400, 404, 422, 500]).pairs(&[THE_BACKEND, BROKE]).unless(A_SETTING),
     rule("about-model", ModelNotFound).status(&[200, 400, 403, 404, 410, 422, 500]).pairs(&[THE_MODEL, NOT_SERVED]).unless(A_SETTING).unless(TRY_LATER),

@@ -36,6 +36,7 @@ pub(super) const MONEY_CODES: Phrases = &[
 /// The account cannot pay.
 pub(super) const MONEY: Phrases = &[
     r"\b(insufficient|not (have )?enough|out of|no|no more|have any|negative|positive) (\w+ )?(balance|credits?|funds)\b",
+    r"\b(out of|no more) (\w+ )?usage\b",
     r"\b(balance|credits?|funds|wallet)\b.*(too low|insufficient|not enough|exhausted|depleted|used up|expired|r[au]n out)",
     r"(used|exceeded|exhausted|depleted|requires more) .*\bcredits\b",
     r"(spend|spending|credit|billing|budget|cost|hard) (limit|cap)",
@@ -113,6 +114,7 @@ pub(super) const TOO_LARGE: Phrases = &[
     "(request|payload|body|entity)( size)?( is)? too (large|big)",
     r"(request|payload|body|message|batch) size.*(exceed|>|larger than)",
     r"tokens per (\w+ )?(request|batch)",
+    r"\b(split|divide|break)\b.*\b(batches|requests)\b|(smaller|more) batches|reduce (the |your )?batch size",
 ];
 
 pub(super) const POLICY_CODES: Phrases = &[
@@ -155,6 +157,14 @@ pub(super) const NO_SUCH_MODEL: Phrases = &[
     "模型.*(不存在|已下线)",
 ];
 
+/// The model exists, but not for this kind of call. Another deployment's may take it.
+pub(super) const WRONG_KIND_OF_MODEL: Phrases = &[
+    r"\b(operation|endpoint|api|method)\b.*(not|nt) (work|supported|available|compatible) (with|for|by|on) .*\bmodel\b",
+    r"\bmodel\b.*(not|nt) (support(ed)?|available|compatible)( \w+)?( the| this)? (\S+ ){0,2}(operation|endpoint|api)\b",
+    r"(not|nt) support (chat|generate|embeddings?|completions?)\.?$|\bnot an? (chat|embeddings?|completions?) model",
+    r"only supported in v1/|^operation ?not ?supported$|requested operation is unsupported",
+];
+
 /// What a 404 may name when it means the model and not the path.
 pub(super) const SERVES_A_MODEL: Phrases =
     &[r"\b(model|deployment|engine|function)\b|\bno (\w+ )?(endpoints|providers)|endpoint.*not exist"];
@@ -164,8 +174,10 @@ pub(super) const BAD_LINK: Phrases =
     &[r"(error|timeout|failed|unable|cannot) (while |to )?(download|fetch)\w* .*(image|file|url|http)"];
 
 /// Local servers report their own failures as a 400 or a 422. The "input" that they fail to parse is the model's.
-pub(super) const GENERATION_FAILED: Phrases =
-    &["failed during generation|has crashed|out of memory|^terminated$|failed to parse input at pos"];
+pub(super) const GENERATION_FAILED: Phrases = &[
+    "failed during generation|has crashed|out of memory|^terminated$|failed to parse input at pos",
+    r"(failed|unable|could not|cannot|error) (to |while |when )?(load|start|initiali[sz])\w* (the )?(model|engine|runner|backend)",
+];
 
 /// The provider expects the same call to work soon.
 pub(super) const TRY_LATER: Phrases =

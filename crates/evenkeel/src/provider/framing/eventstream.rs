@@ -1,4 +1,4 @@
-//! Turns the binary frames of a Bedrock stream into the server-sent events of Anthropic's Messages.
+//! The binary frames of a Bedrock stream, read as events or turned into the server-sent events of Anthropic's Messages.
 //!
 //! A frame is its length, its headers' length and a CRC-32 of those two; the headers; the payload; and a CRC-32 of
 //! all that went before. Numbers are big-endian.
@@ -11,6 +11,7 @@ use bytes::{Buf, BytesMut};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::sse::Event;
 use crate::provider::json::object;
 use crate::{Error, ErrorKind};
 
@@ -39,22 +40,9 @@ impl EventStreamDecoder {
     /// Adds the events that `chunk` completes to `events`. Those before a damaged frame are still added.
     pub fn push(&mut self, chunk: &[u8], events: &mut Vec<u8>) -> Result<(), Error> {
         self.pending.extend_from_slice(chunk);
-        while let Some(mut prelude) = self.pending.get(..PRELUDE) {
-            // Checked first, so that a damaged length is never waited for.
-            checked(prelude)?;
-            let (length, headers) = (prelude.get_u32() as usize, prelude.get_u32() as usize);
-            if length > LARGEST_FRAME {
-                return Err(damaged(&format!("a frame is over the limit of {} MiB", LARGEST_FRAME >> 20)));
-            }
-            if length.checked_sub(PRELUDE + CHECKSUM).is_none_or(|room| room < headers) {
-                return Err(damaged("a frame is shorter than its parts"));
-            }
-            let Some(frame) = self.pending.get(..length) else { break };
-            let (headers, payload) = checked(frame)?[PRELUDE..].split_at(headers);
-            let headers =
-                Headers::read(headers).ok_or_else(|| damaged("a frame's headers cannot be read"))?;
-            write_event(&headers, payload, events)?;
-            self.pending.advance(length);
+        while let Some(event) = first(&self.pending)? {
+            write_event(&event, events)?;
+            self.pending.advance(event.span.end);
         }
         Ok(())
     }
@@ -63,6 +51,49 @@ impl EventStreamDecoder {
     pub fn finish(&self) -> Result<(), Error> {
         if self.pending.is_empty() { Ok(()) } else { Err(damaged("it ends within a frame")) }
     }
+}
+
+/// The frame that `bytes` start with, if all of it is there, and the length of its headers.
+fn frame(bytes: &[u8]) -> Result<Option<(&[u8], usize)>, Error> {
+    let Some(mut prelude) = bytes.get(..PRELUDE) else { return Ok(None) };
+    // Checked first, so that a damaged length is never waited for.
+    checked(prelude)?;
+    let (length, headers) = (prelude.get_u32() as usize, prelude.get_u32() as usize);
+    if length > LARGEST_FRAME {
+        return Err(damaged(&format!("a frame is over the limit of {} MiB", LARGEST_FRAME >> 20)));
+    }
+    if length.checked_sub(PRELUDE + CHECKSUM).is_none_or(|room| room < headers) {
+        return Err(damaged("a frame is shorter than its parts"));
+    }
+    Ok(bytes.get(..length).map(|frame| (frame, headers)))
+}
+
+/// Where the last whole frame ends. Damage counts as an end, so that [`first`] reports it.
+pub(super) fn last_end(bytes: &[u8]) -> usize {
+    let mut end = 0;
+    loop {
+        match frame(&bytes[end..]) {
+            Ok(Some((frame, _))) => end += frame.len(),
+            Ok(None) => return end,
+            Err(_) => return bytes.len(),
+        }
+    }
+}
+
+/// The event in the frame that `bytes` start with, if all of it is there.
+pub(super) fn first(bytes: &[u8]) -> Result<Option<Event<'_>>, Error> {
+    let Some((frame, headers)) = frame(bytes)? else { return Ok(None) };
+    let (headers, payload) = checked(frame)?[PRELUDE..].split_at(headers);
+    let headers = Headers::read(headers).ok_or_else(|| damaged("a frame's headers cannot be read"))?;
+    let (name, data) = match (headers.message_type, headers.event_type) {
+        ("event", "chunk") => {
+            ("chunk", chunk(payload).ok_or_else(|| damaged("a chunk holds no event"))?.into())
+        }
+        ("event", name) => (name, payload.into()),
+        ("exception" | "error", _) => ("error", exception(&headers, payload).into_bytes().into()),
+        _ => return Err(damaged("a frame is neither an event nor an error")),
+    };
+    Ok(Some(Event { name: name.as_bytes(), data, span: 0..frame.len(), is_bare: false }))
 }
 
 /// `bytes` without the checksum at their end, if it is right.
@@ -114,35 +145,33 @@ impl<'a> Headers<'a> {
     }
 }
 
-fn write_event(headers: &Headers<'_>, payload: &[u8], events: &mut Vec<u8>) -> Result<(), Error> {
-    let (name, data) = match (headers.message_type, headers.event_type) {
-        ("event", "chunk") => chunk(payload).ok_or_else(|| damaged("a chunk holds no Messages event"))?,
-        // AWS may add kinds of event, and its own clients skip those that they do not know.
-        ("event", _) => return Ok(()),
-        ("exception" | "error", _) => ("error".into(), exception(headers, payload).into_bytes()),
-        _ => return Err(damaged("a frame is neither an event nor an error")),
-    };
+fn write_event(event: &Event<'_>, events: &mut Vec<u8>) -> Result<(), Error> {
+    #[derive(Deserialize)]
+    struct Named {
+        r#type: String,
+    }
+    // AWS may add kinds of event, and its own clients skip those that they do not know.
+    if !matches!(event.name, b"chunk" | b"error") {
+        return Ok(());
+    }
+    let name = object::<Named>(&event.data).ok().map(|named| named.r#type);
+    let name = name.filter(|name| !name.contains(['\r', '\n']));
+    let name = name.ok_or_else(|| damaged("a chunk holds no Messages event"))?;
     events.extend_from_slice(format!("event: {name}\ndata: ").as_bytes());
     // In JSON a line break is only ever white space.
-    events.extend(data.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }));
+    events.extend(event.data.iter().map(|&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }));
     events.extend_from_slice(b"\n\n");
     Ok(())
 }
 
-/// The type and the JSON of the event in a chunk.
-fn chunk(payload: &[u8]) -> Option<(String, Vec<u8>)> {
+/// The model's own event, which a chunk holds in base64.
+fn chunk(payload: &[u8]) -> Option<Vec<u8>> {
     #[derive(Deserialize)]
     struct Chunk<'a> {
         #[serde(borrow)]
         bytes: Cow<'a, str>,
     }
-    #[derive(Deserialize)]
-    struct Event {
-        r#type: String,
-    }
-    let data = STANDARD.decode(&*object::<Chunk<'_>>(payload).ok()?.bytes).ok()?;
-    let name = object::<Event>(&data).ok()?.r#type;
-    (!name.contains(['\r', '\n'])).then_some((name, data))
+    STANDARD.decode(&*object::<Chunk<'_>>(payload).ok()?.bytes).ok()
 }
 
 /// Anthropic's error event. It states the status too, so that it is classified as the same HTTP error would be.

@@ -3,3 +3,81 @@
 pub(crate) mod eventstream;
 pub(crate) mod multipart;
 pub(crate) mod sse;
+pub(crate) mod values;
+
+use bytes::{Bytes, BytesMut};
+
+use super::json::Nesting;
+use crate::Error;
+
+/// How a stream's events are delimited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Framing {
+    /// Server-sent events.
+    Sse,
+    /// JSON objects, one to a line or in a growing list.
+    Values,
+    /// Bedrock's binary frames.
+    Frames,
+}
+
+impl Framing {
+    /// The event that `block` starts with.
+    #[inline]
+    pub(crate) fn first(self, block: &[u8]) -> Result<Option<sse::Event<'_>>, Error> {
+        match self {
+            Self::Sse => Ok(sse::events(block).next()),
+            Self::Values => Ok(values::first(block)),
+            Self::Frames => eventstream::first(block),
+        }
+    }
+}
+
+/// Cuts a stream's chunks at the ends of events, in any framing.
+#[derive(Debug)]
+pub(crate) enum Framer {
+    Sse(sse::Framer),
+    Values(BytesMut, Nesting),
+    Frames(BytesMut),
+}
+
+impl Framer {
+    pub(crate) fn new(framing: Framing) -> Self {
+        match framing {
+            Framing::Sse => Self::Sse(sse::Framer::default()),
+            Framing::Values => Self::Values(BytesMut::new(), Nesting::default()),
+            Framing::Frames => Self::Frames(BytesMut::new()),
+        }
+    }
+
+    /// The events that `chunk` completes.
+    #[inline]
+    pub(crate) fn push(&mut self, chunk: Bytes) -> Bytes {
+        match self {
+            Self::Sse(framer) => framer.push(chunk),
+            Self::Values(unfinished, nesting) => {
+                let end = values::last_end(nesting, &chunk).map_or(0, |end| unfinished.len() + end);
+                unfinished.extend_from_slice(&chunk);
+                unfinished.split_to(end).freeze()
+            }
+            Self::Frames(unfinished) => {
+                unfinished.extend_from_slice(&chunk);
+                unfinished.split_to(eventstream::last_end(unfinished)).freeze()
+            }
+        }
+    }
+
+    pub(crate) fn unfinished_len(&self) -> usize {
+        match self {
+            Self::Sse(framer) => framer.unfinished_len(),
+            Self::Values(unfinished, _) | Self::Frames(unfinished) => unfinished.len(),
+        }
+    }
+
+    pub(crate) fn take_unfinished(&mut self) -> Bytes {
+        match self {
+            Self::Sse(framer) => framer.take_unfinished(),
+            Self::Values(unfinished, _) | Self::Frames(unfinished) => std::mem::take(unfinished).freeze(),
+        }
+    }
+}

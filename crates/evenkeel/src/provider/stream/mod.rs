@@ -1,18 +1,20 @@
 //! The stream grammars: which events are tokens, which end the answer, and which are failures.
 
+mod error_events;
 pub(super) mod events;
 mod template;
+mod tool_calls;
 
 use serde::Deserialize;
 
-use super::api::{chat, gemini, interactions, media, messages, responses};
-use super::dialect::Dialect;
+use super::api::{chat, gemini, interactions, media, messages, other, responses};
+use super::ending::Ending;
 use super::estimate::text_tokens;
 use super::framing::sse;
 use super::json::{Field, is_json, is_set, object, plain_text};
 use super::usage::Stated;
+use crate::Usage;
 use crate::usage::Extra;
-use crate::{Error, ErrorKind, Usage};
 use events::{Meaning, is_hosted_work};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,17 +40,32 @@ pub(crate) enum EventKind {
     Failure,
     /// The model finished for this reason with nothing to show.
     Botched(&'static str),
+    /// It ends the stream before the answer is whole.
+    Cut,
     Garbled,
 }
 
 /// Follows one stream.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Reader {
-    grammar: Grammar,
+    /// `None` for an API that has none here, whose events are read by the names of their fields.
+    pub(crate) grammar: Option<Grammar>,
     /// One bit for each choice that has begun and not finished.
     open_choices: u128,
+    finished_choices: u128,
+    /// How many choices must finish, if the stream has no other last event.
+    asked_choices: u32,
     pub(super) has_started: bool,
+    pub(super) has_output: bool,
     pub(super) has_finish: bool,
+    /// The worst reason for stopping that has been stated.
+    pub(super) stop: Option<Ending>,
+    /// The format is one whose last event is known.
+    pub(super) knows_format: bool,
+    has_unknown_events: bool,
+    /// The latest usage says that the model wrote nothing.
+    pub(crate) states_no_output: bool,
+    pub(super) tool_calls: tool_calls::ToolCalls,
     /// Only for Messages, which states its usage in parts.
     pub(super) stated: Stated,
     pub(super) reported: Option<Usage>,
@@ -64,19 +81,18 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub(crate) fn new(grammar: Grammar) -> Self {
-        Self {
-            grammar,
-            open_choices: 0,
-            has_started: false,
-            has_finish: false,
-            stated: Stated::default(),
-            reported: None,
-            searches: 0,
-            estimated_output: 0,
-            template: template::EventTemplate::default(),
-            was_repeat: false,
-            id: None,
-        }
+        Self { grammar: Some(grammar), knows_format: grammar != Grammar::Media, ..Self::default() }
+    }
+
+    /// For an API with no grammar here. Unless it `knows_format`, the model may be anyone's, with any format.
+    pub(crate) fn without_grammar(knows_format: bool) -> Self {
+        Self { knows_format, ..Self::default() }
+    }
+
+    /// Chat's choices may come one after another. Those of other APIs come together.
+    pub(crate) fn expecting(self, choices: u32) -> Self {
+        let is_chat = self.grammar == Some(Grammar::Chat);
+        Self { asked_choices: if is_chat { choices.min(u128::BITS) } else { 0 }, ..self }
     }
 
     pub(crate) fn read(&mut self, event: &sse::Event<'_>) -> EventKind {
@@ -90,39 +106,87 @@ impl Reader {
         self.template.clear();
         let kind = match (&*event.data, self.grammar) {
             (b"", _) => Ok(EventKind::Quiet),
-            (b"[DONE]", Grammar::Chat | Grammar::Media) => Ok(EventKind::End),
-            (b"[DONE]", _) => Ok(if self.is_whole() { EventKind::End } else { EventKind::Garbled }),
-            (data, Grammar::Chat) => chat::stream::read(self, data),
-            (data, Grammar::Responses) => responses::stream::read(self, event.name, data),
-            (data, Grammar::Messages) => messages::stream::read(self, event.name, data),
-            (data, Grammar::Gemini) => gemini::stream::read(self, data),
-            (data, Grammar::Interactions) => interactions::read(self, event.name, data),
-            (data, Grammar::Media) => media::read(self, event.name, data),
+            (b"[DONE]", _) => Ok(if self.is_whole_at_done() { EventKind::End } else { EventKind::Cut }),
+            (data, Some(Grammar::Chat)) => chat::stream::read(self, data),
+            (data, Some(Grammar::Responses)) => responses::stream::read(self, event.name, data),
+            (data, Some(Grammar::Messages)) => messages::stream::read(self, event.name, data),
+            (data, Some(Grammar::Gemini)) => gemini::stream::read(self, data),
+            (data, Some(Grammar::Interactions)) => interactions::read(self, event.name, data),
+            (data, Some(Grammar::Media)) => media::read(self, event.name, data),
+            (data, None) => other::read(self, event.name, data),
         };
         let kind = kind.unwrap_or_else(|_| match &*event.data {
             data if has_error(data) => EventKind::Failure,
-            data if self.grammar == Grammar::Media && !data.starts_with(b"{") => media::unnamed(self),
+            data if !self.knows_format && !data.starts_with(b"{") => self.unknown_event(),
             // JSON of a shape that is new to us may well be a token, so it is passed on as one.
             data if is_json(data) => EventKind::Progress,
             _ if matches!(event.name, b"ping" | b"keepalive") => EventKind::Quiet,
             _ => EventKind::Garbled,
         });
         self.has_started |= kind == EventKind::Progress;
+        self.has_output |= kind == EventKind::Progress && self.stop.is_none();
         if kind == EventKind::End {
-            (self.has_finish, self.open_choices) = (true, 0);
+            self.end();
         }
         kind
     }
 
+    /// Some servers that copy Chat send no `finish_reason`, so there `[DONE]` is enough, unless the answer itself
+    /// shows that more was due.
+    fn is_whole_at_done(&self) -> bool {
+        let is_like_chat = match self.grammar {
+            Some(grammar) => matches!(grammar, Grammar::Chat | Grammar::Media),
+            None => self.open_choices != 0 || !self.knows_format,
+        };
+        let shows_cut = match self.finished_choices {
+            0 => self.tool_calls.has_half() || self.tool_calls.has_bare(),
+            finished => self.open_choices & !finished != 0,
+        };
+        self.is_whole() || (is_like_chat && !shows_cut)
+    }
+
+    fn end(&mut self) {
+        (self.has_finish, self.open_choices, self.asked_choices) = (true, 0, 0);
+    }
+
+    /// Notes that the body has ended cleanly, which is the only end that a stream in an unknown format has.
+    pub(crate) fn note_end_of_body(&mut self) {
+        if self.has_unknown_events && !self.knows_format {
+            self.end();
+        }
+    }
+
+    pub(super) fn unknown_event(&mut self) -> EventKind {
+        self.has_unknown_events = true;
+        EventKind::Progress
+    }
+
     /// The sign of a named event. `part` is the `type` of any part that it opens or closes.
-    pub(super) fn kind(&self, meaning: Meaning, part: Field<'_>) -> EventKind {
+    pub(super) fn kind(&mut self, meaning: Meaning, part: Field<'_>) -> EventKind {
+        let part = plain_text(part).unwrap_or_default();
+        self.has_output |= part.ends_with("_call") || part.ends_with("tool_use");
         match meaning {
             Meaning::Nothing => EventKind::Quiet,
             Meaning::Token | Meaning::Work => EventKind::Progress,
-            Meaning::Part => progress_if(self.has_started || plain_text(part).is_some_and(is_hosted_work)),
+            Meaning::Part => progress_if(self.has_started || is_hosted_work(part)),
             Meaning::End => EventKind::End,
             Meaning::Error => EventKind::Failure,
         }
+    }
+
+    /// Notes a field such as `finish_reason`, and returns what it says.
+    pub(super) fn note_stop(&mut self, reason: Field<'_>) -> Option<Ending> {
+        let stop = Ending::stated(reason);
+        self.stop = self.stop.max(stop);
+        stop
+    }
+
+    /// `usage` is what was read from `stated`.
+    pub(super) fn note_usage(&mut self, stated: Field<'_>, usage: Option<Usage>) {
+        if is_set(stated) {
+            self.states_no_output = usage.is_none_or(|usage| usage.output == 0);
+        }
+        self.reported = usage.or(self.reported);
     }
 
     pub(super) fn note_id(&mut self, id: Field<'_>) {
@@ -133,7 +197,16 @@ impl Reader {
 
     /// Whether the answer would be whole if the stream ended now.
     pub(crate) fn is_whole(&self) -> bool {
-        self.has_finish && self.open_choices == 0
+        self.has_finish && self.open_choices == 0 && self.finished_choices.count_ones() >= self.asked_choices
+    }
+
+    /// How the answer ends, if the stream ends now with its last event.
+    pub(crate) fn ending(&self) -> Ending {
+        match self.stop.unwrap_or_default() {
+            Ending::Whole if self.tool_calls.has_half() => Ending::Unfinished,
+            Ending::Whole if !self.has_output && self.grammar != Some(Grammar::Media) => Ending::Empty,
+            stated => stated,
+        }
     }
 
     /// Whether the provider has stated any usage.
@@ -160,6 +233,7 @@ impl Reader {
             fields.into_iter().filter(|field| is_set(*field)).flatten().map(|raw| raw.get().len()).sum();
         // Quotes are not output, and a megabyte of image is not a megabyte of text.
         self.estimated_output += text_tokens(bytes.saturating_sub(2)).min(4096);
+        self.has_output |= bytes > 0;
         bytes > 0
     }
 
@@ -176,6 +250,7 @@ impl Reader {
         self.has_finish |= has_finished;
         if has_finished {
             self.open_choices &= !bit;
+            self.finished_choices |= bit;
         } else if has_token || !self.has_finish {
             self.open_choices |= bit;
         }
@@ -195,63 +270,4 @@ fn has_error(data: &[u8]) -> bool {
     // Gemini's compatible endpoint wraps it in a list.
     let data = data.strip_prefix(b"[").and_then(|data| data.strip_suffix(b"]")).unwrap_or(data);
     object::<Envelope<'_>>(data).is_ok_and(|envelope| is_set(envelope.error))
-}
-
-impl Grammar {
-    /// Bytes that keep a connection busy, and that the SDK skips. Gemini's would try to parse a comment.
-    pub(crate) fn keep_alive(self) -> &'static [u8] {
-        if self == Self::Gemini { b"\n\n" } else { b": keep-alive\n\n" }
-    }
-
-    /// The events that end a failed stream: the provider's own if it sent one, and ours unless that makes the
-    /// official SDK raise.
-    pub(crate) fn error_events(self, error: &Error, message: &str) -> Vec<u8> {
-        let theirs = error.reply().and_then(|reply| reply.event.as_deref()).unwrap_or_default();
-        // A blocked prompt is an ordinary chunk to Gemini's SDK.
-        if let Some(feedback) = self.feedback(error) {
-            return if theirs.is_empty() { format!("data: {feedback}\n\n").into() } else { theirs.to_vec() };
-        }
-        let mut words = theirs.to_vec();
-        if !sse::events(theirs).any(|event| self.raises(&event)) {
-            words.extend(self.error_event(error, message).into_bytes());
-        }
-        words
-    }
-
-    fn feedback(self, error: &Error) -> Option<serde_json::Value> {
-        let is_blocked = self == Self::Gemini && error.kind() == ErrorKind::ContentFiltered;
-        let body: serde_json::Value = object(error.body().filter(|_| is_blocked)?).ok()?;
-        body.get("promptFeedback").is_some().then_some(body)
-    }
-
-    fn raises(self, event: &sse::Event<'_>) -> bool {
-        let is_in_form = match self {
-            Self::Messages | Self::Interactions => event.name == b"error",
-            Self::Gemini => event.data.starts_with(br#"{"error":"#),
-            Self::Chat | Self::Responses | Self::Media => event.data.starts_with(b"{"),
-        };
-        is_in_form && has_error(&event.data)
-    }
-
-    fn error_event(self, error: &Error, message: &str) -> String {
-        let kind = error.kind();
-        let envelope = |dialect: Dialect| dialect.envelope(kind.status(), kind.as_str(), message);
-        match self {
-            Self::Interactions => {
-                let error = serde_json::json!({"code": kind.as_str(), "message": message});
-                format!("event: error\ndata: {{\"event_type\":\"error\",\"error\":{error}}}\n\n")
-            }
-            Self::Chat | Self::Media => format!("data: {}\n\n", envelope(Dialect::OpenAi)),
-            Self::Gemini => format!("data: {}\n\n", envelope(Dialect::Gemini)),
-            Self::Messages => format!("event: error\ndata: {}\n\n", envelope(Dialect::Anthropic)),
-            // Both the documented flat form and the nested one that the SDK raises on.
-            Self::Responses => {
-                let (text, nested) = (serde_json::Value::from(message), envelope(Dialect::OpenAi));
-                let flat = format!(
-                    r#""type":"error","code":"{kind}","message":{text},"param":null,"sequence_number":0"#
-                );
-                format!("event: error\ndata: {{{flat},{}\n\n", &nested[1..])
-            }
-        }
-    }
 }

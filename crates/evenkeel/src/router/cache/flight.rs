@@ -13,13 +13,13 @@ use tracing::Instrument;
 use super::Store;
 use super::tee::Tee;
 use crate::pipeline::RequestContext;
-use crate::provider::reply::may_be_botched;
+use crate::provider::ending::Ending;
 use crate::router::dispatch::{Head, ProviderResponse, RouteFailure};
 use crate::router::{Body, ParsedRequest};
 use crate::{CacheUse, ErrorKind};
 
 /// Callers share a flight only if they would give up at the same point.
-type FlightKey = (u128, Option<Duration>, bool);
+type FlightKey = (u128, Option<Duration>, bool, bool);
 type SharedCall = BoxFuture<'static, Result<(Head, SharedBody), SharedFailure>>;
 pub(super) type Flight = Shared<SharedCall>;
 
@@ -50,11 +50,17 @@ pub(super) struct Registration {
     store: Arc<Store>,
     key: FlightKey,
     number: u64,
+    /// The request caps its own output, so an answer that the cap cuts is all that it asks for.
+    has_cap: bool,
 }
 
 impl Registration {
+    /// Caches the answer if it is whole.
     pub(super) fn keep(&self, head: &Head, body: Vec<u8>) {
-        if !may_be_botched(&body) {
+        let Some(stated) = head.verdict.get() else { return };
+        // An attempt goes by the reason that a document states, and does not look at what it holds.
+        let ending = if head.is_events { stated } else { stated.max(Ending::of(&body)) };
+        if ending == Ending::Whole || (ending == Ending::Capped && self.has_cap) {
             self.store.keep(self.key.0, head, body);
         }
     }
@@ -78,7 +84,7 @@ pub(super) async fn join<F>(
 where
     F: Future<Output = Result<ProviderResponse, RouteFailure>> + Send + 'static,
 {
-    let key = (key, parsed.timeout, parsed.options.tries_once);
+    let key = (key, parsed.timeout, parsed.options.tries_once, parsed.options.has_planned_answer);
     let (flight, unused_request) = {
         let mut in_flight = store.flights.0.lock();
         match in_flight.flights.get(&key).and_then(|(_, flight)| flight.upgrade()) {
@@ -86,7 +92,8 @@ where
             None => {
                 in_flight.started += 1;
                 let number = in_flight.started;
-                let registration = Registration { store: store.clone(), key, number };
+                let has_cap = parsed.peek.output_cap.is_some();
+                let registration = Registration { store: store.clone(), key, number, has_cap };
                 let flight = run_shared_call(parsed.context.clone(), ask(parsed), registration)
                     .in_current_span()
                     .boxed()
@@ -128,7 +135,7 @@ async fn run_shared_call(
             registration.keep(&head, bytes.to_vec());
             SharedBody::Whole(bytes.clone())
         }
-        None => SharedBody::Flowing(Tee::new(body, head.clone(), context, registration)),
+        None => SharedBody::Flowing(Tee::new(body, head.clone(), registration)),
     };
     Ok((head, shared_body))
 }

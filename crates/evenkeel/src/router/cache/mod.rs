@@ -119,7 +119,8 @@ impl Store {
         let headers = headers
             .filter_map(|(name, value)| Some((name.clone(), value.as_bytes().try_into().ok()?)))
             .collect();
-        let head = Head { headers, deployment: head.deployment.clone(), ..*head };
+        let head =
+            Head { headers, deployment: head.deployment.clone(), verdict: head.verdict.clone(), ..*head };
         self.entries.lock().insert(key, Arc::new(Entry { head, body: body.into(), stored: Instant::now() }));
     }
 }

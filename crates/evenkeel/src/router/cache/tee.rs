@@ -10,7 +10,6 @@ use http_body::Frame;
 use parking_lot::Mutex;
 
 use super::flight::{Flight, Registration};
-use crate::pipeline::RequestContext;
 use crate::router::Body;
 use crate::router::dispatch::Head;
 use crate::{Error, ErrorKind};
@@ -23,7 +22,6 @@ pub(super) struct Tee(Mutex<State>);
 struct State {
     source: Result<Body, Option<Error>>,
     head: Head,
-    context: Arc<RequestContext>,
     /// Goes once the stream is stored, has failed or has lost its start.
     registration: Option<Registration>,
     chunks: VecDeque<Bytes>,
@@ -34,17 +32,11 @@ struct State {
 }
 
 impl Tee {
-    pub(super) fn new(
-        source: Body,
-        head: Head,
-        context: Arc<RequestContext>,
-        registration: Registration,
-    ) -> Arc<Self> {
+    pub(super) fn new(source: Body, head: Head, registration: Registration) -> Arc<Self> {
         let (chunks, waiting) = Default::default();
         let state = State {
             source: Ok(source),
             head,
-            context,
             registration: Some(registration),
             chunks,
             forgotten: 0,
@@ -73,8 +65,7 @@ impl State {
             end => self.source = Err(end.and_then(Result::err)),
         }
         // Readers may hang up at the last event, so the stream is stored as soon as it is known to be whole.
-        // Only checked events are: the end of any other body proves nothing.
-        let is_whole = self.head.is_events && self.context.totals.lock().was_answered;
+        let is_whole = self.head.is_events && self.head.verdict.get().is_some();
         let is_over = self.source.is_err();
         if let Some(registration) = self.registration.take_if(|_| is_whole || is_over).filter(|_| is_whole) {
             registration.keep(&self.head, self.chunks.make_contiguous().concat());

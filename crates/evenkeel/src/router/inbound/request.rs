@@ -18,6 +18,7 @@ use crate::provider::parse_duration;
 use crate::provider::request::{RequestFields, peek, peek_form, spoken};
 use crate::provider::stored::{State, named_in};
 use crate::provider::stream::Grammar;
+use crate::router::upstream::empty::EmptyAnswers;
 use crate::router::upstream::url::check_path;
 use crate::router::{RequestRecord, Table};
 use crate::time::seconds;
@@ -53,6 +54,7 @@ pub(crate) struct ParsedRequest {
     pub(crate) may_be_estimated: bool,
     /// It ends in the unfinished answer of a stream that was cut.
     pub(crate) is_resumption: bool,
+    pub(crate) empty_answers: EmptyAnswers,
     pub(crate) route: usize,
     /// The deployments that may take it, in order. Never empty.
     pub(crate) candidates: Vec<usize>,
@@ -156,6 +158,7 @@ impl ParsedRequest {
             context,
             may_be_estimated: false,
             is_resumption: false,
+            empty_answers: EmptyAnswers::default(),
             route: 0,
             candidates: Vec::new(),
         }))

@@ -10,13 +10,16 @@ use super::report::{RequestReport, shortened};
 use crate::error::Culprit;
 use crate::pipeline::{RequestContext, RequestId, span};
 use crate::provider::dialect::Dialect;
+use crate::provider::ending::Ending;
 use crate::provider::endpoint::{Endpoint, Purpose};
 use crate::provider::stream::Grammar;
 use crate::router::dispatch::Head;
 use crate::router::inbound::options::CallOptions;
+use crate::router::response::relay::CutReport;
+use crate::router::stream::verdict::Verdict;
 use crate::router::{ParsedRequest, Table};
 use crate::spend::dollars;
-use crate::{CacheUse, Error, Event, Outcome};
+use crate::{CacheUse, Error, ErrorKind, Event, Outcome};
 
 /// What became of one request. It lives until the last byte, and reports when it is dropped.
 pub(crate) struct RequestRecord {
@@ -30,7 +33,9 @@ pub(crate) struct RequestRecord {
     pub(crate) deployment: Option<Arc<str>>,
     pub(crate) cache: CacheUse,
     pub(crate) wants_receipt: bool,
+    pub(crate) cut_report: CutReport,
     is_fallback: bool,
+    verdict: Verdict,
     pub(super) report: Option<Box<RequestReport>>,
     /// `None` until it ends, and if the caller hangs up first.
     pub(crate) result: Option<Result<(), Error>>,
@@ -60,7 +65,9 @@ impl RequestRecord {
             cache: CacheUse::Miss,
             wants_receipt: options.departure.is_some(),
             report,
+            cut_report: CutReport::Event,
             is_fallback: false,
+            verdict: Verdict::Unchecked,
             result: None,
         }
     }
@@ -104,6 +111,17 @@ impl RequestRecord {
     pub(crate) fn answered_by(&mut self, head: &Head) {
         (self.deployment, self.cache, self.is_fallback) =
             (Some(head.deployment.clone()).filter(|name| !name.is_empty()), head.cache, head.is_fallback);
+        self.verdict = head.verdict.clone();
+    }
+
+    /// Why an answer that was passed on counts as a failure. A cap and a refusal are the request's own doing.
+    fn flaw(&self, attempts: u32) -> Option<Error> {
+        let message = match self.verdict.get()? {
+            Ending::Unfinished | Ending::Botched | Ending::Broken => "the answer says that it is unfinished",
+            Ending::Empty if attempts > 1 => "the model's answer stayed empty",
+            Ending::Whole | Ending::Empty | Ending::Capped | Ending::Refused => return None,
+        };
+        Some(Error::new(ErrorKind::InvalidResponse, message))
     }
 
     /// The message of an error of ours, which names the deployment and the cause.
@@ -135,8 +153,10 @@ impl Drop for RequestRecord {
         if let Some(mut permit) = client.and_then(|_| self.context.permit.lock().take()) {
             permit.settle((sums.was_answered || sums.attempts == 0).then_some(sums.usage));
         }
+        let flaw = self.flaw(sums.attempts);
         let outcome = match &self.result {
             Some(Err(error)) => Outcome::Failed(error),
+            _ if let Some(flaw) = &flaw => Outcome::Failed(flaw),
             Some(Ok(())) => Outcome::Answered,
             // An SDK hangs up at a stream's last event, without waiting for the end of the body.
             None if sums.was_answered => Outcome::Answered,

@@ -17,6 +17,18 @@ use crate::{Error, ErrorKind};
 
 pub(crate) type Answering = BoxFuture<'static, Result<ProviderResponse, RouteFailure>>;
 
+/// How the caller hears that a stream of events was cut. Any other body ends with the error. As a request's extension,
+/// it replaces the default.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CutReport {
+    /// By an error event, which is all that can be sent on over HTTP.
+    Event,
+    /// By that event, and then by the error, which a caller in this process cannot miss.
+    EventAndError,
+    /// By the error alone.
+    Error,
+}
+
 pub(crate) struct Relay {
     stage: Stage,
     is_events: bool,
@@ -25,8 +37,14 @@ pub(crate) struct Relay {
 }
 
 enum Stage {
-    Waiting { answering: Answering, timer: Pin<Box<Sleep>>, every: Duration },
+    Waiting {
+        answering: Answering,
+        timer: Pin<Box<Sleep>>,
+        every: Duration,
+    },
     Flowing(Body),
+    /// The error event has been given, and the error itself is next.
+    Failing(Error),
     Over,
 }
 
@@ -43,7 +61,7 @@ impl Relay {
 
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Error>>> {
         match &mut self.stage {
-            Stage::Over => Poll::Ready(None),
+            Stage::Over | Stage::Failing(_) => Poll::Ready(None),
             Stage::Flowing(body) => body.poll_data(cx),
             Stage::Waiting { answering, timer, every } => match answering.as_mut().poll(cx) {
                 Poll::Pending => {
@@ -86,10 +104,13 @@ impl Relay {
             error.summary().escape_debug()
         );
         self.record.result = Some(Err(error.clone()));
-        match self.record.grammar.filter(|_| self.is_events) {
-            Some(grammar) => Ok(grammar.error_events(&error, &self.record.explain(&error)).into()),
-            None => Err(error),
+        let has_event = self.is_events && self.record.cut_report != CutReport::Error;
+        let Some(grammar) = self.record.grammar.filter(|_| has_event) else { return Err(error) };
+        let events = grammar.error_events(&error, &self.record.explain(&error));
+        if self.record.cut_report == CutReport::EventAndError {
+            self.stage = Stage::Failing(error);
         }
+        Ok(events.into())
     }
 }
 
@@ -101,15 +122,20 @@ impl http_body::Body for Relay {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let last = match ready!(self.poll_next(cx)) {
-            Some(Ok(bytes)) => return Poll::Ready(Some(Ok(Frame::data(bytes)))),
-            Some(Err(error)) => Some(self.fail(error).map(Frame::data)),
+        let next = ready!(self.poll_next(cx));
+        if let Some(Ok(bytes)) = next {
+            return Poll::Ready(Some(Ok(Frame::data(bytes))));
+        }
+        if let Stage::Failing(error) = std::mem::replace(&mut self.stage, Stage::Over) {
+            return Poll::Ready(Some(Err(error)));
+        }
+        let last = match next.and_then(Result::err) {
+            Some(error) => Some(self.fail(error).map(Frame::data)),
             None => {
                 self.record.result.get_or_insert(Ok(()));
                 None
             }
         };
-        self.stage = Stage::Over;
         Poll::Ready(last)
     }
 

@@ -9,13 +9,12 @@ use http_body::{Frame, SizeHint};
 use super::guard::Guard;
 use crate::Error;
 use crate::pipeline::{AttemptGuard, Watchdog};
-use crate::provider::trailer::Trailer;
 use crate::router::Body;
 use crate::router::routing::affinity::Background;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
 
-/// A stream in a known grammar.
+/// A stream of events.
 pub(crate) struct StreamBody {
     guard: Box<Guard>,
     attempt_guard: Option<AttemptGuard>,
@@ -78,28 +77,26 @@ impl Drop for StreamBody {
     }
 }
 
-/// Any other body, with an idle timeout.
+/// Any other body, such as audio or a file, with an idle timeout.
 pub(crate) struct OpaqueBody {
     running: Option<(Body, AttemptGuard)>,
     watchdog: Watchdog,
-    trailer: Trailer,
 }
 
 impl OpaqueBody {
     pub(crate) fn new(body: Body, mut attempt_guard: AttemptGuard) -> Self {
         attempt_guard.flows();
         let watchdog = Watchdog::new(attempt_guard.scope().target.settings.idle);
-        let mut piped = Self { running: Some((body, attempt_guard)), watchdog, trailer: Trailer::default() };
+        let mut piped = Self { running: Some((body, attempt_guard)), watchdog };
         piped.end_if_read(false);
         piped
     }
 
     /// A body of known length is not polled again after its last byte.
     fn end_if_read(&mut self, is_over: bool) {
-        if let Some((_, mut attempt_guard)) =
+        if let Some((_, attempt_guard)) =
             self.running.take_if(|(body, _)| is_over || http_body::Body::is_end_stream(body))
         {
-            self.trailer.usage().into_iter().for_each(|usage| attempt_guard.set_usage(usage));
             attempt_guard.answered();
         }
     }
@@ -117,9 +114,6 @@ impl http_body::Body for OpaqueBody {
             Poll::Pending => Some(Err(ready!(this.watchdog.poll_expired(cx)))),
         };
         this.watchdog.restart(attempt_guard.scope().target.settings.idle);
-        if let Some(Ok(chunk)) = &next {
-            this.trailer.push(chunk);
-        }
         match &next {
             Some(Err(error)) => {
                 this.running.take().into_iter().for_each(|(_, attempt_guard)| attempt_guard.failed(error))

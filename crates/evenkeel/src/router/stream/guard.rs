@@ -9,9 +9,11 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
 
+use super::verdict::Verdict;
 use crate::pipeline::{Progress, Scope, Target, Watchdog};
+use crate::provider::ending::Ending;
 use crate::provider::failure;
-use crate::provider::framing::sse;
+use crate::provider::framing::{Framer, Framing, sse};
 use crate::provider::stream::{EventKind, Grammar, Reader};
 use crate::router::body::{ChunkBuffer, too_large};
 use crate::router::memory::ReplyRoom;
@@ -27,11 +29,14 @@ const LARGEST_EVENT: usize = 32 << 20;
 const LARGEST_PREAMBLE: usize = 16 << 20;
 /// How long after its last event a body may take to end. Waiting for that saves the connection.
 const GRACE: Duration = Duration::from_secs(1);
+/// How long the usage may take to follow an answer that is whole without it.
+const USAGE_GRACE: Duration = Duration::from_secs(4);
 
 pub(crate) struct Guard {
     /// Dropped as soon as the stream fails, which hangs up.
     source: Option<Body>,
-    framer: sse::Framer,
+    framing: Framing,
+    framer: Framer,
     pub(crate) reader: Reader,
     /// Checked events that the caller has not had yet.
     ready: ChunkBuffer,
@@ -44,6 +49,7 @@ pub(crate) struct Guard {
     pub(crate) translator: Option<Box<StreamTranslator>>,
     pub(crate) has_started: bool,
     pub(crate) has_ended: bool,
+    pub(crate) verdict: Verdict,
     target: Arc<Target>,
     estimate: Usage,
     affinity: Option<Affinity>,
@@ -52,7 +58,8 @@ pub(crate) struct Guard {
 impl Guard {
     pub(crate) fn new(
         source: Body,
-        grammar: Grammar,
+        framing: Framing,
+        reader: Reader,
         scope: &Scope,
         estimate: Usage,
         affinity: Option<Affinity>,
@@ -60,8 +67,9 @@ impl Guard {
     ) -> Self {
         Self {
             source: Some(source),
-            framer: sse::Framer::default(),
-            reader: Reader::new(grammar),
+            framing,
+            framer: Framer::new(framing),
+            reader,
             ready: ChunkBuffer::default(),
             room,
             failure: None,
@@ -69,10 +77,16 @@ impl Guard {
             translator: None,
             has_started: false,
             has_ended: false,
+            verdict: Verdict::Due(Arc::default()),
             target: scope.target.clone(),
             estimate,
             affinity,
         }
+    }
+
+    /// Whether the stream is server-sent events in a known grammar, to which others can be added.
+    pub(crate) fn has_grammar(&self) -> bool {
+        self.framing == Framing::Sse && self.reader.grammar.is_some()
     }
 
     pub(crate) fn usage(&self) -> Usage {
@@ -98,7 +112,9 @@ impl Guard {
             notes.usage = Some(self.usage());
             if self.has_started {
                 notes.first_token.get_or_insert_with(Instant::now);
-                if commit != Commit::End {
+                // Only the usage, which comes last, tells whether an empty answer is asked for again.
+                let is_empty = self.reader.ending() == Ending::Empty && self.source.is_some();
+                if commit != Commit::End && !is_empty {
                     return Ok(());
                 }
             }
@@ -120,6 +136,15 @@ impl Guard {
         is_over.then(|| self.room.pass_on(self.ready.take()))
     }
 
+    /// All the events of a held stream that has ended with nothing in it, if its usage says so too.
+    pub(crate) fn if_empty(&mut self) -> Option<Bytes> {
+        (self.verdict.get() == Some(Ending::Empty) && self.reader.states_no_output).then(|| {
+            let events = self.ready.take();
+            self.ready.push(events.clone());
+            events
+        })
+    }
+
     /// The next checked events, or the failure after the last of them.
     pub(crate) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Error>>> {
         self.watchdog.iter_mut().for_each(Watchdog::take_from_reader);
@@ -133,8 +158,16 @@ impl Guard {
         Poll::Ready(Some(Ok(self.room.pass_on(self.ready.take()))))
     }
 
-    /// Takes in one chunk, or the end of the body, or a stall, and translates the events that it completes.
+    /// Takes in one chunk, or the end of the body, or a stall.
     fn poll_source(&mut self, cx: &mut Context<'_>, headers: &HeaderMap) -> Poll<()> {
+        ready!(self.poll_translated(cx, headers));
+        if self.has_ended {
+            self.verdict.set(self.reader.ending());
+        }
+        Poll::Ready(())
+    }
+
+    fn poll_translated(&mut self, cx: &mut Context<'_>, headers: &HeaderMap) -> Poll<()> {
         let translated = self.translator.as_ref().map_or(0, |translator| translator.kept());
         let kept = self.ready.len() + self.framer.unfinished_len() + translated;
         if !self.has_ended
@@ -203,28 +236,42 @@ impl Guard {
     /// A last event without its blank line counts only if it ends the answer or is an error.
     fn take_in_end(&mut self, headers: &HeaderMap) -> Result<(), Error> {
         let rest = self.framer.take_unfinished();
-        for event in sse::events(&rest) {
+        let mut is_torn = !rest.is_empty();
+        if let Some(event) = self.framing.first(&rest)? {
             match self.read(&event) {
                 EventKind::Failure => return Err(self.provider_failure(&event, None, headers)),
                 EventKind::Botched(reason) => return Err(botched(reason)),
-                _ => {}
+                kind => is_torn = matches!(kind, EventKind::Garbled | EventKind::Cut),
             }
         }
-        if !self.reader.is_whole() {
-            return Err(Error::new(
-                ErrorKind::InvalidResponse,
-                "the stream ended before the answer was complete",
-            ));
+        if !is_torn {
+            self.reader.note_end_of_body();
         }
-        self.ready.push(rest);
+        if !self.reader.is_whole() {
+            return Err(cut());
+        }
+        // Half of the usage, say, would only make the caller's SDK raise over a whole answer.
+        if !is_torn {
+            self.ready.push(rest);
+        }
         (self.source, self.has_started, self.has_ended) = (None, true, true);
         Ok(())
     }
 
     /// Makes the events in `block` ready, up to any that fails.
     fn check(&mut self, block: Bytes, headers: &HeaderMap) -> Result<(), Error> {
-        let mut has_progress = false;
-        for event in sse::events(&block) {
+        let (mut has_progress, mut end) = (false, 0);
+        loop {
+            let start = end;
+            let event = match self.framing.first(&block[start..]) {
+                Ok(Some(event)) => event,
+                Ok(None) => break,
+                Err(damage) => {
+                    self.ready.push(block.slice(..start));
+                    return Err(damage);
+                }
+            };
+            end += event.span.end;
             let error = match self.read(&event) {
                 EventKind::Quiet => continue,
                 sign @ (EventKind::Progress | EventKind::End) => {
@@ -234,18 +281,34 @@ impl Guard {
                 EventKind::Garbled => {
                     Error::new(ErrorKind::InvalidResponse, "the provider sent a stream event that is garbled")
                 }
+                EventKind::Cut => cut(),
                 EventKind::Botched(reason) => botched(reason),
+                EventKind::Failure if !self.has_grammar() => {
+                    // Gemini's SDK expects a blocked prompt as an item of its list.
+                    let is_list = self.reader.grammar == Some(Grammar::Gemini);
+                    let list = is_list.then(|| [b"[", &*event.data, b"]"].concat().into());
+                    let error = self.provider_failure(&event, list, headers);
+                    // The provider's own event goes before the break, unless a secret had to be taken out of it.
+                    let is_harmless = error.body() == Some(&event.data);
+                    self.ready.push(block.slice(..if is_harmless { end } else { start }));
+                    return Err(error);
+                }
                 EventKind::Failure => {
-                    let raw = (!event.is_bare).then(|| block.slice(event.span.clone()));
+                    let raw = (!event.is_bare).then(|| block.slice(start..end));
                     self.provider_failure(&event, raw, headers)
                 }
             };
-            self.ready.push(block.slice(..event.span.start));
+            self.ready.push(block.slice(..start));
             return Err(error);
         }
         self.ready.push(block);
         if has_progress {
-            let gap = if self.has_ended { GRACE } else { self.target.settings.idle };
+            // An answer that is whole does not wait on a connection that stays open.
+            let gap = match self.reader.is_whole() {
+                true if self.has_ended || self.reader.has_usage() => GRACE,
+                true => USAGE_GRACE.min(self.target.settings.idle),
+                false => self.target.settings.idle,
+            };
             self.watchdog.get_or_insert_with(|| Watchdog::new(gap)).restart(gap);
         } else if let Some(watchdog) = &mut self.watchdog {
             watchdog.check()?;
@@ -265,4 +328,8 @@ impl Guard {
         let data = Bytes::copy_from_slice(&event.data);
         failure(StatusCode::OK, headers.clone(), data, self.target.env.date()).with_event(raw)
     }
+}
+
+fn cut() -> Error {
+    Error::new(ErrorKind::InvalidResponse, "the stream ended before the answer was complete")
 }

@@ -4,3 +4,4 @@ pub(crate) mod body;
 pub(crate) mod error_event;
 pub(crate) mod guard;
 pub(crate) mod resume;
+pub(crate) mod verdict;

@@ -10,8 +10,10 @@ use http::Request;
 use http_body::Frame;
 use tokio::time::{Instant, Sleep, sleep};
 
+use super::verdict::Verdict;
 use crate::Error;
 use crate::pipeline::{RequestContext, RequestId};
+use crate::provider::ending::Ending;
 use crate::provider::endpoint::{Api, Endpoint, Purpose};
 use crate::provider::resume::{EchoFilter, Transcript};
 use crate::provider::stream::Grammar;
@@ -71,10 +73,10 @@ impl Resumption {
             return ProviderResponse { head, body };
         }
         let (stage, deployment) = (Stage::Flowing(body, None), head.deployment.clone());
-        ProviderResponse {
-            head,
-            body: Body::new(ResumingBody { resumption: self, stage, deployment, resumptions: 0 }),
-        }
+        let (verdict, later_verdict) = (head.verdict.clone(), Verdict::Unchecked);
+        let body =
+            ResumingBody { resumption: self, stage, deployment, resumptions: 0, verdict, later_verdict };
+        ProviderResponse { head, body: Body::new(body) }
     }
 
     /// Starts the call for the rest. The deployment at which the stream was `cut` is tried last.
@@ -107,6 +109,9 @@ struct ResumingBody {
     /// Where the stream comes from now.
     deployment: Arc<str>,
     resumptions: u32,
+    /// The caller's answer ends as a later stream does, once that has been joined to it.
+    verdict: Verdict,
+    later_verdict: Verdict,
 }
 
 enum Stage {
@@ -129,13 +134,20 @@ impl ResumingBody {
             self.stage = match &mut self.stage {
                 Stage::Over => return Poll::Ready(None),
                 Stage::Flowing(body, later) => match (ready!(body.poll_data(cx)), later) {
-                    (None, _) => return Poll::Ready(None),
+                    (None, _) => {
+                        self.later_verdict.get().inspect(|&ending| self.verdict.set(ending));
+                        return Poll::Ready(None);
+                    }
                     (Some(Ok(events)), None) => {
                         resumption.transcript.follow(&events);
                         return Poll::Ready(Some(Ok(events)));
                     }
                     (Some(Ok(events)), Some((echo, cut))) => {
                         let spliced = resumption.transcript.splice(&events, echo).ok_or_else(|| cut.clone());
+                        if let Some(ending) = self.later_verdict.get().filter(|_| spliced.is_ok()) {
+                            // The text so far is an answer, even if there was no more to come.
+                            self.verdict.set(if ending == Ending::Empty { Ending::Whole } else { ending });
+                        }
                         let or_keep_alive = |events: Vec<u8>| {
                             if events.is_empty() { keep_alive_event } else { events.into() }
                         };
@@ -163,7 +175,7 @@ impl ResumingBody {
                         let echo = resumption.transcript.resume(resumption.speaks_messages(&head.deployment));
                         resumption.context.totals.lock().prefix_tokens = resumption.transcript.prefix_tokens;
                         *resumption.context.resumed_at.lock() = Some(head.deployment.clone());
-                        self.deployment = head.deployment;
+                        (self.deployment, self.later_verdict) = (head.deployment, head.verdict);
                         Stage::Flowing(body, Some((echo, cut.clone())))
                     }
                     Poll::Ready(_) => return Poll::Ready(Some(Err(cut.clone()))),

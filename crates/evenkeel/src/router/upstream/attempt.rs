@@ -4,25 +4,32 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use tokio::time::{Instant, timeout};
 
 use super::Upstream;
 use super::document::{DocumentReader, PaddedBody, keep_results_here, no_answer, usage_or};
+use super::empty::EmptyAnswers;
 use super::outbound::Outbound;
 use super::shape::{Shape, shape, sniff};
+use super::unpack::unpack;
 use crate::pipeline::{AttemptGuard, Progress, Scope, Sent};
+use crate::provider::ending::Ending;
 use crate::provider::endpoint::Purpose;
 use crate::provider::failure;
+use crate::provider::framing::Framing;
 use crate::provider::reply::{self, NoAnswer};
+use crate::provider::stream::Reader;
+use crate::router::dispatch::{Head, ProviderResponse};
 use crate::router::memory::ReplyRoom;
 use crate::router::response::report::provider_request_id;
 use crate::router::routing::affinity::{Affinity, Background};
 use crate::router::stream::body::{OpaqueBody, StreamBody};
 use crate::router::stream::guard::Guard;
+use crate::router::stream::verdict::Verdict;
 use crate::router::{Body, Commit, ParsedRequest, Router};
 use crate::time::after;
-use crate::{Error, ErrorKind, Usage};
+use crate::{CacheUse, Error, ErrorKind, Usage};
 
 pub(crate) const LARGEST_REPLY: usize = 64 << 20;
 /// A full batch of large vectors, written out as text, is about 130 MB.
@@ -34,9 +41,14 @@ pub(crate) enum Reply {
     Whole {
         bytes: Bytes,
         is_events: bool,
+        ending: Ending,
         job: Option<Box<JobUpdate>>,
     },
-    Events(Box<Guard>, Option<Background>),
+    Events {
+        guard: Box<Guard>,
+        has_grammar: bool,
+        background: Option<Background>,
+    },
     Padded(Box<PaddedBody>),
     /// A body that cannot be checked as it arrives.
     Opaque(Body),
@@ -53,7 +65,15 @@ pub(crate) struct JobUpdate {
 impl Reply {
     /// Whether it is events in the grammar of the request's API.
     pub(crate) fn is_events(&self) -> bool {
-        matches!(self, Self::Events(..) | Self::Whole { is_events: true, .. })
+        matches!(self, Self::Events { has_grammar: true, .. } | Self::Whole { is_events: true, .. })
+    }
+
+    pub(crate) fn verdict(&self) -> Verdict {
+        match self {
+            Self::Whole { ending, .. } => Verdict::Known(*ending),
+            Self::Events { guard, .. } => guard.verdict.clone(),
+            Self::Padded(_) | Self::Opaque(_) => Verdict::Unchecked,
+        }
     }
 
     /// The caller's body, which holds `attempt_guard` for as long as the provider is still sending.
@@ -66,7 +86,9 @@ impl Reply {
                 attempt_guard.answered();
                 bytes.into()
             }
-            Self::Events(guard, background) => Body::new(StreamBody::new(guard, attempt_guard, background)),
+            Self::Events { guard, background, .. } => {
+                Body::new(StreamBody::new(guard, attempt_guard, background))
+            }
             Self::Padded(padded) => Body::new(padded.holding(attempt_guard)),
             Self::Opaque(body) => Body::new(OpaqueBody::new(body, attempt_guard)),
         }
@@ -96,6 +118,7 @@ pub(crate) async fn attempt(
             (Some(status.as_u16()), provider_request_id(&headers));
     });
     let room = ReplyRoom::new(&router.table.resources.memory);
+    let body = if parsed.method == Method::HEAD { body } else { unpack(&mut headers, body) };
     if !status.is_success() {
         let error = Box::pin(http_error(
             status,
@@ -114,8 +137,8 @@ pub(crate) async fn attempt(
         None => body,
     };
 
-    let (shape, body) = match shape(parsed, outbound, &headers) {
-        Shape::InDoubt => Box::pin(sniff(body, &mut headers)).await?,
+    let (shape, body) = match shape(parsed, outbound, &headers)? {
+        Shape::InDoubt => Box::pin(sniff(body, outbound, &mut headers)).await?,
         shape => (shape, body),
     };
     let (affinity, background) =
@@ -123,9 +146,30 @@ pub(crate) async fn attempt(
     // A translated answer carries its state in marks, and nothing of it is stored for the caller to name.
     let (translation, affinity) =
         (outbound.translation.as_deref(), affinity.filter(|_| outbound.translation.is_none()));
-    let reply = match (shape, outbound.endpoint.grammar()) {
-        (Shape::Events, Some(grammar)) => {
-            let mut guard = Box::new(Guard::new(body, grammar, scope, parsed.estimate(), affinity, room));
+    let ask_again = |headers: &HeaderMap, bytes: &Bytes, is_events| {
+        EmptyAnswers::ask_again(parsed, || {
+            let head = Head {
+                status,
+                headers: headers.clone(),
+                deployment: scope.target.name.clone(),
+                is_fallback: false,
+                is_events,
+                verdict: Verdict::Known(Ending::Empty),
+                cache: CacheUse::Miss,
+            };
+            ProviderResponse { head, body: bytes.clone().into() }
+        })
+    };
+    let reply = match shape {
+        Shape::Events(framing) if framing == Framing::Sse || translation.is_none() => {
+            let reader = match outbound.endpoint.grammar() {
+                Some(grammar) => Reader::new(grammar).expecting(parsed.peek.choices),
+                None => Reader::without_grammar(
+                    framing == Framing::Frames || outbound.endpoint.purpose == Purpose::Generate,
+                ),
+            };
+            let mut guard =
+                Box::new(Guard::new(body, framing, reader, scope, parsed.estimate(), affinity, room));
             if let Some(translation) = translation {
                 let translator = translation.stream();
                 translation.label(&mut headers, translator.content_type());
@@ -137,12 +181,20 @@ pub(crate) async fn attempt(
                 Commit::Headers => guard.expect_first_token(sent.due),
                 commit => guard.hold(commit, &headers, &progress).await?,
             }
+            // Gemini's stream is a JSON list unless the caller asks for events.
+            let is_list = translation.is_some() && parsed.streams && !parsed.wants_events;
+            let has_grammar = guard.has_grammar() && !is_list;
+            if let Some(events) = guard.if_empty() {
+                ask_again(&headers, &events, has_grammar)?;
+            }
             match guard.take_if_over() {
-                Some(bytes) => Reply::Whole { bytes, is_events: true, job: None },
-                None => Reply::Events(guard, background),
+                Some(bytes) => {
+                    Reply::Whole { bytes, is_events: has_grammar, ending: guard.reader.ending(), job: None }
+                }
+                None => Reply::Events { guard, has_grammar, background },
             }
         }
-        (Shape::Document, _) => {
+        Shape::Document => {
             let limit =
                 if outbound.endpoint.purpose == Purpose::Embed { LARGEST_EMBEDDINGS } else { LARGEST_REPLY };
             let mut arriving = DocumentReader::new(body, limit, room);
@@ -173,6 +225,9 @@ pub(crate) async fn attempt(
             progress.0.lock().usage =
                 (stated.is_some() || outbound.endpoint.purpose == Purpose::Media).then_some(usage);
             affinity.inspect(|affinity| affinity.note(&bytes));
+            // A job that has only just been started has no ending yet.
+            let ending = if background.is_some() { Ending::Whole } else { answer.ending };
+            let is_empty = ending == Ending::Empty && answer.states_no_output;
             let news = background.zip(answer.id).map(|(background, id)| {
                 Box::new(JobUpdate { background, id: id.to_owned(), usage, is_final: stated.is_some() })
             });
@@ -184,7 +239,10 @@ pub(crate) async fn attempt(
                 }
                 None => bytes,
             };
-            Reply::Whole { bytes, is_events: false, job: news }
+            if is_empty {
+                ask_again(&headers, &bytes, false)?;
+            }
+            Reply::Whole { bytes, is_events: false, ending, job: news }
         }
         _ if translation.is_some() => {
             let message = "the reply is neither JSON nor server-sent events, so it cannot be translated";

@@ -43,7 +43,9 @@ impl DocumentReader {
         {
             return Poll::Ready(Err(too_large("the reply", self.limit)));
         }
-        ready!(self.room.poll_fit(self.buffer.len(), cx))?;
+        if !self.body.is_end_stream() {
+            ready!(self.room.poll_fit(self.buffer.len(), cx))?;
+        }
         let Some(chunk) = ready!(self.body.poll_data(cx)).transpose()? else {
             return Poll::Ready(Ok(Some(self.room.pass_on(self.buffer.take()))));
         };

@@ -4,6 +4,7 @@ pub(crate) mod attempt;
 pub(crate) mod cloud;
 pub(crate) mod deployment;
 pub(crate) mod document;
+pub(crate) mod empty;
 pub(crate) mod headers;
 pub(crate) mod key;
 pub(crate) mod key_file;
@@ -11,6 +12,7 @@ pub(crate) mod outbound;
 pub(crate) mod shape;
 #[cfg_attr(not(feature = "translate"), path = "no_translation.rs")]
 pub(crate) mod translation;
+mod unpack;
 pub(crate) mod url;
 
 use std::sync::Arc;

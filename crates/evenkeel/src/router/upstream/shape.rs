@@ -10,60 +10,68 @@ use http::{HeaderMap, HeaderValue, Method};
 use http_body::Frame;
 
 use super::outbound::Outbound;
-use crate::Error;
 use crate::provider::endpoint::Purpose;
+use crate::provider::framing::Framing;
+use crate::provider::stream::Grammar;
 use crate::router::body::{ChunkBuffer, too_large};
 use crate::router::{Body, ParsedRequest};
+use crate::{Error, ErrorKind};
 
+const LINES: &str = "application/x-ndjson";
 const MOST_LEADING_BLANKS: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Shape {
     Document,
-    Events,
+    Events(Framing),
     Other,
     /// The label is not what was asked for, so the content must tell.
     InDoubt,
 }
 
-pub(crate) fn shape(parsed: &ParsedRequest, outbound: &Outbound, headers: &HeaderMap) -> Shape {
+pub(crate) fn shape(
+    parsed: &ParsedRequest,
+    outbound: &Outbound,
+    headers: &HeaderMap,
+) -> Result<Shape, Error> {
     let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
     let is = |name: &str| kind.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
-    // None was asked for. Unpacking it would invite a bomb, so it passes unread.
-    let is_compressed = headers
-        .get(CONTENT_ENCODING)
-        .is_some_and(|coding| !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity"));
     let endpoint = &outbound.endpoint;
-    let (has_grammar, is_media) = (endpoint.grammar().is_some(), endpoint.purpose == Purpose::Media);
-    if is_compressed || parsed.method == Method::HEAD {
-        Shape::Other
-    } else if is("text/event-stream") {
-        if has_grammar && !parsed.streams && endpoint.is_model_call() {
-            Shape::InDoubt
-        } else {
-            Shape::Events
-        }
-    } else if endpoint.streams && !outbound.wants_events {
-        // Gemini's growing JSON list, and Bedrock's binary frames.
-        Shape::Other
-    } else if !endpoint.is_model_call() {
+    let is_packed = headers.contains_key(CONTENT_ENCODING);
+    if !endpoint.is_model_call() {
         let is_read = is("application/json")
             && !parsed.streams
             && (parsed.method == Method::POST || endpoint.polls_job);
-        if is_read { Shape::Document } else { Shape::Other }
-    } else if is("application/x-ndjson") || (is_media && !is("application/json") && !is("text/html")) {
-        Shape::Other
-    } else if parsed.streams && has_grammar {
-        Shape::InDoubt
-    } else if parsed.streams && !is("text/html") {
-        Shape::Other
-    } else {
-        Shape::Document
+        return Ok(match () {
+            () if is_packed || parsed.method == Method::HEAD => Shape::Other,
+            () if is("text/event-stream") && endpoint.grammar().is_some() => Shape::Events(Framing::Sse),
+            () if is_read => Shape::Document,
+            () => Shape::Other,
+        });
     }
+    if is_packed {
+        let message = "the reply is compressed, though that was not asked for, and not with gzip or deflate";
+        return Err(Error::new(ErrorKind::InvalidResponse, message));
+    }
+    let may_be_text = is("application/json") || is("text/html") || is(LINES);
+    Ok(match () {
+        () if is("application/vnd.amazon.eventstream") => Shape::Events(Framing::Frames),
+        () if is("text/event-stream") && parsed.streams => Shape::Events(Framing::Sse),
+        () if is("text/event-stream") => Shape::InDoubt,
+        () if endpoint.purpose == Purpose::Media && !may_be_text => Shape::Other,
+        // Ollama streams unless it is told not to.
+        () if is(LINES) && (parsed.streams || endpoint.api.is_none()) => Shape::Events(Framing::Values),
+        () if parsed.streams => Shape::InDoubt,
+        () => Shape::Document,
+    })
 }
 
 /// Tells events from a document by the first byte that is not blank, and corrects the label.
-pub(crate) async fn sniff(mut rest: Body, headers: &mut HeaderMap) -> Result<(Shape, Body), Error> {
+pub(crate) async fn sniff(
+    mut rest: Body,
+    outbound: &Outbound,
+    headers: &mut HeaderMap,
+) -> Result<(Shape, Body), Error> {
     let (mut start, mut first) = (ChunkBuffer::default(), None);
     while first.is_none()
         && let Some(chunk) = poll_fn(|cx| rest.poll_data(cx)).await.transpose()?
@@ -75,12 +83,20 @@ pub(crate) async fn sniff(mut rest: Body, headers: &mut HeaderMap) -> Result<(Sh
             return Err(too_large("the blank start of the reply", MOST_LEADING_BLANKS));
         }
     }
+    let grammar = outbound.endpoint.grammar();
+    let is_list = grammar == Some(Grammar::Gemini) && outbound.endpoint.streams && !outbound.wants_events;
     let (shape, label) = match first {
         // A comment, `data`, `event`, `error`, `id` or `retry`.
-        Some(b':' | b'd' | b'e' | b'i' | b'r') => (Shape::Events, "text/event-stream"),
-        _ => (Shape::Document, "application/json"),
+        Some(b':' | b'd' | b'e' | b'i' | b'r') => (Shape::Events(Framing::Sse), Some("text/event-stream")),
+        Some(b'[') if is_list => (Shape::Events(Framing::Values), None),
+        Some(b'[' | b'{') if grammar.is_none() => (Shape::Events(Framing::Values), None),
+        // The high byte of a frame's length.
+        Some(0 | 1) if grammar.is_none() => (Shape::Events(Framing::Frames), None),
+        _ => (Shape::Document, Some("application/json")),
     };
-    if !headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(label.as_bytes())) {
+    if let Some(label) = label
+        && !headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(label.as_bytes()))
+    {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(label));
     }
     let start = start.take();

@@ -3,8 +3,9 @@
 
 use serde::Deserialize;
 
+use crate::provider::ending::Ending;
 use crate::provider::json::{Field, is, is_set, object};
-use crate::provider::reply::{is_flat_error, was_cut};
+use crate::provider::reply::is_flat_error;
 use crate::provider::stream::{EventKind, Reader, progress_if};
 use crate::provider::usage::{usage, usage_beside};
 
@@ -47,7 +48,7 @@ struct Delta<'a> {
 
 pub(crate) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<EventKind> {
     let chunk: Chunk<'_> = object(data)?;
-    reader.reported = usage_beside(chunk.usage, chunk.service_tier, None).or(reader.reported);
+    reader.note_usage(chunk.usage, usage_beside(chunk.usage, chunk.service_tier, None));
     if is_set(chunk.error) || is(chunk.object, "error") || (chunk.choices.is_none() && is_flat_error(data)) {
         return Ok(EventKind::Failure);
     }
@@ -55,10 +56,10 @@ pub(crate) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Event
     let choices = chunk.choices.unwrap_or_default();
     let is_alone = choices.len() == 1;
     for choice in choices {
-        if is_set(choice.error) || is(choice.finish_reason, "error") {
+        if is_set(choice.error) {
             return Ok(EventKind::Failure);
         }
-        reader.reported = usage(choice.usage).or(reader.reported);
+        reader.note_usage(choice.usage, usage(choice.usage));
         let delta = choice.delta.unwrap_or_default();
         let reasoning = [delta.reasoning, delta.reasoning_content, delta.reasoning_details]
             .into_iter()
@@ -68,20 +69,24 @@ pub(crate) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Event
             delta.content,
             reasoning.flatten(),
             delta.refusal,
-            delta.tool_calls,
-            delta.function_call,
             delta.audio,
             delta.images,
             delta.executed_tools,
         ];
-        let has_token = reader.count(outputs);
-        if is_alone {
+        let mut has_token = reader.count(outputs);
+        if reader.count([delta.tool_calls, delta.function_call]) {
+            has_token |=
+                reader.tool_calls.add(choice.index.unwrap_or(0), delta.tool_calls, delta.function_call);
+        } else if is_set(delta.refusal) {
+            reader.stop = reader.stop.max(Some(Ending::Refused));
+        } else if is_alone {
             reader.expect_more(data, &outputs, &[chunk.obfuscation]);
         }
-        let has_finished = is_set(choice.finish_reason) && !is(choice.finish_reason, "null");
-        if has_finished && was_cut(choice.finish_reason) {
+        let stop = reader.note_stop(choice.finish_reason);
+        if stop == Some(Ending::Broken) {
             return Ok(EventKind::Failure);
         }
+        let has_finished = stop.is_some();
         reader.note_choice(choice.index, has_token, has_finished);
         has_progress |= has_token || has_finished;
     }

@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
+use crate::provider::ending::botched;
 use crate::provider::json::{Field, is_set, object};
-use crate::provider::reply::botched;
 use crate::provider::stream::{EventKind, Reader, progress_if};
 use crate::provider::usage::{searches, usage};
 
@@ -57,7 +57,7 @@ struct Part<'a> {
 
 pub(crate) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<EventKind> {
     let chunk: Chunk<'_> = object(data)?;
-    reader.reported = usage(chunk.usage_metadata).or(reader.reported);
+    reader.note_usage(chunk.usage_metadata, usage(chunk.usage_metadata));
     if is_set(chunk.error) || chunk.prompt_feedback.is_some_and(|feedback| is_set(feedback.block_reason)) {
         return Ok(EventKind::Failure);
     }
@@ -81,7 +81,7 @@ pub(crate) fn read(reader: &mut Reader, data: &[u8]) -> serde_json::Result<Event
         if let Some(reason) = botched(candidate.finish_reason).filter(|_| !has_token && !reader.has_started) {
             return Ok(EventKind::Botched(reason));
         }
-        let has_finished = is_set(candidate.finish_reason);
+        let has_finished = reader.note_stop(candidate.finish_reason).is_some();
         reader.note_choice(candidate.index, has_token, has_finished);
         has_progress |= has_token || has_finished;
     }

@@ -2,9 +2,9 @@
 
 use serde::Deserialize;
 
-use crate::provider::json::{Field, is_set, object, plain_text};
+use crate::provider::json::{Field, is, is_blank, is_set, object, plain_text};
 use crate::provider::stream::events::{Meaning, meaning};
-use crate::provider::stream::{EventKind, Grammar, Reader};
+use crate::provider::stream::{EventKind, Grammar, Reader, progress_if};
 use crate::provider::usage::Stated;
 
 #[derive(Deserialize)]
@@ -22,6 +22,7 @@ struct Event<'a> {
 struct Block<'a> {
     #[serde(borrow)]
     r#type: Field<'a>,
+    text: Field<'a>,
 }
 
 #[derive(Deserialize)]
@@ -36,24 +37,35 @@ struct Delta<'a> {
     text: Field<'a>,
     thinking: Field<'a>,
     partial_json: Field<'a>,
+    stop_reason: Field<'a>,
 }
 
 pub(crate) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<EventKind> {
     let event: Event<'_> = object(data)?;
     if let Some(latest) = event.usage.or(event.message.and_then(|message| message.usage)) {
-        reader.stated.update(Stated::read(latest));
+        let stated = Stated::read(latest);
+        reader.note_usage(Some(latest), stated.usage());
+        reader.stated.update(stated);
         reader.reported = reader.stated.usage();
     }
+    let delta = event.delta.unwrap_or_default();
+    reader.note_stop(delta.stop_reason);
     Ok(match meaning(Grammar::Messages, plain_text(event.r#type).map_or(name, str::as_bytes)) {
         _ if is_set(event.error) => EventKind::Failure,
+        Meaning::Token if delta.partial_json.is_some() => {
+            reader.count([delta.partial_json]);
+            progress_if(!is_blank(delta.partial_json))
+        }
         Meaning::Token => {
-            let delta = event.delta.unwrap_or_default();
-            let outputs = [delta.text, delta.thinking, delta.partial_json];
+            let outputs = [delta.text, delta.thinking];
             if reader.count(outputs) && plain_text(event.r#type).is_some() {
                 reader.expect_more(data, &outputs, &[]);
             }
-            EventKind::Progress
+            progress_if(!is(delta.text, ""))
         }
-        meaning => reader.kind(meaning, event.content_block.and_then(|block| block.r#type)),
+        meaning => {
+            reader.count(event.content_block.as_ref().map(|block| block.text));
+            reader.kind(meaning, event.content_block.and_then(|block| block.r#type))
+        }
     })
 }
