@@ -60,7 +60,7 @@ fn within(mebibytes: usize, deployments: impl IntoIterator<Item = Deployment>, r
 
 #[tokio::test(start_paused = true)]
 async fn a_reply_counts_until_it_is_written_and_only_one_passes_the_limit() {
-    let router = within(4, [at("a")], 3);
+    let router = within(4, [tuned("a", |policy| policy.attempt_timeout(secs(30)))], 3);
     let (first, second) = (router.call(chat()).await, router.call(chat()).await);
     assert_eq!(memory(&router).used() / MIB, 6);
     let shed = ask(&router, chat()).await;

@@ -174,11 +174,6 @@ impl Providers {
         self.calls.lock().clone()
     }
 
-    /// The record of a call keeps its body in memory, as a real provider would not.
-    pub fn forget_bodies(&self) {
-        self.calls.lock().iter_mut().for_each(|call| *call.request.body_mut() = Bytes::new());
-    }
-
     /// The host of each call, as one word.
     pub fn hosts(&self) -> String {
         self.calls().iter().map(Call::host).collect()

@@ -92,6 +92,9 @@ impl<'a> Omissions<'a> {
 
     /// Treats the members of `object` that are not among those `read` as [unread](Self::unread).
     pub(crate) fn others(&mut self, object: Node<'_>, read: &[&str]) -> Result<(), Refusal> {
+        if object.members().nth(MAX_FIELDS).is_some() {
+            return Err(object.wrong(&format!("an object of at most {MAX_FIELDS} fields")));
+        }
         members_but(object, read).try_for_each(|(name, value)| self.unread(name, value))
     }
 
