@@ -2,6 +2,7 @@
 
 use std::net::Ipv6Addr;
 
+use evenkeel::internal::Secret;
 use http::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 
@@ -13,18 +14,16 @@ pub struct Proxies {
     http: String,
     https: String,
     no: String,
+    _passwords: Vec<Secret>,
 }
 
 impl Proxies {
     /// A variable's lower-case name wins over its upper-case one.
     pub fn new(variable: impl Fn(&str) -> Option<String>) -> Self {
         let read = |name: &str| variable(name).or_else(|| variable(&name.to_uppercase())).unwrap_or_default();
-        Self {
-            all: read("all_proxy"),
-            http: read("http_proxy"),
-            https: read("https_proxy"),
-            no: read("no_proxy"),
-        }
+        let [all, http, https] = ["all_proxy", "http_proxy", "https_proxy"].map(read);
+        let passwords = [&all, &http, &https].into_iter().flat_map(|url| password_in(url)).collect();
+        Self { all, http, https, no: read("no_proxy"), _passwords: passwords }
     }
 
     pub fn for_uri(&self, uri: &Uri) -> Option<Intercept> {
@@ -35,6 +34,13 @@ impl Proxies {
         let matcher = Matcher::builder().all(&self.all).http(&self.http).https(&self.https);
         matcher.no(exempt.join(",")).build().intercept(uri)
     }
+}
+
+/// As it is written, and as it is sent.
+fn password_in(url: &str) -> Vec<Secret> {
+    let proxy = Matcher::builder().all(url).build().intercept(&Uri::from_static("http://provider.invalid/"));
+    let sent = proxy.as_ref().and_then(Intercept::basic_auth).map(Secret::in_header);
+    Secret::in_url(url).into_iter().chain(sent).collect()
 }
 
 /// The host, domain or network in an entry of `NO_PROXY`, unless the entry is for another scheme or port.

@@ -1,6 +1,7 @@
 //! AWS: keys from its usual chain, and a SigV4 signature for each request.
 
 use anyhow::Context as _;
+use evenkeel::internal::Secret;
 use evenkeel::router::Payload;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use http::{HeaderValue, Request, Uri};
@@ -18,6 +19,12 @@ pub async fn credential(context: Context) -> anyhow::Result<Issued<Credential>> 
     let credential = DefaultCredentialProvider::new().provide_credential(&context).await?.context(
         "no credentials came from AWS_ACCESS_KEY_ID, a profile, a web identity, the container or the instance",
     )?;
+    // AWS quotes the signed headers when it refuses a signature. Keys are read again long before they are forgotten.
+    for text in
+        credential.session_token.iter().chain([&credential.access_key_id, &credential.secret_access_key])
+    {
+        Secret::new(text);
+    }
     Ok(Issued { expires_at: credential.expires_in, credential })
 }
 

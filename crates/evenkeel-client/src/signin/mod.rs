@@ -16,7 +16,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use evenkeel::internal::{Cloud, SignIn};
+use evenkeel::internal::{Cloud, Secret, SignIn};
 use evenkeel::router::{Body, Payload, Transport};
 use evenkeel::{Error, ErrorKind};
 use http::header::AUTHORIZATION;
@@ -104,6 +104,8 @@ fn bearer(token: &str) -> anyhow::Result<HeaderValue> {
     let value = HeaderValue::try_from(format!("Bearer {token}"));
     let mut value = value.context("the token cannot be sent in a header")?;
     value.set_sensitive(true);
+    // It expires long before it is forgotten.
+    Secret::new(token);
     Ok(value)
 }
 

@@ -318,3 +318,14 @@ async fn aws_keys_come_from_a_profile_or_the_container_or_are_missed() {
 
     assert!(Bench::new(Cloud::Bedrock, &[]).failure().await.contains("AWS_ACCESS_KEY_ID"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn credentials_are_blanked_out_of_providers_errors() {
+    Bench::new(Cloud::Azure, &APPLICATION).authorization().await;
+    Bench::new(Cloud::Bedrock, &AWS_KEYS).authorization().await;
+    let _proxies = crate::Proxies::new(|_| Some("http://me:hunter%40two@127.0.0.1:1".into()));
+    for quoted in ["token-1", "session", "hunter@two", "bWU6aHVudGVyQHR3bw=="] {
+        let error = Error::from_response(http::StatusCode::FORBIDDEN, &HeaderMap::new(), quoted);
+        assert_eq!(error.body(), Some(&b"[redacted]"[..]), "{quoted}");
+    }
+}

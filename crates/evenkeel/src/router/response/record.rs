@@ -18,6 +18,7 @@ use crate::router::inbound::options::CallOptions;
 use crate::router::response::relay::CutReport;
 use crate::router::stream::verdict::Verdict;
 use crate::router::{ParsedRequest, Table};
+use crate::secrets::blank;
 use crate::spend::dollars;
 use crate::{CacheUse, Error, ErrorKind, Event, Outcome};
 
@@ -198,6 +199,10 @@ impl Drop for RequestRecord {
                 (sums.usage.input - prefix, sums.usage.output.saturating_add(prefix));
             report.cost = sums.cost.map(dollars).or((sums.attempts == 0).then_some(0.0));
             report.attempts = std::mem::take(&mut self.context.attempts.lock());
+            let failed = report.attempts.iter_mut().filter(|attempt| attempt.error.is_some());
+            for id in failed.filter_map(|attempt| attempt.provider_request_id.as_mut()) {
+                *id = String::from_utf8_lossy(&blank(id.to_string().into())).into();
+            }
             reporter.0(report);
         }
     }
