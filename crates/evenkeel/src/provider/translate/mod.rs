@@ -137,7 +137,7 @@ fn name(api: TextApi) -> &'static str {
 /// About the most memory that translating or repairing `body` takes, the result included.
 pub(crate) fn memory_needed(body: &[u8]) -> usize {
     /// For its place in the index and in the neutral form, and for a longer spelling in the other API.
-    const BYTES_PER_VALUE: usize = 64;
+    const BYTES_PER_VALUE: usize = 56;
     body.len() + node::count_values(body) * BYTES_PER_VALUE
 }
 
@@ -147,6 +147,7 @@ pub(crate) fn request(incoming: Incoming<'_>, target: Target<'_>) -> Result<Tran
     let document = Document::parse(incoming.body)?;
     let mut omissions = Omissions::new(target.drop);
     let mut request = read_request(incoming.api, document.root(), &mut omissions)?;
+    document.free_index();
     request.stream |= incoming.path_streams;
     request.cap = match (request.cap, target.max_output_tokens) {
         (Some(asked), Some(most)) => Some(asked.min(most)),

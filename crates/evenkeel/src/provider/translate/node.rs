@@ -1,6 +1,7 @@
 //! Reads JSON in place. One pass notes where each value lies, and no string is copied or unescaped unless asked for.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 
 use serde_json::value::RawValue;
 
@@ -13,7 +14,7 @@ use crate::provider::json::is_json;
 pub(crate) const MAX_DEPTH: usize = 128;
 
 /// A value. Its key is found between it and the value before. The spans of a container's contents follow its own, up to the one at `next`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Span {
     start: u32,
     end: u32,
@@ -23,7 +24,7 @@ struct Span {
 #[derive(Debug)]
 pub(crate) struct Document<'a> {
     json: &'a str,
-    spans: Vec<Span>,
+    spans: RefCell<Vec<Span>>,
 }
 
 impl<'a> Document<'a> {
@@ -71,7 +72,16 @@ impl<'a> Document<'a> {
             }
             spans.push(Span { start: start as u32, end: at as u32, next: spans.len() as u32 + 1 });
         }
-        Ok(Self { json, spans })
+        Ok(Self { json, spans: spans.into() })
+    }
+
+    /// Frees the index, which may be larger than the JSON. Text that was read lives on, and every node is now empty.
+    pub(super) fn free_index(&self) {
+        self.spans.take();
+    }
+
+    fn span(&self, index: u32) -> Span {
+        self.spans.borrow().get(index as usize).copied().unwrap_or_default()
     }
 
     pub(crate) fn root(&self) -> Node<'_> {
@@ -115,7 +125,7 @@ pub(crate) struct Node<'a> {
 impl<'a> Node<'a> {
     /// The value as it was written.
     pub(crate) fn raw(self) -> &'a str {
-        let span = self.document.spans[self.index as usize];
+        let span = self.document.span(self.index);
         if self.missing.is_some() {
             "null"
         } else {
@@ -166,22 +176,22 @@ impl<'a> Node<'a> {
     }
 
     fn children(self, is_wanted: bool) -> impl Iterator<Item = Self> {
-        let spans = &self.document.spans;
-        let (mut index, end) = (self.index + 1, if is_wanted { spans[self.index as usize].next } else { 0 });
+        let (mut index, end) =
+            (self.index + 1, if is_wanted { self.document.span(self.index).next } else { 0 });
         std::iter::from_fn(move || {
             let child = (index < end).then_some(Self { index, ..self })?;
-            index = spans[index as usize].next;
+            index = self.document.span(index).next;
             Some(child)
         })
     }
 
     /// An object's keys, as they were written, and its values.
     pub(crate) fn members(self) -> impl Iterator<Item = (&'a str, Self)> {
-        let Document { json, spans } = self.document;
-        let mut from = spans[self.index as usize].start as usize;
+        let mut from = self.document.span(self.index).start as usize;
         self.children(self.is_object()).map(move |value| {
-            let span = spans[value.index as usize];
-            let between = &json[std::mem::replace(&mut from, span.end as usize)..span.start as usize];
+            let span = self.document.span(value.index);
+            let between =
+                &self.document.json[std::mem::replace(&mut from, span.end as usize)..span.start as usize];
             let opens = between.bytes().position(|byte| byte == b'"').map_or(0, |at| at + 1);
             let closes = between.bytes().rposition(|byte| byte == b'"').unwrap_or(0);
             (&between[opens..closes], value)
@@ -263,7 +273,7 @@ impl<'a> Node<'a> {
 
     /// Such as `messages[2].content`.
     fn path(self) -> String {
-        let holds = |node: &Self| self.index < self.document.spans[node.index as usize].next;
+        let holds = |node: &Self| self.index < self.document.span(node.index).next;
         let (mut path, mut node) = (String::new(), self.document.root());
         while node.index != self.index {
             if let Some((key, value)) = node.members().find(|(_, value)| holds(value)) {

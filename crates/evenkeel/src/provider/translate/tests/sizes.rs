@@ -22,6 +22,7 @@ fn small_parts_take_under_five_times_their_size_and_no_more_than_is_set_aside() 
         (Chat, many(r#"{"messages":["#, turns, "]}")),
         (Responses, many(r#"{"input":["#, items, "]}")),
         (Gemini, many(r#"{"contents":["#, contents, "]}")),
+        (Gemini, many(r#"{"contents":[{"parts":["#, r#"{"text":"word"}"#, "]}]}")),
     ] {
         for to in APIS.into_iter().filter(|to| *to != api) {
             let incoming = Incoming { api, body: body.as_bytes(), path_streams: false, alt_sse: false };
