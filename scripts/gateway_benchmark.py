@@ -113,14 +113,31 @@ def bodies(rig: Rig) -> None:
             print(f"{mebibytes} MiB body: {cost / mebibytes:.0f} us for each MiB")
 
 
+def conversation(size: int, count: int) -> list[dict[str, object]]:
+    text = json.loads(request(size // count))["messages"][0]["content"]
+    return [{"role": ("user", "assistant")[turn % 2], "content": text} for turn in range(count | 1)]
+
+
+def tool_loop(size: int) -> list[dict[str, object]]:
+    """Each call takes about 195 bytes, with its result."""
+    messages: list[dict[str, object]] = [{"role": "user", "content": "hi"}]
+    for number in range(size // 195):
+        call = {"type": "tool_use", "id": f"toolu_{number}", "name": "f", "input": {"p": 1}}
+        result = {"type": "tool_result", "tool_use_id": f"toolu_{number}", "content": "ok"}
+        messages += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+    return messages
+
+
 def translation(rig: Rig) -> None:
     """One large Messages request that is translated to Chat Completions, on a gateway that has done nothing else."""
-    shapes = {"one message": 1, "messages of 1 KiB": 1 << 10}
-    for (shape, per_mebibyte), mebibytes in itertools.product(shapes.items(), (1, 10, 50)):
-        count = 1 if per_mebibyte == 1 else per_mebibyte * mebibytes
-        text = json.loads(request((mebibytes << 20) // count))["messages"][0]["content"]
-        messages = [{"role": ("user", "assistant")[turn % 2], "content": text} for turn in range(count | 1)]
-        body = json.dumps({"model": "m", "max_tokens": 9, "messages": messages}).encode()
+    shapes = {
+        "one message": lambda size: conversation(size, 1),
+        "messages of 1 KiB": lambda size: conversation(size, size >> 10),
+        "short tool calls": tool_loop,
+    }
+    for (shape, make), mebibytes in itertools.product(shapes.items(), (1, 10, 50)):
+        messages = make(mebibytes << 20)
+        body = json.dumps({"model": "m", "max_tokens": 9, "messages": messages}, separators=(",", ":")).encode()
         settings = "translate_to = 'chat'\nprice = { input = 1, output = 1 }\n"
         with rig.provider(ANSWER) as provider, rig.gateway(provider.port, more=settings) as gateway:
             idle, cpu = gateway.mebibytes(), gateway.cpu_seconds()

@@ -26,6 +26,8 @@ const LONGEST_HOLD: Duration = Duration::from_secs(2);
 
 /// Starts the stored header that names a queued call's client.
 pub const CLIENT_HEADER: &str = "x-evenkeel-client: ";
+/// Starts the one that gives its number, under which it owns what it stores at a provider.
+pub const SENDER_HEADER: &str = "x-evenkeel-sender: ";
 
 /// Is given the time at which a call left for a provider.
 type Departure = Arc<OnceLock<Instant>>;
@@ -69,9 +71,12 @@ impl Reply {
 
 /// The request that a row stands for.
 pub fn request(line: &Line) -> Result<Request<Bytes>, Error> {
-    let mut request = Request::post(&line.url).header(CONTENT_TYPE, "application/json");
+    let mut request = Request::post(&line.url);
     for (name, value) in line.headers.lines().filter_map(|header| header.split_once(": ")) {
         request = request.header(name, value);
+    }
+    if !request.headers_ref().is_some_and(|headers| headers.contains_key(CONTENT_TYPE)) {
+        request = request.header(CONTENT_TYPE, "application/json");
     }
     let has_version = request.headers_ref().is_some_and(|headers| headers.contains_key("anthropic-version"));
     if line.url.starts_with("/v1/messages") && !has_version {
@@ -119,8 +124,10 @@ pub async fn call(
 
 /// Has a call that a gateway queued count against the limits of the client that made it, and leave a record.
 fn sender(router: &Router, line: &Line) -> Result<CallOptions, Error> {
-    let Some(name) = line.headers.lines().find_map(|header| header.strip_prefix(CLIENT_HEADER)) else {
-        return Ok(CallOptions::default());
+    let stored = |start| line.headers.lines().find_map(|header| header.strip_prefix(start));
+    let Some(name) = stored(CLIENT_HEADER) else {
+        let client = stored(SENDER_HEADER).and_then(|number| number.parse().ok()).unwrap_or_default();
+        return Ok(CallOptions { client, ..CallOptions::default() });
     };
     let revoked =
         || Error::new(ErrorKind::InvalidRequest, "the client that made this call is no longer in the config");

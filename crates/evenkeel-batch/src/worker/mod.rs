@@ -25,8 +25,8 @@ use tokio::time::{Instant, sleep_until};
 use crate::store::{
     Backlog, DeliveryCounts, Disposition, Exchange, Job, Lease, Spent, Store, Totals, WorkerId,
 };
-pub use call::CLIENT_HEADER;
 pub use call::request;
+pub use call::{CLIENT_HEADER, SENDER_HEADER};
 use calls::EndedCall;
 pub use cost_cap::{CostCap, Quote};
 pub use policy::Policy;

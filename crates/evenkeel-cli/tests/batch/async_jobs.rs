@@ -149,3 +149,34 @@ async fn a_queued_call_is_paid_from_its_clients_budget() {
         "{ann}"
     );
 }
+
+#[tokio::test]
+async fn a_queued_call_is_delivered_with_the_headers_that_it_was_sent_with() {
+    let provider = Provider::start(|_| failure(503, "overloaded")).await;
+    let bench = Bench::new(&provider, 0, SETTINGS);
+    let gateway = Gateway::start(&bench).await;
+    let own = [("content-type", "application/json; charset=utf-8"), ("x-region", "eu")];
+    let location = gateway.queue("/v1/chat/completions", &[ANN, ASYNC, own[0], own[1]]).await;
+    provider.switch(echo);
+    assert_eq!(in_time(gateway.reply(&location)).await.status(), 200);
+    let delivered = provider.calls().pop().unwrap().headers;
+    for (name, value) in own {
+        assert_eq!(Vec::from_iter(delivered.get_all(name)), [value]);
+    }
+}
+
+#[tokio::test]
+async fn calls_that_cannot_be_sent_hold_up_no_other_models() {
+    let provider = Provider::start(|_| failure(503, "overloaded")).await;
+    let bench = Bench::new(&provider, 0, SETTINGS);
+    let gateway = Gateway::start(&bench).await;
+    for _ in 0..50 {
+        let stuck = CHAT.replace("\"m\"", "\"stuck\"");
+        assert_eq!(gateway.send("/v1/chat/completions", &[ANN, ASYNC], &stuck).await.status(), 202);
+    }
+    let location = gateway.queue("/v1/chat/completions", &[ANN, ASYNC]).await;
+    provider.switch(|call| {
+        if call.body["model"] == "stuck" { failure(402, "insufficient_quota") } else { echo(call) }
+    });
+    assert_eq!(in_time(gateway.reply(&location)).await.status(), 200);
+}

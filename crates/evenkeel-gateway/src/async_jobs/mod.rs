@@ -1,6 +1,7 @@
 //! `prefer: respond-async`: a call that fails for a passing reason is queued, and its reply is fetched later.
 
 mod delivery;
+mod lanes;
 mod token;
 
 use std::sync::Arc;
@@ -9,47 +10,41 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use evenkeel::internal::{
-    CallOptions, Culprit, Estimate, Recovery, RequestId, call_with, culprit, estimate, may_repeat,
-    without_keys,
+    CallOptions, Culprit, Estimate, Recovery, RequestId, call_with, culprit, estimate, headers_for_provider,
+    may_repeat, without_keys,
 };
 use evenkeel::router::Body;
 use evenkeel::{Error, ErrorKind};
-use evenkeel_batch::store::{Job, Line, Location, Outcome, Store};
-use evenkeel_batch::worker::CLIENT_HEADER;
+use evenkeel_batch::store::{Line, Location, Outcome, Store};
+use evenkeel_batch::worker::{CLIENT_HEADER, SENDER_HEADER};
 use http::header::{LOCATION, RETRY_AFTER};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Notify, RwLock};
 use tokio::time::timeout;
 
 use crate::admin::reply;
 use crate::auth::Identity;
 use crate::{Gateway, Refusal, Setup};
+use lanes::{LaneId, Lanes};
 use token::JobToken;
 
 pub(super) const JOBS: &str = "/_evenkeel/jobs/";
-/// No input file's name holds a slash.
-const JOB_NAME: &str = "gateway/respond-async";
+/// In one lane.
 const MOST_WAITING: i64 = 10_000;
 const LARGEST_BODY: usize = 8 << 20;
 /// A caller is not kept waiting longer than this for the store.
 const STORE_TIMEOUT: Duration = Duration::from_secs(10);
-/// The headers that change an answer. Any other might hold a secret, so it is not stored.
-const KEPT_HEADERS: [&str; 6] = [
-    "anthropic-beta",
-    "anthropic-version",
-    "idempotency-key",
-    "openai-beta",
-    "openai-organization",
-    "openai-project",
-];
+/// These say how long the caller would wait, and it no longer does.
+const ABOUT_WAITING: [&str; 4] =
+    ["prefer", "x-server-timeout", "x-stainless-read-timeout", "x-stainless-timeout"];
 
 pub(super) struct AsyncJobs {
     store: Arc<Store>,
-    job: Job,
+    lanes: Lanes,
     queued: Notify,
     /// Held while queued calls are being made.
-    delivering: Mutex<()>,
+    delivering: RwLock<()>,
 }
 
 impl Gateway {
@@ -57,12 +52,11 @@ impl Gateway {
     pub async fn open_queue(self: &Arc<Self>) -> Result<()> {
         let Some(location) = Location::configured(&self.setup().config) else { return Ok(()) };
         let store = Arc::new(Store::create(&location).await?);
-        let job = store.load(JOB_NAME, "", std::iter::empty()).await.map_err(|error| store.blame(error))?;
         self.async_jobs.get_or_init(|| AsyncJobs {
             store,
-            job,
+            lanes: Lanes::default(),
             queued: Notify::new(),
-            delivering: Mutex::new(()),
+            delivering: RwLock::new(()),
         });
         tokio::spawn(delivery::run(self.clone()));
         Ok(())
@@ -85,7 +79,7 @@ impl Gateway {
     /// Once the gateway is draining, ends when no queued call is in flight.
     pub(super) async fn queue_is_idle(&self) {
         if let Some(async_jobs) = self.async_jobs.get() {
-            drop(async_jobs.delivering.lock().await);
+            drop(async_jobs.delivering.write().await);
         }
     }
 }
@@ -98,12 +92,15 @@ impl AsyncJobs {
         sender: &Identity,
         mut options: CallOptions,
     ) -> Response<Body> {
-        options.has_planned_answer = can_be_queued(setup, &request).is_some();
+        let Some(call) = can_be_queued(setup, &request) else {
+            return call_with(&setup.router, request, options).await;
+        };
+        options.has_planned_answer = true;
         let response = call_with(&setup.router, request.clone(), options).await;
-        let Some(error) = response.extensions().get().filter(|error| can_wait(setup, &request, error)) else {
+        let Some(error) = response.extensions().get().filter(|error| can_wait(&call, error)) else {
             return response;
         };
-        match self.queue(sender, request, Error::retry_after(error)).await {
+        match self.queue(sender, request, &call, Error::retry_after(error)).await {
             Ok(token) => accepted(&token),
             Err(cause) => {
                 tracing::error!("a failed call could not be queued, so its caller got the error: {cause:#}");
@@ -116,23 +113,22 @@ impl AsyncJobs {
         &self,
         sender: &Identity,
         request: Request<Bytes>,
+        call: &Estimate,
         wait: Option<Duration>,
     ) -> Result<JobToken> {
         let (head, body) = request.into_parts();
-        let mut token = JobToken::new()?;
-        let kept = head.headers.iter().filter(|(name, _)| KEPT_HEADERS.contains(&name.as_str()));
+        let client = sender.client().map_or("", |client| &client.name);
+        let lane = self.ask(self.lanes.for_call(&self.store, client, call)).await?;
+        let mut token = JobToken::new(LaneId::of(&lane.name))?;
         let line = Line {
             custom_id: String::new(),
             url: without_keys(&head.uri),
-            headers: kept
-                .filter_map(|(name, value)| Some(format!("{name}: {}\n", value.to_str().ok()?)))
-                .chain(sender.client().map(|client| format!("{CLIENT_HEADER}{}\n", client.name)))
-                .collect(),
+            headers: stored_headers(&head.headers, sender)?,
             owner: token.owner(sender.owner()),
             body,
         };
         let wait = wait.unwrap_or_default().min(evenkeel_batch::worker::LONGEST_DEFERRAL);
-        let number = self.ask(self.store.append(self.job.id, line, wait, MOST_WAITING)).await?;
+        let number = self.ask(self.store.append(lane.id, line, wait, MOST_WAITING)).await?;
         token.line =
             number.with_context(|| format!("the queue is full, with {MOST_WAITING} calls waiting"))?;
         self.queued.notify_one();
@@ -161,7 +157,11 @@ impl AsyncJobs {
             )
         };
         let token = JobToken::parse(token).ok_or_else(unknown)?;
-        match self.ask(self.store.find(self.job.id, token.line, &token.owner(key))).await {
+        let find = async {
+            let Some(lane) = self.lanes.find(&self.store, token.lane).await? else { return Ok(None) };
+            self.store.find(lane.id, token.line, &token.owner(key)).await
+        };
+        match self.ask(find).await {
             Ok(Some(Some(outcome))) => Ok(settled(outcome, request, id)),
             Ok(Some(None)) => Ok(accepted(&token)),
             Ok(None) => Err(unknown()),
@@ -182,6 +182,20 @@ impl AsyncJobs {
     }
 }
 
+/// The headers that the provider would have been sent, which hold no secret, and then who the caller is.
+fn stored_headers(asked: &HeaderMap, sender: &Identity) -> Result<String> {
+    let mut lines = String::new();
+    for (name, value) in &headers_for_provider(asked) {
+        if !ABOUT_WAITING.contains(&name.as_str()) {
+            let value = str::from_utf8(value.as_bytes())
+                .with_context(|| format!("its header `{name}` is not UTF-8"))?;
+            lines += &format!("{name}: {value}\n");
+        }
+    }
+    lines.extend(sender.client().map(|client| format!("{CLIENT_HEADER}{}\n", client.name)));
+    Ok(lines + &format!("{SENDER_HEADER}{}\n", sender.id()))
+}
+
 fn prefers_async(headers: &HeaderMap) -> bool {
     let lists = headers.get_all("prefer").into_iter().filter_map(|list| list.to_str().ok());
     lists
@@ -190,20 +204,20 @@ fn prefers_async(headers: &HeaderMap) -> bool {
 }
 
 /// Whether the failure will pass, and the call can be made again without its caller.
-fn can_wait(setup: &Setup, request: &Request<Bytes>, error: &Error) -> bool {
+fn can_wait(call: &Estimate, error: &Error) -> bool {
     let recovery = Recovery::of(error.kind());
     let forbids_retry = error.kind().is_retryable() && !error.is_retryable();
     // A queue of calls over the spend limit would use up the next period's money as soon as it began.
     let will_pass = recovery.comes_with_time() && recovery != Recovery::WhenBudgetResets && !forbids_retry;
-    will_pass
-        && culprit(error) != Culprit::Client
-        && can_be_queued(setup, request).is_some_and(|call| may_repeat(call.is_replayable, error))
+    will_pass && culprit(error) != Culprit::Client && may_repeat(call.is_replayable, error)
 }
 
 fn can_be_queued(setup: &Setup, request: &Request<Bytes>) -> Option<Estimate> {
+    if request.body().len() > LARGEST_BODY || request.method() != Method::POST {
+        return None;
+    }
     let call = estimate(&setup.router, request.clone()).ok()?;
-    let fits = request.body().len() <= LARGEST_BODY;
-    (fits && call.is_model_call && !call.streams && !call.forwards_key).then_some(call)
+    (call.is_model_call && !call.streams && !call.forwards_key).then_some(call)
 }
 
 fn accepted(token: &JobToken) -> Response<Body> {
