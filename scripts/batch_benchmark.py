@@ -32,6 +32,9 @@ MOST_SLOWDOWN = 1.25
 # For `batch ask`: its rows a second on CSV as a share of `batch run`'s, and its memory on any format.
 LEAST_SHARE_OF_RUN = 0.7
 MOST_MIB_FOR_A_TABLE = 150
+# On long rows it may take this many times the longest, beside `MOST_MIB`.
+MOST_COPIES_OF_A_ROW = 8
+LONG_TABLE_MIB = 180
 
 QUESTION = "Is review {{id}} positive or negative? {{text}}"
 REVIEW = "The kettle boils quickly and pours well. " * 5
@@ -58,14 +61,15 @@ TYPED_REPLY = reply('{"sentiment": "positive", "score": 5}')
 class InstantProvider(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self.received = b""
+        self.received = bytearray()
 
     def data_received(self, data: bytes) -> None:
         self.received += data
-        head, complete, body = self.received.partition(b"\r\n\r\n")
-        if complete and len(body) >= int(head.lower().partition(b"content-length:")[2].split()[0]):
-            self.received = b""
-            self.transport.write(TYPED_REPLY if b"response_format" in body else PLAIN_REPLY)
+        start = self.received.find(b"\r\n\r\n") + 4
+        length = self.received[:start].lower().partition(b"content-length:")[2].split()
+        if length and len(self.received) >= start + int(length[0]):
+            self.transport.write(TYPED_REPLY if b"response_format" in self.received else PLAIN_REPLY)
+            self.received = bytearray()
 
 
 def serve(listener: socket.socket) -> None:
@@ -131,11 +135,19 @@ def write_table(path: Path, rows: int) -> None:
         writer.writerows((row, REVIEW) for row in range(rows))
 
 
+def write_long_rows(path: Path, rows: int) -> None:
+    text = "x" * ((LONG_TABLE_MIB << 20) // rows)
+    with path.open("w") as file:
+        print("id,text", file=file)
+        file.writelines(f"{row},{text}\n" for row in range(rows))
+
+
 def is_complete(output: Path, rows: int) -> bool:
     """Whether every row has its answer, in order."""
     if output.suffix == ".parquet":
         columns = importlib.import_module("pyarrow.parquet").read_table(output, columns=["id", "score"]).to_pydict()
         return bool(columns == {"id": list(range(rows)), "score": [5] * rows})
+    csv.field_size_limit(sys.maxsize)
     with output.open(encoding="utf-8-sig", newline="") as file:
         if output.suffix == ".csv":
             return [(row["id"], row["score"]) for row in csv.DictReader(file)] == [(str(n), "5") for n in range(rows)]
@@ -181,18 +193,27 @@ def measure(name: str, rows: int, output: Path, *command: str | Path) -> Run:
 
 
 def main() -> int:
-    runners = ["sqlite", "csv", "parquet", "postgres", "sdk"]
+    runners = ["sqlite", "csv", "parquet", "long", "postgres", "sdk"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", default="target/release/evenkeel")
     parser.add_argument("--rows", type=int, nargs="+", default=[50_000, 500_000], help="the SDK runs only the least")
     parser.add_argument("--only", choices=runners, nargs="+", default=runners)
+    parser.add_argument("--row-mib", type=int, nargs="+", default=[1, 4, 15, 60], help="for the `long` runner")
     options = parser.parse_args()
     sizes = sorted(set(options.rows))
 
     print("| Runner | Rows | Seconds | Rows a second | CPU µs a row | Peak MiB |\n|---|--:|--:|--:|--:|--:|")
     on_sqlite: list[Run] = []
     on_tables: dict[str, list[Run]] = {"csv": [], "parquet": []}
+    long_rows_fit = True
     with tempfile.TemporaryDirectory() as directory, provider() as url:
+        for mib in options.row_mib if "long" in options.only else []:
+            table, labelled, rows = Path(directory, "long.csv"), Path(directory, f"{mib}.csv"), LONG_TABLE_MIB // mib
+            apart(write_long_rows, table, rows)
+            ask = [options.binary, "batch", "ask", table, "--upstream", url, "--output", labelled]
+            ask += ["--model", "gpt-4o-mini", "--prompt", QUESTION, *FIELDS]
+            run = measure(f"`batch ask`, rows of {mib} MiB", rows, labelled, *ask)
+            long_rows_fit &= run.peak_mib < MOST_COPIES_OF_A_ROW * mib + MOST_MIB
         for rows in sizes:
             source, output = Path(directory, f"{rows}.jsonl"), Path(directory, f"{rows}-answers.jsonl")
             write_input(source, rows)
@@ -219,6 +240,7 @@ def main() -> int:
     targets = {
         f"`batch ask` at {LEAST_SHARE_OF_RUN:.0%} of `batch run`": min(shares, default=1) >= LEAST_SHARE_OF_RUN,
         f"`batch ask` under {MOST_MIB_FOR_A_TABLE} MiB": max(table_peaks, default=0) < MOST_MIB_FOR_A_TABLE,
+        f"`batch ask` under {MOST_COPIES_OF_A_ROW} times its longest row plus {MOST_MIB} MiB": long_rows_fit,
         f"at least {LEAST_ROWS_A_SECOND:,} rows a second": all(run.rate >= LEAST_ROWS_A_SECOND for run in on_sqlite),
         f"under {MOST_MIB} MiB": all(run.peak_mib < MOST_MIB for run in on_sqlite),
         "linear time": all(run.rate * MOST_SLOWDOWN >= on_sqlite[0].rate for run in on_sqlite),

@@ -78,14 +78,18 @@ def ask(
     """
     for argument, text in {"model": model, "prompt": prompt, "system": "" if system is None else system}.items():
         if not isinstance(text, str):
-            raise TypeError(f"`{argument}` must be one string, not {type(text).__name__}; to try several, call `ask` for each")
+            raise TypeError(
+                f"`{argument}` must be one string, not {type(text).__name__}; to try several, call `ask` for each"
+            )
     kinds = {name.strip(): _kind(name, kind) for name, kind in (fields or {}).items()}
     provider = {"upstream": upstream, "config": config, "demo": demo}
     ending, rows = to_file(table, f"{prompt} {system or ''}")
     # The output's name is the job's. Jobs in one store use each other's answers, and each has a total of its own.
     job = hashlib.sha256(to_json([provider, model, prompt, system, kinds, schema]).encode() + rows).hexdigest()[:16]
     with tempfile.TemporaryDirectory(prefix="evenkeel-") as folder:
-        source, output, schema_file = (Path(folder, name) for name in (f"table.{ending}", f"{job}.jsonl", "schema.json"))
+        source, output, schema_file = (
+            Path(folder, name) for name in (f"table.{ending}", f"{job}.jsonl", "schema.json")
+        )
         source.write_bytes(rows)
         schema_file.write_text(to_json(schema))
         options = {
@@ -132,7 +136,11 @@ def _kind(name: str, kind: object) -> str:
     """A field's type, as `--field` takes it."""
     if isinstance(kind, str):
         return kind
-    if isinstance(kind, Sequence) and len(kind) > 1 and all(isinstance(choice, str) and "|" not in choice for choice in kind):
+    if (
+        isinstance(kind, Sequence)
+        and len(kind) > 1
+        and all(isinstance(choice, str) and "|" not in choice for choice in kind)
+    ):
         return "|".join(kind)
     raise EvenkeelError(
         f'the field {name!r} must be "text", "integer", "number", "boolean" or a list of two or more strings '

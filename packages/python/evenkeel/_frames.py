@@ -45,7 +45,9 @@ def to_file(frame: object, prompts: str) -> tuple[str, bytes]:
 
     named = [name for name in names if _is_named(name, prompts)]
     if any(frame.schema[name] == polars.Object for name in named):
-        return _typed_rows({name: [] for name in names} | {name: [*map(_typed, frame[name])] for name in named}, len(frame))
+        return _typed_rows(
+            {name: [] for name in names} | {name: [*map(_typed, frame[name])] for name in named}, len(frame)
+        )
     blank = polars.repeat(None, len(frame), dtype=polars.Boolean, eager=True)
     content = io.BytesIO()
     polars.DataFrame({name: frame[name] if name in named else blank for name in names}).write_parquet(content)

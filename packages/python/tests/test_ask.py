@@ -66,7 +66,13 @@ def test_a_polars_frame_keeps_its_columns_and_gains_typed_ones(provider: Provide
 
 def test_a_cell_reads_the_same_from_either_kind_of_frame(provider: Provider) -> None:
     evening = pandas.Timestamp("2024-03-01 20:30", tz="America/Los_Angeles").to_pydatetime()
-    cells = {"took": [datetime.timedelta(minutes=90)], "at": [evening], "tags": [["東京"]], "raw": [b"abc"], "x": [19.99]}
+    cells = {
+        "took": [datetime.timedelta(minutes=90)],
+        "at": [evening],
+        "tags": [["東京"]],
+        "raw": [b"abc"],
+        "x": [19.99],
+    }
     by_pandas = pandas.DataFrame(cells).astype({"x": "float32"})
     by_polars = polars.DataFrame(cells).cast({"x": polars.Float32})
     prompt = " ".join(f"{{{{{name}}}}}" for name in cells)
@@ -89,7 +95,9 @@ def test_a_prompt_can_name_an_index_and_cannot_name_a_picture(provider: Provider
 def test_a_fallback_is_named_in_a_column(provider: Provider) -> None:
     provider.answer = lambda call: "Hello" if call.body["model"] == "tiny" else 401
     deployments = {"a": {"base_url": provider.url}, "b": {"base_url": provider.url, "model": "tiny"}}
-    got = evenkeel.ask(polars.DataFrame({"n": [1]}), model="gpt-4o", prompt="{{n}}", config={"deployments": deployments})
+    got = evenkeel.ask(
+        polars.DataFrame({"n": [1]}), model="gpt-4o", prompt="{{n}}", config={"deployments": deployments}
+    )
     assert got.to_dicts() == [{"n": 1, "answer": "Hello", "answered_by": "tiny", "error": None}]
 
 

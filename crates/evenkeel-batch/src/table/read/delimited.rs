@@ -14,6 +14,8 @@ use crate::text::Source;
 use crate::warning::Occurrences;
 
 const MAX_BYTES: u64 = 4 << 30;
+/// A longer row is data, so the search for the header ends there.
+const LONGEST_HEADER: usize = 1 << 20;
 const SEPARATORS: [u8; 4] = *b",;\t|";
 
 pub struct Delimited {
@@ -44,7 +46,12 @@ impl Delimited {
             let (syntax, mut top) = (Syntax { separator, has_quotes }, Vec::new());
             for row in Rows::open(source, syntax)?.take(header::SEARCH_ROWS) {
                 match row {
-                    Ok(row) => top.push(Row { cells: abridged(&row.cells, columns), ..row }),
+                    Ok(row) => {
+                        top.push(Row { cells: abridged(&row.cells, columns), ..row });
+                        if row.cells.as_slice().len() > LONGEST_HEADER {
+                            break;
+                        }
+                    }
                     Err(error) if top.is_empty() && separator == b',' => return Err(error),
                     Err(_) => break,
                 }
@@ -63,11 +70,13 @@ impl Delimited {
             tables.extend(found);
             tops.extend(top);
         }
+        let rank = |(is_wide, table): &(bool, Self)| (!is_wide, table.above.len(), Reverse(table.header.len()));
+        let best = tables.iter().map(rank).min();
+        tables.retain(|table| Some(rank(table)) == best);
         // One column has no separator to see. Semicolon locales then leave commas unquoted, and the reverse.
-        let is_ragged = |table: &Self| table.header.len() == 1 && table.for_each(&mut |_| Ok(())).is_err();
-        let best = tables.into_iter().min_by_key(|(is_wide, table)| {
-            (!is_wide, table.above.len(), Reverse(table.header.len()), is_ragged(table))
-        });
+        let fits = |(_, table): &(bool, Self)| table.header.len() > 1 || table.for_each(&mut |_| Ok(())).is_ok();
+        let chosen = tables.iter().position(fits).unwrap_or(0);
+        let best = tables.into_iter().nth(chosen);
         let (_, mut table) = best.ok_or_else(|| missing_column(path, columns, &tops))?;
         if let Some(whole) = Rows::open(source, table.syntax)?.nth(table.above.len()) {
             table.header = whole?.cells;
