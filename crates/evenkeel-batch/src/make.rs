@@ -50,13 +50,17 @@ pub fn make(
     let (mut empty, mut number, mut last) = (Occurrences::default(), 0, 0);
     let mut write = |row: &Row| {
         number += row.blank_lines_above + 1;
-        if row.cells.iter().all(Cell::is_blank) {
+        let cells = table.wanted_cells(row)?.unwrap_or_default();
+        // As in a row of totals or of units.
+        if cells.iter().take(placeholders).all(|cell| cell.trim().is_empty()) {
+            if !row.cells.iter().all(Cell::is_blank) {
+                empty.add(number - last, || table.place(row.number));
+                last = number;
+            }
             return Ok(());
         }
         empty.add(number - last - 1, || format!("above {}", table.place(row.number)));
         last = number;
-        let cells = table.wanted_cells(row)?.unwrap_or_else(|| vec!["".into(); columns.len()]);
-        // As a row of totals has.
         let has_gap = cells[..placeholders].iter().any(|cell| cell.trim().is_empty());
         let mut cells = cells.iter().map(|cell| &**cell);
         let (prompt, system) = prompts.fill(&mut cells);
@@ -80,10 +84,10 @@ pub fn make(
     let mut warnings = table.for_each(|row| {
         write(&row).with_context(|| format!("{}, {}", path.display(), table.place(row.number)))
     })?;
-    ensure!(!ids.is_empty(), "{} has no rows below its header", path.display());
+    ensure!(!ids.is_empty(), "{} has no row with anything for the prompt", path.display());
     file.finish()?;
-    warnings.extend(empty.warning("empty row", |rows| {
-        format!("left out {rows}, so match the answers to the table by id, not by position.")
+    warnings.extend(empty.warning("row", |rows| {
+        format!("left out {rows} with nothing for the prompt, so match the answers to the table by id, not by position.")
     }));
     warnings.extend(gaps.warning("row", |rows| format!("an empty cell went into the prompt of {rows}.")));
     warnings.extend(trimmed.warning("id", |ids| format!("spaces were dropped from around {ids}.")));

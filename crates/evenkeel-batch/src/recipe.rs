@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
+use evenkeel::internal::highest_messages_cap;
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -109,7 +110,9 @@ impl RecipeOptions {
             prompt,
             system: self.system.clone(),
             // Anthropic refuses a request without a cap.
-            max_tokens: self.max_tokens.or((api == Api::Messages).then_some(64_000)),
+            max_tokens: self
+                .max_tokens
+                .or_else(|| (api == Api::Messages).then(|| highest_messages_cap(&self.model))),
             settings: self.settings.clone(),
         };
         ensure!(

@@ -1,7 +1,7 @@
 //! Who may answer a request, and so whose stored answers count for it.
 
 use anyhow::{Result, anyhow};
-use evenkeel::internal::RouteOutline;
+use evenkeel::internal::{Destination, destinations};
 use evenkeel::router::Router;
 use evenkeel_config::Config;
 
@@ -16,29 +16,14 @@ pub struct Sources {
     old_names: Vec<String>,
 }
 
-#[derive(Clone)]
-struct Destination {
-    deployment: std::sync::Arc<str>,
-    base_url: String,
-    model: String,
-    is_fallback: bool,
-}
-
 fn source(destination: &Destination) -> String {
     format!("{:?} at {}", destination.model, destination.base_url)
 }
 
 impl Sources {
     pub fn of(router: &Router, line: &Line) -> Result<Self> {
-        let route = request(line).and_then(|request| RouteOutline::destinations(router, request));
-        let route = route.map_err(|error| anyhow!("{}", error.message()))?.into_iter();
-        let route = route.map(|it| Destination {
-            deployment: it.deployment,
-            base_url: it.base_url,
-            model: it.model,
-            is_fallback: it.is_fallback,
-        });
-        Ok(Self { route: route.collect(), old_names: Vec::new() })
+        let route = request(line).and_then(|request| destinations(router, request));
+        Ok(Self { route: route.map_err(|error| anyhow!("{}", error.message()))?, old_names: Vec::new() })
     }
 
     /// Lets [`accepts`](Self::accepts) know the answers in version 1 of the store.

@@ -13,7 +13,7 @@ pub use crate::provider::framing::eventstream::EventStreamDecoder;
 pub use crate::provider::resume::ResumeWith;
 pub use crate::provider::rule;
 #[cfg(feature = "translate")]
-pub use crate::provider::strict_schema;
+pub use crate::provider::{highest_messages_cap, strict_schema};
 pub use crate::router::host::{
     Estimate, Receipt, SIMULATED_DEPLOYMENT, add_client, call_with, client, estimate, headers_for_provider,
     limit_memory, may_carry_key, memory, on_report, pieces, refusal, simulate, status, with_transport,
@@ -23,7 +23,7 @@ pub use crate::router::inbound::options::CallOptions;
 pub use crate::router::memory::{Hold, MemoryBudget, UNCOUNTED_REPLY, UNCOUNTED_REQUEST};
 pub use crate::router::response::relay::CutReport;
 pub use crate::router::response::report::RequestReport;
-pub use crate::router::routing::outline::{RouteOutline, RouteStep, outline};
+pub use crate::router::routing::outline::{Destination, RouteOutline, RouteStep, destinations, outline};
 pub use crate::router::routing::pool::MOST_MEMBERS_TRIED;
 pub use crate::router::routing::route::{Member, route_of};
 pub use crate::router::stream::error_event::ErrorEvent;

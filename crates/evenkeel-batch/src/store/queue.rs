@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::TryStreamExt;
 use sqlx::Row;
 
 use super::dialect::QueueSql;
@@ -344,7 +345,8 @@ impl Store {
         );
         let select = sql(select).bind(exchange.job.0).bind(self.dialect.list(records.keys().copied()));
         let mut leases = Vec::with_capacity(records.len());
-        for row in select.fetch_all(transaction.connection()).await? {
+        let mut rows = select.fetch(transaction.connection());
+        while let Some(row) = rows.try_next().await? {
             let number = row.try_get("line")?;
             let (url, headers, body) =
                 (row.try_get("url")?, row.try_get("headers")?, row.try_get::<Vec<u8>, _>("body")?.into());

@@ -82,6 +82,8 @@ pub struct Table {
     names: Vec<String>,
     /// Where the columns are that were asked for.
     wanted: Vec<usize>,
+    /// Whether a space follows each separator, as in `id, text`.
+    is_spaced: bool,
 }
 
 impl Format {
@@ -123,7 +125,9 @@ impl Table {
             guarded(|| damaged(&source), || Reader::open(&source, format, options, columns))?;
         ensure!(names.len() <= MAX_COLUMNS, "{} has more than {MAX_COLUMNS} columns", path.display());
         let wanted = header::locate(path, &names, columns)?;
-        Ok(Self { source, format, reader, names, wanted })
+        let is_spaced = matches!(format, Format::Delimited { .. })
+            && names.iter().skip(1).all(|name| name.starts_with(' '));
+        Ok(Self { source, format, reader, names, wanted, is_spaced })
     }
 
     /// The cells of the columns that were asked for, as a person sees them. `None` if they are all blank.
@@ -139,6 +143,9 @@ impl Table {
                  that column out of the prompt",
                 self.names[index]
             );
+            if let (true, Cell::Text(text)) = (self.is_spaced && index > 0, cell(index)) {
+                return Ok(text.strip_prefix(' ').unwrap_or(text).into());
+            }
             let shown = row.formats.get(&index).and_then(|code| read::shown(cell(index).float()?, code));
             Ok(shown.map_or_else(|| cell(index).text(), Cow::Owned))
         };

@@ -199,6 +199,38 @@ fn a_workbook_keeps_all_that_it_had_and_its_table_takes_the_new_columns_in() {
 }
 
 #[test]
+fn a_prompt_has_the_value_that_a_person_sees() {
+    let percent = xlsx::Format::new().set_num_format("0.0%");
+    let saved = workbook(|sheet| sheet.write(0, 0, "text")?.write_with_format(1, 0, 0.1254, &percent))
+        .save_to_buffer();
+    for (name, input, seen) in [("in.xlsx", &*saved.unwrap(), "12.5%"), ("in.csv", b"id, text\n1, a\n", "a")]
+    {
+        let folder = tempfile::tempdir().unwrap();
+        let options =
+            TableOptions { table: folder.path().join(name), sheet: None, text: TextOptions::default() };
+        std::fs::write(&options.table, input).unwrap();
+        let table =
+            Table::open(&options, Format::of(&options.table).unwrap(), &["text"], folder.path()).unwrap();
+        let mut prompts = Vec::new();
+        let keep = |row| {
+            prompts.extend(table.wanted_cells(&row)?.map(|cells| cells.concat()));
+            Ok(())
+        };
+        table.for_each_wanted(keep).unwrap();
+        assert_eq!(prompts, [seen]);
+    }
+}
+
+#[test]
+fn a_range_index_of_pandas_is_a_column() {
+    let input = include_bytes!("../../../evenkeel-cli/tests/fixtures/batch/indexed.parquet");
+    assert_eq!(
+        text("in.parquet", input, "csv"),
+        "text,month,waits,id,n\na,2024-01,\"[\"\"1h\"\"]\",101,1\nb,2024-02,[],103,2\n"
+    );
+}
+
+#[test]
 fn text_from_a_typed_format_is_no_formula_in_a_csv_file() {
     let rows = br#"{"text": "=1+1", "@n": -5}"#;
     assert_eq!(text("in.jsonl", rows, "csv"), "text,'@n,n\n'=1+1,-5,1\n");
@@ -249,6 +281,7 @@ fn a_table_that_cannot_be_read_or_written_is_refused_with_the_cause() {
         ("in.xlsx", &mistaken, "csv", "no column \"text\"; its columns are \"id\""),
         ("in.csv", b"text\n", "csv", "no rows below its header"),
         ("in.jsonl", b"{\"text\":1,\"text\":2}", "csv", "line 1: it has the key \"text\" twice"),
+        ("in.jsonl", b"{\"text\": -Infinity}", "csv", "has NaN or Infinity"),
         ("in.jsonl", b"[{\"text\":1}]", "csv", "line 1: it is not a whole JSON object"),
         ("in.jsonl", b"{\"text\":\"\xe9\"}", "csv", "--encoding"),
     ] {

@@ -4,6 +4,9 @@ use std::process::ExitCode;
 
 use super::{batch_ask, batch_embed, batch_export, batch_make, batch_run, batch_status};
 
+/// mimalloc keeps freed blocks for reuse, which for long rows adds up to many copies of one.
+const LARGEST_KEPT_KIB: std::ffi::c_long = 1024;
+
 const EXAMPLES: &str = "\
 Examples:
   evenkeel batch ask reviews.csv --demo --model gpt-4o-mini --prompt 'Is this happy? {{text}}' \\
@@ -33,6 +36,7 @@ enum Command {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, LARGEST_KEPT_KIB);
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             match *self.command {
                 Command::Ask(args) => args.run().await,

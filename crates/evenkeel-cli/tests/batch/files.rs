@@ -28,12 +28,12 @@ async fn a_sheet_comes_back_as_a_sheet_through_each_api() {
 }
 
 #[tokio::test]
-async fn a_row_with_nothing_for_the_prompt_is_pointed_out() {
+async fn a_row_with_nothing_for_the_prompt_is_left_out() {
     let bench = Bench::new(&Provider::start(echo).await, 0, "");
     bench.write("table.csv", "id,text,price\na,hi,1\nTotal,,1\n");
     let make = "batch make table.csv --model m --prompt '{{text}}' --id-column id --output in.jsonl";
-    bench.run(make, 0).await.says("the prompt of 1 row (first: \"Total\")");
-    assert_eq!(bench.rows("in.jsonl").len(), 2);
+    bench.run(make, 0).await.says("left out 1 row (first: line 3)");
+    assert_eq!(bench.rows("in.jsonl").len(), 1);
 }
 
 #[tokio::test]
@@ -42,7 +42,7 @@ async fn an_empty_row_keeps_its_number() {
     for saved in ["id,text\n1,a\n,\n3,b\n,\n", "id,text\n1,a\n\n3,b", "text\r\na\r\n\r\nb\r\n\r\n"] {
         bench.write("table.txt", saved);
         let make = "batch make table.txt --model m --prompt '{{text}}' --output in.jsonl";
-        bench.run(make, 0).await.says("1 empty row (first: above line 4)");
+        bench.run(make, 0).await.says("1 row (first: above line 4)");
         let ids: Vec<_> = bench.rows("in.jsonl").iter().map(|row| row["custom_id"].clone()).collect();
         assert_eq!(ids, ["row-1", "row-3"], "{saved:?}");
     }

@@ -40,7 +40,7 @@ pub(crate) mod translate;
 mod usage;
 
 #[cfg(feature = "translate")]
-pub use api::strict_schema;
+pub use api::{highest_messages_cap, strict_schema};
 #[cfg(feature = "router")]
 pub(crate) use classify::failure;
 pub(crate) use classify::parse_duration;

@@ -70,11 +70,13 @@ impl Delimited {
             tables.extend(found);
             tops.extend(top);
         }
-        let rank = |(is_wide, table): &(bool, Self)| (!is_wide, table.above.len(), Reverse(table.header.len()));
+        let rank =
+            |(is_wide, table): &(bool, Self)| (!is_wide, table.above.len(), Reverse(table.header.len()));
         let best = tables.iter().map(rank).min();
         tables.retain(|table| Some(rank(table)) == best);
         // One column has no separator to see. Semicolon locales then leave commas unquoted, and the reverse.
-        let fits = |(_, table): &(bool, Self)| table.header.len() > 1 || table.for_each(&mut |_| Ok(())).is_ok();
+        let fits =
+            |(_, table): &(bool, Self)| table.header.len() > 1 || table.for_each(&mut |_| Ok(())).is_ok();
         let chosen = tables.iter().position(fits).unwrap_or(0);
         let best = tables.into_iter().nth(chosen);
         let (_, mut table) = best.ok_or_else(|| missing_column(path, columns, &tops))?;

@@ -85,5 +85,13 @@ fn parse(line: &[u8]) -> Result<Option<Members<'_>>> {
         "it is not a whole JSON object, and each line must be one row. `jq -c '.[]'` makes that of an array, and \
          `jq -c .` of indented objects"
     );
-    Members::parse(text).map(Some).map_err(|error| describe(error, "row"))
+    Members::parse(text).map(Some).map_err(|error| match text.get(error.column().saturating_sub(1)..) {
+        Some(rest) if rest.starts_with("NaN") || rest.starts_with("Infinity") => {
+            anyhow!(
+                "column {} has NaN or Infinity, which JSON does not allow. Write null in its place",
+                error.column()
+            )
+        }
+        _ => describe(error, "row"),
+    })
 }

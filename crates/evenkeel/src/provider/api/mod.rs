@@ -15,3 +15,10 @@ pub(crate) mod responses;
 pub fn strict_schema(schema: &str, is_for_messages: bool) -> Option<String> {
     if is_for_messages { messages::translate::STRICT } else { openai::STRICT }.adapt(schema)
 }
+
+/// The highest token cap that a Messages request for `model` may have.
+#[cfg(feature = "translate")]
+pub fn highest_messages_cap(model: &str) -> u32 {
+    use super::translate::{TextApi, models::Model};
+    Model::of(TextApi::Messages, model).most_tokens.try_into().unwrap_or(u32::MAX)
+}

@@ -119,9 +119,3 @@ pub fn destinations(router: &Router, request: Request<Bytes>) -> Result<Vec<Dest
     }
     Ok(found)
 }
-
-impl RouteOutline {
-    pub fn destinations(router: &Router, request: Request<Bytes>) -> Result<Vec<Destination>, Error> {
-        destinations(router, request)
-    }
-}
