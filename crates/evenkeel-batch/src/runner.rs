@@ -16,10 +16,7 @@ use crate::progress::{Progress, say};
 use crate::report::Report;
 use crate::sources::Sources;
 use crate::store::{Line, Location, Store};
-use crate::worker::{CommonFailure, CostCap, Ending, LONGEST_WAIT, Stop, Worker};
-
-const SPEND_IS_RENEWED: &str =
-    "The spend limit starts from zero with each run. Set `[spend] file` to keep one total over all runs.";
+use crate::worker::{CommonFailure, Ending, LONGEST_WAIT, Stop, Worker};
 
 pub struct Runner {
     pub config: Config,
@@ -69,23 +66,15 @@ impl Runner {
         mut worker: Worker,
     ) -> Result<(Ending, watch::Receiver<Stop>)> {
         let (job, mut stop, blame) = (&start.job, signals()?, |error| store.blame(error));
-        if self.renews_spend_limit() && job.totals.spent.nanodollars > 0 && start.backlog.lines > 0 {
-            say(format_args!(
-                "warning: this job has already cost {}. {SPEND_IS_RENEWED}",
-                money(job.totals.spent.dollars())
-            ));
-        }
         if let Some(dollars) = self.max_cost {
-            worker = worker.with_cost_cap(CostCap::new(dollars, store.next_cost(job).await.map_err(blame)?));
+            worker = worker.with_cost_cap(dollars);
         }
         let _presence = store.announce(worker.id());
         let goal = job.totals.answered + job.totals.dead + start.backlog.lines;
         let mut progress = Progress::new(self.router.clone(), goal);
         let ending = worker.run(stop.clone(), move |view| progress.show(&view)).await?;
-        match ending {
-            Ending::Capped { next } => store.note_next_cost(job, next).await.map_err(blame)?,
-            Ending::Hopeless(_) => store.forget_repairs(job.id).await.map_err(blame)?,
-            _ => {}
+        if let Ending::Hopeless(_) = ending {
+            store.forget_repairs(job.id).await.map_err(blame)?;
         }
         stop.mark_unchanged();
         Ok((ending, stop))
@@ -106,9 +95,6 @@ impl Runner {
                     .map(|wait| format!(" The provider asks for a wait of {}.", span(wait)))
                     .unwrap_or_default();
                 say(format_args!("Paused by {kind}: {cause}.{wait}\n{reassurance}{}{resume}", remedy(error)));
-                if kind == ErrorKind::BudgetExceeded && self.renews_spend_limit() {
-                    say(format_args!("warning: resuming may spend as much again. {SPEND_IS_RENEWED}"));
-                }
             }
             Ending::Capped { next } => say(format_args!(
                 "Paused by --max-cost {}: the job has cost {} over all its runs, and the next call may cost {}.\n\
@@ -124,12 +110,6 @@ impl Runner {
             )),
         }
         Some(exit::PAUSED)
-    }
-
-    /// Whether there is a spend limit whose total is forgotten when the run ends.
-    fn renews_spend_limit(&self) -> bool {
-        let file = &self.config.file;
-        file.fleet.is_none() && file.spend.as_ref().is_some_and(|spend| spend.file.is_none())
     }
 }
 
@@ -162,7 +142,9 @@ fn remedy(error: &Error) -> &'static str {
     match error.kind() {
         ErrorKind::Auth => "Check the API key, and resume with",
         ErrorKind::QuotaExhausted => "Add credit or wait for the quota, and resume with",
-        ErrorKind::BudgetExceeded => "Change `[spend]` or wait for its next period, and resume with",
+        ErrorKind::BudgetExceeded => {
+            "Raise the limit (`[spend]` or --max-cost) or wait for its next period, and resume with"
+        }
         _ => "When the provider is back, resume with",
     }
 }

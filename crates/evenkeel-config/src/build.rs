@@ -4,29 +4,32 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
-use evenkeel::internal::{SignIn, check_spend_file, limit_memory, on_cloud};
+use evenkeel::internal::{SignIn, StateFile, limit_memory, on_cloud, with_ledger};
 use evenkeel::router::{Payload, Router, RouterBuilder, Sending, Transport};
-use evenkeel::{ConfigError, Error, PipelineBuilder};
+use evenkeel::{Error, PipelineBuilder};
 
 use crate::policy::{self, Set};
+use crate::shared::LimitError;
 use crate::{Config, Shared, file};
 
 impl Config {
-    /// The router, with its keys read and its spend file open.
+    /// The router, with its keys read and its state file open if it has a limit.
     pub fn router(&self, shared: &mut Shared) -> anyhow::Result<RouterBuilder> {
         // First without lasting effects, so that a bad reload leaves the running limit as it was.
         self.verify_router()?;
-        self.limit_spend(shared, true)?;
         if shared.fleet.is_none() {
             shared.fleet = self.fleet(true)?;
         }
-        self.builder(shared, true)
+        shared.use_state_file(self.state_path());
+        self.limit_spend(shared)?;
+        let records_usage = self.file.spend.is_some() || !self.file.clients.is_empty();
+        Ok(with_ledger(self.builder(shared, true)?, shared.ledger(), records_usage))
     }
 
     /// The same policies with no keys and no files, for a transport that only pretends.
     pub fn offline_router(&self) -> anyhow::Result<RouterBuilder> {
         let mut shared = Shared::default();
-        self.limit_spend(&mut shared, false)?;
+        self.limit_spend(&mut shared)?;
         self.builder(&mut shared, false)
     }
 
@@ -40,7 +43,8 @@ impl Config {
         self.verify_router()?;
         self.access()?;
         if let Some(path) = self.file.spend.as_ref().and_then(|spend| spend.file.as_ref()) {
-            check_spend_file(&self.resolve(path)).map_err(|error| self.spend_error(&error))?;
+            let checked = StateFile::new(&self.resolve(path)).check();
+            checked.map_err(|cause| self.source.wrong(&["spend", "file"], format!("is wrong: {cause}")))?;
         }
         if let Some(path) = self.file.server.access_log.as_ref().map(|path| self.resolve(path))
             && (path.is_dir() || !path.with_file_name(".").is_dir())
@@ -73,18 +77,15 @@ impl Config {
         })
     }
 
-    fn limit_spend(&self, shared: &mut Shared, uses_file: bool) -> anyhow::Result<()> {
+    fn limit_spend(&self, shared: &mut Shared) -> anyhow::Result<()> {
         let spend = self.file.spend.as_ref();
-        let file =
-            spend.and_then(|spend| spend.file.as_ref()).filter(|_| uses_file).map(|path| self.resolve(path));
-        shared.use_spend_file(file).map_err(|error| self.spend_error(&error))?;
         let limit = spend.and_then(|spend| Some(shared.limit_spend(None, spend.limit?, spend.per.into())));
         shared.overall_limit = limit.transpose().map_err(|error| self.spend_error(&error))?;
         Ok(())
     }
 
-    pub(super) fn spend_error(&self, error: &ConfigError) -> anyhow::Error {
-        self.source.wrong(&["spend", error.setting()], error.problem())
+    pub(super) fn spend_error(&self, error: &LimitError) -> anyhow::Error {
+        self.source.wrong(&["spend", error.setting], &error.problem)
     }
 
     /// Opens `access_log` to add to it, if it is set.

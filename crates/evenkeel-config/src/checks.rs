@@ -33,11 +33,6 @@ impl Config {
             require(own.region.is_none() || own.cloud.is_some(), &["deployments", name, "region"], no_cloud)?;
         }
         require(
-            file.spend.as_ref().is_none_or(|spend| spend.limit.is_some() || spend.file.is_some()),
-            &["spend", "limit"],
-            "is missing; give the most US dollars to spend in each period",
-        )?;
-        require(
             (1..=1_000_000).contains(&server.max_connections),
             &["server", "max_connections"],
             "must be from 1 to 1000000",

@@ -1,10 +1,11 @@
 //! Named clients: the checks on each entry, and its limits.
 
 use evenkeel::internal::{ClientSettings, DEFAULT_QUEUE, client_spend_limit};
-use evenkeel::{ConfigError, Pipeline, PipelineBuilder};
+use evenkeel::{Pipeline, PipelineBuilder};
 
 use crate::file::Client;
 use crate::policy::Set;
+use crate::shared::LimitError;
 use crate::{Config, Shared};
 
 const MOST_CLIENTS: usize = 10_000;
@@ -57,7 +58,7 @@ impl Config {
 
     /// Each client's name and settings, with its spend total taken from `shared`. The caller gives each its `id`.
     pub fn clients(&self, shared: &mut Shared) -> anyhow::Result<Vec<(&str, ClientSettings)>> {
-        let mut settings = |name: &str, own: &Client| -> Result<_, ConfigError> {
+        let mut settings = |name: &str, own: &Client| -> Result<_, LimitError> {
             let spend =
                 own.spend.as_ref().map(|spend| shared.limit_spend(Some(name), spend.limit, spend.per.into()));
             let policy = limits(name, own)
@@ -67,7 +68,7 @@ impl Config {
             Ok(ClientSettings { id: 0, policy, weight: own.weight.unwrap_or(1), routes })
         };
         let each = self.file.clients.iter().map(|(name, own)| Ok((name.as_str(), settings(name, own)?)));
-        each.collect::<Result<_, ConfigError>>().map_err(|error| self.spend_error(&error))
+        each.collect::<Result<_, LimitError>>().map_err(|error| self.spend_error(&error))
     }
 }
 

@@ -13,6 +13,7 @@ mod policy;
 mod private;
 mod shared;
 mod source;
+mod state_path;
 mod steps;
 pub mod toml_file;
 mod values;

@@ -3,20 +3,43 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use evenkeel::internal::{SpendFile, client_spend_limit, keep_in};
+use evenkeel::internal::{Ledger, StateFile, client_spend_limit, fleet_ledger, keep_in};
 use evenkeel::{ConfigError, Fleet, Period, SharedQuota, SpendLimit};
 
-/// The accounts, spend totals and fleet that a router's successor goes on with. A reload works on a clone, and keeps
-/// it only if the new config is good.
+/// The accounts, ledger and fleet that a router's successor goes on with. A reload works on a clone, and keeps it only
+/// if the new config is good.
 #[derive(Clone, Default)]
 pub struct Shared {
     quotas: BTreeMap<String, SharedQuota>,
     /// The overall total and each client's. One whose limit is removed stays, in case the limit comes back.
     totals: BTreeMap<Option<String>, SpendLimit>,
     pub(super) overall_limit: Option<SpendLimit>,
-    /// It is opened when the first limit needs it.
-    spend_file: Option<(PathBuf, Option<SpendFile>)>,
+    state_path: Option<StatePath>,
+    /// In a fleet it only holds a copy of the totals.
+    state_file: Ledger,
     pub fleet: Option<Fleet>,
+}
+
+/// Where the state file is.
+#[derive(Clone, PartialEq)]
+pub(super) enum StatePath {
+    Named(PathBuf),
+    /// In the user's state folder, which may have to be made.
+    Default(PathBuf),
+    /// There is no such folder.
+    Nowhere,
+}
+
+/// What is wrong with a setting of `[spend]`.
+pub(super) struct LimitError {
+    pub(super) setting: &'static str,
+    pub(super) problem: String,
+}
+
+impl From<ConfigError> for LimitError {
+    fn from(error: ConfigError) -> Self {
+        Self { setting: "limit", problem: error.problem().into() }
+    }
 }
 
 impl Shared {
@@ -24,25 +47,32 @@ impl Shared {
         self.overall_limit.as_ref()
     }
 
-    /// Gives the fleet the last of the spend, and this process's place. Call it before exiting.
+    /// Writes the last of the spend, and gives up this process's place in any fleet. Call it before exiting.
     pub async fn leave_fleet(self) {
-        if let Some(fleet) = self.fleet {
+        if let Some(fleet) = &self.fleet {
             fleet.leave().await;
         }
+        self.state_file.flush().await;
     }
 
     pub(super) fn quota(&mut self, name: &str) -> &SharedQuota {
         self.quotas.entry(name.to_owned()).or_insert_with(|| SharedQuota::new(name))
     }
 
-    /// Says where the totals are kept from now on.
-    pub(super) fn use_spend_file(&mut self, path: Option<PathBuf>) -> Result<(), ConfigError> {
-        if self.spend_file.as_ref().map(|(known, _)| known) == path.as_ref() {
-            return Ok(());
+    pub(super) fn ledger(&self) -> Ledger {
+        self.fleet.as_ref().map_or_else(|| self.state_file.clone(), fleet_ledger)
+    }
+
+    /// Says where the state is kept from now on. Nothing is opened until it is needed.
+    pub(super) fn use_state_file(&mut self, path: StatePath) {
+        if self.state_path.as_ref() != Some(&path) {
+            self.state_file = match &path {
+                StatePath::Named(path) => Ledger::new(StateFile::new(path)),
+                StatePath::Default(path) => Ledger::new(StateFile::new(path).making_folder()),
+                StatePath::Nowhere => Ledger::default(),
+            };
+            self.state_path = Some(path);
         }
-        self.spend_file = path.map(|path| (path, None));
-        // Every total moves, so that the old file is closed.
-        self.totals.clone().values().try_for_each(|limit| self.store(limit))
     }
 
     /// The total of a client, or else the overall one, now held to `dollars` for each period.
@@ -51,20 +81,34 @@ impl Shared {
         client: Option<&str>,
         dollars: f64,
         per: Period,
-    ) -> Result<SpendLimit, ConfigError> {
+    ) -> Result<SpendLimit, LimitError> {
         let new = match client {
             Some(name) => client_spend_limit(name, dollars, per)?,
             None => SpendLimit::new(dollars, per)?,
         };
         let limit = self.totals.entry(client.map(str::to_owned)).or_insert(new).clone();
-        self.store(&limit)?;
-        limit.set(dollars, per).map(|()| limit)
+        self.keep(&limit)?;
+        limit.set(dollars, per)?;
+        Ok(limit)
     }
 
-    fn store(&mut self, limit: &SpendLimit) -> Result<(), ConfigError> {
-        if let Some((path, file @ None)) = &mut self.spend_file {
-            *file = Some(SpendFile::open(path)?);
+    fn keep(&self, limit: &SpendLimit) -> Result<(), LimitError> {
+        let kept = match &self.state_path {
+            // The router only pretends.
+            None => return Ok(()),
+            Some(StatePath::Nowhere) => Err("neither XDG_STATE_HOME nor HOME is set".into()),
+            Some(_) => keep_in(limit, &self.state_file),
+        };
+        match (kept, &self.state_path) {
+            (Err(cause), Some(StatePath::Named(_))) => {
+                Err(LimitError { setting: "file", problem: format!("is wrong: {cause}") })
+            }
+            (Err(cause), _) if self.fleet.is_none() => {
+                let problem =
+                    format!("must be set, so that the spend limit has somewhere to be kept: {cause}");
+                Err(LimitError { setting: "file", problem })
+            }
+            _ => Ok(()),
         }
-        keep_in(limit, self.spend_file.as_ref().and_then(|(_, file)| file.as_ref()))
     }
 }

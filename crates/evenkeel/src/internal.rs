@@ -31,8 +31,7 @@ pub use crate::router::stream::resume::MOST_RESUMPTIONS;
 pub use crate::router::upstream::cloud::{Cloud, SignIn, on_cloud};
 pub use crate::router::upstream::deployment::{resuming, with_weight};
 pub use crate::secrets::Secret;
-#[cfg(feature = "spend-file")]
-pub use crate::spend::{SpendFile, check_spend_file, keep_in};
+pub use crate::spend::internal::*;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use crate::sql::{Address, Database, Dialect, Migration, PoolSettings, Schema, Transaction};
 
@@ -44,18 +43,4 @@ pub fn culprit(error: &crate::Error) -> Culprit {
 /// The wait after a first failure under `preset`.
 pub fn first_delay(preset: crate::Preset) -> std::time::Duration {
     preset.settings().backoff.delay
-}
-
-/// The dollars spent and reserved as of the last call, by whichever clock that went.
-pub fn spent_and_reserved(limit: &crate::SpendLimit) -> (f64, f64) {
-    limit.spent_and_reserved()
-}
-
-/// A limit on one named client's spend, which a file and a fleet keep apart from the overall total.
-pub fn client_spend_limit(
-    client: &str,
-    dollars: f64,
-    per: crate::Period,
-) -> Result<crate::SpendLimit, crate::ConfigError> {
-    crate::SpendLimit::of(Some(client.into()), dollars, per)
 }

@@ -30,7 +30,7 @@ use crate::report::{Report, by_fallback};
 use crate::runner::{JobName, Runner, paused, stopped};
 use crate::store::{Job, Location, Store, TABLE_DIGEST, Terms};
 use crate::table::{Column, Format, Kind, Table, TableOptions};
-use crate::worker::{Ending, Policy, Quote, Trial, Worker};
+use crate::worker::{Ending, Policy, Trial, Worker};
 pub use embed::EmbedOptions;
 use load::Counts;
 pub use query::Query;
@@ -112,11 +112,6 @@ pub async fn run(runner: &Runner, options: &JobOptions, query: impl Query) -> Re
         Policy::new(&runner.config, &route.deployments(), row_bytes * query.rows_per_call() as u64)?;
     policy.bytes_in_hand = BYTES_IN_HAND;
     survey.layout.warnings.iter().for_each(say);
-    if runner.max_cost.is_some() && Quote::of(&runner.router, &survey.first).has_no_limit() {
-        say(
-            "warning: an answer can be of any length, so a very long one can take the job past --max-cost. Add --max-tokens to prevent that.",
-        );
-    }
 
     let (store, _scratch) = open_store(runner, options).await?;
     let (sources, blame) = (runner.sources(&survey.first)?, |error| store.blame(error));

@@ -2,6 +2,7 @@
 
 mod async_jobs;
 mod dialect;
+mod holds;
 mod jobs;
 mod location;
 mod notes;
@@ -23,6 +24,7 @@ use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, AssertSqlSafe, SqlSafeStr};
 
+pub use holds::JobLedger;
 pub use jobs::{Job, JobId, Line, Spent, Totals};
 pub use location::Location;
 pub use queue::{Backlog, DeliveryCounts, Disposition, Exchange, Exchanged, Lease, WorkerId};

@@ -190,7 +190,7 @@ impl Store {
         let job = JobId(
             *job.first().ok_or_else(|| anyhow::anyhow!("the job was deleted while it was being updated"))?,
         );
-        for table in ["queue", "lines", "receipts", "pauses", "jobs"] {
+        for table in ["queue", "lines", "receipts", "jobs"] {
             let delete = sql(format!("DELETE FROM evenkeel_batch_{table} WHERE job = $1"));
             delete.bind(old.id.0).execute(transaction.connection()).await?;
         }

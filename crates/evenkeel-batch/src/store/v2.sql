@@ -1,4 +1,4 @@
--- Version 1 had these six tables in its second release, and not in its first.
+-- Version 1 had the next six tables in its second release, and not in its first.
 
 CREATE TABLE IF NOT EXISTS evenkeel_batch_sources (job BIGINT, answered BIGINT, source TEXT);
 
@@ -22,12 +22,8 @@ CREATE TABLE IF NOT EXISTS evenkeel_batch_repairs (
     PRIMARY KEY (job, line)
 );
 
--- What the next call was expected to cost when `--max-cost` last paused the job, whose digest was then `digest`.
-CREATE TABLE IF NOT EXISTS evenkeel_batch_pauses (
-    job BIGINT NOT NULL PRIMARY KEY,
-    digest TEXT NOT NULL,
-    nanodollars BIGINT NOT NULL
-);
+-- Version 1 kept its guess at the next call's cost here.
+DROP TABLE IF EXISTS evenkeel_batch_pauses;
 
 -- The hash of each table that was written. Only such a file is replaced.
 CREATE TABLE IF NOT EXISTS evenkeel_batch_outputs (

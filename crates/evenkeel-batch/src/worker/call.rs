@@ -5,9 +5,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel::internal::{CallOptions, Culprit, Receipt, RequestId, client, culprit, estimate, may_repeat};
+use evenkeel::internal::{
+    CallOptions, Culprit, Ending, Receipt, RequestId, client, culprit, estimate, may_repeat,
+};
 use evenkeel::router::{Body, Router};
-use evenkeel::{Error, ErrorKind};
+use evenkeel::{Error, ErrorKind, SpendLimit};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, Limited};
@@ -40,6 +42,10 @@ pub struct Called {
 pub enum Reply<A = Outcome> {
     /// It was cancelled before it left.
     Recalled,
+    /// Its answer ended at a cap that a spend limit put on it, so it is to be asked again when there is money.
+    CutByLimit {
+        tokens: u32,
+    },
     Answer(A),
     Failure {
         error: Error,
@@ -54,6 +60,7 @@ impl Reply {
     pub fn read_with<A>(self, read: impl FnOnce(Outcome) -> Result<A, Error>) -> Reply<A> {
         match self {
             Self::Recalled => Reply::Recalled,
+            Self::CutByLimit { tokens } => Reply::CutByLimit { tokens },
             Self::Failure { error, dead_letter, may_repeat } => {
                 Reply::Failure { error, dead_letter, may_repeat }
             }
@@ -89,12 +96,13 @@ pub fn request(line: &Line) -> Result<Request<Bytes>, Error> {
 pub async fn call(
     router: Router,
     line: Line,
+    job_limit: SpendLimit,
     longest_wait: Duration,
     mut recall: watch::Receiver<bool>,
 ) -> Called {
     let departure = Departure::default();
     let (reply, spent) = loop {
-        let mut sending = pin!(send(&router, &line, departure.clone()));
+        let mut sending = pin!(send(&router, &line, job_limit.clone(), departure.clone()));
         let is_recalled = tokio::select! {
             biased;
             _ = async { recall.wait_for(|is_recalled| *is_recalled).await.is_ok() } => true,
@@ -140,11 +148,12 @@ fn sender(router: &Router, line: &Line) -> Result<CallOptions, Error> {
     })
 }
 
-async fn send(router: &Router, line: &Line, departure: Departure) -> (Reply, Spent) {
+async fn send(router: &Router, line: &Line, job_limit: SpendLimit, departure: Departure) -> (Reply, Spent) {
     let sources = Sources::of(router, line).unwrap_or_default();
+    let is_replayable =
+        || request(line).and_then(|request| estimate(router, request)).is_ok_and(|call| call.is_replayable);
     let failure = |error: Error, reply: Outcome| {
-        let is_replayable = || Ok::<_, Error>(estimate(router, request(line)?)?.is_replayable);
-        let may_repeat = may_repeat(is_replayable().unwrap_or(false), &error);
+        let may_repeat = may_repeat(is_replayable(), &error);
         let message = error.message().chars().take(LONGEST_MESSAGE).collect();
         // One client's budget or routes must not pause the calls of all the others.
         let is_final = culprit(&error) == Culprit::Client && is_account_fault(&error);
@@ -158,22 +167,37 @@ async fn send(router: &Router, line: &Line, departure: Departure) -> (Reply, Spe
     };
     let mut response = match request(line).and_then(|request| Ok((request, sender(router, line)?))) {
         Ok((mut request, sender)) => {
-            let options = CallOptions { tries_once: true, departure: Some(departure), ..sender };
+            let options = CallOptions {
+                tries_once: true,
+                departure: Some(departure),
+                job_limit: Some(job_limit),
+                ..sender
+            };
             request.extensions_mut().insert(options);
             router.call(request).await
         }
         Err(error) => return (failure(error, Outcome::default()), Spent::default()),
     };
-    let spent = spent(response.extensions().get().copied().unwrap_or_default());
+    let receipt: Receipt = response.extensions().get().copied().unwrap_or_default();
+    // A queued call's client is told of the cut as any caller is, since its budget must not pause the others' calls.
+    let is_cut = |answer: &Outcome| {
+        receipt.granted_cap.is_some()
+            && Ending::of(&answer.body) == Ending::Capped
+            && !line.headers.contains(CLIENT_HEADER)
+            && is_replayable()
+    };
     let deployment = response.headers().get("x-evenkeel-deployment").cloned();
     let deployment = deployment.as_ref().and_then(|name| str::from_utf8(name.as_bytes()).ok());
     let reply = match (response.extensions_mut().remove::<Error>(), read(response).await) {
+        (None, Ok(answer)) if is_cut(&answer) => {
+            Reply::CutByLimit { tokens: receipt.granted_cap.unwrap_or(0) }
+        }
         (None, Ok(answer)) => Reply::Answer(Outcome { origin: sources.origin(deployment), ..answer }),
         (Some(error), Ok(reply)) if error.body().is_some() => failure(error, reply),
         // The router's own words are in the message, and are not passed off as the provider's reply.
         (Some(error), _) | (None, Err(error)) => failure(error, Outcome::default()),
     };
-    (reply, spent)
+    (reply, spent(receipt))
 }
 
 async fn read(response: Response<Body>) -> Result<Outcome, Error> {
@@ -211,7 +235,7 @@ fn spent(receipt: Receipt) -> Spent {
 
 #[cfg(test)]
 mod tests {
-    use evenkeel::internal::status;
+    use evenkeel::internal::{job_spend_limit, status};
     use evenkeel::router::{Payload, Sending, Transport};
     use futures_util::future::join_all;
 
@@ -246,8 +270,9 @@ mod tests {
                 ..Line::default()
             };
             let recall = watch::Sender::new(false);
-            let calls =
-                (0..100).map(|_| call(router.clone(), line.clone(), longest_wait, recall.subscribe()));
+            let calls = (0..100).map(|_| {
+                call(router.clone(), line.clone(), job_spend_limit(None), longest_wait, recall.subscribe())
+            });
             let sent: Vec<_> = join_all(calls)
                 .await
                 .into_iter()

@@ -5,7 +5,6 @@ use evenkeel::{Error, ErrorKind};
 use tokio::time::Instant;
 
 use super::call::{self, Reply};
-use super::cost_cap::{Quote, Reservation};
 use super::redelivery::{Delivery, Verdict};
 use super::task::Reading;
 use super::trial::{TRIAL_ROWS, Trial};
@@ -18,7 +17,6 @@ const BYTES_PER_CALL: usize = 128 << 10;
 pub(super) struct EndedCall {
     delivery: Delivery,
     rows: Vec<Lease>,
-    reservation: Reservation,
     reply: Reply<Vec<Reading>>,
     spent: Spent,
 }
@@ -38,24 +36,19 @@ impl Worker {
                 self.unsaved.calls += 1;
                 continue;
             }
-            let mut reservation = Reservation::default();
-            if let Some(cap) = &mut self.cost_cap {
-                let spent = [self.job.totals.spent, self.unsaved.spent, self.saving.spent]
-                    .map(|spent| spent.nanodollars);
-                match cap.reserve(Quote::of(&self.router, &line), spent.iter().sum(), self.calls.is_empty()) {
-                    Ok(reserved) => reservation = reserved,
-                    Err(next) if self.calls.is_empty() => return self.halt(Ending::Capped { next }),
-                    Err(_) => return,
-                }
-            }
             let rows: Vec<_> = self.ready.drain(..count).collect();
             let (delivery, task) = (self.redelivery.start(rows[0].number, rows[0].record), self.task.clone());
-            let calling =
-                call::call(self.router.clone(), line, self.policy.longest_wait(), self.recall.subscribe());
+            let calling = call::call(
+                self.router.clone(),
+                line,
+                self.cost.limit.clone(),
+                self.policy.longest_wait(),
+                self.recall.subscribe(),
+            );
             self.calls.spawn(async move {
                 let call::Called { reply, spent } = calling.await;
                 let reply = reply.read_with(|answer| task.read(&rows, answer, spent));
-                EndedCall { delivery, rows, reservation, reply, spent }
+                EndedCall { delivery, rows, reply, spent }
             });
         }
     }
@@ -84,14 +77,21 @@ impl Worker {
         self.ready.iter().take(self.task.rows_per_call().min(first.most_rows)).take_while(fits).count().max(1)
     }
 
-    pub(super) fn called(&mut self, EndedCall { delivery, rows, reservation, reply, spent }: EndedCall) {
-        self.unsaved.spent.add(spent);
-        if let Some(cap) = &mut self.cost_cap {
-            cap.settle(reservation, spent);
-        }
+    pub(super) fn called(&mut self, EndedCall { delivery, rows, reply, spent }: EndedCall) {
+        // The dollars come from `self.cost`, which also knows of attempts that outlast their call.
+        self.unsaved.spent.add(Spent { nanodollars: 0, ..spent });
+        let reply = match self.cost.ending(&reply) {
+            Some(ending) => {
+                self.halt(ending);
+                Reply::Recalled
+            }
+            None => reply,
+        };
         let ended_before = self.ended.len();
         match reply {
-            Reply::Recalled => self.ended.extend(rows.iter().map(|row| (row.number, release(row.record)))),
+            Reply::Recalled | Reply::CutByLimit { .. } => {
+                self.ended.extend(rows.iter().map(|row| (row.number, release(row.record))))
+            }
             Reply::Answer(readings) => {
                 self.redelivery.answered(delivery);
                 for (mut row, reading) in rows.into_iter().zip(readings) {

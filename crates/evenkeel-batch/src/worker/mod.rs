@@ -28,7 +28,7 @@ use crate::store::{
 pub use call::request;
 pub use call::{CLIENT_HEADER, SENDER_HEADER};
 use calls::EndedCall;
-pub use cost_cap::{CostCap, Quote};
+use cost_cap::JobCost;
 pub use policy::Policy;
 use redelivery::RedeliveryPolicy;
 pub use redelivery::{LONGEST_DEFERRAL, LONGEST_WAIT};
@@ -53,9 +53,9 @@ pub enum Ending {
     /// Every row is settled, by this worker or another.
     Drained,
     Paused(Error),
-    /// The next call, which was expected to cost `next` nanodollars, would pass the job's cap.
+    /// The next call, which may cost `next` nanodollars, would pass the job's cap.
     Capped {
-        next: i64,
+        next: u64,
     },
     /// The first rows all failed in the same way.
     Hopeless(CommonFailure),
@@ -92,7 +92,7 @@ pub struct Worker {
     end: i64,
     redelivery: RedeliveryPolicy,
     task: Arc<dyn Task>,
-    cost_cap: Option<CostCap>,
+    cost: JobCost,
     trial: Option<Trial>,
     /// Why the cap or the trial has ended the run.
     halted: Option<Ending>,
@@ -134,7 +134,7 @@ impl Worker {
             end,
             redelivery: RedeliveryPolicy::new(policy),
             task: Arc::new(task::Verbatim),
-            cost_cap: None,
+            cost: JobCost::uncapped(),
             trial: None,
             halted: None,
             held: HashMap::new(),
@@ -158,8 +158,8 @@ impl Worker {
         Self { task, ..self }
     }
 
-    pub fn with_cost_cap(self, cap: CostCap) -> Self {
-        Self { cost_cap: Some(cap), ..self }
+    pub fn with_cost_cap(self, dollars: f64) -> Self {
+        Self { cost: JobCost::capped(dollars, self.store.ledger(&self.job, self.id)), ..self }
     }
 
     pub fn with_trial(self, trial: Trial) -> Self {
@@ -194,6 +194,7 @@ impl Worker {
             }
             let is_drained = self.backlog.is_some_and(|backlog| backlog.lines == 0);
             if (is_drained || self.is_stopping()) && self.held.is_empty() && self.sync.is_empty() {
+                self.cost.flush().await;
                 let unfinished =
                     self.halted.or(self.redelivery.pause.map(Ending::Paused)).unwrap_or(Ending::Stopped);
                 return Ok(if is_drained { Ending::Drained } else { unfinished });
@@ -258,6 +259,7 @@ impl Worker {
 
     fn exchange(&mut self) -> Exchange {
         self.saving = std::mem::take(&mut self.unsaved);
+        self.saving.spent.nanodollars = self.cost.take_unsaved();
         Exchange {
             job: self.job.id,
             worker: self.id,
@@ -310,7 +312,8 @@ impl Worker {
 
     /// Hangs up, saves what has ended and lets the other leases run out now, so the next run need not wait.
     async fn abandon(&mut self) -> Result<()> {
-        self.calls.abort_all();
+        self.calls.shutdown().await;
+        self.cost.flush().await;
         if let Some(sync) = self.sync.join_next().await {
             self.returned(sync??);
         }

@@ -26,7 +26,7 @@ const OPENING: &str = r#"# The config of evenkeel. It holds no key, so you can c
 # preset = "interactive"
 
 # Turn this on to refuse calls after this many US dollars have been spent in a day.
-# spend = { limit = 20, per = "1d", file = "evenkeel-spend.json" }
+# spend = { limit = 20, per = "1d" }
 
 # A deployment is one place to send calls. `api_key_env` names the variable that holds its key. `apis` lists the APIs
 # that it serves, and a request in any other API is translated into `translate_to`.

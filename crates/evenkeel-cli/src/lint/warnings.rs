@@ -88,8 +88,18 @@ fn breaker_is_starved(settings: &Settings) -> Option<String> {
 }
 
 fn unpriced(stop: &RouteStep) -> Option<String> {
-    let model = stop.model.as_ref().filter(|_| stop.cost(Usage::default()).is_none())?;
-    Some(format!("no price is known for {model:?}, so the spend limit refuses every call; set `price`"))
+    let model = stop.model.as_ref()?;
+    if stop.cost(Usage::default()).is_none() {
+        return Some(format!(
+            "no price is known for {model:?}, so the spend limit skips this deployment; set `price`"
+        ));
+    }
+    stop.has_guessed_price().then(|| {
+        format!(
+            "{model:?} is not in the price table, so it is counted at the highest price of its maker's models of that \
+             size; set `price` to count it exactly"
+        )
+    })
 }
 
 fn same_endpoint(stops: &[&RouteStep]) -> Option<String> {

@@ -82,6 +82,7 @@ impl Bench {
         command.args(["-c", &format!("{prelude}\nexec \"$0\" {words}"), env!("CARGO_BIN_EXE_evenkeel")]);
         command
             .current_dir(&self.0)
+            .env("XDG_STATE_HOME", self.0.path().join("state"))
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true)

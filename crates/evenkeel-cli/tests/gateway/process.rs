@@ -61,6 +61,7 @@ impl Gateway {
     async fn run(mut command: Command, folder: TempDir, flags: &[&str]) -> Self {
         let log = std::fs::File::create(folder.path().join("log")).unwrap();
         command.args(["serve", "--listen", "127.0.0.1:0"]).args(flags).current_dir(&folder).stderr(log);
+        command.env("XDG_STATE_HOME", folder.path().join("state"));
         let mut gateway = Self { port: 0, child: command.spawn().unwrap(), folder };
         gateway.port = until("the gateway to listen", async || {
             assert!(gateway.child.try_wait().unwrap().is_none(), "it exited: {}", gateway.log());

@@ -1,4 +1,4 @@
-//! How a deployment's calls claim permits, rates and money from the fleet.
+//! How a deployment's calls claim permits and rates from the fleet.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,9 +9,7 @@ use tokio::time::Instant;
 use super::pool::Waiting;
 use super::protocol::{ClaimRequest, SharedLimits, to_ms};
 use super::{ClaimStatus, Fleet};
-use crate::SpendLimit;
 use crate::policy::quota::{Cost, Unit};
-use crate::spend::Nanos;
 
 const UNITS: [Unit; 2] = [Unit::Requests, Unit::Tokens];
 
@@ -20,7 +18,6 @@ const UNITS: [Unit; 2] = [Unit::Requests, Unit::Tokens];
 pub(crate) struct FleetLimiter {
     pub(crate) fleet: Fleet,
     terms: SharedLimits,
-    pub(crate) spend: Option<Arc<SpendLimit>>,
 }
 
 impl Fleet {
@@ -31,7 +28,6 @@ impl Fleet {
         concurrency: Option<u32>,
         per_minute: [Option<u64>; 2],
         burst: Duration,
-        spend: Option<SpendLimit>,
     ) -> Arc<FleetLimiter> {
         let terms = SharedLimits {
             line: name.to_owned(),
@@ -39,10 +35,8 @@ impl Fleet {
             per_minute: per_minute.map(|limit| limit.unwrap_or(0)),
             burst_ms: to_ms(burst),
         };
-        let spend = spend.map(Arc::new);
-        spend.iter().for_each(|limit| self.member.local.lock().spend_states.add(limit));
         self.start();
-        Arc::new(FleetLimiter { fleet: self.clone(), terms, spend })
+        Arc::new(FleetLimiter { fleet: self.clone(), terms })
     }
 }
 
@@ -62,32 +56,19 @@ impl FleetLimiter {
         UNITS.into_iter().zip(levels).filter_map(|(unit, level)| level.map(|(left, size)| (unit, left, size)))
     }
 
-    /// Adds to the fleet's spend without a claim.
-    pub(crate) fn charge(&self, cost: Nanos) {
-        self.spend.iter().for_each(|limit| self.fleet.member.local.lock().charge(limit, cost));
-    }
-
-    /// Asks for a permit, the rates and the money together. `price` is what a call is known and likely to cost.
+    /// Asks for a permit and the rates together.
     pub(crate) fn claim(
         self: &Arc<Self>,
         cost: Cost,
-        price: Option<(Nanos, Nanos)>,
         gives_up_at: Instant,
         now: Instant,
     ) -> (Claim, watch::Receiver<ClaimStatus>) {
         let (status, statuses) = watch::channel(ClaimStatus::Asked);
         let mut local = self.fleet.member.local.lock();
         let id = local.next_number();
-        let money = self
-            .spend
-            .as_ref()
-            .zip(price)
-            .map(|(limit, (known, likely))| local.spend_states.money(limit, known, likely));
-        let holds_money = money.is_some();
-        let want =
-            ClaimRequest { id, terms: self.terms.clone(), cost: UNITS.map(|unit| cost.of(unit)), money };
+        let want = ClaimRequest { id, terms: self.terms.clone(), cost: UNITS.map(|unit| cost.of(unit)) };
         local.ask(Waiting { want, gives_up_at, status }, now);
-        (Claim { limiter: self.clone(), id, holds_money, used: None }, statuses)
+        (Claim { limiter: self.clone(), id, used: None }, statuses)
     }
 }
 
@@ -96,9 +77,8 @@ impl FleetLimiter {
 pub(crate) struct Claim {
     limiter: Arc<FleetLimiter>,
     id: u64,
-    pub(crate) holds_money: bool,
-    /// The tokens and the money, once a call that was sent has ended.
-    pub(crate) used: Option<(u64, Nanos)>,
+    /// The tokens, once a call that was sent has ended.
+    pub(crate) used: Option<u64>,
 }
 
 impl Drop for Claim {

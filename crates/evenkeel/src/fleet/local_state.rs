@@ -9,8 +9,6 @@ use tokio::time::Instant;
 
 use super::pool::{ClaimStatus, LimiterState, Waiting};
 use super::protocol::{SharedLimits, Step, Update, from_ms};
-use super::spend_state::SpendStates;
-use crate::spend::Nanos;
 use crate::time::after;
 
 /// Keeps each run of the script short, since the server does nothing else meanwhile.
@@ -33,7 +31,6 @@ pub(super) struct LocalState {
     pub(super) mode: Mode,
     pub(super) members: u32,
     pub(super) pools: BTreeMap<String, LimiterState>,
-    pub(super) spend_states: SpendStates,
     outbox: VecDeque<Step>,
     last_number: u64,
     pub(super) has_steps: Arc<Notify>,
@@ -48,7 +45,6 @@ impl Default for LocalState {
             mode: Mode::Alone,
             members: 1,
             pools: BTreeMap::new(),
-            spend_states: SpendStates::default(),
             outbox: VecDeque::new(),
             last_number: 0,
             has_steps: Arc::default(),
@@ -94,36 +90,24 @@ impl LocalState {
         self.send(waiting.step(now));
         self.pool(&waiting.want.terms, now).enqueue(waiting);
         if let (Mode::Alone, Some(pool)) = (self.mode, self.pools.get_mut(&line)) {
-            pool.place_alone(id, self.members, &mut self.spend_states, now);
+            pool.place_alone(id, self.members, now);
             self.timers_changed.notify_one();
         }
     }
 
-    pub(super) fn charge(&mut self, limit: &crate::SpendLimit, cost: Nanos) {
-        let money = self.spend_states.money(limit, 0, 0);
-        let report = self.spend_states.settle(&money, cost, self.mode == Mode::Alone);
-        report.into_iter().for_each(|step| self.send(step));
-    }
-
-    /// Ends a claim, whatever became of it. `used` is the tokens and money of a call that was sent.
-    pub(super) fn release(&mut self, line: &str, id: u64, used: Option<(u64, Nanos)>, now: Instant) {
+    /// Ends a claim, whatever became of it. `used` is the tokens of a call that was sent.
+    pub(super) fn release(&mut self, line: &str, id: u64, used: Option<u64>, now: Instant) {
         let Some(pool) = self.pools.get_mut(line) else { return };
         let Some((want, was_running)) = pool.remove(id) else { return };
-        let unused = used.map_or(want.cost, |(tokens, _)| [0.0, want.cost[1] - tokens as f64]);
-        let is_alone = self.mode == Mode::Alone;
-        let report = want
-            .money
-            .filter(|_| was_running)
-            .and_then(|money| self.spend_states.settle(&money, used.map_or(0, |(_, cost)| cost), is_alone));
-        if is_alone {
+        let unused = used.map_or(want.cost, |tokens| [0.0, want.cost[1] - tokens as f64]);
+        if self.mode == Mode::Alone {
             if was_running {
                 pool.give_alone(unused, self.members, now);
             }
-            pool.serve_alone(self.members, &mut self.spend_states, now);
+            pool.serve_alone(self.members, now);
             self.timers_changed.notify_one();
         }
-        // The cost goes first, so that the money is always counted in the total or in a reservation.
-        report.into_iter().chain([Step::Release { id, unused }]).for_each(|step| self.send(step));
+        self.send(Step::Release { id, unused });
     }
 
     pub(super) fn hear(&mut self, update: Update, now: Instant) {
@@ -133,9 +117,6 @@ impl LocalState {
                 (line, id, ClaimStatus::Queued { wait: from_ms(wait_ms), ahead: 0 })
             }
             Update::Late { line, id, wait_ms } => (line, id, ClaimStatus::Late(from_ms(wait_ms))),
-            Update::Unaffordable { line, id, spent, reserved } => {
-                (line, id, ClaimStatus::Unaffordable { spent: spent as Nanos, reserved: reserved as Nanos })
-            }
             Update::Wake { line, in_ms } => {
                 self.pools.entry(line).and_modify(|pool| pool.wake_at = Some(after(now, from_ms(in_ms))));
                 return self.timers_changed.notify_one();
@@ -145,13 +126,10 @@ impl LocalState {
                 return;
             }
             Update::Members { count } => return self.members = count.max(1),
-            Update::Spent { total, seen, held_by_others } => {
-                return self.spend_states.hear(&total, seen, held_by_others);
-            }
             Update::Gate { .. } | Update::Forgotten | Update::Unknown => return,
         };
         if let Some(pool) = self.pools.get_mut(&line) {
-            pool.decide(id, status, &mut self.spend_states);
+            pool.decide(id, status);
         }
     }
 
@@ -160,9 +138,7 @@ impl LocalState {
         let mut steps = Vec::new();
         for pool in self.pools.values_mut() {
             match pool.wake_at.take_if(|due| *due <= now) {
-                Some(_) if self.mode == Mode::Alone => {
-                    pool.serve_alone(self.members, &mut self.spend_states, now)
-                }
+                Some(_) if self.mode == Mode::Alone => pool.serve_alone(self.members, now),
                 Some(_) => steps.extend(pool.tend(false)),
                 None => {}
             }
@@ -173,31 +149,28 @@ impl LocalState {
 
     pub(super) fn beat(&mut self, renews: bool) {
         self.outbox.push_back(Step::Beat);
-        self.outbox.extend(self.spend_states.reports_due());
         self.outbox.extend(self.pools.values().filter_map(|pool| pool.tend(renews)));
-        self.spend_states.update_limits(&None);
     }
 
-    /// Sends the server the whole state, which it may have lost: spend, `gates`, running calls, then waiting calls.
+    /// Sends the server the whole state, which it may have lost: `gates`, running calls, then waiting calls.
     pub(super) fn join(&mut self, gates: Vec<Step>, now: Instant) {
         self.set_mode(Mode::Joining);
-        self.spend_states.roll_over();
         self.outbox.push_back(Step::Join { members: self.members });
-        self.outbox.extend(self.spend_states.reports(true).chain(gates));
+        self.outbox.extend(gates);
         self.outbox.extend(self.pools.values_mut().flat_map(|pool| pool.restate(now)));
         self.outbox.extend(self.pools.values().flat_map(|pool| pool.ask_again(now)));
     }
 
     pub(super) fn leave(&mut self) {
         self.set_mode(Mode::Leaving);
-        self.outbox.extend(self.spend_states.reports(false).chain([Step::Leave]));
+        self.outbox.push_back(Step::Leave);
     }
 
     pub(super) fn go_alone(&mut self, now: Instant) {
         if self.mode != Mode::Alone {
             self.set_mode(Mode::Alone);
             self.outbox.clear();
-            self.pools.values_mut().for_each(|pool| pool.go_alone(self.members, &mut self.spend_states, now));
+            self.pools.values_mut().for_each(|pool| pool.go_alone(self.members, now));
             self.timers_changed.notify_one();
         }
     }

@@ -2,16 +2,17 @@
 //!
 //! Calls never talk to the server. They write to the [`LocalState`]. One task, in [`sync`], sends the changes to
 //! one atomic script and applies the updates that come back. The local state holds everything that this member has
-//! claimed, so it can serve calls alone in an outage, and can restore a server that comes back empty.
+//! claimed, so it can serve calls alone in an outage, and can restore a server that comes back empty. Money goes
+//! through the [`ledger`] instead.
 
 mod builder;
 mod gate_cache;
+mod ledger;
 mod limiter;
 mod local_state;
 mod pool;
 mod protocol;
 mod server;
-mod spend_state;
 mod sync;
 
 use std::fmt;
@@ -29,11 +30,13 @@ use local_state::{LocalState, Mode};
 pub(crate) use pool::ClaimStatus;
 use server::Server;
 
+use crate::spend::Ledger;
+
 /// This process's membership of a fleet, which shares limits through Redis or Valkey. Clones are one member.
 ///
 /// Pipelines of the same name share their concurrency, rates, pauses, parking and open breakers across the fleet.
 /// All of its spend limits with the same period count against one total. While the server cannot be reached,
-/// calls go on within this member's share of each limit.
+/// calls go on within this member's share of each limit. A member that has never read the total makes no paid call.
 ///
 /// ```
 /// use evenkeel::{Fleet, Pipeline};
@@ -45,6 +48,7 @@ use server::Server;
 #[derive(Clone)]
 pub struct Fleet {
     member: Arc<Member>,
+    pub(crate) ledger: Ledger,
     /// The sync task leaves the fleet when this is set, and ends when the last clone is dropped.
     is_leaving: watch::Sender<bool>,
 }
@@ -75,7 +79,9 @@ impl Fleet {
             gate_cache: GateCache::new(),
             has_link: false.into(),
         };
-        Self { member: Arc::new(member), is_leaving: watch::Sender::new(false) }
+        let member = Arc::new(member);
+        let ledger = Ledger::new(ledger::RedisStore::new(member.clone()));
+        Self { member, ledger, is_leaving: watch::Sender::new(false) }
     }
 
     /// Whether limits are being shared now. If not, this member uses only its own share of each limit.
@@ -92,6 +98,7 @@ impl Fleet {
     /// the other members wait for the lease to expire, and count the last calls at their reserved cost. It gives up
     /// if the server does not answer.
     pub async fn leave(&self) {
+        self.ledger.flush().await;
         self.is_leaving.send_replace(true);
         let mut is_sharing = self.member.local.lock().is_sharing.subscribe();
         let _ = is_sharing.wait_for(|is_sharing| !is_sharing).await;

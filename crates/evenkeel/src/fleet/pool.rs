@@ -8,9 +8,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::protocol::{Amounts, ClaimRequest, SharedLimits, Step, to_ms};
-use super::spend_state::SpendStates;
 use crate::policy::quota::Bucket;
-use crate::spend::Nanos;
 use crate::time::{after, seconds};
 
 /// What has become of a claim.
@@ -25,12 +23,6 @@ pub(crate) enum ClaimStatus {
     Granted,
     /// The rates would hold it for longer than it may wait.
     Late(Duration),
-    Unaffordable {
-        spent: Nanos,
-        reserved: Nanos,
-    },
-    /// In an outage, this member has used its share of the money that was left.
-    ShareIsSpent,
 }
 
 pub(super) struct Waiting {
@@ -108,7 +100,7 @@ impl LimiterState {
 
     /// Tells a call its status, unless it has stopped waiting. Its release is then already on its way to the
     /// server.
-    pub(super) fn decide(&mut self, id: u64, status: ClaimStatus, spend_states: &mut SpendStates) {
+    pub(super) fn decide(&mut self, id: u64, status: ClaimStatus) {
         if let ClaimStatus::Queued { wait, .. } = status {
             if let Some(waiting) = self.waiting.get(&id).filter(|waiting| !waiting.is_queued()) {
                 waiting.status.send_replace(ClaimStatus::Queued { wait, ahead: self.queued });
@@ -117,7 +109,6 @@ impl LimiterState {
         } else if let Some(waiting) = self.dequeue(id) {
             waiting.status.send_replace(status);
             if status == ClaimStatus::Granted {
-                waiting.want.money.iter().for_each(|money| spend_states.hold(money));
                 self.running.insert(id, waiting.want);
             }
         }
@@ -159,22 +150,16 @@ impl LimiterState {
     }
 
     /// Moves the calls that were waiting for the server to this member's own queue, in the same order.
-    pub(super) fn go_alone(&mut self, members: u32, spend_states: &mut SpendStates, now: Instant) {
+    pub(super) fn go_alone(&mut self, members: u32, now: Instant) {
         (self.waiting_cost, self.queued) = Default::default();
         for (id, waiting) in std::mem::take(&mut self.waiting) {
             self.enqueue(waiting);
-            self.place_alone(id, members, spend_states, now);
+            self.place_alone(id, members, now);
         }
     }
 
     /// Gives the last claim in the queue its first status.
-    pub(super) fn place_alone(
-        &mut self,
-        id: u64,
-        members: u32,
-        spend_states: &mut SpendStates,
-        now: Instant,
-    ) {
+    pub(super) fn place_alone(&mut self, id: u64, members: u32, now: Instant) {
         let Some(Waiting { want: ClaimRequest { cost, .. }, gives_up_at, .. }) = self.waiting.get(&id) else {
             return;
         };
@@ -182,15 +167,15 @@ impl LimiterState {
         let wait =
             self.wait_alone([0, 1].map(|unit| self.waiting_cost[unit] - cost[unit]), cost, members, now);
         if wait > patience {
-            return self.decide(id, ClaimStatus::Late(wait), spend_states);
+            return self.decide(id, ClaimStatus::Late(wait));
         }
-        self.serve_alone(members, spend_states, now);
-        self.decide(id, ClaimStatus::Queued { wait, ahead: 0 }, spend_states);
+        self.serve_alone(members, now);
+        self.decide(id, ClaimStatus::Queued { wait, ahead: 0 });
     }
 
-    pub(super) fn serve_alone(&mut self, members: u32, spend_states: &mut SpendStates, now: Instant) {
+    pub(super) fn serve_alone(&mut self, members: u32, now: Instant) {
         while let Some((&id, Waiting { want, .. })) = self.waiting.first_key_value() {
-            let (limit, cost, money) = (want.terms.concurrency, want.cost, want.money.clone());
+            let (limit, cost) = (want.terms.concurrency, want.cost);
             if limit > 0 && self.running.len() >= (limit / members).max(1) as usize {
                 return;
             }
@@ -198,12 +183,8 @@ impl LimiterState {
             if !wait.is_zero() {
                 return self.wake_at = Some(after(now, wait));
             }
-            if money.is_none_or(|money| spend_states.fits_share(&money, members)) {
-                self.give_alone(cost.map(|amount| -amount), members, now);
-                self.decide(id, ClaimStatus::Granted, spend_states);
-            } else {
-                self.decide(id, ClaimStatus::ShareIsSpent, spend_states);
-            }
+            self.give_alone(cost.map(|amount| -amount), members, now);
+            self.decide(id, ClaimStatus::Granted);
         }
     }
 

@@ -5,14 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::spend::{Nanos, Owner};
-
 /// Part of every key's and channel's name.
 pub(super) const VERSION: u32 = 1;
 
 pub(super) const SCRIPT: &str = concat!(
     include_str!("script/start.lua"),
-    include_str!("script/spend.lua"),
     include_str!("script/line.lua"),
     include_str!("script/gates.lua"),
     include_str!("script/members.lua"),
@@ -36,47 +33,6 @@ pub(super) struct ClaimRequest {
     pub(super) id: u64,
     pub(super) terms: SharedLimits,
     pub(super) cost: Amounts,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) money: Option<SpendRequest>,
-}
-
-/// A call goes if `known` fits under `limit`, and then `likely` is set aside for it.
-#[derive(Clone, Debug, Serialize)]
-pub(super) struct SpendRequest {
-    #[serde(flatten)]
-    pub(super) total: TotalName,
-    pub(super) limit: Nanos,
-    pub(super) known: Nanos,
-    pub(super) likely: Nanos,
-}
-
-/// Which total is meant. A client's has keys of its own on the server, which the first release never reads.
-#[derive(Clone, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub(super) struct TotalName {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) client: Owner,
-    pub(super) per: Per,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Per {
-    Hour,
-    Day,
-    Week,
-    Month,
-}
-
-/// A spend total as a member last saw it. The script's numbers are all floats.
-#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
-pub(super) struct SeenTotal {
-    /// The end of its period, in Unix seconds.
-    pub(super) ends: u64,
-    /// When the server began it, or zero if it is not from the server.
-    pub(super) born: u64,
-    pub(super) spent: f64,
-    /// How much of the member's own running sum is in it.
-    pub(super) counted: f64,
 }
 
 #[derive(Debug, Serialize)]
@@ -115,14 +71,6 @@ pub(super) enum Step {
         terms: SharedLimits,
         levels: Amounts,
     },
-    /// Reports the member's running sum, and the total as it knows it.
-    Spend {
-        #[serde(flatten)]
-        total: TotalName,
-        own: Nanos,
-        seen: SeenTotal,
-        is_joining: bool,
-    },
     /// Blocks a gate for a while, or opens it.
     Gate {
         gate: String,
@@ -149,12 +97,6 @@ pub(super) enum Update {
         id: u64,
         wait_ms: f64,
     },
-    Unaffordable {
-        line: String,
-        id: u64,
-        spent: f64,
-        reserved: f64,
-    },
     /// This member's claim is first in the queue, and the rates will allow it then.
     Wake {
         line: String,
@@ -166,12 +108,6 @@ pub(super) enum Update {
     },
     Members {
         count: u32,
-    },
-    Spent {
-        #[serde(flatten)]
-        total: TotalName,
-        seen: SeenTotal,
-        held_by_others: f64,
     },
     Gate {
         gate: String,

@@ -67,22 +67,12 @@ impl Server {
 
     /// Connects, listens for `member`, and makes sure that the server takes writes.
     pub(super) async fn open(&self, member: &str, number: u64) -> Result<(Session, Inbox), ServerError> {
-        let info = self.client.get_connection_info();
-        if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
-            // The client takes the process's default, and rustls panics if it has none and two to choose from.
-            #[allow(deprecated, reason = "ring builds with a C compiler alone")]
-            let _ = rustls::crypto::ring::default_provider().install_default();
-        }
         let (pushes, inbox) = mpsc::unbounded_channel();
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(2 * REPLY_TIMEOUT))
-            .set_response_timeout(Some(REPLY_TIMEOUT))
-            .set_push_sender(pushes);
-        let mut connection =
-            self.client.get_multiplexed_async_connection_with_config(&config).await.map_err(trouble)?;
+        let mut connection = self.connect(AsyncConnectionConfig::new().set_push_sender(pushes)).await?;
 
         // Channels, unlike keys, are common to all of a server's databases.
-        let channels = format!("{}db{}:", self.prefix, info.redis_settings().db());
+        let channels =
+            format!("{}db{}:", self.prefix, self.client.get_connection_info().redis_settings().db());
         for channel in [format!("{channels}all"), format!("{channels}{member}:{number}")] {
             connection.subscribe(channel).await.map_err(trouble)?;
         }
@@ -105,6 +95,44 @@ impl Server {
             .arg(number)
             .arg(to_ms(self.lease));
         Ok((Session { connection, command }, Inbox(inbox)))
+    }
+
+    /// Connects for a script that publishes nothing.
+    pub(super) async fn load(&self, source: &str) -> Result<Script, ServerError> {
+        let mut connection = self.connect(AsyncConnectionConfig::new()).await?;
+        let hash = redis::cmd("SCRIPT").arg("LOAD").arg(source).query_async(&mut connection).await;
+        Ok(Script { hash: hash.map_err(trouble)?, connection })
+    }
+
+    async fn connect(&self, config: AsyncConnectionConfig) -> Result<MultiplexedConnection, ServerError> {
+        if matches!(self.client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
+            // The client takes the process's default, and rustls panics if it has none and two to choose from.
+            #[allow(deprecated, reason = "ring builds with a C compiler alone")]
+            let _ = rustls::crypto::ring::default_provider().install_default();
+        }
+        let config =
+            config.set_connection_timeout(Some(2 * REPLY_TIMEOUT)).set_response_timeout(Some(REPLY_TIMEOUT));
+        self.client.get_multiplexed_async_connection_with_config(&config).await.map_err(trouble)
+    }
+}
+
+pub(super) struct Script {
+    connection: MultiplexedConnection,
+    hash: String,
+}
+
+impl Script {
+    /// The arguments are those that `start.lua` reads.
+    pub(super) async fn run<T: redis::FromRedisValue>(
+        &mut self,
+        server: &Server,
+        member: &str,
+        number: u64,
+        batch: &str,
+    ) -> Result<T, ServerError> {
+        let mut command = redis::cmd("EVALSHA");
+        command.arg(&self.hash).arg(1).arg(&server.prefix).arg("").arg(member).arg(number);
+        command.arg(to_ms(server.lease)).arg(batch).query_async(&mut self.connection).await.map_err(trouble)
     }
 }
 

@@ -15,7 +15,7 @@ use super::server::{Inbox, REPLY_TIMEOUT, ServerError, Session};
 use super::{Member, Mode};
 use crate::time::after;
 
-/// How often a member reports that it is alive, and receives the spend and the number of members.
+/// How often a member reports that it is alive, and receives the number of members.
 const HEARTBEAT: Duration = Duration::from_millis(250);
 const RECONNECT_AFTER: Duration = Duration::from_millis(200);
 /// Steps go out without waiting for earlier replies, up to this many batches.

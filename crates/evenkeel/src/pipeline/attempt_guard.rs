@@ -10,7 +10,7 @@ use tracing::Span;
 
 use super::adaptive::{AttemptEnd, Tracked};
 use super::admission::Admission;
-use super::billing::{JobBill, billed, set_aside};
+use super::billing::{billed, settle};
 use super::call::Notes;
 use super::history::Race;
 use super::scope::Passes;
@@ -18,7 +18,7 @@ use super::{Call, Event, Outcome, Progress, RequestContext, Role, Scope, Sent, S
 use crate::error::Culprit;
 use crate::policy::baseline::SHORTEST_USUAL;
 use crate::policy::breaker::Health;
-use crate::spend::{Hold, Nanos, dollars};
+use crate::spend::{Nanos, dollars};
 use crate::time::after;
 use crate::{Error, ErrorKind, Usage};
 
@@ -32,8 +32,6 @@ pub(crate) struct AttemptGuard {
     /// The attempt timeout that applies, whether or not the deadline comes first.
     limit: Duration,
     notes: Notes,
-    hold: Option<Hold>,
-    job_bill: Option<Box<JobBill>>,
     context: Option<Arc<RequestContext>>,
     span: Span,
     request_span: Option<Box<Span>>,
@@ -53,7 +51,7 @@ enum Stage {
 }
 
 impl AttemptGuard {
-    /// Takes an admitted call through the breaker and the spend limit.
+    /// Takes an admitted call through the breaker.
     #[inline]
     pub(super) fn issue<'a>(
         slot: &'a mut Option<Self>,
@@ -65,9 +63,7 @@ impl AttemptGuard {
         let is_hedge = call.role != Role::InTurn;
         let is_first =
             number == 1 && !is_hedge && (scope.adaptive_state.is_none() || call.history.0.lock().made == 0);
-        let mut passes = scope.enter(is_first.then_some(call.size), now)?;
-        let hold = set_aside(scope, call.size)
-            .inspect_err(|_| scope.leave(&mut passes, Health::Unknown, None, now))?;
+        let passes = scope.enter(is_first.then_some(call.size), now)?;
 
         let target = &scope.target;
         #[cfg(feature = "router")]
@@ -89,6 +85,7 @@ impl AttemptGuard {
             place,
             at: now,
             due: after(now, limit).min(call.deadline),
+            grant: admission.funds.as_ref().and_then(|funds| funds.grant),
             mark: admission.send(),
             holds_stream,
             connect_timeout,
@@ -100,8 +97,6 @@ impl AttemptGuard {
             size: call.size,
             limit,
             notes: Notes::default(),
-            hold,
-            job_bill: None,
             context: call.context.cloned(),
             span,
             request_span: None,
@@ -147,10 +142,10 @@ impl AttemptGuard {
         self.notes.usage = Some(usage);
     }
 
-    /// Makes this attempt, which is free in itself, pay for the background job that it has found finished.
+    /// What pays for the attempt, if anything counts its cost.
     #[cfg(feature = "router")]
-    pub(crate) fn pays_for_job(&mut self, bill: JobBill) {
-        (self.hold, self.job_bill) = (self.hold.take().or(Some(Hold::default())), Some(Box::new(bill)));
+    pub(crate) fn funds(&mut self) -> Option<&mut super::billing::Funds> {
+        self.admission.funds.as_deref_mut()
     }
 
     /// Says that a stream's tokens are reaching the caller.
@@ -204,19 +199,19 @@ impl AttemptGuard {
         );
 
         let target = &scope.target;
-        let usage = billed(self.size, self.notes, outcome);
-        let wants_cost = self.hold.is_some() || self.context.is_some() || target.env.listener.is_some();
-        let cost = if wants_cost && !self.size.is_free { scope.cost(usage) } else { None };
         #[cfg(feature = "router")]
         target.live.in_flight.fetch_sub(1, Relaxed);
-        let (usage, cost) = self.job_bill.as_ref().map_or((usage, cost), |bill| (bill.usage, bill.cost));
-        if let (Some(hold), Some(limit)) = (self.hold.take(), &target.spend) {
-            limit.settle(hold, cost.unwrap_or(0), target.env.date());
-        }
-        self.admission.settle(self.size.counted_tokens(usage), cost, now);
         // An answer that came second reached nobody, so it is waste.
         let is_waste = self.race != Race::Open && matches!(outcome, Outcome::Answered);
-        self.report(if is_waste { Outcome::Cancelled } else { outcome }, usage, cost, now);
+        let usage = billed(self.size, self.notes, outcome, self.admission.funds.as_deref());
+        let outcome = if is_waste { Outcome::Cancelled } else { outcome };
+        let wants_cost = self.context.is_some() || target.env.listener.is_some();
+        let (usage, cost, job_model) = match self.admission.funds.take() {
+            Some(funds) => settle(*funds, scope, self.context.as_deref(), usage, outcome),
+            None => (usage, if wants_cost && !self.size.is_free { scope.cost(usage) } else { None }, None),
+        };
+        self.admission.settle(self.size.counted_tokens(usage), now);
+        self.report(outcome, usage, cost, job_model.as_deref(), now);
     }
 
     fn note_latency(&self, outcome: Outcome<'_>, now: Instant) {
@@ -254,7 +249,14 @@ impl AttemptGuard {
         }
     }
 
-    fn report(&self, outcome: Outcome<'_>, usage: Usage, cost: Option<Nanos>, now: Instant) {
+    fn report(
+        &self,
+        outcome: Outcome<'_>,
+        usage: Usage,
+        cost: Option<Nanos>,
+        job_model: Option<&str>,
+        now: Instant,
+    ) {
         if let Some(context) = &self.context {
             let mut sums = context.totals.lock();
             sums.cost = cost.map(|cost| cost.saturating_add(sums.cost.unwrap_or(0))).or(sums.cost);
@@ -281,7 +283,7 @@ impl AttemptGuard {
         let event = || Event::Attempt {
             client: client.map(|client| &*client.name),
             deployment: &scope.target.name,
-            model: self.job_bill.as_ref().map_or(&scope.model, |bill| &bill.model),
+            model: job_model.unwrap_or(&scope.model),
             number: self.sent.number,
             is_hedge: self.is_hedge,
             outcome,

@@ -14,8 +14,6 @@ use crate::{Error, ErrorKind, Usage};
 
 /// The output assumed for quotas and missing usage, unless the cap is lower.
 const TYPICAL_OUTPUT: u64 = 256;
-/// The output that money is set aside for when a request names no cap.
-const LONG_OUTPUT: u64 = 4096;
 
 /// One request's visit to one deployment.
 pub(crate) struct Call<'a> {
@@ -146,10 +144,6 @@ impl Size {
     pub(crate) fn declared(self) -> Usage {
         Usage::new(self.input, self.output_cap.unwrap_or(0))
     }
-
-    pub(super) fn generous(self) -> Usage {
-        Usage::new(self.input, self.output_cap.unwrap_or(LONG_OUTPUT))
-    }
 }
 
 /// One attempt, as the code that makes it sees it.
@@ -162,6 +156,8 @@ pub(crate) struct Sent {
     /// When the answer, or a stream's first token, is due.
     pub(crate) due: Instant,
     pub(crate) mark: Mark,
+    /// Set if a spend limit applies.
+    pub(crate) grant: Option<super::billing::SpendGrant>,
     /// A stream is held back until it is whole, because the ones before it were cut.
     pub(crate) holds_stream: bool,
     pub(crate) connect_timeout: Option<Duration>,

@@ -5,17 +5,15 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use tokio::time::Instant;
 
-use super::admission::{Admission, Waiter, admit};
-use super::billing::{check_limit, reserve};
-use super::fleet::{Claims, FleetLimits};
+use super::admission::{Admission, admit};
+use super::billing::{check_limits, keep_in_fleet};
 use super::history::History;
 use super::{Call, Env, PipelineBuilder, Role, Scope, Size, Target};
 use crate::error::{Culprit, blame};
-use crate::spend::{Hold, Nanos};
+use crate::spend::Limits;
 use crate::{ConfigError, Error, ErrorKind, SpendLimit, Usage};
 
 /// What the operator has set for one client.
@@ -41,7 +39,7 @@ pub struct Client {
     pub(super) weight: u32,
     routes: Option<BTreeSet<String>>,
     scope: Arc<Scope>,
-    pub(super) budget: Option<Arc<Budget>>,
+    budget: Option<SpendLimit>,
 }
 
 impl Client {
@@ -49,13 +47,9 @@ impl Client {
     pub(crate) fn new(settings: ClientSettings, old: Option<&Self>) -> Result<Self, ConfigError> {
         let ClientSettings { id, mut policy, weight, routes } = settings;
         let name = policy.name.clone();
-        // A fleet knows each queue by its name, and no deployment's has that dot. The money has a queue of its own,
-        // in which nothing ever waits, because a replica of the first release would serve it from the overall total.
-        let mut money = PipelineBuilder::new(format!("spend\u{b7}{name}").into());
-        (money.spend, money.fleet) = (policy.spend.take(), policy.fleet.clone());
-        let fleet = FleetLimits::new(&money, &money.settings()?);
-        let budget = money.spend.map(|limit| Arc::new(Budget { client: name.clone(), limit, fleet }));
-
+        keep_in_fleet(&policy);
+        let budget = policy.spend.take();
+        // A fleet knows each queue by its name, and no deployment's has that dot.
         policy.name = format!("client\u{b7}{name}").into();
         let mut target = Target::new(policy, Some(String::new()))?;
         old.inspect(|old| target.inherit(&old.scope.target));
@@ -70,7 +64,7 @@ impl Client {
 
     /// Its own limit on spending.
     pub fn spend_limit(&self) -> Option<&SpendLimit> {
-        self.budget.as_ref().map(|budget| &budget.limit)
+        self.budget.as_ref()
     }
 
     pub(crate) fn may_use(&self, route: &str) -> bool {
@@ -95,8 +89,9 @@ impl Client {
         (arrived, deadline): (Instant, Instant),
     ) -> Result<ClientPermit, Error> {
         // A request does not wait only to be refused.
-        if let Some(budget) = &self.budget {
-            let checks = scopes.iter().map(|scope| budget.check(scope, size));
+        if self.budget.is_some() {
+            let limits = Limits([None, self.budget.clone(), None]);
+            let checks = scopes.iter().map(|scope| check_limits(&limits, scope, size));
             checks.reduce(|first, next| first.or_else(|error| next.map_err(|_| error))).transpose()?;
         }
         let call = Call {
@@ -155,59 +150,6 @@ impl ClientPermit {
     /// Replaces the estimate of the tokens with the answer's `usage`, or else with the prompt's alone.
     pub(crate) fn settle(&mut self, usage: Option<Usage>) {
         let usage = usage.unwrap_or(Usage::new(self.size.input, 0));
-        self.admission.settle(self.size.counted_tokens(usage), None, Instant::now());
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct Budget {
-    client: Arc<str>,
-    limit: SpendLimit,
-    fleet: Option<FleetLimits>,
-}
-
-impl Budget {
-    pub(super) fn check(&self, scope: &Scope, size: Size) -> Result<(), Error> {
-        check_limit(&self.limit, scope, size).map_err(|error| self.refusal(&error))
-    }
-
-    /// Sets money aside for one attempt.
-    pub(super) async fn reserve(self: &Arc<Self>, waiter: &mut Waiter<'_>) -> Result<Box<BudgetHold>, Error> {
-        let mut claims = Claims::default();
-        if let Some(fleet) = &self.fleet {
-            fleet.acquire(&mut claims, waiter).await.map_err(|error| self.refusal(&error))?;
-        }
-        let hold =
-            reserve(&self.limit, waiter.scope, waiter.call.size).map_err(|error| self.refusal(&error))?;
-        let date = waiter.scope.target.env.date();
-        Ok(Box::new(BudgetHold { budget: self.clone(), claims, hold, cost: 0, date }))
-    }
-
-    fn refusal(&self, cause: &Error) -> Error {
-        over_limit(&self.client, cause, cause.message())
-    }
-}
-
-/// Money that is set aside for one attempt. Dropping it charges what the attempt cost, and frees the rest.
-#[derive(Debug)]
-pub(super) struct BudgetHold {
-    budget: Arc<Budget>,
-    claims: Claims,
-    hold: Option<Hold>,
-    cost: Nanos,
-    date: SystemTime,
-}
-
-impl BudgetHold {
-    pub(super) fn settle(&mut self, cost: Option<Nanos>, date: SystemTime) {
-        (self.cost, self.date) = (cost.unwrap_or(0), date);
-    }
-}
-
-impl Drop for BudgetHold {
-    fn drop(&mut self) {
-        let Budget { limit, fleet, .. } = &*self.budget;
-        limit.settle(self.hold.take().unwrap_or_default(), self.cost, self.date);
-        fleet.iter().for_each(|fleet| fleet.settle(&mut self.claims, 0, Some(self.cost)));
+        self.admission.settle(self.size.counted_tokens(usage), Instant::now());
     }
 }

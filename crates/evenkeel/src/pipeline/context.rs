@@ -22,6 +22,7 @@ pub(crate) struct RequestContext {
     pub(crate) client: Option<Arc<Client>>,
     /// The request's place under its client's limits, until the caller has its last byte.
     pub(crate) permit: Mutex<Option<Box<ClientPermit>>>,
+    pub(crate) billing: super::billing::RequestBilling,
     pub(crate) totals: Mutex<Totals>,
     pub(crate) attempts: Mutex<Vec<AttemptRecord>>,
     /// The deployment that a cut stream has gone on at.

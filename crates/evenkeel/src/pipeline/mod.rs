@@ -8,7 +8,7 @@ mod account;
 mod adaptive;
 mod admission;
 mod attempt_guard;
-mod billing;
+pub(crate) mod billing;
 mod builder;
 mod call;
 #[cfg_attr(not(feature = "router"), allow(dead_code, reason = "only a router has clients"))]

@@ -7,7 +7,6 @@ use super::{PipelineBuilder, Scope, Settings, Target};
 use crate::Error;
 use crate::policy::gate::Change;
 use crate::policy::quota::Unit;
-use crate::spend::Nanos;
 
 #[derive(Clone, Debug)]
 pub(super) enum Fleet {}
@@ -34,7 +33,7 @@ impl FleetLimits {
         match *self {}
     }
 
-    pub(super) fn settle(&self, _: &mut Claims, _: u64, _: Option<Nanos>) {}
+    pub(super) fn settle(&self, _: &mut Claims, _: u64) {}
 
     pub(super) fn waiting(&self) -> (u32, u32) {
         match *self {}

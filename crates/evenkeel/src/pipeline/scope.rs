@@ -1,7 +1,9 @@
 //! The health of one model at one deployment under one key, and the gates that keep calls from it.
 
+use std::sync::Arc;
+#[cfg(feature = "router")]
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -16,7 +18,7 @@ use crate::policy::budget::RetryBudget;
 use crate::policy::gate::{Change, Pass};
 use crate::policy::outage::{OutageDecision, ProbeCandidate};
 use crate::time::{Short, after};
-use crate::{Error, ErrorKind, Price};
+use crate::{Error, ErrorKind};
 
 /// One model at one deployment, under one key. Its failures do not affect other scopes.
 #[derive(Debug)]
@@ -28,7 +30,7 @@ pub(crate) struct Scope {
     pub(super) account: Arc<Account>,
     pub(super) record: Arc<FlaggedMutex<RecentCalls>>,
     pub(super) adaptive_state: Option<Arc<AdaptiveState>>,
-    pub(super) price: OnceLock<Option<Price>>,
+    pub(crate) billing: super::billing::ScopeBilling,
     /// Kept from the first time that a pool considers it.
     #[cfg(feature = "router")]
     pub(super) pool_results: OnceLock<Box<parking_lot::Mutex<crate::policy::pool::RecentResults>>>,
@@ -80,7 +82,7 @@ impl Scope {
             tenant,
             account,
             record: Arc::new(FlaggedMutex::new(record)),
-            price: OnceLock::new(),
+            billing: Default::default(),
             #[cfg(feature = "router")]
             pool_results: OnceLock::new(),
             latencies: Default::default(),

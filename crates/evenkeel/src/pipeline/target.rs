@@ -35,6 +35,7 @@ pub(crate) struct Live {
 impl Target {
     pub(crate) fn new(builder: PipelineBuilder, base_url: Option<String>) -> Result<Self, ConfigError> {
         let settings = builder.settings()?;
+        super::billing::keep_in_fleet(&builder);
         Ok(Self {
             limits: Limits::new(&builder, &settings, base_url.is_some()),
             name: builder.name,

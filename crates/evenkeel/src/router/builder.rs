@@ -28,6 +28,7 @@ pub struct RouterBuilder {
     pub(super) clients: Vec<ClientSettings>,
     pub(super) reporter: Option<Reporter>,
     pub(super) ledger: Ledger,
+    pub(super) records_usage: bool,
     is_adaptive: bool,
     previous: Option<Router>,
 }
@@ -95,6 +96,7 @@ impl RouterBuilder {
             clients,
             reporter,
             ledger,
+            records_usage,
             previous,
         } = self;
         let previous = previous.as_ref().map(|router| &*router.table);
@@ -135,6 +137,8 @@ impl RouterBuilder {
             cache: None,
             affinities,
             ledger,
+            records_usage,
+            jobs: previous.map(|table| table.jobs.clone()).unwrap_or_default(),
             resources,
             env,
             reporter,

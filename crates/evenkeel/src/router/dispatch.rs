@@ -12,10 +12,10 @@ use tokio::sync::oneshot;
 use super::response::refusal_log;
 use super::stream::resume::Resumption;
 use super::stream::verdict::Verdict;
-use super::upstream::attempt::{Reply, attempt};
+use super::upstream::attempt::Reply;
 use super::upstream::outbound::Outbounds;
 use super::upstream::{Upstream, translation};
-use super::{Body, ParsedRequest, Router};
+use super::{Body, ParsedRequest, Router, money};
 use crate::boxed::boxed;
 use crate::pipeline::{Plan, Prepared, Progress, RequestId, Scope, Visited, first_answer};
 use crate::time::after;
@@ -142,6 +142,7 @@ impl Router {
         let (table, route) = (&self.table, &self.table.routes.all[parsed.route]);
         let upstream = |index: usize| &table.upstreams[parsed.candidates[index]];
         let scopes = self.scopes(&parsed);
+        money::prepare(table, &parsed, &scopes);
         let plan = Plan {
             scopes: &scopes,
             equals: route.equals(&parsed.candidates),
@@ -167,7 +168,7 @@ impl Router {
             Ok(Prepared { size: outbound.size, progress: Some(Arc::default()), request: outbound })
         };
         let try_at = |index: usize, outbound, sent, progress: Option<Arc<Progress>>| {
-            attempt(
+            money::attempt(
                 &self,
                 upstream(index),
                 &scopes[index],
@@ -208,15 +209,19 @@ impl Router {
     ) -> Result<ProviderResponse, RouteFailure> {
         let deployment = self.table.upstreams[parsed.candidates[index]].target.name.clone();
         let translation = outbounds.translation(index);
-        let ((status, headers, reply), attempt_guard) = result.map_err(|error| {
+        let ((status, headers, reply), mut attempt_guard) = result.map_err(|error| {
             let error = match &translation {
                 Some(translation) => translation.error(error),
                 None => error,
             };
             RouteFailure { error, deployment: Some(deployment.clone()) }
         })?;
+        let hides_usage = attempt_guard.funds().is_some_and(|funds| funds.is_under_limit())
+            && reply.is_events()
+            && money::lacks_usage(parsed);
         let (is_events, verdict) = (reply.is_events(), reply.verdict());
         let body = reply.into_body(attempt_guard);
+        let body = if hides_usage { money::hide_usage(body) } else { body };
         let is_fallback =
             index > 0 && index >= self.table.routes.all[parsed.route].equals(&parsed.candidates);
         let head =

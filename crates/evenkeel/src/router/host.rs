@@ -17,7 +17,7 @@ use super::{Body, ParsedRequest, Payload, Router, RouterBuilder, response};
 use crate::pipeline::{Client, ClientSettings, DeploymentStatus, RequestId};
 use crate::provider::endpoint::Endpoint;
 pub use crate::secrets::may_carry_key;
-use crate::spend::dollars;
+use crate::spend::{Ledger, dollars};
 use crate::{Error, ErrorKind, Usage};
 
 /// A response extension, for a request whose options have a `departure`: what it had cost when its headers were sent.
@@ -29,6 +29,8 @@ pub struct Receipt {
     pub usage: Usage,
     /// In US dollars, waste included, if the price is known.
     pub cost: Option<f64>,
+    /// The cap that a spend limit put on the answer, since the request had none.
+    pub granted_cap: Option<u32>,
 }
 
 /// What a request would use at the first deployment that would take it.
@@ -95,6 +97,12 @@ pub fn call_with(
 /// Adds a named client.
 pub fn add_client(mut builder: RouterBuilder, client: ClientSettings) -> RouterBuilder {
     builder.clients.push(client);
+    builder
+}
+
+/// Keeps the origins of stored things in `ledger`, and with `records_usage` each day's usage too.
+pub fn with_ledger(mut builder: RouterBuilder, ledger: Ledger, records_usage: bool) -> RouterBuilder {
+    (builder.ledger, builder.records_usage) = (ledger, records_usage);
     builder
 }
 

@@ -40,6 +40,7 @@ mod dispatch;
 pub(crate) mod host;
 pub(crate) mod inbound;
 pub(crate) mod memory;
+pub(crate) mod money;
 mod resources;
 pub(crate) mod response;
 pub(crate) mod routing;

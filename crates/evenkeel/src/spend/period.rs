@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use jiff::Timestamp;
 use jiff::tz::Offset;
 
-const DAY: u64 = 86_400;
+pub(crate) const DAY: u64 = 86_400;
 
 /// The calendar period, in UTC, after which a [`SpendLimit`](super::SpendLimit) starts again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +23,17 @@ pub enum Period {
 }
 
 impl Period {
+    /// As stores name it.
+    #[cfg(any(feature = "spend-file", feature = "fleet"))]
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Hour => "hour",
+            Self::Day => "day",
+            Self::Week => "week",
+            Self::Month => "month",
+        }
+    }
+
     /// The period that holds `now`, both in Unix seconds.
     pub(crate) fn around(self, now: u64) -> Range<u64> {
         let (past, length) = match self {

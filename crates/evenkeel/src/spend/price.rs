@@ -60,6 +60,14 @@ impl Price {
         Self { varies: true, ..self }
     }
 
+    /// The higher of the two for each kind of token.
+    #[cfg(feature = "prices")]
+    pub(super) fn max(self, other: Self) -> Self {
+        Self::new(self.input.max(other.input), self.output.max(other.output))
+            .with_cache_read(self.cache_read.max(other.cache_read))
+            .with_cache_write(self.cache_write.max(other.cache_write))
+    }
+
     pub(crate) fn is_free(self) -> bool {
         self == Self::new(0.0, 0.0)
     }

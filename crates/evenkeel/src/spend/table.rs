@@ -22,17 +22,9 @@ pub(crate) fn nanos(model: &str, base_url: Option<&str>, usage: Usage, now: Syst
 
 /// The model's price for plain tokens in prompts up to [`FLAT_UP_TO`], so that most calls need no look-up.
 pub(crate) fn price(model: &str, base_url: Option<&str>, now: SystemTime) -> Option<Price> {
-    let input = Usage::new(1000, 0);
-    let provider = look_up(model, base_url, input, now)?.provider_id;
-    let cost = |usage, at| {
-        let counts = counts(model, usage);
-        let request = PriceRequest::new(model, &counts).with_timestamp(at).with_provider_id(&provider);
-        genai_prices::calculate(&request).ok().map(in_nanos)
-    };
-    let per_million = |thousand| cost(thousand, now).map(|nanos| nanos as f64 / 1e6);
-    let price = Price::new(per_million(input)?, per_million(Usage::new(0, 1000))?)
-        .with_cache_read(per_million(input.with_cache_read(1000))?)
-        .with_cache_write(per_million(input.with_cache_write(1000))?);
+    let provider = look_up(model, base_url, Usage::new(1000, 0), now)?.provider_id;
+    let cost = |usage, at| cost_at(model, &provider, usage, at);
+    let price = token_price(model, &provider, now)?;
 
     // A fee for each request, a price by the second or the page, or one that changes with the hour or the date.
     let mut units = Usage::default();
@@ -45,6 +37,27 @@ pub(crate) fn price(model: &str, base_url: Option<&str>, now: SystemTime) -> Opt
     let is_flat = cost(units, now) == Some(0)
         && times.all(|at| cost(mixed, at).is_some_and(|cost| cost.abs_diff(price.nanos(mixed)) <= 10));
     Some(if is_flat { price } else { price.varying() })
+}
+
+/// What `provider` charges for the plain tokens of a short prompt.
+pub(super) fn token_price(model: &str, provider: &str, now: SystemTime) -> Option<Price> {
+    let per_million = |thousand| cost_at(model, provider, thousand, now).map(|nanos| nanos as f64 / 1e6);
+    let input = Usage::new(1000, 0);
+    let price = Price::new(per_million(input)?, per_million(Usage::new(0, 1000))?)
+        .with_cache_read(per_million(input.with_cache_read(1000))?)
+        .with_cache_write(per_million(input.with_cache_write(1000))?);
+    Some(price)
+}
+
+pub(super) fn models_of(provider: &str) -> impl Iterator<Item = &'static str> {
+    let listed = genai_prices::Calculator::bundled().providers().find(|listed| listed.id() == provider);
+    listed.into_iter().flat_map(|listed| listed.models()).map(|model| model.id())
+}
+
+fn cost_at(model: &str, provider: &str, usage: Usage, at: SystemTime) -> Option<Nanos> {
+    let counts = counts(model, usage);
+    let request = PriceRequest::new(model, &counts).with_timestamp(at).with_provider_id(provider);
+    genai_prices::calculate(&request).ok().map(in_nanos)
 }
 
 fn look_up(model: &str, base_url: Option<&str>, usage: Usage, now: SystemTime) -> Option<PriceCalculation> {

@@ -138,7 +138,7 @@ impl Database {
     }
 
     /// Opens a connection outside the pool, which would report most failures to connect as a timeout.
-    async fn connect(&self) -> Result<AnyConnection> {
+    pub(crate) async fn connect(&self) -> Result<AnyConnection> {
         let options = self.pool.connect_options();
         let silent = |_| io::Error::new(io::ErrorKind::TimedOut, "the database did not answer within 30 s");
         let mut connection = timeout(CONNECT_TIMEOUT, options.connect()).await.map_err(silent)??;

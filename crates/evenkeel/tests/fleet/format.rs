@@ -53,7 +53,10 @@ async fn a_running_call_is_written_in_format_1() {
 
     assert_eq!(redis.command(&["ZRANGE", members[1], "0", "-1"]), name);
     let json = |text: &str| serde_json::from_str::<Value>(text).unwrap();
-    assert_eq!(json(&redis.command(&["HGET", claim[1], id])), json(claim[3]));
+    // Money is no longer part of a claim. Its hold is where it was.
+    let mut without_money = json(claim[3]);
+    without_money.as_object_mut().unwrap().remove("money");
+    assert_eq!(json(&redis.command(&["HGET", claim[1], id])), without_money);
     assert_eq!(redis.command(&["HGET", hold[1], name]), hold[3]);
     let fields: Vec<_> = rates[2..].iter().step_by(2).copied().collect();
     assert_eq!(sorted_lines(&redis.command(&["HKEYS", rates[1]])), sorted_lines(&fields.join("\n")));

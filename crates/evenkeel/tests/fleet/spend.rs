@@ -54,11 +54,8 @@ async fn a_crowd_at_two_members_cannot_overspend() {
     let (redis, llm) = (Redis::start(), Llm::new());
     let (limits, members) = pair(&redis, 55.0).await;
     let calls = members.each_ref().map(|member| llm.start(member, 25));
-    until("refusals", || calls.iter().flatten().filter(|call| call.is_finished()).count() == 45).await;
-    assert_eq!(llm.answer(calls).await, 5);
-    all_show(&limits, 20.0).await;
-
-    assert_eq!(buy(&members[0], 20).await, 7);
+    llm.runs(5).await;
+    assert_eq!(llm.answer(calls).await, 12);
     let refused = llm.start(&members[1], 1).remove(0).await.unwrap();
     assert_eq!(refusal(refused), BudgetExceeded);
     all_show(&limits, 48.0).await;
@@ -178,8 +175,9 @@ async fn a_total_expires_when_its_calendar_period_ends() {
 #[test]
 fn the_script_knows_the_length_of_every_month() {
     let redis = Redis::start();
-    let source = include_str!("../../src/fleet/script/spend.lua");
-    let script = format!("local steps = {{}}\n{source}\nreturn month_end(tonumber(ARGV[1]))");
+    let source = include_str!("../../src/fleet/script/ledger.lua");
+    let calendar = source.split("local function period_end").next().unwrap();
+    let script = format!("local DAY = 86400\n{calendar}\nreturn month_end(tonumber(ARGV[1]))");
     for day in (1..=12).map(|month| date(2028, month, 1)).chain([date(2029, 2, 28), date(2100, 2, 28)]) {
         let told = redis.command(&["EVAL", &script, "0", &midnight(day).to_string()]);
         assert_eq!(told, month_end(day).to_string(), "{day}");

@@ -20,14 +20,21 @@ pub async fn buy(pipeline: &Pipeline, llm: &Llm) -> Result<(), Error> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn calls_in_flight_are_reserved_so_a_crowd_cannot_overspend() {
+async fn a_crowd_waits_for_calls_in_flight_and_cannot_overspend() {
     let ((limit, pipeline), llm) = (metered(55.0), Llm::new([AnswerIn(1)]));
     let results = join_all((0..50).map(|_| buy(&pipeline, &llm))).await;
     let refused = results.iter().filter(|result| result.as_ref().is_err_and(|e| e.kind() == BudgetExceeded));
-    assert_eq!((llm.calls(), refused.count(), limit.spent()), (5, 45, 20.0));
+    assert_eq!((llm.calls(), refused.count(), limit.spent()), (12, 38, 48.0));
+}
 
-    while buy(&pipeline, &llm).await.is_ok() {}
-    assert_eq!(limit.spent(), 48.0);
+#[tokio::test(start_paused = true)]
+async fn an_attempt_with_no_cap_is_told_the_one_that_the_money_allows() {
+    for (dollars, cap) in [(100.0, Some(97)), (1e6, None)] {
+        let (_, pipeline) = metered(dollars);
+        let told =
+            pipeline.request().tokens(3).call(|attempt| async move { Ok(attempt.max_output_tokens()) });
+        assert_eq!(told.await.unwrap(), cap);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -77,7 +77,6 @@ end
 
 local function start_claim(line, claim)
   redis.call('ZADD', line.leases, now + claim.lease, entry_of(claim.member, claim.id))
-  if claim.money then change_hold(open_total(claim.money), claim.member, claim.money.likely) end
 end
 
 local function dequeue(line, claim)
@@ -93,28 +92,16 @@ local function remove_claim(line, claim)
   return not dequeue(line, claim)
 end
 
-local function verdict(claim)
-  local news, money = { news = 'granted', line = claim.terms.line, id = claim.id }, claim.money
-  if money then
-    local total = open_total(money)
-    local held = reserved(total)
-    local taken = total.spent + held
-    if taken >= money.limit or taken + money.known > money.limit then
-      news.news, news.spent, news.reserved = 'unaffordable', total.spent, held
-    end
-  end
-  return news
-end
-
 -- Lets the first claim go, or drops it. False if it must wait.
 local function serve_first(line, claim)
   if not has_permit(line, claim.terms.concurrency) then return false end
   local wait = rate_wait(line, claim.cost)
   -- The server has no timers, so the member at the front keeps the time.
-  local news = wait > 0 and { news = 'wake', line = claim.terms.line, in_ms = wait } or verdict(claim)
+  local news = wait > 0 and { news = 'wake', line = claim.terms.line, in_ms = wait }
+    or { news = 'granted', line = claim.terms.line, id = claim.id }
   local is_heard = tell(claim.inbox, news)
   if is_heard and news.news == 'wake' then return false end
-  if is_heard and news.news == 'granted' then
+  if is_heard then
     dequeue(line, claim)
     change_rates(line, 'level', claim.cost, -1)
     start_claim(line, claim)
@@ -181,10 +168,7 @@ function steps.release(step)
   local claim = find_claim(me, step.id)
   if not claim then return end
   local line = open_line(claim.terms)
-  if remove_claim(line, claim) then
-    change_rates(line, 'level', step.unused, 1)
-    if claim.money then change_hold(open_total(claim.money), me, -claim.money.likely) end
-  end
+  if remove_claim(line, claim) then change_rates(line, 'level', step.unused, 1) end
 end
 
 function steps.tend(step)

@@ -1,5 +1,5 @@
--- The files in this folder are joined into one script, which applies one member's batch of steps atomically.
--- `protocol.rs` describes the steps and the news. Times are milliseconds on the server's clock.
+-- This file starts two scripts, each of which applies one member's batch atomically. `ledger.lua` makes one, and the
+-- other files make the one whose steps and news `protocol.rs` describes. Times are milliseconds on the server's clock.
 
 local prefix, channels, me = KEYS[1], ARGV[1], ARGV[2]
 local session, lease = tonumber(ARGV[3]), tonumber(ARGV[4])
@@ -8,11 +8,17 @@ local my_inbox = channels .. me .. ':' .. ARGV[3]
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + clock[2] / 1000
 
+local DAY = 86400
+
 local steps, replies = {}, {}
 
 -- Lua would write a large number with an exponent.
 local function whole(number)
   return string.format('%.0f', number)
+end
+
+local function number_at(key, field)
+  return tonumber(redis.call('HGET', key, field)) or 0
 end
 
 -- Has `key` outlive every lease in it, and `longer` still.

@@ -9,7 +9,6 @@ use crate::Error;
 use crate::pipeline::fleet::{Claims, FleetLimits};
 use crate::pipeline::{PipelineBuilder, Settings, rates};
 use crate::policy::quota::{Cost, Unit};
-use crate::spend::Nanos;
 
 #[derive(Debug)]
 pub(in crate::pipeline) enum Limits {
@@ -97,11 +96,11 @@ impl Limits {
         self.rates().inspect(|rates| _ = rates.send(cost, now));
     }
 
-    /// Replaces the `estimate` with the tokens and the money that the call really used.
+    /// Replaces the `estimate` with the tokens that the call really used.
     #[inline]
-    pub(super) fn settle(&self, grant: &mut Grant, estimate: Cost, used: (u64, Option<Nanos>), now: Instant) {
-        self.rates().inspect(|rates| rates.change(|quota| quota.settle(estimate, used.0, now)));
-        self.fleet().inspect(|fleet| fleet.settle(&mut grant.claims, used.0, used.1));
+    pub(super) fn settle(&self, grant: &mut Grant, estimate: Cost, tokens: u64, now: Instant) {
+        self.rates().inspect(|rates| rates.change(|quota| quota.settle(estimate, tokens, now)));
+        self.fleet().inspect(|fleet| fleet.settle(&mut grant.claims, tokens));
     }
 
     /// Gives back the permit, and any reservation that was never sent. A fleet's claims do so when dropped.

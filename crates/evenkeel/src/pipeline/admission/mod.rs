@@ -12,12 +12,10 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::adaptive::rank;
-use super::billing::check_spend;
-use super::client::BudgetHold;
+use super::billing::{self, Funds, check_spend};
 use super::{Call, Scope};
 use crate::policy::outage::{OutageDecision, ProbeCandidate};
 use crate::policy::quota::{Cost, Mark};
-use crate::spend::Nanos;
 use crate::{Error, ErrorKind};
 pub(super) use concurrency_limiter::ConcurrencyLimiter;
 use configured::Grant;
@@ -31,6 +29,7 @@ pub(super) use {concurrency_limiter::Permit, waiter::too_long};
 pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> Result<Admission, Error> {
     let (target, account) = (&scope.target, &scope.account);
     let mut waiter = Waiter::new(call, scope, now);
+    let mut funds = None;
     loop {
         // Check first, so that a call does not queue only to be refused at the end.
         scope.check_gates(waiter.now)?;
@@ -58,8 +57,14 @@ pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> 
         account.learned.reserve(cost, &mut waiter, "the provider's quota").await?;
         admission.has_quota = true;
         target.limits.acquire(&mut admission.grant, cost, &mut waiter).await?;
-        if let Some(budget) = call.named_client().and_then(|client| client.budget.as_ref()) {
-            admission.client_hold = Some(Box::pin(budget.reserve(&mut waiter)).await?);
+        if funds.is_none() && billing::is_metered(scope, call) {
+            funds = Box::pin(billing::try_reserve(&mut waiter)).await?;
+            // A call that waits for money holds nothing that other clients' calls could use.
+            if funds.is_none() {
+                drop(admission);
+                funds = Some(Box::pin(billing::reserve(&mut waiter)).await?);
+                continue;
+            }
         }
 
         // If a pause or an outage began meanwhile, the call waits for it without the permit, which other scopes may
@@ -71,6 +76,7 @@ pub(super) async fn admit(scope: &Arc<Scope>, call: &Call<'_>, now: Instant) -> 
             waiter.check_time_left()?;
             admission.granted = waiter.now;
         }
+        admission.funds = funds;
         return Ok(admission);
     }
 }
@@ -99,7 +105,7 @@ pub(super) struct Admission {
     pub(super) granted: Instant,
     cost: Cost,
     has_quota: bool,
-    client_hold: Option<Box<BudgetHold>>,
+    pub(super) funds: Option<Box<Funds>>,
     grant: Grant,
     has_learned_slot: bool,
     pub(super) is_probe: bool,
@@ -114,7 +120,7 @@ impl Admission {
             granted: now,
             cost,
             has_quota: false,
-            client_hold: None,
+            funds: None,
             grant: Grant::default(),
             has_learned_slot: false,
             is_probe: false,
@@ -144,11 +150,8 @@ impl Admission {
 
     /// Corrects the set limits by what was really used. The learned quota hears that from the provider.
     #[inline]
-    pub(super) fn settle(&mut self, tokens: u64, cost: Option<Nanos>, now: Instant) {
-        self.scope.target.limits.settle(&mut self.grant, self.cost, (tokens, cost), now);
-        if let Some(mut hold) = self.client_hold.take() {
-            hold.settle(cost, self.scope.target.env.date());
-        }
+    pub(super) fn settle(&mut self, tokens: u64, now: Instant) {
+        self.scope.target.limits.settle(&mut self.grant, self.cost, tokens, now);
     }
 }
 

@@ -57,7 +57,8 @@ impl Plan<'_> {
     /// Where the request goes after `error` ended its visit to `failed`: on down the route, and then back to a
     /// deployment that it left with attempts to spare.
     pub(super) fn next_after(&self, failed: usize, error: &Error) -> Option<usize> {
-        let (now, is_out_of_money) = (Instant::now(), error.kind() == ErrorKind::BudgetExceeded);
+        let (now, is_out_of_money) =
+            (Instant::now(), error.kind() == ErrorKind::BudgetExceeded && !error.skips_deployment());
         if !((error.allows_fallback() || is_out_of_money) && may_repeat(self.is_replayable, error)) {
             return None;
         }

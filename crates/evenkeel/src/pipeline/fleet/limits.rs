@@ -1,22 +1,19 @@
-//! Waits for the permit, rates and money that a fleet shares.
+//! Waits for the permit and rates that a fleet shares.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
 use crate::fleet::{Claim, ClaimStatus, FleetLimiter};
 use crate::pipeline::admission::{ConcurrencyLimiter, Permit, Waiter, too_long};
-use crate::pipeline::billing::{costs_nothing, priced};
 use crate::pipeline::{PipelineBuilder, Settings};
 use crate::policy::quota::Unit;
-use crate::spend::Nanos;
-use crate::{Error, ErrorKind, Fleet};
+use crate::{Error, Fleet};
 
 /// The fleet's queue is first come, first served. So this member's clients take turns for this many places in it.
 const PLACES: u32 = 8;
 
-/// A deployment's concurrency, rates and spend, as the whole fleet shares them.
+/// A deployment's concurrency and rates, as the whole fleet shares them.
 #[derive(Debug)]
 pub(in crate::pipeline) struct FleetLimits {
     own: Arc<FleetLimiter>,
@@ -40,10 +37,10 @@ impl FleetLimits {
         let quota = builder.quota.as_ref().filter(|_| builder.shared_rates.is_some());
         // No deployment's name has that dot.
         let shared_rates =
-            quota.map(|quota| fleet.limiter(&format!("quota\u{b7}{}", quota.name), None, rates, burst, None));
+            quota.map(|quota| fleet.limiter(&format!("quota\u{b7}{}", quota.name), None, rates, burst));
         let own_rates = if quota.is_some() { [None; 2] } else { rates };
         Some(Self {
-            own: fleet.limiter(&builder.name, settings.concurrency, own_rates, burst, builder.spend.clone()),
+            own: fleet.limiter(&builder.name, settings.concurrency, own_rates, burst),
             shared_rates,
             has_concurrency: settings.concurrency.is_some(),
             places: ConcurrencyLimiter::new(PLACES),
@@ -74,14 +71,9 @@ impl FleetLimits {
     }
 
     /// Notes what the call used, which the fleet is told when its claims are dropped.
-    pub(in crate::pipeline) fn settle(&self, claims: &mut Claims, tokens: u64, cost: Option<Nanos>) {
+    pub(in crate::pipeline) fn settle(&self, claims: &mut Claims, tokens: u64) {
         for claim in [&mut claims.own, &mut claims.shared_rates].into_iter().flatten() {
-            claim.used = Some((tokens, cost.unwrap_or(0)));
-        }
-        // A poll is free and claims no money, but may bring the bill of the background job that it finds finished.
-        if let Some(cost @ 1..) = cost.filter(|_| claims.own.as_ref().is_none_or(|claim| !claim.holds_money))
-        {
-            self.own.charge(cost);
+            claim.used = Some(tokens);
         }
     }
 
@@ -100,10 +92,8 @@ impl FleetLimits {
 
 /// What the fleet has granted, or `None` if nothing that it shares limits this call.
 async fn claim(limiter: &Arc<FleetLimiter>, waiter: &mut Waiter<'_>) -> Result<Option<Box<Claim>>, Error> {
-    let (scope, call) = (waiter.scope, waiter.call);
-    let limit = limiter.spend.as_deref().filter(|_| !costs_nothing(scope, call.size));
-    let price = limit.map(|_| priced(scope, call.size)).transpose()?;
-    if price.is_none() && !limiter.limits_traffic() {
+    let call = waiter.call;
+    if !limiter.limits_traffic() {
         return Ok(None);
     }
     if let queued @ 1.. = limiter.queued() {
@@ -111,28 +101,18 @@ async fn claim(limiter: &Arc<FleetLimiter>, waiter: &mut Waiter<'_>) -> Result<O
     }
 
     let (claim, mut statuses) =
-        limiter.claim(call.size.quota_cost(), price, call.gives_up_at(waiter.since), waiter.now);
+        limiter.claim(call.size.quota_cost(), call.gives_up_at(waiter.since), waiter.now);
     // The round trip is not time in a queue, so it does not send the call to a fallback.
     let _ = timeout_at(call.deadline, statuses.changed()).await;
     waiter.woke();
     loop {
         let status = *statuses.borrow_and_update();
-        match (status, limit.zip(price)) {
-            (ClaimStatus::Granted, _) => return Ok(Some(Box::new(claim))),
-            (ClaimStatus::Asked, _) => {}
-            (ClaimStatus::Queued { wait, ahead }, _) => check_room(waiter, ahead)
+        match status {
+            ClaimStatus::Granted => return Ok(Some(Box::new(claim))),
+            ClaimStatus::Asked => {}
+            ClaimStatus::Queued { wait, ahead } => check_room(waiter, ahead)
                 .map_err(|full| if wait.is_zero() { full } else { full.with_retry_after(wait) })?,
-            (ClaimStatus::Late(wait), _) => return Err(too_long(wait, "the rate that the fleet shares")),
-            (ClaimStatus::Unaffordable { spent, reserved }, Some((limit, (known, _)))) => {
-                return Err(limit.refusal(spent, reserved, known, scope.target.env.date()));
-            }
-            (ClaimStatus::Unaffordable { .. } | ClaimStatus::ShareIsSpent, _) => {
-                let message = "the fleet's Redis is unavailable, and this member's share of what was left under \
-                               the spend limit has no room for this call";
-                return Err(
-                    Error::new(ErrorKind::BudgetExceeded, message).with_retry_after(Duration::from_secs(1))
-                );
-            }
+            ClaimStatus::Late(wait) => return Err(too_long(wait, "the rate that the fleet shares")),
         }
         waiter.queue(statuses.changed()).await?.map_err(Error::other)?;
     }

@@ -14,7 +14,6 @@ pub use chain::{Fallback, Registry};
 pub use request::{Attempt, Request};
 pub use stream::{Guarded, Part};
 
-use super::billing::priced;
 use super::history::History;
 use super::{BreakerState, Call, Outcome, PipelineBuilder, Role, Scope, Size, Target, drive};
 use crate::time::after;
@@ -54,7 +53,7 @@ impl Pipeline {
     pub(super) fn new(target: Target) -> Result<Self, ConfigError> {
         let name = target.name.clone();
         let scope = Arc::new(Scope::new(Arc::new(target), &name, 0));
-        if scope.target.spend.is_some() && priced(&scope, Size::default()).is_err() {
+        if scope.target.spend.is_some() && scope.cost(crate::Usage::default()).is_none() {
             return Err(ConfigError::new(
                 "price",
                 format!("is not known for {name:?}, and `spend_limit` needs it"),

@@ -221,6 +221,12 @@ impl Attempt {
         self.sent.due - Instant::now()
     }
 
+    /// The most output tokens that the spend limit can pay for, if the request has no cap and the model could write
+    /// more. Pass it to the provider as the cap.
+    pub fn max_output_tokens(&self) -> Option<u64> {
+        self.sent.grant?.output_cap.map(|cap| cap.get().into())
+    }
+
     /// Reports the tokens used, in place of the estimate. The last report counts.
     pub fn report_usage(&self, usage: Usage) {
         if let Some(progress) = &self.progress {

@@ -4,6 +4,8 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::time::Instant;
 
+use crate::SpendLimit;
+use crate::pipeline::billing::RequestBilling;
 use crate::pipeline::{Client, RequestContext, RequestId};
 
 /// A request extension. A request without it has the defaults.
@@ -14,6 +16,8 @@ pub struct CallOptions {
     pub client: u64,
     /// The client's name and limits, if it has them.
     pub named_client: Option<Arc<Client>>,
+    /// That of the batch job that the request is a row of.
+    pub job_limit: Option<SpendLimit>,
     /// Goes into errors, log lines and spans. A request that has one is reported when it ends.
     pub id: Option<RequestId>,
     /// Where a provider's key would stand, the request has the gateway's own, which must not be forwarded.
@@ -43,6 +47,7 @@ impl CallOptions {
         Arc::new(RequestContext {
             id: self.id,
             client: self.named_client.take(),
+            billing: RequestBilling::of_job(self.job_limit.take()),
             ..RequestContext::default()
         })
     }

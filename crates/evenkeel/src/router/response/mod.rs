@@ -174,10 +174,15 @@ fn with_evenkeel_headers<B>(
     if let Some(cost) = cost.and_then(in_dollars) {
         headers.insert(COST, cost);
     }
+    let granted_cap = record.context.billing.granted_cap();
+    if let Some(cap) = granted_cap {
+        headers.insert("x-evenkeel-max-tokens", cap.into());
+    }
     let mut response = Response::new(body);
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     if record.wants_receipt {
-        let receipt = Receipt { attempts: sums.attempts, usage: sums.usage, cost: cost.map(dollars) };
+        let receipt =
+            Receipt { attempts: sums.attempts, usage: sums.usage, cost: cost.map(dollars), granted_cap };
         response.extensions_mut().insert(receipt);
     }
     response

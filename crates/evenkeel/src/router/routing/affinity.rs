@@ -1,13 +1,11 @@
-//! Remembers where and for whom each thing that a provider stores or seals was made, and which background jobs are unpaid.
+//! Remembers where and for whom each thing that a provider stores or seals was made.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::ownership::{ids_named, owner};
-use crate::Usage;
 use crate::lru::Lru;
-use crate::pipeline::{AttemptGuard, Scope, Target};
 use crate::provider::endpoint::{Api, Purpose};
 use crate::provider::stored::{Given, State, given_in, identity};
 use crate::provider::stream::Grammar;
@@ -17,7 +15,6 @@ use crate::router::{ParsedRequest, Table};
 use crate::spend::{Ledger, Origin};
 
 const MOST_STORED_IDS: usize = 400_000;
-const MOST_UNPAID_JOBS: usize = 100_000;
 
 /// All are kept by a hash of the id, and outlive a reload.
 #[derive(Clone)]
@@ -26,13 +23,6 @@ pub(crate) struct AffinityTable {
     origins: Arc<Mutex<Lru<u128, Origin>>>,
     /// The deployment that last gave out anything else. It steers requests, and says nothing of an owner.
     seen_at: Arc<Mutex<Lru<u128, Arc<str>>>>,
-    unpaid: Arc<Mutex<Lru<u128, Option<Arc<Unpaid>>>>>,
-}
-
-struct Unpaid {
-    model: Box<str>,
-    /// What the call that started the job was billed for.
-    billed: Usage,
 }
 
 impl Default for AffinityTable {
@@ -40,7 +30,6 @@ impl Default for AffinityTable {
         Self {
             origins: Arc::new(Mutex::new(Lru::new(MOST_STORED_IDS))),
             seen_at: Arc::new(Mutex::new(Lru::new(MOST_STORED_IDS))),
-            unpaid: Arc::new(Mutex::new(Lru::new(MOST_UNPAID_JOBS))),
         }
     }
 }
@@ -135,41 +124,5 @@ impl Affinity {
                 self.affinities.seen_at.lock().insert(key, self.origin.deployment.clone());
             }
         });
-    }
-}
-
-/// A request's part in a background job, whose usage is known only after the call that started it has ended.
-pub(crate) enum Background {
-    Starts(AffinityTable),
-    Polls(AffinityTable, Arc<Target>),
-}
-
-impl Background {
-    pub(crate) fn of(table: &Table, upstream: &Upstream, parsed: &ParsedRequest) -> Option<Self> {
-        if parsed.endpoint.polls_job {
-            return Some(Self::Polls(table.affinities.clone(), upstream.target.clone()));
-        }
-        (parsed.peek.is_background && parsed.endpoint.is_model_call())
-            .then(|| Self::Starts(table.affinities.clone()))
-    }
-
-    /// To be called before `attempt_guard` ends. The first reply to state a job's usage pays what is still owed.
-    pub(crate) fn settle(self, id: &str, usage: Usage, is_final: bool, attempt_guard: &mut AttemptGuard) {
-        let Some(key) = key(State::Stored, id.as_bytes()) else { return };
-        match self {
-            Self::Starts(affinities) if !is_final => {
-                let unpaid = Unpaid { model: (*attempt_guard.scope().model).into(), billed: usage };
-                affinities.unpaid.lock().insert(key, Some(Arc::new(unpaid)));
-            }
-            Self::Polls(affinities, target) if is_final => {
-                let mut jobs = affinities.unpaid.lock();
-                let Some(unpaid) = jobs.get(key).flatten() else { return };
-                jobs.insert(key, None);
-                drop(jobs);
-                attempt_guard
-                    .pays_for_job(Scope::new(target, &unpaid.model, 0).rest_of_bill(usage, unpaid.billed));
-            }
-            _ => {}
-        }
     }
 }

@@ -53,6 +53,10 @@ impl RouteStep {
         self.apis.as_ref().is_none_or(|apis| apis.contains(&api))
     }
 
+    pub fn has_guessed_price(&self) -> bool {
+        self.scope.has_guessed_price()
+    }
+
     /// In US dollars, if the price is known.
     pub fn cost(&self, usage: Usage) -> Option<f64> {
         self.scope.cost(usage).map(dollars)

@@ -32,6 +32,9 @@ pub(crate) struct Table {
     pub(crate) cache: Option<Arc<Store>>,
     pub(crate) affinities: AffinityTable,
     pub(crate) ledger: Ledger,
+    /// Whether each day's usage goes into the ledger.
+    pub(crate) records_usage: bool,
+    pub(crate) jobs: crate::router::money::Jobs,
     pub(crate) resources: Resources,
     pub(crate) env: Env,
     pub(crate) reporter: Option<Reporter>,

@@ -10,7 +10,7 @@ use super::guard::Guard;
 use crate::Error;
 use crate::pipeline::{AttemptGuard, Watchdog};
 use crate::router::Body;
-use crate::router::routing::affinity::Background;
+use crate::router::money::Background;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
 
