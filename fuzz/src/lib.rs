@@ -4,6 +4,7 @@
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use evenkeel::internal::CutReport;
 use evenkeel::router::{Api, Body, Deployment, Payload, Router, Sending, Transport};
 use evenkeel::{Pipeline, Price};
 use http::{Request, Response};
@@ -43,11 +44,12 @@ impl Transport for Canned {
 
 /// Sends `request` `times` times on a paused clock, to a provider that always gives `reply`.
 pub fn exchange(
-    request: Request<Bytes>,
+    mut request: Request<Bytes>,
     times: usize,
     reply: Response<Vec<Bytes>>,
     configure: impl FnOnce(Deployment) -> Deployment,
 ) -> Exchange {
+    request.extensions_mut().insert(CutReport::Event);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.unwrap().block_on(async {
         let sent = Arc::default();

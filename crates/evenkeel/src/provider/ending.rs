@@ -80,7 +80,7 @@ impl Ending {
         let text = String::from_utf8_lossy(body);
         let Ok(answer) = serde_json::from_str(text.trim_start_matches('\u{feff}')) else { return self };
         match Content::of(answer) {
-            Content { has_half_a_call: true, .. } => Self::Unfinished,
+            Content { is_unfinished: true, .. } => Self::Unfinished,
             Content { has_refusal: true, .. } => Self::Refused,
             Content { is_known_shape: true, has_output: false, .. } => Self::Empty,
             _ => self,
@@ -123,7 +123,8 @@ pub(super) struct Content {
     /// It has a place where output would be.
     is_known_shape: bool,
     has_refusal: bool,
-    has_half_a_call: bool,
+    /// It has half a tool call, or is a turn that the provider has paused.
+    is_unfinished: bool,
 }
 
 impl Content {
@@ -159,7 +160,7 @@ impl Content {
                     self.add(value, depth + 1);
                 }
                 "arguments" if !is_blank(Some(value)) => {
-                    self.has_half_a_call |=
+                    self.is_unfinished |=
                         read::<String>(Some(value)).is_some_and(|json| !is_json(json.as_bytes()));
                 }
                 "data" => (self.is_known_shape, self.has_output) = (true, self.has_output || has_something),
@@ -177,6 +178,10 @@ impl Content {
                 | "results"
                 | "embeddings" => {
                     self.has_output |= has_something;
+                }
+                "stop_reason" => {
+                    self.is_unfinished |=
+                        matches!(plain_text(Some(value)), Some("pause_turn" | "compaction"));
                 }
                 "refusal" => self.has_refusal |= has_something,
                 "thought" => is_reasoning |= has_something,
@@ -225,6 +230,7 @@ mod tests {
             (r#"{"content":[{"type":"tool_use"}],"stop_reason":"tool_use"}"#, Whole),
             (r#"{"content":[{"text":"{"}],"stop_reason":"schema_enforcement_failed"}"#, Unfinished),
             (r#"{"candidates":[{"content":{"parts":[{"text":"Hi"},{"text":"Hm","thought":true}]}}]}"#, Whole),
+            (r#"{"content":[{"text":"Searching."}],"stop_reason":"pause_turn"}"#, Unfinished),
             (r#"{"candidates":[{"finishReason":"STOP"}]}"#, Empty),
             (r#"{"candidates":[{"finishReason":"MALFORMED_FUNCTION_CALL"}]}"#, Botched),
             (r#"{"promptFeedback":{"blockReason":"OTHER"}}"#, Refused),

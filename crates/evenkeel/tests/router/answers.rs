@@ -167,6 +167,7 @@ async fn a_stream_in_any_format_that_lacks_its_last_event_ends_in_an_error() {
                 got.is_broken && got.body.starts_with(&*String::from_utf8_lossy(&format.start)),
                 "{got:?}"
             );
+            assert!(got.body.contains("evenkeel: ") || got.body.starts_with('['), "{got:?}");
             assert_eq!((providers.calls().len(), &outcomes.lock()[..]), (1, &[false][..]), "{}", format.path);
         }
     }
@@ -212,6 +213,15 @@ async fn a_finished_stream_does_not_wait_on_its_open_connection_unless_a_choice_
         let got = ask(&router, chat_with(r#","stream":true,"n":2"#)).await;
         assert!(got.is_broken == is_broken && got.body.contains(rest), "{got:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_puts_a_finish_on_every_chunk_is_not_hurried() {
+    let chunk = || {
+        text(data(&json!({"candidates": [{"content": {"parts": [{"text": "Hi"}]}, "finishReason": "STOP"}]})))
+    };
+    let (router, ..) = watched(&[&[events([chunk(), chunk(), Piece::Wait(30_000), chunk()])]]);
+    assert_eq!(ask(&router, ALL[3].request()).await.body.matches("Hi").count(), 3);
 }
 
 fn arguments(piece: &str) -> String {

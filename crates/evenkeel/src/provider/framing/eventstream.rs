@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, BufMut, BytesMut};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -99,9 +99,39 @@ pub(super) fn first(bytes: &[u8]) -> Result<Option<Event<'_>>, Error> {
 /// `bytes` without the checksum at their end, if it is right.
 fn checked(bytes: &[u8]) -> Result<&[u8], Error> {
     let (covered, stated) = bytes.split_at(bytes.len() - CHECKSUM);
+    if checksum(covered) == stated { Ok(covered) } else { Err(damaged("a checksum does not match")) }
+}
+
+fn checksum(bytes: &[u8]) -> [u8; CHECKSUM] {
     let mut crc = flate2::Crc::new();
-    crc.update(covered);
-    if crc.sum().to_be_bytes() == stated { Ok(covered) } else { Err(damaged("a checksum does not match")) }
+    crc.update(bytes);
+    crc.sum().to_be_bytes()
+}
+
+/// A frame that makes AWS's SDKs raise the exception for this HTTP status.
+pub(super) fn exception_frame(status: u16, message: &str) -> Vec<u8> {
+    const STRING: u8 = 7;
+    let known = EXCEPTIONS.iter().find(|(_, known, _)| *known == status);
+    let exception = known.map_or("internalServerException", |(name, ..)| name);
+    let mut headers = Vec::new();
+    for (name, value) in [
+        (":message-type", "exception"),
+        (":exception-type", exception),
+        (":content-type", "application/json"),
+    ] {
+        headers.put_u8(name.len() as u8);
+        headers.put(name.as_bytes());
+        headers.put_u8(STRING);
+        headers.put_u16(value.len() as u16);
+        headers.put(value.as_bytes());
+    }
+    let (payload, mut frame) = (json!({ "message": message }).to_string(), Vec::new());
+    frame.put_u32((PRELUDE + headers.len() + payload.len() + CHECKSUM) as u32);
+    frame.put_u32(headers.len() as u32);
+    frame.extend(checksum(&frame));
+    frame.extend(headers.into_iter().chain(payload.bytes()));
+    frame.extend(checksum(&frame));
+    frame
 }
 
 fn damaged(how: &str) -> Error {

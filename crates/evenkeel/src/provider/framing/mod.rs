@@ -7,6 +7,7 @@ pub(crate) mod values;
 
 use bytes::{Bytes, BytesMut};
 
+use super::dialect::Dialect;
 use super::json::Nesting;
 use crate::Error;
 
@@ -29,6 +30,20 @@ impl Framing {
             Self::Sse => Ok(sse::events(block).next()),
             Self::Values => Ok(values::first(block)),
             Self::Frames => eventstream::first(block),
+        }
+    }
+
+    /// An event that reports `error`, for an API that has no grammar here.
+    pub(crate) fn error_event(self, error: &Error) -> Vec<u8> {
+        let message = format!("evenkeel: {error}");
+        match self {
+            Self::Sse => {
+                let envelope =
+                    Dialect::Anthropic.envelope(error.kind().status(), error.kind().as_str(), &message);
+                format!("event: error\ndata: {envelope}\n\n").into()
+            }
+            Self::Values => format!("{}\n", serde_json::json!({ "error": message })).into(),
+            Self::Frames => eventstream::exception_frame(error.kind().status(), &message),
         }
     }
 }

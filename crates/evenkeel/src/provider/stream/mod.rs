@@ -58,10 +58,12 @@ pub(crate) struct Reader {
     pub(super) has_started: bool,
     pub(super) has_output: bool,
     pub(super) has_finish: bool,
+    /// A choice has had output after its finish, so from this server a finish proves little.
+    pub(crate) goes_past_finish: bool,
     /// The worst reason for stopping that has been stated.
     pub(super) stop: Option<Ending>,
     /// The format is one whose last event is known.
-    pub(super) knows_format: bool,
+    pub(crate) knows_format: bool,
     has_unknown_events: bool,
     /// The latest usage says that the model wrote nothing.
     pub(crate) states_no_output: bool,
@@ -247,6 +249,7 @@ impl Reader {
 
     pub(super) fn note_choice(&mut self, index: Option<u32>, has_token: bool, has_finished: bool) {
         let bit = 1 << (index.unwrap_or(0) % u128::BITS);
+        self.goes_past_finish |= has_token && self.finished_choices & bit != 0;
         self.has_finish |= has_finished;
         if has_finished {
             self.open_choices &= !bit;

@@ -43,7 +43,7 @@ enum Stage {
         every: Duration,
     },
     Flowing(Body),
-    /// The error event has been given, and the error itself is next.
+    /// The error itself is next.
     Failing(Error),
     Over,
 }
@@ -90,8 +90,8 @@ impl Relay {
         }
     }
 
-    /// Where there is no grammar to say it in, the error breaks the connection, which no client mistakes for an end.
-    fn fail(&mut self, error: Error) -> Result<Bytes, Error> {
+    /// The error event. Where there is no grammar to say it in, the error itself breaks the connection.
+    fn fail(&mut self, error: Error) -> Option<Bytes> {
         if let Some(resumed_at) = self.record.context.resumed_at.lock().take() {
             self.record.deployment = Some(resumed_at);
         }
@@ -105,12 +105,12 @@ impl Relay {
         );
         self.record.result = Some(Err(error.clone()));
         let has_event = self.is_events && self.record.cut_report != CutReport::Error;
-        let Some(grammar) = self.record.grammar.filter(|_| has_event) else { return Err(error) };
-        let events = grammar.error_events(&error, &self.record.explain(&error));
-        if self.record.cut_report == CutReport::EventAndError {
+        let grammar = self.record.grammar.filter(|_| has_event);
+        let event = grammar.map(|grammar| grammar.error_events(&error, &self.record.explain(&error)).into());
+        if event.is_none() || self.record.cut_report == CutReport::EventAndError {
             self.stage = Stage::Failing(error);
         }
-        Ok(events.into())
+        event
     }
 }
 
@@ -129,14 +129,18 @@ impl http_body::Body for Relay {
         if let Stage::Failing(error) = std::mem::replace(&mut self.stage, Stage::Over) {
             return Poll::Ready(Some(Err(error)));
         }
-        let last = match next.and_then(Result::err) {
-            Some(error) => Some(self.fail(error).map(Frame::data)),
-            None => {
-                self.record.result.get_or_insert(Ok(()));
-                None
-            }
+        let Some(Err(error)) = next else {
+            self.record.result.get_or_insert(Ok(()));
+            return Poll::Ready(None);
         };
-        Poll::Ready(last)
+        match self.fail(error) {
+            Some(event) => Poll::Ready(Some(Ok(Frame::data(event)))),
+            // A server drops what it has not yet written when a body fails, so it is given a turn to write.
+            None => {
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+        }
     }
 
     fn size_hint(&self) -> SizeHint {

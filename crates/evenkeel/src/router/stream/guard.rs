@@ -212,6 +212,10 @@ impl Guard {
             self.source = None;
             // Once the answer is whole, only the provider's own word can make it a failure.
             self.has_ended = self.reader.is_whole() && error.reply().is_none();
+            // A proxy that speaks HTTP/1.0 takes a broken connection for an end, so the failure is put in words too.
+            if !self.has_ended && self.reader.grammar.is_none() && self.reader.knows_format {
+                self.ready.push(self.framing.error_event(&error).into());
+            }
             self.failure = (!self.has_ended).then_some(error);
         }
         Poll::Ready(())
@@ -304,7 +308,7 @@ impl Guard {
         self.ready.push(block);
         if has_progress {
             // An answer that is whole does not wait on a connection that stays open.
-            let gap = match self.reader.is_whole() {
+            let gap = match self.has_ended || (self.reader.is_whole() && !self.reader.goes_past_finish) {
                 true if self.has_ended || self.reader.has_usage() => GRACE,
                 true => USAGE_GRACE.min(self.target.settings.idle),
                 false => self.target.settings.idle,
