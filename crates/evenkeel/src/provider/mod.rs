@@ -37,6 +37,8 @@ pub(crate) mod stream;
 #[cfg(feature = "translate")]
 pub(crate) mod translate;
 #[cfg(feature = "router")]
+pub(crate) mod tree;
+#[cfg(feature = "router")]
 mod usage;
 
 #[cfg(feature = "translate")]

@@ -4,7 +4,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::json::{Field, object, read};
+use super::json::{Field, items, object};
+use super::tree::tree;
 
 /// The most messages that are read in search of the user's first.
 const MOST_MESSAGES: usize = 8;
@@ -22,12 +23,18 @@ struct Conversation<'a> {
 /// A hash of the system prompt and the user's first message, in any API. Only their text counts, because clients move
 /// their cache markers and change a message's form from turn to turn. Replicas of different releases must agree on it.
 pub(crate) fn opening(body: &[u8]) -> u64 {
+    let read = |raw: &RawValue| tree(raw.get().as_bytes());
     let mut hasher = blake3::Hasher::new();
     if let Ok(Conversation { system, messages, input, contents, prompt }) = object(body) {
-        add_text(&read(system).unwrap_or_default(), &mut hasher);
-        let history = messages.or(input).or(contents).or(prompt);
-        let messages = read::<Vec<&RawValue>>(history).unwrap_or_else(|| history.into_iter().collect());
-        for message in messages.into_iter().take(MOST_MESSAGES).filter_map(|raw| read::<Value>(Some(raw))) {
+        add_text(&system.and_then(read).unwrap_or_default(), &mut hasher);
+        let mut first = Vec::new();
+        match messages.or(input).or(contents).or(prompt) {
+            Some(list) if list.get().starts_with('[') => {
+                items(list, |message| first.extend((first.len() < MOST_MESSAGES).then_some(message)))
+            }
+            only => first.extend(only),
+        }
+        for message in first.into_iter().filter_map(read) {
             add_text(&message, &mut hasher);
             if !matches!(message["role"].as_str(), Some("system" | "developer" | "assistant")) {
                 break;

@@ -1,5 +1,7 @@
 //! Tells an answer from a failure inside a 200. Only structure is read, never generated text.
 
+use std::borrow::Cow;
+
 use http::HeaderMap;
 use serde::Deserialize;
 
@@ -20,7 +22,7 @@ const LARGEST_FLAT_ERROR: usize = 4096;
 pub(crate) struct ParsedReply<'a> {
     pub(crate) usage: Option<Usage>,
     /// The id of what the provider may have stored.
-    pub(crate) id: Option<&'a str>,
+    pub(crate) id: Option<Cow<'a, str>>,
     pub(crate) ending: Ending,
     /// Its usage says that the model wrote nothing.
     pub(crate) states_no_output: bool,
@@ -186,7 +188,11 @@ impl<'a> TopLevel<'a> {
                 .extras
                 .add(Extra::WebSearches, candidates.iter().map(|one| searches(one.grounding_metadata)).sum());
         }
-        ParsedReply { usage: usage.or_else(by_duration), id: plain_text(self.id), ..ParsedReply::default() }
+        ParsedReply {
+            usage: usage.or_else(by_duration),
+            id: plain_text(self.id).map(Cow::Borrowed),
+            ..ParsedReply::default()
+        }
     }
 }
 

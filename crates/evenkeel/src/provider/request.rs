@@ -146,8 +146,10 @@ fn has_remote_tool(tools: Field<'_>) -> bool {
             || is_set(tool.mcp_servers)
     };
     // Tools that mention MCP and cannot be read are taken to be remote, which is the safe mistake.
-    tools.is_some_and(|raw| raw.get().contains("mcp"))
-        && read::<Vec<Tool<'_>>>(tools).is_none_or(|tools| tools.iter().any(is_remote))
+    let Some(tools) = tools.filter(|raw| raw.get().contains("mcp")) else { return false };
+    let mut has_any = !tools.get().starts_with('[');
+    items(tools, |tool| has_any |= read(Some(tool)).as_ref().is_none_or(is_remote));
+    has_any
 }
 
 /// The characters that a request for speech is billed by.

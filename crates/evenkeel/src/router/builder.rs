@@ -146,8 +146,10 @@ impl RouterBuilder {
         if let Some(cache) = cache {
             let kept =
                 previous.filter(|old| gives_same_answers(old, &table)).and_then(|old| old.cache.clone());
-            table.cache =
-                Some(kept.filter(|kept| kept.settings == cache).map_or_else(|| Store::new(cache), Ok)?);
+            table.cache = Some(
+                kept.filter(|kept| kept.settings == cache)
+                    .map_or_else(|| Store::new(cache, table.resources.memory.clone()), Ok)?,
+            );
         }
         table.deployments().iter().for_each(|upstream| upstream.target.activate());
         table.clients.values().for_each(|client| client.activate());

@@ -81,6 +81,7 @@ impl MemoryBudget {
     }
 
     /// Room for work that `needs` so many bytes, on a request that already `has` some.
+    #[cfg_attr(not(feature = "translate"), allow(dead_code, reason = "only translation needs it"))]
     pub(crate) async fn reserve(self: &Arc<Self>, needs: usize, has: usize) -> Result<Hold, Error> {
         let limit = self.limit.load(Relaxed);
         if needs + has > limit {

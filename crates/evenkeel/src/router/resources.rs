@@ -7,6 +7,8 @@ use tokio::sync::Semaphore;
 use super::memory::MemoryBudget;
 use crate::Error;
 
+/// A larger body may take more than a few milliseconds to scan.
+pub(crate) const LONG_SCAN: usize = 1 << 20;
 /// More would take the processor from the runtime's threads, and the blocking pool from DNS and files.
 const MOST_THREADS: usize = 16;
 

@@ -13,6 +13,7 @@ use super::api::{chat, gemini, messages, responses};
 use super::estimate::text_tokens;
 use super::framing::sse;
 use super::stream::Grammar;
+use super::tree::tree;
 pub(crate) use echo::EchoFilter;
 
 /// A longer answer is not resumed. No model writes this much.
@@ -128,7 +129,7 @@ impl Transcript {
 
     /// The request for the rest of the answer to `original`, unless the answer cannot be resumed.
     pub(crate) fn continuation(&self, original: &[u8]) -> Option<Vec<u8>> {
-        let mut request: Value = serde_json::from_slice(original).ok()?;
+        let mut request = tree(original)?;
         let can_go_on = self.is_in_text && !self.is_past_resuming && EchoFilter::can_follow(&self.text);
         if !can_go_on || !self.rules.is_plain(&request) {
             return None;
@@ -216,7 +217,7 @@ fn is_assistants(message: &Value) -> bool {
 /// Adds what `way` needs to a continuation that is already in the server's own API. `None` if translation has left
 /// out its unfinished message.
 pub(crate) fn mark(grammar: Grammar, body: &[u8], way: ResumeWith) -> Option<Vec<u8>> {
-    let mut request: Value = serde_json::from_slice(body).ok()?;
+    let mut request = tree(body)?;
     let messages = request.get_mut(rules(grammar)?.fields().0)?.as_array_mut()?;
     let message = messages.last_mut().filter(|message| is_assistants(message))?;
     // Anthropic refuses an unfinished message that ends in white space.

@@ -41,6 +41,7 @@ use std::sync::Arc;
 use http::{HeaderMap, StatusCode};
 
 use super::dialect::Dialect;
+use super::tree::count_values;
 use crate::provider::api::{
     chat::translate as chat, gemini::translate as gemini, messages::translate as messages,
     responses::translate as responses,
@@ -138,7 +139,7 @@ fn name(api: TextApi) -> &'static str {
 pub(crate) fn memory_needed(body: &[u8]) -> usize {
     /// For its place in the index and in the neutral form, and for a longer spelling in the other API.
     const BYTES_PER_VALUE: usize = 56;
-    body.len() + node::count_values(body) * BYTES_PER_VALUE
+    body.len() + count_values(body) * BYTES_PER_VALUE
 }
 
 /// Translates a request. [`Refusal::Blocked`] skips this deployment, and [`Refusal::Malformed`] is the caller's
@@ -251,7 +252,7 @@ fn read_reply(context: &Arc<Context>, body: &[u8]) -> Result<reply::Reply, Error
 fn parse_reply(json: &[u8]) -> Result<Document<'_>, Error> {
     /// Far more than a model can write. Each may become an event, which takes many times its own size.
     const MAX_VALUES: usize = 1 << 19;
-    if json.len() > MAX_VALUES && node::count_values(json) > MAX_VALUES {
+    if json.len() > MAX_VALUES && count_values(json) > MAX_VALUES {
         return Err(unusable("it holds more than 524,288 JSON values"));
     }
     Document::parse(json).map_err(|_| unusable("it is not JSON"))

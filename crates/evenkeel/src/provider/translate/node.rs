@@ -9,6 +9,7 @@ use super::omissions::Refusal;
 use super::text::Text;
 use crate::provider::abridge::Abridged;
 use crate::provider::json::is_json;
+use crate::provider::tree::{count_values, string_end};
 
 /// How deeply arrays and objects may nest. It bounds every recursion over a document.
 pub(crate) const MAX_DEPTH: usize = 128;
@@ -87,27 +88,6 @@ impl<'a> Document<'a> {
     pub(crate) fn root(&self) -> Node<'_> {
         Node { document: self, index: 0, missing: None }
     }
-}
-
-/// How many values `json` holds, or a few more.
-pub(super) fn count_values(json: &[u8]) -> usize {
-    let (mut count, mut at) = (1, 0);
-    while let Some(byte) = json.get(at) {
-        at += 1;
-        match byte {
-            b'"' => at = string_end(json, at),
-            b',' | b'[' | b'{' => count += 1,
-            _ => {}
-        }
-    }
-    count
-}
-
-/// Just past the first quote from `from` on that is not escaped.
-fn string_end(json: &[u8], from: usize) -> usize {
-    let is_escaped = |at: usize| json[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
-    let mut quotes = memchr::memchr_iter(b'"', &json[from..]).map(|at| from + at);
-    quotes.find(|&at| !is_escaped(at)).map_or(json.len(), |at| at + 1)
 }
 
 /// A place in a document, which may hold nothing. Null counts as nothing.

@@ -135,7 +135,9 @@ async fn run_shared_call(
             registration.keep(&head, bytes.to_vec());
             SharedBody::Whole(bytes.clone())
         }
-        None => SharedBody::Flowing(Tee::new(body, head.clone(), registration)),
+        None => {
+            SharedBody::Flowing(Tee::new(body, head.clone(), registration.store.memory.hold(), registration))
+        }
     };
     Ok((head, shared_body))
 }

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::ParsedRequest;
 use super::dispatch::{Head, ProviderResponse, RouteFailure};
+use super::memory::MemoryBudget;
 use crate::error::Recovery;
 use crate::{CacheUse, ConfigError};
 
@@ -52,6 +53,8 @@ pub(crate) struct Store {
     pub(super) settings: Cache,
     entries: Mutex<quick_cache::unsync::Cache<u128, Arc<Entry>, BySize>>,
     flights: flight::Flights,
+    /// For the streams that are being shared. Entries have `max_size`.
+    memory: Arc<MemoryBudget>,
 }
 
 struct Entry {
@@ -72,7 +75,7 @@ impl quick_cache::Weighter<u128, Arc<Entry>> for BySize {
 }
 
 impl Store {
-    pub(super) fn new(settings: Cache) -> Result<Arc<Self>, ConfigError> {
+    pub(super) fn new(settings: Cache, memory: Arc<MemoryBudget>) -> Result<Arc<Self>, ConfigError> {
         if settings.max_size < 1024 {
             return Err(ConfigError::new("max_size", "must be at least 1KiB"));
         }
@@ -82,7 +85,7 @@ impl Store {
             settings.max_size,
             BySize,
         ));
-        Ok(Arc::new(Self { settings, entries, flights: flight::Flights::default() }))
+        Ok(Arc::new(Self { settings, entries, flights: flight::Flights::default(), memory }))
     }
 
     /// `ask` calls the providers, if that is needed.

@@ -12,9 +12,10 @@ use parking_lot::Mutex;
 use super::flight::{Flight, Registration};
 use crate::router::Body;
 use crate::router::dispatch::Head;
+use crate::router::memory::{Hold, UNCOUNTED_REPLY};
 use crate::{Error, ErrorKind};
 
-/// A longer stream is not cached, and a reader that falls this far behind is cut off.
+/// A longer stream is not cached, and a reader that falls this far behind is cut off. The limit is lower if memory is short.
 const MOST_KEPT: usize = 16 << 20;
 
 pub(super) struct Tee(Mutex<State>);
@@ -27,12 +28,13 @@ struct State {
     chunks: VecDeque<Bytes>,
     forgotten: usize,
     size: usize,
+    hold: Hold,
     /// The source wakes only the last reader to poll it, which then wakes these.
     waiting: Vec<Waker>,
 }
 
 impl Tee {
-    pub(super) fn new(source: Body, head: Head, registration: Registration) -> Arc<Self> {
+    pub(super) fn new(source: Body, head: Head, hold: Hold, registration: Registration) -> Arc<Self> {
         let (chunks, waiting) = Default::default();
         let state = State {
             source: Ok(source),
@@ -41,6 +43,7 @@ impl Tee {
             chunks,
             forgotten: 0,
             size: 0,
+            hold,
             waiting,
         };
         Arc::new(Self(Mutex::new(state)))
@@ -75,7 +78,10 @@ impl State {
     }
 
     fn push(&mut self, chunk: Bytes) {
-        while self.size + chunk.len() > MOST_KEPT
+        let size = self.size + chunk.len();
+        let has_room = size <= UNCOUNTED_REPLY || self.hold.grow_to(size.min(MOST_KEPT));
+        let most = if has_room { MOST_KEPT } else { self.size };
+        while self.size + chunk.len() > most
             && let Some(oldest) = self.chunks.pop_front()
         {
             (self.size, self.forgotten, self.registration) =

@@ -15,9 +15,10 @@ use crate::pipeline::{RequestContext, Size};
 use crate::provider::dialect::Dialect;
 use crate::provider::endpoint::{Endpoint, Purpose};
 use crate::provider::parse_duration;
-use crate::provider::request::{RequestFields, peek, peek_form, spoken};
+use crate::provider::request::{Format, RequestFields, peek, peek_form, spoken};
 use crate::provider::stored::{State, named_in};
 use crate::provider::stream::Grammar;
+use crate::router::resources::LONG_SCAN;
 use crate::router::upstream::empty::EmptyAnswers;
 use crate::router::upstream::url::check_path;
 use crate::router::{RequestRecord, Table};
@@ -25,8 +26,6 @@ use crate::time::seconds;
 use crate::{Error, ErrorKind, Usage};
 
 const LONGEST_PATH: usize = 8192;
-/// A larger body may take more than a few milliseconds to scan.
-const LONG_SCAN: usize = 1 << 20;
 
 /// It is large and passes through several futures, so it stays in its box.
 pub(crate) struct ParsedRequest {
@@ -83,7 +82,12 @@ impl ParsedRequest {
             if call.0.is_model_call() {
                 unpack(&mut request, &resources)?;
             }
-            Self::unrouted(request, call, arrived, context)
+            let parsed = Self::unrouted(request, call, arrived, context)?;
+            if parsed.peek.format == Format::Json {
+                // Routing needs it, and it takes another scan.
+                parsed.named();
+            }
+            Ok(parsed)
         };
         table.resources.run(true, read).await?
     }

@@ -8,6 +8,7 @@ use super::amend::cap_path;
 use crate::pipeline::billing::Terms;
 use crate::provider::endpoint::{Purpose, after_version};
 use crate::provider::stored::State;
+use crate::provider::tree::or_null;
 use crate::router::ParsedRequest;
 use crate::usage::{Extra, Tier};
 
@@ -37,10 +38,13 @@ const UNBOUNDED: [&str; 14] = [
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Fields<'a> {
+    #[serde(deserialize_with = "or_null")]
     n: Value,
+    #[serde(deserialize_with = "or_null")]
     best_of: Value,
-    #[serde(alias = "serviceTier")]
+    #[serde(alias = "serviceTier", deserialize_with = "or_null")]
     service_tier: Value,
+    #[serde(deserialize_with = "or_null")]
     speed: Value,
     #[serde(borrow, alias = "generationConfig")]
     generation_config: Option<&'a RawValue>,

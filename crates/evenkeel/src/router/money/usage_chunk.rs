@@ -13,13 +13,14 @@ use serde_json::Value;
 use crate::Error;
 use crate::provider::framing::sse;
 use crate::provider::stream::Grammar;
+use crate::provider::tree::or_null;
 use crate::router::{Body, ParsedRequest};
 
 /// Whether the request is for a Chat stream that will not state its usage.
 pub(in crate::router) fn lacks_usage(parsed: &ParsedRequest) -> bool {
     #[derive(Deserialize)]
     struct Fields {
-        #[serde(default)]
+        #[serde(default, deserialize_with = "or_null")]
         stream_options: Value,
     }
     let asks = || {

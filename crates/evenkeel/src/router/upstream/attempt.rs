@@ -8,7 +8,7 @@ use http::{HeaderMap, Method, StatusCode};
 use tokio::time::{Instant, timeout};
 
 use super::Upstream;
-use super::document::{DocumentReader, PaddedBody, keep_results_here, no_answer, usage_or};
+use super::document::{DocumentReader, PaddedBody, keep_results_here, no_answer, read_answer, usage_or};
 use super::empty::EmptyAnswers;
 use super::outbound::Outbound;
 use super::shape::{Shape, shape, sniff};
@@ -212,7 +212,7 @@ pub(crate) async fn attempt(
                     return Ok((status, headers, Reply::Padded(Box::new(padded))));
                 }
             };
-            let answer = match reply::answer(&outbound.endpoint, &bytes) {
+            let answer = match read_answer(&outbound.endpoint, &bytes, &router.table.resources).await? {
                 Ok(answer) => answer,
                 Err(why) => {
                     if let NoAnswer::Botched(_, usage) = why {
@@ -230,7 +230,7 @@ pub(crate) async fn attempt(
             let ending = if background.is_some() { Ending::Whole } else { answer.ending };
             let is_empty = ending == Ending::Empty && answer.states_no_output;
             let news = background.zip(answer.id).map(|(background, id)| {
-                Box::new(JobUpdate { background, id: id.to_owned(), usage, is_final: stated.is_some() })
+                Box::new(JobUpdate { background, id: id.into_owned(), usage, is_final: stated.is_some() })
             });
             let bytes = if outbound.endpoint.polls_job { keep_results_here(bytes) } else { bytes };
             let bytes = match translation {

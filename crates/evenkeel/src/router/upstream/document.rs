@@ -18,6 +18,7 @@ use crate::provider::failure;
 use crate::provider::reply::{self, NoAnswer, ParsedReply};
 use crate::router::body::{ChunkBuffer, too_large};
 use crate::router::memory::ReplyRoom;
+use crate::router::resources::{LONG_SCAN, Resources};
 use crate::router::routing::affinity::Affinity;
 use crate::router::{Body, ParsedRequest};
 use crate::{Error, ErrorKind, Usage};
@@ -74,6 +75,23 @@ impl DocumentReader {
         }
         Ok(None)
     }
+}
+
+/// As [`reply::answer`], on another thread if the document is large.
+pub(crate) async fn read_answer<'a>(
+    endpoint: &Endpoint,
+    body: &'a Bytes,
+    resources: &Resources,
+) -> Result<Result<ParsedReply<'a>, NoAnswer>, Error> {
+    if body.len() <= LONG_SCAN {
+        return Ok(reply::answer(endpoint, body));
+    }
+    let (endpoint, body) = (endpoint.clone(), body.clone());
+    let read = move || {
+        let answer = reply::answer(&endpoint, &body)?;
+        Ok(ParsedReply { id: answer.id.map(|id| id.into_owned().into()), ..answer })
+    };
+    Box::pin(resources.run(true, read)).await
 }
 
 /// The error for a 2xx that holds no answer.
