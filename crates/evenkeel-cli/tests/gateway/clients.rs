@@ -250,3 +250,42 @@ async fn the_metrics_of_a_thousand_clients_and_a_pool_of_a_hundred_are_under_2_m
     let metrics = gateway.get("/metrics", &key("ak-one")).await.body;
     assert!(metrics.contains("team-of-KEY_999") && metrics.len() < 2_000_000, "{} bytes", metrics.len());
 }
+
+const RESPONSE: (u16, &str) = (200, r#"{"id":"resp_1","status":"completed","output":[{"type":"message"}]}"#);
+
+async fn respond(gateway: &Gateway, with: &str, previous: Option<&str>) -> u16 {
+    let body = json!({ "model": "gpt-4o", "previous_response_id": previous }).to_string();
+    send(gateway.port, "POST", "/v1/responses", &key(with), &body).await.status
+}
+
+#[tokio::test]
+async fn every_process_knows_who_stored_what_or_refuses_what_it_does_not_know() {
+    let (provider, kept, mut redis) =
+        (Provider::start(&[RESPONSE]).await, tempfile::tempdir().unwrap(), Redis::start());
+    let mut last = None;
+    for store in
+        [format!("spend.file = {:?}", kept.path().join("state")), format!("fleet.url = {:?}", redis.url())]
+    {
+        let config = format!("{CLIENTS}{store}\n{}", provider.deployment("main"));
+        let first = Gateway::start(&config, &ENV).await;
+        assert_eq!(respond(&first, "ck-ann", None).await, 200);
+        let second = Gateway::start(&config, &ENV).await;
+        let is_refused = async || {
+            let status = second.get("/v1/responses/resp_1", &key("ck-bob")).await.status;
+            (status == 404).then_some(())
+        };
+        until("the record to arrive", is_refused).await;
+        assert_eq!(respond(&second, "ck-ann", Some("resp_1")).await, 200);
+        assert_eq!(respond(&second, "ck-bob", Some("resp_other")).await, 200);
+        last = Some(second);
+    }
+    redis.stop();
+    for (with, previous, status) in [
+        ("ck-bob", Some("resp_other"), 503),
+        ("ck-bob", Some("resp_1"), 404),
+        ("ck-ann", Some("resp_1"), 200),
+        ("ck-bob", None, 200),
+    ] {
+        assert_eq!(respond(last.as_ref().unwrap(), with, previous).await, status, "{with} {previous:?}");
+    }
+}
