@@ -1,7 +1,8 @@
 //! What a client stores at a provider is its own.
 
 use bytes::Bytes;
-use evenkeel::internal::CallOptions;
+use evenkeel::Pipeline;
+use evenkeel::internal::{CallOptions, ClientSettings, add_client};
 use evenkeel::router::{Deployment, Router};
 use http::Request;
 use serde_json::{Value, json};
@@ -160,4 +161,14 @@ async fn a_maker_needs_no_allowed_path_to_fetch_or_cancel_its_response() {
             assert_eq!(send(&router, client, request.clone()).await.status, status, "{request:?}");
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_named_clients_and_nowhere_for_the_record_an_unknown_id_is_refused() {
+    let alice = ClientSettings { id: ALICE, policy: Pipeline::builder("alice"), weight: 1, routes: None };
+    let (router, _) = scripted(add_client(over([open_account()]), alice), &[&[reply(200, RESPONSE)]]);
+    send(&router, ALICE, respond("")).await;
+    assert_eq!(send(&router, ALICE, get("/v1/responses/resp_1")).await.status, 200);
+    let got = send(&router, ALICE, get("/v1/responses/resp_2")).await;
+    assert!(got.status == 503 && got.body.contains("`file` under [spend]"), "{got:?}");
 }

@@ -119,8 +119,13 @@ impl Table {
             return Ok(origins);
         }
         let asked: Vec<_> = unknown.iter().map(|&place| ids[place]).collect();
-        let found = self.ledger.origins(&asked).await.map_err(|cause| {
-            let message = format!("the record of who stored what cannot be read; try again shortly: {cause}");
+        let found = match self.ledger.keeps_anything() || self.clients.is_empty() {
+            true => self.ledger.origins(&asked).await.map_err(|cause| cause.to_string()),
+            // A client may have made it before a restart.
+            false => Err("it has nowhere to be kept; set HOME, or `file` under [spend]".into()),
+        };
+        let found = found.map_err(|cause| {
+            let message = format!("the record of who stored what cannot be read: {cause}");
             blame(Error::new(ErrorKind::Overloaded, message).with_status(503), Culprit::Host)
         })?;
         for (place, origin) in unknown.into_iter().zip(found) {
