@@ -22,6 +22,7 @@ impl Config {
         }
         shared.use_state_file(self.state_path());
         self.limit_spend(shared)?;
+        shared.read_totals();
         let records_usage = self.file.spend.is_some() || !self.file.clients.is_empty();
         Ok(with_ledger(self.builder(shared, true)?, shared.ledger(), records_usage))
     }

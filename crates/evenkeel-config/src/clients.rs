@@ -68,7 +68,9 @@ impl Config {
             Ok(ClientSettings { id: 0, policy, weight: own.weight.unwrap_or(1), routes })
         };
         let each = self.file.clients.iter().map(|(name, own)| Ok((name.as_str(), settings(name, own)?)));
-        each.collect::<Result<_, LimitError>>().map_err(|error| self.spend_error(&error))
+        let all = each.collect::<Result<_, LimitError>>().map_err(|error| self.spend_error(&error))?;
+        shared.read_totals();
+        Ok(all)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use evenkeel::internal::{Ledger, StateFile, client_spend_limit, fleet_ledger, keep_in};
+use evenkeel::internal::{Ledger, StateFile, client_spend_limit, fleet_ledger, is_awaited, keep_in};
 use evenkeel::{ConfigError, Fleet, Period, SharedQuota, SpendLimit};
 
 /// The accounts, ledger and fleet that a router's successor goes on with. A reload works on a clone, and keeps it only
@@ -17,6 +17,8 @@ pub struct Shared {
     state_path: Option<StatePath>,
     /// In a fleet it only holds a copy of the totals.
     state_file: Ledger,
+    /// A limit has been put in the state file, and its total may not have been read.
+    has_new_totals: bool,
     pub fleet: Option<Fleet>,
 }
 
@@ -45,6 +47,11 @@ impl From<ConfigError> for LimitError {
 impl Shared {
     pub fn spend_limit(&self) -> Option<&SpendLimit> {
         self.overall_limit.as_ref()
+    }
+
+    /// Whether any call is waiting for money that running calls have reserved.
+    pub fn lacks_money(&self) -> bool {
+        self.totals.values().any(is_awaited)
     }
 
     /// Writes the last of the spend, and gives up this process's place in any fleet. Call it before exiting.
@@ -92,12 +99,20 @@ impl Shared {
         Ok(limit)
     }
 
-    fn keep(&self, limit: &SpendLimit) -> Result<(), LimitError> {
+    /// Blocks until the limits have their totals from the state file, which any fleet then starts from.
+    pub(super) fn read_totals(&mut self) {
+        if std::mem::take(&mut self.has_new_totals) {
+            // The file has just been opened. If it fails now, paid calls are refused with the cause.
+            let _ = self.state_file.write_now();
+        }
+    }
+
+    fn keep(&mut self, limit: &SpendLimit) -> Result<(), LimitError> {
         let kept = match &self.state_path {
             // The router only pretends.
             None => return Ok(()),
             Some(StatePath::Nowhere) => Err("neither XDG_STATE_HOME nor HOME is set".into()),
-            Some(_) => keep_in(limit, &self.state_file),
+            Some(_) => keep_in(limit, &self.state_file).map(|is_new| self.has_new_totals |= is_new),
         };
         match (kept, &self.state_path) {
             (Err(cause), Some(StatePath::Named(_))) => {

@@ -17,8 +17,7 @@ pub(super) async fn run(gateway: &Gateway) -> Infallible {
     loop {
         sleep(EVERY).await;
         gateway.log.count_repeats();
-        let (lacked_permit, lacked_money) =
-            (gateway.lacked_permit.swap(false, Relaxed), gateway.lacked_money.swap(false, Relaxed));
+        let lacked_permit = gateway.lacked_permit.swap(false, Relaxed);
         let budget = memory(&gateway.setup().router).clone();
         let mut lacks_memory = budget.take_shortage();
         if !gateway.callers.find_stalled() {
@@ -31,8 +30,9 @@ pub(super) async fn run(gateway: &Gateway) -> Infallible {
             tokio::task::yield_now().await;
             lacks_memory = budget.take_shortage();
         }
+        let lacks_money = gateway.setup().shared.lacks_money();
         for deployment in status(&gateway.setup().router) {
-            let was_refused = lacked_money || (lacked_permit && deployment.free_permits == Some(0));
+            let was_refused = lacks_money || (lacked_permit && deployment.free_permits == Some(0));
             let for_learned_limit: u32 =
                 deployment.scopes.iter().map(|scope| scope.learned.waiting_for_limit).sum();
             for _ in 0..(deployment.queued + for_learned_limit).max(was_refused.into()) {

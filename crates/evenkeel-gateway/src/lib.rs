@@ -50,7 +50,6 @@ pub struct Gateway {
     /// Since the last eviction check, a call was refused because no permit was free.
     lacked_permit: AtomicBool,
     /// Since the last eviction check, a call was refused because calls in flight have reserved the remaining money.
-    lacked_money: AtomicBool,
 }
 
 impl Gateway {
@@ -64,7 +63,6 @@ impl Gateway {
             is_draining: false.into(),
             is_out_of_time: false.into(),
             lacked_permit: false.into(),
-            lacked_money: false.into(),
         }))
     }
 

@@ -6,7 +6,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
-use std::time::Duration;
 
 use evenkeel::internal::{CallOptions, RequestId, RequestReport, memory};
 use evenkeel::router::Body;
@@ -118,11 +117,8 @@ impl Gateway {
     /// A call that is refused at once never appears in a queue, so this records that a stalled reader should be
     /// evicted.
     fn note_shortage(&self, error: &Error) {
-        let may_soon_fit = error.retry_after().is_some_and(|wait| wait <= Duration::from_secs(1));
-        match error.kind() {
-            ErrorKind::QueueFull => self.lacked_permit.store(true, Relaxed),
-            ErrorKind::BudgetExceeded if may_soon_fit => self.lacked_money.store(true, Relaxed),
-            _ => {}
+        if error.kind() == ErrorKind::QueueFull {
+            self.lacked_permit.store(true, Relaxed);
         }
     }
 

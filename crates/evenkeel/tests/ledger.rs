@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use evenkeel::internal::client_spend_limit;
-use evenkeel::{Error, ErrorKind, Period, Pipeline, Price, SpendLimit, Usage};
+use evenkeel::internal::{Ledger, StateFile, client_spend_limit, fleet_ledger, keep_in, with_ledger};
+use evenkeel::router::{Body, Deployment, Payload, Router, Sending, Transport};
+use evenkeel::{Error, ErrorKind, Fleet, Period, Pipeline, Price, SpendLimit, Usage};
+use evenkeel_testkit::Redis;
 use futures_util::future::join_all;
+use http::{Request, Response};
 use sqlx::{Connection, Executor, SqliteConnection};
 
 fn open(path: &Path, dollars: f64) -> SpendLimit {
@@ -102,6 +105,62 @@ async fn those_who_share_a_file_share_the_limit_and_use_all_of_it() {
     assert_eq!(refusals, [ErrorKind::BudgetExceeded; 40]);
     drop(pipelines);
     assert_eq!(open(&path, 41.0).spent(), 40.0);
+}
+
+/// Starts a background job, which has used 30 tokens when it is polled.
+struct Background;
+
+impl Transport for Background {
+    fn send(&self, request: Request<Payload>) -> Sending<'_> {
+        let done = r#""completed","usage":{"input_tokens":100,"output_tokens":30}"#;
+        let status = if request.method() == "GET" { done } else { r#""queued""# };
+        let body = format!(r#"{{"id":"resp_1","object":"response","status":{status}}}"#);
+        Box::pin(async { Ok(Response::new(Body::from(body))) })
+    }
+}
+
+#[tokio::test]
+async fn a_job_that_one_process_starts_is_paid_for_once_through_others_and_is_in_the_days_usage() {
+    let ((_folder, path), redis) = (place(), Redis::start());
+    let in_file = || Ledger::new(StateFile::new(&path));
+    let in_redis = || fleet_ledger(&Fleet::builder(redis.url()).build().unwrap());
+    for ledger in [&in_file as &dyn Fn() -> Ledger, &in_redis] {
+        let job = r#"{"model":"m","background":true,"max_output_tokens":900}"#;
+        let poll = || Request::get("/v1/responses/resp_1").body(String::new());
+        for (request, spent) in
+            [(Request::post("/v1/responses").body(job.into()), 900.0), (poll(), 30.0), (poll(), 30.0)]
+        {
+            let (ledger, limit) = (ledger(), SpendLimit::new(1000.0, Period::Month).unwrap());
+            keep_in(&limit, &ledger).unwrap();
+            let policy = Pipeline::builder("main").price(Price::new(0.0, 1e6)).spend_limit(&limit);
+            let builder = Router::builder().deployment(Deployment::new("http://main.invalid/v1", policy));
+            let router = with_ledger(builder, ledger.clone(), true).build(Background).unwrap();
+            assert_eq!(router.call(request.unwrap().map(Into::into)).await.status(), 200);
+            ledger.flush().await;
+            assert_eq!(limit.spent(), spent);
+        }
+    }
+    let mut file = SqliteConnection::connect(&format!("sqlite:{}", path.display())).await.unwrap();
+    let read = "SELECT concat_ws(' ', deployment, model, calls, input_tokens, output_tokens, used) FROM evenkeel_state_usage";
+    assert_eq!(
+        sqlx::query_scalar::<_, String>(read).fetch_all(&mut file).await.unwrap(),
+        ["main m 1 100 30 30000000000"]
+    );
+    let day = redis.command(&["KEYS", "*usage:*"]);
+    assert_eq!(redis.command(&["HGETALL", &day]), "[null,\"main\",\"m\"]\n1 100 0 30 30000000000 0 0");
+}
+
+#[tokio::test]
+async fn a_fleet_starts_from_a_members_file_if_redis_has_lost_the_total() {
+    let (_folder, path) = place();
+    for spent in [2.0, 4.0] {
+        let (redis, limit) = (Redis::start(), open(&path, 100.0));
+        let fleet = Fleet::builder(redis.url()).build().unwrap();
+        let policy = Pipeline::builder("main").price(Price::new(1e6, 1e6)).spend_limit(&limit).fleet(&fleet);
+        buy(&policy.build().unwrap(), async || {}).await.unwrap();
+        fleet.leave().await;
+        assert_eq!(limit.spent(), spent);
+    }
 }
 
 const AT_ONCE: usize = 4;

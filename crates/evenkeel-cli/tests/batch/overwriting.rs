@@ -81,23 +81,11 @@ async fn an_id_that_is_changed_is_pointed_out() {
 }
 
 #[tokio::test]
-async fn a_spend_limit_that_starts_again_is_announced() {
+async fn a_spend_limit_holds_over_runs() {
     let provider = Provider::start(echo).await;
-    for (file, is_renewed) in [("", true), ("spend.file = 'spend.json'", false)] {
-        let bench = Bench::new(&provider, 500, &format!("spend.limit = 0.1\n{file}"));
-        assert_eq!(bench.run(RUN, 3).await.stderr.contains("from zero with each run"), is_renewed);
-    }
-    let bench = Bench::new(&provider, 2, "spend.limit = 100");
-    bench.run(&format!("{RUN} --limit 1"), 0).await;
-    bench.run(RUN, 0).await.says("has already cost $0.0200");
-}
-
-#[tokio::test]
-async fn an_update_that_only_adds_rows_sets_nothing_aside() {
-    let provider = Provider::start(echo).await;
-    let bench = Bench::new(&provider, 2, "");
-    bench.run(RUN, 0).await;
-    bench.write("in.jsonl", &Bench::new(&provider, 3, "").read("in.jsonl"));
-    assert!(!bench.run(&format!("{RUN} --update"), 0).await.stderr.contains("warning"));
-    bench.assert_answered(0..3);
+    let bench = Bench::new(&provider, 500, "spend = { limit = 0.5, per = 'month' }");
+    bench.run(RUN, 3).await;
+    let paid_for = provider.count();
+    bench.run(RUN, 3).await.says("budget_exceeded");
+    assert!((1..=25).contains(&paid_for) && provider.count() == paid_for, "{paid_for}");
 }

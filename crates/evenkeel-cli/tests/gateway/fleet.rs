@@ -44,8 +44,8 @@ async fn a_killed_replicas_permit_comes_back_and_its_call_is_billed() {
         drop((doomed, gate));
     });
     assert_eq!(reply.status, 200);
-    // What was reserved for 4096 tokens, and the survivor's 100.
-    shows(&survivor, "/spend_limit/spent", json!(4.196)).await;
+    // What was reserved for the model's largest answer, and the survivor's 100.
+    shows(&survivor, "/spend_limit/spent", json!(16.484)).await;
     shows(&survivor, "/fleet", json!({ "connected": true, "members": 1 })).await;
 }
 

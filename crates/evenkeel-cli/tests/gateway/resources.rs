@@ -128,7 +128,7 @@ async fn a_reload_that_stalls_on_its_file_holds_up_neither_calls_nor_the_exit() 
 }
 
 #[test]
-fn a_spend_file_that_cannot_be_written_stops_the_start() {
+fn a_state_file_that_cannot_be_written_stops_the_start() {
     let folder = tempfile::tempdir().unwrap();
     let config = "spend = { limit = 1, file = 'total' }\ndeployments.main.base_url = 'http://127.0.0.1:9/v1'";
     std::fs::write(folder.path().join("evenkeel.toml"), config).unwrap();
@@ -136,5 +136,5 @@ fn a_spend_file_that_cannot_be_written_stops_the_start() {
     command.args(["serve", "--listen", "127.0.0.1:0", "--config", "evenkeel.toml"]);
     let output = command.current_dir(&folder).output().unwrap();
     let message = String::from_utf8(output.stderr).unwrap();
-    assert!(output.status.code() == Some(2) && message.contains("total cannot be written"), "{message}");
+    assert!(output.status.code() == Some(2) && message.contains("total cannot be used"), "{message}");
 }

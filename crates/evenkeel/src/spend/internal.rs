@@ -32,9 +32,15 @@ pub fn own_and_refused(limit: &SpendLimit) -> (u64, Option<u64>) {
     limit.own_and_refused()
 }
 
-/// Keeps `limit` in `ledger`. If it was not there before, this blocks until the total has been read.
-pub fn keep_in(limit: &SpendLimit, ledger: &Ledger) -> Result<(), String> {
-    if limit.keep_in(ledger) { ledger.write_now() } else { Ok(()) }
+/// Keeps `limit` in `ledger`, and says whether it was not there before. It blocks while the ledger is first opened, and
+/// leaves the limit where it is if that fails.
+pub fn keep_in(limit: &SpendLimit, ledger: &Ledger) -> Result<bool, String> {
+    if limit.is_in(ledger) { Ok(false) } else { ledger.open().map(|()| limit.keep_in(ledger)) }
+}
+
+/// Whether a call is waiting for money that running calls have reserved.
+pub fn is_awaited(limit: &SpendLimit) -> bool {
+    limit.account().turn.try_lock().is_err()
 }
 
 /// The ledger in the fleet's Redis.

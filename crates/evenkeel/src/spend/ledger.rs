@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use super::account::Account;
 use super::store::{OTHER_MODELS, UsageKey, UsageSums};
 use super::sync::{Lookup, Shared};
-use super::{Payer, Store};
+use super::{Payer, Period, Store};
 
 /// The most notes, and rows of usage, that wait for a store that is down.
 pub(super) const MOST_QUEUED: usize = 100_000;
@@ -142,6 +142,26 @@ impl Ledger {
         let number = handle.shared.queue.lock().ask_for_everything();
         self.wake();
         Some((&handle.shared, number))
+    }
+
+    /// Blocks until the store is known to take a limit. The error names the store and the cause, and is not logged.
+    pub(super) fn open(&self) -> Result<(), String> {
+        let Some(handle) = &self.0 else { return Ok(()) };
+        if !handle.serials.lock().is_empty() {
+            return handle
+                .shared
+                .progress
+                .borrow()
+                .trouble
+                .as_deref()
+                .map_or(Ok(()), |cause| Err(cause.into()));
+        }
+        handle.shared.is_opening.store(true, Relaxed);
+        let probe = Account::new(Payer::Job, None, Period::Day);
+        self.add(&probe);
+        let opened = self.write_now();
+        handle.shared.is_opening.store(false, Relaxed);
+        opened
     }
 
     /// Blocks until the store has what is queued. The error names the store and the cause.

@@ -56,8 +56,11 @@ impl SpendLimit {
     /// thread of its own touches the disk.
     #[cfg(feature = "spend-file")]
     pub fn with_file(self, path: impl AsRef<std::path::Path>) -> Result<Self, ConfigError> {
-        self.keep_in(&Ledger::new(super::StateFile::new(path.as_ref())));
-        self.ledger().write_now().map_err(|problem| ConfigError::new("file", problem))?;
+        let ledger = Ledger::new(super::StateFile::new(path.as_ref()));
+        let refusal = |problem| ConfigError::new("file", problem);
+        ledger.open().map_err(refusal)?;
+        self.keep_in(&ledger);
+        ledger.write_now().map_err(refusal)?;
         Ok(self)
     }
 
@@ -101,17 +104,19 @@ impl SpendLimit {
     /// Keeps the total in `ledger` from now on, starting from the higher of that one's and its own. False if it is
     /// there already.
     pub(crate) fn keep_in(&self, ledger: &Ledger) -> bool {
-        let mut current = self.0.ledger.lock();
-        let is_new = !current.is(ledger) && !self.0.backup.lock().is(ledger);
+        let is_new = !self.is_in(ledger);
         if is_new {
             ledger.add(self.account());
-            let old = std::mem::replace(&mut *current, ledger.clone());
-            drop(current);
+            let old = std::mem::replace(&mut *self.0.ledger.lock(), ledger.clone());
             if ledger.is_shared_by_fleet() {
                 self.back_up_in(old);
             }
         }
         is_new
+    }
+
+    pub(super) fn is_in(&self, ledger: &Ledger) -> bool {
+        self.0.ledger.lock().is(ledger) || self.0.backup.lock().is(ledger)
     }
 
     fn back_up_in(&self, ledger: Ledger) {

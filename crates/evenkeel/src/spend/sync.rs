@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::mem::take;
 use std::pin::pin;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -28,6 +28,8 @@ pub(super) struct Shared {
     patience: Duration,
     pub(super) queue: Mutex<Queue>,
     pub(super) has_work: Notify,
+    /// Whoever is opening the store reports a failure, so it is not logged.
+    pub(super) is_opening: AtomicBool,
     pub(super) progress: watch::Sender<Progress>,
     /// Follows `progress`, for those who wait outside a runtime.
     has_progressed: Condvar,
@@ -94,6 +96,7 @@ impl Shared {
             patience,
             queue: Mutex::default(),
             has_work: Notify::new(),
+            is_opening: false.into(),
             progress: watch::Sender::default(),
             has_progressed: Condvar::new(),
         }
@@ -233,7 +236,8 @@ impl Shared {
     }
 
     fn publish(&self, done: Option<u64>, trouble: Option<String>) {
-        if let Some(cause) = trouble.as_ref().filter(|_| self.progress.borrow().trouble.is_none()) {
+        let is_news = self.progress.borrow().trouble.is_none() && !self.is_opening.load(Relaxed);
+        if let Some(cause) = trouble.as_ref().filter(|_| is_news) {
             tracing::warn!("the ledger is not being kept: {cause}");
         }
         self.progress.send_modify(|progress| {

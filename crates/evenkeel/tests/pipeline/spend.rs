@@ -41,7 +41,7 @@ async fn an_attempt_with_no_cap_is_told_the_one_that_the_money_allows() {
 async fn waste_counts_and_refusals_are_free() {
     let cases = [
         (Fail(ServerError), 3.0),
-        (Hang, 3.0),
+        (Hang, 10.0),
         (Fail(Overloaded), 0.0),
         (Fail(RateLimited), 0.0),
         (Unreachable, 0.0),

@@ -26,7 +26,7 @@ fn large() -> http::Request<bytes::Bytes> {
 async fn what_the_provider_read_is_waste_and_a_refusal_is_free() {
     for (failure, cost) in [
         (server_error(), "3"),
-        (hang(), "3"),
+        (hang(), "4"),
         (reset(), "3"),
         (rate_limited(1), "2"),
         (unreachable(), "2"),

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
 
 use super::admission::Waiter;
 use super::call::Notes;
@@ -19,6 +19,9 @@ use crate::usage::Extras;
 use crate::{Error, ErrorKind, SpendLimit, Usage};
 use price::Bounds;
 pub(crate) use price::ScopeBilling;
+
+/// How fast a model that says nothing is taken to be writing or reasoning, in tokens a second.
+const UNSEEN_PACE: f64 = 200.0;
 
 /// The money side of one request to a router.
 #[derive(Debug, Default)]
@@ -93,6 +96,7 @@ pub(crate) struct Funds {
     pub(super) grant: Option<SpendGrant>,
     /// What an answer that states no usage cannot be above.
     most_output: u64,
+    granted: Instant,
     is_free: bool,
     pub(crate) job: Option<JobPart>,
 }
@@ -198,13 +202,15 @@ pub(super) async fn try_reserve(waiter: &mut Waiter<'_>) -> Result<Option<Box<Fu
             reservation,
             grant: None,
             most_output: u64::MAX,
+            granted: waiter.now,
             is_free,
             job: None,
         })));
     }
     let bounds = bounds(scope, call)?;
     let reservation = limits.try_reserve(bounds.quote, scope.target.env.date()).await?;
-    if tokio::time::Instant::now() > waiter.now + Duration::from_millis(10) {
+    // A ledger that is slow has held the call as a queue would.
+    if Instant::now() > waiter.now + Duration::from_millis(10) {
         waiter.woke();
     }
     Ok(reservation.map(|reservation| Funds::new(reservation, &bounds)))
@@ -232,14 +238,25 @@ fn bounds(scope: &Scope, call: &Call<'_>) -> Result<Bounds, Error> {
 impl Funds {
     fn new(reservation: Reservation, bounds: &Bounds) -> Box<Self> {
         let output_cap = bounds.cap_for(reservation.amount());
-        let most_output = output_cap.map_or(u64::MAX, |cap| cap.get().into());
+        let most_output = output_cap.map_or(bounds.most_output, |cap| cap.get().into());
         Box::new(Self {
             reservation,
             grant: Some(SpendGrant { output_cap }),
             most_output,
+            granted: Instant::now(),
             is_free: false,
             job: None,
         })
+    }
+
+    /// A provider bills what it wrote before it was hung up on, and never says how much. A limit assumes the worst.
+    fn with_unseen_output(&self, usage: Usage, first_token: Option<Instant>) -> Usage {
+        if self.grant.is_none() || (first_token.is_none() && usage.output > 0) {
+            return usage;
+        }
+        let silence = first_token.unwrap_or_else(Instant::now) - self.granted;
+        let unseen = ((silence.as_secs_f64() * UNSEEN_PACE) as u64).min(self.most_output);
+        Usage { output: usage.output.max(unseen), ..usage }
     }
 
     #[cfg(feature = "router")]
@@ -251,7 +268,8 @@ impl Funds {
 /// The tokens that the provider will charge for.
 pub(super) fn billed(size: Size, notes: Notes, outcome: Outcome<'_>, funds: Option<&Funds>) -> Usage {
     use ErrorKind::{InvalidResponse, Network, ServerError, Timeout};
-    let read = Usage::new(size.input, 0);
+    let read = notes.usage.unwrap_or(Usage::new(size.input, 0));
+    let abandoned = || funds.map_or(read, |funds| funds.with_unseen_output(read, notes.first_token));
     match outcome {
         _ if size.is_free => Usage::default(),
         Outcome::Answered => notes.usage.unwrap_or_else(|| {
@@ -260,13 +278,17 @@ pub(super) fn billed(size: Size, notes: Notes, outcome: Outcome<'_>, funds: Opti
                 size.typical().output.min(funds.map_or(u64::MAX, |funds| funds.most_output)),
             )
         }),
-        Outcome::Cancelled => notes.usage.unwrap_or(read),
+        Outcome::Cancelled => abandoned(),
         Outcome::Failed(error) => {
             let was_read = matches!(error.kind(), ServerError | Timeout | Network | InvalidResponse)
                 && !error.is_unsent()
                 && !matches!(error.status(), Some(400..500));
             let was_read = was_read || notes.first_token.is_some();
-            if was_read { notes.usage.unwrap_or(read) } else { Usage::default() }
+            match was_read {
+                true if error.kind() == Timeout && error.status().is_none() => abandoned(),
+                true => read,
+                false => Usage::default(),
+            }
         }
     }
 }

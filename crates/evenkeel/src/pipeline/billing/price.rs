@@ -94,6 +94,8 @@ impl Scope {
 /// The range of what one call may cost.
 pub(super) struct Bounds {
     pub(super) quote: Quote,
+    /// In tokens, over all its answers.
+    pub(super) most_output: u64,
     /// For a call that may be given a cap: the cost of its input, and that with the model's largest answers.
     uncapped: Option<(Nanos, Nanos)>,
     largest_answer: u64,
@@ -120,7 +122,7 @@ impl Bounds {
             uncapped = Some((cost(dense, 0)?, quote.least));
             quote.least = cost(dense, SMALLEST_CAP * terms.choices)?;
         }
-        Some(Self { quote, uncapped, largest_answer })
+        Some(Self { quote, most_output: output, uncapped, largest_answer })
     }
 
     /// The tokens of each answer that `amount` pays for, unless it pays for the largest.

@@ -96,7 +96,14 @@ impl Background {
     pub(crate) fn settle(self, id: &str, usage: Usage, is_final: bool, attempt_guard: &mut AttemptGuard) {
         let part = match &self.polled {
             Some(target) => self.end(key(id), target, is_final.then_some(usage)),
-            None => (!is_final).then(|| self.start(key(id), &attempt_guard.scope().model, usage)),
+            None if is_final => None,
+            None => {
+                // Under a limit the reservation stands for the answer, so no guess at it is charged.
+                let is_reserved = attempt_guard.funds().is_some_and(|funds| funds.is_under_limit());
+                let billed = if is_reserved { Usage::new(usage.input, 0) } else { usage };
+                attempt_guard.set_usage(billed);
+                Some(self.start(key(id), &attempt_guard.scope().model, billed))
+            }
         };
         if let Some(funds) = attempt_guard.funds() {
             funds.job = part;
