@@ -49,7 +49,6 @@ pub struct Gateway {
     is_out_of_time: AtomicBool,
     /// Since the last eviction check, a call was refused because no permit was free.
     lacked_permit: AtomicBool,
-    /// Since the last eviction check, a call was refused because calls in flight have reserved the remaining money.
 }
 
 impl Gateway {

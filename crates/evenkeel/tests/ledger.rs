@@ -115,7 +115,12 @@ impl Transport for Background {
         let done = r#""completed","usage":{"input_tokens":100,"output_tokens":30}"#;
         let status = if request.method() == "GET" { done } else { r#""queued""# };
         let body = format!(r#"{{"id":"resp_1","object":"response","status":{status}}}"#);
-        Box::pin(async { Ok(Response::new(Body::from(body))) })
+        Box::pin(async {
+            Response::builder()
+                .header("content-type", "application/json")
+                .body(Body::from(body))
+                .map_err(Error::other)
+        })
     }
 }
 

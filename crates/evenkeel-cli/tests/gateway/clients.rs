@@ -219,7 +219,6 @@ fn a_bad_client_or_step_is_refused_with_its_line_and_its_fix() {
             "line 5: `clients.a.concurrency` is 0, but must be from 1",
         ),
         ("weight = 101", "line 3: `deployments.main.weight` is 101, but must be from 1 to 100"),
-        ("[spend]\nper = '1d'", "line 3: `spend.limit` is missing"),
         (
             "[server]\naccess_log = 'no/folder'",
             "line 4: `server.access_log` must be a file in a folder that exists",

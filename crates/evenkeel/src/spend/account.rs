@@ -9,9 +9,12 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::store::{Report, Seen, Standing};
-use super::{MOST_NANOS, Nanos, Period, dollars};
+use super::{Nanos, Period, dollars};
 use crate::error::{Culprit, blame};
 use crate::{Error, ErrorKind};
+
+/// A provider's wild count must not overflow a store, so no call counts above both this and the limit: $10,000.
+const DEAREST_CALL: Nanos = 10_000_000_000_000;
 
 /// Whose money a limit counts.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -177,8 +180,7 @@ impl Totals {
     /// Replaces a hold with what the call cost.
     pub(super) fn settle(&mut self, hold: Nanos, cost: Nanos) {
         self.held -= hold;
-        // No call costs a million dollars, and sums of more could overflow a store.
-        self.own = self.own.saturating_add(cost.min(MOST_NANOS / 1000));
+        self.own = self.own.saturating_add(cost.min(self.limit.unwrap_or(0).max(DEAREST_CALL)));
         self.back_up();
     }
 

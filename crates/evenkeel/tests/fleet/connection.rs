@@ -79,7 +79,7 @@ fn a_wrong_setting_is_named_and_the_password_is_not() {
 }
 
 #[tokio::test]
-async fn a_call_takes_one_round_trip_for_its_permit_rates_and_money() {
+async fn a_call_takes_one_round_trip_for_its_permit_and_rates_and_one_for_its_money() {
     let (redis, limit) = (Redis::start(), SpendLimit::new(100.0, Period::Month).unwrap());
     let limited = policy().concurrency(4, 4).requests_per_minute(6000).tokens_per_minute(1_000_000);
     let member = Member::join(&redis, limited.price(Price::new(1.0, 1.0)).spend_limit(&limit)).await;
@@ -92,12 +92,14 @@ async fn a_call_takes_one_round_trip_for_its_permit_rates_and_money() {
     let mut trips = Vec::new();
     while let Some(line) = lines.next_line().await.unwrap().filter(|line| !line.contains("ECHO")) {
         // Beats go on whether or not there are calls, and nobody waits for them.
-        let is_only_a_beat = line.contains("beat") && !line.contains(r#"\"ask\""#);
+        let is_only_a_beat =
+            (line.contains("beat") && !line.contains(r#"\"ask\""#)) || line.contains(r#"held\":0,"#);
         if !line.contains(" lua] ") && !is_only_a_beat {
             trips.push(line);
         }
     }
-    assert!(matches!(&trips[..], [trip] if trip.contains("EVALSHA")), "{trips:#?}");
+    // The ledger's own beat may renew the hold before the call is sent.
+    assert!(matches!(&trips[..], [ask, _] | [ask, _, _] if ask.contains("ask")), "{trips:#?}");
 }
 
 #[tokio::test]

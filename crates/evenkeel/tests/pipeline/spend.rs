@@ -71,7 +71,7 @@ async fn a_report_outlives_its_attempts_timeout_and_is_not_charged_to_the_next()
     let ((limit, pipeline), llm) = (metered(1000.0), Llm::new([Hang, Answer]));
     let call = pipeline.request().tokens(1).max_output_tokens(1).call(|attempt| {
         if attempt.number() == 1 {
-            attempt.report_usage(Usage::new(40, 0));
+            attempt.report_usage(Usage::new(39, 1));
         }
         llm.complete()
     });

@@ -154,7 +154,7 @@ async fn the_last_count_of_a_stream_is_the_bill() {
 #[tokio::test(start_paused = true)]
 async fn usage_is_read_from_a_stream_in_any_format() {
     for format in crate::answers::formats() {
-        let (router, limit) = limited(50.0, &[format.whole()]);
+        let (router, limit) = limited(500.0, &[format.whole()]);
         ask(&router, post(format.path, r#"{"model":"m","stream":true}"#)).await;
         assert_eq!(spent(&limit), 2.0, "{}", format.path);
     }

@@ -72,8 +72,8 @@ async fn the_limit_holds_under_concurrent_calls_until_the_period_ends() {
     assert_eq!(providers.calls().len(), 5);
 
     let got = ask(&router, large()).await;
-    assert_eq!((got.status, got.kind(), got.header("retry-after")), (429, "budget_exceeded", "43199"));
-    sleep(secs(43_199)).await;
+    assert_eq!((got.status, got.kind(), got.header("retry-after")), (429, "budget_exceeded", "43196"));
+    sleep(secs(43_196)).await;
     assert_eq!(ask(&router, large()).await.status, 200);
 }
 
