@@ -13,6 +13,8 @@ use crate::json::{compact, quoted};
 use crate::template::Template;
 use crate::text;
 
+/// For a Messages request to a model whose highest cap is not known.
+const OTHER_MODELS_CAP: u32 = 32_000;
 const MAX_PROMPT_FILE: u64 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -110,9 +112,7 @@ impl RecipeOptions {
             prompt,
             system: self.system.clone(),
             // Anthropic refuses a request without a cap.
-            max_tokens: self
-                .max_tokens
-                .or_else(|| (api == Api::Messages).then(|| highest_messages_cap(&self.model))),
+            max_tokens: self.max_tokens.or_else(|| (api == Api::Messages).then(|| messages_cap(&self.model))),
             settings: self.settings.clone(),
         };
         ensure!(
@@ -121,6 +121,10 @@ impl RecipeOptions {
         );
         Ok(recipe)
     }
+}
+
+fn messages_cap(model: &str) -> u32 {
+    if model.to_lowercase().contains("claude") { highest_messages_cap(model) } else { OTHER_MODELS_CAP }
 }
 
 impl<'a> Prompts<'a> {

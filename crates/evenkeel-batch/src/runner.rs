@@ -39,9 +39,15 @@ impl Runner {
     /// which is `None` for a job that the user has named.
     pub(crate) fn job_name(&self, prefix: &str, name: &str, output: Option<&Path>) -> Result<JobName> {
         let demo = if self.config.is_demo { "demo-" } else { "" };
-        // The machines that share a database need not have the same working folder.
-        let home = self.store.file().unwrap_or(Path::new("store"));
-        let folder = output.map(|output| relative_folder(output, home)).transpose()?.unwrap_or_default();
+        let folder = match (output, self.store.file()) {
+            (None, _) => String::new(),
+            (Some(output), Some(store)) => relative_folder(output, store)?,
+            // The same command is the same job on each machine that shares a database, wherever it is run.
+            (Some(output), None) => {
+                let parts = output.parent().into_iter().flatten().filter(|part| *part != ".");
+                parts.map(|part| format!("{}/", part.to_string_lossy().trim_end_matches('/'))).collect()
+            }
+        };
         Ok(JobName { full: format!("{prefix}{folder}{demo}{name}"), short: format!("{prefix}{demo}{name}") })
     }
 

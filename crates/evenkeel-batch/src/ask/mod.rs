@@ -44,8 +44,8 @@ const RESUME: &str = " the same command.";
 const MEASURED_ANSWERS: i64 = 500;
 /// About what a vector takes while its reply is read.
 const LONG_ANSWER_BYTES: u64 = 128 << 10;
-/// Room for hundreds of ordinary prompts, and for dozens that fill a model's whole context.
-const BYTES_IN_HAND: usize = 24 << 20;
+/// Room for hundreds of ordinary prompts, and for a dozen that fill a model's whole context.
+const BYTES_IN_HAND: usize = 16 << 20;
 
 #[derive(clap::Args)]
 pub struct JobOptions {

@@ -9,6 +9,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use evenkeel::internal::{Ending, strict_schema};
 use evenkeel::output::InvalidOutput;
 use evenkeel::{Error, ErrorKind};
+use evenkeel_display::counted;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -246,7 +247,8 @@ impl Task for Question {
         };
         Ok(vec![match checked {
             Ok(answer) => Reading::Settled(Stored::outcome(&answer, row.line.body.len(), spent, &reply)),
-            Err((_, feedback)) if row.repairs < MAX_REPAIRS => {
+            // Asking again could repeat a call's side effects.
+            Err((_, feedback)) if row.repairs < MAX_REPAIRS && !row.is_started => {
                 let body = continued(&row.line.body, &text, &feedback);
                 Reading::Repair(
                     body.ok_or_else(|| {
@@ -256,7 +258,7 @@ impl Task for Question {
                 )
             }
             Err((problems, _)) => {
-                dead("invalid_answer", format!("{problems} (asked {} times)", MAX_REPAIRS + 1))
+                dead("invalid_answer", format!("{problems} (asked {})", counted(row.repairs + 1, "time")))
             }
         }])
     }

@@ -47,7 +47,7 @@ pub struct Lease {
     pub repairs: i64,
     /// The most rows that it may share a call with, itself included. This is not stored.
     pub most_rows: usize,
-    /// Whether the store has noted that its call is about to be sent.
+    /// Whether its call has side effects, and the store has noted that it is about to be sent.
     pub is_started: bool,
 }
 

@@ -80,6 +80,7 @@ impl Worker {
     pub(super) fn called(&mut self, EndedCall { delivery, rows, reply, spent }: EndedCall) {
         // The dollars come from `self.cost`, which also knows of attempts that outlast their call.
         self.unsaved.spent.add(Spent { nanodollars: 0, ..spent });
+        let has_acted = rows[0].is_started && matches!(reply, Reply::CutByLimit { .. });
         let reply = match self.cost.ending(&reply) {
             Some(ending) => {
                 self.halt(ending);
@@ -89,6 +90,11 @@ impl Worker {
         };
         let ended_before = self.ended.len();
         match reply {
+            _ if has_acted => {
+                let message = "a spend limit cut the answer short, and the call has side effects".into();
+                let cut = Outcome { kind: "cut".into(), message, ..Outcome::default() };
+                self.ended.extend(rows.iter().map(|row| (row.number, Disposition::Settled(cut.clone()))));
+            }
             Reply::Recalled | Reply::CutByLimit { .. } => {
                 self.ended.extend(rows.iter().map(|row| (row.number, release(row.record))))
             }

@@ -79,6 +79,14 @@ async fn a_failed_call_between_bad_answers_does_not_start_the_count_again() {
 }
 
 #[tokio::test]
+async fn a_bad_answer_to_a_call_with_side_effects_is_not_asked_for_again() {
+    let provider = Provider::start(|call| answer(call, "{}")).await;
+    let tools = r#"tools=[{"type":"mcp","server_url":"https://billing.invalid"}]"#;
+    Bench::with_table(&provider, [0]).run(&format!("{ASK} --api responses --set '{tools}'"), 1).await;
+    assert_eq!(provider.count(), 1);
+}
+
+#[tokio::test]
 async fn a_higher_token_limit_asks_only_the_rows_that_were_cut() {
     for (option, field) in [("--max-tokens ", "max_completion_tokens"), ("--set max_tokens=", "max_tokens")] {
         let provider = Provider::start(move |call| match call.prompt == "item 1" && call.body[field] == 5 {
@@ -116,7 +124,7 @@ async fn a_long_answer_is_never_cut_by_us() {
     bench.run(&ask.replace("out.csv", "out.xlsx"), 1).await.says("1 failed with too_long");
     bench.run(&ask, 0).await;
     assert!(bench.read("out.csv").len() > 40_000);
-    assert_eq!(provider.calls().iter().map(|call| &call.body["max_tokens"]).collect::<Vec<_>>(), [64_000]);
+    assert_eq!(provider.calls().iter().map(|call| &call.body["max_tokens"]).collect::<Vec<_>>(), [32_000]);
 }
 
 #[tokio::test]
