@@ -24,7 +24,9 @@ pub(super) async fn run(gateway: &Gateway) -> Infallible {
             continue;
         }
         let is_half_sent = |caller: &Caller| !caller.is_in(Phase::Answering) && !caller.is_blocked();
-        while gateway.is_draining.load(Relaxed) && gateway.callers.evict(is_half_sent).await {}
+        if gateway.is_draining.load(Relaxed) {
+            while gateway.callers.evict(is_half_sent).await {}
+        }
         while lacks_memory && gateway.callers.evict(Caller::is_buffering).await {
             // A call that still lacks room says so when it next runs.
             tokio::task::yield_now().await;
