@@ -88,7 +88,7 @@ fn parse(line: &[u8]) -> Result<Option<Members<'_>>> {
     Members::parse(text).map(Some).map_err(|error| match text.get(error.column().saturating_sub(1)..) {
         Some(rest) if rest.starts_with("NaN") || rest.starts_with("Infinity") => {
             anyhow!(
-                "column {} has NaN or Infinity, which JSON does not allow. Write null in its place",
+                "it has NaN or Infinity at character {}, which JSON does not allow. Write null in its place",
                 error.column()
             )
         }
