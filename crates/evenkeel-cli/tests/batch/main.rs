@@ -4,6 +4,7 @@
 
 mod async_jobs;
 mod bench;
+mod cost_cap;
 mod faults;
 mod files;
 mod kills;
