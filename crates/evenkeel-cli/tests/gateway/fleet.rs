@@ -125,7 +125,7 @@ async fn it_says_when_it_is_on_its_own_and_never_says_the_password() {
 }
 
 #[tokio::test]
-async fn batch_workers_count_against_the_fleet_and_say_when_they_cannot() {
+async fn batch_workers_count_against_the_fleet_and_wait_until_they_can() {
     let (mut redis, provider) = (Redis::start(), Provider::start(&[ANSWER]).await);
     let shared = format!("fleet.url = '{}'\nspend = {{ limit = 100, per = 'month' }}\n", redis.url());
     let config = shared + &provider.deployment("main") + "price = { input = 1000, output = 0 }";
@@ -144,7 +144,12 @@ async fn batch_workers_count_against_the_fleet_and_say_when_they_cannot() {
     tokio::join!(run(), run());
     assert_eq!(redis.command(&["HGET", "evenkeel:v1:{default}:spend:month", "spent"]), "2000000000");
     redis.stop();
-    assert!(run().await.contains("the fleet's Redis is unavailable"));
+    let (log, ()) = tokio::join!(run(), async {
+        tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+        assert_eq!(provider.calls().len(), 2);
+        redis.restart();
+    });
+    assert!(log.contains("is unavailable"), "{log}");
 }
 
 #[test]
