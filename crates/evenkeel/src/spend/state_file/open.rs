@@ -4,6 +4,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use sqlx::{AnyConnection, Connection, Executor, Row};
 
@@ -40,15 +41,7 @@ pub(super) async fn open(path: &Path) -> Result<Opened, String> {
     refuse_unless_file(path)?;
     let lock =
         File::options().append(true).read(true).create(true).open(beside(path, "-lock")).map_err(unusable)?;
-    let is_alone = lock.try_lock().is_ok();
-    if is_alone {
-        if let Some((old, totals)) = read_legacy(path)? {
-            replace(path, old, totals).await?;
-        }
-        check_database(path).await?;
-    } else {
-        lock.lock_shared().map_err(unusable)?;
-    }
+    let is_alone = lock_and_check(path, &lock).await?;
     let mut connection = connect(path).await.map_err(unusable)?;
     if is_alone {
         let expire = sqlx::query("UPDATE evenkeel_state_holds SET expires = $1 WHERE expires > $1");
@@ -56,6 +49,25 @@ pub(super) async fn open(path: &Path) -> Result<Opened, String> {
         lock.unlock().and_then(|()| lock.lock_shared()).map_err(unusable)?;
     }
     Ok(Opened { connection, _lock: lock })
+}
+
+/// True if no other process uses the file, and the lock is then exclusive. Only such a process may convert the file.
+async fn lock_and_check(path: &Path, lock: &File) -> Result<bool, String> {
+    let mut tries_left = 10;
+    while lock.try_lock().is_err() {
+        lock.lock_shared().map_err(unusable)?;
+        // The process that was waited for may have refused the file, or been killed before it had converted it.
+        match check_database(path).await {
+            Err(_) if tries_left > 0 => tries_left -= 1,
+            checked => return checked.map(|()| false),
+        }
+        lock.unlock().map_err(unusable)?;
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(5..50))).await;
+    }
+    if let Some((old, totals)) = read_legacy(path)? {
+        replace(path, old, totals).await?;
+    }
+    check_database(path).await.map(|()| true)
 }
 
 /// Refuses what [`open`] would, and changes nothing.
