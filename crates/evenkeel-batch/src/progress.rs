@@ -146,7 +146,7 @@ fn limit_in_force(deployment: &DeploymentStatus, addresses: &Addresses) -> Optio
         }
         (_, _, Some(pause)) => Some(format!("`{name}` asked for a pause, which ends in {}", span(pause))),
         _ if scope.waiting_for_quota > 0 => Some(format!("staying within the quota that `{name}` reports")),
-        _ => (scope.learned.limit.filter(|_| scope.learned.waiting_for_limit > 0))
+        _ => (scope.limit.filter(|_| scope.waiting_for_limit > 0))
             .map(|limit| format!("`{name}` accepts only {limit} calls at once")),
     });
     let is_limited = deployment.waiting_for_rate > 0 || deployment.queued > 0;

@@ -37,8 +37,8 @@ pub fn pipelines() -> [(&'static str, Contender); 2] {
 }
 
 fn pipeline() -> Contender {
-    let timed = Pipeline::builder("gpt-4o").total_timeout(TOTAL).attempt_timeout(ATTEMPT);
-    let pipeline = timed.max_attempts(4).concurrency(8, 32).build().unwrap();
+    // The defaults have all of them but the concurrency limit.
+    let pipeline = Pipeline::builder("gpt-4o").concurrency(8, 32).build().unwrap();
     Box::new(move |runtime, calls| repeat(runtime, calls, || pipeline.call(complete)))
 }
 

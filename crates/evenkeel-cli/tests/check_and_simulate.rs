@@ -54,11 +54,11 @@ fn check_passes_with_warnings_and_makes_no_file() {
     let folder = Folder::with_config(&format!("{files}\n{unused}\n{PLAIN}concurrency = 1"));
     let words = folder.printed("check --model gpt-4o");
     assert!(
-        words.contains("at most 27") && words.contains('$') && words.ends_with("1 warning.\n"),
+        words.contains("at most 28") && words.contains('$') && words.ends_with("1 warning.\n"),
         "{words}"
     );
     let review: Value = folder.printed("check --json").parse().unwrap();
-    assert_eq!(review["routes"]["*"]["seconds_if_all_hang"], 900.0);
+    assert_eq!(review["routes"]["*"]["seconds_if_all_hang"], 3600.0);
     assert_eq!(review["warnings"].as_array().unwrap().len(), 1);
     assert_eq!(fs::read_dir(&folder.0).unwrap().count(), 1);
 }

@@ -37,9 +37,12 @@ pub struct Shared {
     driver: Weak<Mutex<Driver>>,
     /// Each open stream holds a clone.
     times: Arc<Mutex<Times>>,
+    pub opened: Instant,
 }
 
 struct Times {
+    /// It has given a 5xx. A load balancer may have tied it to a broken server.
+    has_failed: bool,
     last_reply: Instant,
     last_stream_ended: Instant,
 }
@@ -99,8 +102,9 @@ impl Shared {
         anyhow::ensure!(has_settings.await?, "the server closed the connection during the HTTP/2 handshake");
 
         let (driver, now) = (Arc::new(Mutex::new(driver)), Instant::now());
-        let times = Arc::new(Mutex::new(Times { last_reply: now, last_stream_ended: now }));
-        let shared = Self { sender, driver: Arc::downgrade(&driver), times };
+        let times =
+            Arc::new(Mutex::new(Times { has_failed: false, last_reply: now, last_stream_ended: now }));
+        let shared = Self { sender, driver: Arc::downgrade(&driver), times, opened: now };
         tokio::spawn(poll_fn(move |cx| Pin::new(&mut *driver.lock()).poll(cx)));
         let first = shared.stream();
         Ok((shared, first))
@@ -117,7 +121,7 @@ impl Shared {
     }
 
     pub fn is_open(&self) -> bool {
-        !self.sender.is_closed()
+        !self.sender.is_closed() && !self.times.lock().has_failed
     }
 
     pub fn is_busy(&self) -> bool {
@@ -159,7 +163,11 @@ impl Stream {
                 None => ConnectionError::before_reply(error.into_error()),
             })?;
         let (origin, seat) = (origin.clone(), self.seat);
-        seat.0.lock().last_reply = Instant::now();
+        {
+            let mut times = seat.0.lock();
+            times.last_reply = Instant::now();
+            times.has_failed |= response.status().is_server_error();
+        }
         Ok(response.map(|incoming| {
             Body::new(incoming.map_err(move |error| {
                 let _held_until_the_body_is_dropped = &seat;

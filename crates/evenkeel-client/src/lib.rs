@@ -35,7 +35,7 @@ use tokio::time::Instant;
 use dial::Dialer;
 use failure::{ConnectionError, LONG_IDLE};
 use origin::{Origin, is_https};
-use pool::Connection;
+use pool::{Connection, MAX_IDLE_AGE};
 use proxy::Proxies;
 use signin::Signer;
 
@@ -95,8 +95,11 @@ impl Client {
         let origin = self.origin_of(request.uri())?;
         let sent_at = Instant::now();
         // A call that cannot be repeated is not risked on a connection that may have died unnoticed.
-        let longest_idle = (!request.body().is_replayable()).then_some(LONG_IDLE);
-        if let Some((connection, idle)) = origin.pool.take(sent_at, longest_idle) {
+        let longest_idle = if request.body().is_replayable() { MAX_IDLE_AGE } else { LONG_IDLE };
+        if request.body().needs_new_connection() {
+            // Calls that went silent together share the new one.
+            origin.pool.retire_shared(sent_at.checked_sub(LONG_IDLE).unwrap_or(sent_at));
+        } else if let Some((connection, idle)) = origin.pool.take(sent_at, longest_idle) {
             let suspicion = origin.pool.suspect(sent_at);
             match connection.send(&origin, &request).await {
                 Ok(response) => {

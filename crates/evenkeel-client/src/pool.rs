@@ -15,8 +15,8 @@ use crate::origin::Origin;
 use crate::{descriptors, http1, http2};
 
 const MAX_IDLE_CONNECTIONS: usize = 256;
-/// With `SWEEP_EVERY`, below the minute after which common load balancers hang up.
-const MAX_IDLE_AGE: Duration = Duration::from_secs(50);
+/// A NAT can forget a connection in silence at any time. The official SDKs keep theirs for five seconds.
+pub const MAX_IDLE_AGE: Duration = Duration::from_secs(4);
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
 
 /// The right to make one call.
@@ -99,9 +99,9 @@ impl Default for Pool {
 
 impl Pool {
     /// A connection, and how long it has been idle. One that has closed since gives its request back unsent.
-    pub fn take(&self, now: Instant, longest_idle: Option<Duration>) -> Option<(Connection, Duration)> {
+    pub fn take(&self, now: Instant, longest_idle: Duration) -> Option<(Connection, Duration)> {
         let mut open = self.0.lock();
-        let is_fresh = |idle| longest_idle.is_none_or(|longest| idle < longest);
+        let is_fresh = |idle| idle < longest_idle;
         if open.idle.back().is_some_and(|(_, since)| is_fresh(now - *since)) {
             return open
                 .idle
@@ -116,6 +116,11 @@ impl Pool {
 
     pub fn suspect(&self, sent_at: Instant) -> Suspicion<'_> {
         Suspicion { pool: Some(self), sent_at }
+    }
+
+    /// Takes no more calls on the HTTP/2 connections that were opened before `time`. Their streams go on to their end.
+    pub fn retire_shared(&self, time: Instant) {
+        self.0.lock().shared.retain(|connection| connection.opened >= time);
     }
 
     pub fn turn(&self) -> Turn {

@@ -24,8 +24,7 @@ impl<Builder> Set for Builder {}
 
 pub(super) fn pipeline(file: &File, name: &str, own: &file::Deployment) -> PipelineBuilder {
     use PipelineBuilder as P;
-    let mut builder =
-        Pipeline::builder(name).preset(file.preset.into()).adaptive(true).set(backoff(file, own), P::backoff);
+    let mut builder = Pipeline::builder(name).preset(file.preset.into()).set(backoff(file, own), P::backoff);
     let layers = [(&file.retry, &file.timeouts, &file.breaker), (&own.retry, &own.timeouts, &own.breaker)];
     for (retry, timeouts, breaker) in layers {
         builder = builder
@@ -53,7 +52,7 @@ pub(super) fn pipeline(file: &File, name: &str, own: &file::Deployment) -> Pipel
         .set(own.price.map(price), P::price)
 }
 
-/// `None` if nothing about it is set, which lets the adaptive policy wait less where that is safe.
+/// `None` if nothing about it is set, which lets the engine wait less where that is safe.
 fn backoff(file: &File, own: &file::Deployment) -> Option<Backoff> {
     let (own, all) = (&own.retry, &file.retry);
     [own, all]

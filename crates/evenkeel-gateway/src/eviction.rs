@@ -35,8 +35,7 @@ pub(super) async fn run(gateway: &Gateway) -> Infallible {
         let lacks_money = gateway.setup().shared.lacks_money();
         for deployment in status(&gateway.setup().router) {
             let was_refused = lacks_money || (lacked_permit && deployment.free_permits == Some(0));
-            let for_learned_limit: u32 =
-                deployment.scopes.iter().map(|scope| scope.learned.waiting_for_limit).sum();
+            let for_learned_limit: u32 = deployment.scopes.iter().map(|scope| scope.waiting_for_limit).sum();
             for _ in 0..(deployment.queued + for_learned_limit).max(was_refused.into()) {
                 let holds_permit = |caller: &Caller| caller.reads_from(&deployment.name);
                 if !gateway.callers.evict(holds_permit).await {

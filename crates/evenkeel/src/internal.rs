@@ -4,10 +4,11 @@ pub use crate::boxed::boxed;
 pub use crate::error::{Culprit, Recovery, blame};
 pub use crate::lru::Lru;
 pub use crate::pipeline::{
-    AttemptRecord, Client, ClientSettings, DEFAULT_QUEUE, DeploymentStatus, Hedging, LearnedStatus,
-    QuotaStatus, RequestId, ScopeStatus, Settings, may_repeat,
+    AttemptRecord, Client, ClientSettings, DeploymentStatus, QuotaStatus, RequestId, ScopeStatus,
 };
-pub use crate::policy::outage::Symptom;
+pub use crate::policy::health::verdict::{HealthState, Verdict};
+pub use crate::policy::request::may_repeat;
+pub use crate::policy::settings::{DEFAULT_QUEUE, Settings};
 pub use crate::provider::ending::Ending;
 pub use crate::provider::framing::eventstream::EventStreamDecoder;
 pub use crate::provider::resume::ResumeWith;

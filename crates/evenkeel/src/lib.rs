@@ -71,10 +71,11 @@ pub use error::{ConfigError, Error, ErrorKind};
 pub use fleet::{Fleet, FleetBuilder};
 pub use pipeline::{
     Attempt, BreakerState, CacheUse, Event, Fallback, Guarded, Outcome, Part, Pipeline, PipelineBuilder,
-    Preset, Registry, Request, SharedQuota,
+    Registry, Request, SharedQuota,
 };
 pub use policy::backoff::Backoff;
 pub use policy::retry_state::{Failure, ResetPolicy, RetryState, RetryStateBuilder};
+pub use policy::settings::Preset;
 pub use retry::{Retry, RetryEvent, RetryIf, retry, retry_if};
 pub use spend::{Period, Price, SpendLimit};
 pub use usage::Usage;

@@ -1,4 +1,5 @@
 //! A spend limit in a state file: what it opens, what it refuses, and what a kill leaves of it.
+#![allow(clippy::unwrap_used, reason = "in a test's helper, a panic is the report")]
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};

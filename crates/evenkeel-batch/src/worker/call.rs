@@ -39,6 +39,7 @@ pub struct Called {
     pub spent: Spent,
 }
 
+#[allow(clippy::large_enum_variant, reason = "there is one for each open call, and it is moved once")]
 pub enum Reply<A = Outcome> {
     /// It was cancelled before it left.
     Recalled,

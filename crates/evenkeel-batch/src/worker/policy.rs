@@ -10,6 +10,8 @@ use evenkeel_config::Config;
 const WIDEST: usize = 256;
 /// Large requests narrow that, so that those in hand fit in about this much memory.
 const BYTES_IN_HAND: u64 = 256 << 20;
+/// The default `total` is long for the sake of long answers, and not of outages.
+const DEFAULT_OUTAGE_LIMIT: Duration = Duration::from_secs(15 * 60);
 const LONGEST_UNATTENDED_BACKOFF: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Clone, Copy)]
@@ -62,7 +64,7 @@ impl Policy {
 
     /// How long a job goes on with nothing but refusals.
     pub(super) fn outage_limit(&self) -> Duration {
-        self.settings.total
+        if self.settings.stretches { DEFAULT_OUTAGE_LIMIT } else { self.settings.total }
     }
 
     /// How long a call may wait in the router and still have time for its attempt. `total` covers both, so a call

@@ -92,8 +92,7 @@ impl fmt::Display for Lint {
                 let names = worst.classic_breakers.join(", ");
                 writeln!(
                     f,
-                    "  breaker   classic for {names}, because [breaker] sets a threshold: it stays open for a fixed \
-                     time, and callers do not wait for it"
+                    "  breaker   classic for {names}, because [breaker] sets a threshold: it stays open for a fixed time"
                 )?;
             }
             match worst.cost.zip(worst.max_cost) {

@@ -40,14 +40,14 @@ async fn the_worst_case_is_what_the_router_does() {
         (ONE.to_owned(), 2, 14.0),
         (format!("{ONE}{TWO}"), 4, 28.0),
         (format!("{ONE}timeouts.total = '10s'"), 2, 10.0),
-        (format!("{ONE}timeouts.total = '7s'"), 2, 6.0),
+        (format!("{ONE}timeouts.total = '7s'"), 2, 7.0),
         (format!("{ONE}{TWO}timeouts = {{ total = '5s', attempt = '1s' }}"), 4, 18.0),
         (
             format!("{ONE}{TWO}apis = ['embeddings']\n").replace("/v1'\n[", "/v1'\napis = ['chat']\n["),
             2,
             14.0,
         ),
-        (format!("{ONE}{hedged}"), 3, 16.0),
+        (format!("{ONE}{hedged}"), 3, 14.0),
     ] {
         let text = format!("{policy}{rest}");
         let worst = &review(&text).routes["*"];
@@ -90,7 +90,7 @@ async fn no_jitter_or_hedge_takes_a_request_past_the_worst_case() {
 #[test]
 fn the_worst_case_counts_probes_unless_the_attempts_are_capped() {
     let attempts = |settings: &str| review(&format!("{settings}\n{ONE}")).routes["*"].max_attempts;
-    assert_eq!(["", "retry.max_attempts = 8", "breaker.enabled = false"].map(attempts), [8 + 19, 8, 8]);
+    assert_eq!(["", "retry.max_attempts = 8", "breaker.enabled = false"].map(attempts), [8 + 20, 8, 8]);
 }
 
 #[test]
@@ -151,7 +151,7 @@ fn each_self_defeating_policy_draws_one_warning() {
     let route = "[routes.'*']\ndeployments = ['a']\n";
     for (text, expected) in [
         (
-            format!("timeouts = {{ total = '10s', attempt = '1s' }}\n{ONE}"),
+            format!("retry.delay = '1s'\ntimeouts = {{ total = '10s', attempt = '1s' }}\n{ONE}"),
             "only 4 of its 8 attempts can fit",
         ),
         (
@@ -168,7 +168,7 @@ fn each_self_defeating_policy_draws_one_warning() {
             format!("{tight}{ONE}{TWO}[routes.'*']\ndeployments = ['a', 'b']\nhedge_after = 'off'"),
             "leaves no fallback time",
         ),
-        (format!("{ONE}{route}hedge_after = '11m'"), "`hedge_after` is 11m"),
+        (format!("timeouts.attempt = '10m'\n{ONE}{route}hedge_after = '11m'"), "`hedge_after` is 11m"),
         (format!("{ONE}{TWO}{route}"), "deployment \"b\": no route names it"),
         (format!("{ONE}model = 'embed-1'\n{TWO}model = 'embed-2'"), "will not fall back from \"a\" to \"b\""),
         (

@@ -51,7 +51,7 @@ fn retries_do_not_fit(settings: &Settings) -> Option<String> {
         waited < settings.total
     });
     let (fit, wanted) = (retries.count() + 1, settings.max_attempts as usize);
-    (fit < wanted).then(|| {
+    (fit < wanted && !settings.retries_quickly()).then(|| {
         format!(
             "only {fit} of its {wanted} attempts can fit the deadline of {}, even if each fails at once; lower \
              `max_attempts` or `delay`, or raise `total`",
@@ -63,7 +63,7 @@ fn retries_do_not_fit(settings: &Settings) -> Option<String> {
 /// Whether its own limits keep a window from ever holding `min_throughput` outcomes.
 fn breaker_is_starved(settings: &Settings) -> Option<String> {
     let Settings { breaker, attempt, .. } = *settings;
-    let (needed, window) = (breaker.min_throughput, breaker.window);
+    let (needed, window) = breaker.thresholds.map(|set| (set.min_throughput, set.window))?;
     let by_concurrency = settings.concurrency.and_then(|permits| {
         let hangs = f64::from(permits) * window.div_duration_f64(attempt).ceil();
         let opens_after = attempt.saturating_mul(needed.div_ceil(permits));
@@ -123,7 +123,7 @@ fn hang_is_final(route: &RouteOutline, stops: &[&RouteStep]) -> Option<String> {
     let retry_at = first.settings.jittered_waits(0.0).next().map(|wait| hang.saturating_add(wait));
     let has_a_turn = behind.iter().any(|next| hang < next.settings.total)
         || route.hedge_after.is_some_and(|after| after < hang)
-        || (route.races && !behind.is_empty());
+        || (route.races && (!behind.is_empty() || first.settings.stretches));
     let missed = match retry_at {
         _ if has_a_turn => return None,
         _ if !behind.is_empty() => "fallback",

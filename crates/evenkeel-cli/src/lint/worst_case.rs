@@ -17,7 +17,7 @@ pub struct WorstCase {
     /// From a healthy start, with no queueing.
     pub seconds_if_all_hang: f64,
     pub deadline_seconds: f64,
-    /// Whether a call that is overdue gets a second attempt beside it.
+    /// Whether a call that is late gets a second attempt beside it.
     pub races: bool,
     /// How old an outage may be for callers to wait for its end.
     pub wait_out_seconds: f64,
@@ -57,15 +57,21 @@ impl WorstCase {
                 stops.iter().map(|stop| Some(stop.cost(size)? * f64::from(calls(stop)))).sum();
             max_attempts = max_attempts.max(stops.iter().map(calls).sum());
             max_cost = max_cost.zip(cost).map(|(most, cost)| most.max(cost));
-            hung = hung.max(match stops[..] {
-                [stop] => time_if_it_hangs(stop, route.hedge_after),
-                _ => time_if_all_hang(&stops),
-            });
+            hung = hung.max(time_if_all_hang(&stops, route.hedge_after));
         }
         let deadline = route.steps.iter().map(|stop| stop.settings.total).max().unwrap_or_default();
-        let wait_out =
-            route.steps.iter().filter_map(|stop| stop.settings.wait_out()).max().unwrap_or_default();
-        let classic = route.steps.iter().filter(|stop| stop.settings.breaker.enabled);
+        let wait_out = route
+            .steps
+            .iter()
+            .map(|stop| stop.settings.breaker)
+            .filter(|breaker| breaker.enabled)
+            .map(|breaker| breaker.wait_out)
+            .max()
+            .unwrap_or_default();
+        let classic = route
+            .steps
+            .iter()
+            .filter(|stop| stop.settings.breaker.enabled && stop.settings.breaker.thresholds.is_some());
         Self {
             deployments: route.steps.iter().map(|stop| stop.name.to_string()).collect(),
             max_attempts,
@@ -80,28 +86,15 @@ impl WorstCase {
     }
 }
 
-/// Jitter moves each call about. One that starts early leaves room for more retries, and one that starts late ends
-/// late, so both bounds are followed. Nothing is raced, because a lone deployment that answers no call gets no more.
-fn time_if_it_hangs(stop: &RouteStep, hedge_after: Option<Duration>) -> Duration {
-    let settings = stop.settings;
-    let hang = |start: Duration| start.saturating_add(silence(stop)).min(settings.total);
-    let (mut soonest, mut latest) = (hang(Duration::ZERO), hang(Duration::ZERO));
-    for (shortest, longest) in settings.jittered_waits(0.0).zip(settings.jittered_waits(1.0)) {
-        if soonest.saturating_add(shortest) >= settings.total {
-            break;
-        }
-        (soonest, latest) = (hang(soonest + shortest), hang(latest.saturating_add(longest)));
-    }
-    // A hedge can outlast the first call and its retries.
-    hedge_after.filter(|&after| after < latest).map_or(latest, |after| latest.max(hang(after)))
-}
-
 /// A request comes back to a deployment at which it has attempts left, so at worst it uses them all, one at a time.
-/// Races only overlap them.
-fn time_if_all_hang(stops: &[&RouteStep]) -> Duration {
+/// Races only overlap them, but a fixed hedge beside a lone deployment is one attempt more.
+fn time_if_all_hang(stops: &[&RouteStep], hedge_after: Option<Duration>) -> Duration {
     let all_attempts = |stop: &&RouteStep| {
-        let waits = stop.settings.jittered_waits(1.0).fold(Duration::ZERO, Duration::saturating_add);
-        silence(stop).saturating_mul(stop.settings.max_attempts).saturating_add(waits)
+        let mut settings = stop.settings;
+        settings.max_attempts +=
+            u32::from(stops.len() == 1 && hedge_after.is_some_and(|after| after <= silence(stop)));
+        let waits = settings.jittered_waits(1.0).fold(Duration::ZERO, Duration::saturating_add);
+        silence(stop).saturating_mul(settings.max_attempts).saturating_add(waits)
     };
     let deadline = stops.iter().map(|stop| stop.settings.total).max().unwrap_or_default();
     stops.iter().map(all_attempts).fold(Duration::ZERO, Duration::saturating_add).min(deadline)

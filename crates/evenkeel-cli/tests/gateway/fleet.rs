@@ -84,7 +84,8 @@ async fn a_reload_keeps_the_membership_and_its_permits_and_sigterm_ends_it() {
 #[tokio::test]
 async fn one_callers_empty_account_is_parked_everywhere_and_no_key_is_stored() {
     let (redis, provider) = (Redis::start(), Provider::start(&[NO_CREDIT, ANSWER]).await);
-    let config = provider.deployment("main") + "forward_key = true";
+    // With a threshold, a parked deployment is not even the last resort.
+    let config = provider.deployment("main") + "forward_key = true\nbreaker.min_throughput = 20";
     let (broke, solvent) = ([("authorization", "Bearer sk-broke")], [("authorization", "Bearer sk-solvent")]);
     let first = replica(&redis, &config).await;
     first.chat(&broke).await;

@@ -76,7 +76,10 @@ impl Http1Connection {
                 false => ConnectionError::before_reply(error),
             })?;
         let framing = Framing::of(&response, request.method()).map_err(ConnectionError::during_reply)?;
-        let keeps_alive = framing != Framing::UntilClosed && message::keeps_alive(&response);
+        // A load balancer may have tied the connection to a broken server.
+        let keeps_alive = framing != Framing::UntilClosed
+            && !response.status().is_server_error()
+            && message::keeps_alive(&response);
         let reply = Reply { connection: Some(self), framing, keeps_alive, origin: origin.clone() };
         Ok(response.map(|()| Body::new(reply)))
     }

@@ -111,6 +111,18 @@ async fn a_request_with_side_effects_is_not_risked_on_a_connection_that_has_idle
 }
 
 #[tokio::test]
+async fn a_connection_that_gave_a_5xx_or_idled_for_seconds_is_not_used_again() {
+    let failure = b"HTTP/1.1 502 Bad Gateway\r\ncontent-length: 0\r\n\r\n";
+    for (last_reply, idle) in [(&failure[..], 0), (OK, 5)] {
+        let (client, url, listener, mut socket) = warmed_up().await;
+        join!(fetch(&client, post(&url, true)), answer(&mut socket, last_reply)).0.unwrap();
+        pass(Duration::from_secs(idle)).await;
+        let (reply, _) = join!(fetch(&client, post(&url, true)), accept_and_answer(&listener, OK));
+        assert_eq!(reply.unwrap(), "ok");
+    }
+}
+
+#[tokio::test]
 async fn one_silent_connection_takes_those_that_idled_with_it_out_of_the_pool() {
     let (client, (listener, port)) = (direct(), listen().await);
     let url = format!("http://127.0.0.1:{port}/v1");

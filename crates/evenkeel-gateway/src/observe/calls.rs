@@ -1,4 +1,4 @@
-//! Counts how a deployment's attempts ended: over time, and since its last answer.
+//! Counts how a deployment's attempts ended over time, for the status page's chart.
 
 use std::time::Duration;
 
@@ -44,13 +44,6 @@ pub(super) struct Calls {
     pub(super) unanswered: u64,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Fault {
-    pub(super) kind: ErrorKind,
-    pub(super) could_not_connect: bool,
-    at: Duration,
-}
-
 /// One attempt that has ended.
 pub(super) struct Attempt<'a> {
     pub(super) outcome: Outcome<'a>,
@@ -64,16 +57,7 @@ pub(super) struct Attempt<'a> {
 #[derive(Clone, Default)]
 pub(super) struct CallLog {
     history: History<Counts>,
-    /// The attempts since the deployment last answered. Time never clears this, or a dead deployment would look
-    /// idle.
-    streak: Counts,
-    last_faults: [Option<Fault>; 3],
-    /// Of the unanswered calls in the streak.
-    pub(super) longest_silence: Duration,
-    pub(super) slowest_answer: Duration,
     pub(super) last_answer: Option<Duration>,
-    /// When a breaker last opened, or an account was parked.
-    pub(super) last_trip: Duration,
 }
 
 impl Subject {
@@ -107,33 +91,15 @@ impl CallLog {
             Outcome::Answered => {
                 step.answered += 1;
                 self.last_answer = Some(now);
-                self.slowest_answer = self.slowest_answer.max(attempt.elapsed);
-                self.end_streak();
             }
             Outcome::Failed(error) if culprit(error) != Culprit::Provider => {}
             Outcome::Failed(error) => {
-                let kind = error.kind();
-                let Some(subject) = Subject::of(kind) else { return };
-                step.failed[subject as usize] += 1;
-                self.streak.failed[subject as usize] += 1;
-                let could_not_connect = kind == ErrorKind::Network && error.is_unsent();
-                self.last_faults[subject as usize] = Some(Fault { kind, could_not_connect, at: now });
+                Subject::of(error.kind()).into_iter().for_each(|subject| step.failed[subject as usize] += 1)
             }
-            _ if attempt.had_output => self.end_streak(),
             // The second attempt of a race starts late, so it loses through no fault of its own.
-            _ if attempt.is_hedge || attempt.elapsed < SHORTEST_SILENCE => {}
-            _ => {
-                step.unanswered += 1;
-                if self.last_answer.is_none_or(|at| at + attempt.elapsed <= now) {
-                    self.streak.unanswered += 1;
-                    self.longest_silence = self.longest_silence.max(attempt.elapsed);
-                }
-            }
+            _ if attempt.had_output || attempt.is_hedge || attempt.elapsed < SHORTEST_SILENCE => {}
+            _ => step.unanswered += 1,
         }
-    }
-
-    pub(super) fn end_streak(&mut self) {
-        (self.streak, self.longest_silence) = (Counts::default(), Duration::ZERO);
     }
 
     pub(super) fn advance(&mut self, now: Duration) {
@@ -142,26 +108,5 @@ impl CallLog {
 
     pub(super) fn steps(&self, choices: CallersChoose) -> Vec<Calls> {
         self.history.steps().iter().map(|&step| choices.calls(step)).collect()
-    }
-
-    pub(super) fn last(&self, span: Duration, choices: CallersChoose) -> Calls {
-        self.history.last(span).map(|&step| choices.calls(step)).fold(Calls::default(), |sum, step| Calls {
-            answered: sum.answered + step.answered,
-            failed: sum.failed + step.failed,
-            unanswered: sum.unanswered + step.unanswered,
-        })
-    }
-
-    pub(super) fn streak(&self, choices: CallersChoose) -> Calls {
-        choices.calls(self.streak)
-    }
-
-    pub(super) fn last_fault(&self, choices: CallersChoose) -> Option<Fault> {
-        choices.leave(self.last_faults).flatten().max_by_key(|fault| fault.at)
-    }
-
-    /// The calls of about the last `span` that were refused for their key or its account.
-    pub(super) fn refused_for_key(&self, span: Duration) -> u64 {
-        self.history.last(span).map(|step| step.failed[Subject::Key as usize]).sum()
     }
 }

@@ -1,20 +1,16 @@
 //! Gathers what is known of one deployment from its many scopes (one for each model and forwarded key).
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use evenkeel::BreakerState::{Closed, HalfOpen, Open, Parked};
-use evenkeel::internal::{DeploymentStatus, QuotaStatus, ScopeStatus};
+use evenkeel::internal::{DeploymentStatus, QuotaStatus};
 use evenkeel_config::Config;
 
 use super::calls::{CallLog, CallersChoose};
-use super::health::{self, Assessment};
 use super::stats::Stats;
 
 /// A deployment's present state, with how its calls have gone.
 pub(super) struct Condition {
-    /// With its scopes in order, the worst first.
     pub(super) status: DeploymentStatus,
     pub(super) log: CallLog,
     pub(super) choices: CallersChoose,
@@ -26,8 +22,7 @@ pub(super) struct Condition {
 }
 
 impl Condition {
-    pub(super) fn new(mut status: DeploymentStatus, stats: &Stats, config: &Config) -> Self {
-        status.scopes.sort_by_key(|scope| Reverse((severity(scope), scope.wait, scope.pause)));
+    pub(super) fn new(status: DeploymentStatus, stats: &Stats, config: &Config) -> Self {
         let own = config.file.deployments.get(&*status.name);
         let choices = own.map(|own| CallersChoose { key: own.forward_key, model: own.model.is_none() });
         Self {
@@ -40,15 +35,6 @@ impl Condition {
         }
     }
 
-    pub(super) fn verdict(&self) -> Assessment {
-        health::verdict(self)
-    }
-
-    /// The scopes that refuse, delay or do not answer calls, the worst first.
-    pub(super) fn troubled(&self) -> impl Iterator<Item = &ScopeStatus> {
-        self.status.scopes.iter().take_while(|scope| severity(scope) > 0)
-    }
-
     pub(super) fn since_answer(&self) -> Option<Duration> {
         self.log.last_answer.map(|at| self.now.saturating_sub(at))
     }
@@ -59,16 +45,16 @@ impl Condition {
 
     /// The age of the oldest running call that no answer has followed.
     pub(super) fn silent_for(&self) -> Option<Duration> {
-        self.status.scopes.iter().filter_map(|scope| scope.learned.silent_for).max()
+        self.status.scopes.iter().filter_map(|scope| scope.silent_for).max()
     }
 
     /// The lowest limit on calls at once that refusals have shown.
     pub(super) fn limited_to(&self) -> Option<u32> {
-        self.status.scopes.iter().filter_map(|scope| scope.learned.limit).min()
+        self.status.scopes.iter().filter_map(|scope| scope.limit).min()
     }
 
     pub(super) fn waiting_for_recovery(&self) -> u32 {
-        self.status.scopes.iter().map(|scope| scope.learned.waiting_for_recovery).sum()
+        self.status.scopes.iter().map(|scope| scope.waiting_for_recovery).sum()
     }
 
     /// The calls that wait to be sent, by what they wait for.
@@ -80,7 +66,7 @@ impl Condition {
             ("permit", self.status.queued),
             ("rate", self.status.waiting_for_rate),
             ("quota", if self.shares_quota { for_quota.max().unwrap_or(0) } else { for_quota.sum() }),
-            ("limit", scopes().map(|scope| scope.learned.waiting_for_limit).sum()),
+            ("limit", scopes().map(|scope| scope.waiting_for_limit).sum()),
             ("recovery", self.waiting_for_recovery()),
         ]
     }
@@ -99,16 +85,5 @@ impl Condition {
             }
         }
         tightest.into_iter().map(|((source, _), quota)| (source, quota))
-    }
-}
-
-fn severity(scope: &ScopeStatus) -> u8 {
-    match (scope.state, scope.pause) {
-        (Parked, _) => 5,
-        (Open, _) => 4,
-        _ if scope.learned.is_stalled => 3,
-        (HalfOpen, _) => 2,
-        (Closed, Some(_)) => 1,
-        _ => 0,
     }
 }

@@ -38,11 +38,6 @@ impl<T: Default> History<T> {
     pub(super) fn steps(&self) -> &VecDeque<T> {
         &self.steps
     }
-
-    /// The steps of about the last `span`, newest first.
-    pub(super) fn last(&self, span: Duration) -> impl Iterator<Item = &T> {
-        self.steps.iter().rev().take((span.as_secs() / STEP.as_secs()) as usize)
-    }
 }
 
 #[cfg(test)]

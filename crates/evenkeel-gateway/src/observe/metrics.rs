@@ -5,6 +5,7 @@ use std::fmt;
 
 use evenkeel::BreakerState::{Closed, HalfOpen, Open, Parked};
 use evenkeel::ErrorKind::{self, *};
+use evenkeel::internal::HealthState;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, prometheus_text};
 use prometheus_client::metrics::MetricType;
@@ -13,7 +14,6 @@ use prometheus_client::registry::Registry;
 use super::Snapshot;
 use super::clients::ClientSnapshot;
 use super::condition::Condition;
-use super::health::State;
 use super::histogram::Histogram;
 use super::stats::{DeploymentStats, RouteStats};
 use super::sums::{Bill, Ending};
@@ -117,8 +117,8 @@ impl Snapshot {
         let conditions = || self.deployments.iter().map(|one| (vec![("deployment", &*one.status.name)], one));
         let each = |rows: fn(&Condition) -> Rows<'_>| nested(conditions(), rows);
         out.gauge("deployment_state", "1 for the state that the deployment is in, and 0 for the others.", each(|one| {
-            let present = one.verdict().state;
-            by("state", State::ALL.map(|state| (state.as_str(), (state == present).into())))
+            let present = one.status.verdict.state;
+            by("state", HealthState::ALL.map(|state| (state.as_str(), (state == present).into())))
         }))?;
         out.gauge("taken_over", "1 while another deployment answers in this one's place.",
             conditions().flat_map(|(labels, one)| {

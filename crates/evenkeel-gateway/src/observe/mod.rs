@@ -8,7 +8,6 @@ mod calls;
 mod clients;
 mod condition;
 mod failures;
-mod health;
 mod histogram;
 mod history;
 mod line_queue;
@@ -37,7 +36,6 @@ pub use page::PageFile;
 use crate::auth::Identity;
 use clients::{ClientSnapshot, Clients};
 use condition::Condition;
-use health::LATELY;
 use requests::Requests;
 use stats::Stats;
 
@@ -136,6 +134,7 @@ impl Observer {
 impl Snapshot {
     /// A call is refused if it might not fit, so a limit is used up a little before all of it is spent.
     fn is_used_up(&self, limit: &SpendLimit) -> bool {
+        const LATELY: std::time::Duration = std::time::Duration::from_secs(30);
         const NEARLY_ALL: f64 = 0.9;
         let (share, now) = (limit.spent() / limit.limit(), self.stats.uptime);
         let refuses = self.stats.over_budget.as_ref().is_some_and(|refusal| {

@@ -113,11 +113,6 @@ impl Stats {
             Event::Breaker { deployment, state, .. } => edit(&mut self.deployments, deployment, |stats| {
                 stats.openings += u64::from(state == BreakerState::Open);
                 stats.parkings += u64::from(state == BreakerState::Parked);
-                match state {
-                    // A stream's first token closes it, long before that attempt ends.
-                    BreakerState::Closed => stats.calls.end_streak(),
-                    _ => stats.calls.last_trip = self.uptime,
-                }
             }),
             Event::Request { route, deployment, outcome, attempts, was_rescued, cache, elapsed, .. } => {
                 let (route, deployment) = (route.unwrap_or(NO_ROUTE), deployment.unwrap_or_default());

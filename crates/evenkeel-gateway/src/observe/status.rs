@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use evenkeel::internal::HealthState;
 use serde_json::{Value, json};
 
 use super::clients::ClientSnapshot;
 use super::condition::Condition;
 use super::failures::FailureEntry;
-use super::health::scope_state;
 use super::history::STEP;
 use super::sums::Traffic;
 use super::{Snapshot, truncated};
@@ -57,24 +57,29 @@ fn client(client: &ClientSnapshot) -> Value {
 
 /// The troubled scopes name models that other callers chose, so one client is not shown them.
 fn deployment(condition: &Condition, is_for_one_client: bool) -> Value {
-    let (status, verdict) = (&condition.status, condition.verdict());
+    let (status, verdict) = (&condition.status, &condition.status.verdict);
     let quotas = condition.quotas().map(|(source, quota)| {
         json!({ "source": source, "unit": quota.unit, "remaining": quota.remaining, "limit": quota.limit })
     });
-    let troubled = condition.troubled().take(if is_for_one_client { 0 } else { MOST_SCOPES }).map(|scope| {
+    let troubles =
+        status.scopes.iter().flat_map(|scope| scope.troubles.iter().map(move |trouble| (scope, trouble)));
+    let troubled = troubles.take(if is_for_one_client { 0 } else { MOST_SCOPES }).map(|(scope, trouble)| {
         json!({
             "model": truncated(&scope.model),
             "forwarded_key": scope.has_forwarded_key,
             "breaker": scope.state.as_str(),
-            "state": scope_state(scope).as_str(),
-            "wait_seconds": scope.wait.max(scope.pause).map(seconds),
+            "state": trouble.state.as_str(),
+            "class": trouble.class,
+            "reason": trouble.reason,
+            "wait_seconds": trouble.wait.map(seconds),
         })
     });
     json!({
         "name": *status.name,
         "state": verdict.state.as_str(),
-        "health": verdict.state.health(),
+        "health": coarse(verdict.state).as_str(),
         "reason": verdict.reason,
+        "class": verdict.class,
         "wait_seconds": verdict.wait.map(seconds),
         "taken_over_by": condition.taken_over_by,
         "last_answer_seconds_ago": condition.since_answer().map(seconds),
@@ -87,6 +92,17 @@ fn deployment(condition: &Condition, is_for_one_client: bool) -> Value {
         "quotas": quotas.collect::<Value>(),
         "troubled": troubled.collect::<Value>(),
     })
+}
+
+/// The state in one of the five words of the field `health`.
+fn coarse(state: HealthState) -> HealthState {
+    use HealthState::*;
+    match state {
+        Pending => Idle,
+        Limited | Slow | Silent => Degraded,
+        Stalled => Down,
+        same => same,
+    }
 }
 
 fn failure(FailureEntry { failure, count, at }: &FailureEntry, uptime: Duration) -> Value {

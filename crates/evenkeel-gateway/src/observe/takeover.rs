@@ -1,10 +1,14 @@
 //! Finds which deployments answer in place of one that does not.
 
+use std::time::Duration;
+
+use evenkeel::internal::HealthState;
 use evenkeel_config::Config;
 
 use super::condition::Condition;
-use super::health::{JUST_NOW, State};
 use super::stats::Stats;
+
+const JUST_NOW: Duration = Duration::from_secs(6);
 
 /// One has taken over if it stands in the same pool or later on a route, has rescued a request there since the other last answered, and
 /// is not out of service itself.
@@ -18,12 +22,13 @@ pub(super) fn mark(deployments: &mut [Condition], stats: &Stats, config: &Config
         routes.push(("*", config.deployments().map(|(name, _)| vec![name]).collect()));
     }
     let states: Vec<_> =
-        deployments.iter().map(|one| (one.status.name.clone(), one.verdict().state)).collect();
+        deployments.iter().map(|one| (one.status.name.clone(), one.status.verdict.state)).collect();
     let is_out = |name: &str| states.iter().any(|(other, state)| **other == *name && state.is_out());
 
     for (one, (name, state)) in deployments.iter_mut().zip(&states) {
-        let is_faltering = matches!(state, State::Silent | State::Degraded) && !one.answered_within(JUST_NOW);
-        if !(state.is_out() || *state == State::Slow || is_faltering) {
+        let is_faltering =
+            matches!(state, HealthState::Silent | HealthState::Degraded) && !one.answered_within(JUST_NOW);
+        if !(state.is_out() || *state == HealthState::Slow || is_faltering) {
             continue;
         }
         for (route, steps) in &routes {

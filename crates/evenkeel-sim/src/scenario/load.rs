@@ -129,6 +129,14 @@ impl Default for Class {
     }
 }
 
+impl Sdk {
+    /// That of a caller with so much `patience`, who would have raised a timeout that is shorter.
+    pub fn waiting(patience: std::time::Duration) -> Self {
+        let usual = Self::default();
+        Self { timeout: Span(usual.timeout.0.max(patience)), ..usual }
+    }
+}
+
 impl Default for Sdk {
     fn default() -> Self {
         Self { retries: 2, timeout: Span::millis(600_000), longest_wait: None }

@@ -162,7 +162,11 @@ impl Callers {
 
     async fn ask(&self, number: usize) -> Ended {
         let (template, api, sent) = (self.requests.template(number), self.requests.api, Instant::now());
-        let sdk = if self.router.is_some() { template.sdk } else { Some(template.sdk.unwrap_or_default()) };
+        let sdk = if self.router.is_some() {
+            template.sdk
+        } else {
+            Some(template.sdk.unwrap_or(Sdk::waiting(template.patience)))
+        };
         let (read_timeout, gives_up_at) = (sdk.map(|sdk| sdk.timeout.0), sent + template.patience);
         let one_try = Try { api, stream: template.stream, read_timeout, gives_up_at };
         let mut retried = 0;

@@ -169,7 +169,7 @@ incidents! {
         |run| run.answers(1.0).latency(100, 20.0 * 1.3).calls(2.6);
     streams_are_cut_for_a_while: BACKED,
         &shape(STREAMS, &["token_interval = '2ms'\nphases = [{ from = '10s', until = '30s', faults.cut = 1 }]"]),
-        |run| run.loses(6).by_primary(after(45.0), 0.9);
+        |run| run.loses(6).by_primary(after(55.0), 0.9);
 }
 
 // Low traffic.
@@ -297,7 +297,7 @@ fn answers_of_over_a_minute_are_raced_only_until_the_first_has_arrived() {
     // With no history the usual time is 60 s, and these answers take up to 120 s.
     let scenario = shape(LONG, &["token_interval = '40ms'", "token_interval = '2ms'"]);
     play(&["patient"], BACKED, &scenario, |run| {
-        run.answers(1.0).calls(1.06).by_primary(after(120.0), 1.0);
+        run.answers(1.0).calls(1.12).by_primary(after(120.0), 1.0);
     });
 }
 

@@ -8,16 +8,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::Span;
 
-use super::adaptive::{AttemptEnd, Tracked};
 use super::admission::Admission;
 use super::billing::{billed, settle};
-use super::call::Notes;
-use super::history::Race;
-use super::scope::Passes;
-use super::{Call, Event, Outcome, Progress, RequestContext, Role, Scope, Sent, Size, span};
-use crate::error::Culprit;
-use crate::policy::baseline::SHORTEST_USUAL;
-use crate::policy::breaker::Health;
+use super::call::{Gaps, Notes};
+use super::{Event, Outcome, Plan, Progress, RequestContext, Scope, Sent, span};
+use crate::policy::gate::Pass;
+use crate::policy::health::{Entry, Grant, Lateness, Patience, Purpose, SHORTEST_LATE, Ticket};
+use crate::policy::observation::{Fault, Observation, Output};
+use crate::policy::request::Order;
 use crate::spend::{Nanos, dollars};
 use crate::time::after;
 use crate::{Error, ErrorKind, Usage};
@@ -26,90 +24,91 @@ use crate::{Error, ErrorKind, Usage};
 #[derive(Debug)]
 pub(crate) struct AttemptGuard {
     admission: Admission,
-    passes: Passes,
+    ticket: Ticket,
+    parking: Pass,
     sent: Sent,
-    size: Size,
+    /// When its request arrived.
+    arrived: Instant,
     /// The attempt timeout that applies, whether or not the deadline comes first.
     limit: Duration,
     notes: Notes,
+    progress: Option<Arc<Progress>>,
     context: Option<Arc<RequestContext>>,
     span: Span,
     request_span: Option<Box<Span>>,
-    stage: Stage,
     is_hedge: bool,
     is_stream: bool,
-    tracked: Option<Tracked>,
-    race: Race,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stage {
-    Running,
-    /// The breaker has counted it as good, since a probe must not last as long as its stream.
-    Flowing,
-    Ended,
+    /// Its request no longer needs it.
+    has_lost: bool,
+    has_ended: bool,
 }
 
 impl AttemptGuard {
-    /// Takes an admitted call through the breaker.
+    /// Puts the guard of an admitted call in `slot`, unless the deployment's health now keeps the call out.
     #[inline]
     pub(super) fn issue<'a>(
         slot: &'a mut Option<Self>,
         mut admission: Admission,
-        call: &Call<'_>,
-        mut number: u32,
-    ) -> Result<&'a mut Self, Error> {
+        grant: Option<Grant>,
+        plan: &Plan<'_>,
+        order: &Order,
+        progress: Option<Arc<Progress>>,
+    ) -> Option<&'a mut Self> {
         let (scope, now) = (&admission.scope, admission.granted);
-        let is_hedge = call.role != Role::InTurn;
-        let is_first =
-            number == 1 && !is_hedge && (scope.adaptive_state.is_none() || call.history.0.lock().made == 0);
-        let passes = scope.enter(is_first.then_some(call.size), now)?;
+        let Order { number, purpose, is_hedge, failures, refused_at, .. } = *order;
+        let entry = Entry { class: plan.class, arrived: plan.terms.arrived, purpose, failures, refused_at };
+        let is_first = number == 1 && !is_hedge;
+        let (ticket, parking) = scope.enter(&entry, grant, is_first.then_some(admission.size.input), now)?;
 
         let target = &scope.target;
         #[cfg(feature = "router")]
         target.live.in_flight.fetch_add(1, Relaxed);
-        let place = call
+        let place = plan
             .context
             .map_or(0, |context| context.begin_attempt(&target.name, now - admission.arrived, now));
-        let (mut tracked, mut connect_timeout) = (None, None);
-        if let Some(adaptive_state) = &scope.adaptive_state {
-            let (new, made) = adaptive_state.track(call, admission.is_probe || passes.is_probe(), now);
-            (tracked, number, connect_timeout) =
-                (Some(new), made, call.can_fall_back().then_some(SHORTEST_USUAL));
-        }
-        let holds_stream = tracked.is_some_and(|tracked| tracked.holds_stream);
         let span = span::attempt(scope, number, is_hedge);
-        let limit = if call.is_stream { target.settings.first_token } else { target.settings.attempt };
+        let (settings, is_stream) = (&target.settings, plan.class.is_stream);
+        let limit = if is_stream { settings.first_token } else { settings.attempt };
+        let limit = settings.stretch(limit, plan.terms.timeout.max(plan.terms.patience));
         let sent = Sent {
             number,
             place,
             at: now,
-            due: after(now, limit).min(call.deadline),
+            due: after(now, limit).min(admission.deadline),
+            holds_stream: ticket.should_hold && (plan.can_hold || purpose == Purpose::Copy),
+            stall_after: ticket.stall_after,
+            connect_timeout: (order.can_move && settings.races).then_some(SHORTEST_LATE),
+            needs_new_connection: order.met_silence,
             grant: admission.funds.as_ref().and_then(|funds| funds.grant),
             mark: admission.send(),
-            holds_stream,
-            connect_timeout,
         };
-        Ok(slot.insert(Self {
+        Some(slot.insert(Self {
             admission,
-            passes,
+            ticket,
+            parking,
             sent,
-            size: call.size,
+            arrived: plan.terms.arrived,
             limit,
             notes: Notes::default(),
-            context: call.context.cloned(),
+            progress,
+            context: plan.context.cloned(),
             span,
             request_span: None,
-            stage: Stage::Running,
             is_hedge,
-            tracked,
-            race: Race::Open,
-            is_stream: call.is_stream,
+            is_stream,
+            has_lost: false,
+            has_ended: false,
         }))
     }
 
-    pub(super) fn sent(&self) -> Sent {
+    #[inline]
+    pub(crate) fn sent(&self) -> Sent {
         self.sent
+    }
+
+    #[inline]
+    pub(super) fn span(&self) -> &Span {
+        &self.span
     }
 
     /// Ends the request's span when this attempt ends, which for a stream is after the response has been returned.
@@ -121,19 +120,15 @@ impl AttemptGuard {
         &self.admission.scope
     }
 
-    /// Absorbs the call's progress when the guard is dropped, so that a hang-up does not lose it.
-    pub(super) fn listen<'a>(&'a mut self, call: &'a Call<'a>) -> ProgressGuard<'a> {
-        ProgressGuard(self, call)
-    }
-
     /// Takes what the attempt has noted since the last time.
-    pub(crate) fn absorb(&mut self, progress: Option<&Progress>) {
-        if let Some(progress) = progress {
-            let Notes { usage, first_token } = std::mem::take(&mut *progress.0.lock());
-            self.notes = Notes {
-                usage: usage.or(self.notes.usage),
-                first_token: self.notes.first_token.or(first_token),
-            };
+    #[inline]
+    pub(super) fn absorb(&mut self) {
+        if let Some(progress) = &self.progress {
+            let Notes { usage, first_token, gaps, is_unanswered } = std::mem::take(&mut *progress.0.lock());
+            self.notes.usage = usage.or(self.notes.usage);
+            self.notes.first_token = self.notes.first_token.or(first_token);
+            self.notes.gaps = gaps.or(self.notes.gaps);
+            self.notes.is_unanswered |= is_unanswered;
         }
     }
 
@@ -148,17 +143,66 @@ impl AttemptGuard {
         self.admission.funds.as_deref_mut()
     }
 
-    /// Says that a stream's tokens are reaching the caller.
+    /// Says that the provider has begun to answer.
     pub(crate) fn flows(&mut self) {
-        if self.stage == Stage::Running {
+        if !self.ticket.has_begun() {
             let now = Instant::now();
-            self.stage = Stage::Flowing;
             self.notes.first_token.get_or_insert(now);
-            self.admission.scope.leave(&mut self.passes, Health::Good, None, now);
-            if let Some(tracked) = &mut self.tracked {
-                self.admission.scope.learn_first_token(tracked, now);
-            }
+            let scope = &self.admission.scope;
+            scope.leave_account(std::mem::take(&mut self.parking), Some(Ok(())), now);
+            scope.learn(now, |health, _| health.begin(&mut self.ticket, now));
         }
+    }
+
+    /// Takes what a stream's watchdog has seen.
+    #[inline]
+    pub(crate) fn note_gaps(&mut self, gaps: Gaps) {
+        if gaps.is_stalled && !self.ticket.has_stalled() {
+            let now = Instant::now();
+            self.admission.scope.learn(now, |health, settings| health.stall(&mut self.ticket, settings, now));
+        }
+        self.notes.gaps = Some(gaps);
+    }
+
+    /// Whether a stream that is being held back is flowing or stalled, once it has had its first token.
+    pub(super) fn follow_held_stream(&mut self) -> Option<bool> {
+        if !self.is_stream {
+            return None;
+        }
+        self.absorb();
+        self.notes.first_token?;
+        self.flows();
+        let gaps = self.notes.gaps.unwrap_or_default();
+        self.note_gaps(gaps);
+        Some(!gaps.is_stalled)
+    }
+
+    /// Whether it has become late. `None` if it was already.
+    pub(super) fn check(&mut self, patience: impl FnOnce() -> Patience, now: Instant) -> Option<Lateness> {
+        let patience = (!self.ticket.is_late()).then(patience)?;
+        Some(
+            self.admission
+                .scope
+                .learn(now, |health, settings| health.check(&mut self.ticket, patience, settings, now)),
+        )
+    }
+
+    /// Says that its request no longer needs it.
+    pub(super) fn lose(&mut self) {
+        self.has_lost = true;
+        if self.ticket.is_late() {
+            self.admission.scope.learned.lock().health.confirm_hang();
+        }
+    }
+
+    pub(super) fn has_lost(&self) -> bool {
+        self.has_lost
+    }
+
+    /// Until when it may go on, late and unneeded, to show whether it is only long.
+    pub(super) fn keep_as_witness(&mut self) -> Option<Instant> {
+        let is_crowded = self.scope().waiting_for_limits() > 0;
+        self.admission.scope.learned.lock().health.keep_witness(&mut self.ticket, is_crowded)
     }
 
     #[inline]
@@ -166,86 +210,86 @@ impl AttemptGuard {
         self.end(Outcome::Answered);
     }
 
+    /// Ends an attempt that has come second. A live stream is hung up on at its first token.
+    pub(super) fn answered_too_late(mut self) {
+        match (self.notes.is_unanswered, self.is_stream && !self.ticket.has_begun()) {
+            (true, _) => {}
+            (false, true) => self.flows(),
+            (false, false) => self.answered(),
+        }
+    }
+
     pub(crate) fn failed(mut self, error: &Error) {
         self.end(Outcome::Failed(error));
     }
 
     /// Accounts for the attempt without moving the guard. Its permit is freed when the guard is dropped.
+    #[inline]
     pub(super) fn end(&mut self, outcome: Outcome<'_>) {
+        self.has_ended = true;
+        self.absorb();
+        if self.is_stream && self.notes.first_token.is_some() && matches!(outcome, Outcome::Failed(_)) {
+            self.flows();
+        }
         let now = Instant::now();
-        let error = if let Outcome::Failed(error) = outcome { Some(error) } else { None };
-        let health = self.health(outcome, now);
+        let observation = self.observe(outcome, now);
         let scope = &self.admission.scope;
-        if self.stage == Stage::Running || error.is_some() {
-            scope.leave(&mut self.passes, health, error, now);
+        let result = match outcome {
+            Outcome::Answered => Some(Ok(())),
+            Outcome::Failed(error) => Some(Err(error)),
+            Outcome::Cancelled => None,
+        };
+        // Its caller has spent its patience in a queue, and so will have those who were just behind it.
+        if result.is_none()
+            && !self.has_lost
+            && self.sent.at - self.arrived > ((now - self.sent.at) / 2).max(SHORTEST_LATE / 2)
+        {
+            scope.serve_newest_first();
         }
-        if let Some(tracked) = self.tracked {
-            let Notes { usage, first_token, .. } = self.notes;
-            let (had_time, is_loser) = (self.had_time(now) || now < self.sent.due, self.race != Race::Open);
-            scope.learn(tracked, &AttemptEnd { outcome, usage, first_token, had_time, is_loser }, now);
-        }
-        self.stage = Stage::Ended;
-        // Only a queue asks for the latency, so past the first call only those that queued pay to keep it.
-        if self.admission.granted != self.admission.arrived || !scope.latency(self.is_stream).is_known() {
-            self.note_latency(outcome, now);
-        }
+        scope.leave_account(self.parking, result, now);
+        scope.learn(now, |health, settings| health.end(&mut self.ticket, observation, settings, now));
 
-        #[cfg(feature = "router")]
-        scope.note_for_pool(
-            self.is_stream,
-            outcome,
-            self.notes.first_token.unwrap_or(now) - self.sent.at,
-            now,
-        );
-
-        let target = &scope.target;
+        let (target, size) = (&scope.target, self.admission.size);
         #[cfg(feature = "router")]
         target.live.in_flight.fetch_sub(1, Relaxed);
+        let usage = billed(size, self.notes, outcome, self.admission.funds.as_deref());
         // An answer that came second reached nobody, so it is waste.
-        let is_waste = self.race != Race::Open && matches!(outcome, Outcome::Answered);
-        let usage = billed(self.size, self.notes, outcome, self.admission.funds.as_deref());
-        let outcome = if is_waste { Outcome::Cancelled } else { outcome };
-        let wants_cost = self.context.is_some() || target.env.listener.is_some();
+        let outcome =
+            if self.has_lost && matches!(outcome, Outcome::Answered) { Outcome::Cancelled } else { outcome };
+        let is_heard = self.context.is_some() || target.env.listener.is_some();
         let (usage, cost, job_model) = match self.admission.funds.take() {
             Some(funds) => settle(*funds, scope, self.context.as_deref(), usage, outcome),
-            None => (usage, if wants_cost && !self.size.is_free { scope.cost(usage) } else { None }, None),
+            None => (usage, if is_heard && !size.is_free { scope.cost(usage) } else { None }, None),
         };
-        self.admission.settle(self.size.counted_tokens(usage), now);
-        self.report(outcome, usage, cost, job_model.as_deref(), now);
-    }
-
-    fn note_latency(&self, outcome: Outcome<'_>, now: Instant) {
-        let met_deadline = now >= self.sent.due && self.sent.due - self.sent.at < self.limit;
-        let ended = (matches!(outcome, Outcome::Answered) || met_deadline).then_some(now);
-        if let Some(until) = self.notes.first_token.or(ended) {
-            self.scope().latency(self.is_stream).note(until - self.sent.at);
+        self.admission.settle(size.counted_tokens(usage), now);
+        if is_heard || !self.span.is_disabled() || self.request_span.is_some() {
+            self.report(outcome, usage, cost, job_model.as_deref(), now);
         }
     }
 
-    /// A caller with a short deadline must not open the breaker for everyone else.
-    fn had_time(&self, now: Instant) -> bool {
-        self.stage == Stage::Flowing || now - self.sent.at >= self.limit / 2
-    }
-
-    /// What the outcome says about the provider.
-    fn health(&self, outcome: Outcome<'_>, now: Instant) -> Health {
-        let is_flowing = self.stage == Stage::Flowing;
-        let is_bad = match outcome {
-            Outcome::Answered => return Health::Good,
-            Outcome::Cancelled => {
-                (self.race == Race::Lost || self.had_time(now)) && self.notes.first_token.is_none()
-            }
-            Outcome::Failed(error) if error.culprit() != Culprit::Provider => false,
-            Outcome::Failed(error) => match error.kind() {
-                ErrorKind::RateLimited => error.named_wait().is_none(),
-                ErrorKind::Timeout => self.had_time(now) || now < self.sent.due,
-                kind => kind.is_retryable(),
-            },
+    #[inline]
+    fn observe(&self, outcome: Outcome<'_>, now: Instant) -> Observation {
+        let output = Output {
+            tokens: self.notes.usage.map_or(0, |usage| usage.output),
+            longest_gap: self.notes.gaps.unwrap_or_default().longest,
         };
-        match (is_bad, is_flowing) {
-            (false, _) => Health::Unknown,
-            (true, false) => Health::Bad,
-            (true, true) => Health::TurnedBad,
+        // A caller with a short deadline says no more about the provider than one who hangs up.
+        let had_time = || now - self.sent.at >= self.limit / 2;
+        let is_impatient = || now >= self.sent.due && !had_time() && !self.ticket.has_begun();
+        match outcome {
+            Outcome::Answered => Observation::Answered(output),
+            Outcome::Failed(error) if error.kind() == ErrorKind::Timeout && is_impatient() => {
+                Observation::Abandoned(output)
+            }
+            Outcome::Failed(error) => Observation::Failed(Fault::of(error)),
+            Outcome::Cancelled if self.has_lost => Observation::Outrun,
+            // A breaker with thresholds counts only answers and failures.
+            Outcome::Cancelled
+                if had_time() && !self.ticket.has_begun() && !self.scope().target.settings.avoids_harm() =>
+            {
+                Observation::Failed(Fault::of(&Error::new(ErrorKind::Timeout, "")))
+            }
+            Outcome::Cancelled => Observation::Abandoned(output),
         }
     }
 
@@ -301,31 +345,10 @@ impl AttemptGuard {
 }
 
 impl Drop for AttemptGuard {
-    fn drop(&mut self) {
-        if self.stage != Stage::Ended {
-            self.end(Outcome::Cancelled);
-        }
-    }
-}
-
-pub(super) struct ProgressGuard<'a>(&'a mut AttemptGuard, &'a Call<'a>);
-
-impl ProgressGuard<'_> {
-    pub(super) fn sent(&self) -> &Sent {
-        &self.0.sent
-    }
-
     #[inline]
-    pub(super) fn span(&self) -> Span {
-        self.0.span.clone()
-    }
-}
-
-impl Drop for ProgressGuard<'_> {
     fn drop(&mut self) {
-        self.0.absorb(self.1.progress);
-        if self.0.tracked.is_some() {
-            self.0.race = self.1.history.0.lock().race;
+        if !self.has_ended {
+            self.end(Outcome::Cancelled);
         }
     }
 }

@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::rates::SharedRates;
-use super::settings::AdaptiveSettings;
 use super::{Env, Event, Pipeline, Preset, Settings, SharedQuota, Target};
-use crate::policy::breaker::BreakerSettings;
+use crate::policy::settings::{BreakerSettings, QUICK_ATTEMPTS, Thresholds};
 use crate::{Backoff, ConfigError, Price, SpendLimit};
 
 /// The policy for one deployment. Start with [`Pipeline::builder`].
@@ -52,18 +51,24 @@ struct Overrides {
 }
 
 impl Overrides {
-    fn adaptive(&self) -> Option<AdaptiveSettings> {
-        let is_classic = self.failure_ratio.is_some()
+    /// Fixed thresholds apply if any of them is set, or if nothing is to be learned.
+    fn breaker(&self, preset: Preset, is_adaptive: bool) -> BreakerSettings {
+        let usual = preset.thresholds();
+        let is_set = self.failure_ratio.is_some()
             || self.min_throughput.is_some()
-            || self.window.is_some()
-            || self.break_duration.is_some();
-        let wait_out = self.wait_out.unwrap_or(self.preset.unwrap_or_default().wait_out());
-        self.adaptive.unwrap_or(false).then_some(AdaptiveSettings {
-            wait_out: Some(wait_out).filter(|_| !is_classic && self.breaker != Some(false)),
-            finds_limit: self.adaptive_concurrency.unwrap_or(true),
-            caps_attempts: self.max_attempts.is_some(),
-            keeps_backoff: self.backoff.is_some(),
-        })
+            || self.window.or(self.break_duration).is_some();
+        let thresholds = (is_set || !is_adaptive).then(|| Thresholds {
+            failure_ratio: self.failure_ratio.unwrap_or(usual.failure_ratio),
+            min_throughput: self.min_throughput.unwrap_or(usual.min_throughput),
+            window: self.window.unwrap_or(usual.window),
+            break_duration: self.break_duration.unwrap_or(usual.break_duration),
+        });
+        let wait_out = if thresholds.is_some() { Duration::ZERO } else { preset.settings().breaker.wait_out };
+        BreakerSettings {
+            enabled: self.breaker.unwrap_or(true),
+            wait_out: self.wait_out.unwrap_or(wait_out),
+            thresholds,
+        }
     }
 }
 
@@ -86,37 +91,34 @@ impl PipelineBuilder {
         self
     }
 
-    /// Learns what is normal for the deployment, in place of fixed thresholds. It is off unless this is called.
+    /// By default a pipeline learns what is normal for its deployment: it finds outages and
+    /// [waits for their end](Self::wait_out), finds [limits](Self::adaptive_concurrency) that the provider does not
+    /// state, and in a router starts another attempt beside a late one.
     ///
-    /// - The deployment is *down* after three different requests fail in a row (five with no fallback). It is then
-    ///   probed within 250 ms, any good answer ends the outage, and callers with nowhere else to go
-    ///   [wait for that](Self::wait_out).
-    /// - Refusals and timeouts [reveal a limit](Self::adaptive_concurrency) that the provider does not state.
-    /// - A call that is silent for much longer than usual is raced by a second attempt.
+    /// `false` is short for the settings that turn all of that off: the preset's fixed breaker thresholds, attempts,
+    /// backoff and retry budget, no `wait_out`, no learned limit and no races.
     ///
-    /// What is set by hand still wins. [`max_attempts`](Self::max_attempts) then counts refusals, probes and races
-    /// too, and any of [`failure_ratio`](Self::failure_ratio), [`min_throughput`](Self::min_throughput),
-    /// [`breaker_window`](Self::breaker_window) and [`break_duration`](Self::break_duration) keeps the classic breaker.
+    /// `true` also lets [`Pipeline::request`] and a [`Fallback`](crate::Fallback) race a closure that is late.
     pub fn adaptive(mut self, enabled: bool) -> Self {
         self.chosen.adaptive = Some(enabled);
         self
     }
 
-    /// Turns the [adaptive](Self::adaptive) policy on, unless it was explicitly turned off.
+    /// Sets [`adaptive`](Self::adaptive), unless it has been set.
     #[cfg(feature = "router")]
-    pub(crate) fn adaptive_by_default(&mut self) {
-        self.chosen.adaptive.get_or_insert(true);
+    pub(crate) fn adaptive_by_default(&mut self, enabled: bool) {
+        self.chosen.adaptive.get_or_insert(enabled);
     }
 
-    /// Whether an [adaptive](Self::adaptive) policy learns a limit on concurrent calls. On by default.
+    /// Whether a limit on calls at once is learned from refusals and timeouts. On by default.
     pub fn adaptive_concurrency(mut self, enabled: bool) -> Self {
         self.chosen.adaptive_concurrency = Some(enabled);
         self
     }
 
-    /// With an [adaptive](Self::adaptive) policy, calls with no working fallback wait for an outage to end. Once
+    /// Calls with no working fallback wait for an outage to end. Once
     /// the outage has lasted this long, they fail at once. The default is 30 s, or 10 s for
-    /// [`Preset::Interactive`].
+    /// [`Preset::Interactive`], or zero if the breaker has thresholds.
     pub fn wait_out(mut self, age: Duration) -> Self {
         self.chosen.wait_out = Some(age);
         self
@@ -146,7 +148,7 @@ impl PipelineBuilder {
         self
     }
 
-    /// The maximum number of attempts, including the first.
+    /// The maximum number of attempts, including the first. Once it is set, it counts refusals, probes and races too.
     pub fn max_attempts(mut self, calls: u32) -> Self {
         self.chosen.max_attempts = Some(calls);
         self
@@ -166,7 +168,7 @@ impl PipelineBuilder {
     }
 
     /// Limits the extra load from retries. In any 10 s, ten retries are allowed, plus this share of the first
-    /// attempts. The default is 0.5.
+    /// attempts. By default the share is 0.5, and the first two retries of each call are not counted.
     pub fn retry_budget(mut self, share: f64) -> Self {
         self.chosen.retry_budget = Some(share);
         self
@@ -178,7 +180,8 @@ impl PipelineBuilder {
         self
     }
 
-    /// The breaker opens when this share of the calls in its window have failed. The default is 0.5.
+    /// The breaker opens when this share of the calls in its window have failed. The default is 0.5. Setting this or
+    /// any of the next three gives the breaker fixed thresholds, in place of what it would learn.
     pub fn failure_ratio(mut self, ratio: f64) -> Self {
         self.chosen.failure_ratio = Some(ratio);
         self
@@ -290,9 +293,15 @@ impl PipelineBuilder {
         let total = chosen.total.unwrap_or(preset.total);
         let attempt = chosen.attempt.unwrap_or(preset.attempt.min(total));
         let max_delay = chosen.max_delay.unwrap_or(preset.max_delay);
-        let adaptive = chosen.adaptive();
+        let is_adaptive = chosen.adaptive.unwrap_or(true);
+        let caps_attempts = chosen.max_attempts.is_some() || !is_adaptive;
+        let keeps_backoff = chosen.backoff.is_some() || !is_adaptive;
         let settings = Settings {
-            max_attempts: chosen.max_attempts.unwrap_or(preset.max_attempts),
+            max_attempts: chosen.max_attempts.unwrap_or(if keeps_backoff {
+                preset.max_attempts
+            } else {
+                QUICK_ATTEMPTS
+            }),
             backoff: chosen.backoff.unwrap_or(Backoff::exponential(preset.backoff.delay.min(max_delay))),
             max_delay,
             retry_budget: chosen.retry_budget.unwrap_or(preset.retry_budget),
@@ -300,21 +309,20 @@ impl PipelineBuilder {
             attempt,
             first_token: chosen.first_token.unwrap_or(attempt),
             idle: chosen.idle.unwrap_or(preset.idle),
-            breaker: BreakerSettings {
-                enabled: chosen.breaker.unwrap_or(preset.breaker.enabled)
-                    && adaptive.is_none_or(|adaptive| adaptive.wait_out.is_none()),
-                failure_ratio: chosen.failure_ratio.unwrap_or(preset.breaker.failure_ratio),
-                min_throughput: chosen.min_throughput.unwrap_or(preset.breaker.min_throughput),
-                window: chosen.window.unwrap_or(preset.breaker.window),
-                break_duration: chosen.break_duration.unwrap_or(preset.breaker.break_duration),
-            },
+            breaker: chosen.breaker(chosen.preset.unwrap_or_default(), is_adaptive),
             concurrency: chosen.concurrency,
             queue: chosen.queue.unwrap_or(preset.queue),
             requests_per_minute: chosen.requests_per_minute,
             tokens_per_minute: chosen.tokens_per_minute,
             burst: chosen.burst.unwrap_or(preset.burst),
             price: chosen.price,
-            adaptive,
+            caps_attempts,
+            keeps_backoff,
+            free_retries: if is_adaptive && chosen.retry_budget.is_none() { preset.free_retries } else { 0 },
+            stretches: preset.stretches && chosen.total.or(chosen.attempt).or(chosen.first_token).is_none(),
+            finds_limit: chosen.adaptive_concurrency.unwrap_or(is_adaptive),
+            races: is_adaptive,
+            races_closures: chosen.adaptive == Some(true),
         };
         settings.check().map(|()| settings)
     }

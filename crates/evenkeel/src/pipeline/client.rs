@@ -10,9 +10,9 @@ use tokio::time::Instant;
 
 use super::admission::{Admission, admit};
 use super::billing::{check_limits, keep_in_fleet};
-use super::history::History;
-use super::{Call, Env, PipelineBuilder, Role, Scope, Size, Target};
+use super::{Call, Env, PipelineBuilder, Scope, Size, Target};
 use crate::error::{Culprit, blame};
+use crate::policy::class::Class;
 use crate::spend::Limits;
 use crate::{ConfigError, Error, ErrorKind, SpendLimit, Usage};
 
@@ -85,7 +85,7 @@ impl Client {
     pub(crate) async fn wait_turn(
         &self,
         scopes: &[Arc<Scope>],
-        (size, is_stream): (Size, bool),
+        (size, class): (Size, Class),
         (arrived, deadline): (Instant, Instant),
     ) -> Result<ClientPermit, Error> {
         // A request does not wait only to be refused.
@@ -97,20 +97,18 @@ impl Client {
         let call = Call {
             arrived,
             deadline,
+            gives_up_at: deadline,
+            is_last_chance: false,
             client: 0,
             size,
-            is_replayable: true,
-            is_stream,
-            tries_once: false,
-            has_planned_answer: false,
-            role: Role::InTurn,
-            history: &History::default(),
-            fallback: None,
-            progress: None,
+            class,
+            answered_at: scopes.first().unwrap_or(&self.scope),
             context: None,
+            waits_for_money: &false.into(),
         };
+        let now = Instant::now();
         let mut admission =
-            admit(&self.scope, &call, Instant::now()).await.map_err(|error| match error.kind() {
+            admit(&self.scope, &call, now, now).await.map_err(|error| match error.kind() {
                 ErrorKind::QueueFull => {
                     let waiting = self.scope.target.settings.queue;
                     let message = format!("{waiting} of its requests are already waiting; try again shortly");
@@ -119,7 +117,7 @@ impl Client {
                 _ => over_limit(&self.name, &error, error.message()),
             })?;
         admission.send();
-        Ok(ClientPermit { admission, size, is_stream })
+        Ok(ClientPermit { admission, size })
     }
 }
 
@@ -134,17 +132,11 @@ fn over_limit(client: &str, cause: &Error, message: &str) -> Error {
 pub(crate) struct ClientPermit {
     admission: Admission,
     size: Size,
-    is_stream: bool,
 }
 
 impl ClientPermit {
     pub(crate) fn has_waited(&self) -> bool {
         self.admission.granted != self.admission.arrived
-    }
-
-    /// Says that the answer, or a stream's first token, has come, so that no later request is sent too late for one.
-    pub(crate) fn answered(&self) {
-        self.admission.scope.latency(self.is_stream).note(self.admission.granted.elapsed());
     }
 
     /// Replaces the estimate of the tokens with the answer's `usage`, or else with the prompt's alone.

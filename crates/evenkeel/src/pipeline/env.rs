@@ -2,15 +2,12 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Event;
-use crate::policy::backoff::scale;
-
-const MOST_SPREAD: Duration = Duration::from_millis(900);
 
 type Listener = dyn Fn(&Event<'_>) + Send + Sync;
 
@@ -51,13 +48,6 @@ impl Env {
     /// A number in `[0, 1)`.
     pub(crate) fn draw(&self) -> f64 {
         self.simulated.as_ref().map_or_else(fastrand::f64, |simulated| simulated.rng.lock().f64())
-    }
-
-    /// Adds jitter to a wait that the provider asked for, so that callers do not all return at once. It stays
-    /// within `patience`.
-    pub(crate) fn spread(&self, wait: Duration, patience: Duration) -> Duration {
-        let room = (wait.min(patience.saturating_sub(wait)) / 2).min(MOST_SPREAD);
-        wait.saturating_add(scale(room, self.draw()))
     }
 
     pub(crate) fn date(&self) -> SystemTime {

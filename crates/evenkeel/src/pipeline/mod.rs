@@ -1,11 +1,11 @@
-//! The one async driver. [`drive()`] shows the order of the stages, and each stage is in the file with its name.
+//! Joins the pure policy to real calls. [`drive()`] runs a request, and each attempt passes these stages in order:
+//! the queue of its scope's health, admission to the stated limits, and its [`AttemptGuard`].
 //!
 //! State lives at three levels. A [`Target`] holds what the operator set for a deployment. A [`Scope`] holds
 //! the health of one model and key there. An [`Account`](account::Account) holds what the provider has said about
 //! the quota that a scope draws on.
 
 mod account;
-mod adaptive;
 mod admission;
 mod attempt_guard;
 pub(crate) mod billing;
@@ -18,31 +18,26 @@ mod context;
 mod drive;
 mod env;
 mod event;
-mod fallback;
 mod flagged_mutex;
 #[cfg_attr(not(feature = "fleet"), path = "no_fleet.rs", allow(dead_code, reason = "it mirrors `fleet/`"))]
 mod fleet;
-mod history;
-mod latency;
-#[cfg(feature = "router")]
-mod load;
+mod queue;
 pub(crate) mod rates;
-mod retry;
 mod scope;
-mod settings;
 pub(crate) mod span;
 #[cfg(feature = "router")]
 mod status;
 mod target;
-mod timeout;
 mod typed;
+mod watchdog;
 
+use crate::policy::settings::{Preset, Settings};
 pub use account::SharedQuota;
 pub(crate) use attempt_guard::AttemptGuard;
 pub use builder::PipelineBuilder;
 #[cfg(feature = "router")]
-pub use call::may_repeat;
-pub(crate) use call::{Call, FallbackOptions, Progress, RequiredHealth, Role, Sent, Size};
+pub(crate) use call::Gaps;
+pub(crate) use call::{Call, Progress, Sent, Size};
 pub use client::Client;
 #[cfg(feature = "router")]
 pub use client::ClientSettings;
@@ -50,19 +45,14 @@ pub use client::ClientSettings;
 pub use context::AttemptRecord;
 pub(crate) use context::RequestContext;
 pub use context::RequestId;
-pub(crate) use drive::drive;
+#[cfg(feature = "router")]
+pub(crate) use drive::Delivery;
+pub(crate) use drive::{Plan, Prepared, drive};
 pub(crate) use env::Env;
 pub use event::{BreakerState, CacheUse, Event, Outcome};
-pub use fallback::Hedging;
-#[cfg(feature = "router")]
-pub(crate) use fallback::Visited;
-pub(crate) use fallback::{Plan, Prepared, SPILL_AFTER, first_answer};
 pub(crate) use scope::Scope;
 #[cfg(feature = "router")]
-pub use settings::DEFAULT_QUEUE;
-pub use settings::{Preset, Settings};
-#[cfg(feature = "router")]
-pub use status::{DeploymentStatus, LearnedStatus, QuotaStatus, ScopeStatus};
+pub use status::{DeploymentStatus, QuotaStatus, ScopeStatus};
 pub(crate) use target::Target;
-pub(crate) use timeout::Watchdog;
 pub use typed::{Attempt, Fallback, Guarded, Part, Pipeline, Registry, Request};
+pub(crate) use watchdog::Watchdog;

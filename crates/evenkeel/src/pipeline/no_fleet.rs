@@ -51,9 +51,7 @@ impl Scope {
 
     pub(super) fn share_parking(&self, _: Option<Change>, _: Instant) {}
 
-    pub(super) fn share_breaker(&self, _: Change, _: Instant) {}
-
-    pub(super) fn share_outage(&self, _: Option<Instant>, _: Instant) {}
+    pub(super) fn share_health(&self, _: crate::policy::health::Change, _: Instant) {}
 
     pub(super) fn reset_fleet(&self) {}
 }

@@ -1,91 +1,68 @@
-//! The health of one model at one deployment under one key, and the gates that keep calls from it.
+//! One model at one deployment under one key: its health, and the gates that keep calls from it.
 
 use std::sync::Arc;
-#[cfg(feature = "router")]
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::account::Account;
-use super::adaptive::AdaptiveState;
 use super::flagged_mutex::{FlaggedMutex, Trouble};
-use super::latency::Latency;
-use super::{BreakerState, Event, Size, Target, fleet};
-use crate::policy::breaker::{Breaker, Entry, Health};
+use super::queue::Queues;
+use super::{BreakerState, Event, Settings, Target, fleet};
+use crate::policy::BRIEF_WAIT;
 use crate::policy::budget::RetryBudget;
-use crate::policy::gate::{Change, Pass};
-use crate::policy::outage::{OutageDecision, ProbeCandidate};
+use crate::policy::class::Class;
+use crate::policy::gate::{self, Pass};
+use crate::policy::health::{Access, Change, Entry, Grant, Health, Standing, Symptom, Ticket, Troubled};
 use crate::time::{Short, after};
 use crate::{Error, ErrorKind};
 
-/// One model at one deployment, under one key. Its failures do not affect other scopes.
+/// Its failures do not affect other scopes.
 #[derive(Debug)]
 pub(crate) struct Scope {
     pub(crate) target: Arc<Target>,
     pub(crate) model: Box<str>,
-    /// A hash of the forwarded key, or zero.
+    /// A hash of the forwarded key or of the project, or zero.
     pub(crate) tenant: u128,
     pub(super) account: Arc<Account>,
-    pub(super) record: Arc<FlaggedMutex<RecentCalls>>,
-    pub(super) adaptive_state: Option<Arc<AdaptiveState>>,
+    pub(super) learned: Arc<FlaggedMutex<Learned>>,
     pub(crate) billing: super::billing::ScopeBilling,
-    /// Kept from the first time that a pool considers it.
-    #[cfg(feature = "router")]
-    pub(super) pool_results: OnceLock<Box<parking_lot::Mutex<crate::policy::pool::RecentResults>>>,
-    /// Of plain calls, and of streams.
-    latencies: [Latency; 2],
     #[cfg_attr(not(feature = "fleet"), allow(dead_code, reason = "only a fleet reads it"))]
     pub(super) watch: Option<Box<fleet::GateSubscription>>,
 }
 
-/// How recent calls went.
+/// What a scope keeps through a reload.
 #[derive(Debug)]
-pub(super) struct RecentCalls {
-    pub(super) breaker: Breaker,
-    budget: RetryBudget,
+pub(super) struct Learned {
+    pub(super) health: Health,
+    pub(super) budget: RetryBudget,
+    pub(super) queues: Queues,
 }
 
-impl Trouble for RecentCalls {
+impl Trouble for Learned {
+    #[inline]
     fn has_trouble(&self) -> bool {
-        self.breaker.gate.tripped_until().is_some()
-    }
-}
-
-/// A call's way through both gates.
-#[derive(Debug)]
-pub(super) struct Passes {
-    parking: Pass,
-    breaker: Entry,
-}
-
-impl Passes {
-    pub(super) fn is_probe(&self) -> bool {
-        self.breaker.is_probe()
+        self.health.has_trouble() || !self.queues.is_empty()
     }
 }
 
 impl Scope {
     pub(crate) fn new(target: Arc<Target>, model: &str, tenant: u128) -> Self {
         let settings = &target.settings;
-        let record = RecentCalls {
-            breaker: Breaker::new(settings.breaker),
+        let learned = Learned {
+            health: Health::new(settings),
             budget: RetryBudget::new(settings.retry_budget),
+            queues: Queues::default(),
         };
-        let account = target.quota.as_ref().map_or_else(Account::new, |quota| quota.account(tenant));
         Self {
             watch: fleet::watch(&target, model, tenant),
-            adaptive_state: settings.adaptive.map(|_| Arc::new(AdaptiveState::new(settings))),
+            account: target.quota.as_ref().map_or_else(Account::new, |quota| quota.account(tenant)),
             target,
             model: model.into(),
             tenant,
-            account,
-            record: Arc::new(FlaggedMutex::new(record)),
+            learned: Arc::new(FlaggedMutex::new(learned)),
             billing: Default::default(),
-            #[cfg(feature = "router")]
-            pool_results: OnceLock::new(),
-            latencies: Default::default(),
         }
     }
 
@@ -96,175 +73,266 @@ impl Scope {
         if moved.target.quota.is_none() && self.target.quota.is_none() {
             moved.account = self.account.clone();
         }
-        if let (Some(adaptive), Some(adaptive_state)) = (moved.target.settings.adaptive, &self.adaptive_state)
-        {
-            adaptive_state.forget(adaptive.wait_out.is_none(), !adaptive.finds_limit);
-            moved.adaptive_state = Some(adaptive_state.clone());
+        let mut learned = self.learned.lock();
+        learned.health.reconfigure(&self.target.settings, &moved.target.settings);
+        learned.budget.ratio = moved.target.settings.retry_budget;
+        Self { learned: self.learned.clone(), ..moved }
+    }
+
+    /// Changes the health, lets in the calls that now have room, and reports what has changed.
+    #[inline]
+    pub(super) fn learn<T>(&self, now: Instant, change: impl FnOnce(&mut Health, &Settings) -> T) -> T {
+        let mut guard = self.learned.lock();
+        let learned = &mut *guard;
+        let result = change(&mut learned.health, &self.target.settings);
+        learned.queues.hand_out(&mut learned.health, now);
+        let changes = learned.health.take_changes();
+        drop(guard);
+        for change in changes {
+            self.announce(change);
+            self.share_health(change, now);
         }
-        let mut record = self.record.lock();
-        record.breaker.configure(moved.target.settings.breaker);
-        record.budget.ratio = moved.target.settings.retry_budget;
-        Self { record: self.record.clone(), ..moved }
+        result
+    }
+
+    /// Whether every call may simply go.
+    #[inline]
+    pub(super) fn is_untroubled(&self, now: Instant) -> bool {
+        self.gate(now).is_none() && !self.learned.is_troubled()
+    }
+
+    /// A hold or parking that refuses every call, with the time that it has left.
+    #[inline]
+    pub(super) fn gate(&self, now: Instant) -> Option<(BreakerState, Option<Duration>)> {
+        self.sync_from_fleet(now);
+        if self.target.live.is_held.load(Relaxed) {
+            return Some((BreakerState::Held, None));
+        }
+        let wait = self.account.state.if_troubled()?.parking.gate.refusal(now)?;
+        Some((BreakerState::Parked, Some(wait)))
+    }
+
+    pub(super) fn standing(&self, class: Class, arrived: Instant, now: Instant) -> Standing {
+        let gate = self.gate(now);
+        // Those who are waiting come first for any room that time has made.
+        let learned = &mut *self.learned.lock();
+        learned.queues.hand_out(&mut learned.health, now);
+        let standing = learned.health.standing(class, arrived, now);
+        match gate {
+            None => standing,
+            // One refusal can be wrong, so a call with nowhere else to go still tries.
+            Some((BreakerState::Parked, wait)) if self.target.settings.avoids_harm() => {
+                let next_probe = standing.trouble.and_then(|trouble| trouble.next_probe);
+                let retry_after = wait.unwrap_or_default();
+                let parked = Troubled {
+                    symptom: Symptom::NoCredit,
+                    next_probe,
+                    has_copy_out: true,
+                    delays_probes: true,
+                    is_misconfigured: false,
+                    spares_others: false,
+                    last_news: now,
+                    retry_after,
+                };
+                Standing { trouble: Some(parked), ..standing }
+            }
+            Some(_) => Standing { access: Access::Shut, ..Standing::default() },
+        }
+    }
+
+    /// Why it takes no call of `class`.
+    pub(super) fn refusal(&self, class: Class, now: Instant) -> Error {
+        let (error, wait) = match (self.gate(now), self.standing(class, now, now).trouble) {
+            (Some((BreakerState::Parked, wait)), _) => (
+                Error::new(
+                    ErrorKind::QuotaExhausted,
+                    format!("the deployment {}", Symptom::NoCredit.describe()),
+                ),
+                wait,
+            ),
+            (None, Some(trouble)) => {
+                let kind = match trouble.symptom {
+                    Symptom::Paused | Symptom::RateLimited => ErrorKind::RateLimited,
+                    Symptom::NoCredit => ErrorKind::QuotaExhausted,
+                    _ => ErrorKind::CircuitOpen,
+                };
+                (
+                    Error::new(kind, format!("the deployment {}", trouble.symptom.describe())),
+                    Some(trouble.retry_after),
+                )
+            }
+            _ => (
+                Error::new(ErrorKind::CircuitOpen, "an operator has held the deployment out of service"),
+                None,
+            ),
+        };
+        wait.into_iter().fold(error, Error::with_retry_after)
+    }
+
+    pub(super) fn queue_is_full(&self) -> Error {
+        let room = self.target.settings.queue;
+        Error::new(
+            ErrorKind::QueueFull,
+            format!("the deployment's queue of {room} calls is full; try again shortly, or raise `queue`"),
+        )
+    }
+
+    /// Whom a call takes its turns for in a queue.
+    pub(super) fn client_in_queue(&self, client: u64) -> u64 {
+        if client == 0 { self.tenant as u64 } else { client }
+    }
+
+    /// The calls that wait for a permit, a rate or a quota.
+    pub(super) fn waiting_for_limits(&self) -> u32 {
+        let (for_permit, for_rate) = self.target.limits.waiting();
+        for_permit + for_rate + self.account.learned.state.lock().waiting
+    }
+
+    /// Whether a new call would have to wait for a permit, a rate or a quota.
+    pub(super) fn is_busy(&self) -> bool {
+        self.waiting_for_limits() > 0 || self.target.limits.is_full()
     }
 
     /// The state, and the time until it next lets a call through.
     pub(crate) fn state(&self, now: Instant) -> (BreakerState, Option<Duration>) {
-        match (self.gates(now), self.adaptive_state.as_ref().and_then(|adaptive_state| adaptive_state.down()))
-        {
-            ((BreakerState::Closed, _), Some(down)) => {
-                (BreakerState::Open, Some(down.next_probe - now).filter(|wait| !wait.is_zero()))
+        self.gate(now).unwrap_or_else(|| {
+            match self.learned.if_troubled().and_then(|learned| learned.health.outage(now)) {
+                None => (BreakerState::Closed, None),
+                Some((Symptom::BreakerOpen, Duration::ZERO)) => (BreakerState::HalfOpen, None),
+                Some((_, wait)) => (BreakerState::Open, Some(wait).filter(|wait| !wait.is_zero())),
             }
-            (gates, _) => gates,
-        }
+        })
     }
 
-    /// As [`state`](Self::state), less any outage, which callers may wait for.
-    fn gates(&self, now: Instant) -> (BreakerState, Option<Duration>) {
-        self.sync_from_fleet(now);
-        if self.target.live.is_held.load(Relaxed) {
-            return (BreakerState::Held, None);
-        }
-        if let Some(wait) = self.account.state.if_troubled().and_then(|state| state.parking.gate.refusal(now))
-        {
-            return (BreakerState::Parked, Some(wait));
-        }
-        let Some(record) = self.record.if_troubled() else { return (BreakerState::Closed, None) };
-        let gate = &record.breaker.gate;
-        match gate.tripped_until() {
-            None => (BreakerState::Closed, None),
-            Some(until) if now < until => (BreakerState::Open, gate.refusal(now)),
-            Some(_) => (BreakerState::HalfOpen, gate.refusal(now)),
-        }
-    }
-
-    /// Refuses a call that the breaker, parking or a hold would refuse now.
+    /// Takes a call through the gates, unless one has closed. A first attempt of `tokens` adds to the retry budget.
     #[inline]
-    pub(super) fn check_gates(&self, now: Instant) -> Result<(), Error> {
-        match self.gates(now) {
-            (BreakerState::Closed | BreakerState::HalfOpen, None) => Ok(()),
-            (state, wait) => Err(refusal(state, wait)),
-        }
-    }
-
-    /// Whether a call would be let through within `patience`, as far as gates and pauses can tell.
-    pub(super) fn is_usable(
+    pub(super) fn enter(
         &self,
-        patience: Duration,
-        candidate: impl FnOnce() -> ProbeCandidate,
+        entry: &Entry,
+        grant: Option<Grant>,
+        tokens: Option<u64>,
         now: Instant,
-    ) -> bool {
-        self.check_gates(now).is_ok()
-            && self.account.pause_left(now).is_none_or(|left| left <= patience)
-            && self.adaptive_state.as_ref().filter(|adaptive_state| adaptive_state.is_down()).is_none_or(
-                |adaptive_state| {
-                    !matches!(adaptive_state.verdict(candidate(), now), OutageDecision::StayAway(_))
-                },
-            )
+    ) -> Option<(Ticket, Pass)> {
+        let mut account = self.account.state.if_troubled();
+        let pass = match &mut account {
+            _ if self.target.live.is_held.load(Relaxed) => None,
+            Some(account) => account.parking.gate.enter(now).ok().or(self
+                .target
+                .settings
+                .avoids_harm()
+                .then_some(Pass::LAST_RESORT)),
+            None => Some(Pass::default()),
+        };
+        let learned = &mut *self.learned.lock();
+        grant.into_iter().for_each(|grant| learned.health.give_back(grant));
+        let Some(ticket) = pass.and_then(|_| learned.health.enter(entry, grant, now)) else {
+            account
+                .zip(pass)
+                .into_iter()
+                .for_each(|(mut account, pass)| _ = account.parking.gate.leave(pass));
+            return None;
+        };
+        tokens.into_iter().for_each(|tokens| learned.budget.deposit(tokens, now));
+        Some((ticket, pass?))
     }
 
-    /// Takes a call through the gates, as the probe if one is due. A first attempt adds to the retry budget.
-    pub(super) fn enter(&self, first: Option<Size>, now: Instant) -> Result<Passes, Error> {
-        if self.target.live.is_held.load(Relaxed) {
-            return Err(refusal(BreakerState::Held, None));
-        }
-        let (mut state, mut record) = (self.account.state.if_troubled(), self.record.lock());
-        let parking = state.as_mut().map_or(Ok(Pass::default()), |state| state.parking.gate.enter(now));
-        let parking = parking.map_err(|wait| refusal(BreakerState::Parked, Some(wait)))?;
-        let breaker = record.breaker.enter(now).map_err(|wait| {
-            if let Some(state) = &mut state {
-                state.parking.gate.leave(parking);
-            }
-            refusal(BreakerState::Open, Some(wait))
-        })?;
-        if let Some(size) = first {
-            record.budget.deposit(size.input, now);
-        }
-        Ok(Passes { parking, breaker })
-    }
-
-    /// Records what a call shows about the provider's health and the account.
-    pub(super) fn leave(&self, passes: &mut Passes, health: Health, error: Option<&Error>, now: Instant) {
+    /// Records what a call shows about the account: an answer, a brief pause, or that its credit is spent.
+    #[inline]
+    pub(super) fn leave_account(&self, pass: Pass, result: Option<Result<(), &Error>>, now: Instant) {
+        let error = result.and_then(Result::err);
         let named = error.and_then(Error::named_wait);
-        if let (Some(wait), Some(error)) = (named, error)
-            && error.is_retryable()
+        if let Some(wait) = named.filter(|&wait| wait <= BRIEF_WAIT && error.is_some_and(Error::is_retryable))
         {
-            self.account.pause(after(now, wait.min(crate::policy::LONGEST_PAUSE)));
+            self.account.pause(after(now, wait));
             self.share_pause(now);
         }
         let is_exhausted = error.is_some_and(|error| error.kind() == ErrorKind::QuotaExhausted);
-        if is_exhausted || passes.parking.is_probe {
-            let change = self.update_parking(passes.parking, is_exhausted, health, named, now);
-            self.announce(change, BreakerState::Parked);
-            self.share_parking(change, now);
+        if !(is_exhausted || pass.is_probe || pass.is_last_resort) {
+            return;
         }
-        let change = self.record.lock().breaker.record(&mut passes.breaker, health, now);
-        self.announce(change, BreakerState::Open);
-        if let Some(change) = change {
-            self.share_breaker(change, now);
-        }
-    }
-
-    fn update_parking(
-        &self,
-        pass: Pass,
-        is_exhausted: bool,
-        health: Health,
-        named: Option<Duration>,
-        now: Instant,
-    ) -> Option<Change> {
-        let parking = &mut self.account.state.lock().parking;
-        if is_exhausted {
-            return parking.exhausted(pass, named, self.target.env.draw(), now);
-        }
-        if health == Health::Good {
-            return parking.answered(pass);
-        }
-        parking.gate.leave(pass);
-        None
-    }
-
-    pub(super) fn announce(&self, change: Option<Change>, tripped: BreakerState) {
-        let Some(change) = change else { return };
-        let (deployment, model) = (&*self.target.name, &*self.model);
-        let (state, wait) = match change {
-            Change::Tripped(wait) => (tripped, Some(wait)),
-            Change::Reset => (BreakerState::Closed, None),
+        let change = {
+            let parking = &mut self.account.state.lock().parking;
+            match result {
+                _ if is_exhausted => parking.exhausted(pass, named, self.target.env.draw(), now),
+                Some(Ok(())) => parking.answered(pass),
+                _ => {
+                    parking.gate.leave(pass);
+                    None
+                }
+            }
         };
-        match (tripped, wait) {
-            (BreakerState::Parked, Some(wait)) => {
-                tracing::warn!(deployment, model, "parked for {}: quota_exhausted", Short(wait))
+        self.announce_parking(change);
+        self.share_parking(change, now);
+    }
+
+    pub(super) fn rebut(&self, class: Class) {
+        let now = Instant::now();
+        self.learn(now, |health, settings| health.rebut(class, settings, now));
+    }
+
+    pub(super) fn announce(&self, change: Change) {
+        let (deployment, model) = (&*self.target.name, &*self.model);
+        let whom = |class: Option<Class>| class.map(|class| format!("for {class}, ")).unwrap_or_default();
+        let (state, wait) = match change {
+            // A caller's own key is no news to the operator.
+            Change::Troubled { symptom: Symptom::BadKey, .. } if self.target.forwards_key => return,
+            Change::Troubled { symptom: Symptom::NoCredit, .. } => return,
+            Change::Troubled { symptom: Symptom::BreakerOpen, first_probe, .. } => {
+                tracing::warn!(deployment, model, "breaker opened; next probe in {}", Short(first_probe));
+                (BreakerState::Open, Some(first_probe))
             }
-            (BreakerState::Parked, None) => tracing::info!(deployment, model, "no longer parked"),
-            (_, Some(wait)) => {
-                tracing::warn!(deployment, model, "breaker opened; next probe in {}", Short(wait))
+            Change::Troubled { symptom, class, first_probe } => {
+                tracing::warn!(
+                    deployment,
+                    model,
+                    "{}the deployment {}; it is probed until it is well",
+                    whom(class),
+                    symptom.describe()
+                );
+                (BreakerState::Open, Some(first_probe))
             }
-            (_, None) => tracing::info!(deployment, model, "breaker closed"),
-        }
+            Change::Recovered(class) => {
+                tracing::info!(deployment, model, "{}the deployment is answering again", whom(class));
+                (BreakerState::Closed, None)
+            }
+            Change::Limited { class, calls } => {
+                return tracing::warn!(
+                    deployment,
+                    model,
+                    "limited to {calls} at once for now, because the deployment is overloaded by {class}"
+                );
+            }
+            Change::StillDown(_) => return,
+        };
         self.target.env.emit(|| Event::Breaker { deployment, model, state, wait });
     }
 
-    /// Closes the breaker, and ends parking and any pause.
+    pub(super) fn announce_parking(&self, change: Option<gate::Change>) {
+        let (deployment, model) = (&*self.target.name, &*self.model);
+        let (state, wait) = match change {
+            None => return,
+            Some(gate::Change::Tripped(wait)) => {
+                tracing::warn!(deployment, model, "parked for {}: quota_exhausted", Short(wait));
+                (BreakerState::Parked, Some(wait))
+            }
+            Some(gate::Change::Reset) => {
+                tracing::info!(deployment, model, "no longer parked");
+                (BreakerState::Closed, None)
+            }
+        };
+        self.target.env.emit(|| Event::Breaker { deployment, model, state, wait });
+    }
+
+    /// Ends any outage, learned limit, parking and pause.
     pub(crate) fn reset(&self) {
         self.reset_fleet();
-        self.record.lock().breaker.reset();
-        self.adaptive_state.iter().for_each(|adaptive_state| adaptive_state.forget(true, true));
+        self.learn(Instant::now(), |health, _| {
+            health.forget_trouble();
+            health.forget_limits();
+        });
         let mut state = self.account.state.lock();
         state.parking.reset();
         state.paused_until = None;
-    }
-
-    #[inline]
-    pub(super) fn latency(&self, is_stream: bool) -> &Latency {
-        &self.latencies[usize::from(is_stream)]
-    }
-
-    pub(super) fn failures_in_a_row(&self) -> u32 {
-        self.record.lock().breaker.failures_in_a_row()
-    }
-
-    /// Pays for a retry or a hedge from the retry budget, if there is room.
-    pub(crate) fn take_retry(&self, size: Size, now: Instant) -> bool {
-        self.record.lock().budget.withdraw(size.input, now)
     }
 
     /// Learns the quota from the headers of the reply to the call at `mark`.
@@ -278,24 +346,24 @@ impl Scope {
             });
         }
     }
-}
 
-fn refusal(state: BreakerState, wait: Option<Duration>) -> Error {
-    let error = match state {
-        BreakerState::Held => {
-            Error::new(ErrorKind::CircuitOpen, "an operator has held the deployment out of service")
+    /// How busy it is, for the pools that it is a member of, or else whether it is due for a probe.
+    #[cfg(feature = "router")]
+    pub(crate) fn load(&self, class: Class, now: Instant) -> Result<crate::policy::pool::Load, bool> {
+        if self.gate(now).is_some() || self.account.pause_left(now).is_some() {
+            return Err(false);
         }
-        BreakerState::Parked => Error::new(
-            ErrorKind::QuotaExhausted,
-            "the deployment is parked (skipped for now), because its account has no credit or quota left",
-        ),
-        _ => Error::new(
-            ErrorKind::CircuitOpen,
-            "the circuit breaker is open, because too many recent calls failed",
-        ),
-    };
-    match wait {
-        Some(wait) => error.with_retry_after(wait),
-        None => error,
+        let (running, waiting) = (self.target.live.in_flight.load(Relaxed), self.waiting_for_limits());
+        let learned = self.learned.lock();
+        let standing = learned.health.standing(class, now, now);
+        if let Some(trouble) = standing.trouble {
+            return Err(trouble.next_probe.is_some_and(|at| at <= now));
+        }
+        let waiting = waiting + learned.queues.lengths().map(|(_, length)| length).sum::<u32>();
+        let is_full = waiting > 0
+            || standing.access != Access::Open
+            || self.target.settings.concurrency.is_some_and(|most| running >= most);
+        let (failures, usual) = learned.health.form(class, now);
+        Ok(crate::policy::pool::Load::new(running + waiting, failures, usual, is_full))
     }
 }

@@ -49,11 +49,6 @@ impl Target {
         })
     }
 
-    /// Whether any call waits for a permit.
-    pub(super) fn has_queue(&self) -> bool {
-        self.limits.waiting().0 > 0
-    }
-
     /// Applies its limits to what it has inherited, once the whole router is known to be valid.
     pub(crate) fn activate(&self) {
         self.limits.activate(&self.settings);

@@ -69,6 +69,14 @@ impl Backoff {
     }
 }
 
+/// Adds jitter to a wait that the provider asked for, so that callers do not all return at once. It stays within
+/// `patience`.
+pub(crate) fn spread(wait: Duration, patience: Duration, draw: f64) -> Duration {
+    const MOST_SPREAD: Duration = Duration::from_millis(900);
+    let room = (wait.min(patience.saturating_sub(wait)) / 2).min(MOST_SPREAD);
+    wait.saturating_add(scale(room, draw))
+}
+
 /// `duration` times a factor that is not negative, saturating.
 pub(crate) fn scale(duration: Duration, factor: f64) -> Duration {
     Duration::try_from_secs_f64(duration.as_secs_f64() * factor).unwrap_or(Duration::MAX)

@@ -1,4 +1,4 @@
-//! The open, half-open and closed states that the breaker and parking share.
+//! The open, half-open and closed states of parking.
 
 use std::time::Duration;
 
@@ -7,8 +7,7 @@ use tokio::time::Instant;
 /// What callers are told to wait while a probe is out, whose end cannot be known.
 const WHILE_PROBING: Duration = Duration::from_secs(1);
 
-/// Refuses calls until a set time, then lets one probe through. The breaker and parking are both a gate;
-/// they differ in what trips it.
+/// Refuses calls until a set time, then lets one probe through.
 #[derive(Debug, Default)]
 pub(crate) struct Gate {
     tripped_until: Option<Instant>,
@@ -22,6 +21,12 @@ pub(crate) struct Gate {
 pub(crate) struct Pass {
     epoch: u32,
     pub(crate) is_probe: bool,
+    /// The gate was shut, and the call went anyway because it had nowhere else to go.
+    pub(crate) is_last_resort: bool,
+}
+
+impl Pass {
+    pub(crate) const LAST_RESORT: Self = Self { epoch: u32::MAX, is_probe: false, is_last_resort: true };
 }
 
 impl Gate {
@@ -38,7 +43,7 @@ impl Gate {
             return Err(wait);
         }
         self.probe_is_out = self.tripped_until.is_some();
-        Ok(Pass { epoch: self.epoch, is_probe: self.probe_is_out })
+        Ok(Pass { epoch: self.epoch, is_probe: self.probe_is_out, is_last_resort: false })
     }
 
     /// Takes a pass back, freeing the probe's slot. False if the gate has changed since it was given.

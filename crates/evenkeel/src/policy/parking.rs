@@ -43,8 +43,11 @@ impl Parking {
         is_news.then_some(Change::Tripped(wait))
     }
 
+    /// Any answer to a call that was sent while it was parked ends that.
     pub(crate) fn answered(&mut self, pass: Pass) -> Option<Change> {
-        (self.gate.leave(pass) && pass.is_probe).then(|| {
+        ((self.gate.leave(pass) && pass.is_probe)
+            || (pass.is_last_resort && self.gate.tripped_until().is_some()))
+        .then(|| {
             self.reset();
             Change::Reset
         })

@@ -2,70 +2,13 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 /// A member is much busier if it has over this many times the calls of the least busy, and `SLACK` more.
 const MOST_IMBALANCE: f64 = 1.25;
 const SLACK: f64 = 2.0;
 /// A failure counts as this many running calls, or a member that fails at once would always look idle.
 const CALLS_FOR_A_FAILURE: f64 = 2.0;
-const FAILURE_HALF_LIFE: Duration = Duration::from_secs(5);
 /// Answers differ in length, so members whose times are within this factor count as equally quick.
 const TIME_TOLERANCE: f64 = 2.0;
-const SHORTEST_TIME: Duration = Duration::from_millis(50);
-const LEAST_SAMPLES: u32 = 4;
-/// A slow member that has had no call for this long is tried again.
-const TIME_IS_KEPT: Duration = Duration::from_secs(30);
-
-/// How a member's latest calls went.
-#[derive(Debug, Default)]
-pub(crate) struct RecentResults {
-    failures: Option<(f64, Instant)>,
-    /// Of plain calls, and of streams.
-    times: [Option<MeanTime>; 2],
-}
-
-/// A geometric mean, which one very long answer hardly moves.
-#[derive(Clone, Copy, Debug)]
-struct MeanTime {
-    log_seconds: f64,
-    samples: u32,
-    at: Instant,
-}
-
-impl RecentResults {
-    pub(crate) fn fail(&mut self, now: Instant) {
-        self.failures = Some((self.failures(now) + 1.0, now));
-    }
-
-    /// `took` runs to the answer, or to a stream's first token.
-    pub(crate) fn answer(&mut self, is_stream: bool, took: Duration, now: Instant) {
-        let sample = took.max(SHORTEST_TIME).as_secs_f64().ln();
-        let time = &mut self.times[usize::from(is_stream)];
-        let (mean, samples) = match time.filter(|time| now - time.at < TIME_IS_KEPT + took) {
-            Some(time) => (time.log_seconds, (time.samples + 1).min(16)),
-            None => (sample, 1),
-        };
-        *time = Some(MeanTime { log_seconds: mean + (sample - mean) / f64::from(samples), samples, at: now });
-    }
-
-    fn failures(&self, now: Instant) -> f64 {
-        let left =
-            |(count, at): (f64, Instant)| count * (-(now - at).div_duration_f64(FAILURE_HALF_LIFE)).exp2();
-        self.failures.map_or(0.0, left)
-    }
-
-    /// The load of a member that has `calls` running or waiting.
-    pub(crate) fn load(&self, calls: u32, is_full: bool, is_stream: bool, now: Instant) -> Load {
-        let is_known = |time: &MeanTime| time.samples >= LEAST_SAMPLES && now - time.at < TIME_IS_KEPT;
-        Load {
-            calls: f64::from(calls) + CALLS_FOR_A_FAILURE * self.failures(now),
-            seconds: self.times[usize::from(is_stream)].filter(is_known).map(|time| time.log_seconds.exp()),
-            is_full,
-            weight: 1.0,
-        }
-    }
-}
 
 /// How busy one member is.
 #[derive(Clone, Copy, Debug)]
@@ -75,6 +18,14 @@ pub(crate) struct Load {
     /// A new call would have to wait for a permit.
     pub(crate) is_full: bool,
     pub(crate) weight: f64,
+}
+
+impl Load {
+    /// The load of a member that has `calls` running or waiting, and takes the `usual` time for one.
+    pub(crate) fn new(calls: u32, recent_failures: f32, usual: Option<Duration>, is_full: bool) -> Self {
+        let calls = f64::from(calls) + CALLS_FOR_A_FAILURE * f64::from(recent_failures);
+        Self { calls, seconds: usual.map(|usual| usual.as_secs_f64()), is_full, weight: 1.0 }
+    }
 }
 
 /// Puts healthy `members`, which come in the conversation's order of preference, in the order to try them: the first
@@ -104,7 +55,7 @@ mod tests {
     use super::*;
 
     fn busy(calls: u32) -> Load {
-        RecentResults::default().load(calls, false, false, Instant::now())
+        Load::new(calls, 0.0, None, false)
     }
 
     fn ordered(loads: &[Load]) -> Vec<usize> {
@@ -123,17 +74,10 @@ mod tests {
     }
 
     #[test]
-    fn failures_and_slowness_count_for_a_while() {
-        let now = Instant::now();
-        let [mut failing, mut slow, mut quick] = std::array::from_fn(|_| RecentResults::default());
-        for _ in 0..LEAST_SAMPLES {
-            failing.fail(now);
-            slow.answer(false, Duration::from_secs(10), now);
-            quick.answer(false, Duration::from_secs(1), now);
-        }
-        for first in [failing, slow] {
-            let chosen = |at| ordered(&[&first, &quick].map(|one| one.load(0, false, false, at)))[0];
-            assert_eq!([chosen(now), chosen(now + TIME_IS_KEPT)], [1, 0]);
+    fn failures_and_slowness_count_as_load() {
+        let idle = |failures, seconds| Load::new(0, failures, Some(Duration::from_secs(seconds)), false);
+        for (first, chosen) in [(idle(4.0, 1), 1), (idle(0.0, 10), 1), (idle(0.5, 2), 0)] {
+            assert_eq!(ordered(&[first, idle(0.0, 1)])[0], chosen);
         }
     }
 

@@ -10,6 +10,7 @@ use super::abridge::{Abridged, KEPT};
 use super::estimate::input_tokens;
 pub(crate) use super::framing::multipart::{Form, peek_form};
 use super::json::{Field, is, is_set, items, object, read, span};
+use crate::policy::class::Effort;
 use crate::usage::{Extra, Extras};
 
 pub(super) const LONGEST_MODEL: usize = 1024;
@@ -30,6 +31,8 @@ pub(crate) struct RequestFields {
     pub(crate) output_cap: Option<u64>,
     /// It has the provider run remote tools, or append to a stored conversation.
     pub(crate) has_side_effects: bool,
+    pub(crate) has_tools: bool,
+    pub(crate) effort: Effort,
     /// It is answered with a job to poll.
     pub(crate) is_background: bool,
     /// It asks the provider to keep an answer that it otherwise would not.
@@ -71,6 +74,10 @@ struct TopLevel<'a> {
     store: Field<'a>,
     thread: Field<'a>,
     agent: Field<'a>,
+    reasoning_effort: Field<'a>,
+    reasoning: Field<'a>,
+    output_config: Field<'a>,
+    thinking: Field<'a>,
 }
 
 #[derive(Deserialize)]
@@ -122,6 +129,8 @@ fn read_top_level(body: &Abridged<'_>) -> Result<RequestFields, String> {
             || is_set(top.conversation)
             || is_set(top.agent)
             || has_remote_tool(top.tools),
+        has_tools: is_set(top.tools),
+        effort: effort(&top),
         is_background: is_set(top.background),
         stores: is_set(top.store) || is_set(top.thread),
         may_have_marks: MARK_FINDER.find(&body.json).is_some(),
@@ -138,6 +147,38 @@ fn prompts(prompt: Field<'_>) -> u32 {
         items(list, |item| count = count.saturating_add(item.get().starts_with(['"', '[']).into()));
     }
     count.max(1)
+}
+
+/// How much reasoning it asks for, by a level or by a budget of tokens, in any of the APIs.
+fn effort(top: &TopLevel<'_>) -> Effort {
+    #[derive(Deserialize)]
+    struct Reasoning<'a> {
+        #[serde(borrow, alias = "thinkingLevel", alias = "thinking_level")]
+        effort: Field<'a>,
+        #[serde(alias = "thinkingBudget", alias = "thinking_budget")]
+        budget_tokens: Option<f64>,
+        #[serde(alias = "thinkingConfig")]
+        thinking_config: Field<'a>,
+    }
+    let named = |level: Field<'_>| {
+        Some(match &*super::json::plain_text(level)?.to_ascii_lowercase() {
+            "none" | "minimal" | "low" => Effort::Low,
+            "medium" => Effort::Medium,
+            _ => Effort::High,
+        })
+    };
+    let budgeted = |tokens: f64| match tokens {
+        0.0..2048.0 => Effort::Low,
+        8192.0.. => Effort::High,
+        _ => Effort::Medium,
+    };
+    let gemini = read::<Reasoning<'_>>(top.generation_config).and_then(|config| config.thinking_config);
+    let mut stated = [top.reasoning, top.output_config, top.thinking, gemini]
+        .into_iter()
+        .filter_map(read::<Reasoning<'_>>);
+    named(top.reasoning_effort)
+        .or_else(|| stated.find_map(|stated| named(stated.effort).or(stated.budget_tokens.map(budgeted))))
+        .unwrap_or_default()
 }
 
 fn has_remote_tool(tools: Field<'_>) -> bool {

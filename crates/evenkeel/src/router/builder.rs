@@ -29,7 +29,7 @@ pub struct RouterBuilder {
     pub(super) reporter: Option<Reporter>,
     pub(super) ledger: Ledger,
     pub(super) records_usage: bool,
-    is_adaptive: bool,
+    is_adaptive: Option<bool>,
     previous: Option<Router>,
 }
 
@@ -46,13 +46,10 @@ impl RouterBuilder {
         self
     }
 
-    /// Makes every deployment [adaptive](crate::PipelineBuilder::adaptive) whose policy does not say otherwise, as
-    /// they are in the gateway. It is off unless this is called.
-    ///
-    /// The first call that loses a race is left to finish on a task of its own, to show whether its answer was long
-    /// or its deployment slow. In every queue, forwarded keys take turns.
+    /// Sets [`adaptive`](crate::PipelineBuilder::adaptive) for every deployment whose policy does not. It is on by
+    /// default, as in the gateway.
     pub fn adaptive(mut self, enabled: bool) -> Self {
-        self.is_adaptive = enabled;
+        self.is_adaptive = Some(enabled);
         self
     }
 
@@ -107,8 +104,8 @@ impl RouterBuilder {
         rates::share(deployments.iter_mut().map(|deployment| &mut deployment.policy), old_target);
         let (mut upstreams, mut places) = (Vec::<Upstream>::new(), BTreeMap::new());
         for mut deployment in deployments {
-            if is_adaptive {
-                deployment.policy.adaptive_by_default();
+            if let Some(enabled) = is_adaptive {
+                deployment.policy.adaptive_by_default(enabled);
             }
             let name = deployment.policy.name.clone();
             if places.insert(name.clone(), upstreams.len()).is_some() {
@@ -129,7 +126,9 @@ impl RouterBuilder {
         let clients = clients.into_iter().map(client).collect::<Result<_, _>>()?;
         let affinities = previous.map(|table| table.affinities.clone()).unwrap_or_default();
         let resources = resources.succeeding(previous.map(|old| &old.resources));
+        let handovers = previous.map(|table| table.handovers.clone()).unwrap_or_default();
         let mut table = Table {
+            handovers,
             upstreams,
             places,
             routes,

@@ -8,7 +8,9 @@ use std::task::Poll;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep_until};
 
+use super::handover::Running;
 use super::response::refusal_log;
 use super::stream::resume::Resumption;
 use super::stream::verdict::Verdict;
@@ -17,8 +19,8 @@ use super::upstream::outbound::Outbounds;
 use super::upstream::{Upstream, translation};
 use super::{Body, ParsedRequest, Router, money};
 use crate::boxed::boxed;
-use crate::pipeline::{Plan, Prepared, Progress, RequestId, Scope, Visited, first_answer};
-use crate::time::after;
+use crate::pipeline::{Delivery, Plan, Prepared, Progress, RequestId, Scope, drive};
+use crate::policy::request::Terms;
 use crate::{CacheUse, Error};
 
 /// A provider's success. If its body is cut, that ends with the error.
@@ -85,11 +87,15 @@ impl Router {
         }
     }
 
-    /// If the loser of a race is left to finish, it goes on as a task of its own.
+    /// What outlives the caller goes on as a task of its own: a probe, the loser of a race, or a call that is kept
+    /// for the SDK's retry.
     pub(super) async fn ask_providers(
         self,
         mut parsed: Box<ParsedRequest>,
     ) -> Result<ProviderResponse, RouteFailure> {
+        if let Some(running) = self.table.handovers.take(&parsed) {
+            return Box::pin(self.table.handovers.follow(&parsed, running)).await;
+        }
         if !parsed.is_resumption
             && parsed.context.client.as_ref().is_some_and(|client| client.limits_traffic())
         {
@@ -97,15 +103,28 @@ impl Router {
         }
         let resumption = Resumption::of(&self, &parsed);
         let (sender, mut outcome) = oneshot::channel();
-        let mut work = boxed(|| self.visit_deployments(parsed, sender));
-        let (outcome, is_over) = poll_fn(|cx| {
+        let parsed = Arc::<ParsedRequest>::from(parsed);
+        let mut work = boxed(|| self.clone().visit_deployments(parsed.clone(), sender));
+        let mut sdk_timeout = pin!(parsed.hands_over_at().map(sleep_until));
+        let (result, is_over) = poll_fn(|cx| {
             let is_over = work.as_mut().poll(cx).is_ready();
-            outcome.try_recv().map_or(Poll::Pending, |outcome| Poll::Ready((outcome, is_over)))
+            match outcome.try_recv() {
+                Ok(result) => Poll::Ready((Some(result), is_over)),
+                Err(_) => sdk_timeout
+                    .as_mut()
+                    .as_pin_mut()
+                    .map_or(Poll::Pending, |timer| timer.poll(cx))
+                    .map(|()| (None, is_over)),
+            }
         })
         .await;
-        if !is_over {
-            tokio::spawn(work);
-        }
+        let task = (!is_over).then(|| tokio::spawn(work).abort_handle());
+        let Some(outcome) = result else {
+            return Err(self
+                .table
+                .handovers
+                .keep(&parsed, Running { outcome, task, context: parsed.context.clone() }));
+        };
         match resumption {
             Some(resumption) => outcome.map(|response| resumption.watch(response)),
             None => outcome,
@@ -116,10 +135,10 @@ impl Router {
     async fn wait_for_client(&self, parsed: &mut ParsedRequest) -> Result<(), Error> {
         let (context, scopes) = (parsed.context.clone(), self.scopes(parsed));
         let Some(client) = &context.client else { return Ok(()) };
-        let total = scopes.iter().map(|scope| scope.target.settings.total).min().unwrap_or_default();
-        let deadline = after(parsed.arrived, parsed.timeout.map_or(total, |timeout| timeout.min(total)));
-        let permit =
-            client.wait_turn(&scopes, (parsed.size, parsed.streams), (parsed.arrived, deadline)).await;
+        let terms = Terms { timeout: parsed.timeout, ..Terms::new(parsed.arrived) };
+        let deadline =
+            scopes.iter().map(|scope| terms.deadline(&scope.target.settings)).min().unwrap_or(parsed.arrived);
+        let permit = client.wait_turn(&scopes, (parsed.size, parsed.class), (parsed.arrived, deadline)).await;
         context.totals.lock().queued += parsed.arrived.elapsed();
         let permit = Box::new(permit?);
         if permit.has_waited() {
@@ -136,30 +155,35 @@ impl Router {
 
     async fn visit_deployments(
         self,
-        parsed: Box<ParsedRequest>,
+        parsed: Arc<ParsedRequest>,
         caller: oneshot::Sender<Result<ProviderResponse, RouteFailure>>,
     ) {
         let (table, route) = (&self.table, &self.table.routes.all[parsed.route]);
         let upstream = |index: usize| &table.upstreams[parsed.candidates[index]];
         let scopes = self.scopes(&parsed);
         money::prepare(table, &parsed, &scopes);
-        let plan = Plan {
-            scopes: &scopes,
-            equals: route.equals(&parsed.candidates),
+        let terms = Terms {
             arrived: parsed.arrived,
-            client: parsed.options.client,
-            timeout: parsed.timeout,
-            size: parsed.size,
-            is_replayable: parsed.is_replayable,
-            is_stream: parsed.streams,
-            tries_once: parsed.options.tries_once,
-            has_planned_answer: parsed.options.has_planned_answer || parsed.may_be_estimated,
-            can_leave_loser: true,
+            // The SDK's timeout for one try does not end a call that its retry can take over.
+            timeout: if parsed.hands_over_at().is_some() {
+                parsed.read_timeout.and_then(|read| read.whole)
+            } else {
+                parsed.timeout
+            },
+            patience: parsed.patience,
+            pool_size: route.equals(&parsed.candidates).max(1),
             spill_after: route.settings.spill_after,
             hedging: route.settings.hedging,
-            context: Some(&parsed.context),
-            histories: Default::default(),
+            is_replayable: parsed.is_replayable,
+            can_outlive: true,
+            tries_once: parsed.options.tries_once,
+            fails_fast: parsed.options.has_planned_answer || parsed.may_be_estimated,
         };
+        let mut plan = Plan::new(&scopes, terms, parsed.class, parsed.size);
+        plan.started = Instant::now();
+        plan.client = parsed.options.client;
+        plan.can_hold = parsed.streams && parsed.can_be_held(table);
+        plan.context = Some(&parsed.context);
         let outbounds = Outbounds::new(scopes.len());
         let (made, request) = (&outbounds, &*parsed);
         let prepare = |index: usize| async move {
@@ -177,35 +201,25 @@ impl Router {
                 progress.unwrap_or_default(),
             )
         };
-        let (visited, kept_loser) = first_answer(&plan, &prepare, &try_at).await;
-        let outcome = self.deliver(&parsed, &outbounds, visited);
-        let outcome = outcome.or_else(|failure| parsed.empty_answers.take().ok_or(failure));
-        if outcome.is_ok() && parsed.context.client.is_some() {
-            parsed.context.permit.lock().iter().for_each(|permit| permit.answered());
-        }
-        let _ = caller.send(outcome.or_else(|failure| {
-            match parsed.may_be_estimated && failure.error.allows_fallback() {
-                true => estimated_count(&parsed, upstream(0)).ok_or(failure),
-                false => Err(failure),
-            }
-        }));
-
-        if let Some((kept_loser, loser)) = kept_loser {
-            let rest = pin!(async {
-                if let Ok(ProviderResponse { mut body, .. }) = self.deliver(&parsed, &outbounds, loser.await)
-                {
-                    while let Some(Ok(_)) = poll_fn(|cx| body.poll_data(cx)).await {}
+        drive(&plan, prepare, try_at, |index, delivery| {
+            let outcome = self.deliver(&parsed, &outbounds, index, delivery);
+            let outcome = outcome.or_else(|failure| parsed.empty_answers.take().ok_or(failure));
+            let _ = caller.send(outcome.or_else(|failure| {
+                match parsed.may_be_estimated && failure.error.allows_fallback() {
+                    true => estimated_count(&parsed, upstream(0)).ok_or(failure),
+                    false => Err(failure),
                 }
-            });
-            Box::pin(kept_loser.follow(parsed.streams, rest)).await;
-        }
+            }));
+        })
+        .await;
     }
 
     fn deliver(
         &self,
         parsed: &ParsedRequest,
         outbounds: &Outbounds,
-        (index, result): Visited<(StatusCode, HeaderMap, Reply)>,
+        index: usize,
+        result: Delivery<(StatusCode, HeaderMap, Reply)>,
     ) -> Result<ProviderResponse, RouteFailure> {
         let deployment = self.table.upstreams[parsed.candidates[index]].target.name.clone();
         let translation = outbounds.translation(index);

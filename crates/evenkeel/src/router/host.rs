@@ -141,7 +141,12 @@ pub fn with_transport(router: &Router, transport: impl super::Transport) -> Rout
 
 /// Every deployment's settings and state.
 pub fn status(router: &Router) -> Vec<DeploymentStatus> {
-    router.table.deployments().iter().map(|upstream| upstream.target.status(&upstream.scopes())).collect()
+    router
+        .table
+        .deployments()
+        .iter()
+        .map(|upstream| upstream.target.status(&upstream.scopes(), upstream.model.is_some()))
+        .collect()
 }
 
 /// The header in which a simulated router tells its transport which deployment a call is for.

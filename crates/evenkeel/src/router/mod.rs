@@ -37,6 +37,7 @@ mod body;
 mod builder;
 mod cache;
 mod dispatch;
+mod handover;
 pub(crate) mod host;
 pub(crate) mod inbound;
 pub(crate) mod memory;

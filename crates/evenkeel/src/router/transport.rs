@@ -33,6 +33,7 @@ pub struct Payload {
     pub(super) pieces: [Bytes; 3],
     replayable: bool,
     pub(super) connect_timeout: Option<Duration>,
+    pub(super) needs_new_connection: bool,
 }
 
 impl Payload {
@@ -42,7 +43,7 @@ impl Payload {
     }
 
     pub(super) fn spliced(pieces: [Bytes; 3], replayable: bool) -> Self {
-        Self { pieces, replayable, connect_timeout: None }
+        Self { pieces, replayable, connect_timeout: None, needs_new_connection: false }
     }
 
     /// Whether the request has no side effects, so that it may be sent again if a pooled connection turns
@@ -55,6 +56,12 @@ impl Payload {
     /// give up with an [`unsent`](Error::unsent) error.
     pub fn connect_timeout(&self) -> Option<Duration> {
         self.connect_timeout
+    }
+
+    /// Whether an earlier attempt of this request has had no reply. The connection may be at fault, so a transport
+    /// should open a new one.
+    pub fn needs_new_connection(&self) -> bool {
+        self.needs_new_connection
     }
 
     /// The whole body. This copies only if the model's name was replaced.

@@ -87,12 +87,15 @@ pub(crate) fn price(model: &str, now: SystemTime) -> Option<Price> {
         let relatives: Vec<_> = names.filter(|(_, name)| name.family == wanted.family).collect();
         (!relatives.is_empty()).then_some((maker, relatives))
     })?;
+    let newest =
+        |models: &[(_, Name)]| models.iter().filter_map(|(_, name)| name.generation).max().unwrap_or(0);
+    // The table marks few models as retired, so the last two generations stand for what is current.
+    let oldest_current = newest(&relatives).saturating_sub(1);
     if relatives.iter().any(|(_, name)| name.sizes == wanted.sizes) {
         relatives.retain(|(_, name)| name.sizes == wanted.sizes);
     }
-    // The table marks few models as retired, so the last two generations stand for what is current.
-    let newest = relatives.iter().filter_map(|(_, name)| name.generation).max().unwrap_or(0);
-    let current = relatives.iter().filter(|(_, name)| name.generation.unwrap_or(0) + 1 >= newest);
+    let oldest = oldest_current.min(newest(&relatives));
+    let current = relatives.iter().filter(|(_, name)| name.generation.unwrap_or(0) >= oldest);
     let dearest = current.filter_map(|(id, _)| table::token_price(id, maker, now)).reduce(Price::max);
     dearest.filter(|price| !price.is_free())
 }

@@ -37,9 +37,9 @@ async fn a_gate_has_the_name_that_version_1_gives_it() {
 }
 
 #[tokio::test]
-async fn the_longest_named_wait_pauses_every_member() {
+async fn the_longest_brief_wait_pauses_every_member() {
     let redis = Redis::start();
-    let [first, second, third] = members(&redis, policy).await;
+    let [first, second, third] = members(&redis, || policy().max_delay(secs(1))).await;
     let refuse = async |member: &Member, wait| {
         let slowly = async || {
             tokio::task::yield_now().await;
@@ -47,9 +47,9 @@ async fn the_longest_named_wait_pauses_every_member() {
         };
         member.pipeline.call(slowly).await.unwrap_err()
     };
-    tokio::join!(refuse(&first, 900), refuse(&second, 300));
+    tokio::join!(refuse(&first, 5), refuse(&second, 3));
     for member in [&first, &second, &third] {
-        assert!(paused(member, secs(800)).await <= secs(901));
+        assert!(paused(member, secs(3)).await <= secs(6));
     }
 }
 
@@ -70,7 +70,7 @@ async fn parking_spreads_even_to_a_member_that_joins_later_and_can_be_lifted_by_
     first.fail(failure(QuotaExhausted).with_retry_after(secs(3600))).await;
     reaches(&second, BreakerState::Parked).await;
     let late = Member::join(&redis, policy()).await;
-    assert_eq!(refusal(late.call().await), QuotaExhausted);
+    reaches(&late, BreakerState::Parked).await;
 
     late.pipeline.close_breaker();
     reaches(&first, BreakerState::Closed).await;
@@ -120,7 +120,7 @@ async fn what_was_learned_in_an_outage_is_passed_on_after_it() {
 #[tokio::test]
 async fn an_outage_and_its_end_are_shared() {
     let redis = Redis::start();
-    let [first, second] = members(&redis, || policy().adaptive(true)).await;
+    let [first, second] = members(&redis, policy).await;
     // The second member hears of the first failure whose news arrives before the next probe is due.
     while second.pipeline.breaker_state() == BreakerState::Closed {
         first.fail(failure(ServerError)).await;

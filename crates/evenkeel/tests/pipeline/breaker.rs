@@ -140,7 +140,7 @@ async fn pipelines_on_one_account_share_parking_and_pauses_but_not_breakers() {
     llm.through(&jobs).await.unwrap();
 
     chat.close_breaker();
-    play(&chat, Wait(RateLimited, 7)).await.unwrap_err();
+    play(&chat, Wait(RateLimited, 4)).await.unwrap_err();
     llm.through(&jobs).await.unwrap();
-    assert_eq!(llm.starts(), [3600, 3600, 3607]);
+    assert_eq!(llm.starts(), [3600, 3600, 3604]);
 }

@@ -37,7 +37,7 @@ async fn it_moves_on_as_soon_as_the_next_is_the_better_bet() {
         (Fail(ContextLength), 1, 0),
         (Fail(QuotaExhausted), 1, 0),
         (Wait(RateLimited, 4), 1, 0),
-        (Fail(ServerError), 3, 2),
+        (Fail(ServerError), 2, 1),
         (Hang, 1, 20),
     ];
     for (step, calls, moved_at) in cases {
@@ -69,7 +69,7 @@ async fn a_call_with_side_effects_moves_on_from_a_breaker_that_its_refusals_open
 #[tokio::test(start_paused = true)]
 async fn attempts_add_up_and_do_not_multiply() {
     let pair = Pair::new(Fail(ServerError), Fail(Overloaded));
-    assert_eq!(failure(pair.ask(pair.chain().request()).await), (Overloaded, 3 + 5));
+    assert_eq!(failure(pair.ask(pair.chain().request()).await), (ServerError, 5 + 5));
 }
 
 #[tokio::test(start_paused = true)]

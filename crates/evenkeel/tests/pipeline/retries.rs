@@ -51,29 +51,34 @@ async fn a_backoff_that_would_outlast_the_deadline_is_not_slept() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_longest_named_wait_pauses_every_caller() {
+async fn the_longest_brief_wait_pauses_every_caller() {
     let pipeline = policy("main").build().unwrap();
-    let (llm, late) = (Llm::new([Wait(RateLimited, 5), Answer]), Llm::new([Answer]));
+    let (llm, late) = (Llm::new([Wait(RateLimited, 3), Answer]), Llm::new([Answer]));
     let longer = pipeline.call(|| async {
         sleep(secs(1)).await;
-        Err::<(), _>(Error::new(RateLimited, "slow down").with_retry_after(secs(9)))
+        Err::<(), _>(Error::new(RateLimited, "slow down").with_retry_after(secs(4)))
     });
     let ((), first, second) =
         join!(hang_up_after(3, longer), llm.through(&pipeline), after(2, late.through(&pipeline)));
     assert!(first.is_ok() && second.is_ok());
-    assert_eq!((llm.starts(), late.starts()), (vec![0, 10], vec![10]));
+    assert_eq!((llm.starts(), late.starts()), (vec![0, 5], vec![5]));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_named_wait_that_is_too_long_is_passed_on_and_still_keeps_others_away() {
+async fn a_named_wait_that_is_too_long_is_passed_on_and_keeps_others_away_once_three_have_got_it() {
     for pipeline in [policy("main").max_delay(secs(29)), policy("main").total_timeout(secs(30))] {
-        let (pipeline, llm) = (pipeline.build().unwrap(), Llm::new([Wait(RateLimited, 30), Answer]));
-        for calls in [1, 0] {
+        let (pipeline, llm) = (
+            pipeline.build().unwrap(),
+            Llm::new([[Wait(RateLimited, 30); 3].as_slice(), &[Answer]].concat()),
+        );
+        for _ in 0..3 {
             let error = llm.through(&pipeline).await.unwrap_err();
-            assert_eq!((error.kind(), error.attempts()), (RateLimited, calls));
+            assert_eq!((error.kind(), error.attempts()), (RateLimited, 1));
             assert_eq!((error.retry_after(), llm.now()), (Some(secs(30)), 0));
         }
-        after(30, llm.through(&pipeline)).await.unwrap();
+        let started = tokio::time::Instant::now();
+        llm.through(&pipeline).await.unwrap();
+        assert!(!started.elapsed().is_zero(), "the fourth call goes only as a probe");
     }
 }
 

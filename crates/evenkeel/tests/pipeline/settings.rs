@@ -43,7 +43,7 @@ fn a_value_out_of_range_or_in_conflict_is_refused_by_name() {
 async fn presets_give_the_defaults_and_shrink_to_fit() {
     let interactive = || Pipeline::builder("main").preset(Preset::Interactive);
     let cases = [
-        (Pipeline::builder("main"), 2, 900),
+        (Pipeline::builder("main"), 1, 3600),
         (interactive().backoff(Backoff::constant(secs(1)).jitter(false)), 3, 45),
         (interactive().total_timeout(secs(3)).max_delay(secs(1)), 1, 3),
     ];

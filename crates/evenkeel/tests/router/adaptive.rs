@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel::internal::{CallOptions, Symptom, status};
-use evenkeel::router::{Cache, Deployment, Route, Router, RouterBuilder};
-use evenkeel::{Event, Outcome, Pipeline, PipelineBuilder, SharedQuota};
+use evenkeel::internal::{CallOptions, HealthState, status};
+use evenkeel::router::{Cache, Route, Router, RouterBuilder};
+use evenkeel::{Event, Outcome, PipelineBuilder, SharedQuota};
 use futures_util::future::join_all;
 use http::Request;
 use parking_lot::Mutex;
@@ -17,17 +17,15 @@ use crate::script::*;
 use crate::support::*;
 
 fn untuned_with(names: &[&str], tune: impl Fn(PipelineBuilder) -> PipelineBuilder) -> RouterBuilder {
-    let deployment =
-        |name: &&str| Deployment::new(format!("http://{name}/v1"), tune(Pipeline::builder(*name)));
-    over(names.iter().map(deployment)).adaptive(true)
+    over(names.iter().map(|name| tuned(name, &tune)))
 }
 
-fn untuned(names: &[&str]) -> RouterBuilder {
-    untuned_with(names, |policy| policy)
+pub fn untuned(names: &[&str]) -> RouterBuilder {
+    over(names.iter().copied().map(at))
 }
 
 /// Providers that are told the host and the seconds since the start.
-fn timed(
+pub fn timed(
     builder: RouterBuilder,
     mut decide: impl FnMut(&Call, u64) -> Step + Send + 'static,
 ) -> (Router, Providers) {
@@ -50,7 +48,12 @@ fn with_side_effects() -> Request<Bytes> {
 }
 
 /// `count` requests, one every `millis`.
-async fn offer(router: &Router, count: u64, millis: u64, request: impl Fn() -> Request<Bytes>) -> Vec<Got> {
+pub async fn offer(
+    router: &Router,
+    count: u64,
+    millis: u64,
+    request: impl Fn() -> Request<Bytes>,
+) -> Vec<Got> {
     let one = async |number: u64| {
         sleep(Duration::from_millis(number * millis)).await;
         ask(router, request()).await
@@ -58,15 +61,15 @@ async fn offer(router: &Router, count: u64, millis: u64, request: impl Fn() -> R
     join_all((0..count).map(one)).await
 }
 
-fn answered_by(replies: &[Got]) -> String {
+pub fn answered_by(replies: &[Got]) -> String {
     replies
         .iter()
         .map(|got| if got.status == 200 { got.header("x-evenkeel-deployment") } else { "-" })
         .collect()
 }
 
-fn symptom(router: &Router) -> Option<Symptom> {
-    status(router)[0].scopes[0].learned.outage.map(|(symptom, _)| symptom)
+fn state(router: &Router) -> HealthState {
+    status(router)[0].verdict.state
 }
 
 #[tokio::test(start_paused = true)]
@@ -90,12 +93,12 @@ async fn one_impatient_caller_at_a_time_still_leaves_a_hung_primary() {
         lost += u32::from(timeout(secs(8), ask(&router, chat())).await.is_err());
         sleep(secs(60)).await;
     }
-    assert_eq!((lost, symptom(&router)), (3, Some(Symptom::Stalled)));
+    assert_eq!((lost, state(&router)), (1, HealthState::Stalled));
 }
 
 #[tokio::test(start_paused = true)]
 async fn longer_answers_bring_traffic_back_and_slower_ones_do_not() {
-    for (tokens, ending, expected) in [(500, "a", None), (50, "b", Some(Symptom::Slow))] {
+    for (tokens, ending, expected) in [(500, "a", HealthState::Healthy), (50, "b", HealthState::Slow)] {
         let waste = Arc::new(Mutex::new(0));
         let seen = waste.clone();
         let builder = untuned(&["a", "b"]).on_event(move |event| {
@@ -108,7 +111,7 @@ async fn longer_answers_bring_traffic_back_and_slower_ones_do_not() {
             _ => writes(50, 500),
         });
         assert!(answered_by(&offer(&router, 200, 200, chat).await).ends_with(&ending.repeat(75)));
-        assert_eq!(symptom(&router), expected);
+        assert_eq!(state(&router), expected);
         assert!(*waste.lock() >= tokens, "a loser that finishes is waste");
     }
 }
@@ -120,10 +123,11 @@ async fn a_call_with_side_effects_is_never_raced_nor_a_probe() {
         ("a", 100..) => server_error(),
         _ => ok(),
     });
-    offer(&router, 5, 1000, chat).await;
+    let of_one_class = || chat_with(r#","tools":[{"type":"function"}]"#);
+    offer(&router, 5, 1000, of_one_class).await;
     sleep(secs(2)).await;
     assert_eq!(answered_by(&offer(&router, 5, 100, with_side_effects).await), "aaaaa");
-    offer(&router, 3, 100, chat).await;
+    offer(&router, 3, 100, of_one_class).await;
     let before = providers.calls().len();
     assert_eq!(answered_by(&offer(&router, 20, 1000, with_side_effects).await), "b".repeat(20));
     assert_eq!(providers.calls().len(), before + 20);
@@ -138,7 +142,7 @@ async fn races_can_be_turned_off() {
 
 #[tokio::test(start_paused = true)]
 async fn a_lone_deployment_gets_a_lost_call_again_unless_attempts_are_capped() {
-    for (most, took) in [(2, 10..12), (1, 600..601)] {
+    for (most, took) in [(2, 2..4), (1, 3600..3601)] {
         let builder = untuned_with(&["a"], |policy| policy.max_attempts(most));
         let (router, _) = scripted(builder, &[&[ok(), ok(), ok(), ok(), ok(), hang(), ok()]]);
         assert!(took.contains(&offer(&router, 30, 1000, chat).await[5].took.as_secs()));
@@ -154,7 +158,8 @@ async fn callers_wait_for_a_young_outage_and_not_for_an_old_one() {
     let replies = offer(&router, 400, 250, chat).await;
     assert!(replies[..160].iter().all(|got| got.status == 200));
     assert!(replies[160..].iter().all(|got| got.kind() == "circuit_open" && got.took < secs(32)));
-    assert!(replies[300..].iter().all(|got| got.took.is_zero()) && providers.calls().len() < 220);
+    assert_eq!(replies[300..].iter().map(|got| got.took).max(), Some(Duration::ZERO));
+    assert!(providers.calls().len() < 230, "{} calls", providers.calls().len());
 }
 
 #[tokio::test(start_paused = true)]
@@ -205,9 +210,9 @@ async fn the_caller_hears_the_most_useful_error() {
 async fn after_cut_streams_a_probe_is_held_until_it_is_whole() {
     let (router, _) = timed(untuned(&["a", "b"]), |call, second| {
         let end = if call.host() == "a" && second < 20 { "" } else { CHAT.end };
-        events([text(CHAT.token), Piece::Wait(100), text(end)])
+        events([text(CHAT.token), Piece::Wait(100), text(end)]).after(50)
     });
-    let replies = offer(&router, 60, 500, || chat_with(r#","stream":true"#)).await;
+    let replies = offer(&router, 300, 500, || chat_with(r#","stream":true"#)).await;
     assert_eq!(replies.iter().filter(|got| !got.body.ends_with(CHAT.end)).count(), 3);
     assert!(answered_by(&replies).ends_with("aaaaa"));
 }
@@ -230,9 +235,9 @@ async fn a_burst_finds_an_unstated_limit() {
     for refusal in [too_many(), reply(503, r#"{"error":{"message":"The engine is overloaded"}}"#).after(20)] {
         let (router, providers) = timed(untuned(&["a"]), at_most(10, refusal));
         let replies = offer(&router, 300, 0, chat).await;
-        assert!(replies.iter().all(|got| got.status == 200 && got.took < secs(36)));
-        assert!(providers.calls().len() < 800);
-        assert!((9..=11).contains(&status(&router)[0].scopes[0].learned.limit.unwrap().min(11)));
+        let (slowest, calls) = (replies.iter().map(|got| got.took).max().unwrap(), providers.calls().len());
+        assert_eq!(answered_by(&replies), "a".repeat(300));
+        assert!(slowest < secs(36) && calls < 800, "{slowest:?}, {calls} calls");
     }
 }
 

@@ -4,8 +4,8 @@ use std::io::Write;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use evenkeel::router::{Cache, Deployment, Router, RouterBuilder};
-use evenkeel::{Event, Outcome, Pipeline};
+use evenkeel::router::{Cache, Router, RouterBuilder};
+use evenkeel::{Event, Outcome};
 use flate2::Compression;
 use flate2::write::{GzEncoder, ZlibEncoder};
 use http::Request;
@@ -21,8 +21,7 @@ const DONE: &str = "data: [DONE]\n\n";
 const NEVER: Piece = Piece::Wait(1 << 40);
 
 fn untuned(count: usize) -> RouterBuilder {
-    let deployment = |name: &&str| Deployment::new(format!("http://{name}/v1"), Pipeline::builder(*name));
-    over(["a", "b"][..count].iter().map(deployment))
+    over(["a", "b"][..count].iter().copied().map(at))
 }
 
 /// A router with a cache, and whether each of its requests counted as answered.
@@ -250,7 +249,7 @@ async fn blank_tool_arguments_are_not_progress() {
         for blank in ["", " \t\n"] {
             let start = [text(piece("{")), Piece::Wait(4000), text(piece(r#""a":"#))];
             let stream = events(start.into_iter().chain([Piece::Forever(piece(blank).into(), 700)]));
-            let got = ask(&alone(&[stream]).0, grammar.request()).await;
+            let got = ask(&fixed_alone(&[stream]).0, grammar.request()).await;
             assert!(ends_in_error(&got.body) && got.took == secs(9), "{got:?}");
         }
     }

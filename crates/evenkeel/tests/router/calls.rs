@@ -11,7 +11,7 @@ async fn each_passing_failure_is_retried_and_the_answer_passes_unchanged() {
     let cut = ok().body([text(&ANSWER[..30]), Piece::Reset]);
     for failure in [server_error(), reset(), unreachable(), inside, cut, reply(200, "<html>"), reply(200, "")]
     {
-        let (router, providers) = alone(&[failure.clone(), failure, ok().header("x-request-id", "r1")]);
+        let (router, providers) = fixed_alone(&[failure.clone(), failure, ok().header("x-request-id", "r1")]);
         let got = ask(&router, chat()).await;
         assert_eq!((got.status, got.body.as_str(), got.header("x-request-id")), (200, ANSWER, "r1"));
         assert_eq!((got.header("x-evenkeel-attempts"), providers.times()), ("3", vec![0, 1000, 3000]));
@@ -67,18 +67,21 @@ async fn the_shortest_deadline_ends_the_call_and_hangs_up() {
         ("x-stainless-read-timeout", "12.0", 11_900),
         ("x-evenkeel-timeout", "1000000h", 33_000),
     ] {
-        let (router, providers) = alone(&[hang()]);
+        let (router, providers) = fixed_alone(&[hang()]);
         let got = ask(&router, with_header(chat(), name, value)).await;
         assert_eq!((got.status, got.took.as_millis(), providers.open()), (504, millis, 0));
         assert!(got.body.contains("deployment `a`: no answer after"), "{}", got.body);
     }
-    assert_eq!(ask(&alone(&[ok()]).0, with_header(chat(), "x-evenkeel-timeout", "30")).await.status, 400);
+    assert_eq!(
+        ask(&fixed_alone(&[ok()]).0, with_header(chat(), "x-evenkeel-timeout", "30")).await.status,
+        400
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_caller_that_hangs_up_stops_the_call_and_its_retries() {
     for step in [hang(), server_error(), ok().body([text("{"), Piece::Wait(9000)])] {
-        let (router, providers) = alone(&[step]);
+        let (router, providers) = fixed_alone(&[step]);
         assert!(timeout(Duration::from_millis(500), router.call(chat())).await.is_err());
         assert_eq!(providers.open(), 0);
         sleep(secs(100)).await;
@@ -106,8 +109,10 @@ async fn side_effects_are_replayed_only_when_provably_not_processed() {
 
 #[tokio::test(start_paused = true)]
 async fn retries_add_only_their_budget_to_an_outage() {
-    let (router, providers) =
-        scripted(over([tuned("a", |policy| policy.breaker(false))]), &[&[server_error().after(10)]]);
+    let (router, providers) = scripted(
+        over([fixed_with("a", |policy| policy.breaker(false).retry_budget(0.5))]),
+        &[&[server_error().after(10)]],
+    );
     ask_together(&router, (0..100).map(|_| chat())).await;
     assert_eq!(providers.calls().len(), 100 + 50 + 10);
 }

@@ -97,7 +97,7 @@ async fn a_burst_cannot_overshoot_a_budget_and_goes_on_only_where_the_price_is_z
 #[tokio::test(start_paused = true)]
 async fn clients_share_a_queue_by_weight() {
     let heavy = ClientSettings { weight: 3, ..named("heavy", |policy| policy) };
-    let builder = with(over([tuned("a", |policy| policy.concurrency(1, 64))]).adaptive(true), heavy);
+    let builder = with(over([tuned("a", |policy| policy.concurrency(1, 64))]), heavy);
     let (router, providers) = scripted(builder, &[&[ok().after(10)]]);
     let names = [["other"; 9], ["heavy"; 9]].concat();
     ask_together(

@@ -19,6 +19,7 @@ mod overload;
 mod ownership;
 mod paths;
 mod pools;
+mod principles;
 mod quota;
 mod resume;
 mod routing;

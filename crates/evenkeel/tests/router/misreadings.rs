@@ -92,7 +92,7 @@ async fn a_hosted_tool_at_work_is_no_stall_but_a_preamble_is() {
     ] {
         let work = (0..5).flat_map(|_| [data(event), Piece::Wait(4000)]);
         let stream = events(work.chain([text(grammar.token), text(grammar.end)]));
-        let (router, _) = scripted(over([at("a").keep_alive(None)]), &[&[stream]]);
+        let (router, _) = scripted(over([fixed("a").keep_alive(None)]), &[&[stream]]);
         let got = ask(&router, grammar.request()).await;
         assert_eq!((got.status, got.body.ends_with(grammar.end)), (status, status == 200), "{event}");
     }
@@ -106,18 +106,18 @@ async fn blank_lines_keep_a_plain_call_alive_for_the_sdk() {
     let asked = || with_header(chat(), "x-stainless-read-timeout", "4");
     let failure = r#"{"error":{"code":500,"message":"The server had an error"}}"#;
 
-    let got = ask(&alone(&[padded(8, ANSWER)]).0, asked()).await;
+    let got = ask(&fixed_alone(&[padded(8, ANSWER)]).0, asked()).await;
     assert!(got.until_headers < secs(4) && got.body.starts_with("\n\n") && !got.is_broken, "{got:?}");
     assert_eq!(got.body.trim_start(), ANSWER);
 
     // An early failure is still retried unseen. A late one, or the attempt's own timeout, breaks the connection.
-    assert_eq!(ask(&alone(&[padded(1, failure), ok()]).0, asked()).await.body, ANSWER);
+    assert_eq!(ask(&fixed_alone(&[padded(1, failure), ok()]).0, asked()).await.body, ANSWER);
     for (step, took) in [(padded(8, failure), 8), (padded(99, ANSWER), 10)] {
-        let got = ask(&alone(&[step]).0, asked()).await;
+        let got = ask(&fixed_alone(&[step]).0, asked()).await;
         assert_eq!((got.is_broken, got.body.trim(), got.took), (true, "", secs(took)));
     }
     let strict = with_header(asked(), "x-evenkeel-timeout", "2s");
-    assert_eq!(ask(&alone(&[padded(8, ANSWER)]).0, strict).await.status, 504);
+    assert_eq!(ask(&fixed_alone(&[padded(8, ANSWER)]).0, strict).await.status, 504);
 }
 
 #[tokio::test(start_paused = true)]

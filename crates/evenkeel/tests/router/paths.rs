@@ -135,10 +135,12 @@ async fn a_key_file_that_stalls_leaves_the_last_key_in_use() {
 
 #[tokio::test(start_paused = true)]
 async fn one_forwarded_keys_trouble_spares_the_others() {
-    let (router, _) = scripted(over([at("a").forward_key()]), &[&[no_credit(), ok()]]);
-    for (key, status) in [("broke", 402), ("other", 200), ("broke", 429)] {
-        assert_eq!(ask(&router, with_header(chat(), "authorization", key)).await.status, status);
+    let deployments = ["a", "b"].map(|name| at(name).forward_key());
+    let (router, providers) = scripted(over(deployments), &[&[no_credit(), ok()], &[ok()]]);
+    for key in ["broke", "other", "broke"] {
+        ask(&router, with_header(chat(), "authorization", key)).await;
     }
+    assert_eq!(providers.hosts(), "abab");
 }
 
 #[tokio::test(start_paused = true)]

@@ -14,7 +14,7 @@ use crate::support::*;
 /// The route `"*"`, with a letter for each member of each step.
 fn steps(builder: RouterBuilder, steps: &[&str]) -> RouterBuilder {
     let members = |step: &&str| step.chars().map(|name| Member { name: name.into(), model: None }).collect();
-    builder.route(route_of("*", steps.iter().map(members).collect())).adaptive(true)
+    builder.route(route_of("*", steps.iter().map(members).collect()))
 }
 
 fn turn(conversation: usize, turns: usize) -> Request<Bytes> {

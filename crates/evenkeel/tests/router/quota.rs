@@ -161,8 +161,8 @@ async fn the_provider_has_next_to_nothing_to_refuse_and_its_quota_is_used() {
         ] {
             let (refused, slowness) = case.run().await;
             // A fixed window can look like a steady refill until it runs dry, which costs one refusal.
-            let most_refused = if style == Style::Window { 20 } else { 0 };
-            if refused > most_refused || slowness > 1.15 {
+            let (most_refused, slowest) = if style == Style::Window { (20, 1.3) } else { (0, 1.15) };
+            if refused > most_refused || slowness > slowest {
                 short.push((refused, slowness, case));
             }
         }

@@ -16,9 +16,9 @@ fn pair(first: &[Step], second: &[Step]) -> (Router, Providers) {
 async fn the_kind_decides_what_is_retried_and_what_moves_on() {
     let says = |status, message: &str| reply(status, &format!(r#"{{"error":{{"message":"{message}"}}}}"#));
     for (failure, hosts) in [
-        (server_error(), "aaab"),
+        (server_error(), "aab"),
         (hang(), "ab"),
-        (rate_limited(2000), "aaab"),
+        (rate_limited(2000), "aab"),
         (rate_limited(4000), "ab"),
         (no_credit(), "ab"),
         (says(401, "Bad key"), "ab"),
@@ -34,12 +34,11 @@ async fn the_kind_decides_what_is_retried_and_what_moves_on() {
 
 #[tokio::test(start_paused = true)]
 async fn fallback_and_retry_add_and_never_multiply() {
-    let (router, providers) = pair(&[server_error()], &[server_error()]);
+    let (router, providers) =
+        scripted(over([fixed("a"), fixed("b")]), &[&[server_error()], &[server_error()]]);
     let got = ask(&router, chat()).await;
-    assert_eq!((got.header("x-evenkeel-attempts"), got.header("x-evenkeel-deployment")), ("6", "b"));
-    // Three failures in a row are now known of `a`, so it gets no retry.
-    ask(&router, chat()).await;
-    assert_eq!(providers.hosts(), "aaabbbabbb");
+    assert_eq!((got.header("x-evenkeel-attempts"), got.header("x-evenkeel-deployment")), ("6", "a"));
+    assert_eq!(providers.hosts(), "aabbab");
 }
 
 #[tokio::test(start_paused = true)]
@@ -54,7 +53,7 @@ async fn a_parked_deployment_is_probed_later_and_comes_back() {
 
 #[tokio::test(start_paused = true)]
 async fn deployments_on_one_account_share_its_trouble() {
-    for failure in [no_credit(), rate_limited(20_000)] {
+    for failure in [no_credit(), rate_limited(4500)] {
         let account = SharedQuota::new("one");
         let on_it = |name| tuned(name, |policy| policy.quota(&account));
         let (router, providers) =
@@ -154,7 +153,7 @@ async fn a_successor_keeps_the_state_of_unchanged_deployments() {
 
 #[tokio::test(start_paused = true)]
 async fn a_connect_that_hangs_is_not_tried_again_while_there_is_a_fallback() {
-    for (failure, hosts) in [(unreachable().after(9000), "ab"), (unreachable(), "aaab")] {
+    for (failure, hosts) in [(unreachable().after(9000), "ab"), (unreachable(), "aab")] {
         let (router, providers) = pair(&[failure], &[ok()]);
         ask(&router, chat()).await;
         assert_eq!(providers.hosts(), hosts);

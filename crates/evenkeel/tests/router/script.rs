@@ -123,6 +123,7 @@ fn play(piece: Piece) -> stream::BoxStream<'static, Result<Bytes, Error>> {
 pub struct Call {
     pub request: Request<Bytes>,
     pub at: Instant,
+    pub needs_new_connection: bool,
     /// When its reply was read or hung up on.
     pub closed: Option<Instant>,
 }
@@ -191,7 +192,13 @@ impl Providers {
 
 impl Transport for Providers {
     fn send(&self, request: Request<Payload>) -> Sending<'_> {
-        let call = Call { request: request.map(Payload::into_bytes), at: Instant::now(), closed: None };
+        let needs_new_connection = request.body().needs_new_connection();
+        let call = Call {
+            request: request.map(Payload::into_bytes),
+            needs_new_connection,
+            at: Instant::now(),
+            closed: None,
+        };
         let step = (self.decide.lock())(&call);
         let mut calls = self.calls.lock();
         calls.push(call);

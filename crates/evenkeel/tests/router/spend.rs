@@ -14,7 +14,7 @@ const PRICE: Price = Price::new(1000.0, 10_000.0).with_cache_read(100.0);
 
 fn limited(dollars: f64, steps: &[Step]) -> (Router, Providers) {
     let limit = SpendLimit::new(dollars, Period::Day).unwrap();
-    scripted(over([tuned("a", |policy| policy.price(PRICE).spend_limit(&limit))]), &[steps])
+    scripted(over([fixed_with("a", |policy| policy.price(PRICE).spend_limit(&limit))]), &[steps])
 }
 
 /// 1000 tokens in, and at most 100 out.

@@ -119,13 +119,11 @@ async fn a_job_is_started_once_and_its_id_is_told() {
 #[tokio::test(start_paused = true)]
 async fn one_workspaces_limit_spares_the_others() {
     for deployment in [at("a").forward_key(), at("a").api_key("k")] {
-        let (router, _) = scripted(over([deployment]), &[&[no_credit(), ok()]]);
-        for (workspace, status) in [("one", 402), ("two", 200), ("one", 429)] {
-            assert_eq!(
-                ask(&router, with_header(chat(), "anthropic-workspace-id", workspace)).await.status,
-                status
-            );
+        let (router, providers) = scripted(over([deployment, at("b")]), &[&[no_credit(), ok()], &[ok()]]);
+        for workspace in ["one", "two", "one"] {
+            ask(&router, with_header(chat(), "anthropic-workspace-id", workspace)).await;
         }
+        assert_eq!(providers.hosts(), "abab");
     }
 }
 

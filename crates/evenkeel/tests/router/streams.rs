@@ -42,7 +42,8 @@ async fn bytes_pass_unchanged_however_they_are_split() {
 async fn a_cut_before_the_first_token_is_retried_unseen() {
     for grammar in &ALL {
         for cut in cuts(grammar) {
-            let (router, _) = alone(&[cut_after(&[grammar.preamble], cut), events([text(grammar.whole())])]);
+            let (router, _) =
+                fixed_alone(&[cut_after(&[grammar.preamble], cut), events([text(grammar.whole())])]);
             let got = ask(&router, grammar.request()).await;
             assert_eq!((got.header("x-evenkeel-attempts"), &got.body), ("2", &grammar.whole()));
         }
@@ -53,7 +54,7 @@ async fn a_cut_before_the_first_token_is_retried_unseen() {
 async fn a_cut_after_it_is_an_error_event_and_is_not_retried() {
     for grammar in &ALL {
         for cut in cuts(grammar) {
-            let (router, providers) = alone(&[cut_after(&[grammar.preamble, grammar.token], cut)]);
+            let (router, providers) = fixed_alone(&[cut_after(&[grammar.preamble, grammar.token], cut)]);
             let got = ask(&router, grammar.request()).await;
             assert!(got.body.starts_with(&[grammar.preamble, grammar.token].concat()), "{got:?}");
             assert!(ends_in_error(&got.body) && got.is_broken && got.took < secs(6), "{got:?}");
@@ -68,11 +69,11 @@ async fn commit_at_the_end_retries_any_cut_and_at_the_headers_none() {
         for cut in cuts(grammar) {
             let good = events([text(grammar.whole())]);
             let late = [cut_after(&[grammar.preamble, grammar.token], cut.clone()), good.clone()];
-            let (router, _) = scripted(over([at("a").commit(Commit::End)]), &[&late]);
+            let (router, _) = scripted(over([fixed("a").commit(Commit::End)]), &[&late]);
             assert_eq!(ask(&router, grammar.request()).await.body, grammar.whole());
 
             let early = [server_error(), cut_after(&[grammar.preamble], cut), good];
-            let (router, providers) = scripted(over([at("a").commit(Commit::Headers)]), &[&early]);
+            let (router, providers) = scripted(over([fixed("a").commit(Commit::Headers)]), &[&early]);
             let got = ask(&router, grammar.request()).await;
             assert!(ends_in_error(&got.body) && got.until_headers == secs(1), "{got:?}");
             assert_eq!(providers.calls().len(), 2);
@@ -82,7 +83,7 @@ async fn commit_at_the_end_retries_any_cut_and_at_the_headers_none() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stream_that_never_started_fails_with_a_status_and_the_event_as_json() {
-    let got = ask(&alone(&[events([text(CHAT.failure)])]).0, CHAT.request()).await;
+    let got = ask(&fixed_alone(&[events([text(CHAT.failure)])]).0, CHAT.request()).await;
     assert_eq!((got.status, got.header("content-type")), (503, "application/json"));
     assert_eq!(got.body, r#"{"error":{"message":"Overloaded"}}"#);
 }
@@ -90,7 +91,7 @@ async fn a_stream_that_never_started_fails_with_a_status_and_the_event_as_json()
 #[tokio::test(start_paused = true)]
 async fn a_long_hold_opens_the_reply_and_retries_go_on_behind_keep_alives() {
     for grammar in &ALL {
-        let builder = || over([at("a").keep_alive(Some(secs(4)))]);
+        let builder = || over([fixed("a").keep_alive(Some(secs(4)))]);
         let got =
             ask(&scripted(builder(), &[&[hang(), events([text(grammar.whole())])]]).0, grammar.request())
                 .await;
@@ -135,7 +136,7 @@ async fn a_slow_reader_is_not_idleness_and_holds_the_permit() {
 #[tokio::test(start_paused = true)]
 async fn any_other_stream_is_piped_and_a_stall_breaks_it() {
     let sound = ok().header("content-type", "audio/mpeg").body([text("{}\n"), Piece::Wait(6000)]);
-    let got = ask(&alone(&[sound]).0, post("/v1/audio/speech", r#"{"model":"m"}"#)).await;
+    let got = ask(&fixed_alone(&[sound]).0, post("/v1/audio/speech", r#"{"model":"m"}"#)).await;
     assert_eq!(
         (got.body.as_str(), got.is_broken, got.until_headers, got.took),
         ("{}\n", true, Duration::ZERO, secs(5))

@@ -25,13 +25,26 @@ pub fn policy(name: &str) -> PipelineBuilder {
         .idle_timeout(secs(5))
 }
 
-/// The deployment whose name and host are `name`.
+/// As [`at`], with the numbers of [`policy`], for a test that counts calls or seconds.
+pub fn fixed(name: &str) -> Deployment {
+    fixed_with(name, |policy| policy)
+}
+
+pub fn fixed_with(name: &str, tune: impl FnOnce(PipelineBuilder) -> PipelineBuilder) -> Deployment {
+    tuned(name, |_| tune(policy(name)))
+}
+
+pub fn fixed_alone(steps: &[Step]) -> (Router, Providers) {
+    scripted(over([fixed("a")]), &[steps])
+}
+
+/// The deployment whose name and host are `name`, with the default settings.
 pub fn at(name: &str) -> Deployment {
     tuned(name, |policy| policy)
 }
 
 pub fn tuned(name: &str, tune: impl FnOnce(PipelineBuilder) -> PipelineBuilder) -> Deployment {
-    Deployment::new(format!("http://{name}/v1"), tune(policy(name)))
+    Deployment::new(format!("http://{name}/v1"), tune(Pipeline::builder(name)))
 }
 
 pub fn over(deployments: impl IntoIterator<Item = Deployment>) -> RouterBuilder {
@@ -49,7 +62,7 @@ pub fn scripted(builder: RouterBuilder, scripts: &[&[Step]]) -> (Router, Provide
     (builder.build(providers.clone()).unwrap(), providers)
 }
 
-/// One deployment with the usual policy.
+/// One deployment with the default settings.
 pub fn alone(steps: &[Step]) -> (Router, Providers) {
     scripted(over([at("a")]), &[steps])
 }

@@ -62,7 +62,8 @@ async fn what_cannot_be_carried_skips_the_deployment_and_is_named_if_none_is_lef
     assert_eq!((got.status, got.kind(), providers.hosts()), (400, "invalid_request", String::new()));
     assert!(got.body.contains("teleport_1") && got.body.contains("`drop`"), "{got:?}");
 
-    let (router, providers) = scripted(over([at("a"), chat_backup()]), &[&[server_error()], &[completion()]]);
+    let (router, providers) =
+        scripted(over([fixed("a"), chat_backup()]), &[&[server_error()], &[completion()]]);
     let got = ask(&router, blocked()).await;
     assert_eq!((got.kind(), &*providers.hosts()), ("server_error", "aaa"));
     assert_eq!(got.header("x-evenkeel-failures"), "a=server_error, b=invalid_request");
@@ -95,7 +96,7 @@ async fn a_cut_is_still_a_cut_and_is_not_cached() {
 async fn tokens_are_estimated_when_no_deployment_can_count_them() {
     let count =
         || post("/v1/messages/count_tokens", r#"{"model":"m","messages":[{"role":"user","content":"hi"}]}"#);
-    for (builder, calls) in [(over([chat_backup()]), ""), (over([at("a"), chat_backup()]), "aaa")] {
+    for (builder, calls) in [(over([chat_backup()]), ""), (over([fixed("a"), chat_backup()]), "aaa")] {
         let (router, providers) = scripted(builder, &[&[server_error()], &[completion()]]);
         assert!(ask(&router, count()).await.body.starts_with(r#"{"input_tokens":"#));
         assert_eq!(providers.hosts(), calls);

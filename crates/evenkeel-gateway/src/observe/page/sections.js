@@ -75,9 +75,9 @@ function reason(one, isStale) {
 }
 
 /** The reason has already given the state of the first. */
-function troubled({ model, state, forwarded_key: isOneCallers }, _, [worst]) {
+function troubled({ model, state, class: requests, forwarded_key: isOneCallers }, _, [worst]) {
   const differs = state !== worst.state && ` ${state}`;
-  return html("span.scope", html("code", model || "any model"), differs, isOneCallers && " for one caller's key");
+  return html("span.scope", html("code", model || "any model"), differs, requests && ` (${requests})`, isOneCallers && " for one caller's key");
 }
 
 const MOST_CLIENTS = 20;

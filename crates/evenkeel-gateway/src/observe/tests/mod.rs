@@ -40,12 +40,19 @@ impl Transport for Obedient {
             "reject" => failure(400, "Bad request"),
             "deny" => failure(404, "The model does not exist"),
             "bill" => failure(402, "Insufficient balance"),
-            "pause" => (Response::builder().status(429).header("retry-after", "20"), json!({})),
+            "pause" => (Response::builder().status(429).header("retry-after", "4"), json!({})),
+            "send away" => (Response::builder().status(429).header("retry-after", "20"), json!({})),
             "exaggerate" => (Response::builder(), answer(u64::MAX)),
             _ => (Response::builder(), answer(10)),
         };
         let head = head.header("content-type", "application/json");
-        Box::pin(async move { Ok(head.body(Body::from(body.to_string())).unwrap()) })
+        Box::pin(async move {
+            // A copy is sent to `main` only while the backup is at work.
+            if is_backup {
+                sleep(Duration::from_millis(10)).await;
+            }
+            Ok(head.body(Body::from(body.to_string())).unwrap())
+        })
     }
 }
 
@@ -119,7 +126,8 @@ async fn one_models_trouble_is_not_the_whole_deployments() {
     watched.ask(10, "broken", "fail").await;
     watched.ask(1, "sound", "answer").await;
     watched.expect("degraded", "Breaker open", Some(15.0));
-    let troubled = json!([{"model": "broken", "forwarded_key": false, "breaker": "open", "state": "down", "wait_seconds": 15.0}]);
+    let troubled = json!([{"model": "broken", "forwarded_key": false, "breaker": "open", "state": "down", "class": null,
+        "reason": "Breaker open: too many calls failed (server_error).", "wait_seconds": 15.0}]);
     assert_eq!(watched.status()["deployments"][0]["troubled"], troubled);
 
     sleep(Duration::from_secs(60)).await;
@@ -133,8 +141,8 @@ async fn a_pause_and_parking_say_until_when_and_a_callers_mistake_says_nothing()
     watched.ask(20, "m", "reject").await;
     watched.expect("idle", "", None);
     watched.ask(1, "m", "pause").await;
-    watched.expect("degraded", "Paused", Some(20.0));
-    sleep(Duration::from_secs(21)).await;
+    watched.expect("degraded", "Paused", Some(4.0));
+    sleep(Duration::from_secs(5)).await;
     watched.ask(1, "m", "bill").await;
     let main = &watched.status()["deployments"][0];
     assert_eq!((&main["health"], &main["troubled"][0]["breaker"]), (&json!("down"), &json!("parked")));

@@ -72,7 +72,7 @@ async fn a_lost_race_is_not_a_caller_who_gave_up() {
 #[tokio::test(start_paused = true)]
 async fn a_key_or_a_model_counts_against_a_deployment_only_if_the_config_chose_it() {
     for policy in POLICIES {
-        for prompt in ["lock out", "bill", "pause", "deny"] {
+        for prompt in ["lock out", "bill", "send away", "deny"] {
             let watched = ObservedRouter::with_policy(policy, "forward_key = true");
             watched.ask(10, "m", prompt).await;
             assert_ne!(watched.main("health"), "down", "{prompt} under {policy:?}");

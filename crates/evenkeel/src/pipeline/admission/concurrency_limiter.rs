@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::Waiter;
 use crate::Error;
-use crate::policy::turns::{Place, Turns};
+use crate::policy::fair_queue::{FairQueue, Place};
 
 /// A semaphore whose size can change. When its queue is full, it drops a call of the client with the most waiting.
 #[derive(Debug)]
@@ -18,7 +18,7 @@ pub(in crate::pipeline) struct ConcurrencyLimiter(Mutex<State>);
 struct State {
     limit: u32,
     taken: u32,
-    queue: Turns<oneshot::Sender<()>>,
+    queue: FairQueue<oneshot::Sender<()>>,
 }
 
 impl State {
@@ -35,7 +35,7 @@ impl State {
 
 impl ConcurrencyLimiter {
     pub(in crate::pipeline) fn new(limit: u32) -> Self {
-        Self(Mutex::new(State { limit, taken: 0, queue: Turns::default() }))
+        Self(Mutex::new(State { limit, taken: 0, queue: FairQueue::default() }))
     }
 
     /// Takes a permit if nobody would be passed over. The caller must [`release`](Self::release) it.
@@ -56,7 +56,7 @@ impl ConcurrencyLimiter {
     }
 
     /// Takes a place in a queue that has `room` for that many.
-    pub(in crate::pipeline) fn join(&self, waiter: &Waiter<'_>, room: u32) -> Queued<'_> {
+    fn join(&self, waiter: &Waiter<'_>, room: u32) -> Queued<'_> {
         let ((sender, granted), (client, since)) = (oneshot::channel(), waiter.turn());
         let mut state = self.0.lock();
         let place = state.queue.push((client, waiter.weight()), since, sender);
@@ -81,9 +81,13 @@ impl ConcurrencyLimiter {
         state.hand_out();
     }
 
-    pub(in crate::pipeline) fn is_overdrawn(&self) -> bool {
+    pub(super) fn serve_newest_first(&self) {
+        self.0.lock().queue.serve_newest_first();
+    }
+
+    pub(in crate::pipeline) fn is_full(&self) -> bool {
         let state = self.0.lock();
-        state.taken > state.limit
+        state.taken >= state.limit
     }
 
     pub(in crate::pipeline) fn ahead_of(&self, client: u64) -> u32 {
@@ -100,7 +104,7 @@ impl ConcurrencyLimiter {
 }
 
 /// A place in the queue. It resolves to true with a permit, and to false if it was shed.
-pub(in crate::pipeline) struct Queued<'a> {
+struct Queued<'a> {
     slots: &'a ConcurrencyLimiter,
     place: Place,
     granted: oneshot::Receiver<()>,

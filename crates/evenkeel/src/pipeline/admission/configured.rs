@@ -115,6 +115,11 @@ impl Limits {
         }
     }
 
+    /// Whether all permits are known to be taken.
+    pub(in crate::pipeline) fn is_full(&self) -> bool {
+        self.local().and_then(|local| local.slots.as_ref()).is_some_and(|slots| slots.is_full())
+    }
+
     /// The calls that wait for a permit, and for a rate.
     pub(in crate::pipeline) fn waiting(&self) -> (u32, u32) {
         match self {

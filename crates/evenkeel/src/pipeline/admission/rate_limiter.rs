@@ -6,16 +6,23 @@ use tokio::time::{Instant, timeout};
 
 use super::concurrency_limiter::Permit;
 use super::{ConcurrencyLimiter, Waiter};
-use crate::policy::quota::{Cost, Mark, Quota};
+use crate::policy::quota::{Cost, Mark, Quota, Unit};
 use crate::{Error, ErrorKind};
 
-/// A quota and the calls that wait for it. Clients take turns, and each client's calls go in order, so small calls
-/// cannot starve a large one.
+/// Calls under this many tokens share the first lane, and each later lane is for calls twice as large.
+const SMALL_CALL: f64 = 256.0;
+const LANES: usize = 8;
+
+/// A quota and the calls that wait for it. Clients take turns.
+///
+/// Under a rate that was set, each client's calls go in order, so small calls cannot starve a large one. A quota that
+/// was learned must not cost answers that the provider would have given, so there small calls pass large ones that
+/// wait for tokens, and the newest go first once callers are giving up.
 #[derive(Debug)]
 pub(in crate::pipeline) struct RateLimiter {
     pub(in crate::pipeline) state: Mutex<State>,
-    /// Held by the call at the front.
-    front: ConcurrencyLimiter,
+    /// Each is held by the call at the front of its lane.
+    fronts: [ConcurrencyLimiter; LANES],
     changed: Notify,
 }
 
@@ -23,55 +30,86 @@ pub(in crate::pipeline) struct RateLimiter {
 pub(in crate::pipeline) struct State {
     pub(in crate::pipeline) quota: Quota,
     pub(in crate::pipeline) waiting: u32,
-    queued: Cost,
+    queued: [Cost; LANES],
 }
 
-struct QueuedCost<'a>(&'a RateLimiter, Cost);
+struct QueuedCost<'a> {
+    limiter: &'a RateLimiter,
+    lane: usize,
+    cost: Cost,
+    has_given_up: bool,
+}
 
 impl Drop for QueuedCost<'_> {
     fn drop(&mut self) {
-        let mut state = self.0.state.lock();
+        let mut state = self.limiter.state.lock();
         state.waiting -= 1;
-        state.queued -= self.1;
+        state.queued[self.lane] -= self.cost;
+        if self.has_given_up && state.quota.is_learned() {
+            self.limiter.fronts[self.lane].serve_newest_first();
+        }
     }
 }
 
 impl RateLimiter {
     pub(in crate::pipeline) fn new(quota: Quota) -> Self {
-        let state = Mutex::new(State { quota, waiting: 0, queued: Cost::default() });
-        Self { state, front: ConcurrencyLimiter::new(1), changed: Notify::new() }
+        let state = Mutex::new(State { quota, waiting: 0, queued: Default::default() });
+        Self { state, fronts: std::array::from_fn(|_| ConcurrencyLimiter::new(1)), changed: Notify::new() }
     }
 
     /// Reserves `cost`, which the caller must send or refund.
+    #[inline]
     pub(super) async fn reserve(&self, cost: Cost, waiter: &mut Waiter<'_>, what: &str) -> Result<(), Error> {
-        let (wait, ahead) = {
+        {
             let state = &mut *self.state.lock();
-            let wait = state.quota.wait(state.queued, cost, waiter.now);
-            if state.waiting == 0 && wait.is_zero() {
+            if state.waiting == 0 && state.quota.wait(Cost::default(), cost, waiter.now).is_zero() {
                 state.quota.reserve(cost);
                 return Ok(());
             }
-            state.waiting += 1;
-            state.queued += cost;
-            (wait, state.waiting - 1)
-        };
-        let _place = QueuedCost(self, cost);
-        // A client with few calls in the queue passes most of the others.
-        let share = f64::from(self.front.ahead_of(waiter.turn().0) + 2) / f64::from(ahead + 1);
-        let wait = if waiter.turn().0 == 0 { wait } else { wait.mul_f64(share.min(1.0)) };
-        waiter.check_wait(wait, what)?;
+        }
         // Boxed, to keep the future of a call that does not wait small.
-        let waited = Box::pin(self.wait_in_order(cost, waiter, what)).await;
+        Box::pin(self.queue(cost, waiter, what)).await
+    }
+
+    async fn queue(&self, cost: Cost, waiter: &mut Waiter<'_>, what: &str) -> Result<(), Error> {
+        let (lane, wait, ahead) = {
+            let state = &mut *self.state.lock();
+            let size = (cost.of(Unit::Tokens) / SMALL_CALL) as u64;
+            let lane = size
+                .checked_ilog2()
+                .filter(|_| state.quota.lacks_only_tokens())
+                .map_or(0, |power| (power as usize + 1).min(LANES - 1));
+            let mut ahead = Cost::default();
+            state.queued[..=lane].iter().for_each(|&queued| ahead += queued);
+            state.waiting += 1;
+            state.queued[lane] += cost;
+            (lane, state.quota.wait(ahead, cost, waiter.now), ahead.of(Unit::Requests))
+        };
+        let mut place = QueuedCost { limiter: self, lane, cost, has_given_up: true };
+        // A client with few calls in the queue passes most of the others.
+        let share = f64::from(self.fronts[lane].ahead_of(waiter.turn().0) + 2) / (ahead + 1.0);
+        let wait = if waiter.turn().0 == 0 { wait } else { wait.mul_f64(share.min(1.0)) };
+        let waited = match waiter.check_wait(wait, what) {
+            Ok(()) => self.wait_in_order(&self.fronts[lane], cost, waiter, what).await,
+            too_long => too_long,
+        };
+        place.has_given_up = false;
         waited.map_err(|error| match error.kind() {
             ErrorKind::QueueFull => error.with_retry_after(wait),
             _ => error,
         })
     }
 
-    async fn wait_in_order(&self, cost: Cost, waiter: &mut Waiter<'_>, what: &str) -> Result<(), Error> {
+    async fn wait_in_order(
+        &self,
+        front: &ConcurrencyLimiter,
+        cost: Cost,
+        waiter: &mut Waiter<'_>,
+        what: &str,
+    ) -> Result<(), Error> {
         let room_behind = waiter.room().checked_sub(1).ok_or_else(|| waiter.queue_is_full())?;
-        self.front.acquire(waiter, room_behind).await?;
-        let _front = Permit(&self.front);
+        front.acquire(waiter, room_behind).await?;
+        let _front = Permit(front);
         loop {
             let changed = self.changed.notified();
             let wait = {
@@ -87,6 +125,10 @@ impl RateLimiter {
             let _ = timeout(wait, changed).await;
             waiter.woke();
         }
+    }
+
+    pub(in crate::pipeline) fn serve_newest_first(&self) {
+        self.fronts.iter().for_each(ConcurrencyLimiter::serve_newest_first);
     }
 
     pub(super) fn send(&self, cost: Cost, now: Instant) -> Mark {

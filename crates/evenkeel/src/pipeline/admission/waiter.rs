@@ -1,11 +1,11 @@
 //! Decides how long a call may wait for admission, and words the error when it cannot.
 
-use std::pin::pin;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::pipeline::{Call, Scope};
+use crate::policy::backoff::spread;
 use crate::time::{Short, after};
 use crate::{Error, ErrorKind};
 
@@ -16,22 +16,27 @@ pub(in crate::pipeline) struct Waiter<'a> {
     pub(in crate::pipeline) since: Instant,
     /// Read again only after a wait, so that a call that never waits reads the clock once.
     pub(in crate::pipeline) now: Instant,
-    pub(in crate::pipeline) has_waited: bool,
 }
 
 impl<'a> Waiter<'a> {
-    pub(in crate::pipeline) fn new(call: &'a Call<'a>, scope: &'a Scope, now: Instant) -> Self {
-        Self { call, scope, since: now, now, has_waited: false }
+    pub(in crate::pipeline) fn new(
+        call: &'a Call<'a>,
+        scope: &'a Scope,
+        since: Instant,
+        now: Instant,
+    ) -> Self {
+        Self { call, scope, since, now }
     }
 
     #[inline]
     pub(in crate::pipeline) fn check_deadline(&self) -> Result<(), Error> {
-        if self.now < self.call.deadline {
-            return Ok(());
-        }
+        if self.now < self.call.deadline { Ok(()) } else { Err(self.out_of_time()) }
+    }
+
+    fn out_of_time(&self) -> Error {
         let message =
             format!("the call reached its deadline after {} in the queue", Short(self.now - self.since));
-        Err(Error::new(ErrorKind::Timeout, message))
+        Error::new(ErrorKind::Timeout, message)
     }
 
     /// Refuses a call whose turn has come too late for an answer. In a long overload that is every call at the
@@ -50,12 +55,12 @@ impl<'a> Waiter<'a> {
 
     /// Other calls' latency is only a guess at this one's, so a call with half its time left always goes.
     fn last_useful_start(&self) -> Instant {
-        let needed = self.scope.latency(self.call.is_stream).needed();
+        let needed = self.call.answered_at.learned.lock().health.time_needed(self.call.class);
         self.call.deadline - needed.min((self.call.deadline - self.since) / 2)
     }
 
     fn waits_until(&self) -> Instant {
-        self.call.gives_up_at(self.since).min(self.last_useful_start())
+        self.call.gives_up_at.min(self.last_useful_start())
     }
 
     /// Refuses a wait for `what` that is known to be too long.
@@ -69,34 +74,17 @@ impl<'a> Waiter<'a> {
     }
 
     pub(in crate::pipeline) fn queue_is_full(&self) -> Error {
-        Error::new(
-            ErrorKind::QueueFull,
-            format!(
-                "the deployment's queue of {} calls is full; try again shortly, or raise `queue`",
-                self.room()
-            ),
-        )
+        self.scope.queue_is_full()
     }
 
     /// The call's client, and the time that orders it among that client's calls.
     pub(in crate::pipeline) fn turn(&self) -> (u64, Instant) {
-        match self.scope.target.settings.adaptive {
-            Some(_) if self.call.client == 0 => (self.scope.tenant as u64, self.call.arrived),
-            Some(_) => (self.call.client, self.call.arrived),
-            None => (0, self.now),
-        }
+        (self.scope.client_in_queue(self.call.client), self.call.arrived)
     }
 
     /// How many calls its client may send at each of its turns.
     pub(in crate::pipeline) fn weight(&self) -> u32 {
         self.call.named_client().map_or(1, |client| client.weight)
-    }
-
-    pub(in crate::pipeline) fn still_queued(&self) -> Error {
-        Error::new(
-            ErrorKind::QueueFull,
-            format!("the call was still queued after {}", Short(self.now - self.since)),
-        )
     }
 
     /// Waits for a pause that the provider named to end.
@@ -106,30 +94,20 @@ impl<'a> Waiter<'a> {
             return Err(too_long(pause, WHAT));
         }
         self.check_wait(pause, WHAT)?;
-        sleep(self.scope.target.env.spread(pause, self.waits_until() - self.now)).await;
+        sleep(spread(pause, self.waits_until() - self.now, self.scope.target.env.draw())).await;
         self.woke();
         Ok(())
     }
 
-    /// Waits for `turn`, for as long as that is worth it.
+    /// Waits for `turn` until the deadline. The request machine ends the wait sooner if another deployment has room.
     pub(in crate::pipeline) async fn queue<T>(&mut self, turn: impl Future<Output = T>) -> Result<T, Error> {
-        let mut turn = pin!(turn);
-        loop {
-            let result = timeout_at(self.call.gives_up_at(self.since), &mut turn).await;
-            self.woke();
-            if let Ok(value) = result {
-                return Ok(value);
-            }
-            self.check_deadline()?;
-            // The fallback that the wait was cut short for may have failed since.
-            if self.call.can_fall_back() {
-                return Err(self.still_queued());
-            }
-        }
+        let result = timeout_at(self.call.deadline, turn).await;
+        self.woke();
+        result.map_err(|_| self.out_of_time())
     }
 
     pub(in crate::pipeline) fn woke(&mut self) {
-        (self.now, self.has_waited) = (Instant::now(), true);
+        self.now = Instant::now();
     }
 }
 

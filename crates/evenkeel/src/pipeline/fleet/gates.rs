@@ -1,11 +1,11 @@
-//! Keeps a scope's pause, parking and breaker in step with the fleet's.
+//! Keeps a scope's pause, parking and outage in step with the fleet's.
 
 use tokio::time::Instant;
 
 use crate::fleet::{Gate, GateSubscription};
-use crate::pipeline::{BreakerState, Scope, Target};
+use crate::pipeline::{Scope, Target};
 use crate::policy::gate::Change;
-use crate::policy::outage::Symptom;
+use crate::policy::health;
 
 /// The URL is part of a scope's name, so that a deployment that is pointed elsewhere starts afresh.
 pub(in crate::pipeline) fn watch(
@@ -33,97 +33,66 @@ impl Scope {
 
     fn catch_up(&self, watch: &GateSubscription, now: Instant) {
         for (gate, until) in watch.updates() {
-            if gate == Gate::Breaker && self.target.settings.wait_out().is_some() {
-                self.apply_shared_outage(until, now);
-                continue;
-            }
-            let old = self.blocked_until(gate);
-            let change = match until {
-                Some(_) if gate == Gate::Breaker && !self.target.settings.breaker.enabled => None,
-                Some(until) if until > now && Some(until) > old => {
-                    self.block(gate, until);
-                    (old <= Some(now)).then(|| Change::Tripped(until - now))
-                }
-                None if old.is_some() => {
-                    self.open(gate);
-                    Some(Change::Reset)
-                }
-                _ => None,
-            };
             match gate {
-                Gate::Pause => {}
-                Gate::Parking => self.announce(change, BreakerState::Parked),
-                Gate::Breaker => self.announce(change, BreakerState::Open),
+                Gate::Pause => match until {
+                    Some(until) => self.account.pause(until),
+                    None => self.account.state.lock().paused_until = None,
+                },
+                Gate::Parking => self.apply_shared_parking(until, now),
+                Gate::Breaker => {
+                    let change = self.learn(now, |health, settings| health.hear(until, settings, now));
+                    change.into_iter().for_each(|change| self.announce(change));
+                }
             }
         }
     }
 
-    fn apply_shared_outage(&self, until: Option<Instant>, now: Instant) {
-        let Some(adaptive_state) = &self.adaptive_state else { return };
-        match until {
-            Some(until) if until > now && adaptive_state.state.lock().outage.hear(until, now) => {
-                self.announce_outage(Symptom::Errors, until - now);
+    fn apply_shared_parking(&self, until: Option<Instant>, now: Instant) {
+        let mut account = self.account.state.lock();
+        let old = account.parking.gate.tripped_until();
+        let change = match until {
+            Some(until) if until > now && Some(until) > old => {
+                account.parking.gate.trip(until);
+                (old <= Some(now)).then(|| Change::Tripped(until - now))
             }
-            None if adaptive_state.state.lock().outage.end() => self.announce_recovery(now),
+            None if old.is_some() => {
+                account.parking.reset();
+                Some(Change::Reset)
+            }
+            _ => None,
+        };
+        drop(account);
+        self.announce_parking(change);
+    }
+
+    /// Tells the fleet that the whole deployment is down until its next probe, or is well again.
+    pub(in crate::pipeline) fn share_health(&self, change: health::Change, now: Instant) {
+        match (&self.watch, change) {
+            (Some(watch), health::Change::StillDown(until)) if until > now => {
+                watch.announce(Gate::Breaker, Some(until), now)
+            }
+            (Some(watch), health::Change::Recovered(None)) => watch.announce(Gate::Breaker, None, now),
             _ => {}
         }
     }
 
-    /// Tells the fleet that the deployment is down until at least `until`, or is well again.
-    pub(in crate::pipeline) fn share_outage(&self, until: Option<Instant>, now: Instant) {
-        if let Some(watch) = self.watch.as_ref().filter(|_| until.is_none_or(|until| until > now)) {
-            watch.announce(Gate::Breaker, until, now);
+    pub(in crate::pipeline) fn share_pause(&self, now: Instant) {
+        if let Some((watch, left)) = self.watch.as_ref().zip(self.account.pause_left(now)) {
+            watch.announce(Gate::Pause, Some(now + left), now);
         }
     }
 
-    pub(in crate::pipeline) fn share_pause(&self, now: Instant) {
-        self.publish_gate(Gate::Pause, None, now);
-    }
-
     pub(in crate::pipeline) fn share_parking(&self, change: Option<Change>, now: Instant) {
-        self.publish_gate(Gate::Parking, change, now);
-    }
-
-    pub(in crate::pipeline) fn share_breaker(&self, change: Change, now: Instant) {
-        self.publish_gate(Gate::Breaker, Some(change), now);
-    }
-
-    /// Publishes the state of `gate` after a call that may have changed it.
-    fn publish_gate(&self, gate: Gate, change: Option<Change>, now: Instant) {
         let Some(watch) = &self.watch else { return };
-        let until = self.blocked_until(gate).filter(|&until| until > now);
+        let until = self.account.state.lock().parking.gate.tripped_until().filter(|&until| until > now);
         if until.is_some() || change == Some(Change::Reset) {
-            watch.announce(gate, until, now);
+            watch.announce(Gate::Parking, until, now);
         }
     }
 
     pub(in crate::pipeline) fn reset_fleet(&self) {
         if let Some(watch) = &self.watch {
             Gate::ALL.into_iter().for_each(|gate| watch.announce(gate, None, Instant::now()));
-        }
-    }
-
-    fn blocked_until(&self, gate: Gate) -> Option<Instant> {
-        match gate {
-            Gate::Pause => self.account.state.lock().paused_until,
-            Gate::Parking => self.account.state.lock().parking.gate.tripped_until(),
-            Gate::Breaker => self.record.lock().breaker.gate.tripped_until(),
-        }
-    }
-
-    fn block(&self, gate: Gate, until: Instant) {
-        match gate {
-            Gate::Pause => self.account.pause(until),
-            Gate::Parking => self.account.state.lock().parking.gate.trip(until),
-            Gate::Breaker => self.record.lock().breaker.gate.trip(until),
-        }
-    }
-
-    fn open(&self, gate: Gate) {
-        match gate {
-            Gate::Pause => self.account.state.lock().paused_until = None,
-            Gate::Parking => self.account.state.lock().parking.reset(),
-            Gate::Breaker => self.record.lock().breaker.reset(),
         }
     }
 }

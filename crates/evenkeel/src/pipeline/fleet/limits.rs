@@ -100,8 +100,7 @@ async fn claim(limiter: &Arc<FleetLimiter>, waiter: &mut Waiter<'_>) -> Result<O
         check_room(waiter, queued)?;
     }
 
-    let (claim, mut statuses) =
-        limiter.claim(call.size.quota_cost(), call.gives_up_at(waiter.since), waiter.now);
+    let (claim, mut statuses) = limiter.claim(call.size.quota_cost(), call.gives_up_at, waiter.now);
     // The round trip is not time in a queue, so it does not send the call to a fallback.
     let _ = timeout_at(call.deadline, statuses.changed()).await;
     waiter.woke();

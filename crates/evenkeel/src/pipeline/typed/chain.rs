@@ -7,10 +7,11 @@ use std::time::Duration;
 use parking_lot::RwLock;
 
 use super::{Attempt, Pipeline, Request};
-use crate::pipeline::{Hedging, SPILL_AFTER, Scope};
+use crate::pipeline::Scope;
+use crate::policy::request::{Hedging, SPILL_AFTER};
 use crate::{ConfigError, Error};
 
-/// Pipelines in order of preference. A call visits each at most once, so fallback and retry never multiply.
+/// Pipelines in order of preference. A call's attempts at each add up, so fallback and retry never multiply.
 ///
 /// ```
 /// use evenkeel::{Error, ErrorKind, Fallback, Pipeline};

@@ -14,13 +14,13 @@ pub use chain::{Fallback, Registry};
 pub use request::{Attempt, Request};
 pub use stream::{Guarded, Part};
 
-use super::history::History;
-use super::{BreakerState, Call, Outcome, PipelineBuilder, Role, Scope, Size, Target, drive};
-use crate::time::after;
+use super::{BreakerState, PipelineBuilder, Plan, Prepared, Scope, Size, Target, drive};
+use crate::policy::class::Class;
+use crate::policy::request::Terms;
 use crate::{ConfigError, Error};
 
-/// Protects the calls to one deployment. In order, it applies a total timeout, retries, concurrency and rate
-/// limits, a circuit breaker and an attempt timeout.
+/// Protects the calls to one deployment. It retries them, keeps to the limits that are set or that it finds,
+/// waits out short outages, and applies timeouts.
 ///
 /// Clones share one breaker, queue and quota, so make one for each deployment and keep it.
 ///
@@ -70,36 +70,34 @@ impl Pipeline {
     /// Calls `operation` once for each attempt. It must be safe to repeat; see [`request`](Self::request) if it is
     /// not.
     ///
-    /// It runs one attempt at a time. An [adaptive](PipelineBuilder::adaptive) pipeline races overdue calls only
-    /// through [`request`](Self::request) and [`Fallback`].
+    /// It runs one attempt at a time. See [`PipelineBuilder::adaptive`] to race one that is late.
     pub async fn call<T, F, Fut>(&self, mut operation: F) -> Result<T, Error>
     where
         F: FnMut() -> Fut,
         Fut: Future<Output = Result<T, Error>>,
     {
-        let now = Instant::now();
-        let history = History::default();
-        let call = Call {
-            arrived: now,
-            deadline: after(now, self.scope.target.settings.total),
-            client: 0,
-            size: Size::default(),
-            is_replayable: true,
-            is_stream: false,
-            tries_once: false,
-            has_planned_answer: false,
-            role: Role::InTurn,
-            history: &history,
-            fallback: None,
-            progress: None,
-            context: None,
-        };
-        let mut attempt_guard = None;
-        let answer = drive(&self.scope, &call, now, &mut attempt_guard, |_| operation()).await?;
-        if let Some(attempt_guard) = &mut attempt_guard {
-            attempt_guard.end(Outcome::Answered);
-        }
-        Ok(answer)
+        let plan = Plan::new(
+            std::slice::from_ref(&self.scope),
+            Terms::new(Instant::now()),
+            Class::default(),
+            Size::default(),
+        );
+        let prepare =
+            |_| std::future::ready(Ok(Prepared { request: (), size: Size::default(), progress: None }));
+        let mut result = None;
+        drive(
+            &plan,
+            prepare,
+            |_, (), _, _| operation(),
+            |_, delivery| {
+                result = Some(delivery.map(|(answer, guard)| {
+                    guard.answered();
+                    answer
+                }));
+            },
+        )
+        .await;
+        result.unwrap_or_else(undelivered)
     }
 
     /// Opens a stream. Failures before its first item are retried. See [`Request::stream`].
@@ -132,6 +130,10 @@ impl Pipeline {
         self.scope.target.live.is_held.store(false, Relaxed);
         self.scope.reset();
     }
+}
+
+fn undelivered<T>() -> Result<T, Error> {
+    Err(Error::other("internal error: a call has ended with no result"))
 }
 
 impl std::fmt::Debug for Pipeline {

@@ -1,18 +1,16 @@
 //! The options of one typed call, and the handle that each of its attempts is given.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_core::Stream;
-use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::stream::{self, Guarded, Part};
-use crate::pipeline::{
-    AttemptGuard, Hedging, Plan, Prepared, Progress, Scope, Sent, Size, first_answer, span,
-};
+use crate::pipeline::{AttemptGuard, Plan, Prepared, Progress, Scope, Sent, Size, drive, span};
+use crate::policy::class::Class;
+use crate::policy::request::{Hedging, Terms};
 use crate::{Error, Outcome, Usage};
 
 /// One call and its options. Start with [`Pipeline::request`](super::Pipeline::request).
@@ -132,7 +130,7 @@ impl<'a> Request<'a> {
         Fut: Future<Output = Result<S, Error>>,
         S: Stream<Item = Result<T, Error>>,
     {
-        let start = |attempt: Attempt| stream::start(attempt.progress.clone(), part, open(attempt));
+        let start = |attempt: Attempt| stream::start(part, open(attempt));
         let (started, attempt_guard) = self.run(true, start).await?;
         Ok(started.guard(attempt_guard))
     }
@@ -140,45 +138,42 @@ impl<'a> Request<'a> {
     async fn run<T, Fut>(
         self,
         is_stream: bool,
-        operation: impl FnMut(Attempt) -> Fut,
+        mut operation: impl FnMut(Attempt) -> Fut,
     ) -> Result<(T, AttemptGuard), Error>
     where
         Fut: Future<Output = Result<T, Error>>,
     {
-        let plan = Plan {
-            scopes: self.scopes,
-            equals: 1,
-            arrived: Instant::now(),
+        let is_raced = self.hedging != Hedging::WhenLate
+            || self.scopes.iter().any(|scope| scope.target.settings.races_closures);
+        let terms = Terms {
             timeout: self.timeout,
-            size: self.size,
-            is_replayable: self.is_replayable,
-            is_stream,
-            tries_once: false,
             spill_after: self.spill_after,
-            hedging: self.hedging,
-            client: 0,
-            has_planned_answer: false,
-            // The closure may borrow from the caller.
-            can_leave_loser: false,
-            histories: Default::default(),
-            context: None,
+            hedging: if is_raced { self.hedging } else { Hedging::Off },
+            is_replayable: self.is_replayable,
+            ..Terms::new(Instant::now())
         };
-        // A hedge shares the closure with the visit beside it.
-        let operation = Mutex::new(operation);
-        let prepare = |index: usize| {
-            let progress = wants_usage(&self.scopes[index]).then(Arc::default);
+        let plan = Plan::new(
+            self.scopes,
+            terms,
+            Class::new(is_stream, self.size.input, self.size.output_cap),
+            self.size,
+        );
+        let prepare = |place: usize| {
+            let progress = wants_usage(&self.scopes[place]).then(Arc::default);
             std::future::ready(Ok(Prepared { request: (), size: self.size, progress }))
         };
-        let attempt = |index: usize, (), sent, progress| {
-            (operation.lock())(Attempt { scope: self.scopes[index].clone(), sent, progress })
+        let send = |place: usize, (), sent, progress| {
+            operation(Attempt { scope: self.scopes[place].clone(), sent, progress })
         };
-        let (span, answering) = (span::request(), pin!(first_answer(&plan, &prepare, &attempt)));
-        if span.is_disabled() {
-            return answering.await.0.1;
-        }
+        let span = span::request();
         span.record("gen_ai.request.model", self.scopes.first().map(|scope| &*scope.model))
             .record("gen_ai.request.stream", is_stream.then_some(true));
-        let mut result = answering.instrument(span.clone()).await.0.1;
+        let mut result = None;
+        drive(&plan, prepare, send, |_, delivery| result = Some(delivery)).instrument(span.clone()).await;
+        let mut result = result.unwrap_or_else(super::undelivered);
+        if span.is_disabled() {
+            return result;
+        }
         match &mut result {
             Ok((_, attempt_guard)) => attempt_guard.concludes(span),
             Err(error) => span::end(&span, Outcome::Failed(error), Usage::default(), None),

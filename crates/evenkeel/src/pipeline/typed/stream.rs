@@ -3,13 +3,12 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_core::Stream;
 use futures_util::StreamExt;
 
-use crate::pipeline::{AttemptGuard, Progress, Watchdog};
+use crate::pipeline::{AttemptGuard, Watchdog};
 use crate::{Error, ErrorKind};
 
 /// The most items that are held back before the first token.
@@ -36,7 +35,6 @@ pub struct Guarded<S, T> {
     part: Option<fn(&T) -> Part>,
     is_whole: bool,
     watchdog: Watchdog,
-    progress: Option<Arc<Progress>>,
 }
 
 /// A stream that has reached its first token, and does not have its [`AttemptGuard`] yet.
@@ -45,12 +43,10 @@ pub(super) struct Started<S, T> {
     held: VecDeque<T>,
     part: Option<fn(&T) -> Part>,
     is_whole: bool,
-    progress: Option<Arc<Progress>>,
 }
 
 /// Opens a stream and reads it up to its first token.
 pub(super) async fn start<T, S: Stream<Item = Result<T, Error>>>(
-    progress: Option<Arc<Progress>>,
     part: Option<fn(&T) -> Part>,
     opening: impl Future<Output = Result<S, Error>>,
 ) -> Result<Started<S, T>, Error> {
@@ -62,7 +58,7 @@ pub(super) async fn start<T, S: Stream<Item = Result<T, Error>>>(
         let seen = part.map_or(Part::Token, |part| part(&item));
         held.push_back(item);
         if seen != Part::Preamble {
-            return Ok(Started { stream, held, part, is_whole: seen == Part::Last, progress });
+            return Ok(Started { stream, held, part, is_whole: seen == Part::Last });
         }
     }
     Err(invalid(format!("the stream gave {MOST_HELD} items and no token")))
@@ -75,16 +71,18 @@ fn invalid(message: impl Into<String>) -> Error {
 impl<S, T> Started<S, T> {
     pub(super) fn guard(self, mut attempt_guard: AttemptGuard) -> Guarded<S, T> {
         attempt_guard.flows();
-        let Self { stream, held, part, is_whole, progress } = self;
-        let watchdog = Watchdog::new(attempt_guard.scope().target.settings.idle);
-        Guarded { held, running: Some((stream, attempt_guard)), part, is_whole, watchdog, progress }
+        let Self { stream, held, part, is_whole } = self;
+        let idle = attempt_guard.scope().target.settings.idle;
+        let mut watchdog = Watchdog::new(idle, attempt_guard.sent().stall_after);
+        watchdog.restart(idle);
+        Guarded { held, running: Some((stream, attempt_guard)), part, is_whole, watchdog }
     }
 }
 
 impl<S, T> Guarded<S, T> {
     fn take_attempt_guard(&mut self) -> Option<AttemptGuard> {
         let (_, mut attempt_guard) = self.running.take()?;
-        attempt_guard.absorb(self.progress.as_deref());
+        attempt_guard.note_gaps(self.watchdog.gaps);
         Some(attempt_guard)
     }
 
@@ -129,7 +127,11 @@ impl<T, S: Stream<Item = Result<T, Error>>> Stream for Guarded<S, T> {
             Poll::Ready(Some(Err(error))) => Some(error),
             Poll::Ready(None) if this.part.is_none() => None,
             Poll::Ready(None) => Some(invalid("the stream ended before its last item")),
-            Poll::Pending => Some(std::task::ready!(this.watchdog.poll_expired(cx))),
+            Poll::Pending => {
+                let expired = this.watchdog.poll_expired(cx);
+                attempt_guard.note_gaps(this.watchdog.gaps);
+                Some(std::task::ready!(expired))
+            }
         };
         // Nothing that goes wrong after the last item takes the answer away.
         Poll::Ready(this.end(error.filter(|_| !this.is_whole)))

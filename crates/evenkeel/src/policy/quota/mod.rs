@@ -121,6 +121,19 @@ impl Quota {
         seconds(self.meters_at(now).map(|meter| meter.seconds_until_room(queued, cost)).fold(0.0, f64::max))
     }
 
+    /// Whether it is learned, and has room for another request, so that any wait is for tokens.
+    pub(crate) fn lacks_only_tokens(&self) -> bool {
+        let has_room = |meter: &Meter| {
+            meter.unit != Unit::Requests
+                || meter.seconds_until_room(self.reserved, Cost::request(0, 0, 0)) <= 0.0
+        };
+        self.is_learned() && self.meters.iter().all(has_room)
+    }
+
+    pub(crate) fn is_learned(&self) -> bool {
+        self.meters.iter().any(|meter| meter.learned.is_some())
+    }
+
     pub(crate) fn reserve(&mut self, cost: Cost) {
         self.reserved += cost;
     }

@@ -5,7 +5,7 @@ use crate::router::upstream::key::digest;
 use crate::secrets::is_secret_name;
 
 /// A hash of everything that could change the answer, the caller and its keys included.
-pub(super) fn of(parsed: &ParsedRequest) -> u128 {
+pub(in crate::router) fn of(parsed: &ParsedRequest) -> u128 {
     let mut headers: Vec<_> =
         parsed.headers.iter().filter(|(name, _)| !is_incidental(name.as_str())).collect();
     headers.sort_by_key(|(name, _)| name.as_str());

@@ -1,7 +1,7 @@
 //! The exact-match cache. Only whole successes are kept, and identical calls in flight share one attempt.
 
 mod flight;
-mod key;
+pub(super) mod key;
 mod tee;
 
 use std::sync::Arc;

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::decompress::unpack;
 use super::options::CallOptions;
 use crate::pipeline::{RequestContext, Size};
+use crate::policy::class::Class;
 use crate::provider::dialect::Dialect;
 use crate::provider::endpoint::{Endpoint, Purpose};
 use crate::provider::parse_duration;
@@ -22,7 +23,7 @@ use crate::router::resources::LONG_SCAN;
 use crate::router::upstream::empty::EmptyAnswers;
 use crate::router::upstream::url::check_path;
 use crate::router::{RequestRecord, Table};
-use crate::time::seconds;
+use crate::time::{after, seconds};
 use crate::{Error, ErrorKind, Usage};
 
 const LONGEST_PATH: usize = 8192;
@@ -36,6 +37,7 @@ pub(crate) struct ParsedRequest {
     pub(crate) endpoint: Endpoint,
     pub(crate) peek: RequestFields,
     pub(crate) size: Size,
+    pub(crate) class: Class,
     pub(crate) streams: bool,
     /// Whether the caller reads the stream as server-sent events.
     pub(crate) wants_events: bool,
@@ -45,6 +47,10 @@ pub(crate) struct ParsedRequest {
     pub(crate) timeout: Option<Duration>,
     /// Set if `timeout` is only an SDK's limit on each read. It holds any limit on the whole call.
     pub(crate) read_timeout: Option<ReadTimeout>,
+    /// How long an SDK waits in silence before it tries again.
+    pub(crate) patience: Option<Duration>,
+    /// How often an SDK has sent this request before.
+    pub(crate) sdk_retries: Option<u32>,
     /// The model that the path names, if it has escapes.
     decoded_model: Option<String>,
     named: OnceLock<Vec<(State, Bytes)>>,
@@ -132,10 +138,16 @@ impl ParsedRequest {
             input: if is_billed { peek.input_tokens + options.omitted_tokens } else { 0 },
             output_cap: if has_output { peek.output_cap } else { Some(0) },
             counts_only_use: endpoint.dialect == Dialect::Anthropic,
+            may_be_cached: peek.has_cache_control,
             is_free: !is_billed,
             may_spend: endpoint.may_spend,
         };
-        let (whole, each) = timeouts(&head.headers, streams)?;
+        let Timeouts { whole, each: patience, sdk_retries } = timeouts(&head.headers, streams)?;
+        // A limit on each read says nothing of how long a stream may take.
+        let each = patience.filter(|_| !streams);
+        let mut class = Class::new(streams, size.input, size.output_cap);
+        class.has_tools = peek.has_tools;
+        class.effort = peek.effort;
         let named =
             endpoint.model.clone().map(|name| &head.uri.path()[name]).filter(|name| name.contains('%'));
         let starts_job = endpoint.starts_job || peek.is_background;
@@ -147,6 +159,9 @@ impl ParsedRequest {
             read_timeout: each
                 .filter(|&each| whole.is_none_or(|whole| each < whole))
                 .map(|each| ReadTimeout { each, whole }),
+            patience,
+            sdk_retries,
+            class,
             decoded_model: named.map(|name| percent_decode_str(name).decode_utf8_lossy().into()),
             named: OnceLock::new(),
             method: head.method,
@@ -194,6 +209,20 @@ impl ParsedRequest {
             && !directives.flat_map(|value| value.split(',')).map(str::trim).any(opts_out)
     }
 
+    /// When its SDK will give up on this try, if the call can be kept for the next.
+    #[inline]
+    pub(crate) fn hands_over_at(&self) -> Option<Instant> {
+        let can_be_kept = self.sdk_retries.is_some() && self.is_replayable && self.endpoint.is_model_call();
+        self.read_timeout.filter(|_| can_be_kept).map(|read| after(self.arrived, read.each))
+    }
+
+    /// Whether holding its stream back could save it, and would not make its SDK time out.
+    pub(crate) fn can_be_held(&self, table: &Table) -> bool {
+        let keep_alive = || self.keep_alive(table).filter(|_| !self.options.skips_keep_alives);
+        self.is_replayable
+            && self.patience.is_none_or(|patience| keep_alive().is_some_and(|every| every < patience))
+    }
+
     /// How long its reply may be held back in silence.
     pub(crate) fn keep_alive(&self, table: &Table) -> Option<Duration> {
         let each = self.candidates.iter().filter_map(|&index| table.upstreams[index].keep_alive);
@@ -225,19 +254,31 @@ fn read_body(endpoint: &Endpoint, head: &http::request::Parts, body: &[u8]) -> R
     }
 }
 
-/// The shortest limits that the caller states: on the whole call, and on each read, which says nothing of a stream.
-fn timeouts(headers: &HeaderMap, streams: bool) -> Result<(Option<Duration>, Option<Duration>), Error> {
-    let (mut whole, mut each) = (None, None);
+/// The shortest limits that the caller states.
+#[derive(Default)]
+struct Timeouts {
+    whole: Option<Duration>,
+    /// On each read.
+    each: Option<Duration>,
+    sdk_retries: Option<u32>,
+}
+
+fn timeouts(headers: &HeaderMap, streams: bool) -> Result<Timeouts, Error> {
+    let mut stated = Timeouts::default();
     for (name, value) in headers {
-        let (shortest, limit): (&mut Option<Duration>, _) = match name.as_str() {
-            "x-evenkeel-timeout" => (&mut whole, Some(own_timeout(value)?)),
-            "x-server-timeout" if !streams => (&mut whole, sdk_timeout(value)),
-            "x-stainless-timeout" | "x-stainless-read-timeout" if !streams => (&mut each, sdk_timeout(value)),
+        let (shortest, limit) = match name.as_str() {
+            "x-evenkeel-timeout" => (&mut stated.whole, Some(own_timeout(value)?)),
+            "x-server-timeout" if !streams => (&mut stated.whole, sdk_timeout(value)),
+            "x-stainless-timeout" | "x-stainless-read-timeout" => (&mut stated.each, sdk_timeout(value)),
+            "x-stainless-retry-count" => {
+                stated.sdk_retries = value.to_str().ok().and_then(|count| count.parse().ok());
+                continue;
+            }
             _ => continue,
         };
         *shortest = shortest.iter().copied().chain(limit).min();
     }
-    Ok((whole, each))
+    Ok(stated)
 }
 
 fn own_timeout(value: &HeaderValue) -> Result<Duration, Error> {

@@ -15,6 +15,8 @@ use super::dispatch::{ProviderResponse, RouteFailure};
 use super::host::Receipt;
 use super::upstream::headers;
 use super::{Body, RequestRecord};
+use crate::policy::request::may_repeat;
+use crate::policy::settings::SDK_ATTEMPTS;
 use crate::provider::dialect::Dialect;
 use crate::spend::{Nanos, dollars};
 use crate::{CacheUse, Error, ErrorKind};
@@ -101,11 +103,17 @@ pub(crate) fn failure(
             headers.insert(RETRY_AFTER, millis.div_ceil(1000).into());
         }
     }
-    // Retries have been made here, and the SDK's own would multiply them.
+    // Retries have been made here, and the SDK's own would multiply them. But a provider's own word on when to come
+    // back is left to the SDK, if that has cut them short.
+    let is_about_later =
+        error.kind() == ErrorKind::QuotaExhausted || (error.is_retryable() && error.named_wait().is_some());
+    let is_told_to_wait = is_about_later
+        && error.reply().is_some()
+        && (attempts < SDK_ATTEMPTS || error.named_wait() > Some(LONGEST_SLEEP));
     let was_retried = error.attempts() > 0 && error.kind() != ErrorKind::CircuitOpen;
     let is_hopeless =
         error.retry_after().map_or(error.kind() == ErrorKind::BudgetExceeded, |wait| wait > LONGEST_SLEEP);
-    if was_retried || is_hopeless {
+    if (was_retried || is_hopeless) && !(is_told_to_wait && may_repeat(record.is_replayable, &error)) {
         headers.insert("x-should-retry", HeaderValue::from_static("false"));
     }
     response.extensions_mut().insert(error.clone());

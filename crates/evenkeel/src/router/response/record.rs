@@ -36,6 +36,7 @@ pub(crate) struct RequestRecord {
     pub(crate) wants_receipt: bool,
     pub(crate) cut_report: CutReport,
     is_fallback: bool,
+    pub(super) is_replayable: bool,
     verdict: Verdict,
     pub(super) report: Option<Box<RequestReport>>,
     /// `None` until it ends, and if the caller hangs up first.
@@ -68,6 +69,7 @@ impl RequestRecord {
             report,
             cut_report: CutReport::Event,
             is_fallback: false,
+            is_replayable: false,
             verdict: Verdict::Unchecked,
             result: None,
         }
@@ -80,6 +82,7 @@ impl RequestRecord {
     /// Notes the model, and names the span. Its provider is the one whose API is spoken, and each attempt says where
     /// it went.
     pub(crate) fn describe(&mut self, parsed: &ParsedRequest) {
+        self.is_replayable = parsed.is_replayable;
         if let Some(report) = &mut self.report {
             report.model = parsed.model().map(shortened);
         }

@@ -8,7 +8,9 @@ use bytes::Bytes;
 use http::Request;
 use tokio::time::Instant;
 
-use crate::pipeline::{Hedging, Scope, Settings};
+use crate::pipeline::Scope;
+use crate::policy::request::Hedging;
+use crate::policy::settings::Settings;
 use crate::provider::endpoint::{Endpoint, Purpose};
 use crate::router::inbound::options::CallOptions;
 use crate::router::{Api, ParsedRequest, Router};
@@ -19,7 +21,7 @@ use crate::{Error, Usage};
 pub struct RouteOutline {
     pub name: String,
     pub hedge_after: Option<Duration>,
-    /// Whether overdue calls are raced.
+    /// Whether late calls are raced.
     pub races: bool,
     /// Never empty.
     pub steps: Vec<RouteStep>,
@@ -85,7 +87,7 @@ pub fn outline(router: &Router, any_model: Option<&str>) -> Vec<RouteOutline> {
             }
         });
         let hedge_after = if let Hedging::After(wait) = route.hedging { Some(wait) } else { None };
-        let races = route.hedging == Hedging::WhenOverdue;
+        let races = route.hedging == Hedging::WhenLate;
         RouteOutline { name: route.model.clone(), hedge_after, races, steps: steps.collect() }
     });
     routes.collect()

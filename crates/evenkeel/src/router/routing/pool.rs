@@ -65,15 +65,16 @@ impl Pool {
             seen.push(index);
             let upstream = &upstreams[index];
             if accepts(upstream) {
-                match upstream.scope(parsed).load(parsed.streams, parsed.is_replayable, now) {
-                    Some(mut load) => {
+                match upstream.scope(parsed).load(parsed.class, now) {
+                    Ok(mut load) => {
                         load.weight = upstream.weight.into();
                         healthy.push((index, load));
                         if healthy.len() == OWN_MEMBERS && self.members > MOST_MEMBERS_TRIED {
                             points = self.walk(self.next_point.fetch_add(STRIDE, Relaxed));
                         }
                     }
-                    None => others.push(index),
+                    Err(true) => others.insert(0, index),
+                    Err(false) => others.push(index),
                 }
             }
             let has_enough = healthy.len() >= MOST_MEMBERS_TRIED
@@ -83,6 +84,8 @@ impl Pool {
             }
         }
         order(&mut healthy);
+        // One place is kept for a member that is not healthy, or in a large pool it would never be probed.
+        healthy.truncate(MOST_MEMBERS_TRIED - usize::from(!others.is_empty()));
         healthy.into_iter().map(|(index, _)| index).chain(others).take(MOST_MEMBERS_TRIED)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::pipeline::{Hedging, SPILL_AFTER};
+use crate::policy::request::{Hedging, SPILL_AFTER};
 
 /// The deployments that serve one model, in order of preference.
 #[derive(Clone, Debug)]
@@ -53,7 +53,7 @@ impl Route {
         self
     }
 
-    /// Never starts a second attempt beside a slow one, even in an [adaptive](crate::router::RouterBuilder::adaptive) router.
+    /// Never starts a second attempt beside a slow one.
     pub fn no_hedging(mut self) -> Self {
         self.hedging = Hedging::Off;
         self

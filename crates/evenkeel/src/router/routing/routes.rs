@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::pool::Pool;
 use super::route::{Member, Route};
 use crate::ConfigError;
-use crate::pipeline::Hedging;
+use crate::policy::request::Hedging;
 use crate::router::upstream::Upstream;
 
 pub(crate) struct Routes {

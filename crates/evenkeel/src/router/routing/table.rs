@@ -15,6 +15,7 @@ use crate::provider::request::Format;
 use crate::provider::stored::State;
 use crate::router::ParsedRequest;
 use crate::router::cache::Store;
+use crate::router::handover::Handovers;
 use crate::router::resources::Resources;
 use crate::router::response::report::Reporter;
 use crate::router::upstream::Upstream;
@@ -36,6 +37,7 @@ pub(crate) struct Table {
     pub(crate) records_usage: bool,
     pub(crate) jobs: crate::router::money::Jobs,
     pub(crate) resources: Resources,
+    pub(crate) handovers: Handovers,
     pub(crate) env: Env,
     pub(crate) reporter: Option<Reporter>,
 }

@@ -58,7 +58,11 @@ impl http_body::Body for StreamBody {
     type Error = Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        let next = ready!(self.guard.poll_next(cx));
+        let polled = self.guard.poll_next(cx);
+        if let Some((gaps, attempt_guard)) = self.guard.gaps().zip(self.attempt_guard.as_mut()) {
+            attempt_guard.note_gaps(gaps);
+        }
+        let next = ready!(polled);
         self.catch_up();
         if let Some(Err(error)) = &next
             && let Some(attempt_guard) = self.take_attempt_guard()
@@ -86,7 +90,7 @@ pub(crate) struct OpaqueBody {
 impl OpaqueBody {
     pub(crate) fn new(body: Body, mut attempt_guard: AttemptGuard) -> Self {
         attempt_guard.flows();
-        let watchdog = Watchdog::new(attempt_guard.scope().target.settings.idle);
+        let watchdog = Watchdog::new(attempt_guard.scope().target.settings.idle, std::time::Duration::MAX);
         let mut piped = Self { running: Some((body, attempt_guard)), watchdog };
         piped.end_if_read(false);
         piped

@@ -10,7 +10,7 @@ use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
 
 use super::verdict::Verdict;
-use crate::pipeline::{Progress, Scope, Target, Watchdog};
+use crate::pipeline::{Gaps, Progress, Scope, Target, Watchdog};
 use crate::provider::ending::Ending;
 use crate::provider::failure;
 use crate::provider::framing::{Framer, Framing, sse};
@@ -45,6 +45,7 @@ pub(crate) struct Guard {
     failure: Option<Error>,
     /// Until the first token, the driver's timeout runs in its place.
     watchdog: Option<Watchdog>,
+    pub(crate) stall_after: Duration,
     /// Turns the checked events into the caller's API.
     pub(crate) translator: Option<Box<StreamTranslator>>,
     pub(crate) has_started: bool,
@@ -74,6 +75,7 @@ impl Guard {
             room,
             failure: None,
             watchdog: None,
+            stall_after: Duration::MAX,
             translator: None,
             has_started: false,
             has_ended: false,
@@ -94,9 +96,13 @@ impl Guard {
         if self.reader.has_usage() { usage } else { Usage { extras: self.estimate.extras, ..usage } }
     }
 
+    pub(crate) fn gaps(&self) -> Option<Gaps> {
+        self.watchdog.as_ref().map(|watchdog| watchdog.gaps)
+    }
+
     /// For a stream that the driver lets go of before its first token.
     pub(crate) fn expect_first_token(&mut self, due: Instant) {
-        self.watchdog = Some(Watchdog::new(due - Instant::now()));
+        self.watchdog = Some(Watchdog::new(due - Instant::now(), self.stall_after));
     }
 
     /// Reads on until `commit`. A failure before that is the attempt's, and can be retried unseen.
@@ -107,7 +113,12 @@ impl Guard {
         progress: &Progress,
     ) -> Result<(), Error> {
         loop {
-            poll_fn(|cx| self.poll_source(cx, headers)).await;
+            poll_fn(|cx| {
+                let polled = self.poll_source(cx, headers);
+                progress.0.lock().gaps = self.gaps();
+                polled
+            })
+            .await;
             let mut notes = progress.0.lock();
             notes.usage = Some(self.usage());
             if self.has_started {
@@ -313,7 +324,7 @@ impl Guard {
                 true => USAGE_GRACE.min(self.target.settings.idle),
                 false => self.target.settings.idle,
             };
-            self.watchdog.get_or_insert_with(|| Watchdog::new(gap)).restart(gap);
+            self.watchdog.get_or_insert_with(|| Watchdog::new(gap, self.stall_after)).restart(gap);
         } else if let Some(watchdog) = &mut self.watchdog {
             watchdog.check()?;
         }

@@ -171,6 +171,7 @@ pub(crate) async fn attempt(
             };
             let mut guard =
                 Box::new(Guard::new(body, framing, reader, scope, parsed.estimate(), affinity, room));
+            guard.stall_after = sent.stall_after;
             if let Some(translation) = translation {
                 let translator = translation.stream();
                 translation.label(&mut headers, translator.content_type());
@@ -179,7 +180,10 @@ pub(crate) async fn attempt(
             // A background job is never started again, and its caller needs the id that is in the preamble.
             let commit = if sent.holds_stream { Commit::End } else { upstream.commit };
             match if background.is_some() { Commit::Headers } else { commit } {
-                Commit::Headers => guard.expect_first_token(sent.due),
+                Commit::Headers => {
+                    progress.0.lock().is_unanswered = true;
+                    guard.expect_first_token(sent.due);
+                }
                 commit => guard.hold(commit, &headers, &progress).await?,
             }
             // Gemini's stream is a JSON list unless the caller asks for events.
@@ -208,6 +212,7 @@ pub(crate) async fn attempt(
             let bytes = match whole {
                 Ok(bytes) => bytes,
                 Err(due) => {
+                    progress.0.lock().is_unanswered = true;
                     let padded = PaddedBody::new(arriving, outbound.endpoint.clone(), parsed, affinity, due);
                     return Ok((status, headers, Reply::Padded(Box::new(padded))));
                 }

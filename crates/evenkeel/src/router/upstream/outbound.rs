@@ -194,6 +194,7 @@ impl Outbound {
         upstream.refresh_key().await;
         let mut request = Request::new(self.payload.clone());
         request.body_mut().connect_timeout = sent.connect_timeout;
+        request.body_mut().needs_new_connection = sent.needs_new_connection;
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
             (parsed.method.clone(), self.uri.clone(), self.headers(upstream, parsed));
         if let Some(cloud) = &self.cloud {

@@ -14,7 +14,7 @@ pub(crate) struct Place {
 
 /// One queue for each client, served round-robin by weight. Within a queue, the oldest request goes first.
 #[derive(Debug)]
-pub(crate) struct Turns<T> {
+pub(crate) struct FairQueue<T> {
     entries: BTreeMap<Place, T>,
     queues: BTreeMap<u64, ClientQueue>,
     /// Each queue's next turn and its client.
@@ -22,6 +22,8 @@ pub(crate) struct Turns<T> {
     /// Each queue's length and its client.
     lengths: BTreeSet<(u32, u64)>,
     counter: u64,
+    /// Callers are giving up in it, so those who have waited longest would be gone before their answer.
+    is_newest_first: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -36,14 +38,14 @@ struct ClientQueue {
     last: Place,
 }
 
-impl<T> Default for Turns<T> {
+impl<T> Default for FairQueue<T> {
     fn default() -> Self {
         let (entries, queues, rotation, lengths) = Default::default();
-        Self { entries, queues, rotation, lengths, counter: 0 }
+        Self { entries, queues, rotation, lengths, counter: 0, is_newest_first: false }
     }
 }
 
-impl<T> Turns<T> {
+impl<T> FairQueue<T> {
     pub(crate) fn len(&self) -> u32 {
         self.entries.len() as u32
     }
@@ -67,6 +69,21 @@ impl<T> Turns<T> {
         place
     }
 
+    /// When the entry arrived whose turn it is.
+    pub(crate) fn next_since(&self) -> Option<Instant> {
+        Some(self.end(self.queues.get(&self.rotation.first()?.1)?, self.is_newest_first)?.since)
+    }
+
+    fn end(&self, queue: &ClientQueue, is_newest: bool) -> Option<Place> {
+        let mut entries = self.entries.range(queue.first..=queue.last);
+        Some(*if is_newest { entries.next_back() } else { entries.next() }?.0)
+    }
+
+    /// Serves each client's newest entry first, until the queue is empty.
+    pub(crate) fn serve_newest_first(&mut self) {
+        self.is_newest_first = !self.entries.is_empty();
+    }
+
     /// Takes the entry whose turn it is.
     pub(crate) fn pop(&mut self) -> Option<T> {
         let &(_, client) = self.rotation.first()?;
@@ -75,19 +92,20 @@ impl<T> Turns<T> {
         let served = (queue.served + 1) % queue.weight.max(1);
         let turn = if served == 0 { self.counter } else { queue.turn };
         self.put_queue(client, ClientQueue { turn, served, ..queue });
-        self.remove(*self.entries.range(queue.first..).next()?.0)
+        self.remove(self.end(&queue, self.is_newest_first)?)
     }
 
-    /// Removes the newest entry of the longest queue. Among queues of equal length, it picks `newcomer`'s.
+    /// Removes the entry of the longest queue that would go last. Among queues of equal length, it picks `newcomer`'s.
     pub(crate) fn shed(&mut self, newcomer: u64) -> Option<T> {
         let &(longest, client) = self.lengths.last()?;
         let own = self.queues.get(&newcomer).filter(|queue| queue.length == longest);
         let queue = own.or(self.queues.get(&client))?;
-        self.remove(*self.entries.range(..=queue.last).next_back()?.0)
+        self.remove(self.end(queue, !self.is_newest_first)?)
     }
 
     pub(crate) fn remove(&mut self, place: Place) -> Option<T> {
         let value = self.entries.remove(&place)?;
+        self.is_newest_first &= !self.entries.is_empty();
         if let Some(queue) = self.take_queue(place.client).filter(|queue| queue.length > 1) {
             self.put_queue(place.client, ClientQueue { length: queue.length - 1, ..queue });
         }
@@ -116,8 +134,8 @@ mod tests {
 
     use super::*;
 
-    fn queue(clients: &[u64]) -> Turns<(u64, usize)> {
-        let (mut turns, now) = (Turns::default(), Instant::now());
+    fn queue(clients: &[u64]) -> FairQueue<(u64, usize)> {
+        let (mut turns, now) = (FairQueue::default(), Instant::now());
         for (order, &client) in clients.iter().enumerate() {
             turns.push((client, 1), now, (client, order));
         }
@@ -126,7 +144,7 @@ mod tests {
 
     #[test]
     fn a_request_that_comes_back_goes_before_newer_ones() {
-        let (mut turns, now) = (Turns::default(), Instant::now());
+        let (mut turns, now) = (FairQueue::default(), Instant::now());
         turns.push((1, 1), now + Duration::from_secs(1), "new");
         turns.push((1, 1), now, "refused");
         assert_eq!([turns.pop(), turns.pop(), turns.pop()], [Some("refused"), Some("new"), None]);
@@ -134,7 +152,7 @@ mod tests {
 
     #[test]
     fn a_client_is_served_its_weight_at_each_turn() {
-        let (mut turns, now) = (Turns::default(), Instant::now());
+        let (mut turns, now) = (FairQueue::default(), Instant::now());
         for _ in 0..6 {
             turns.push((1, 1), now, 'a');
             turns.push((2, 3), now, 'b');

@@ -1,0 +1,418 @@
+//! Whether the request needs another attempt, and where that goes.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Action, Attempt, Hedging, Machine, Order, Route};
+use crate::policy::health::{Access, Purpose, SHORTEST_LATE, Standing, Symptom};
+use crate::time::after;
+
+/// How often a request that is waiting looks at its route again.
+const TICK: Duration = Duration::from_millis(200);
+/// A request that has failed at a deployment lets the others go first as its probe, by this much for each failure.
+const PROBE_HANDICAP: Duration = Duration::from_millis(20);
+/// A call that could be harmed as a probe is sent only if there has been no news for this long, alone and with a
+/// backup at work. Otherwise an outage could never end.
+const STALE_ALONE: Duration = Duration::from_secs(30);
+const STALE_WITH_BACKUP: Duration = Duration::from_secs(300);
+/// A late call gives up its permit to its request's next attempt when it has taken this many times as long again.
+const HOPELESSLY_LATE: u32 = 8;
+
+/// A deployment that the request may still call.
+#[derive(Clone, Copy)]
+struct Candidate {
+    place: usize,
+    standing: Standing,
+    /// When the request could next be sent there, and as what. `None` while it could only queue.
+    start: Option<(Instant, Purpose)>,
+    /// It is troubled, or has kept the request queueing, so any other comes first.
+    is_avoided: bool,
+    round: u32,
+}
+
+impl Candidate {
+    fn rank(&self) -> (bool, u32, usize) {
+        (self.is_avoided, self.round, self.place)
+    }
+
+    fn is_ready(&self, now: Instant) -> bool {
+        self.start.is_some_and(|(at, _)| at <= now)
+    }
+}
+
+impl Machine {
+    /// The next thing to do. It is called after each event, and until it says to wait.
+    pub(crate) fn poll(&mut self, route: &impl Route, now: Instant) -> Action {
+        if self.final_at.is_some() {
+            return self.give_up(route, now);
+        }
+        let mut candidates = self.candidates(route, now);
+        if let Some(copy) = self.copy(&candidates, route, now) {
+            return Action::Start(copy);
+        }
+        let queued = self.serving().find(|attempt| attempt.sent.is_none()).copied();
+        if let Some(queued) = queued {
+            return self.while_queued(queued, &candidates, route, now);
+        }
+        let is_running = self.serving().next().is_some();
+        if is_running && let Err(until) = self.keep_for_race(&mut candidates, route, now) {
+            return Action::Wait { until, queue: None };
+        }
+
+        let since = *self.waiting_since.get_or_insert(now);
+        while let Some(chosen) = self.choose(&candidates, since, now) {
+            if !self.pay(&chosen, is_running, route, now) {
+                candidates.retain(|candidate| candidate.place != chosen.place);
+                continue;
+            }
+            if let Some((_, purpose)) = chosen.start.filter(|_| chosen.is_ready(now)) {
+                let can_move = !self.visits[chosen.place].has_spilled
+                    && candidates
+                        .iter()
+                        .any(|other| other.place != chosen.place && other.standing.access < Access::Down);
+                return Action::Start(self.order(
+                    chosen.place,
+                    purpose,
+                    can_move,
+                    since.max(self.visits[chosen.place].not_before.unwrap_or(since)),
+                ));
+            }
+            let is_backing_off = self.visits[chosen.place].not_before > Some(now);
+            let starts = candidates
+                .iter()
+                .filter_map(|candidate| candidate.start)
+                .map(|(at, _)| at)
+                .filter(|&at| at > now);
+            let tick = Some(after(now, TICK)).filter(|_| !is_backing_off || route.len() > 1);
+            let until = starts
+                .chain(tick)
+                .chain(self.visits[chosen.place].not_before.filter(|&at| at > now))
+                .fold(self.terms.deadline(route.settings(chosen.place)), Instant::min);
+            return Action::Wait {
+                until,
+                queue: Some(chosen.place)
+                    .filter(|_| !is_backing_off && chosen.standing.access != Access::Open),
+            };
+        }
+        if is_running {
+            Action::Wait { until: self.next_look(now), queue: None }
+        } else {
+            self.give_up(route, now)
+        }
+    }
+
+    /// The attempt for a request whose turn has come in the queue at `place`.
+    pub(crate) fn take_turn(&mut self, place: usize, now: Instant) -> Order {
+        self.order(
+            place,
+            Purpose::Answer,
+            self.visits.len() > 1 && !self.visits[place].has_spilled,
+            self.waiting_since.unwrap_or(now),
+        )
+    }
+
+    fn order(&mut self, place: usize, purpose: Purpose, can_move: bool, since: Instant) -> Order {
+        let visit = &self.visits[place];
+        let order = Order {
+            id: self.started,
+            place,
+            number: visit.made + 1,
+            purpose,
+            is_hedge: self.serving().next().is_some(),
+            failures: visit.failures,
+            refused_at: visit.refused_at,
+            met_silence: visit.met_silence,
+            can_move,
+            since,
+        };
+        self.extra_attempts += u32::from(order.is_hedge && purpose != Purpose::Copy);
+        self.adopt(order);
+        order
+    }
+
+    pub(super) fn has_attempts_left(&self, place: usize, route: &impl Route) -> bool {
+        let (visit, settings) = (&self.visits[place], route.settings(place));
+        let used = if settings.caps_attempts { visit.made } else { visit.made - visit.excused };
+        // A fixed hedge beside a lone deployment uses up none of its attempts.
+        let is_fixed_twin = route.len() == 1 && matches!(self.terms.hedging, Hedging::After(_));
+        let has_twin = is_fixed_twin && (self.extra_attempts > 0 || self.serving().next().is_some());
+        !visit.is_ruled_out
+            && used < settings.max_attempts + u32::from(visit.was_resent) + u32::from(has_twin)
+    }
+
+    /// The deployments that are worth calling or waiting for, the best first.
+    fn candidates(&self, route: &impl Route, now: Instant) -> Vec<Candidate> {
+        let open = (0..route.len()).filter(|&place| self.has_attempts_left(place, route));
+        let standings: Vec<_> = open.map(|place| (place, route.standing(place, now))).collect();
+        let has_backup = standings
+            .iter()
+            .any(|(_, standing)| standing.trouble.is_none() && standing.access < Access::Down);
+        let quickest_well = standings
+            .iter()
+            .filter(|(_, standing)| standing.trouble.is_none())
+            .map(|(_, standing)| standing.usual_wait)
+            .min()
+            .flatten();
+        // What fails everywhere, while other classes are answered, is the fault of the request and will not pass.
+        let fails_alone = |standing: &Standing| {
+            standing.access >= Access::Down && standing.trouble.is_some_and(|trouble| trouble.spares_others)
+        };
+        let is_at_fault = standings.len() > 1
+            && standings.iter().all(|(_, standing)| standing.access >= Access::Down)
+            && standings.iter().any(|(_, standing)| fails_alone(standing));
+        let can_wait = !self.terms.fails_fast
+            && !is_at_fault
+            && standings.iter().any(|(_, standing)| standing.access == Access::Down);
+        let mut candidates = Vec::new();
+        for (place, standing) in standings {
+            let visit = &self.visits[place];
+            let not_before = visit.not_before.unwrap_or(now).max(now);
+            let last_start = self
+                .terms
+                .patience
+                .map(|patience| after(now, patience))
+                .into_iter()
+                .fold(self.terms.deadline(route.settings(place)), Instant::min);
+            let probe = self.probe_time(place, &standing, has_backup).map(|at| at.max(not_before));
+            let is_probe_due = probe == Some(now);
+            // An outage elsewhere is more likely to end than this is.
+            let is_pointless = can_wait && standing.trouble.is_some_and(|trouble| trouble.is_misconfigured);
+            let start = match standing.access {
+                Access::Open if !is_probe_due && !is_pointless => Some((not_before, Purpose::Answer)),
+                Access::Full if !is_probe_due => None,
+                _ => probe.map(|at| (at, Purpose::Probe)),
+            };
+            let is_worth_waiting =
+                standing.access < Access::Down || (standing.access == Access::Down && can_wait);
+            if not_before < last_start && (is_worth_waiting || is_probe_due || self.may_copy(&standing)) {
+                // One that still answers is better than a backup that is far slower.
+                let is_far_quicker = standing
+                    .usual_wait
+                    .zip(quickest_well)
+                    .is_some_and(|(own, other)| other > 3 * own + SHORTEST_LATE);
+                let is_chosen_anyway =
+                    (is_probe_due && has_backup) || (standing.still_answers() && is_far_quicker);
+                let is_avoided = visit.has_spilled || (standing.trouble.is_some() && !is_chosen_anyway);
+                candidates.push(Candidate { place, standing, start, is_avoided, round: visit.strikes / 2 });
+            }
+        }
+        candidates.sort_by_key(Candidate::rank);
+        candidates
+    }
+
+    fn may_copy(&self, standing: &Standing) -> bool {
+        self.terms.can_outlive
+            && self.terms.may_race()
+            && standing.trouble.is_some()
+            && self.serving().next().is_some()
+    }
+
+    /// When the request itself may be sent to a troubled deployment as its probe.
+    fn probe_time(&self, place: usize, standing: &Standing, has_backup: bool) -> Option<Instant> {
+        let trouble = standing.trouble?;
+        let due = after(trouble.next_probe?, PROBE_HANDICAP * self.visits[place].failures.min(10));
+        let stale_after = match has_backup {
+            // A breaker with thresholds takes whichever call comes.
+            _ if trouble.symptom == Symptom::BreakerOpen
+                && !(has_backup && self.terms.can_outlive && self.terms.may_race()) =>
+            {
+                return trouble.next_probe;
+            }
+            true if trouble.symptom == Symptom::NoCredit => return None,
+            true if !self.terms.is_replayable => STALE_WITH_BACKUP,
+            true if self.terms.can_outlive && self.terms.may_race() => return None,
+            _ if !self.terms.is_replayable => STALE_ALONE,
+            true if trouble.delays_probes && !self.terms.may_race() => STALE_ALONE,
+            _ => Duration::ZERO,
+        };
+        Some(if stale_after.is_zero() { due } else { due.max(after(trouble.last_news, stale_after)) })
+    }
+
+    /// While another deployment serves the caller, a troubled one that is no less preferred is probed with a copy.
+    fn copy(&mut self, candidates: &[Candidate], route: &impl Route, now: Instant) -> Option<Order> {
+        let serving = self.serving().next()?.order.place.max(self.terms.pool_size - 1);
+        let is_due = |candidate: &&Candidate| {
+            let (visit, trouble) = (&self.visits[candidate.place], candidate.standing.trouble);
+            let is_untried = visit.made + visit.probes == 0
+                && self.attempts.iter().all(|attempt| attempt.order.place != candidate.place);
+            let is_wanted = trouble.is_some_and(|trouble| {
+                !trouble.has_copy_out && trouble.next_probe.is_some_and(|at| at <= now)
+            });
+            candidate.place <= serving
+                && is_untried
+                && is_wanted
+                && self.may_copy(&candidate.standing)
+                && !route.is_busy(candidate.place)
+        };
+        let place = candidates.iter().find(is_due)?.place;
+        Some(self.order(place, Purpose::Copy, true, now))
+    }
+
+    /// An attempt that waits for admission leaves for a deployment that has room, after `spill_after`.
+    fn while_queued(
+        &mut self,
+        queued: Attempt,
+        candidates: &[Candidate],
+        route: &impl Route,
+        now: Instant,
+    ) -> Action {
+        let Order { id, place, since, .. } = queued.order;
+        let is_stuck = |late: &&Attempt| {
+            let age = late.sent.zip(late.late_at).map(|(sent, late_at)| (now - sent, late_at - sent));
+            late.order.place == place
+                && !late.is_guess
+                && age.is_some_and(|(age, late_after)| age > late_after * HOPELESSLY_LATE)
+        };
+        let stuck = self.serving().find(is_stuck).map(|stuck| stuck.order.id);
+        if let Some(stuck) = stuck {
+            self.attempts.retain(|attempt| attempt.order.id != stuck);
+            return Action::Cancel(stuck);
+        }
+        let has_gone_down =
+            queued.order.purpose == Purpose::Answer && route.standing(place, now).access >= Access::Down;
+        let has_room = |other: &Candidate| {
+            other.place != place
+                && other.is_ready(now)
+                && !self.visits[other.place].has_spilled
+                && !route.is_busy(other.place)
+        };
+        let spills_at = after(since, self.terms.spills_after());
+        // A round trip to the fleet is not time in a queue.
+        let spills = now >= spills_at
+            && route.is_busy(place)
+            && !queued.order.is_hedge
+            && !self.visits[place].has_spilled
+            && candidates.iter().any(has_room);
+        if spills || has_gone_down {
+            self.attempts
+                .iter()
+                .position(|attempt| attempt.order.id == id)
+                .into_iter()
+                .for_each(|index| self.withdraw(index));
+            self.visits[place].has_spilled |= spills;
+            self.visits[place].strikes += 2 * u32::from(spills);
+            return Action::Cancel(id);
+        }
+        let look = after(now, TICK.max((now - since) / 8));
+        Action::Wait {
+            until: if now < spills_at { spills_at.min(after(now, 5 * TICK)) } else { look },
+            queue: None,
+        }
+    }
+
+    /// Keeps the `candidates` at which an attempt may start beside those that run, or says when to look again.
+    fn keep_for_race(
+        &self,
+        candidates: &mut Vec<Candidate>,
+        route: &impl Route,
+        now: Instant,
+    ) -> Result<(), Instant> {
+        let never = after(now, Duration::MAX);
+        let mut running = self.serving().filter_map(|attempt| attempt.sent.zip(Some(attempt)));
+        let Some((first_sent, first)) = running.next().filter(|_| self.terms.may_race()) else {
+            return Err(never);
+        };
+        let (last_sent, last) = running.next_back().unwrap_or((first_sent, first));
+        let is_running_at = |place| self.serving().any(|attempt| attempt.order.place == place);
+        if self.serving().any(|attempt| attempt.is_flowing) {
+            return Err(never);
+        }
+        if let Hedging::After(wait) = self.terms.hedging {
+            let due = after(first.order.since.max(first_sent), wait);
+            if self.extra_attempts > 0 || now < due {
+                return Err(if now < due { due } else { never });
+            }
+            candidates.retain(|candidate| {
+                candidate.is_ready(now) && (route.len() == 1 || !is_running_at(candidate.place))
+            });
+            return Ok(());
+        }
+
+        // One more starts each time that the wait doubles. A guess earns one, and no more.
+        let doubled = after(last_sent, last_sent - first_sent);
+        if now < doubled || !route.settings(last.order.place).races {
+            return Err(if now < doubled { doubled } else { never });
+        }
+        let is_late = self.serving().all(|attempt| attempt.late_at.is_some());
+        let is_guess = self.serving().filter(|attempt| attempt.is_guess).count() > 1;
+        candidates.retain_mut(|candidate| {
+            let Candidate { place, standing, .. } = *candidate;
+            // A backup must not cost an answer, so the request also goes back when a better choice would have answered by now.
+            let is_overdue = || route.late_after(place).is_some_and(|late| now - last_sent >= late);
+            let is_expected_there =
+                self.serving().any(|attempt| attempt.order.place == place && attempt.late_at.is_none());
+            let goes_back =
+                place < last.order.place && standing.still_answers() && !is_expected_there && is_overdue();
+            // More calls do not help a deployment that answers none, so there only a probe goes.
+            if is_running_at(place)
+                && standing.trouble.is_some_and(|trouble| trouble.symptom == Symptom::Stalled)
+            {
+                let probe = self.probe_time(place, &standing, false);
+                candidate.start =
+                    probe.map(|at| (at.max(self.visits[place].not_before.unwrap_or(at)), Purpose::Probe));
+            }
+            standing.access != Access::Shut
+                && (goes_back || (is_late && !(is_guess && standing.last_answer < Some(last_sent))))
+        });
+        match candidates.is_empty() && !is_late && last.order.place == 0 && !self.is_in_a_pool(0) {
+            true => Err(never),
+            false if candidates.is_empty() => Err(self.next_look(now)),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn is_in_a_pool(&self, place: usize) -> bool {
+        self.terms.pool_size > 1 && place < self.terms.pool_size
+    }
+
+    fn next_look(&self, now: Instant) -> Instant {
+        after(now, (2 * TICK).max((now - self.terms.arrived) / 16))
+    }
+
+    /// The deployment to call now, or else to wait for.
+    fn choose(&self, candidates: &[Candidate], since: Instant, now: Instant) -> Option<Candidate> {
+        let mut usable = candidates
+            .iter()
+            .filter(|candidate| candidate.standing.access != Access::Shut || candidate.is_ready(now));
+        let best = usable.clone().next()?;
+        let Some(ready) = usable.clone().find(|candidate| candidate.is_ready(now)) else {
+            // A queue that moves comes before an outage, and either before a backoff.
+            let next = |candidate: &&Candidate| {
+                (self.visits[candidate.place].not_before.filter(|&at| at > now), candidate.standing.access)
+            };
+            return usable.by_ref().min_by_key(next).copied();
+        };
+        let spills_at = after(since, self.terms.spills_after());
+        let is_better = best.place < ready.place && !self.is_in_a_pool(ready.place);
+        let comes_soon = match best.start {
+            Some((at, Purpose::Answer)) => at <= spills_at,
+            Some(_) => false,
+            None => {
+                now < spills_at
+                    && best.standing.access == Access::Full
+                    && self.visits[best.place].not_before <= Some(spills_at)
+            }
+        };
+        Some(if is_better && comes_soon && best.round == 0 && self.serving().next().is_none() {
+            *best
+        } else {
+            *ready
+        })
+    }
+
+    /// Pays for the attempt from the retry budget, if it adds load. False if there is no room for it.
+    fn pay(&mut self, chosen: &Candidate, is_race: bool, route: &impl Route, now: Instant) -> bool {
+        let place = chosen.place;
+        if !is_race {
+            let visit = &mut self.visits[place];
+            visit.is_ruled_out |= std::mem::take(&mut visit.owes_retry) && !route.take_retry(place, now);
+            return !visit.is_ruled_out;
+        }
+        // The budget is that of the slow deployment, whose first attempts have filled it.
+        let slow = self.serving().next().map_or(place, |attempt| attempt.order.place);
+        let is_free = self.terms.hedging == Hedging::WhenLate
+            && self.visits[place].made <= route.settings(place).free_retries;
+        is_free || !chosen.is_ready(now) || route.take_retry(slow, now)
+    }
+}
