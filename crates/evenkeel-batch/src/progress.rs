@@ -144,6 +144,9 @@ fn limit_in_force(deployment: &DeploymentStatus, addresses: &Addresses) -> Optio
         (BreakerState::Open, Some(wait), _) => {
             Some(format!("`{name}` at {address} is failing; next try in {}", span(wait)))
         }
+        (BreakerState::Open | BreakerState::HalfOpen, None, _) => {
+            Some(format!("`{name}` at {address} is failing"))
+        }
         (_, _, Some(pause)) => Some(format!("`{name}` asked for a pause, which ends in {}", span(pause))),
         _ if scope.waiting_for_quota > 0 => Some(format!("staying within the quota that `{name}` reports")),
         _ => (scope.limit.filter(|_| scope.waiting_for_limit > 0))

@@ -130,7 +130,9 @@ pub(crate) enum Change {
         first_probe: Duration,
     },
     /// The whole deployment is certainly down, and is next probed then.
-    StillDown(Instant),
+    StillDown(
+        #[cfg_attr(not(feature = "fleet"), expect(dead_code, reason = "only a fleet is told"))] Instant,
+    ),
     Recovered(Option<Class>),
     Limited {
         class: Class,

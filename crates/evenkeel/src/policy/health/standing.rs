@@ -8,7 +8,6 @@ use super::limit::eased;
 use super::outage::{STRIKES, Symptom, Trouble};
 use super::{ClassHealth, Entry, Health, Purpose, Ticket};
 use crate::policy::class::Class;
-use crate::time::after;
 
 /// Rates are often by the minute, so a refusal this soon after an answer means "not so many" and not "none at all".
 pub(super) const RATE_PERIOD: Duration = Duration::from_secs(60);
@@ -257,7 +256,7 @@ impl Health {
     /// The count of recent failures, and the class's usual wait if that is up to date.
     #[cfg(feature = "router")]
     pub(crate) fn form(&self, class: Class, now: Instant) -> (f32, Option<Duration>) {
-        let is_current = self.last_answer.is_some_and(|at| now < after(at, super::LATELY));
+        let is_current = self.last_answer.is_some_and(|at| now - at < super::LATELY);
         let waits = self.find(class).map(|own| &own.waits).filter(|waits| waits.is_known() && is_current);
         (self.recent_failures(now), waits.and_then(super::Times::typical))
     }

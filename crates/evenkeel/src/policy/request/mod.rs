@@ -18,6 +18,7 @@ use super::settings::Settings;
 use crate::Error;
 use crate::time::after;
 pub(crate) use failure::is_rejection;
+#[cfg(any(feature = "router", test))]
 pub use failure::may_repeat;
 
 /// The default for `spill_after`: a call that would wait longer than this goes to the next deployment instead.
