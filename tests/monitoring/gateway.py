@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import subprocess
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
@@ -73,11 +74,23 @@ class Gateway:
 
 
 @contextlib.contextmanager
+def redis(folder: Path) -> Iterator[int]:
+    """The port of an empty Redis."""
+    with closed_port() as port:
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout and any("Ready to accept connections" in line for line in server.stdout)
+            yield port
+        finally:
+            server.kill()
+
+
+@contextlib.contextmanager
 def running(folder: Path, mock: str) -> Iterator[Gateway]:
     config = folder / "evenkeel.toml"
-    # The fleet's metrics exist whether or not its Redis is up.
-    with closed_port() as no_redis:
-        config.write_text(CONFIG.format(mock=mock, redis_port=no_redis))
+    with redis(folder) as port:
+        config.write_text(CONFIG.format(mock=mock, redis_port=port))
         keys = {"CLIENTS": KEY, "ADMINS": ADMIN_KEY, "SEARCH": "ck-search", "SUPPORT": "ck-support"}
         with evenkeel("serve", "--config", config, **keys) as url:
             yield Gateway(url)

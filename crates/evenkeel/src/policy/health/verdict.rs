@@ -188,15 +188,22 @@ fn by_troubles(scopes: &[Snapshot], last_answer: Option<Instant>, now: Instant) 
             && (last_answer >= scope.last_news || last_answer.is_some_and(|at| now - at < JUST_NOW))
     };
     // Only an answer ends trouble, so that of a model or a key which is no longer used would be reported for ever.
+    // A caller's wrong key or misspelt model is no trouble of the deployment's.
     let is_current = |scope: &&Snapshot| {
         let is_in_use = scope.awaited > 0 || scope.last_news.is_some_and(|at| now - at < LATELY);
-        is_in_use || !(scope.is_callers_own || is_another_answering(scope))
+        let is_mistake = scope
+            .last_fault
+            .is_some_and(|(fault, _)| matches!(fault.kind, ErrorKind::Auth | ErrorKind::ModelNotFound));
+        if scope.is_callers_own {
+            is_in_use && !is_mistake
+        } else {
+            is_in_use || !is_another_answering(scope)
+        }
     };
     let troubled =
         scopes.iter().filter(is_current).filter_map(|scope| Some((scope, scope.troubles.first()?)));
     let (scope, worst) = troubled.max_by_key(|(scope, worst)| (!scope.is_callers_own, worst.state))?;
-    let concerns = match scope.last_fault.map(|(fault, _)| fault.blame) {
-        Some(Blame::Model) if scope.is_callers_own => "a model that a caller chose",
+    let concerns = match () {
         _ if scope.is_callers_own => "a caller's own key",
         _ if is_another_answering(scope) => "some models or keys",
         _ => return Some(worst.clone()),
