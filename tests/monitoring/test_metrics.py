@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gateway import ADMIN_KEY, KEY, ROOT, Gateway
+from gateway import ADMIN_KEY, ROOT, Gateway
 
 PROMETHEUS = ROOT / "deploy/prometheus"
 MANUAL = (ROOT / "docs/reference/monitoring.md").read_text()
@@ -88,7 +88,7 @@ def prometheus(gateway: Gateway, tmp_path: Path) -> Iterator[str]:
     config["rule_files"] = [str(PROMETHEUS / name) for name in config["rule_files"]]
     job = config["scrape_configs"][0]
     job["static_configs"][0]["targets"] = [gateway.url.removeprefix("http://")]
-    job["authorization"] = {"credentials": KEY}
+    job["authorization"] = {"credentials": ADMIN_KEY}
     (tmp_path / "prometheus.yml").write_text(yaml.dump(config))
     # It does not say which port it was given, so one is found for it.
     with socket.create_server(("127.0.0.1", 0)) as free:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import Locator, Page, expect
 
-from gateway import KEY, Gateway, running
+from gateway import ADMIN_KEY, KEY, Gateway, running
 from servers import evenkeel
 
 MARKUP = "<img src=x onerror=alert(1)></code><b>&amp;"
@@ -18,9 +18,9 @@ def give_key(page: Page, key: str) -> None:
     page.keyboard.press("Enter")
 
 
-def watch(page: Page, gateway: Gateway) -> None:
+def watch(page: Page, gateway: Gateway, key: str = KEY) -> None:
     page.goto(f"{gateway.url}/_evenkeel/")
-    give_key(page, KEY)
+    give_key(page, key)
     expect(page.locator("#live")).to_have_text("Live")
 
 
@@ -60,7 +60,7 @@ def test_a_client_key_is_asked_for_kept_in_the_tab_and_forgotten(page: Page, gat
 
 
 def test_an_outage_appears_with_its_cause_its_end_and_its_cost(page: Page, gateway: Gateway) -> None:
-    watch(page, gateway)
+    watch(page, gateway, ADMIN_KEY)
     assert [gateway.chat() for _ in range(3)] + [gateway.chat("lonely")] == [200, 200, 200, 500]
 
     expect(figure(page, "Answered")).to_have_text("75.0%")
@@ -97,7 +97,7 @@ def test_pointing_at_a_chart_gives_its_values(page: Page, gateway: Gateway) -> N
 
 def test_a_models_name_stays_text(page: Page, gateway: Gateway) -> None:
     assert [gateway.chat(MARKUP) for _ in range(3)] == [200] * 3
-    watch(page, gateway)
+    watch(page, gateway, ADMIN_KEY)
     for section in ["#deployments", "#failures"]:
         expect(page.locator(section)).to_contain_text(MARKUP)
     expect(page.locator("main img")).to_have_count(0)
