@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use evenkeel::internal::Ending;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -83,16 +82,6 @@ impl<'a> AnswerSummary<'a> {
             &self.candidates[choice]["content"]["parts"],
         ];
         lists.into_iter().chain(messages.map(|message| &message["content"])).flat_map(items)
-    }
-}
-
-/// As outputs name it: `cut`, `refused`, `empty`, or "" for a whole answer.
-pub fn flaw(ending: Ending) -> &'static str {
-    match ending {
-        Ending::Whole => "",
-        Ending::Empty => "empty",
-        Ending::Refused => "refused",
-        Ending::Capped | Ending::Unfinished | Ending::Botched | Ending::Broken => "cut",
     }
 }
 

@@ -6,10 +6,9 @@ use anyhow::{Result, anyhow};
 use evenkeel::internal::{DeploymentStatus, Estimate, estimate, status};
 use evenkeel::router::Router;
 use evenkeel_display::{count, counted, money, span};
-
-use crate::json::{Members, object};
-use crate::store::Line;
-use crate::worker::{Policy, request};
+use evenkeel_queue::store::Line;
+use evenkeel_queue::worker::{Policy, request};
+use evenkeel_tables::json::{Members, object};
 
 /// Assumed of a model, because nothing is called to find out.
 const SECONDS_A_CALL: f64 = 1.0;

@@ -5,15 +5,13 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use evenkeel_queue::store::Line;
+use evenkeel_tables::json::{BAD_JSON, describe};
+use evenkeel_tables::text::{MAX_LINE_BYTES, Source};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::store::Line;
-use crate::text::Source;
-
-pub const MAX_LINE_BYTES: usize = 64 << 20;
 const MAX_LINES: usize = 50_000_000;
-const BAD_JSON: &str = "bad JSON at column ";
 const MAX_ID_BYTES: usize = 1024;
 /// Checking stops after this many different faults, and names this many lines for each.
 const MAX_FAULTS: usize = 10;
@@ -246,18 +244,6 @@ fn is_path(url: &str) -> bool {
         && url
             .parse::<http::uri::PathAndQuery>()
             .is_ok_and(|url| url.path().split('/').all(|part| part != ".."))
-}
-
-/// serde_json calls every line "line 1".
-pub fn describe(error: serde_json::Error, noun: &str) -> anyhow::Error {
-    let message = error.to_string();
-    let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-    let hint = match cause {
-        _ if error.is_eof() => format!(" (a {noun} must be whole on one line)"),
-        "trailing characters" => format!(" (each {noun} needs a line of its own, ended by LF or CRLF)"),
-        _ => String::new(),
-    };
-    anyhow!("{BAD_JSON}{}: {cause}{hint}", error.column())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The batch runner: a durable queue, drained through the same router as the gateway.
+//! The batch runner: it turns a file into requests, has the queue send them, and writes the results out.
 //!
 //! This crate is part of the `evenkeel` binary. Its API may change in any release.
 #![allow(missing_docs, missing_debug_implementations, reason = "only the binary uses this crate")]
@@ -8,18 +8,12 @@ pub mod ask;
 pub mod exit;
 pub mod forecast;
 pub mod input;
-mod json;
 pub mod make;
 pub mod output;
 pub mod progress;
 pub mod recipe;
 pub mod report;
+mod request_keys;
 pub mod run;
 pub mod runner;
-mod sources;
-pub mod store;
-pub mod table;
 mod template;
-mod text;
-mod warning;
-pub mod worker;

@@ -6,14 +6,15 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use evenkeel_tables::json::{Members, quoted};
+use evenkeel_tables::text::MAX_LINE_BYTES;
+use evenkeel_tables::warning::Occurrences;
+use evenkeel_tables::{Cell, Row, Table, TableOptions, WholeFile, ensure_distinct};
 use serde_json::Value;
 
-use crate::input::{MAX_LINE_BYTES, check_id, fingerprint};
-use crate::json::{Members, quoted};
-use crate::output::{Format, WholeFile, ensure_distinct, ensure_replaceable};
-use crate::recipe::{Api, RecipeOptions};
-use crate::table::{self, Cell, Row, Table, TableOptions};
-use crate::warning::Occurrences;
+use crate::input::{check_id, fingerprint};
+use crate::output::{Format, ensure_replaceable};
+use crate::recipe::Recipe;
 
 pub struct Made {
     pub requests: i64,
@@ -21,13 +22,7 @@ pub struct Made {
 }
 
 /// Writes one request for each row.
-pub fn make(
-    options: &TableOptions,
-    recipe: &RecipeOptions,
-    api: Api,
-    id_column: Option<&str>,
-    output: &Path,
-) -> Result<Made> {
+pub fn make(options: &TableOptions, recipe: &Recipe, id_column: Option<&str>, output: &Path) -> Result<Made> {
     let path = &options.table;
     ensure_distinct(&[("the table", Some(path)), ("--output", Some(output))])?;
     ensure!(
@@ -35,7 +30,6 @@ pub fn make(
         "cannot write {}: requests are written as JSONL, so end the name in .jsonl",
         output.display()
     );
-    let recipe = recipe.read(api)?;
     let prompts = recipe.prompts();
     let mut columns: Vec<_> = prompts.columns().collect();
     let placeholders = columns.len();
@@ -45,7 +39,8 @@ pub fn make(
     ensure_replaceable(output, holds_requests)?;
     let (mut gaps, mut trimmed) = (Occurrences::default(), Occurrences::default());
     // Exports of a database often end in `.txt`, or in nothing.
-    let format = table::Format::of(path).unwrap_or(table::Format::Delimited { separator: b',' });
+    let format =
+        evenkeel_tables::Format::of(path).unwrap_or(evenkeel_tables::Format::Delimited { separator: b',' });
     let table = Table::open(options, format, &columns, file.folder())?;
     let (mut empty, mut number, mut last) = (Occurrences::default(), 0, 0);
     let mut write = |row: &Row| {
@@ -106,12 +101,15 @@ fn holds_requests(file: File) -> io::Result<bool> {
         let mut body = Vec::new();
         // A value from `--set` is written as it was typed.
         for (key, value) in Members::parse(request.get("body")?.get()).ok()?.0 {
-            let json =
-                if key == "messages" { plain(value.get())? } else { crate::json::compact(value.get()) };
+            let json = if key == "messages" {
+                plain(value.get())?
+            } else {
+                evenkeel_tables::json::compact(value.get())
+            };
             body.push((key, json));
         }
         body.sort();
-        let body = crate::json::object(body.iter().map(|(key, json)| (&**key, json)));
+        let body = evenkeel_tables::json::object(body.iter().map(|(key, json)| (&**key, json)));
         Some(line(&plain(request.get("custom_id")?.get())?, &plain(request.get("url")?.get())?, &body))
     };
     for written in BufReader::new(file).split(b'\n') {

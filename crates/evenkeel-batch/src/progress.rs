@@ -10,10 +10,9 @@ use evenkeel::internal::{DeploymentStatus, outline, status};
 use evenkeel::router::Router;
 use evenkeel::{BreakerState, ErrorKind};
 use evenkeel_display::{count, counted, harmless, money, span};
+use evenkeel_queue::worker::View;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::time::Instant;
-
-use crate::worker::View;
 
 const LINE_EVERY: Duration = Duration::from_secs(5);
 const SLOW_STORE: Duration = Duration::from_secs(2);

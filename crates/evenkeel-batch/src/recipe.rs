@@ -1,51 +1,23 @@
 //! How a row's cells become a request, for `batch make` and `batch ask`.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result, bail, ensure};
-use clap::builder::NonEmptyStringValueParser;
 use evenkeel::internal::highest_messages_cap;
+use evenkeel_tables::json::{compact, quoted};
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::json::{compact, quoted};
 use crate::template::Template;
-use crate::text;
 
 /// For a Messages request to a model whose highest cap is not known.
 const OTHER_MODELS_CAP: u32 = 32_000;
-const MAX_PROMPT_FILE: u64 = 16 << 20;
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Api {
     Chat,
     Responses,
     Messages,
     Embeddings,
-}
-
-#[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("question").required(true))]
-pub struct RecipeOptions {
-    /// The model that each request names
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    model: String,
-    /// The prompt, in which {{column}} stands for the row's cell
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, group = "question")]
-    prompt: Option<String>,
-    /// A text file that holds the prompt
-    #[arg(long, value_name = "FILE", group = "question")]
-    prompt_file: Option<PathBuf>,
-    /// A system prompt, which can name columns too
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    system: Option<String>,
-    /// The most tokens in each answer [default: no cap, or for messages, which needs one, the model's highest]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    max_tokens: Option<u32>,
-    /// Any other field of the request, such as temperature=0; can be repeated
-    #[arg(long = "set", value_name = "KEY=JSON", value_parser = Setting::parse)]
-    settings: Vec<Setting>,
 }
 
 /// A field of the request, and the JSON of its value.
@@ -93,37 +65,7 @@ impl Setting {
     }
 }
 
-impl RecipeOptions {
-    pub fn read(&self, api: Api) -> Result<Recipe> {
-        let prompt = match &self.prompt_file {
-            // However an editor ends its lines, the requests are the same.
-            Some(path) => {
-                text::read(path, MAX_PROMPT_FILE)?.replace("\r\n", "\n").trim_end_matches('\n').into()
-            }
-            None => self.prompt.clone().unwrap_or_default(),
-        };
-        ensure!(
-            api != Api::Embeddings || (self.system.is_none() && self.max_tokens.is_none()),
-            "--system and --max-tokens do not apply to --api embeddings. Remove them"
-        );
-        let recipe = Recipe {
-            api,
-            model: self.model.clone(),
-            prompt,
-            system: self.system.clone(),
-            // Anthropic refuses a request without a cap.
-            max_tokens: self.max_tokens.or_else(|| (api == Api::Messages).then(|| messages_cap(&self.model))),
-            settings: self.settings.clone(),
-        };
-        ensure!(
-            recipe.prompts().columns().next().is_some(),
-            "the prompt names no {{{{column}}}}, so every request would be the same. Put a column's name in double braces where its cell should go"
-        );
-        Ok(recipe)
-    }
-}
-
-fn messages_cap(model: &str) -> u32 {
+pub fn messages_cap(model: &str) -> u32 {
     if model.to_lowercase().contains("claude") { highest_messages_cap(model) } else { OTHER_MODELS_CAP }
 }
 
@@ -186,7 +128,7 @@ impl Recipe {
         let mut members: std::collections::BTreeMap<_, _> =
             fields.filter_map(|(key, json)| Some((key, json?))).collect();
         members.extend(self.settings.iter().map(|setting| (&*setting.key, setting.json.clone())));
-        crate::json::object(members.into_iter().filter(|(_, json)| json != "null"))
+        evenkeel_tables::json::object(members.into_iter().filter(|(_, json)| json != "null"))
     }
 }
 

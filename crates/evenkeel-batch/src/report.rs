@@ -5,9 +5,8 @@ use std::fmt;
 
 use anyhow::{Result, bail};
 use evenkeel_display::{count, counted, harmless, money};
+use evenkeel_queue::store::{Backlog, Job, ProblemCount, Store};
 use serde_json::{Value, json};
-
-use crate::store::{Backlog, Job, ProblemCount, Store};
 
 pub struct Report {
     pub job: Job,

@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use evenkeel_display::{counted, harmless, shell_word};
+use evenkeel_queue::store::{Change, Job, Line, Location, Origin, Standing, Store, Update};
+use evenkeel_queue::worker::{Ending, Policy, Worker};
 
 use crate::exit;
 use crate::forecast::{Forecast, Lengths};
@@ -15,8 +17,6 @@ use crate::output::Output;
 use crate::progress::say;
 use crate::report::Report;
 use crate::runner::{JobName, Runner, paused, stopped};
-use crate::store::{Change, Job, Line, Location, Origin, Standing, Store, Update};
-use crate::worker::{Ending, Policy, Worker};
 
 pub struct Run<'a> {
     pub runner: &'a Runner,
@@ -126,8 +126,12 @@ impl Run<'_> {
     ) -> Result<Update<'s>> {
         let accepts =
             |line: &_, origin: &_| self.runner.sources(line).is_ok_and(|sources| sources.accepts(origin));
-        let change =
-            Change { name: &name.full, short_name: &name.short, digest: &input.digest, accepts: &accepts };
+        let change = Change {
+            name: &name.full,
+            keys: &|line| crate::request_keys::keys(&name.short, line),
+            digest: &input.digest,
+            accepts: &accepts,
+        };
         store.update(job.id, change, input.read()?, each).await.map_err(|error| store.blame(error))
     }
 

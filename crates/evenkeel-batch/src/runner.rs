@@ -8,15 +8,15 @@ use evenkeel::router::Router;
 use evenkeel::{Error, ErrorKind};
 use evenkeel_config::Config;
 use evenkeel_display::{harmless, money, span};
+use evenkeel_queue::sources::Sources;
+use evenkeel_queue::store::{Line, Location, Store};
+use evenkeel_queue::worker::{CommonFailure, Ending, LONGEST_WAIT, Stop, Worker};
 use tokio::sync::watch;
 
 use crate::exit;
 use crate::forecast::Forecast;
 use crate::progress::{Progress, say};
 use crate::report::Report;
-use crate::sources::Sources;
-use crate::store::{Line, Location, Store};
-use crate::worker::{CommonFailure, Ending, LONGEST_WAIT, Stop, Worker};
 
 pub struct Runner {
     pub config: Config,

@@ -3,33 +3,16 @@
 use std::borrow::Cow;
 
 use anyhow::Result;
-use clap::builder::NonEmptyStringValueParser;
 use evenkeel::{Error, ErrorKind};
+use evenkeel_queue::store::{Key, Lease, Line, Outcome, Spent};
+use evenkeel_queue::worker::{Reading, Task};
+use evenkeel_tables::json::{compact, object, quoted};
+use evenkeel_tables::{Cell, Column, Kind};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Query, Stored};
-use crate::json::{compact, object, quoted};
 use crate::recipe::{Api, Setting};
-use crate::store::{Key, Lease, Line, Outcome, Spent};
-use crate::table::{Cell, Column, Kind};
-use crate::worker::{Reading, Task};
-
-#[derive(clap::Args)]
-pub struct EmbedOptions {
-    /// The column whose text is embedded
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    column: String,
-    /// The model that each request names
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    model: String,
-    /// Any other field of the request, such as dimensions=256; can be repeated
-    #[arg(long = "set", value_name = "KEY=JSON", value_parser = Setting::parse)]
-    settings: Vec<Setting>,
-    /// The most rows in one call
-    #[arg(long, value_name = "N", default_value = "64", value_parser = clap::value_parser!(u16).range(1..=2048))]
-    rows_per_call: u16,
-}
 
 /// A row's line holds only its text, as a JSON string.
 pub struct Embed {
@@ -39,21 +22,17 @@ pub struct Embed {
     rows_per_call: usize,
 }
 
-impl EmbedOptions {
-    pub fn read(&self) -> Result<Embed> {
-        let mut members = std::collections::BTreeMap::from([("model", quoted(&self.model))]);
-        members.extend(self.settings.iter().map(|setting| (&*setting.key, setting.json.clone())));
+impl Embed {
+    pub fn new(column: &str, model: &str, settings: &[Setting], rows_per_call: usize) -> Result<Self> {
+        let mut members = std::collections::BTreeMap::from([("model", quoted(model))]);
+        members.extend(settings.iter().map(|setting| (&*setting.key, setting.json.clone())));
         anyhow::ensure!(
             members.get("encoding_format").is_none_or(|format| format == "\"float\""),
             "`batch embed` writes lists of floats. Remove --set encoding_format"
         );
         let mut opening = object(members);
         opening.pop();
-        Ok(Embed {
-            column: self.column.trim().into(),
-            opening: opening + ",\"input\":[",
-            rows_per_call: self.rows_per_call.into(),
-        })
+        Ok(Self { column: column.trim().into(), opening: opening + ",\"input\":[", rows_per_call })
     }
 }
 

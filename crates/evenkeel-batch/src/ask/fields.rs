@@ -5,13 +5,12 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use boon::{Compiler, Schemas, SchemeUrlLoader, ValidationError};
 use evenkeel::output::Validator;
+use evenkeel_tables::json::{Members, compact, object, quoted};
+use evenkeel_tables::text;
+use evenkeel_tables::{Cell, Column, Kind};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-
-use crate::json::{Members, compact, object, quoted};
-use crate::table::{Cell, Column, Kind};
-use crate::text;
 
 const MAX_SCHEMA_BYTES: u64 = 1 << 20;
 const MAX_FIELDS: usize = 500;

@@ -7,13 +7,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use evenkeel_queue::store::{Line, Revision, Standing, Store, Wanted};
+use evenkeel_tables::Table;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Query;
 use super::survey::Selection;
 use crate::forecast::Forecast;
-use crate::store::{Line, Revision, Standing, Store, Wanted};
-use crate::table::Table;
 
 const ROWS_AT_ONCE: usize = 1024;
 const BYTES_AT_ONCE: usize = 1 << 20;

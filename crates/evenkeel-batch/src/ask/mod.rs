@@ -19,23 +19,23 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use clap::builder::NonEmptyStringValueParser;
 use evenkeel_display::{count, counted, harmless};
+use evenkeel_queue::store::{Job, Location, Store, TABLE_DIGEST, Terms};
+use evenkeel_queue::worker::{Ending, Policy, Trial, Worker};
+use evenkeel_tables::{Column, Format, Kind, Table, TableOptions};
+use evenkeel_tables::{WholeFile, ensure_distinct};
 
 use crate::exit;
 use crate::forecast::{Forecast, Lengths};
-use crate::output::{WholeFile, ensure_distinct};
 use crate::progress::say;
 use crate::report::{Report, by_fallback};
 use crate::runner::{JobName, Runner, paused, stopped};
-use crate::store::{Job, Location, Store, TABLE_DIGEST, Terms};
-use crate::table::{Column, Format, Kind, Table, TableOptions};
-use crate::worker::{Ending, Policy, Trial, Worker};
-pub use embed::EmbedOptions;
+pub use embed::Embed;
+pub use fields::{Field, Shape};
 use load::Counts;
 pub use query::Query;
 use query::Stored;
-pub use question::QuestionOptions;
+pub use question::Question;
 use save::{Output, Saved};
 
 /// The command is not repeated, because it holds the prompt.
@@ -47,31 +47,19 @@ const LONG_ANSWER_BYTES: u64 = 128 << 10;
 /// Room for hundreds of ordinary prompts, and for a dozen that fill a model's whole context.
 const BYTES_IN_HAND: usize = 16 << 20;
 
-#[derive(clap::Args)]
 pub struct JobOptions {
-    #[command(flatten)]
-    table: TableOptions,
-    /// Where to write the table with its new columns: .csv, .tsv, .xlsx, .parquet or .jsonl
-    #[arg(long, value_name = "FILE")]
+    pub table: TableOptions,
     pub output: PathBuf,
-    /// The name of the last column, which says why a row has no answer
-    #[arg(long, value_name = "NAME", default_value = "error", value_parser = NonEmptyStringValueParser::new())]
-    error_column: String,
-    /// Ask only the first N rows; 0 just writes the answers so far
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
-    limit: Option<i64>,
-    /// Ask only a random N rows, the same ones each time
-    #[arg(long, value_name = "N", conflicts_with = "limit", value_parser = clap::value_parser!(u32).range(1..))]
-    sample: Option<u32>,
-    /// Go on even if the first twenty rows all fail in the same way
-    #[arg(long)]
-    keep_going: bool,
-    /// A name for the job, which then uses no other job's answers [default: the output's path]
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    job: Option<String>,
-    /// Names the job after the output's name alone, for a caller whose outputs are temporary files
-    #[arg(long, hide = true)]
-    temporary_output: bool,
+    pub error_column: String,
+    /// Only the first rows are asked.
+    pub limit: Option<i64>,
+    /// Only this many rows are asked, picked by their hash.
+    pub sample: Option<u32>,
+    /// The job goes on even if its first rows all fail alike.
+    pub keep_going: bool,
+    pub job: Option<String>,
+    /// The output's folder is no part of the job's name.
+    pub temporary_output: bool,
 }
 
 /// A table that has been checked and queued.

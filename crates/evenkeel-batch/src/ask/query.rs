@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 
 use anyhow::{Context, Result};
+use evenkeel_queue::store::{Key, Line, Outcome, Spent};
+use evenkeel_queue::worker::Task;
+use evenkeel_tables::{Cell, Column};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-
-use crate::store::{Key, Line, Outcome, Spent};
-use crate::table::{Cell, Column};
-use crate::worker::Task;
 
 pub trait Query: Task + 'static {
     /// The columns that go into a request.

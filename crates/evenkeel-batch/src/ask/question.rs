@@ -1,26 +1,23 @@
 //! `batch ask`: a prompt for each row, and an answer that is checked and, if need be, asked for again.
 
 use std::borrow::Cow;
-use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use evenkeel::internal::{Ending, strict_schema};
 use evenkeel::output::InvalidOutput;
 use evenkeel::{Error, ErrorKind};
 use evenkeel_display::counted;
+use evenkeel_queue::store::{Key, Lease, Line, Outcome, Spent};
+use evenkeel_queue::worker::{Reading, Task};
+use evenkeel_tables::json::{Members, object, quoted};
+use evenkeel_tables::{Cell, Column, Kind};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::fields::{Field, Shape};
+use super::fields::Shape;
 use super::{Query, Stored};
 use crate::answer::AnswerSummary;
-use crate::json::{Members, object, quoted};
-use crate::recipe::{Api, Recipe, RecipeOptions, Setting};
-use crate::store::{Key, Lease, Line, Outcome, Spent};
-use crate::table::{Cell, Column, Kind};
-use crate::worker::{Reading, Task};
+use crate::recipe::{Api, Recipe, Setting};
 
 /// How often a bad answer is asked for again.
 const MAX_REPAIRS: i64 = 2;
@@ -46,21 +43,6 @@ const NOT_STRICT: [&str; 12] = [
     "minProperties",
 ];
 
-#[derive(clap::Args)]
-pub struct QuestionOptions {
-    #[command(flatten)]
-    recipe: RecipeOptions,
-    /// The API that the requests are written for
-    #[arg(long, default_value = "chat", value_parser = PossibleValuesParser::new(["chat", "responses", "messages"]).try_map(|name| Api::from_str(&name, false)))]
-    api: Api,
-    /// A new column: text, integer, number, boolean, or choices as in 'mood:glad|sad'; can be repeated [default: one of text, named answer]
-    #[arg(long = "field", value_name = "NAME:TYPE", value_parser = Field::parse)]
-    fields: Vec<Field>,
-    /// A JSON Schema for an object, whose properties become the new columns
-    #[arg(long, value_name = "FILE", conflicts_with = "fields")]
-    schema: Option<PathBuf>,
-}
-
 pub struct Question {
     recipe: Recipe,
     shape: Option<Shape>,
@@ -72,18 +54,13 @@ pub struct Question {
     limit_option: String,
 }
 
-impl QuestionOptions {
-    pub fn read(&self) -> Result<Question> {
-        let mut recipe = self.recipe.read(self.api)?;
+impl Question {
+    /// `is_from_file` says that the user wrote the shape's schema.
+    pub fn new(mut recipe: Recipe, shape: Option<Shape>, is_from_file: bool) -> Result<Self> {
         recipe.settings.iter().try_for_each(ensure_answer_is_kept)?;
-        let shape = match &self.schema {
-            Some(path) => Some(Shape::of_file(path)?),
-            None if self.fields.is_empty() => None,
-            None => Some(Shape::of_fields(&self.fields)?),
-        };
         // A whole answer does not depend on the limit, so raising that asks only the rows that it cut short.
         let max_tokens =
-            std::mem::replace(&mut recipe.max_tokens, (self.api == Api::Messages).then_some(HASHED_LIMIT));
+            std::mem::replace(&mut recipe.max_tokens, (recipe.api == Api::Messages).then_some(HASHED_LIMIT));
         let limits: Vec<_> =
             recipe.settings.extract_if(.., |setting| TOKEN_LIMITS.contains(&&*setting.key)).collect();
         let schema = shape.as_ref().map_or("", |shape| &shape.schema);
@@ -97,13 +74,11 @@ impl QuestionOptions {
         recipe.max_tokens = max_tokens;
         recipe.settings.extend(limits);
         if let Some(shape) = &shape {
-            ask_for_structure(&mut recipe, &shape.schema, self.schema.is_some());
+            ask_for_structure(&mut recipe, &shape.schema, is_from_file);
         }
-        Ok(Question { recipe, shape, settings, token_limit, limit_option })
+        Ok(Self { recipe, shape, settings, token_limit, limit_option })
     }
-}
 
-impl Question {
     fn key(&self, prompt: &str, system: Option<&str>) -> Key {
         Key::of([&self.settings.bytes(), prompt.as_bytes()].into_iter().chain(system.map(str::as_bytes)))
     }

@@ -7,13 +7,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use evenkeel_queue::store::{JobId, Outcome, Store};
+use evenkeel_tables::WholeFile;
+use evenkeel_tables::{Cell, Layout, Table};
 use tokio::sync::mpsc;
 
 use super::load::Slot;
 use super::{Query, Stored};
-use crate::output::{WholeFile, is_vacant, set_aside};
-use crate::store::{JobId, Outcome, Store};
-use crate::table::{Cell, Layout, Table};
+use crate::output::{is_vacant, set_aside};
 
 const ROWS_AT_ONCE: usize = 256;
 /// The kind of failure of a row whose answer the output's format cannot hold.

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, ensure};
+use evenkeel_queue::store::{Key, Line};
+use evenkeel_tables::text::MAX_LINE_BYTES;
+use evenkeel_tables::warning::Occurrences;
+use evenkeel_tables::{Column, Format, Layout, Table};
 
 use super::{JobOptions, Query};
-use crate::input::MAX_LINE_BYTES;
-use crate::store::{Key, Line};
-use crate::table::{Column, Format, Layout, Table};
-use crate::warning::Occurrences;
 
 pub struct Survey {
     pub layout: Layout,

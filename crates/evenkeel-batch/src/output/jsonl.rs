@@ -3,10 +3,9 @@
 use std::io::Write;
 
 use anyhow::Result;
+use evenkeel_queue::store::{Job, Settled};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
-
-use crate::store::{Job, Settled};
 
 #[derive(Serialize)]
 struct Row<'a> {

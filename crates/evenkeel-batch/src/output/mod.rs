@@ -4,20 +4,18 @@ mod existing;
 mod format;
 mod jsonl;
 mod sheet;
-mod whole_file;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use evenkeel_display::counted;
+use evenkeel_queue::store::{Job, Location, Settled, Store};
+use evenkeel_tables::{WholeFile, ensure_distinct};
 
-use crate::store::{Job, Location, Settled, Store};
 pub use existing::ensure_replaceable;
 pub(crate) use existing::{is_vacant, set_aside};
 pub use format::Format;
 use sheet::Sheet;
-pub(crate) use sheet::inert;
-pub use whole_file::{WholeFile, ensure_distinct};
 
 /// Where results go.
 pub struct Output {

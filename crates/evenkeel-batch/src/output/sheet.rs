@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::io::Write;
 
 use anyhow::Result;
+use evenkeel_queue::store::Settled;
+use evenkeel_tables::warning::Occurrences;
+use evenkeel_tables::{WholeFile, inert};
 
-use super::WholeFile;
 use crate::answer::AnswerSummary;
-use crate::store::Settled;
-use crate::warning::Occurrences;
 
 /// The last is there only if a fallback answered.
 const COLUMNS: [&str; 5] = ["custom_id", "answer", "flaw", "error", "answered_by"];
@@ -63,27 +63,5 @@ impl Sheet {
 
     pub fn into_file(self) -> Result<WholeFile> {
         Ok(self.writer.into_inner().map_err(|failure| failure.into_error())?)
-    }
-}
-
-/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
-pub fn inert(text: &str) -> Cow<'_, str> {
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
-    let is_negative_number = text.starts_with('-') && text.parse().is_ok_and(f64::is_finite);
-    if is_formula && !is_negative_number { format!("'{text}").into() } else { text.into() }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn text_is_never_run_as_a_formula() {
-        for text in ["=1+1", "+1", "-1+1", "- a list", "@SUM(A1)", "\t=1", "\r\n=1", "-inf"] {
-            assert_eq!(inert(text), format!("'{text}"));
-        }
-        for text in ["-0.5", "a=b", "", "7"] {
-            assert_eq!(inert(text), text);
-        }
     }
 }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use evenkeel::Usage;
-use evenkeel_batch::store::{Location, Store};
 use evenkeel_config::Config;
+use evenkeel_queue::store::{Location, Store};
 
 use super::print_result;
 use crate::lint::Lint;

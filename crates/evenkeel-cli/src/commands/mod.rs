@@ -1,13 +1,6 @@
 //! The command line. Each subcommand has a file here that reads its flags and calls the part that does the work.
 
 mod batch;
-mod batch_ask;
-mod batch_embed;
-mod batch_export;
-mod batch_make;
-mod batch_queue;
-mod batch_run;
-mod batch_status;
 mod check;
 mod completions;
 mod explain;

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use evenkeel::internal::status;
-use evenkeel_batch::store::Job;
-use evenkeel_batch::worker::{Ending, Policy, Stop, Worker};
+use evenkeel_queue::store::Job;
+use evenkeel_queue::worker::{Ending, Policy, Stop, Worker};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};

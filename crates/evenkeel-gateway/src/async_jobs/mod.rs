@@ -15,8 +15,8 @@ use evenkeel::internal::{
 };
 use evenkeel::router::Body;
 use evenkeel::{Error, ErrorKind};
-use evenkeel_batch::store::{Line, Location, Outcome, Store};
-use evenkeel_batch::worker::{CLIENT_HEADER, SENDER_HEADER};
+use evenkeel_queue::store::{Line, Location, Outcome, Store};
+use evenkeel_queue::worker::{CLIENT_HEADER, SENDER_HEADER};
 use http::header::{LOCATION, RETRY_AFTER};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
@@ -127,7 +127,7 @@ impl AsyncJobs {
             owner: token.owner(sender.owner()),
             body,
         };
-        let wait = wait.unwrap_or_default().min(evenkeel_batch::worker::LONGEST_DEFERRAL);
+        let wait = wait.unwrap_or_default().min(evenkeel_queue::worker::LONGEST_DEFERRAL);
         let number = self.ask(self.store.append(lane.id, line, wait, MOST_WAITING)).await?;
         token.line =
             number.with_context(|| format!("the queue is full, with {MOST_WAITING} calls waiting"))?;
