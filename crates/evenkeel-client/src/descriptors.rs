@@ -23,7 +23,8 @@ pub struct Shares {
 
 impl Shares {
     pub fn of(limit: usize) -> Self {
-        let (files, surplus) = ((limit / 8).clamp(24, 256), (limit / 16).clamp(1, 256));
+        let files = (limit / 8).clamp(24, 256);
+        let surplus = (limit / 16).clamp(1, 256);
         let sockets = limit.saturating_sub(files + surplus).max(2);
         Self { callers: sockets - sockets.div_ceil(4), surplus, sockets }
     }
@@ -42,7 +43,9 @@ pub struct Claim(());
 
 impl Claim {
     pub fn new() -> Option<Self> {
-        let (before, claim) = (CLAIMED.fetch_add(1, Relaxed), Self(()));
+        let before = CLAIMED.fetch_add(1, Relaxed);
+        // Dropping it gives the place back.
+        let claim = Self(());
         (before < BUDGET.load(Relaxed)).then_some(claim)
     }
 }

@@ -16,11 +16,12 @@ use tower_service::Service;
 
 use crate::descriptors::{self, Claim};
 use crate::failure::ConnectionError;
+use crate::http1::Http1Connection;
+use crate::http2::Http2Connection;
 use crate::origin::{Origin, host_and_port, is_https};
-use crate::pool::{Connection, Turn};
+use crate::pool::{Checkout, Connection};
 use crate::socket::CoalescingSocket;
 use crate::tls::Tls;
-use crate::{http1, http2};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A model can think in silence for longer than a NAT remembers a quiet connection.
@@ -55,19 +56,20 @@ impl Dialer {
     ) -> Result<Connection, ConnectionError> {
         let limit = limit.unwrap_or(CONNECT_TIMEOUT);
         let late = |_| ConnectionError::connecting(anyhow!("no connection after {} s", limit.as_secs_f32()));
-        let (mut due, mut opening) = (Instant::now() + limit, None);
+        let mut due = Instant::now() + limit;
+        let mut opening = None;
         while opening.is_none() && origin.may_multiplex.load(Relaxed) {
-            match origin.pool.turn() {
-                Turn::Send(stream) => return Ok(Connection::Http2(stream)),
-                Turn::Open(ours) => opening = Some(ours),
-                Turn::Wait(mut theirs) => {
+            match origin.pool.check_out_stream() {
+                Checkout::Ready(stream) => return Ok(Connection::Http2(stream)),
+                Checkout::Open(ours) => opening = Some(ours),
+                Checkout::Wait(mut theirs) => {
                     let has_ended = timeout_at(due, theirs.changed()).await.map_err(late)?.is_ok();
-                    match (has_ended, *theirs.borrow()) {
+                    if *theirs.borrow() {
                         // The host answers. If that connection is full, the next has the whole limit again.
-                        (_, true) => due = Instant::now() + limit,
+                        due = Instant::now() + limit;
+                    } else if has_ended {
                         // Each call finds the cause for itself, and all do so side by side.
-                        (true, false) => break,
-                        (false, false) => {}
+                        break;
                     }
                 }
             }
@@ -90,12 +92,12 @@ impl Dialer {
             origin.may_multiplex.store(multiplexed, Relaxed);
             socket = Box::new(secured);
             if multiplexed {
-                let (shared, stream) = http2::Shared::handshake(socket).await?;
-                origin.pool.share(shared);
+                let (connection, stream) = Http2Connection::handshake(socket).await?;
+                origin.pool.add_http2(connection);
                 return Ok(Connection::Http2(stream));
             }
         }
-        Ok(Connection::Http1(http1::Http1Connection::new(socket)))
+        Ok(Connection::Http1(Http1Connection::handshake(socket).await?))
     }
 
     async fn reach(&self, uri: &Uri) -> anyhow::Result<Socket> {

@@ -36,16 +36,15 @@ impl ConnectionError {
         Self { what: "cannot connect to", cause, evidence: Evidence::Unsent }
     }
 
-    pub fn unsent(cause: impl Into<anyhow::Error>) -> Self {
+    pub fn unsent(cause: hyper::Error) -> Self {
         Self { what: "cannot send to", cause: cause.into(), evidence: Evidence::Unsent }
     }
 
-    pub fn before_reply(cause: impl Into<anyhow::Error>) -> Self {
-        let cause = cause.into();
-        Self { what: "no reply from", evidence: evidence_in(&cause), cause }
+    pub fn before_reply(cause: hyper::Error) -> Self {
+        Self { what: "no reply from", evidence: evidence_in(&cause), cause: cause.into() }
     }
 
-    pub fn during_reply(cause: impl Into<anyhow::Error>) -> Self {
+    pub fn during_reply(cause: hyper::Error) -> Self {
         Self { what: "broken reply from", cause: cause.into(), evidence: Evidence::None }
     }
 
@@ -82,8 +81,11 @@ impl ConnectionError {
     }
 }
 
-fn evidence_in(error: &anyhow::Error) -> Evidence {
-    for cause in error.chain() {
+fn evidence_in(error: &hyper::Error) -> Evidence {
+    if error.is_incomplete_message() {
+        return Evidence::Closed;
+    }
+    for cause in anyhow::Chain::new(error) {
         if let Some(h2) = cause.downcast_ref::<h2::Error>().filter(|h2| h2.is_remote()) {
             // RFC 9113, section 8.7: both promise that the stream was not processed.
             let graceful = h2.is_go_away() && h2.reason() == Some(h2::Reason::NO_ERROR);

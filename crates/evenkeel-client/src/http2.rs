@@ -31,16 +31,16 @@ const MAX_HEADERS: u32 = 128 << 10;
 
 type Driver = Connection<TokioIo<Socket>, Payload, Spawner>;
 
-pub struct Shared {
+pub struct Http2Connection {
     sender: SendRequest<Payload>,
     /// It alone knows the server's limit on streams, which can change.
     driver: Weak<Mutex<Driver>>,
     /// Each open stream holds a clone.
-    times: Arc<Mutex<Times>>,
+    activity: Arc<Mutex<Activity>>,
     pub opened: Instant,
 }
 
-struct Times {
+struct Activity {
     /// It has given a 5xx. A load balancer may have tied it to a broken server.
     has_failed: bool,
     last_reply: Instant,
@@ -49,10 +49,10 @@ struct Times {
 
 pub struct Stream {
     sender: SendRequest<Payload>,
-    seat: StreamSlot,
+    slot: StreamSlot,
 }
 
-struct StreamSlot(Arc<Mutex<Times>>);
+struct StreamSlot(Arc<Mutex<Activity>>);
 
 impl Drop for StreamSlot {
     fn drop(&mut self) {
@@ -67,7 +67,8 @@ struct Spawner(Arc<AtomicWaker>);
 
 impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Spawner {
     fn execute(&self, task: F) {
-        let (handshake, mut task) = (self.0.clone(), Box::pin(task));
+        let handshake = self.0.clone();
+        let mut task = Box::pin(task);
         tokio::spawn(poll_fn(move |cx| {
             let polled = task.as_mut().poll(cx);
             handshake.wake();
@@ -76,7 +77,7 @@ impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Spawner {
     }
 }
 
-impl Shared {
+impl Http2Connection {
     /// The connection, and a first stream for whoever opened it.
     ///
     /// It waits for the server's limit on streams, since calls sent on a guess would be refused or left in a queue.
@@ -101,13 +102,14 @@ impl Shared {
         });
         anyhow::ensure!(has_settings.await?, "the server closed the connection during the HTTP/2 handshake");
 
-        let (driver, now) = (Arc::new(Mutex::new(driver)), Instant::now());
-        let times =
-            Arc::new(Mutex::new(Times { has_failed: false, last_reply: now, last_stream_ended: now }));
-        let shared = Self { sender, driver: Arc::downgrade(&driver), times, opened: now };
+        let driver = Arc::new(Mutex::new(driver));
+        let now = Instant::now();
+        let activity =
+            Arc::new(Mutex::new(Activity { has_failed: false, last_reply: now, last_stream_ended: now }));
+        let connection = Self { sender, driver: Arc::downgrade(&driver), activity, opened: now };
         tokio::spawn(poll_fn(move |cx| Pin::new(&mut *driver.lock()).poll(cx)));
-        let first = shared.stream();
-        Ok((shared, first))
+        let first = connection.stream();
+        Ok((connection, first))
     }
 
     /// A stream and how long the connection has been idle. `None` if it is closed or full: a call must not
@@ -121,7 +123,7 @@ impl Shared {
     }
 
     pub fn is_open(&self) -> bool {
-        !self.sender.is_closed() && !self.times.lock().has_failed
+        !self.sender.is_closed() && !self.activity.lock().has_failed
     }
 
     pub fn is_busy(&self) -> bool {
@@ -129,12 +131,12 @@ impl Shared {
     }
 
     pub fn idle(&self) -> Duration {
-        if self.is_busy() { Duration::ZERO } else { self.times.lock().last_stream_ended.elapsed() }
+        if self.is_busy() { Duration::ZERO } else { self.activity.lock().last_stream_ended.elapsed() }
     }
 
     /// When the server last began a reply, or else its settings arrived.
     pub fn last_reply(&self) -> Instant {
-        self.times.lock().last_reply
+        self.activity.lock().last_reply
     }
 
     pub fn max_streams(&self) -> usize {
@@ -142,11 +144,11 @@ impl Shared {
     }
 
     fn streams(&self) -> usize {
-        Arc::strong_count(&self.times) - 1
+        Arc::strong_count(&self.activity) - 1
     }
 
     fn stream(&self) -> Stream {
-        Stream { sender: self.sender.clone(), seat: StreamSlot(self.times.clone()) }
+        Stream { sender: self.sender.clone(), slot: StreamSlot(self.activity.clone()) }
     }
 }
 
@@ -162,15 +164,16 @@ impl Stream {
                 Some(_) => ConnectionError::unsent(error.into_error()),
                 None => ConnectionError::before_reply(error.into_error()),
             })?;
-        let (origin, seat) = (origin.clone(), self.seat);
+        let origin = origin.clone();
+        let slot = self.slot;
         {
-            let mut times = seat.0.lock();
-            times.last_reply = Instant::now();
-            times.has_failed |= response.status().is_server_error();
+            let mut activity = slot.0.lock();
+            activity.last_reply = Instant::now();
+            activity.has_failed |= response.status().is_server_error();
         }
         Ok(response.map(|incoming| {
             Body::new(incoming.map_err(move |error| {
-                let _held_until_the_body_is_dropped = &seat;
+                let _held_until_the_body_is_dropped = &slot;
                 ConnectionError::during_reply(error).into_error(&origin)
             }))
         }))

@@ -39,8 +39,8 @@ use pool::{Connection, MAX_IDLE_AGE};
 use proxy::Proxies;
 use signin::Signer;
 
-/// How many connections a request is offered to, while each gives it back untaken.
-const MOST_OFFERS: u32 = 3;
+/// How many new connections a request is given to, while each hands it back unsent.
+const MAX_SENDS: u32 = 3;
 
 /// Cloud credentials belong to the process, so they outlast the client that a reload replaces.
 static SIGNER: LazyLock<Signer> = LazyLock::new(|| Signer::new(reqsign_core::OsEnv));
@@ -91,17 +91,17 @@ impl Client {
         })
     }
 
-    async fn call(&self, request: Request<Payload>) -> Result<Response<Body>, Error> {
+    async fn call(&self, mut request: Request<Payload>) -> Result<Response<Body>, Error> {
         let origin = self.origin_of(request.uri())?;
         let sent_at = Instant::now();
         // A call that cannot be repeated is not risked on a connection that may have died unnoticed.
         let longest_idle = if request.body().is_replayable() { MAX_IDLE_AGE } else { LONG_IDLE };
         if request.body().needs_new_connection() {
             // Calls that went silent together share the new one.
-            origin.pool.retire_shared(sent_at.checked_sub(LONG_IDLE).unwrap_or(sent_at));
+            origin.pool.retire_http2(sent_at.checked_sub(LONG_IDLE).unwrap_or(sent_at));
         } else if let Some((connection, idle)) = origin.pool.take(sent_at, longest_idle) {
             let suspicion = origin.pool.suspect(sent_at);
-            match connection.send(&origin, &request).await {
+            match connection.send(&origin, &mut request).await {
                 Ok(response) => {
                     suspicion.clear();
                     return Ok(response);
@@ -114,21 +114,22 @@ impl Client {
             }
         }
         // Boxed, so that a call on a pooled connection does not carry the handshakes' state.
-        let outcome = Box::pin(self.call_afresh(&origin, &request)).await;
+        let outcome = Box::pin(self.call_on_new_connection(&origin, &mut request)).await;
         outcome.map_err(|failure| failure.into_error(&origin))
     }
 
     /// Calls on a new connection, or on an HTTP/2 one that has room.
-    async fn call_afresh(
+    async fn call_on_new_connection(
         &self,
         origin: &Arc<Origin>,
-        request: &Request<Payload>,
+        request: &mut Request<Payload>,
     ) -> Result<Response<Body>, ConnectionError> {
-        let mut offers = 0;
+        let mut sends = 0;
         loop {
-            offers += 1;
-            match self.connect(origin, request.body()).await?.send(origin, request).await {
-                Err(failure) if failure.is_unsent() && offers < MOST_OFFERS => {}
+            sends += 1;
+            let connection = self.connect(origin, request.body()).await?;
+            match connection.send(origin, request).await {
+                Err(failure) if failure.is_unsent() && sends < MAX_SENDS => {}
                 outcome => return outcome,
             }
         }
@@ -142,12 +143,11 @@ impl Client {
                 Err(failure) if failure.lacks_descriptors() => failure,
                 outcome => return outcome,
             };
-            if !std::mem::replace(&mut has_closed_idle, true) {
-                self.origins
-                    .read()
-                    .iter()
-                    .flat_map(BTreeMap::values)
-                    .for_each(|origin| origin.pool.close_idle());
+            if !has_closed_idle {
+                has_closed_idle = true;
+                for origin in self.origins.read().iter().flat_map(BTreeMap::values) {
+                    origin.pool.close_idle();
+                }
                 continue;
             }
             if !(self.hooks.free_descriptor)().await {
@@ -157,8 +157,8 @@ impl Client {
     }
 
     fn origin_of(&self, uri: &Uri) -> Result<Arc<Origin>, Error> {
-        let (scheme, authority) =
-            (usize::from(is_https(uri)), uri.authority().map_or("", |one| one.as_str()));
+        let scheme = usize::from(is_https(uri));
+        let authority = uri.authority().map_or("", |authority| authority.as_str());
         if let Some(origin) = self.origins.read()[scheme].get(authority) {
             return Ok(origin.clone());
         }

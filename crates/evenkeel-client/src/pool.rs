@@ -10,9 +10,11 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::descriptors;
 use crate::failure::ConnectionError;
+use crate::http1::Http1Connection;
+use crate::http2::{Http2Connection, Stream};
 use crate::origin::Origin;
-use crate::{descriptors, http1, http2};
 
 const MAX_IDLE_CONNECTIONS: usize = 256;
 /// A NAT can forget a connection in silence at any time. The official SDKs keep theirs for five seconds.
@@ -21,15 +23,15 @@ const SWEEP_EVERY: Duration = Duration::from_secs(5);
 
 /// The right to make one call.
 pub enum Connection {
-    Http1(Box<http1::Http1Connection>),
-    Http2(http2::Stream),
+    Http1(Box<Http1Connection>),
+    Http2(Stream),
 }
 
 impl Connection {
     pub async fn send(
         self,
         origin: &Arc<Origin>,
-        request: &Request<Payload>,
+        request: &mut Request<Payload>,
     ) -> Result<Response<Body>, ConnectionError> {
         match self {
             Self::Http1(connection) => connection.send(origin, request).await,
@@ -42,8 +44,8 @@ impl Connection {
 type Opening = watch::Sender<bool>;
 
 /// What a call does to get an HTTP/2 stream.
-pub enum Turn {
-    Send(http2::Stream),
+pub enum Checkout {
+    Ready(Stream),
     Open(Arc<Opening>),
     Wait(watch::Receiver<bool>),
 }
@@ -64,28 +66,33 @@ impl Suspicion<'_> {
 impl Drop for Suspicion<'_> {
     fn drop(&mut self) {
         let Some(mut open) = self.pool.map(|pool| pool.0.lock()) else { return };
-        open.idle.retain(|(_, since)| *since > self.sent_at);
+        open.idle.retain(|idle| idle.since > self.sent_at);
         // Streams that are open on one go on to their end.
-        open.shared.retain(|connection| connection.last_reply() > self.sent_at);
+        open.http2.retain(|connection| connection.last_reply() > self.sent_at);
     }
 }
 
-pub struct Pool(Arc<Mutex<Open>>);
+pub struct Pool(Arc<Mutex<Connections>>);
 
 #[derive(Default)]
-struct Open {
+struct Connections {
     /// Oldest first. Calls take the newest, so that a surplus ages out.
-    idle: VecDeque<(Box<http1::Http1Connection>, Instant)>,
-    shared: Vec<http2::Shared>,
+    idle: VecDeque<Idle>,
+    http2: Vec<Http2Connection>,
     openings: Vec<Weak<Opening>>,
     /// The server's limit on the last HTTP/2 connection that was opened.
     max_streams: Option<usize>,
 }
 
-impl Open {
+struct Idle {
+    connection: Box<Http1Connection>,
+    since: Instant,
+}
+
+impl Connections {
     fn close_idle(&mut self) {
         self.idle.clear();
-        self.shared.retain(http2::Shared::is_busy);
+        self.http2.retain(Http2Connection::is_busy);
     }
 }
 
@@ -102,15 +109,12 @@ impl Pool {
     pub fn take(&self, now: Instant, longest_idle: Duration) -> Option<(Connection, Duration)> {
         let mut open = self.0.lock();
         let is_fresh = |idle| idle < longest_idle;
-        if open.idle.back().is_some_and(|(_, since)| is_fresh(now - *since)) {
-            return open
-                .idle
-                .pop_back()
-                .map(|(connection, since)| (Connection::Http1(connection), now - since));
+        if let Some(Idle { connection, since }) = open.idle.pop_back_if(|idle| is_fresh(now - idle.since)) {
+            return Some((Connection::Http1(connection), now - since));
         }
         // The connection that this call opens takes the place of one that is passed over.
-        open.shared.retain(|connection| is_fresh(connection.idle()));
-        let (stream, idle) = open.shared.iter().find_map(http2::Shared::open_stream)?;
+        open.http2.retain(|connection| is_fresh(connection.idle()));
+        let (stream, idle) = open.http2.iter().find_map(Http2Connection::open_stream)?;
         Some((Connection::Http2(stream), idle))
     }
 
@@ -119,46 +123,46 @@ impl Pool {
     }
 
     /// Takes no more calls on the HTTP/2 connections that were opened before `time`. Their streams go on to their end.
-    pub fn retire_shared(&self, time: Instant) {
-        self.0.lock().shared.retain(|connection| connection.opened >= time);
+    pub fn retire_http2(&self, time: Instant) {
+        self.0.lock().http2.retain(|connection| connection.opened >= time);
     }
 
-    pub fn turn(&self) -> Turn {
+    pub fn check_out_stream(&self) -> Checkout {
         let mut open = self.0.lock();
-        if let Some((stream, _)) = open.shared.iter().find_map(http2::Shared::open_stream) {
-            return Turn::Send(stream);
+        if let Some((stream, _)) = open.http2.iter().find_map(Http2Connection::open_stream) {
+            return Checkout::Ready(stream);
         }
         open.openings.retain(|opening| opening.strong_count() > 0);
         let has_room =
             |opening: &Arc<Opening>| open.max_streams.is_none_or(|most| opening.receiver_count() + 1 < most);
         if let Some(opening) = open.openings.iter().filter_map(Weak::upgrade).find(has_room) {
-            return Turn::Wait(opening.subscribe());
+            return Checkout::Wait(opening.subscribe());
         }
         let opening = Arc::new(Opening::new(false));
         open.openings.push(Arc::downgrade(&opening));
-        Turn::Open(opening)
+        Checkout::Open(opening)
     }
 
     pub fn close_idle(&self) {
         self.0.lock().close_idle();
     }
 
-    pub fn put_back(&self, connection: Box<http1::Http1Connection>) {
+    pub fn put_back(&self, connection: Box<Http1Connection>) {
         let idle = &mut self.0.lock().idle;
         if idle.len() == MAX_IDLE_CONNECTIONS {
             idle.pop_front();
         }
-        idle.push_back((connection, Instant::now()));
+        idle.push_back(Idle { connection, since: Instant::now() });
     }
 
-    pub fn share(&self, connection: http2::Shared) {
+    pub fn add_http2(&self, connection: Http2Connection) {
         let mut open = self.0.lock();
         open.max_streams = Some(connection.max_streams());
-        open.shared.push(connection);
+        open.http2.push(connection);
     }
 }
 
-async fn sweep(pool: Weak<Mutex<Open>>) {
+async fn sweep(pool: Weak<Mutex<Connections>>) {
     loop {
         tokio::time::sleep(SWEEP_EVERY).await;
         let Some(pool) = pool.upgrade() else { return };
@@ -166,8 +170,7 @@ async fn sweep(pool: Weak<Mutex<Open>>) {
         if descriptors::are_all_claimed() {
             open.close_idle();
         }
-        open.idle
-            .retain_mut(|(connection, since)| since.elapsed() < MAX_IDLE_AGE && connection.is_reusable());
-        open.shared.retain(|connection| connection.is_open() && connection.idle() < MAX_IDLE_AGE);
+        open.idle.retain_mut(|idle| idle.since.elapsed() < MAX_IDLE_AGE && idle.connection.is_reusable());
+        open.http2.retain(|connection| connection.is_open() && connection.idle() < MAX_IDLE_AGE);
     }
 }

@@ -95,6 +95,28 @@ async fn a_connection_closed_while_idle_costs_nothing_even_with_side_effects() {
 }
 
 #[tokio::test]
+async fn a_request_that_a_closed_connection_hands_back_is_sent_whole_on_a_new_one() {
+    let (client, url, listener, socket) = warmed_up().await;
+    drop(socket);
+    // Lets the event loop see the close.
+    tokio::time::sleep(Duration::from_millis(1)).await;
+    let mut request = post(&url, false);
+    request.headers_mut().insert("x-kept", 1.into());
+    let (reply, (_, seen)) = join!(fetch(&client, request), accept_and_answer(&listener, OK));
+    assert_eq!(reply.unwrap(), "ok");
+    assert!(seen.starts_with("POST /v1 ") && seen.contains("x-kept: 1"), "{seen}");
+}
+
+#[tokio::test]
+async fn a_stream_that_is_dropped_after_its_last_event_leaves_its_connection_in_the_pool() {
+    let (client, url, _listener, mut socket) = warmed_up().await;
+    let whole = [CHUNKED, b"0\r\n\r\n"].concat();
+    let (response, _) = join!(client.send(post(&url, true)), answer(&mut socket, &whole));
+    response.unwrap().into_body().frame().await.unwrap().unwrap();
+    assert_eq!(join!(fetch(&client, post(&url, true)), answer(&mut socket, OK)).0.unwrap(), "ok");
+}
+
+#[tokio::test]
 async fn a_request_that_may_have_arrived_is_left_to_the_engine_to_repeat() {
     for (death, replayable) in [(Death::Close, true), (Death::Close, false), (Death::Reset, true)] {
         let error = call_that_meets(death, Duration::ZERO, replayable).await.unwrap_err();
@@ -148,7 +170,9 @@ async fn nothing_is_resent_once_the_reply_has_begun() {
 
 #[tokio::test]
 async fn a_body_that_ends_short_is_an_error() {
-    for reply in [CHUNKED, &OK[..OK.len() - 1]] {
+    let no_last_line = [CHUNKED, b"0\r\n"].concat();
+    let no_size = [CHUNKED, b"\r\n\r\n"].concat();
+    for reply in [CHUNKED, &CHUNKED[..CHUNKED.len() - 4], &no_last_line, &no_size, &OK[..OK.len() - 1]] {
         let (client, url, _listener, mut socket) = warmed_up().await;
         let (got, _) =
             join!(fetch(&client, post(&url, true)), async move { answer(&mut socket, reply).await });
