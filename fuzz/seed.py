@@ -46,7 +46,7 @@ QUOTA = (
 
 
 def recorded_replies() -> list[str]:
-    lines = (CRATES / "evenkeel/tests/fixtures/provider-replies.jsonl").read_text().splitlines()
+    lines = (CRATES / "evenkeel-core/fixtures/provider-replies.jsonl").read_text().splitlines()
     return [
         f"{reply['status']}\n"
         + "".join(f"{name}: {value}\n" for name, value in reply["headers"].items())

@@ -141,7 +141,7 @@ fn each_api_is_told_by_its_shape_or_by_the_path() {
 /// Any other status goes straight to the classifier, whose own test reads the whole corpus.
 #[test]
 fn every_recorded_200_is_explained_as_labelled() {
-    for line in include_str!("../../evenkeel/tests/fixtures/provider-replies.jsonl").lines() {
+    for line in include_str!("../../evenkeel-core/fixtures/provider-replies.jsonl").lines() {
         let reply: Value = serde_json::from_str(line).unwrap();
         if reply["status"] != 200 {
             continue;

@@ -1,4 +1,4 @@
-//! Throwaway servers for evenkeel's own tests.
+//! Throwaway servers and other help for evenkeel's own tests.
 
 #![allow(clippy::expect_used, clippy::panic, reason = "a server that cannot start fails the test")]
 
@@ -10,6 +10,12 @@ use std::process::Command;
 
 pub use postgres::Postgres;
 pub use redis::Redis;
+
+/// Runs a property on a fixed seed, so that a failure repeats everywhere.
+pub fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
 
 fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr()).expect("a free port").port()

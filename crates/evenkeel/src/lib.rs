@@ -34,51 +34,25 @@
 //! No feature is on by default, and without them there is no HTTP stack, TLS or database. The `evenkeel-adapters`
 //! crate puts the router under tower, reqwest or async-openai. All waits are on tokio's clock, so a policy can be
 //! tested with `#[tokio::test(start_paused = true)]`.
-#![cfg_attr(
-    not(feature = "router"),
-    allow(dead_code, reason = "the engine has parts that only the router calls")
-)]
 
-mod boxed;
-mod error;
-#[cfg(feature = "fleet")]
-mod fleet;
 #[cfg(feature = "router")]
 #[doc(hidden)]
 pub mod internal;
-mod lru;
 #[cfg(feature = "json")]
 pub mod output;
-mod pipeline;
-mod policy;
-#[cfg(feature = "http")]
-mod provider;
-mod retry;
 #[cfg(feature = "router")]
 pub mod router;
-#[cfg(feature = "router")]
-mod secrets;
-mod spend;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-mod sql;
-mod time;
 #[cfg(feature = "json")]
 pub mod tools;
-mod usage;
 
-pub use error::{ConfigError, Error, ErrorKind};
-#[cfg(feature = "fleet")]
-pub use fleet::{Fleet, FleetBuilder};
-pub use pipeline::{
-    Attempt, BreakerState, CacheUse, Event, Fallback, Guarded, Outcome, Part, Pipeline, PipelineBuilder,
-    Registry, Request, SharedQuota,
+pub use evenkeel_core::{
+    Attempt, Backoff, BreakerState, CacheUse, ConfigError, Error, ErrorKind, Event, Failure, Fallback,
+    Guarded, Outcome, Part, Period, Pipeline, PipelineBuilder, Preset, Price, Registry, Request, ResetPolicy,
+    Retry, RetryEvent, RetryIf, RetryState, RetryStateBuilder, SharedQuota, SpendLimit, Usage, retry,
+    retry_if,
 };
-pub use policy::backoff::Backoff;
-pub use policy::retry_state::{Failure, ResetPolicy, RetryState, RetryStateBuilder};
-pub use policy::settings::Preset;
-pub use retry::{Retry, RetryEvent, RetryIf, retry, retry_if};
-pub use spend::{Period, Price, SpendLimit};
-pub use usage::Usage;
+#[cfg(feature = "fleet")]
+pub use evenkeel_store::fleet::{Fleet, FleetBuilder};
 
 /// Runs the manual's code as tests.
 #[cfg(all(doctest, feature = "json"))]

@@ -212,3 +212,13 @@ fn random_kills_of_several_processes_lose_no_money() {
     let (least, spent) = (2.0 * billed as f64, open(&path, 1e9).spent());
     assert!((least..=least + (KILLS * AT_ONCE * 4) as f64).contains(&spent), "{spent} for {least}");
 }
+
+trait WithFile: Sized {
+    fn with_file(self, path: impl AsRef<std::path::Path>) -> Result<Self, evenkeel::ConfigError>;
+}
+
+impl WithFile for SpendLimit {
+    fn with_file(self, path: impl AsRef<std::path::Path>) -> Result<Self, evenkeel::ConfigError> {
+        evenkeel::internal::keep_in_file(&self, path.as_ref()).map(|()| self)
+    }
+}

@@ -175,7 +175,7 @@ async fn a_total_expires_when_its_calendar_period_ends() {
 #[test]
 fn the_script_knows_the_length_of_every_month() {
     let redis = Redis::start();
-    let source = include_str!("../../src/fleet/script/ledger.lua");
+    let source = include_str!("../../../evenkeel-store/src/fleet/script/ledger.lua");
     let calendar = source.split("local function period_end").next().unwrap();
     let script = format!("local DAY = 86400\n{calendar}\nreturn month_end(tonumber(ARGV[1]))");
     for day in (1..=12).map(|month| date(2028, month, 1)).chain([date(2029, 2, 28), date(2100, 2, 28)]) {

@@ -7,8 +7,8 @@ use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::{Any, AssertSqlSafe, Row};
 
 use super::{RunId, State, Step, Store};
-use crate::sql::{Address, Database, Migration, PoolSettings, Schema};
 use crate::tools::{LedgerError, ToolCall, ToolKey, UnknownOutcome};
+use evenkeel_store::sql::{Address, Database, Migration, PoolSettings, Schema};
 
 static SCHEMA: Schema = Schema {
     version_table: "evenkeel_tool_schema",

@@ -1,0 +1,49 @@
+//! Joins the pure policy to real calls. [`drive()`] runs a request, and each attempt passes these stages in order:
+//! the queue of its scope's health, admission to the stated limits, and its [`AttemptGuard`].
+//!
+//! State lives at three levels. A [`Target`] holds what the operator set for a deployment. A [`Scope`] holds
+//! the health of one model and key there. An [`Account`](account::Account) holds what the provider has said about
+//! the quota that a scope draws on.
+
+mod account;
+mod admission;
+mod attempt_guard;
+pub mod billing;
+mod builder;
+mod call;
+mod client;
+mod context;
+pub mod drive;
+mod env;
+mod event;
+mod flagged_mutex;
+mod fleet;
+mod queue;
+pub mod rates;
+mod scope;
+pub mod span;
+mod status;
+mod target;
+mod typed;
+mod watchdog;
+
+use crate::policy::settings::{Preset, Settings};
+pub use account::SharedQuota;
+pub use attempt_guard::AttemptGuard;
+pub use builder::PipelineBuilder;
+pub use call::Gaps;
+pub use call::{Call, Progress, Sent, Size};
+pub use client::Client;
+pub use client::ClientSettings;
+pub use context::AttemptRecord;
+pub use context::RequestContext;
+pub use context::RequestId;
+pub use drive::Delivery;
+pub use drive::{Plan, Prepared, drive};
+pub use env::Env;
+pub use event::{BreakerState, CacheUse, Event, Outcome, RequestEnd};
+pub use scope::Scope;
+pub use status::{DeploymentStatus, QuotaStatus, ScopeStatus};
+pub use target::Target;
+pub use typed::{Attempt, Fallback, Guarded, Part, Pipeline, Registry, Request};
+pub use watchdog::Watchdog;

@@ -1,0 +1,5 @@
+//! Google's generateContent.
+
+pub(crate) mod resume;
+pub(crate) mod stream;
+pub(crate) mod translate;

@@ -1,0 +1,70 @@
+//! Takes our marks out of a Messages request that passes through.
+
+use crate::translate::build::Json;
+use crate::translate::ids::CallIds;
+use crate::translate::mark::is_mark;
+use crate::translate::models::Model;
+use crate::translate::node::Node;
+
+pub(crate) fn repair<'a>(body: Node<'a>, model: &Model) -> Option<Json<'a>> {
+    let messages = body.at("messages");
+    messages
+        .items()
+        .flat_map(blocks)
+        .find(|block| is_mark(block.at("signature")) || is_mark(block.at("id")))?;
+
+    let mut ids = CallIds::new(model.ids);
+    let repaired = messages.items().map(|message| {
+        if !message.at("content").is_list() {
+            return message.into();
+        }
+        let content = Json::list(blocks(message).map(|block| {
+            match block.at("type").word() {
+                "thinking" if is_mark(block.at("signature")) => Json::Absent,
+                "tool_use" => Json::copy(block).with("id", ids.for_call(&block.at("id").string_or_empty())),
+                "tool_result" => Json::copy(block)
+                    .with("tool_use_id", ids.for_result(&block.at("tool_use_id").string_or_empty())),
+                _ => block.into(),
+            }
+        }));
+        if content.is_empty() { Json::Absent } else { Json::copy(message).with("content", content) }
+    });
+    let mut repaired = Json::copy(body).with("messages", Json::written(repaired));
+    if body.at("thinking").at("type").word() == "enabled" && !tool_loop_opens_with_thinking(messages) {
+        repaired = repaired.with("thinking", Json::Absent);
+        // An edit that clears thinking is refused when thinking is off.
+        let management = body.at("context_management");
+        if management.at("edits").is_list() {
+            let edits = management
+                .at("edits")
+                .items()
+                .filter(|edit| !edit.at("type").word().starts_with("clear_thinking"));
+            let management = Json::copy(management).with("edits", Json::list(edits).unless_empty());
+            repaired = repaired.with("context_management", management.unless_empty());
+        }
+    }
+    Some(repaired)
+}
+
+fn blocks(message: Node<'_>) -> impl Iterator<Item = Node<'_>> {
+    message.at("content").items()
+}
+
+/// Whether manual thinking can stay on: either no tool loop is under way, or the provider's own thinking opens it.
+fn tool_loop_opens_with_thinking(messages: Node<'_>) -> bool {
+    let is_theirs =
+        |block: Node<'_>| block.at("type").word().ends_with("thinking") && !is_mark(block.at("signature"));
+    let (mut opens, mut has_results) = (None, false);
+    for message in messages.items() {
+        match message.at("role").word() {
+            "assistant" => (opens, has_results) = (opens.or(Some(blocks(message).any(is_theirs))), false),
+            "user" => {
+                // Text that follows results, before the assistant answers, belongs to the same turn.
+                has_results |= blocks(message).any(|block| block.at("type").word() == "tool_result");
+                opens = opens.filter(|_| has_results);
+            }
+            _ => {}
+        }
+    }
+    opens.unwrap_or(true)
+}

@@ -1,0 +1,5 @@
+//! OpenAI's Responses.
+
+pub(crate) mod resume;
+pub(crate) mod stream;
+pub(crate) mod translate;

@@ -1,0 +1,115 @@
+//! Writes the neutral form as a Responses request, which asks the provider to store nothing.
+
+use crate::api::openai::{write_format, write_function, write_level};
+use crate::translate::build::{Add, Json, object};
+use crate::translate::models::{Model, Reasoning};
+use crate::translate::omissions::{Omissions, Refusal};
+use crate::translate::request::{Choice, Level, Part, Request, Role, Source, clamped};
+
+const LEAST_CAP: u64 = 16;
+
+pub(crate) fn write_request<'a>(
+    request: &'a Request<'a>,
+    name: &'a str,
+    model: &Model,
+    omissions: &mut Omissions<'_>,
+) -> Result<Json<'a>, Refusal> {
+    let input = Json::lazy(|add| {
+        for turn in &request.turns {
+            match turn.role {
+                Role::User => write_user(&turn.parts, add),
+                Role::Assistant => write_assistant(&turn.parts, add),
+            }
+        }
+    });
+    // Without `strict: false`, this API tries to make a tool strict.
+    let tools = Json::list(request.tools.iter().map(|tool| {
+        let (function, is_strict) = write_function(tool, omissions);
+        function.with("type", "function").with("strict", is_strict)
+    }));
+    let choice = request.choice.as_ref().map(|choice| match &choice.value {
+        Choice::Auto => "auto".into(),
+        Choice::None => "none".into(),
+        Choice::Required => "required".into(),
+        Choice::Tool(tool) => object! { "type": "function", "name": &tool.name },
+    });
+    let text =
+        write_format(request, omissions)?.map(|(kind, spec)| object! { "format": spec.with("type", kind) });
+
+    let level = write_level(request, model, omissions);
+    let reasoning = level.map(|level| {
+        let is_shown = request.options.shows_reasoning && level != Level::None;
+        object! { "effort": level.as_str(), "summary": is_shown.then_some("auto") }
+    });
+    let samples = model.takes_sampling || level == Some(Level::None);
+    omissions.discard(&request.top_k);
+    omissions.discard(&request.seed);
+    Ok(object! {
+        "model": name,
+        "instructions": Json::paragraphs(&request.system).unless_empty(),
+        "input": input,
+        "tools": tools.unless_empty(),
+        "tool_choice": choice,
+        "parallel_tool_calls": request.one_call.as_ref().map(|_| false),
+        "text": text,
+        "max_output_tokens": request.cap.map(|cap| cap.max(LEAST_CAP)),
+        "temperature": clamped(&request.temperature, 2.0, samples, omissions),
+        "top_p": clamped(&request.top_p, 1.0, samples, omissions),
+        "reasoning": reasoning,
+        "prompt_cache_key": omissions.carry(&request.cache_key, true),
+        "store": false,
+        "include": (model.reasoning != Reasoning::Unable).then(|| Json::list(["reasoning.encrypted_content"])),
+        "stream": request.stream.then_some(true),
+    })
+}
+
+fn write_user(parts: &[Part<'_>], add: Add<'_>) {
+    for result in parts.iter().filter_map(Part::result) {
+        let has_media = result.content.iter().any(|part| part.media().is_some());
+        let output = if has_media { write_content(&result.content) } else { result.text() };
+        add(object! { "type": "function_call_output", "call_id": &result.id, "output": output });
+    }
+    if parts.iter().any(|part| part.result().is_none()) {
+        let content = if let [Part::Text(text)] = parts { text.into() } else { write_content(parts) };
+        add(object! { "type": "message", "role": "user", "content": content });
+    }
+}
+
+fn write_content<'a>(parts: &'a [Part<'a>]) -> Json<'a> {
+    Json::lazy(|add| parts.iter().map(write_part).for_each(add))
+}
+
+fn write_part<'a>(part: &'a Part<'a>) -> Json<'a> {
+    match part {
+        Part::Text(text) => object! { "type": "input_text", "text": text },
+        Part::Media(media) => match &media.source {
+            _ if !media.is_pdf => {
+                object! { "type": "input_image", "image_url": media.url(), "detail": "auto" }
+            }
+            Source::Url(url) => object! { "type": "input_file", "file_url": url },
+            Source::Base64 { .. } => {
+                object! { "type": "input_file", "filename": media.filename(), "file_data": media.url() }
+            }
+        },
+        _ => Json::Absent,
+    }
+}
+
+fn write_assistant(parts: &[Part<'_>], add: Add<'_>) {
+    // Reasoning is refused unless the item that it led to follows.
+    let end = parts
+        .iter()
+        .rposition(|part| matches!(part, Part::Text(_) | Part::Call(_)))
+        .map_or(0, |last| last + 1);
+    let items = parts[..end].iter().map(|part| match part {
+        Part::Text(text) => object! { "type": "message", "role": "assistant", "content": text },
+        Part::Sealed(seal) => object! {
+            "type": "reasoning", "id": seal.id.as_ref(), "summary": Json::EMPTY_LIST, "encrypted_content": &seal.signature,
+        },
+        Part::Call(call) => object! {
+            "type": "function_call", "call_id": &call.id, "name": &call.tool.name, "arguments": call.arguments.text(),
+        },
+        _ => Json::Absent,
+    });
+    items.for_each(add);
+}

@@ -1,0 +1,135 @@
+//! Looking at JSON values without building them. Providers disagree on types, so most fields are kept raw.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+/// A field that may be missing, null or of any type.
+pub(super) type Field<'a> = Option<&'a RawValue>;
+
+/// Whether a field has something in it, as Python's `if` would judge.
+pub(super) fn is_set(field: Field<'_>) -> bool {
+    field.is_some_and(|raw| {
+        let text = raw.get();
+        let inner = text.strip_prefix(['[', '{']).map_or("?", str::trim_start);
+        !matches!(text, "\"\"" | "false" | "0") && !matches!(inner, "]" | "}")
+    })
+}
+
+/// Whether a field is unset, or a string of nothing but white space.
+pub(super) fn is_blank(field: Field<'_>) -> bool {
+    let Some(mut rest) = plain_text(field) else { return !is_set(field) };
+    loop {
+        rest = rest.trim_start();
+        match ["\\n", "\\t", "\\r", "\\u0020"].iter().find_map(|escape| rest.strip_prefix(escape)) {
+            Some(after) => rest = after,
+            None => return rest.is_empty(),
+        }
+    }
+}
+
+/// Whether a field is the string `word`.
+pub(super) fn is(field: Field<'_>, word: &str) -> bool {
+    plain_text(field) == Some(word)
+}
+
+/// A string field as it was written, escapes and all.
+pub(super) fn plain_text(field: Field<'_>) -> Option<&str> {
+    field?.get().strip_prefix('"')?.strip_suffix('"')
+}
+
+/// A field as a `T`, if it is one.
+pub(super) fn read<'a, T: Deserialize<'a>>(field: Field<'a>) -> Option<T> {
+    serde_json::from_str(field?.get()).ok()
+}
+
+/// Where `value`, which was borrowed from `json`, stands in it.
+pub(super) fn span(json: &[u8], value: &RawValue) -> std::ops::Range<usize> {
+    let start = value.get().as_ptr().addr() - json.as_ptr().addr();
+    start..start + value.get().len()
+}
+
+/// Parses an object. serde would also fill a struct from an array.
+pub(super) fn object<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
+    if !json.trim_ascii_start().starts_with(b"{") {
+        return Err(serde::de::Error::custom("it is not an object"));
+    }
+    // One check of the whole is quicker than one for each key and field.
+    str::from_utf8(json).map_or_else(|_| serde_json::from_slice(json), serde_json::from_str)
+}
+
+pub(super) fn is_json(bytes: &[u8]) -> bool {
+    serde_json::from_slice::<serde::de::IgnoredAny>(bytes).is_ok()
+}
+
+/// Calls `visit` with each member of `object` that is not null. Any other value has none.
+pub(super) fn members<'a>(object: &'a RawValue, visit: impl FnMut(&str, &'a RawValue)) {
+    #[derive(Deserialize)]
+    struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+    struct Members<F>(F);
+
+    impl<'a, F: FnMut(&str, &'a RawValue)> Visitor<'a> for Members<F> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
+            while let Some((key, value)) = map.next_entry::<Key<'a>, Field<'a>>()? {
+                value.into_iter().for_each(|value| self.0(&key.0, value));
+            }
+            Ok(())
+        }
+    }
+    let _ = serde_json::Deserializer::from_str(object.get()).deserialize_map(Members(visit));
+}
+
+/// Calls `visit` with each item of `list`. Any other value has none.
+pub(super) fn items<'a>(list: &'a RawValue, visit: impl FnMut(&'a RawValue)) {
+    struct Items<F>(F);
+
+    impl<'a, F: FnMut(&'a RawValue)> Visitor<'a> for Items<F> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a list")
+        }
+
+        fn visit_seq<A: SeqAccess<'a>>(mut self, mut list: A) -> Result<(), A::Error> {
+            while let Some(item) = list.next_element::<Field<'a>>()? {
+                item.into_iter().for_each(&mut self.0);
+            }
+            Ok(())
+        }
+    }
+    let _ = serde_json::Deserializer::from_str(list.get()).deserialize_seq(Items(visit));
+}
+
+/// How far into its brackets and quotes a JSON text is, for one that comes in pieces.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Nesting {
+    depth: u32,
+    is_in_string: bool,
+    is_escaped: bool,
+}
+
+impl Nesting {
+    pub(super) fn push(&mut self, byte: u8) {
+        match byte {
+            _ if self.is_escaped => self.is_escaped = false,
+            b'"' => self.is_in_string = !self.is_in_string,
+            _ if self.is_in_string => self.is_escaped = byte == b'\\',
+            b'{' | b'[' => self.depth = self.depth.saturating_add(1),
+            b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.depth > 0 || self.is_in_string
+    }
+}

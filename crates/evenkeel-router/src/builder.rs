@@ -1,0 +1,167 @@
+//! Builds a router from its deployments, routes and cache, and checks them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::cache::Store;
+use super::host::SIMULATED_DEPLOYMENT;
+use super::resources::Resources;
+use super::response::report::Reporter;
+use super::routing::routes::Routes;
+use super::routing::table::Table;
+use super::upstream::Upstream;
+use super::{Cache, Deployment, Route, Router, Transport};
+use evenkeel_core::pipeline::{Client, ClientSettings, Env, rates};
+use evenkeel_core::spend::Ledger;
+use evenkeel_core::{ConfigError, Event};
+
+/// The deployments, routes and cache of a [`Router`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct RouterBuilder {
+    deployments: Vec<Deployment>,
+    routes: Vec<Route>,
+    cache: Option<Cache>,
+    env: Env,
+    pub(super) resources: Resources,
+    pub(super) clients: Vec<ClientSettings>,
+    pub(super) reporter: Option<Reporter>,
+    pub(super) ledger: Ledger,
+    pub(super) records_usage: bool,
+    is_adaptive: Option<bool>,
+    previous: Option<Router>,
+}
+
+impl RouterBuilder {
+    /// Adds a deployment.
+    pub fn deployment(mut self, deployment: Deployment) -> Self {
+        self.deployments.push(deployment);
+        self
+    }
+
+    /// Adds a route. With none, every request goes to all the deployments, in the order of adding.
+    pub fn route(mut self, route: Route) -> Self {
+        self.routes.push(route);
+        self
+    }
+
+    /// Sets [`adaptive`](evenkeel_core::PipelineBuilder::adaptive) for every deployment whose policy does not. It is on by
+    /// default, as in the gateway.
+    pub fn adaptive(mut self, enabled: bool) -> Self {
+        self.is_adaptive = Some(enabled);
+        self
+    }
+
+    /// Turns the cache on.
+    pub fn cache(mut self, cache: Cache) -> Self {
+        self.cache = Some(cache);
+        self
+    }
+
+    /// Calls `listener` for each request, attempt, retry and breaker change. It runs on the call's task, so keep
+    /// it quick.
+    pub fn on_event(mut self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
+        self.env.listener = Some(Arc::new(listener));
+        self
+    }
+
+    /// Goes on from the state of a router that this one replaces: the breakers, pauses, quotas and permits of
+    /// each deployment that keeps its name, URL and key, and the cache if nothing that decides an answer changed.
+    pub fn replacing(mut self, previous: &Router) -> Self {
+        self.previous = Some(previous.clone());
+        self
+    }
+
+    pub(super) fn simulate(mut self, seed: u64, date: SystemTime) -> Self {
+        self.env.simulate(seed, date);
+        for deployment in &mut self.deployments {
+            deployment.headers.push((SIMULATED_DEPLOYMENT.into(), (*deployment.policy.name).into()));
+        }
+        self
+    }
+
+    /// Makes the router, or names a setting that is wrong and the deployment or route that it is in.
+    pub fn build(self, transport: impl Transport) -> Result<Router, ConfigError> {
+        let Self {
+            mut deployments,
+            mut routes,
+            cache,
+            env,
+            is_adaptive,
+            resources,
+            clients,
+            reporter,
+            ledger,
+            records_usage,
+            previous,
+        } = self;
+        let previous = previous.as_ref().map(|router| &*router.table);
+        if deployments.is_empty() {
+            return Err(ConfigError::new("deployments", "is empty; add at least one"));
+        }
+        let old_target = |name: &str| Some(&*previous?.upstream(name)?.target);
+        rates::share(deployments.iter_mut().map(|deployment| &mut deployment.policy), old_target);
+        let (mut upstreams, mut places) = (Vec::<Upstream>::new(), BTreeMap::new());
+        for mut deployment in deployments {
+            if let Some(enabled) = is_adaptive {
+                deployment.policy.adaptive_by_default(enabled);
+            }
+            let name = deployment.policy.name.clone();
+            if places.insert(name.clone(), upstreams.len()).is_some() {
+                return Err(ConfigError::new("name", "is given twice").in_deployment(&name));
+            }
+            let old = previous.and_then(|table| table.upstream(&name));
+            upstreams.push(Upstream::new(deployment, &env, old).map_err(|error| error.in_deployment(&name))?);
+        }
+
+        if routes.is_empty() {
+            routes.push(Route::new("*", upstreams.iter().map(Upstream::name)));
+        }
+        let routes = Routes::new(routes, &mut upstreams)?;
+        let client = |settings: ClientSettings| {
+            let old = previous.and_then(|table| table.clients.get(&settings.policy.name));
+            Client::new(settings, old.map(|old| &**old)).map(|client| (client.name.clone(), Arc::new(client)))
+        };
+        let clients = clients.into_iter().map(client).collect::<Result<_, _>>()?;
+        let affinities = previous.map(|table| table.affinities.clone()).unwrap_or_default();
+        let resources = resources.succeeding(previous.map(|old| &old.resources));
+        let handovers = previous.map(|table| table.handovers.clone()).unwrap_or_default();
+        let mut table = Table {
+            handovers,
+            upstreams,
+            places,
+            routes,
+            clients,
+            cache: None,
+            affinities,
+            ledger,
+            records_usage,
+            jobs: previous.map(|table| table.jobs.clone()).unwrap_or_default(),
+            resources,
+            env,
+            reporter,
+        };
+        if let Some(cache) = cache {
+            let kept =
+                previous.filter(|old| gives_same_answers(old, &table)).and_then(|old| old.cache.clone());
+            table.cache = Some(
+                kept.filter(|kept| kept.settings == cache)
+                    .map_or_else(|| Store::new(cache, table.resources.memory.clone()), Ok)?,
+            );
+        }
+        table.deployments().iter().for_each(|upstream| upstream.target.activate());
+        table.clients.values().for_each(|client| client.activate());
+        Ok(Router { table: Arc::new(table), transport: Arc::new(transport) })
+    }
+}
+
+fn gives_same_answers(old: &Table, new: &Table) -> bool {
+    fn same<T>(old: &[T], new: &[T], is_same: impl Fn(&T, &T) -> bool) -> bool {
+        old.len() == new.len() && old.iter().zip(new).all(|(old, new)| is_same(old, new))
+    }
+    same(&old.upstreams, &new.upstreams, Upstream::answers_like)
+        && same(&old.routes.all, &new.routes.all, |old, new| {
+            old.name == new.name && old.settings.steps == new.settings.steps
+        })
+}

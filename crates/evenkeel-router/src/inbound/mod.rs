@@ -1,0 +1,5 @@
+//! The caller's request, parsed once, and what the router's host says about it.
+
+pub(crate) mod decompress;
+pub mod options;
+pub(crate) mod request;

@@ -1,0 +1,136 @@
+//! HTTP over evenkeel's engine: a request in and a response out, over any [`Transport`].
+//!
+//! Programs use it as `evenkeel::router`. Whatever that module does not export may change in any release.
+#![allow(
+    missing_docs,
+    missing_debug_implementations,
+    reason = "programs use this through the `evenkeel` crate"
+)]
+
+mod body;
+mod builder;
+mod cache;
+mod dispatch;
+mod handover;
+pub mod host;
+pub mod inbound;
+pub mod memory;
+pub(crate) mod money;
+mod resources;
+pub mod response;
+pub mod routing;
+pub mod stream;
+mod transport;
+pub mod upstream;
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use tracing::Instrument;
+
+pub use body::Body;
+pub use builder::RouterBuilder;
+pub use cache::Cache;
+use evenkeel_core::boxed::boxed;
+pub use evenkeel_providers::endpoint::Api;
+pub use routing::route::Route;
+pub use transport::{Payload, Sending, Transport};
+pub use upstream::deployment::{Commit, Deployment};
+
+use evenkeel_core::pipeline::Env;
+use evenkeel_providers::endpoint::Endpoint;
+use inbound::options::CallOptions;
+use inbound::request::ParsedRequest;
+use response::record::RequestRecord;
+use response::relay::CutReport;
+use routing::table::Table;
+
+/// Routes, fallback, hedging, the cache and every deployment's pipeline. Clones share all state.
+#[derive(Clone)]
+pub struct Router {
+    table: Arc<Table>,
+    transport: Arc<dyn Transport>,
+}
+
+impl Router {
+    /// Starts a router with no deployments.
+    pub fn builder() -> RouterBuilder {
+        RouterBuilder::default()
+    }
+
+    /// Answers `request`, of whose URI only the path and query are used. Dropping the future or the response's
+    /// body stops the provider's call. The body of a stream that is cut ends with an [`Error`](evenkeel_core::Error), after
+    /// the API's own error event if it has one.
+    pub async fn call(&self, mut request: Request<Bytes>) -> Response<Body> {
+        let options = request.extensions_mut().remove().unwrap_or_default();
+        let cut_report = request.extensions_mut().remove().unwrap_or(CutReport::EventAndError);
+        self.call_with(request, options, cut_report).await
+    }
+
+    async fn call_with(
+        &self,
+        request: Request<Bytes>,
+        mut options: CallOptions,
+        cut_report: CutReport,
+    ) -> Response<Body> {
+        let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
+        let mut record = RequestRecord::start(self.table.clone(), &endpoint, request.headers(), &mut options);
+        record.cut_report = cut_report;
+        let read = if ParsedRequest::takes_long_to_read(&request) {
+            Box::pin(ParsedRequest::read_aside(request, (endpoint, options), &self.table, &mut record)).await
+        } else {
+            ParsedRequest::unrouted(request, (endpoint, options), record.arrived, record.context.clone())
+        };
+        let mut parsed = match read {
+            Ok(parsed) => parsed,
+            Err(error) => return response::failure(error.into(), record),
+        };
+        record.describe(&parsed);
+        let ids = self.table.ids_to_check(&parsed);
+        if !ids.is_empty()
+            && let Err(error) = Box::pin(self.table.check_owners(&parsed, ids)).await
+        {
+            return response::failure(error.into(), record);
+        }
+        let span = record.span.clone();
+        if self.table.has_own_model_list(&parsed) {
+            return response::with(
+                Box::pin(self.list_models(parsed, &mut record).instrument(span)).await,
+                record,
+            );
+        }
+        if let Err(error) = parsed.route(&self.table, &mut record) {
+            return response::failure(error.into(), record);
+        }
+        match parsed.keep_alive(&self.table).filter(|_| !parsed.options.skips_keep_alives) {
+            Some(every) => {
+                let router = self.clone();
+                let answering = boxed(|| async move { router.answer(parsed).await }.instrument(span));
+                response::with_keep_alives(answering, every, record).await
+            }
+            None if self.table.guards_answer(&parsed) => {
+                response::with(Box::pin(self.answer_about_stored(parsed).instrument(span)).await, record)
+            }
+            None => response::with(self.answer(parsed).instrument(span).await, record),
+        }
+    }
+
+    /// Takes a deployment out of service, or puts it back with its breakers closed. False if there is none of
+    /// that name.
+    pub fn hold(&self, deployment: &str, is_held: bool) -> bool {
+        self.table.upstream(deployment).map(|upstream| upstream.hold(is_held)).is_some()
+    }
+
+    fn env(&self) -> &Env {
+        &self.table.env
+    }
+}
+
+impl fmt::Debug for Router {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.table.deployments().iter().map(|upstream| upstream.name()).collect();
+        f.debug_struct("Router").field("deployments", &names).finish_non_exhaustive()
+    }
+}

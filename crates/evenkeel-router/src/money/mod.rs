@@ -1,0 +1,78 @@
+//! What a spend limit needs of HTTP requests: the terms that decide their highest cost, the fields that it adds to
+//! them, and the background jobs that outlast them.
+
+mod amend;
+mod jobs;
+mod terms;
+mod usage_chunk;
+
+use std::sync::Arc;
+
+use futures_util::future::Either;
+use http::{HeaderMap, StatusCode};
+
+use super::upstream::Upstream;
+use super::upstream::attempt::{self, Reply};
+use super::upstream::outbound::Outbound;
+use super::{ParsedRequest, Router, Table};
+use evenkeel_core::Error;
+use evenkeel_core::pipeline::billing::{Terms, is_under_limit};
+use evenkeel_core::pipeline::{Progress, Scope, Sent};
+pub(crate) use jobs::{Background, Jobs};
+pub(super) use usage_chunk::{hide_usage, lacks_usage};
+
+/// Tells billing what it must know of a request, before its first attempt. With no limit, the body is not read again.
+pub(super) fn prepare(table: &Table, parsed: &ParsedRequest, scopes: &[Arc<Scope>]) {
+    let billing = &parsed.context.billing;
+    if table.records_usage {
+        billing.usage_ledger.get_or_init(|| table.ledger.clone());
+    }
+    let is_limited = scopes.iter().any(|scope| is_under_limit(scope, &parsed.context));
+    let terms = if is_limited { terms::of(parsed) } else { Terms::PLAIN };
+    let terms = Terms { concerns_job: parsed.endpoint.polls_job || parsed.peek.is_background, ..terms };
+    if terms != Terms::PLAIN {
+        billing.terms.get_or_init(|| Box::new(terms));
+    }
+}
+
+/// One call to a provider, with what a limit or a background job adds to it.
+pub(super) fn attempt<'a>(
+    router: &'a Router,
+    upstream: &'a Upstream,
+    scope: &'a Scope,
+    (parsed, outbound): (&'a ParsedRequest, Arc<Outbound>),
+    sent: Sent,
+    progress: Arc<Progress>,
+) -> impl Future<Output = Result<(StatusCode, HeaderMap, Reply), Error>> + 'a {
+    let mut amendments = amend::Amendments::due(scope, parsed, &outbound, &sent);
+    if amendments.is_empty() && !parsed.endpoint.polls_job {
+        return Either::Left(attempt::attempt(router, upstream, scope, (parsed, outbound), sent, progress));
+    }
+    Either::Right(Box::pin(async move {
+        let polled = jobs::recall(&router.table, parsed).await;
+        loop {
+            let router = amendments.applied_to(router);
+            match attempt::attempt(
+                &router,
+                upstream,
+                scope,
+                (parsed, outbound.clone()),
+                sent,
+                progress.clone(),
+            )
+            .await
+            {
+                // A refusal is free, so the same reservation covers the call that follows it.
+                Err(error) if amendments.retreat(&error) => {}
+                Err(error) => return Err(error),
+                Ok(answer) => {
+                    amendments.note_accepted(scope);
+                    if let (Some(job), Reply::Whole { bytes, .. }) = (polled, &answer.2) {
+                        job.note_status(bytes);
+                    }
+                    return Ok(answer);
+                }
+            }
+        }
+    }))
+}

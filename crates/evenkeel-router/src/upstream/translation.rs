@@ -1,0 +1,187 @@
+//! Translation for one deployment. Without the `translate` feature, `no_translation.rs` takes this module's place.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+
+use super::Upstream;
+use super::headers::{DROPPED, TRANSLATED};
+use crate::ParsedRequest;
+use crate::memory::{UNCOUNTED_REPLY, UNCOUNTED_REQUEST};
+use crate::resources::Resources;
+use evenkeel_core::{Error, ErrorKind};
+use evenkeel_providers::endpoint::{Api, Endpoint, Purpose};
+use evenkeel_providers::request::{RequestFields, peek};
+use evenkeel_providers::stream::Grammar;
+use evenkeel_providers::translate::{self, Context, Incoming, Target, TextApi};
+
+pub(crate) use evenkeel_providers::translate::StreamTranslator;
+
+/// The caller's headers that mean the same in every API.
+const NEUTRAL_HEADERS: [&str; 5] = ["baggage", "traceparent", "tracestate", "user-agent", "x-request-id"];
+
+/// A larger body may take more than a few milliseconds to translate.
+const LONG_TRANSLATION: usize = 256 << 10;
+
+/// What is needed to send one translated request, and to translate what comes back.
+pub(crate) struct Translation {
+    caller: TextApi,
+    context: Arc<Context>,
+    headers: &'static [(&'static str, &'static str)],
+    dropped: Vec<String>,
+}
+
+fn text_api(api: Api) -> Option<TextApi> {
+    match api {
+        Api::Chat => Some(TextApi::Chat),
+        Api::Responses => Some(TextApi::Responses),
+        Api::Messages => Some(TextApi::Messages),
+        Api::Gemini => Some(TextApi::Gemini),
+        _ => None,
+    }
+}
+
+/// The API of a request for an answer or a token count, unless it is a call that no other API has.
+fn api_of(parsed: &ParsedRequest) -> Option<TextApi> {
+    let (endpoint, path): (&Endpoint, _) = (&parsed.endpoint, parsed.uri.path().trim_end_matches('/'));
+    let has_counterpart = match (endpoint.purpose, endpoint.grammar()) {
+        (Purpose::Generate, Some(Grammar::Chat)) => path.ends_with("chat/completions"),
+        (Purpose::Generate, Some(Grammar::Responses)) => !path.ends_with("/compact"),
+        (Purpose::Generate, Some(Grammar::Messages | Grammar::Gemini)) | (Purpose::Inspect, _) => true,
+        _ => false,
+    };
+    text_api(endpoint.api.filter(|_| has_counterpart)?)
+}
+
+pub(crate) fn can_translate(parsed: &ParsedRequest) -> bool {
+    api_of(parsed).is_some()
+}
+
+/// Whether a signature is one of the marks that translated replies leave, which any deployment can be sent.
+pub(crate) fn is_mark(value: &[u8]) -> bool {
+    value.starts_with(translate::mark::MARK.as_bytes())
+}
+
+/// The body of a request that is not translated, if it holds marks that must be taken out for `model`.
+pub(crate) async fn repair(
+    parsed: &ParsedRequest,
+    model: &str,
+    resources: &Resources,
+) -> Result<Option<(RequestFields, Bytes)>, Error> {
+    let (Some(api), model) = (api_of(parsed), model.to_owned()) else { return Ok(None) };
+    let repair = move |body: &[u8]| match translate::repair(api, &model, body) {
+        Some(repaired) => Ok((Some(peek(repaired.as_bytes()).map_err(invalid)?), repaired)),
+        None => Ok((None, String::new())),
+    };
+    let (fields, body) = rewrite(parsed.body.clone(), resources, repair).await?;
+    Ok(fields.map(|fields| (fields, body)))
+}
+
+/// Makes a new body from a request's. The memory for the work is set aside first, and the new body keeps its share.
+async fn rewrite<T: Send + 'static>(
+    body: Bytes,
+    resources: &Resources,
+    work: impl FnOnce(&[u8]) -> Result<(T, String), Error> + Send + 'static,
+) -> Result<(T, Bytes), Error> {
+    if body.len() <= UNCOUNTED_REQUEST {
+        return work(&body).map(|(about, new)| (about, new.into()));
+    }
+    let (is_long, measured) = (body.len() > LONG_TRANSLATION, body.clone());
+    let needs = resources.run(is_long, move || translate::memory_needed(&measured)).await?;
+    let hold = resources.memory.reserve(needs, body.len()).await?;
+    resources.run(is_long, move || work(&body).map(|(about, new)| (about, hold.attach(new.into())))).await?
+}
+
+fn invalid(message: String) -> Error {
+    Error::new(ErrorKind::InvalidRequest, message)
+}
+
+/// The reply to a call that counts tokens, from our own estimate.
+pub(crate) fn count_tokens(parsed: &ParsedRequest) -> Option<String> {
+    translate::count_tokens(api_of(parsed)?, &parsed.body)
+}
+
+impl Translation {
+    /// Returns it with the path and the body to send, or says why this deployment cannot take the request.
+    pub(crate) async fn new(
+        upstream: &Upstream,
+        parsed: &ParsedRequest,
+        resources: &Resources,
+    ) -> Result<(Self, Uri, Bytes), Error> {
+        let settings = &upstream.translation;
+        let (caller, api) = (api_of(parsed).zip(settings.api.and_then(text_api)))
+            .ok_or_else(|| invalid("this call has no counterpart in the deployment's API".into()))?;
+        let (deployment, model) = (upstream.target.name.clone(), upstream.model_for(parsed).to_owned());
+        let (max_output_tokens, drop) = (settings.max_output_tokens, settings.drop.clone());
+        let (path_streams, alt_sse, takes_prefill) =
+            (parsed.endpoint.streams, parsed.wants_events, parsed.is_resumption);
+        let translate = move |body: &[u8]| {
+            let incoming = Incoming { api: caller, body, path_streams, alt_sse };
+            let target = Target {
+                api,
+                deployment: &deployment,
+                model: &model,
+                max_output_tokens,
+                drop: &drop,
+                takes_prefill,
+            };
+            let mut translated =
+                translate::request(incoming, target).map_err(|refusal| invalid(refusal.to_string()))?;
+            let body = std::mem::take(&mut translated.body);
+            Ok((translated, body))
+        };
+        let (translated, body) = rewrite(parsed.body.clone(), resources, translate).await?;
+        let uri =
+            translated.path.parse().map_err(|_| invalid("the model's name cannot be put in a URL".into()))?;
+        let (context, headers, dropped) = (translated.context, translated.headers, translated.dropped);
+        Ok((Self { caller, context, headers, dropped }, uri, body))
+    }
+
+    pub(crate) fn request_headers(&self, asked: &HeaderMap) -> HeaderMap {
+        let kept = asked.iter().filter(|(name, _)| NEUTRAL_HEADERS.contains(&name.as_str()));
+        let needed = self.headers.iter().chain(&[("accept-encoding", "identity")]);
+        let needed =
+            needed.map(|&(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));
+        kept.map(|(name, value)| (name.clone(), value.clone())).chain(needed).collect()
+    }
+
+    /// Says in a reply's headers that it is translated, and what was left out of its request.
+    pub(crate) fn label(&self, headers: &mut HeaderMap, content_type: &'static str) {
+        headers.remove(CONTENT_ENCODING);
+        headers.remove(DROPPED);
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        for (name, text) in [(TRANSLATED, self.context.direction()), (DROPPED, self.dropped.join(","))] {
+            if let Some(value) = HeaderValue::try_from(text).ok().filter(|value| !value.is_empty()) {
+                headers.insert(name, value);
+            }
+        }
+    }
+
+    /// The answer is paid for, so its translation is counted but never refused.
+    pub(crate) async fn reply(&self, body: Bytes, resources: &Resources) -> Result<Bytes, Error> {
+        if body.len() <= UNCOUNTED_REPLY {
+            return translate::reply(&self.context, &body).map(Bytes::from);
+        }
+        let (context, mut hold) = (self.context.clone(), resources.memory.hold());
+        let translate = move || {
+            // It is gathered, and then written.
+            hold.set(2 * body.len());
+            translate::reply(&context, &body).map(|reply| hold.attach(reply.into()))
+        };
+        resources.run(true, translate).await?
+    }
+
+    pub(crate) fn stream(&self) -> Box<StreamTranslator> {
+        Box::new(StreamTranslator::new(self.context.clone()))
+    }
+
+    /// Puts the provider's reply to a failed call in the caller's envelope.
+    pub(crate) fn error(&self, error: Error) -> Error {
+        let Some(reply) = error.reply() else { return error };
+        let ((status, body), mut headers) = (translate::error(self.caller, &error), reply.headers.clone());
+        self.label(&mut headers, "application/json");
+        error.with_status(status).with_reply(headers, body.into())
+    }
+}

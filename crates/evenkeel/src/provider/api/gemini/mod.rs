@@ -1,6 +1,0 @@
-//! Google's generateContent.
-
-pub(in crate::provider) mod resume;
-pub(crate) mod stream;
-#[cfg(feature = "translate")]
-pub(crate) mod translate;

@@ -1,6 +1,0 @@
-//! Anthropic's Messages.
-
-pub(in crate::provider) mod resume;
-pub(crate) mod stream;
-#[cfg(feature = "translate")]
-pub(crate) mod translate;

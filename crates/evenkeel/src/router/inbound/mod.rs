@@ -1,5 +1,0 @@
-//! The caller's request, parsed once, and what the router's host says about it.
-
-pub(crate) mod decompress;
-pub(crate) mod options;
-pub(crate) mod request;
