@@ -11,8 +11,9 @@ use evenkeel::internal::{CallOptions, RequestId, RequestReport, memory};
 use evenkeel::router::Body;
 use evenkeel::{Error, ErrorKind};
 use evenkeel_client::socket::yield_once;
+use http::header::UPGRADE;
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Request, Response};
+use http::{HeaderName, HeaderValue, Method, Request, Response};
 use hyper::body::Incoming;
 use tokio::time::Instant;
 
@@ -80,6 +81,11 @@ impl Gateway {
         if let Some(route) = AdminRoute::of(&head) {
             let answer = Box::pin(route.answer(self, &setup, (&head, id))).await;
             return answer.unwrap_or_else(|refusal| self.refuse(&head, id, refusal));
+        }
+        if asks_for_websocket(&head) {
+            // Not a failure: an agent asks at the start of each session, and takes this status as its cue to use HTTP.
+            let message = "this gateway does not carry WebSockets; make the call over HTTP";
+            return Refusal::new(426, ErrorKind::InvalidRequest, message).answer(&head, id);
         }
         let arrived = Instant::now();
         let (identity, options) = match setup.authenticator.admit_client(&head).await {
@@ -151,6 +157,11 @@ impl Gateway {
         self.log.warn_of(Some(id.as_str()), &line);
         refusal.answer(request, id)
     }
+}
+
+fn asks_for_websocket(request: &Parts) -> bool {
+    let offers = || request.headers.get_all(UPGRADE).into_iter().filter_map(|list| list.to_str().ok());
+    request.method == Method::GET && offers().any(|list| list.to_ascii_lowercase().contains("websocket"))
 }
 
 fn check_room(surplus: Option<Surplus>) -> Result<(), Refusal> {

@@ -82,3 +82,14 @@ async fn a_full_disk_costs_counted_lines_and_no_call() {
     gateway.logs("lines of the access log are being dropped").await;
     assert!(gateway.get("/metrics", &[]).await.body.contains("evenkeel_access_log_dropped_lines_total 1"));
 }
+
+#[tokio::test]
+async fn a_websocket_is_refused_with_426_and_is_no_failure() {
+    let provider = Provider::start(&[ANSWER]).await;
+    let gateway = Gateway::start(&provider.deployment("main"), &[]).await;
+    let upgrade = |to| [("connection", "Upgrade"), ("upgrade", to)];
+    assert_eq!(gateway.get("/v1/responses", &upgrade("WebSocket")).await.status, 426);
+    assert_eq!(gateway.get("/_evenkeel/status", &[]).await.json()["failures"], json!([]));
+    assert_eq!(gateway.chat(&upgrade("h2c")).await.status, 200);
+    assert_eq!(provider.calls().len(), 1);
+}
