@@ -31,7 +31,7 @@ pub const PROVIDERS: &[Provider] = &[
         url_variables: &["OPENAI_BASE_URL", "OPENAI_API_BASE"],
         apis: &["responses", "chat", "embeddings"],
         models: Some("gpt-*"),
-        fallback_model: "gpt-5",
+        fallback_model: "gpt-6.1-sol",
     },
     Provider {
         name: "anthropic",
@@ -40,7 +40,7 @@ pub const PROVIDERS: &[Provider] = &[
         url_variables: &["ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"],
         apis: &["messages"],
         models: Some("claude-*"),
-        fallback_model: "claude-sonnet-4-5",
+        fallback_model: "claude-sonnet-5-5",
     },
     Provider {
         name: "gemini",
@@ -67,7 +67,7 @@ pub const PROVIDERS: &[Provider] = &[
         url_variables: &["DEEPSEEK_BASE_URL", "DEEPSEEK_API_BASE"],
         apis: &["chat"],
         models: Some("deepseek-*"),
-        fallback_model: "deepseek-chat",
+        fallback_model: "deepseek-flash",
     },
     Provider {
         name: "xai",
@@ -76,7 +76,7 @@ pub const PROVIDERS: &[Provider] = &[
         url_variables: &["XAI_BASE_URL", "XAI_API_BASE"],
         apis: &["chat"],
         models: Some("grok-*"),
-        fallback_model: "grok-4",
+        fallback_model: "grok-4.7",
     },
     Provider {
         name: "groq",
@@ -94,7 +94,7 @@ pub const PROVIDERS: &[Provider] = &[
         url_variables: &["OPENROUTER_BASE_URL", "OPENROUTER_API_BASE"],
         apis: &["chat"],
         models: None,
-        fallback_model: "openai/gpt-5",
+        fallback_model: "openai/gpt-6.1-sol",
     },
 ];
 

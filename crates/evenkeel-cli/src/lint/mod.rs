@@ -1,6 +1,7 @@
 //! What a config's policies come to, worked out before any call is made.
 
 mod coverage;
+mod retired;
 #[cfg(test)]
 mod tests;
 mod warnings;

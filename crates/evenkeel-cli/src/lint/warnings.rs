@@ -9,6 +9,7 @@ use evenkeel_config::Config;
 use evenkeel_display::seconds;
 
 use super::coverage::{embeddings_differ, lacks_the_api};
+use super::retired::retired_on;
 use super::worst_case::{itineraries, silence};
 
 /// In the order of the routes, and each only once.
@@ -18,7 +19,12 @@ pub fn find(config: &Config, routes: &[RouteOutline]) -> Vec<String> {
     for route in routes {
         for stop in &route.steps {
             let unpriced = unpriced(stop).filter(|_| config.limits_spend());
-            let own = [retries_do_not_fit(&stop.settings), breaker_is_starved(&stop.settings), unpriced];
+            let own = [
+                retries_do_not_fit(&stop.settings),
+                breaker_is_starved(&stop.settings),
+                unpriced,
+                retired(stop),
+            ];
             found.extend(own.into_iter().flatten().map(|warning| about(&stop.name, warning)));
         }
         let uncovered = [lacks_the_api(route), embeddings_differ(config, route)];
@@ -100,6 +106,12 @@ fn unpriced(stop: &RouteStep) -> Option<String> {
              size; set `price` to count it exactly"
         )
     })
+}
+
+fn retired(stop: &RouteStep) -> Option<String> {
+    let model = stop.model.as_ref()?;
+    let day = retired_on(model, &stop.base_url)?;
+    Some(format!("the model {model:?} was retired on {day}, so calls to it may fail; name a current one"))
 }
 
 fn same_endpoint(stops: &[&RouteStep]) -> Option<String> {

@@ -68,7 +68,7 @@ async fn a_model_goes_to_its_own_provider_and_falls_back_to_the_other() {
         bodies.map(|body: serde_json::Value| body["model"].clone()).collect()
     };
     assert_eq!(models(&openai), ["gpt-4o", "gpt-4o"]);
-    assert_eq!(models(&anthropic), ["claude-haiku-4-5", "claude-sonnet-4-5"]);
+    assert_eq!(models(&anthropic), ["claude-haiku-4-5", "claude-sonnet-5-5"]);
 }
 
 #[test]
