@@ -1,7 +1,7 @@
 //! Bedrock's binary frames: how a stream is split changes nothing, and only whole events come out.
 #![no_main]
 
-use evenkeel::internal::EventStreamDecoder;
+use evenkeel_providers::framing::eventstream::EventStreamDecoder;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [choice, split, rest @ ..] = data else { return };

@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use evenkeel::internal::CutReport;
+use evenkeel_router::CutReport;
 use evenkeel::router::{Api, Body, Deployment, Payload, Router, Sending, Transport};
 use evenkeel::{Pipeline, Price};
 use http::{Request, Response};

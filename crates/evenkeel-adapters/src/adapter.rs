@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use evenkeel::internal::{CallOptions, CutReport, Lru, with_transport};
 use evenkeel::router::{Body, Deployment, Payload, Router, RouterBuilder, Sending, Transport};
 use evenkeel::{ConfigError, Error, ErrorKind, Pipeline, PipelineBuilder};
+use evenkeel_core::lru::Lru;
+use evenkeel_router::{CallOptions, CutReport};
 use http::{Request, Response, Uri};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use parking_lot::Mutex;
@@ -75,7 +76,7 @@ impl Adapter {
     where
         B: http_body::Body<Error: Into<BoxError>>,
     {
-        let router = with_transport(&self.router_for(request.uri())?, transport);
+        let router = self.router_for(request.uri())?.with_transport(transport);
         let (mut head, body) = request.into_parts();
         // Keep-alives are for load balancers, and there is none here. Without them the caller gets a failure's real
         // status.

@@ -18,7 +18,7 @@
 use std::pin::pin;
 
 use evenkeel::Error;
-use evenkeel::internal::CutReport;
+use evenkeel_router::CutReport;
 use futures_util::future::{Either, select};
 use futures_util::{StreamExt, stream};
 use http::Extensions;

@@ -21,9 +21,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use evenkeel::internal::CutReport;
 use evenkeel::router::{Body, Payload, Sending, Transport};
 use evenkeel::{Error, ErrorKind};
+use evenkeel_router::CutReport;
 use http::{Extensions, Request, Response, Version};
 use http_body_util::BodyExt;
 use tower::{Layer, Service, ServiceExt};

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use evenkeel::internal::{DeploymentStatus, Estimate, estimate, status};
 use evenkeel::router::Router;
+use evenkeel_core::pipeline::DeploymentStatus;
 use evenkeel_display::{count, counted, money, span};
 use evenkeel_queue::store::Line;
 use evenkeel_queue::worker::{Policy, request};
+use evenkeel_router::Estimate;
 use evenkeel_tables::json::{Members, object};
 
 /// Assumed of a model, because nothing is called to find out.
@@ -49,7 +50,7 @@ struct Load {
 
 impl<'a> Forecast<'a> {
     pub fn new(router: &'a Router, limit: i64) -> Self {
-        let loads = status(router).into_iter().map(|deployment| (deployment, Load::default())).collect();
+        let loads = router.status().into_iter().map(|deployment| (deployment, Load::default())).collect();
         Self { router, limit, lines: 0, rows_per_call: 1, lengths: None, loads }
     }
 
@@ -69,7 +70,7 @@ impl<'a> Forecast<'a> {
 
     /// For a row that takes up only so many `bytes` of its request.
     pub fn add_part(&mut self, line: &Line, bytes: usize) -> Result<()> {
-        let routed = request(line).and_then(|request| estimate(self.router, request));
+        let routed = request(line).and_then(|request| self.router.estimate(request));
         let estimate = routed.map_err(|error| anyhow!("{}", error.message()))?;
         let load = self.loads.iter_mut().find(|(deployment, _)| deployment.name == estimate.deployment);
         let Some((_, load)) = load else { return Ok(()) };
@@ -197,7 +198,7 @@ fn output_price(router: &Router, line: &Line, call: &Estimate) -> f64 {
     let without_limit = || {
         let model = Members::parse(str::from_utf8(&line.body).ok()?).ok()?.get("model");
         let body = object(model.map(|model| ("model", model.get()))).into();
-        slope(&request(&Line { body, ..line.clone() }).and_then(|request| estimate(router, request)).ok()?)
+        slope(&request(&Line { body, ..line.clone() }).and_then(|request| router.estimate(request)).ok()?)
     };
     slope(call).or_else(without_limit).unwrap_or(0.0)
 }

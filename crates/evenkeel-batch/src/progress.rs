@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use evenkeel::internal::{DeploymentStatus, outline, status};
 use evenkeel::router::Router;
 use evenkeel::{BreakerState, ErrorKind};
+use evenkeel_core::pipeline::DeploymentStatus;
 use evenkeel_display::{count, counted, harmless, money, span};
 use evenkeel_queue::worker::View;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
@@ -62,7 +62,7 @@ impl Progress {
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
             .with_finish(ProgressFinish::AndClear);
         let line_at = Instant::now() + LINE_EVERY;
-        let steps = outline(&router, None).into_iter().flat_map(|route| route.steps);
+        let steps = router.outline(None).into_iter().flat_map(|route| route.steps);
         let addresses = steps.map(|step| (step.name, step.base_url)).collect();
         Self { bar, router, addresses, goal, history: VecDeque::new(), line_at, has_said_stopping: false }
     }
@@ -87,7 +87,7 @@ impl Progress {
         if let Ok(left) = Duration::try_from_secs_f64((self.goal - settled) as f64 / rate) {
             figures += &format!(", {} left", span(left));
         }
-        let doing = doing(view, &status(&self.router), &self.addresses);
+        let doing = doing(view, &self.router.status(), &self.addresses);
 
         let is_news = view.is_stopping && !std::mem::replace(&mut self.has_said_stopping, true);
         if !self.bar.is_hidden() {

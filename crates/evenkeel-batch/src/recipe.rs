@@ -1,7 +1,7 @@
 //! How a row's cells become a request, for `batch make` and `batch ask`.
 
 use anyhow::{Context, Result, bail, ensure};
-use evenkeel::internal::highest_messages_cap;
+use evenkeel_providers::highest_messages_cap;
 use evenkeel_tables::json::{compact, quoted};
 use serde::Serialize;
 use serde_json::Value;

@@ -3,8 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-use evenkeel::internal::{Culprit, blame};
 use evenkeel::{Error, ErrorKind};
+use evenkeel_core::error::{Culprit, blame};
 
 use crate::descriptors;
 use crate::origin::Origin;

@@ -26,8 +26,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use evenkeel::Error;
-use evenkeel::internal::{Culprit, SignIn, blame, boxed};
 use evenkeel::router::{Body, Payload, Sending, Transport};
+use evenkeel_core::boxed::boxed;
+use evenkeel_core::error::{Culprit, blame};
+use evenkeel_router::SignIn;
 use http::{Request, Response, Uri};
 use parking_lot::RwLock;
 use tokio::time::Instant;

@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use evenkeel::internal::Secret;
+use evenkeel_core::secrets::Secret;
 use http::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 

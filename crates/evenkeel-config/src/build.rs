@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
-use evenkeel::internal::{SignIn, StateFile, limit_memory, on_cloud, with_ledger};
 use evenkeel::router::{Payload, Router, RouterBuilder, Sending, Transport};
 use evenkeel::{Error, PipelineBuilder};
+use evenkeel_store::state_file::StateFile;
 
 use crate::policy::{self, Set};
 use crate::shared::LimitError;
@@ -24,7 +24,7 @@ impl Config {
         self.limit_spend(shared)?;
         shared.read_totals();
         let records_usage = self.file.spend.is_some() || !self.file.clients.is_empty();
-        Ok(with_ledger(self.builder(shared, true)?, shared.ledger(), records_usage))
+        Ok(self.builder(shared, true)?.ledger(shared.ledger(), records_usage))
     }
 
     /// The same policies with no keys and no files, for a transport that only pretends.
@@ -106,7 +106,7 @@ impl Config {
     fn builder(&self, shared: &mut Shared, reads_keys: bool) -> anyhow::Result<RouterBuilder> {
         let mut builder =
             Router::builder().set(self.file.cache.as_ref().map(policy::cache), RouterBuilder::cache);
-        builder = limit_memory(builder, self.file.server.max_body.0, self.file.server.max_buffered.0);
+        builder = builder.max_body(self.file.server.max_body.0).max_buffered(self.file.server.max_buffered.0);
         for (name, own) in self.deployments() {
             let mut deployment = policy::deployment(&self.file, own, self.policy(name, own, shared));
             if let (true, Some(variable)) = (reads_keys, &own.api_key_env) {
@@ -117,8 +117,9 @@ impl Config {
                 deployment = deployment.api_key_file(self.resolve(path));
             }
             if let Some(cloud) = own.cloud {
-                let sign_in = SignIn { cloud: cloud.into(), region: own.region.as_deref().map(Into::into) };
-                deployment = on_cloud(deployment, sign_in, !reads_keys);
+                deployment = deployment.cloud(cloud.into()).simulate_cloud(!reads_keys);
+                deployment =
+                    own.region.iter().fold(deployment, |deployment, region| deployment.region(region));
             }
             builder = builder.deployment(deployment);
         }

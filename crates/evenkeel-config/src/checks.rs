@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use evenkeel::internal::may_carry_key;
+use evenkeel_core::secrets::may_carry_key;
 
 use crate::Config;
 use crate::file::Deployment;

@@ -1,7 +1,8 @@
 //! Named clients: the checks on each entry, and its limits.
 
-use evenkeel::internal::{ClientSettings, DEFAULT_QUEUE, client_spend_limit};
 use evenkeel::{Pipeline, PipelineBuilder};
+use evenkeel_core::pipeline::ClientSettings;
+use evenkeel_core::policy::settings::DEFAULT_QUEUE;
 
 use crate::file::Client;
 use crate::policy::Set;
@@ -52,7 +53,10 @@ impl Config {
             return Err(wrong(&["routes"], &problem));
         }
         limits(name, own).build().map_err(|error| wrong(&[error.setting()], error.problem()))?;
-        let limit = own.spend.as_ref().map(|spend| client_spend_limit(name, spend.limit, spend.per.into()));
+        let limit = own
+            .spend
+            .as_ref()
+            .map(|spend| evenkeel_core::SpendLimit::for_client(name, spend.limit, spend.per.into()));
         limit.transpose().map(drop).map_err(|error| wrong(&["spend", error.setting()], error.problem()))
     }
 

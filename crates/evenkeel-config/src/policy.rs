@@ -1,7 +1,7 @@
 //! Lays a deployment's own settings over the file's, and hands them to the library's builders.
 
 use evenkeel::router::{Cache, Deployment, Route};
-use evenkeel::{Backoff, Pipeline, PipelineBuilder, Price, internal};
+use evenkeel::{Backoff, Pipeline, PipelineBuilder, Price};
 
 use crate::file::{self, File};
 use crate::values::{Growth, Span};
@@ -43,7 +43,9 @@ pub(super) fn pipeline(file: &File, name: &str, own: &file::Deployment) -> Pipel
             .span(breaker.wait_out, P::wait_out);
     }
     builder
-        .set(own.concurrency, |builder, running| builder.concurrency(running, internal::DEFAULT_QUEUE))
+        .set(own.concurrency, |builder, running| {
+            builder.concurrency(running, evenkeel_core::policy::settings::DEFAULT_QUEUE)
+        })
         .set(own.adaptive_concurrency, P::adaptive_concurrency)
         .set(own.queue, P::queue)
         .set(own.requests_per_minute, P::requests_per_minute)
@@ -58,7 +60,10 @@ fn backoff(file: &File, own: &file::Deployment) -> Option<Backoff> {
     [own, all]
         .iter()
         .find(|retry| retry.delay.is_some() || retry.backoff.is_some() || retry.jitter.is_some())?;
-    let usual = internal::first_delay(file.preset.into())
+    let usual = evenkeel::Preset::from(file.preset)
+        .settings()
+        .backoff
+        .delay
         .set(own.max_delay.or(all.max_delay), |delay, cap| delay.min(cap.0));
     let delay = own.delay.or(all.delay).map_or(usual, |span| span.0);
     let backoff = match own.backoff.or(all.backoff) {
@@ -83,8 +88,8 @@ pub(super) fn deployment(file: &File, own: &file::Deployment, policy: PipelineBu
         .set(own.model.as_ref(), Deployment::model)
         .set(own.apis.as_ref().map(|apis| apis.iter().map(|&api| api.into())), Deployment::apis)
         .set(own.translate_to.map(Into::into), Deployment::translate_to)
-        .set(own.weight, internal::with_weight)
-        .set(own.resume_with.map(Into::into), internal::resuming)
+        .set(own.weight, Deployment::weight)
+        .set(own.resume_with.map(Into::into), Deployment::resume_with)
         .set(own.max_output_tokens, Deployment::max_output_tokens)
         .set(own.streams.commit.or(file.streams.commit).map(Into::into), Deployment::commit)
         .span(own.streams.keepalive.or(file.streams.keepalive), |deployment, every| {
@@ -97,7 +102,7 @@ pub(super) fn deployment(file: &File, own: &file::Deployment, policy: PipelineBu
 
 pub(super) fn route(model: &str, route: &file::Route) -> Route {
     let steps = route.deployments.iter().map(|step| step.0.clone()).collect();
-    internal::route_of(model, steps).span(route.spill_after, Route::spill_after).set(
+    Route::of_steps(model, steps).span(route.spill_after, Route::spill_after).set(
         route.hedge_after,
         |route, hedge| match hedge.0 {
             Some(wait) => route.hedge_after(wait.0),

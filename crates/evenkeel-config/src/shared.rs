@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use evenkeel::internal::{Ledger, StateFile, client_spend_limit, fleet_ledger, is_awaited, keep_in};
-use evenkeel::{ConfigError, Fleet, Period, SharedQuota, SpendLimit};
+use evenkeel::{ConfigError, Fleet, Period, SharedQuota};
+use evenkeel_core::SpendLimit;
+use evenkeel_core::fleet::Membership;
+use evenkeel_core::spend::Ledger;
+use evenkeel_store::state_file::StateFile;
 
 /// The accounts, ledger and fleet that a router's successor goes on with. A reload works on a clone, and keeps it only
 /// if the new config is good.
@@ -51,7 +54,7 @@ impl Shared {
 
     /// Whether any call is waiting for money that running calls have reserved.
     pub fn lacks_money(&self) -> bool {
-        self.totals.values().any(is_awaited)
+        self.totals.values().any(SpendLimit::is_awaited)
     }
 
     /// Writes the last of the spend, and gives up this process's place in any fleet. Call it before exiting.
@@ -67,7 +70,7 @@ impl Shared {
     }
 
     pub(super) fn ledger(&self) -> Ledger {
-        self.fleet.as_ref().map_or_else(|| self.state_file.clone(), fleet_ledger)
+        self.fleet.as_ref().map_or_else(|| self.state_file.clone(), |fleet| fleet.ledger().clone())
     }
 
     /// Says where the state is kept from now on. Nothing is opened until it is needed.
@@ -90,7 +93,7 @@ impl Shared {
         per: Period,
     ) -> Result<SpendLimit, LimitError> {
         let new = match client {
-            Some(name) => client_spend_limit(name, dollars, per)?,
+            Some(name) => SpendLimit::for_client(name, dollars, per)?,
             None => SpendLimit::new(dollars, per)?,
         };
         let limit = self.totals.entry(client.map(str::to_owned)).or_insert(new).clone();
@@ -112,7 +115,7 @@ impl Shared {
             // The router only pretends.
             None => return Ok(()),
             Some(StatePath::Nowhere) => Err("neither XDG_STATE_HOME nor HOME is set".into()),
-            Some(_) => keep_in(limit, &self.state_file).map(|is_new| self.has_new_totals |= is_new),
+            Some(_) => limit.open_in(&self.state_file).map(|is_new| self.has_new_totals |= is_new),
         };
         match (kept, &self.state_path) {
             (Err(cause), Some(StatePath::Named(_))) => {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use evenkeel::internal::Member;
+use evenkeel_router::Member;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};

@@ -96,8 +96,8 @@ macro_rules! choice {
 choice!(Preset => evenkeel::Preset { #[default] Patient, Interactive });
 choice!(Commit => evenkeel::router::Commit { Headers, #[default] FirstToken, End });
 choice!(Api => evenkeel::router::Api { #[default] Chat, Responses, Messages, Gemini, Embeddings });
-choice!(Cloud => evenkeel::internal::Cloud { #[default] Bedrock, Vertex, Azure });
-choice!(ResumeWith => evenkeel::internal::ResumeWith { #[default] ContinueFinalMessage, Prefix, AssistantMessage });
+choice!(Cloud => evenkeel_router::Cloud { #[default] Bedrock, Vertex, Azure });
+choice!(ResumeWith => evenkeel_router::ResumeWith { #[default] ContinueFinalMessage, Prefix, AssistantMessage });
 choice!(Period => evenkeel::Period {
     #[serde(rename = "1h")] Hour,
     #[default] #[serde(rename = "1d")] Day,

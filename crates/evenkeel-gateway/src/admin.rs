@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use evenkeel::ErrorKind;
-use evenkeel::internal::RequestId;
 use evenkeel::router::Body;
+use evenkeel_core::pipeline::RequestId;
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, LOCATION};
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode};

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use evenkeel::internal::boxed;
 use evenkeel_client::socket::CoalescingSocket;
+use evenkeel_core::boxed::boxed;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};

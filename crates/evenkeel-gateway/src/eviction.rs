@@ -5,7 +5,6 @@ use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use evenkeel::internal::{memory, status};
 use tokio::time::sleep;
 
 use crate::Gateway;
@@ -18,7 +17,7 @@ pub(super) async fn run(gateway: &Gateway) -> Infallible {
         sleep(EVERY).await;
         gateway.log.count_repeats();
         let lacked_permit = gateway.lacked_permit.swap(false, Relaxed);
-        let budget = memory(&gateway.setup().router).clone();
+        let budget = gateway.setup().router.memory().clone();
         let mut lacks_memory = budget.take_shortage();
         if !gateway.callers.find_stalled() {
             continue;
@@ -33,7 +32,7 @@ pub(super) async fn run(gateway: &Gateway) -> Infallible {
             lacks_memory = budget.take_shortage();
         }
         let lacks_money = gateway.setup().shared.lacks_money();
-        for deployment in status(&gateway.setup().router) {
+        for deployment in gateway.setup().router.status() {
             let was_refused = lacks_money || (lacked_permit && deployment.free_permits == Some(0));
             let for_learned_limit: u32 = deployment.scopes.iter().map(|scope| scope.waiting_for_limit).sum();
             for _ in 0..(deployment.queued + for_learned_limit).max(was_refused.into()) {

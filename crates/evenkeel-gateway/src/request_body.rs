@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use evenkeel::ErrorKind;
-use evenkeel::internal::{Hold, MemoryBudget, UNCOUNTED_REQUEST};
 use evenkeel_config::file::Server;
+use evenkeel_router::{Hold, MemoryBudget, UNCOUNTED_REQUEST};
 use http_body::Body;
 use tokio::time::{Instant, timeout_at};
 

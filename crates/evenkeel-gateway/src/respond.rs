@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
-use evenkeel::internal::{CallOptions, RequestId, RequestReport, memory};
 use evenkeel::router::Body;
 use evenkeel::{Error, ErrorKind};
 use evenkeel_client::socket::yield_once;
+use evenkeel_core::pipeline::RequestId;
+use evenkeel_router::{CallOptions, RequestReport};
 use http::header::UPGRADE;
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method, Request, Response};
@@ -40,7 +41,7 @@ impl Refusal {
     }
 
     pub(crate) fn answer(self, request: &Parts, id: RequestId) -> Response<Body> {
-        evenkeel::internal::refusal(request, id, self.status, self.kind, &self.message)
+        evenkeel_router::refusal(request, id, self.status, self.kind, &self.message)
     }
 }
 
@@ -101,7 +102,7 @@ impl Gateway {
         caller.enter(Phase::Uploading);
         let body = match check_room(surplus) {
             Ok(()) => {
-                request_body::read(body, &setup.config.file.server, memory(&setup.router), caller).await
+                request_body::read(body, &setup.config.file.server, setup.router.memory(), caller).await
             }
             Err(refusal) => Err(refusal),
         };

@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use evenkeel::internal::{ErrorEvent, RequestId, UNCOUNTED_REPLY};
 use evenkeel::router::Body;
 use evenkeel::{Error, ErrorKind};
+use evenkeel_core::pipeline::RequestId;
+use evenkeel_router::{ErrorEvent, UNCOUNTED_REPLY};
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::request::Parts;
 use http::{HeaderValue, Response};

@@ -1,8 +1,9 @@
 //! All that a reload replaces. A call keeps the setup that it began with.
 
-use evenkeel::internal::{ClientSettings, add_client, on_report};
 use evenkeel::router::Router;
 use evenkeel_config::{Config, Shared};
+use evenkeel_core::pipeline::ClientSettings;
+use evenkeel_router::host::add_client;
 
 use crate::auth::{Authenticator, Identity, client_id};
 use crate::observe::{Observer, Snapshot};
@@ -29,7 +30,7 @@ impl Setup {
         let observer = previous.map(|previous| previous.observer.clone()).unwrap_or_default();
         let requests = observer.requests.clone();
         let mut builder = config.router(&mut shared)?.on_event(observer.listener());
-        builder = on_report(builder, move |report| requests.add(report));
+        builder = builder.on_report(move |report| requests.add(report));
         for (name, client) in config.clients(&mut shared)? {
             let policy = client.policy.on_event(observer.client_listener(name));
             builder = add_client(builder, ClientSettings { id: client_id(name), policy, ..client });

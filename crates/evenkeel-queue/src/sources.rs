@@ -1,9 +1,9 @@
 //! Who may answer a request, and so whose stored answers count for it.
 
 use anyhow::{Result, anyhow};
-use evenkeel::internal::{Destination, destinations};
 use evenkeel::router::Router;
 use evenkeel_config::Config;
+use evenkeel_router::Destination;
 
 use crate::store::{Line, Origin};
 use crate::worker::request;
@@ -22,7 +22,7 @@ fn source(destination: &Destination) -> String {
 
 impl Sources {
     pub fn of(router: &Router, line: &Line) -> Result<Self> {
-        let route = request(line).and_then(|request| destinations(router, request));
+        let route = request(line).and_then(|request| router.destinations(request));
         Ok(Self { route: route.map_err(|error| anyhow!("{}", error.message()))?, old_names: Vec::new() })
     }
 

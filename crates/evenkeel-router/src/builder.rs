@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::cache::Store;
-use super::host::SIMULATED_DEPLOYMENT;
 use super::resources::Resources;
-use super::response::report::Reporter;
+use super::response::report::{Reporter, RequestReport};
 use super::routing::routes::Routes;
 use super::routing::table::Table;
 use super::upstream::Upstream;
@@ -15,6 +14,9 @@ use super::{Cache, Deployment, Route, Router, Transport};
 use evenkeel_core::pipeline::{Client, ClientSettings, Env, rates};
 use evenkeel_core::spend::Ledger;
 use evenkeel_core::{ConfigError, Event};
+
+/// The header in which a simulated router tells its transport which deployment a call is for.
+pub const SIMULATED_DEPLOYMENT: &str = "x-evenkeel-deployment";
 
 /// The deployments, routes and cache of a [`Router`].
 #[derive(Clone, Debug, Default)]
@@ -24,11 +26,11 @@ pub struct RouterBuilder {
     routes: Vec<Route>,
     cache: Option<Cache>,
     env: Env,
-    pub(super) resources: Resources,
+    resources: Resources,
     pub(super) clients: Vec<ClientSettings>,
-    pub(super) reporter: Option<Reporter>,
-    pub(super) ledger: Ledger,
-    pub(super) records_usage: bool,
+    reporter: Option<Reporter>,
+    ledger: Ledger,
+    records_usage: bool,
     is_adaptive: Option<bool>,
     previous: Option<Router>,
 }
@@ -73,7 +75,36 @@ impl RouterBuilder {
         self
     }
 
-    pub(super) fn simulate(mut self, seed: u64, date: SystemTime) -> Self {
+    /// The most bytes that one compressed request may unpack to. The default is 64 MiB.
+    pub fn max_body(mut self, bytes: u64) -> Self {
+        self.resources.max_body = bytes;
+        self
+    }
+
+    /// The most bytes of memory for all the large requests and replies in progress. The default is 1 GiB.
+    pub fn max_buffered(mut self, bytes: u64) -> Self {
+        self.resources.max_buffered = bytes;
+        self
+    }
+
+    /// Keeps the origins of stored things in `ledger`, and with `records_usage` each day's usage too.
+    #[doc(hidden)]
+    pub fn ledger(mut self, ledger: Ledger, records_usage: bool) -> Self {
+        self.ledger = ledger;
+        self.records_usage = records_usage;
+        self
+    }
+
+    /// Gives `reporter` the report of each request that has an id, when the request ends.
+    #[doc(hidden)]
+    pub fn on_report(mut self, reporter: impl Fn(Box<RequestReport>) + Send + Sync + 'static) -> Self {
+        self.reporter = Some(Reporter(Arc::new(reporter)));
+        self
+    }
+
+    /// Makes the router repeat exactly on a paused clock: its draws come from `seed`, and its date starts at `date`.
+    #[doc(hidden)]
+    pub fn simulate(mut self, seed: u64, date: SystemTime) -> Self {
         self.env.simulate(seed, date);
         for deployment in &mut self.deployments {
             deployment.headers.push((SIMULATED_DEPLOYMENT.into(), (*deployment.policy.name).into()));

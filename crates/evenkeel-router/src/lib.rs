@@ -11,40 +11,53 @@ mod body;
 mod builder;
 mod cache;
 mod dispatch;
+mod estimate;
 mod handover;
 pub mod host;
-pub mod inbound;
-pub mod memory;
-pub(crate) mod money;
+mod inbound;
+mod memory;
+mod money;
 mod resources;
-pub mod response;
-pub mod routing;
-pub mod stream;
+mod response;
+mod routing;
+mod stream;
 mod transport;
-pub mod upstream;
+mod upstream;
 
 use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use evenkeel_core::boxed::boxed;
 use http::{Request, Response};
 use tracing::Instrument;
 
 pub use body::Body;
-pub use builder::RouterBuilder;
+pub use builder::{RouterBuilder, SIMULATED_DEPLOYMENT};
 pub use cache::Cache;
-use evenkeel_core::boxed::boxed;
+pub use estimate::Estimate;
 pub use evenkeel_providers::endpoint::Api;
-pub use routing::route::Route;
+pub use evenkeel_providers::resume::ResumeWith;
+pub use inbound::options::CallOptions;
+pub use memory::{Hold, MemoryBudget, UNCOUNTED_REPLY, UNCOUNTED_REQUEST};
+pub use response::relay::CutReport;
+pub use response::report::RequestReport;
+pub use response::{Receipt, refusal};
+pub use routing::outline::{Destination, RouteOutline, RouteStep};
+pub use routing::pool::MOST_MEMBERS_TRIED;
+pub use routing::route::{Member, Route};
+pub use stream::error_event::ErrorEvent;
+pub use stream::resume::MOST_RESUMPTIONS;
 pub use transport::{Payload, Sending, Transport};
+pub use upstream::cloud::{Cloud, SignIn};
 pub use upstream::deployment::{Commit, Deployment};
+pub use upstream::headers::headers_for_provider;
+pub use upstream::key::without_keys;
 
-use evenkeel_core::pipeline::Env;
+use evenkeel_core::pipeline::{DeploymentStatus, Env};
 use evenkeel_providers::endpoint::Endpoint;
-use inbound::options::CallOptions;
 use inbound::request::ParsedRequest;
 use response::record::RequestRecord;
-use response::relay::CutReport;
 use routing::table::Table;
 
 /// Routes, fallback, hedging, the cache and every deployment's pipeline. Clones share all state.
@@ -67,6 +80,17 @@ impl Router {
         let options = request.extensions_mut().remove().unwrap_or_default();
         let cut_report = request.extensions_mut().remove().unwrap_or(CutReport::EventAndError);
         self.call_with(request, options, cut_report).await
+    }
+
+    /// As [`call`](Self::call), for a response that is sent on over HTTP, and without the cost of putting `options`
+    /// in the request's extensions.
+    #[doc(hidden)]
+    pub fn serve(
+        &self,
+        request: Request<Bytes>,
+        options: CallOptions,
+    ) -> impl Future<Output = Response<Body>> {
+        self.call_with(request, options, CutReport::Event)
     }
 
     async fn call_with(
@@ -121,6 +145,27 @@ impl Router {
     /// that name.
     pub fn hold(&self, deployment: &str, is_held: bool) -> bool {
         self.table.upstream(deployment).map(|upstream| upstream.hold(is_held)).is_some()
+    }
+
+    /// The same router, with all its state, over another transport.
+    #[doc(hidden)]
+    pub fn with_transport(&self, transport: impl Transport) -> Self {
+        Self { table: self.table.clone(), transport: Arc::new(transport) }
+    }
+
+    /// Every deployment's settings and state.
+    #[doc(hidden)]
+    pub fn status(&self) -> Vec<DeploymentStatus> {
+        let deployments = self.table.deployments().iter();
+        deployments
+            .map(|upstream| upstream.target.status(&upstream.scopes(), upstream.model.is_some()))
+            .collect()
+    }
+
+    /// The memory budget, out of which a host takes the requests that it reads. A reload keeps it.
+    #[doc(hidden)]
+    pub fn memory(&self) -> &Arc<MemoryBudget> {
+        &self.table.resources.memory
     }
 
     fn env(&self) -> &Env {

@@ -35,24 +35,22 @@
 //! crate puts the router under tower, reqwest or async-openai. All waits are on tokio's clock, so a policy can be
 //! tested with `#[tokio::test(start_paused = true)]`.
 
-#[cfg(feature = "router")]
-#[doc(hidden)]
-pub mod internal;
 #[cfg(feature = "json")]
 pub mod output;
 #[cfg(feature = "router")]
 pub mod router;
+mod spend_limit;
 #[cfg(feature = "json")]
 pub mod tools;
 
 pub use evenkeel_core::{
     Attempt, Backoff, BreakerState, CacheUse, ConfigError, Error, ErrorKind, Event, Failure, Fallback,
     Guarded, Outcome, Part, Period, Pipeline, PipelineBuilder, Preset, Price, Registry, Request, ResetPolicy,
-    Retry, RetryEvent, RetryIf, RetryState, RetryStateBuilder, SharedQuota, SpendLimit, Usage, retry,
-    retry_if,
+    Retry, RetryEvent, RetryIf, RetryState, RetryStateBuilder, SharedQuota, Usage, retry, retry_if,
 };
 #[cfg(feature = "fleet")]
 pub use evenkeel_store::fleet::{Fleet, FleetBuilder};
+pub use spend_limit::SpendLimit;
 
 /// Runs the manual's code as tests.
 #[cfg(all(doctest, feature = "json"))]

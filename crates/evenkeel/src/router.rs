@@ -34,5 +34,6 @@
 //! ```
 
 pub use evenkeel_router::{
-    Api, Body, Cache, Commit, Deployment, Payload, Route, Router, RouterBuilder, Sending, Transport,
+    Api, Body, Cache, Cloud, Commit, Deployment, Member, Payload, ResumeWith, Route, Router, RouterBuilder,
+    Sending, SignIn, Transport,
 };

@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use evenkeel::internal::{Ledger, StateFile, client_spend_limit, fleet_ledger, keep_in, with_ledger};
 use evenkeel::router::{Body, Deployment, Payload, Router, Sending, Transport};
 use evenkeel::{Error, ErrorKind, Fleet, Period, Pipeline, Price, SpendLimit, Usage};
+use evenkeel_core::fleet::Membership;
+use evenkeel_core::spend::Ledger;
+use evenkeel_store::state_file::{StateFile, keep_in_file};
 use evenkeel_testkit::Redis;
 use futures_util::future::join_all;
 use http::{Request, Response};
@@ -62,7 +64,8 @@ async fn every_version_opens_with_all_its_totals() {
         }
         for bought in [0.0, 2.0] {
             let limit = open(&path, 100.0);
-            let client = client_spend_limit("search", 100.0, Period::Day).unwrap().with_file(&path).unwrap();
+            let client = evenkeel_core::SpendLimit::for_client("search", 100.0, Period::Day).unwrap();
+            keep_in_file(&client, &path).unwrap();
             assert_eq!((limit.spent(), client.spent()), (12.5 + bought, search));
             buy(&pipeline(&limit), async || {}).await.unwrap();
         }
@@ -129,7 +132,7 @@ impl Transport for Background {
 async fn a_job_that_one_process_starts_is_paid_for_once_through_others_and_is_in_the_days_usage() {
     let ((_folder, path), redis) = (place(), Redis::start());
     let in_file = || Ledger::new(StateFile::new(&path));
-    let in_redis = || fleet_ledger(&Fleet::builder(redis.url()).build().unwrap());
+    let in_redis = || Fleet::builder(redis.url()).build().unwrap().ledger().clone();
     for ledger in [&in_file as &dyn Fn() -> Ledger, &in_redis] {
         let job = r#"{"model":"m","background":true,"max_output_tokens":900}"#;
         let poll = || Request::get("/v1/responses/resp_1").body(String::new());
@@ -137,10 +140,10 @@ async fn a_job_that_one_process_starts_is_paid_for_once_through_others_and_is_in
             [(Request::post("/v1/responses").body(job.into()), 900.0), (poll(), 30.0), (poll(), 30.0)]
         {
             let (ledger, limit) = (ledger(), SpendLimit::new(1000.0, Period::Month).unwrap());
-            keep_in(&limit, &ledger).unwrap();
+            limit.open_in(&ledger).unwrap();
             let policy = Pipeline::builder("main").price(Price::new(0.0, 1e6)).spend_limit(&limit);
             let builder = Router::builder().deployment(Deployment::new("http://main.invalid/v1", policy));
-            let router = with_ledger(builder, ledger.clone(), true).build(Background).unwrap();
+            let router = builder.ledger(ledger.clone(), true).build(Background).unwrap();
             assert_eq!(router.call(request.unwrap().map(Into::into)).await.status(), 200);
             ledger.flush().await;
             assert_eq!(limit.spent(), spent);
@@ -211,14 +214,4 @@ fn random_kills_of_several_processes_lose_no_money() {
     // At a kill, each task has one call whose end may not be written, and one that may not have been sent.
     let (least, spent) = (2.0 * billed as f64, open(&path, 1e9).spent());
     assert!((least..=least + (KILLS * AT_ONCE * 4) as f64).contains(&spent), "{spent} for {least}");
-}
-
-trait WithFile: Sized {
-    fn with_file(self, path: impl AsRef<std::path::Path>) -> Result<Self, evenkeel::ConfigError>;
-}
-
-impl WithFile for SpendLimit {
-    fn with_file(self, path: impl AsRef<std::path::Path>) -> Result<Self, evenkeel::ConfigError> {
-        evenkeel::internal::keep_in_file(&self, path.as_ref()).map(|()| self)
-    }
 }

@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 
 use anyhow::{Result, ensure};
-use evenkeel::internal::{Ending, strict_schema};
 use evenkeel::output::InvalidOutput;
 use evenkeel::{Error, ErrorKind};
 use evenkeel_display::counted;
+use evenkeel_providers::ending::Ending;
+use evenkeel_providers::strict_schema;
 use evenkeel_queue::store::{Key, Lease, Line, Outcome, Spent};
 use evenkeel_queue::worker::{Reading, Task};
 use evenkeel_tables::json::{Members, object, quoted};

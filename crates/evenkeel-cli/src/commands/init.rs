@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use evenkeel::internal::may_carry_key;
+use evenkeel_core::secrets::may_carry_key;
 
 use super::providers::{PROVIDERS, Provider, has_same_host};
 

@@ -1,8 +1,8 @@
 //! Where a route has less to fall back on than its list of deployments suggests.
 
 use clap::ValueEnum;
-use evenkeel::internal::{RouteOutline, RouteStep};
 use evenkeel_config::{Api, Config};
+use evenkeel_router::{RouteOutline, RouteStep};
 
 /// A line for each group of APIs that some of the route's deployments lack or translate.
 pub fn by_api(route: &RouteOutline) -> Vec<String> {

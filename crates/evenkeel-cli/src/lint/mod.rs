@@ -11,9 +11,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use evenkeel::Usage;
-use evenkeel::internal::{RouteOutline, outline};
 use evenkeel_config::{Config, NullTransport};
 use evenkeel_display::{harmless, money, seconds};
+use evenkeel_router::RouteOutline;
 use serde::Serialize;
 
 use worst_case::WorstCase;
@@ -56,7 +56,7 @@ impl Gaps {
 impl Lint {
     /// Prices a request of `size`, which on the route `"*"` asks for `any_model`.
     pub fn of(config: &Config, any_model: Option<&str>, size: Usage) -> anyhow::Result<Self> {
-        let routes = outline(&config.build(config.offline_router()?, NullTransport)?, any_model);
+        let routes = config.build(config.offline_router()?, NullTransport)?.outline(any_model);
         Ok(Self {
             input_tokens: size.input,
             output_tokens: size.output,

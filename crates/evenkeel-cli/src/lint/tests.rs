@@ -1,6 +1,5 @@
 use std::time::SystemTime;
 
-use evenkeel::internal::simulate;
 use evenkeel_sim::{Provider, Scenario};
 use http::Request;
 use tokio::time::Instant;
@@ -22,7 +21,7 @@ fn review(text: &str) -> Lint {
 async fn suffer(text: &str, fault: &str, seed: u64) -> (u32, f64) {
     let scenario = format!("[[providers]]\nlatency = '0s'\n[[providers.phases]]\nfaults = {{ {fault} = 1 }}");
     let provider = Provider::new(&Scenario::parse("test", &scenario).unwrap(), 0, seed);
-    let builder = simulate(config(text).offline_router().unwrap(), seed, SystemTime::UNIX_EPOCH);
+    let builder = config(text).offline_router().unwrap().simulate(seed, SystemTime::UNIX_EPOCH);
     let (router, start) = (builder.build(provider).unwrap(), Instant::now());
     let request = Request::post("/v1/chat/completions").body(r#"{"model":"m","messages":[]}"#.into());
     let response = router.call(request.unwrap()).await;

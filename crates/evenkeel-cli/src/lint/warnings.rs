@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use evenkeel::Usage;
-use evenkeel::internal::{RouteOutline, RouteStep, Settings};
 use evenkeel_config::Config;
+use evenkeel_core::policy::settings::Settings;
 use evenkeel_display::seconds;
+use evenkeel_router::{RouteOutline, RouteStep};
 
 use super::coverage::{embeddings_differ, lacks_the_api};
 use super::retired::retired_on;

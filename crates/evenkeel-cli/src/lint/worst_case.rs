@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use evenkeel::Usage;
-use evenkeel::internal::{MOST_MEMBERS_TRIED, MOST_RESUMPTIONS, RouteOutline, RouteStep};
 use evenkeel_config::Api;
 use evenkeel_display::rounded;
+use evenkeel_router::{MOST_MEMBERS_TRIED, MOST_RESUMPTIONS, RouteOutline, RouteStep};
 use serde::Serialize;
 
 #[derive(Serialize)]

@@ -1,8 +1,8 @@
 //! AWS: keys from its usual chain, and a SigV4 signature for each request.
 
 use anyhow::Context as _;
-use evenkeel::internal::Secret;
 use evenkeel::router::Payload;
+use evenkeel_core::secrets::Secret;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use http::{HeaderValue, Request, Uri};
 use http_body_util::BodyExt;

@@ -16,9 +16,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use evenkeel::internal::{Cloud, Secret, SignIn};
 use evenkeel::router::{Body, Payload, Transport};
 use evenkeel::{Error, ErrorKind};
+use evenkeel_core::secrets::Secret;
+use evenkeel_router::{Cloud, SignIn};
 use http::header::AUTHORIZATION;
 use http::{HeaderValue, Request, Response, StatusCode};
 use parking_lot::Mutex;

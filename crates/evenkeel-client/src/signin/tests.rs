@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel::internal::{Cloud, SignIn};
 use evenkeel::router::{Body, Payload, Sending, Transport};
 use evenkeel::{Error, ErrorKind};
+use evenkeel_router::{Cloud, SignIn};
 use futures_util::future::join_all;
 use http::{HeaderMap, Request, Response};
 use parking_lot::Mutex;

@@ -9,20 +9,7 @@ use super::{Ledger, Nanos, Payer, Period, dollars, unix_seconds};
 use crate::ConfigError;
 use crate::time::wall_clock;
 
-/// A hard limit on what the pipelines that share it may spend in each period.
-///
-/// Each attempt reserves the most that it can cost, and waits if only other reservations are in its way. Wasted
-/// attempts count. Clones share one total.
-///
-/// ```
-/// # use evenkeel_core as evenkeel;
-/// use evenkeel::{Period, Pipeline, Price, SpendLimit};
-///
-/// let limit = SpendLimit::new(25.0, Period::Day)?;
-/// let pipeline = Pipeline::builder("gpt-4o").price(Price::new(2.50, 10.00)).spend_limit(&limit).build()?;
-/// assert_eq!(limit.spent(), 0.0);
-/// # Ok::<(), evenkeel::ConfigError>(())
-/// ```
+/// A hard limit on spend in each period. Clones share one total. `evenkeel::SpendLimit` adds the state file.
 #[derive(Clone, Debug)]
 pub struct SpendLimit(Arc<Inner>);
 
@@ -41,7 +28,21 @@ impl SpendLimit {
         Self::of(Payer::Everyone, dollars, per)
     }
 
-    pub(crate) fn of(payer: Payer, dollars: f64, per: Period) -> Result<Self, ConfigError> {
+    /// A limit on one named client's spend, which a ledger keeps apart from the overall total.
+    pub fn for_client(client: &str, dollars: f64, per: Period) -> Result<Self, ConfigError> {
+        Self::of(Payer::Client(client.into()), dollars, per)
+    }
+
+    /// A batch job's limit, in nanodollars over all time. With none, it only counts what this process spends.
+    pub fn for_job(limit: Option<(Nanos, &Ledger)>) -> Self {
+        let job = Self::unchecked(Payer::Job, limit.map(|(nanos, _)| nanos), Period::Month);
+        if let Some((_, ledger)) = limit {
+            job.keep_in(ledger);
+        }
+        job
+    }
+
+    fn of(payer: Payer, dollars: f64, per: Period) -> Result<Self, ConfigError> {
         Ok(Self::unchecked(payer, Some(checked_limit(dollars)?), per))
     }
 
@@ -74,13 +75,14 @@ impl SpendLimit {
         dollars(totals.spent())
     }
 
-    pub(crate) fn spent_and_reserved(&self) -> (f64, f64) {
+    /// The dollars spent and reserved as of the last call, by whichever clock that went.
+    pub fn spent_and_reserved(&self) -> (f64, f64) {
         let totals = self.account().totals.lock();
         (dollars(totals.settled()), dollars(totals.spent() - totals.settled() + totals.held))
     }
 
     /// All that this process has spent under it, and what the last call that it refused needed.
-    pub(crate) fn own_and_refused(&self) -> (Nanos, Option<Nanos>) {
+    pub fn own_and_refused(&self) -> (Nanos, Option<Nanos>) {
         let totals = self.account().totals.lock();
         (totals.own, totals.refused)
     }
@@ -100,7 +102,18 @@ impl SpendLimit {
         is_new
     }
 
-    pub(super) fn is_in(&self, ledger: &Ledger) -> bool {
+    /// As [`keep_in`](Self::keep_in). It blocks while the ledger is first opened, and leaves the limit where it is
+    /// if that fails.
+    pub fn open_in(&self, ledger: &Ledger) -> Result<bool, String> {
+        if self.is_in(ledger) { Ok(false) } else { ledger.open().map(|()| self.keep_in(ledger)) }
+    }
+
+    /// Whether a call is waiting for money that running calls have reserved.
+    pub fn is_awaited(&self) -> bool {
+        self.account().turn.try_lock().is_err()
+    }
+
+    fn is_in(&self, ledger: &Ledger) -> bool {
         self.0.ledger.lock().is(ledger) || self.0.backup.lock().is(ledger)
     }
 

@@ -6,7 +6,6 @@
 mod account;
 #[cfg(feature = "prices")]
 pub(crate) mod guess;
-pub mod internal;
 mod largest_answer;
 mod ledger;
 mod limit;

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
-use evenkeel::internal::status;
 use evenkeel_queue::store::Job;
 use evenkeel_queue::worker::{Ending, Policy, Stop, Worker};
 use tokio::sync::watch;
@@ -78,7 +77,7 @@ async fn work(gateway: Arc<Gateway>, lane: Job, lanes: usize) {
 async fn deliver(gateway: &Gateway, async_jobs: &AsyncJobs, lane: &Job, lanes: usize) -> Result<Ending> {
     let (_delivering, setup, end) =
         (async_jobs.delivering.read().await, gateway.setup(), Instant::now() + SHIFT);
-    let mut policy = Policy::new(&setup.config, &status(&setup.router), LARGEST_BODY as u64)?.unattended();
+    let mut policy = Policy::new(&setup.config, &setup.router.status(), LARGEST_BODY as u64)?.unattended();
     policy.widest = policy.widest.div_ceil(lanes);
     policy.bytes_in_hand /= lanes;
     let worker = Worker::new(async_jobs.store.clone(), setup.router.clone(), policy, lane.clone(), i64::MAX);

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use evenkeel::internal::Estimate;
 use evenkeel_queue::store::{Job, Store};
+use evenkeel_router::Estimate;
 use parking_lot::Mutex;
 
 /// Starts each lane's name. Calls that were queued before there were lanes wait in a job of just this name.

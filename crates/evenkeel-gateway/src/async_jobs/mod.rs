@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use evenkeel::internal::{
-    CallOptions, Culprit, Estimate, Recovery, RequestId, call_with, culprit, estimate, headers_for_provider,
-    may_repeat, without_keys,
-};
 use evenkeel::router::Body;
 use evenkeel::{Error, ErrorKind};
+use evenkeel_core::error::{Culprit, Recovery};
+use evenkeel_core::pipeline::RequestId;
+use evenkeel_core::policy::request::may_repeat;
 use evenkeel_queue::store::{Line, Location, Outcome, Store};
 use evenkeel_queue::worker::{CLIENT_HEADER, SENDER_HEADER};
+use evenkeel_router::{CallOptions, Estimate, headers_for_provider, without_keys};
 use http::header::{LOCATION, RETRY_AFTER};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
@@ -72,7 +72,7 @@ impl Gateway {
     ) -> Response<Body> {
         match self.async_jobs.get().filter(|_| prefers_async(request.headers())) {
             Some(async_jobs) => Box::pin(async_jobs.call(setup, request, sender, options)).await,
-            None => call_with(&setup.router, request, options).await,
+            None => setup.router.serve(request, options).await,
         }
     }
 
@@ -93,10 +93,10 @@ impl AsyncJobs {
         mut options: CallOptions,
     ) -> Response<Body> {
         let Some(call) = can_be_queued(setup, &request) else {
-            return call_with(&setup.router, request, options).await;
+            return setup.router.serve(request, options).await;
         };
         options.has_planned_answer = true;
-        let response = call_with(&setup.router, request.clone(), options).await;
+        let response = setup.router.serve(request.clone(), options).await;
         let Some(error) = response.extensions().get().filter(|error| can_wait(&call, error)) else {
             return response;
         };
@@ -209,14 +209,14 @@ fn can_wait(call: &Estimate, error: &Error) -> bool {
     let forbids_retry = error.kind().is_retryable() && !error.is_retryable();
     // A queue of calls over the spend limit would use up the next period's money as soon as it began.
     let will_pass = recovery.comes_with_time() && recovery != Recovery::WhenBudgetResets && !forbids_retry;
-    will_pass && culprit(error) != Culprit::Client && may_repeat(call.is_replayable, error)
+    will_pass && error.culprit() != Culprit::Client && may_repeat(call.is_replayable, error)
 }
 
 fn can_be_queued(setup: &Setup, request: &Request<Bytes>) -> Option<Estimate> {
     if request.body().len() > LARGEST_BODY || request.method() != Method::POST {
         return None;
     }
-    let call = estimate(&setup.router, request.clone()).ok()?;
+    let call = setup.router.estimate(request.clone()).ok()?;
     (call.is_model_call && !call.streams && !call.forwards_key).then_some(call)
 }
 

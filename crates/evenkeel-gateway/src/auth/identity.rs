@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use evenkeel::internal::Client;
+use evenkeel_core::pipeline::Client;
 
 #[derive(Clone)]
 pub(crate) enum Identity {

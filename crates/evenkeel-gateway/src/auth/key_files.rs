@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel::internal::Client;
 use evenkeel_config::read_key_file;
+use evenkeel_core::pipeline::Client;
 use parking_lot::RwLock;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};

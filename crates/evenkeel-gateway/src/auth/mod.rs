@@ -8,9 +8,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use evenkeel::ErrorKind;
-use evenkeel::internal::{CallOptions, client, may_carry_key};
 use evenkeel::router::Router;
 use evenkeel_config::Access;
+use evenkeel_core::secrets::may_carry_key;
+use evenkeel_router::CallOptions;
+use evenkeel_router::host::client;
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use evenkeel::internal::{Culprit, culprit};
 use evenkeel::{ErrorKind, Outcome};
+use evenkeel_core::error::Culprit;
 use serde::Serialize;
 
 use super::history::History;
@@ -92,7 +92,7 @@ impl CallLog {
                 step.answered += 1;
                 self.last_answer = Some(now);
             }
-            Outcome::Failed(error) if culprit(error) != Culprit::Provider => {}
+            Outcome::Failed(error) if error.culprit() != Culprit::Provider => {}
             Outcome::Failed(error) => {
                 Subject::of(error.kind()).into_iter().for_each(|subject| step.failed[subject as usize] += 1)
             }

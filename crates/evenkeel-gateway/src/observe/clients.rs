@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use evenkeel::internal::client;
 use evenkeel::router::Router;
+use evenkeel_router::host::client;
 use parking_lot::Mutex;
 
 use super::activity::Activity;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use evenkeel::internal::{DeploymentStatus, QuotaStatus};
 use evenkeel_config::Config;
+use evenkeel_core::pipeline::{DeploymentStatus, QuotaStatus};
 
 use super::calls::{CallLog, CallersChoose};
 use super::stats::Stats;

@@ -5,7 +5,7 @@ use std::fmt;
 
 use evenkeel::BreakerState::{Closed, HalfOpen, Open, Parked};
 use evenkeel::ErrorKind::{self, *};
-use evenkeel::internal::HealthState;
+use evenkeel_core::policy::health::verdict::HealthState;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, prometheus_text};
 use prometheus_client::metrics::MetricType;

@@ -25,8 +25,9 @@ pub mod traces;
 use std::sync::Arc;
 
 use evenkeel::router::Router;
-use evenkeel::{ErrorKind, Event, Fleet, SpendLimit};
+use evenkeel::{ErrorKind, Event, Fleet};
 use evenkeel_config::{Config, Shared};
+use evenkeel_core::SpendLimit;
 use parking_lot::Mutex;
 
 pub use line_queue::{LineOutput, LineQueue};
@@ -116,7 +117,7 @@ impl Observer {
         }
         stats.open(routes, config.deployments().map(|(name, _)| name.as_str()));
 
-        let statuses = evenkeel::internal::status(router).into_iter();
+        let statuses = router.status().into_iter();
         let mut deployments: Vec<_> = statuses.map(|status| Condition::new(status, &stats, config)).collect();
         takeover::mark(&mut deployments, &stats, config);
         Snapshot {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use evenkeel::internal::{Culprit, culprit};
 use evenkeel::{BreakerState, CacheUse, ErrorKind, Event, Outcome, Usage};
+use evenkeel_core::error::Culprit;
 use tokio::time::Instant;
 
 use super::activity::Activity;
@@ -133,7 +133,8 @@ impl Stats {
                         });
                     }
                     Outcome::Failed(error)
-                        if error.kind() == ErrorKind::BudgetExceeded && culprit(error) != Culprit::Client =>
+                        if error.kind() == ErrorKind::BudgetExceeded
+                            && error.culprit() != Culprit::Client =>
                     {
                         let until = self.uptime.saturating_add(error.retry_after().unwrap_or_default());
                         self.over_budget = Some(self.uptime..until);

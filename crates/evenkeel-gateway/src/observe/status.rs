@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use evenkeel::internal::HealthState;
+use evenkeel_core::policy::health::verdict::HealthState;
 use serde_json::{Value, json};
 
 use super::clients::ClientSnapshot;

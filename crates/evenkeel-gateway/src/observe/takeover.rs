@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use evenkeel::internal::HealthState;
 use evenkeel_config::Config;
+use evenkeel_core::policy::health::verdict::HealthState;
 
 use super::condition::Condition;
 use super::stats::Stats;

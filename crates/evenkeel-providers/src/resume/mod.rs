@@ -21,6 +21,7 @@ const LONGEST_TEXT: usize = 8 << 20;
 
 /// How a server is told to go on with an unfinished assistant message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ResumeWith {
     /// The request has `continue_final_message: true` and `add_generation_prompt: false`.
     ContinueFinalMessage,

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use evenkeel::internal::Dialect;
+use evenkeel_store::sql::Dialect;
 
 pub(super) trait QueueSql {
     fn skip_locked(self) -> &'static str;

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::pin::Pin;
 
 use anyhow::Result;
-use evenkeel::internal::{Batch, Exchanging, HOLD_LASTS, LedgerStore, Report, Seen, Standing, StoreReply};
+use evenkeel_core::spend::store::{
+    Batch, Exchanging, HOLD_LASTS, Reply as StoreReply, Report, Seen, Standing, Store as LedgerStore,
+};
 use sqlx::Row;
 
 use super::{Job, JobId, Location, Store, WorkerId, millis, sql};

@@ -5,8 +5,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use evenkeel::internal::Address;
 use evenkeel_config::Config;
+use evenkeel_store::sql::Address;
 
 /// A SQLite file or a PostgreSQL database. It is shown without the password.
 #[derive(Clone, PartialEq, Eq)]

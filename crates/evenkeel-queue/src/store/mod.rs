@@ -19,7 +19,7 @@ mod update;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use evenkeel::internal::{Database, Dialect, Transaction};
+use evenkeel_store::sql::{Database, Dialect, Transaction};
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, AssertSqlSafe, SqlSafeStr};

@@ -1,6 +1,6 @@
 //! The store's tables, and how to connect to them.
 
-use evenkeel::internal::{Migration, PoolSettings, Schema};
+use evenkeel_store::sql::{Migration, PoolSettings, Schema};
 
 pub(super) const VERSION: i64 = 2;
 

@@ -5,11 +5,15 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel::internal::{
-    CallOptions, Culprit, Ending, Receipt, RequestId, client, culprit, estimate, may_repeat,
-};
 use evenkeel::router::{Body, Router};
-use evenkeel::{Error, ErrorKind, SpendLimit};
+use evenkeel::{Error, ErrorKind};
+use evenkeel_core::SpendLimit;
+use evenkeel_core::error::Culprit;
+use evenkeel_core::pipeline::RequestId;
+use evenkeel_core::policy::request::may_repeat;
+use evenkeel_providers::ending::Ending;
+use evenkeel_router::host::client;
+use evenkeel_router::{CallOptions, Receipt};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, Limited};
@@ -152,12 +156,12 @@ fn sender(router: &Router, line: &Line) -> Result<CallOptions, Error> {
 async fn send(router: &Router, line: &Line, job_limit: SpendLimit, departure: Departure) -> (Reply, Spent) {
     let sources = Sources::of(router, line).unwrap_or_default();
     let is_replayable =
-        || request(line).and_then(|request| estimate(router, request)).is_ok_and(|call| call.is_replayable);
+        || request(line).and_then(|request| router.estimate(request)).is_ok_and(|call| call.is_replayable);
     let failure = |error: Error, reply: Outcome| {
         let may_repeat = may_repeat(is_replayable(), &error);
         let message = error.message().chars().take(LONGEST_MESSAGE).collect();
         // One client's budget or routes must not pause the calls of all the others.
-        let is_final = culprit(&error) == Culprit::Client && is_account_fault(&error);
+        let is_final = error.culprit() == Culprit::Client && is_account_fault(&error);
         // A failure with no origin stands when the model changes, so side effects are not repeated by that.
         let origin = if may_repeat { sources.origin(None) } else { Origin::default() };
         Reply::Failure {
@@ -236,7 +240,6 @@ fn spent(receipt: Receipt) -> Spent {
 
 #[cfg(test)]
 mod tests {
-    use evenkeel::internal::{job_spend_limit, status};
     use evenkeel::router::{Payload, Sending, Transport};
     use futures_util::future::join_all;
 
@@ -264,7 +267,7 @@ mod tests {
             );
             let config = Config::parse("test", text).unwrap();
             let router = config.build(config.offline_router().unwrap(), Slow).unwrap();
-            let longest_wait = Policy::new(&config, &status(&router), 1).unwrap().longest_wait();
+            let longest_wait = Policy::new(&config, &router.status(), 1).unwrap().longest_wait();
             let line = Line {
                 url: "/v1/chat/completions".into(),
                 body: r#"{"model":"m"}"#.into(),
@@ -272,7 +275,13 @@ mod tests {
             };
             let recall = watch::Sender::new(false);
             let calls = (0..100).map(|_| {
-                call(router.clone(), line.clone(), job_spend_limit(None), longest_wait, recall.subscribe())
+                call(
+                    router.clone(),
+                    line.clone(),
+                    SpendLimit::for_job(None),
+                    longest_wait,
+                    recall.subscribe(),
+                )
             });
             let sent: Vec<_> = join_all(calls)
                 .await

@@ -1,6 +1,5 @@
 //! Starts calls for the rows that are ready, and decides what each ended call means for its rows.
 
-use evenkeel::internal::estimate;
 use evenkeel::{Error, ErrorKind};
 use tokio::time::Instant;
 
@@ -55,7 +54,7 @@ impl Worker {
 
     fn has_side_effects(&self, line: &Line) -> bool {
         call::request(line)
-            .and_then(|request| estimate(&self.router, request))
+            .and_then(|request| self.router.estimate(request))
             .is_ok_and(|call| !call.is_replayable)
     }
 

@@ -1,7 +1,8 @@
 //! What a job costs, and `--max-cost`. The router counts every attempt, a race's loser included, and keeps the cap.
 
-use evenkeel::internal::{Ledger, job_spend_limit, own_and_refused};
-use evenkeel::{Error, ErrorKind, SpendLimit};
+use evenkeel::{Error, ErrorKind};
+use evenkeel_core::SpendLimit;
+use evenkeel_core::spend::Ledger;
 
 use super::Ending;
 use super::call::Reply;
@@ -17,18 +18,18 @@ pub(super) struct JobCost {
 
 impl JobCost {
     pub(super) fn uncapped() -> Self {
-        Self { limit: job_spend_limit(None), ledger: None, taken: 0 }
+        Self { limit: SpendLimit::for_job(None), ledger: None, taken: 0 }
     }
 
     pub(super) fn capped(dollars: f64, store: JobLedger) -> Self {
         let ledger = Ledger::new(store);
-        let limit = job_spend_limit(Some(((dollars * 1e9).round() as u64, &ledger)));
+        let limit = SpendLimit::for_job(Some(((dollars * 1e9).round() as u64, &ledger)));
         Self { limit, ledger: Some(ledger), taken: 0 }
     }
 
     /// The nanodollars that the next exchange must add to the job.
     pub(super) fn take_unsaved(&mut self) -> i64 {
-        let (own, _) = own_and_refused(&self.limit);
+        let (own, _) = self.limit.own_and_refused();
         if self.ledger.is_some() { 0 } else { (own - std::mem::replace(&mut self.taken, own)) as i64 }
     }
 
@@ -48,7 +49,7 @@ impl JobCost {
                 Some(Ending::Paused(Error::new(ErrorKind::BudgetExceeded, message)))
             }
             Reply::Failure { error, may_repeat: true, .. } if is_jobs_refusal(error) => {
-                own_and_refused(&self.limit).1.map(|next| Ending::Capped { next })
+                self.limit.own_and_refused().1.map(|next| Ending::Capped { next })
             }
             _ => None,
         }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use evenkeel::internal::{DeploymentStatus, Settings};
 use evenkeel_config::Config;
+use evenkeel_core::pipeline::DeploymentStatus;
+use evenkeel_core::policy::settings::Settings;
 
 /// The most calls that are kept open when no `concurrency` is set.
 const WIDEST: usize = 256;

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use evenkeel::internal::Recovery;
 use evenkeel::{Error, ErrorKind};
+use evenkeel_core::error::Recovery;
 use tokio::time::Instant;
 
 use super::Policy;

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use evenkeel::Error;
-use evenkeel::internal::Ending;
+use evenkeel_providers::ending::Ending;
 
 use crate::store::{Lease, Line, Outcome, Spent};
 

@@ -12,7 +12,6 @@ use http::Request;
 use serde_json::value::RawValue;
 
 use super::lacks_usage;
-use crate::host::with_transport;
 use crate::upstream::outbound::Outbound;
 use crate::{ParsedRequest, Payload, Router, Sending, Transport};
 use evenkeel_core::pipeline::{Scope, Sent};
@@ -73,7 +72,7 @@ impl Amendments {
     }
 
     pub(super) fn applied_to(self, router: &Router) -> Router {
-        with_transport(router, Amending { amendments: self, router: router.clone() })
+        router.with_transport(Amending { amendments: self, router: router.clone() })
     }
 
     /// Changes what `error` may be about, as far as the limit allows. False if there is nothing to try.

@@ -12,15 +12,29 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use tokio::time::timeout;
 
 use super::dispatch::{ProviderResponse, RouteFailure};
-use super::host::Receipt;
 use super::upstream::headers;
 use super::{Body, RequestRecord};
+use evenkeel_core::pipeline::RequestId;
 use evenkeel_core::policy::request::may_repeat;
 use evenkeel_core::policy::settings::SDK_ATTEMPTS;
 use evenkeel_core::spend::{Nanos, dollars};
 use evenkeel_core::{CacheUse, Error, ErrorKind};
 use evenkeel_providers::dialect::Dialect;
+use evenkeel_providers::endpoint::Endpoint;
 use relay::{Answering, Relay};
+
+/// A response extension, for a request whose options have a `departure`: what it had cost when its headers were sent.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Receipt {
+    /// Calls made, at all deployments.
+    pub attempts: u32,
+    /// Of the answer alone.
+    pub usage: evenkeel_core::Usage,
+    /// In US dollars, waste included, if the price is known.
+    pub cost: Option<f64>,
+    /// The cap that a spend limit put on the answer, since the request had none.
+    pub granted_cap: Option<u32>,
+}
 
 const ATTEMPTS: HeaderName = HeaderName::from_static("x-evenkeel-attempts");
 const CACHE: HeaderName = HeaderName::from_static("x-evenkeel-cache");
@@ -222,4 +236,23 @@ mod tests {
             assert_eq!(in_dollars(nanos).unwrap(), text);
         }
     }
+}
+
+/// An error for a request that never reached the router, in the request's dialect.
+pub fn refusal(
+    request: &http::request::Parts,
+    id: RequestId,
+    status: u16,
+    kind: ErrorKind,
+    message: &str,
+) -> Response<Body> {
+    let dialect = Endpoint::of(&request.method, request.uri.path(), &request.headers).dialect;
+    let (status, mut headers, body) =
+        gateway_error(dialect, status, kind, &record::signed(message, Some(id)));
+    headers.insert("x-evenkeel-error", http::HeaderValue::from_static(kind.as_str()));
+    headers.insert("x-evenkeel-attempts", 0.into());
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
+    response
 }

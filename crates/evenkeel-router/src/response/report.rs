@@ -19,7 +19,7 @@ pub struct RequestReport {
     pub id: RequestId,
     /// The caller's own `x-request-id`.
     pub caller_id: Option<Box<str>>,
-    /// As in [`CallOptions::client`](crate::internal::CallOptions::client).
+    /// As in [`CallOptions::client`](crate::CallOptions::client).
     pub sender: u64,
     pub client: Option<Arc<str>>,
     pub route: Option<Arc<str>>,

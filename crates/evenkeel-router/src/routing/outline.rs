@@ -1,5 +1,4 @@
 //! A router's routes, laid open for `evenkeel check` and `evenkeel simulate`.
-#![expect(missing_docs, reason = "reachable only through `internal`")]
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -65,34 +64,6 @@ impl RouteStep {
     }
 }
 
-/// Every route, with `any_model` taken as the model of the requests on each route that is a pattern.
-pub fn outline(router: &Router, any_model: Option<&str>) -> Vec<RouteOutline> {
-    let table = &router.table;
-    let routes = table.routes.all.iter().map(|resolved| {
-        let route = &resolved.settings;
-        let asked = if resolved.is_pattern() { any_model } else { Some(&*route.model) };
-        let steps = resolved.steps.iter().flat_map(|step| &step.members).map(|&index| {
-            let upstream = &table.upstreams[index];
-            let (target, model) = (&upstream.target, upstream.model.as_deref().or(asked));
-            RouteStep {
-                name: target.name.clone(),
-                step: resolved.step_of.get(&index).copied().unwrap_or_default(),
-                can_resume: upstream.resume_with.is_some(),
-                settings: target.settings,
-                base_url: upstream.base_url.shown(),
-                model: model.map(str::to_owned),
-                translate_to: upstream.translation.api,
-                apis: upstream.apis.clone(),
-                scope: Arc::new(Scope::new(target.clone(), model.unwrap_or_default(), 0)),
-            }
-        });
-        let hedge_after = if let Hedging::After(wait) = route.hedging { Some(wait) } else { None };
-        let races = route.hedging == Hedging::WhenLate;
-        RouteOutline { name: route.model.clone(), hedge_after, races, steps: steps.collect() }
-    });
-    routes.collect()
-}
-
 /// A deployment that may answer a request.
 #[derive(Clone, Debug)]
 pub struct Destination {
@@ -104,24 +75,56 @@ pub struct Destination {
     pub is_fallback: bool,
 }
 
-/// Everywhere that `request` may go, in its route's order, whatever the deployments' health.
-pub fn destinations(router: &Router, request: Request<Bytes>) -> Result<Vec<Destination>, Error> {
-    let (table, mut options) = (&router.table, CallOptions::default());
-    let context = options.take_context();
-    let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
-    let parsed = ParsedRequest::unrouted(request, (endpoint, options), Instant::now(), context)?;
-    let mut found = Vec::<Destination>::new();
-    for step in &table.routes.all[table.route_for(&parsed)?].steps {
-        let is_fallback = !found.is_empty();
-        for upstream in step.members.iter().map(|&index| &table.upstreams[index]) {
-            let model = upstream.model_for(&parsed);
-            let mixes_vectors = parsed.endpoint.purpose == Purpose::Embed
-                && found.first().is_some_and(|first| first.model != model);
-            if (upstream.serves(&parsed.endpoint) || upstream.translates(&parsed)) && !mixes_vectors {
-                let (deployment, base_url) = (upstream.target.name.clone(), upstream.base_url.shown());
-                found.push(Destination { deployment, base_url, model: model.to_owned(), is_fallback });
+impl Router {
+    /// Every route, with `any_model` taken as the model of the requests on each route that is a pattern.
+    #[doc(hidden)]
+    pub fn outline(&self, any_model: Option<&str>) -> Vec<RouteOutline> {
+        let table = &self.table;
+        let routes = table.routes.all.iter().map(|resolved| {
+            let route = &resolved.settings;
+            let asked = if resolved.is_pattern() { any_model } else { Some(&*route.model) };
+            let steps = resolved.steps.iter().flat_map(|step| &step.members).map(|&index| {
+                let upstream = &table.upstreams[index];
+                let (target, model) = (&upstream.target, upstream.model.as_deref().or(asked));
+                RouteStep {
+                    name: target.name.clone(),
+                    step: resolved.step_of.get(&index).copied().unwrap_or_default(),
+                    can_resume: upstream.resume_with.is_some(),
+                    settings: target.settings,
+                    base_url: upstream.base_url.shown(),
+                    model: model.map(str::to_owned),
+                    translate_to: upstream.translation.api,
+                    apis: upstream.apis.clone(),
+                    scope: Arc::new(Scope::new(target.clone(), model.unwrap_or_default(), 0)),
+                }
+            });
+            let hedge_after = if let Hedging::After(wait) = route.hedging { Some(wait) } else { None };
+            let races = route.hedging == Hedging::WhenLate;
+            RouteOutline { name: route.model.clone(), hedge_after, races, steps: steps.collect() }
+        });
+        routes.collect()
+    }
+
+    /// Everywhere that `request` may go, in its route's order, whatever the deployments' health.
+    #[doc(hidden)]
+    pub fn destinations(&self, request: Request<Bytes>) -> Result<Vec<Destination>, Error> {
+        let (table, mut options) = (&self.table, CallOptions::default());
+        let context = options.take_context();
+        let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
+        let parsed = ParsedRequest::unrouted(request, (endpoint, options), Instant::now(), context)?;
+        let mut found = Vec::<Destination>::new();
+        for step in &table.routes.all[table.route_for(&parsed)?].steps {
+            let is_fallback = !found.is_empty();
+            for upstream in step.members.iter().map(|&index| &table.upstreams[index]) {
+                let model = upstream.model_for(&parsed);
+                let mixes_vectors = parsed.endpoint.purpose == Purpose::Embed
+                    && found.first().is_some_and(|first| first.model != model);
+                if (upstream.serves(&parsed.endpoint) || upstream.translates(&parsed)) && !mixes_vectors {
+                    let (deployment, base_url) = (upstream.target.name.clone(), upstream.base_url.shown());
+                    found.push(Destination { deployment, base_url, model: model.to_owned(), is_fallback });
+                }
             }
         }
+        Ok(found)
     }
-    Ok(found)
 }

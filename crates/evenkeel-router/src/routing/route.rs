@@ -15,7 +15,7 @@ pub struct Route {
     pub(crate) hedging: Hedging,
 }
 
-/// A deployment on a route.
+/// A deployment on a route. A name alone converts into one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Member {
     /// The deployment's name.
@@ -24,19 +24,41 @@ pub struct Member {
     pub model: Option<String>,
 }
 
-/// A route of `steps`. A step with several members is a pool.
-pub fn route_of(model: impl Into<String>, steps: Vec<Vec<Member>>) -> Route {
-    Route { model: model.into(), steps, spill_after: SPILL_AFTER, hedging: Hedging::default() }
+impl Member {
+    /// The deployment `name`, asked for `model` on this route in place of its own.
+    pub fn with_model(name: impl Into<String>, model: impl Into<String>) -> Self {
+        Self { name: name.into(), model: Some(model.into()) }
+    }
+}
+
+impl<T: Into<String>> From<T> for Member {
+    fn from(name: T) -> Self {
+        Self { name: name.into(), model: None }
+    }
 }
 
 impl Route {
     /// A route for requests that name `model`, in which `*` stands for any text. An exact name wins, and then the
     /// longest pattern, so the route `"*"` takes the requests that no other does.
-    pub fn new(model: impl Into<String>, deployments: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        route_of(
-            model,
-            deployments.into_iter().map(|name| vec![Member { name: name.into(), model: None }]).collect(),
-        )
+    pub fn new(model: impl Into<String>, deployments: impl IntoIterator<Item = impl Into<Member>>) -> Self {
+        Self::of_steps(model, deployments.into_iter().map(|member| vec![member.into()]).collect())
+    }
+
+    /// A route that starts with a pool: deployments that share the calls by their
+    /// [`weight`](crate::Deployment::weight), health and load.
+    pub fn pool(model: impl Into<String>, members: impl IntoIterator<Item = impl Into<Member>>) -> Self {
+        Self::of_steps(model, Vec::new()).then(members)
+    }
+
+    /// Adds a step to fall back to, which is a pool if it has several members.
+    pub fn then(mut self, members: impl IntoIterator<Item = impl Into<Member>>) -> Self {
+        self.steps.push(members.into_iter().map(Into::into).collect());
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn of_steps(model: impl Into<String>, steps: Vec<Vec<Member>>) -> Self {
+        Self { model: model.into(), steps, spill_after: SPILL_AFTER, hedging: Hedging::default() }
     }
 
     /// If a call would wait longer than this (for a retry, a rate limit or a free slot), it goes to the next

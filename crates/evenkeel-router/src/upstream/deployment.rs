@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 
-use super::cloud::CloudSettings;
+use super::cloud::{Cloud, CloudSettings};
 use crate::Api;
 use evenkeel_core::PipelineBuilder;
 use evenkeel_providers::resume::ResumeWith;
@@ -35,22 +35,12 @@ pub struct Deployment {
     pub(crate) headers: Vec<(String, SecretString)>,
     pub(crate) apis: Option<Vec<Api>>,
     pub(crate) translation: TranslationSettings,
-    pub(crate) cloud: Option<CloudSettings>,
+    pub(crate) cloud: CloudSettings,
     pub(crate) allow_paths: Vec<String>,
     pub(crate) commit: Commit,
     pub(crate) keep_alive: Option<Duration>,
     pub(crate) weight: u32,
     pub(crate) resume_with: Option<ResumeWith>,
-}
-
-/// Sets a deployment's share of the calls to each pool that it is in. The default is 1.
-pub fn with_weight(deployment: Deployment, weight: u32) -> Deployment {
-    Deployment { weight, ..deployment }
-}
-
-/// Lets a deployment finish the streams that are cut on its routes.
-pub fn resuming(deployment: Deployment, way: ResumeWith) -> Deployment {
-    Deployment { resume_with: Some(way), ..deployment }
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -82,7 +72,7 @@ impl Deployment {
             headers: Vec::new(),
             apis: None,
             translation: TranslationSettings::default(),
-            cloud: None,
+            cloud: CloudSettings::default(),
             allow_paths: Vec::new(),
             commit: Commit::default(),
             keep_alive: Some(Duration::from_secs(15)),
@@ -159,6 +149,38 @@ impl Deployment {
     /// Leaves a field or a type of tool out of translated requests, even if that changes the answer.
     pub fn drop_field(mut self, name: impl Into<String>) -> Self {
         self.translation.drop.push(name.into());
+        self
+    }
+
+    /// Sends requests in the form that `cloud` takes. Without a key, each request has a [`SignIn`](crate::SignIn)
+    /// extension, and the transport must add the credentials.
+    pub fn cloud(mut self, cloud: Cloud) -> Self {
+        self.cloud.cloud = Some(cloud);
+        self
+    }
+
+    /// The AWS region to sign in for, if a Bedrock deployment's URL does not name it.
+    pub fn region(mut self, region: impl Into<String>) -> Self {
+        self.cloud.region = Some(region.into().into());
+        self
+    }
+
+    /// Has its cloud checked and routed to as usual, but sent plain requests.
+    #[doc(hidden)]
+    pub fn simulate_cloud(mut self, is_simulated: bool) -> Self {
+        self.cloud.is_simulated = is_simulated;
+        self
+    }
+
+    /// Its share of the calls to each [pool](crate::Route::pool) that it is in. The default is 1.
+    pub fn weight(mut self, weight: u32) -> Self {
+        self.weight = weight;
+        self
+    }
+
+    /// Lets it finish the streams that are cut on its routes, by going on from the text that the caller has.
+    pub fn resume_with(mut self, way: ResumeWith) -> Self {
+        self.resume_with = Some(way);
         self
     }
 

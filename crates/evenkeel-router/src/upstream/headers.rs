@@ -64,3 +64,8 @@ pub(crate) fn for_caller(headers: &mut HeaderMap) {
 fn lists_headers(headers: &HeaderMap) -> bool {
     headers.get_all(CONNECTION).into_iter().any(|value| value != "keep-alive" && value != "close")
 }
+
+/// Those of a caller's headers that a deployment with a key of its own is sent.
+pub fn headers_for_provider(asked: &HeaderMap) -> HeaderMap {
+    for_provider(asked, false)
+}

@@ -167,6 +167,15 @@ pub(crate) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u128 {
     u128::from_le_bytes(first_half)
 }
 
+/// The path and query, less any key in the query.
+pub fn without_keys(uri: &http::Uri) -> String {
+    let pairs = uri.query().into_iter().flat_map(|query| query.split('&'));
+    match pairs.filter(|pair| !is_key_parameter(pair)).collect::<Vec<_>>().join("&") {
+        query if query.is_empty() => uri.path().to_owned(),
+        query => format!("{}?{query}", uri.path()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
-use evenkeel::internal::{RouteStep, simulate};
 use evenkeel::router::Router;
 use evenkeel::{Event, Outcome, Usage};
 use evenkeel_config::Config;
+use evenkeel_router::RouteStep;
 use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
@@ -117,7 +117,7 @@ impl Simulation<'_> {
             let (scorer, watched) = (scorer.clone(), network.clone());
             let builder =
                 config.offline_router()?.on_event(move |event| note(&mut scorer.lock(), event, &watched));
-            router = Some(config.build(simulate(builder, self.seed, start_date()), Wire(network.clone()))?);
+            router = Some(config.build(builder.simulate(self.seed, start_date()), Wire(network.clone()))?);
         }
         let logged = if self.scenario.judge { self.requests.arrivals.len() } else { 0 };
         Ok(Callers {

@@ -5,8 +5,8 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel::internal::CallOptions;
 use evenkeel_config::Api;
+use evenkeel_router::CallOptions;
 use fastrand::Rng;
 use http::{Method, Request, Uri};
 

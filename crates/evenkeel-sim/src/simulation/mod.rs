@@ -17,8 +17,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use evenkeel::Usage;
-use evenkeel::internal::{RouteStep, estimate, outline, simulate};
 use evenkeel_config::{Api, Config, NullTransport};
+use evenkeel_router::RouteStep;
 
 use crate::Scenario;
 use crate::report::{Baselines, Report, verdict};
@@ -69,11 +69,11 @@ impl<'a> Simulation<'a> {
             "{}: `load.burst` times `load.turns` is above the limit of {MOST_REQUESTS} requests",
             scenario.name
         );
-        let router = config.build(simulate(config.offline_router()?, seed, start_date()), NullTransport)?;
+        let router = config.build(config.offline_router()?.simulate(seed, start_date()), NullTransport)?;
         let first_route = config.routes().next().map(|(name, _)| name.as_str()).filter(|&name| name != "*");
         let model = model.or(first_route).unwrap_or(DEFAULT_MODEL);
 
-        let routes = outline(&router, Some(model));
+        let routes = router.outline(Some(model));
         let named = |name: &str| routes.iter().find(|route| route.name == name);
         let route = named(model).or_else(|| named("*")).with_context(|| {
             let known: Vec<_> = routes.iter().map(|route| &route.name).collect();
@@ -94,7 +94,7 @@ impl<'a> Simulation<'a> {
             .context("--model has characters that are not allowed in a Gemini URL path")?;
 
         // This also refuses an API that no deployment of the route serves.
-        let estimated = estimate(&router, requests.request(0))?.typical.input;
+        let estimated = router.estimate(requests.request(0))?.typical.input;
         Ok(Self {
             config,
             scenario,

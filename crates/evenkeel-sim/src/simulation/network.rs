@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel::Error;
-use evenkeel::internal::SIMULATED_DEPLOYMENT;
 use evenkeel::router::{Body, Payload, Sending, Transport};
+use evenkeel_router::SIMULATED_DEPLOYMENT;
 use http::{Request, Response};
 use parking_lot::Mutex;
 use tokio::time::Instant;

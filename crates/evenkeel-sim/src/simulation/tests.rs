@@ -1,7 +1,7 @@
 //! Tests of whole simulations and their reports.
 
 use clap::ValueEnum;
-use evenkeel::internal::CallOptions;
+use evenkeel_router::CallOptions;
 use serde_json::{Value, json};
 
 use super::*;
@@ -64,8 +64,7 @@ fn a_request_reads_as_the_simulator_takes_it_to() {
 
         let mut written_out = request.clone().map(|_| whole.clone().into());
         written_out.extensions_mut().clear();
-        let [told, counted] =
-            [request.clone(), written_out].map(|one| estimate(&router, one).unwrap().typical);
+        let [told, counted] = [request.clone(), written_out].map(|one| router.estimate(one).unwrap().typical);
         assert_eq!(told, counted, "{api:?}");
 
         let read = MockRequest::read(request::Api::of(path).unwrap(), path, whole.as_bytes()).unwrap();

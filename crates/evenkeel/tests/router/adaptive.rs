@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel::internal::{CallOptions, HealthState, status};
 use evenkeel::router::{Cache, Route, Router, RouterBuilder};
 use evenkeel::{Event, Outcome, PipelineBuilder, SharedQuota};
+use evenkeel_core::policy::health::verdict::HealthState;
+use evenkeel_router::CallOptions;
 use futures_util::future::join_all;
 use http::Request;
 use parking_lot::Mutex;
@@ -69,7 +70,7 @@ pub fn answered_by(replies: &[Got]) -> String {
 }
 
 fn state(router: &Router) -> HealthState {
-    status(router)[0].verdict.state
+    router.status()[0].verdict.state
 }
 
 #[tokio::test(start_paused = true)]

@@ -281,10 +281,10 @@ async fn only_a_whole_answer_is_cached_and_an_unfinished_one_counts_as_failed() 
 
 #[tokio::test(start_paused = true)]
 async fn a_cut_stream_is_not_cached_after_a_useless_resumption() {
-    use evenkeel::internal::{ResumeWith, resuming};
+    use evenkeel_router::ResumeWith;
     let cut = events([text(CHAT.token), text(CHAT.token), Piece::Wait(10), Piece::Reset]);
     let builder =
-        over([at("a"), resuming(at("b"), ResumeWith::AssistantMessage)]).cache(Cache::new(secs(60)));
+        over([at("a"), at("b").resume_with(ResumeWith::AssistantMessage)]).cache(Cache::new(secs(60)));
     let (router, providers) = scripted(builder, &[&[cut], &[ok()]]);
     for _ in 0..2 {
         assert!(ends_in_error(&ask(&router, question(CHAT.path, true)).await.body));

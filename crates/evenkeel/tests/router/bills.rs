@@ -17,7 +17,7 @@ mod listed {
 
     async fn cost(path: &str, request: &str, answer: Step) -> String {
         // The table has prices for tiers from October 2026.
-        let builder = evenkeel::internal::simulate(over([at("a")]), 1, start_date() + secs(320 * 86_400));
+        let builder = over([at("a")]).simulate(1, start_date() + secs(320 * 86_400));
         ask(&scripted(builder, &[&[answer]]).0, post(path, request))
             .await
             .header("x-evenkeel-cost")
@@ -94,7 +94,7 @@ mod listed {
             post("/v1/audio/speech", format!(r#"{{"model":"tts-1","input":"{}"}}"#, "é".repeat(2000))),
         )
         .await;
-        assert_eq!(evenkeel::internal::spent_and_reserved(&limit), (0.03, 0.0));
+        assert_eq!(limit.spent_and_reserved(), (0.03, 0.0));
     }
 
     #[tokio::test(start_paused = true)]
@@ -110,7 +110,7 @@ mod listed {
     async fn a_price_that_changes_while_running_is_followed() {
         // The table has o3's price cut of 10 June 2025.
         let before = std::time::UNIX_EPOCH + secs(1_749_000_000);
-        let (router, _) = scripted(evenkeel::internal::simulate(over([at("a")]), 1, before), &[&[ok()]]);
+        let (router, _) = scripted(over([at("a")]).simulate(1, before), &[&[ok()]]);
         for dollars in ["0.014", "0.0028"] {
             let got = ask(&router, post("/v1/chat/completions", r#"{"model":"o3"}"#)).await;
             assert_eq!(got.header("x-evenkeel-cost"), dollars);
@@ -129,7 +129,7 @@ fn limited(dollars: f64, steps: &[Step]) -> (evenkeel::router::Router, SpendLimi
 }
 
 fn spent(limit: &SpendLimit) -> f64 {
-    evenkeel::internal::spent_and_reserved(limit).0
+    limit.spent_and_reserved().0
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel::internal::{CallOptions, ClientSettings, Member, ResumeWith};
 use evenkeel::router::{Cache, Commit, Deployment, Route, Router, RouterBuilder};
-use evenkeel::{Backoff, Event, Period, Pipeline, Price, SpendLimit, internal};
+use evenkeel::{Backoff, Event, Period, Pipeline, Price, SpendLimit};
+use evenkeel_core::pipeline::ClientSettings;
+use evenkeel_router::{CallOptions, Member, ResumeWith};
 use fastrand::Rng;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -21,7 +22,7 @@ const REQUESTS: u64 = 60;
 const TOTAL: Duration = secs(20);
 const MESSAGE: &str = r#"{"content":[{"type":"text","text":"Hi"}],"stop_reason":"end_turn"}"#;
 /// The answers of which one stream can be made.
-const MOST_PARTS: u32 = 1 + internal::MOST_RESUMPTIONS;
+const MOST_PARTS: u32 = 1 + evenkeel_router::MOST_RESUMPTIONS;
 const HOSTS: [&str; 3] = ["a", "b", "c"];
 
 fn millis(rng: &mut Rng, most: u64) -> Duration {
@@ -59,7 +60,7 @@ fn deployment(name: &str, rng: &mut Rng, limit: &SpendLimit) -> Deployment {
         .commit(commit)
         .keep_alive(Some(millis(rng, 30_000)));
     match rng.u8(..6) {
-        0 => internal::resuming(deployment, ResumeWith::Prefix),
+        0 => deployment.resume_with(ResumeWith::Prefix),
         #[cfg(feature = "translate")]
         1 => deployment.translate_to(evenkeel::router::Api::Messages).model("other"),
         _ => deployment,
@@ -70,7 +71,7 @@ fn config(rng: &mut Rng, limit: &SpendLimit) -> RouterBuilder {
     let hosts = &HOSTS[..rng.usize(1..=3)];
     let pool = hosts.iter().map(|&name| Member { name: name.into(), model: None }).collect();
     let route = if rng.u8(..3) == 0 {
-        internal::route_of("*", vec![pool])
+        Route::of_steps("*", vec![pool])
     } else {
         Route::new("*", hosts.iter().copied())
     };
@@ -80,8 +81,10 @@ fn config(rng: &mut Rng, limit: &SpendLimit) -> RouterBuilder {
         .route(route)
         .adaptive(rng.u8(..4) > 0);
     let policy = Pipeline::builder("team").concurrency(rng.u32(1..6), rng.u32(0..30));
-    let builder =
-        internal::add_client(builder, ClientSettings { id: 9, policy, weight: rng.u32(1..4), routes: None });
+    let builder = evenkeel_router::host::add_client(
+        builder,
+        ClientSettings { id: 9, policy, weight: rng.u32(1..4), routes: None },
+    );
     if rng.bool() { builder.cache(Cache::new(millis(rng, 3000)).stale_if_error(secs(5))) } else { builder }
 }
 
@@ -140,7 +143,7 @@ async fn caller(current: &Mutex<Router>, number: u64, mut rng: Rng) -> Option<St
         None => (post(CHAT.path, body), TOTAL),
     };
     let mut request = with_header(request, "x-request-id", &number.to_string());
-    let named_client = internal::client(router, "team").filter(|_| rng.u8(..4) == 0);
+    let named_client = evenkeel_router::host::client(router, "team").filter(|_| rng.u8(..4) == 0);
     let client = named_client.as_ref().map_or(rng.u64(..3), |client| client.id);
     *CallOptions::of(request.extensions_mut()) =
         CallOptions { client, named_client, ..CallOptions::default() };
@@ -187,7 +190,7 @@ fn check_calls(calls: &[Call], truth: &Truth) {
 }
 
 /// No deployment is called more often for one request than `evenkeel check` would say, refusals and resumptions aside.
-fn check_attempts(route: &internal::RouteOutline, calls: &[Call]) {
+fn check_attempts(route: &evenkeel_router::RouteOutline, calls: &[Call]) {
     const FREE_REFUSALS: u32 = 16;
     let mut counts = BTreeMap::new();
     calls.iter().filter(|call| !call.text().contains("assistant")).for_each(|call| {
@@ -234,11 +237,11 @@ async fn run(seed: u64) -> Vec<Option<String>> {
     assert!(providers.open() <= 3 * HOSTS.len(), "{} calls outlived their callers", providers.open());
     sleep(TOTAL + secs(5)).await;
     check_calls(&providers.calls(), &truth.lock());
-    internal::outline(&router, None).iter().for_each(|route| check_attempts(route, &providers.calls()));
-    let (spent, reserved) = internal::spent_and_reserved(&limit);
+    router.outline(None).iter().for_each(|route| check_attempts(route, &providers.calls()));
+    let (spent, reserved) = limit.spent_and_reserved();
     assert!((spent - truth.lock().spent).abs() < 1e-9 && reserved == 0.0, "spend does not add up");
     sleep(secs(600)).await;
-    for status in internal::status(&router) {
+    for status in router.status() {
         assert_eq!((status.in_flight, status.queued, status.waiting_for_rate), (0, 0, 0));
         assert!(
             status.rates.iter().all(|rate| rate.remaining == rate.limit),

@@ -1,9 +1,12 @@
 //! Named clients: their routes, limits, shares and budgets.
 
 use bytes::Bytes;
-use evenkeel::internal::{CallOptions, ClientSettings, add_client, client, client_spend_limit};
 use evenkeel::router::{Route, Router, RouterBuilder};
-use evenkeel::{Period, Pipeline, PipelineBuilder, Price, SpendLimit};
+use evenkeel::{Period, Pipeline, PipelineBuilder, Price};
+use evenkeel_core::SpendLimit;
+use evenkeel_core::pipeline::ClientSettings;
+use evenkeel_router::CallOptions;
+use evenkeel_router::host::{add_client, client};
 use http::Request;
 
 use crate::script::*;
@@ -67,8 +70,10 @@ async fn a_reload_keeps_the_permits_that_a_client_is_using() {
 
 #[tokio::test(start_paused = true)]
 async fn a_burst_cannot_overshoot_a_budget_and_goes_on_only_where_the_price_is_zero() {
-    let (own, overall) =
-        (client_spend_limit("poor", 0.3, Period::Day).unwrap(), SpendLimit::new(9.0, Period::Day).unwrap());
+    let (own, overall) = (
+        SpendLimit::for_client("poor", 0.3, Period::Day).unwrap(),
+        SpendLimit::new(9.0, Period::Day).unwrap(),
+    );
     let first = tuned("a", |policy| policy.price(Price::new(0.0, 1000.0)).spend_limit(&overall));
     let free = tuned("c", |policy| policy.price(Price::new(0.0, 0.0)));
     let routes = over([first, paid("b"), free])
@@ -90,7 +95,7 @@ async fn a_burst_cannot_overshoot_a_budget_and_goes_on_only_where_the_price_is_z
     );
     assert_eq!(ask(&router, capped("other")).await.status, 200);
     assert_eq!(providers.hosts(), "aaaca");
-    let spent = |limit| evenkeel::internal::spent_and_reserved(limit);
+    let spent = |limit: &SpendLimit| limit.spent_and_reserved();
     assert_eq!((spent(&own), spent(&overall)), ((0.3, 0.0), (0.4, 0.0)));
 }
 

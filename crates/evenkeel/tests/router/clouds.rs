@@ -3,8 +3,9 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use evenkeel::internal::{Cloud, EventStreamDecoder, SignIn, on_cloud};
 use evenkeel::router::{Api, Deployment, Router};
+use evenkeel_providers::framing::eventstream::EventStreamDecoder;
+use evenkeel_router::{Cloud, SignIn};
 use http::Request;
 use serde_json::{Value, json};
 
@@ -16,7 +17,7 @@ const MESSAGE: &str = r#"{"type":"message","id":"msg_1","role":"assistant","mode
     "content":[{"type":"text","text":"Paris."}],"usage":{"input_tokens":1,"output_tokens":1}}"#;
 
 fn on(cloud: Cloud, path: &str) -> Deployment {
-    on_cloud(Deployment::new(format!("http://a{path}"), policy("a")), SignIn { cloud, region: None }, false)
+    Deployment::new(format!("http://a{path}"), policy("a")).cloud(cloud)
 }
 
 fn bedrock(steps: &[Step]) -> (Router, Providers) {
@@ -220,8 +221,7 @@ async fn cloud_credentials_are_lent_only_to_model_calls() {
 
 #[test]
 fn settings_that_a_cloud_cannot_honour_are_refused() {
-    let in_region =
-        |cloud, region: &str| on_cloud(at("a"), SignIn { cloud, region: Some(region.into()) }, true);
+    let in_region = |cloud, region: &str| at("a").cloud(cloud).region(region);
     for (deployment, setting) in [
         (in_region(Cloud::Bedrock, "US East"), "region"),
         (in_region(Cloud::Vertex, "us-east5"), "region"),

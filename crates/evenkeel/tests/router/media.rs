@@ -4,7 +4,6 @@ use std::io::Write;
 
 use bytes::Bytes;
 use evenkeel::Price;
-use evenkeel::internal::limit_memory;
 use evenkeel::router::{Deployment, Payload, Route, Sending, Transport};
 use flate2::write::{GzEncoder, ZlibEncoder};
 use http::Request;
@@ -135,7 +134,7 @@ async fn unpacked_bodies_keep_to_both_limits() {
             })
         }
     }
-    let router = limit_memory(over([at("a")]), 100_000, 200_000).build(Forgetful).unwrap();
+    let router = over([at("a")]).max_body(100_000).max_buffered(200_000).build(Forgetful).unwrap();
     let of = |size: usize| packed("zstd", zstd(chat_with(&" ".repeat(size)).body()));
     assert_eq!(ask(&router, of(100_000)).await.status, 413);
     for _ in 0..2 {

@@ -2,7 +2,6 @@
 
 use bytes::Bytes;
 use evenkeel::Error;
-use evenkeel::internal::{limit_memory, memory};
 use evenkeel::router::{Body, Deployment, Payload, Router, Sending, Transport};
 use futures_util::stream;
 use http::{Request, Response};
@@ -55,22 +54,22 @@ impl Transport for Sized {
 }
 
 fn within(mebibytes: usize, deployments: impl IntoIterator<Item = Deployment>, reply: usize) -> Router {
-    limit_memory(over(deployments), 64 << 20, (mebibytes * MIB) as u64).build(Sized(reply)).unwrap()
+    over(deployments).max_body(64 << 20).max_buffered((mebibytes * MIB) as u64).build(Sized(reply)).unwrap()
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_reply_counts_until_it_is_written_and_only_one_passes_the_limit() {
     let router = within(4, [tuned("a", |policy| policy.attempt_timeout(secs(30)))], 3);
     let (first, second) = (router.call(chat()).await, router.call(chat()).await);
-    assert_eq!(memory(&router).used() / MIB, 6);
+    assert_eq!(router.memory().used() / MIB, 6);
     let shed = ask(&router, chat()).await;
-    assert!(shed.kind() == "overloaded" && memory(&router).take_shortage());
+    assert!(shed.kind() == "overloaded" && router.memory().take_shortage());
 
     let (third, ()) = tokio::join!(ask(&router, chat()), async {
         sleep(secs(5)).await;
         drop((first, second));
     });
-    assert_eq!((third.status, memory(&router).used()), (200, 0));
+    assert_eq!((third.status, router.memory().used()), (200, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -79,7 +78,7 @@ async fn a_held_stream_counts_and_a_flowing_one_needs_no_room() {
     let router = within(1, [at("a").commit(evenkeel::router::Commit::End)], 2);
     let mut held = router.call(streamed()).await.into_body();
     let frame = held.frame().await;
-    assert!(frame.is_some() && memory(&router).used() > 2 * MIB);
+    assert!(frame.is_some() && router.memory().used() > 2 * MIB);
 
     let (router, began) = (within(1, [at("a")], 2), Instant::now());
     let _fills_it = router.call(chat()).await;
@@ -111,13 +110,13 @@ mod translated {
         let router = within(3, ["down1", "down2", "down3", "up"].map(translating), 0);
         let began = Instant::now();
         assert_eq!(ask(&router, of(1)).await.status, 200);
-        assert_eq!((began.elapsed(), memory(&router).used()), (secs(4), 0));
+        assert_eq!((began.elapsed(), router.memory().used()), (secs(4), 0));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_translation_waits_for_room_unless_it_can_never_fit() {
         let router = within(3, [translating("up")], 0);
-        let mut taken = memory(&router).hold();
+        let mut taken = router.memory().hold();
         assert!(taken.grow_to(2 * MIB));
         let began = Instant::now();
         assert_eq!((ask(&router, of(2)).await.status, began.elapsed()), (413, secs(0)));

@@ -2,8 +2,10 @@
 
 use bytes::Bytes;
 use evenkeel::Pipeline;
-use evenkeel::internal::{CallOptions, ClientSettings, add_client};
 use evenkeel::router::{Deployment, Router};
+use evenkeel_core::pipeline::ClientSettings;
+use evenkeel_router::CallOptions;
+use evenkeel_router::host::add_client;
 use http::Request;
 use serde_json::{Value, json};
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use evenkeel::internal::{MOST_MEMBERS_TRIED, Member, route_of, with_weight};
 use evenkeel::router::{Route, RouterBuilder};
+use evenkeel_router::{MOST_MEMBERS_TRIED, Member};
 use http::Request;
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ use crate::support::*;
 /// The route `"*"`, with a letter for each member of each step.
 fn steps(builder: RouterBuilder, steps: &[&str]) -> RouterBuilder {
     let members = |step: &&str| step.chars().map(|name| Member { name: name.into(), model: None }).collect();
-    builder.route(route_of("*", steps.iter().map(members).collect()))
+    builder.route(Route::of_steps("*", steps.iter().map(members).collect()))
 }
 
 fn turn(conversation: usize, turns: usize) -> Request<Bytes> {
@@ -41,14 +41,14 @@ async fn one_deployment_can_be_asked_for_one_model_and_then_another() {
     let step = |model: &str| vec![Member { name: "a".into(), model: Some(model.into()) }];
     let builder = over([tuned("a", |policy| policy.max_attempts(1)).model("own")]);
     let (router, providers) = scripted(
-        builder.route(route_of("m", vec![step("large"), step("small")])),
+        builder.route(Route::of_steps("m", vec![step("large"), step("small")])),
         &[&[server_error(), ok()]],
     );
     assert_eq!(ask(&router, chat()).await.status, 200);
     let models: Vec<_> =
         providers.calls().iter().map(|call| call.text().split('"').nth(3).unwrap().to_owned()).collect();
     assert_eq!(models, ["large", "small"]);
-    assert_eq!(evenkeel::internal::status(&router).len(), 1);
+    assert_eq!(router.status().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -69,7 +69,7 @@ async fn replicas_keep_a_conversation_on_one_member_and_spread_the_others() {
 
 #[tokio::test(start_paused = true)]
 async fn a_burst_of_one_prompt_is_shared_by_weight() {
-    let builder = steps(over([with_weight(at("a"), 3), at("b"), at("c")]), &["ab", "c"]);
+    let builder = steps(over([at("a").weight(3), at("b"), at("c")]), &["ab", "c"]);
     let (router, providers) = scripted(builder, &[&[ok().after(1000)][..]; 3]);
     ask_together(&router, (0..120).map(|_| chat())).await;
     let count = |name| providers.hosts().matches(name).count();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use evenkeel::internal::{HealthState, status};
+use evenkeel_core::policy::health::verdict::HealthState;
 use tokio::time::sleep;
 
 use crate::adaptive::{answered_by, offer, timed, untuned};
@@ -21,7 +21,7 @@ async fn a_class_that_fails_moves_alone_and_the_status_names_it() {
     let with_tools = || chat_with(r#","tools":[{"type":"function"}]"#);
     let (plain, tools) = tokio::join!(offer(&router, 100, 100, chat), offer(&router, 100, 100, with_tools));
     assert_eq!((answered_by(&plain), answered_by(&tools)), ("a".repeat(100), "b".repeat(100)));
-    let verdict = &status(&router)[0].verdict;
+    let verdict = &router.status()[0].verdict;
     assert_eq!(verdict.state, HealthState::Degraded);
     assert_eq!(verdict.class.as_deref(), Some("plain calls with tools, prompts under 4000 tokens"));
 }

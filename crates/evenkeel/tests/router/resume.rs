@@ -1,8 +1,8 @@
 //! Finishing a stream that is cut after its first token.
 
 use bytes::Bytes;
-use evenkeel::internal::{ResumeWith, resuming};
 use evenkeel::router::Deployment;
+use evenkeel_router::ResumeWith;
 use http::Request;
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use crate::script::*;
 use crate::support::*;
 
 fn able(name: &str) -> Deployment {
-    resuming(at(name), ResumeWith::Prefix)
+    at(name).resume_with(ResumeWith::Prefix)
 }
 
 fn request(grammar: &Grammar) -> Request<Bytes> {
@@ -69,7 +69,7 @@ async fn any_cut_in_any_api_is_finished_by_the_deployment_that_can() {
 async fn a_server_that_speaks_another_api_can_finish_it() {
     for grammar in &ALL[1..] {
         let other =
-            resuming(at("b"), ResumeWith::ContinueFinalMessage).translate_to(evenkeel::router::Api::Chat);
+            at("b").resume_with(ResumeWith::ContinueFinalMessage).translate_to(evenkeel::router::Api::Chat);
         let (router, providers) = scripted(
             over([at("a"), other]),
             &[&[cut(grammar, "One", Piece::Reset)], &[finishing(&CHAT, " two")]],

@@ -182,7 +182,7 @@ async fn a_chat_stream_is_asked_for_its_usage_unseen_unless_its_server_refuses()
     }
     let asked: Vec<_> = sent(&providers).iter().map(|body| body.contains("include_usage")).collect();
     assert_eq!(asked, [true, true, true, false, false]);
-    assert!(evenkeel::internal::spent_and_reserved(&limit).0 > 12.0);
+    assert!(limit.spent_and_reserved().0 > 12.0);
 }
 
 #[tokio::test(start_paused = true)]

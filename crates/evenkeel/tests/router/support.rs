@@ -49,7 +49,7 @@ pub fn tuned(name: &str, tune: impl FnOnce(PipelineBuilder) -> PipelineBuilder) 
 
 pub fn over(deployments: impl IntoIterator<Item = Deployment>) -> RouterBuilder {
     let builder = deployments.into_iter().fold(Router::builder(), RouterBuilder::deployment);
-    evenkeel::internal::simulate(builder, 1, start_date())
+    builder.simulate(1, start_date())
 }
 
 /// Noon on Monday 5 January 2026.

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use evenkeel::Error;
-use evenkeel::internal::rule;
+use evenkeel_core::classify::rule;
 use serde_json::json;
 
 use paste::Paste;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use evenkeel::internal::RequestReport;
+use evenkeel_router::RequestReport;
 use parking_lot::Mutex;
 
 use super::json::RequestJson;

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use evenkeel::internal::{AttemptRecord, RequestReport};
+use evenkeel_core::pipeline::AttemptRecord;
+use evenkeel_router::RequestReport;
 use serde::{Serialize, Serializer};
 
 use crate::observe::status::seconds;

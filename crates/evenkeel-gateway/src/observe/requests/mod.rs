@@ -6,7 +6,7 @@ mod recent;
 
 use std::sync::OnceLock;
 
-use evenkeel::internal::RequestReport;
+use evenkeel_router::RequestReport;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 

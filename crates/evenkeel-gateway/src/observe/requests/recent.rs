@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::time::{Duration, SystemTime};
 
-use evenkeel::internal::RequestReport;
+use evenkeel_router::RequestReport;
 
 use crate::auth::Identity;
 
@@ -114,7 +114,7 @@ impl Search {
 
 #[cfg(test)]
 mod tests {
-    use evenkeel::internal::RequestId;
+    use evenkeel_core::pipeline::RequestId;
     use http::HeaderMap;
     use tokio::time::Instant;
 

@@ -4,10 +4,10 @@ mod states;
 
 use std::time::Duration;
 
-use evenkeel::internal::{Culprit, blame};
 use evenkeel::router::{Body, Payload, Router, Sending, Transport};
 use evenkeel::{Error, ErrorKind};
 use evenkeel_config::{Config, Shared};
+use evenkeel_core::error::{Culprit, blame};
 use http::{Request, Response};
 use serde_json::{Value, json};
 use tokio::time::sleep;

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
-use evenkeel::internal::{Culprit, culprit};
 use evenkeel::router::{Payload, Transport};
 use evenkeel_client::Client;
+use evenkeel_core::error::Culprit;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Limited};
 use opentelemetry_http::{HttpClient, HttpError};
@@ -55,7 +55,7 @@ impl Collector {
         let send = || self.client.send(request.clone().map(|body| Payload::new(body, true)));
         let reply = match send().await {
             // The collector closed an idle connection just as this batch went out on it.
-            Err(error) if culprit(&error) == Culprit::StaleConnection => send().await,
+            Err(error) if error.culprit() == Culprit::StaleConnection => send().await,
             reply => reply,
         };
         let (head, body) = reply?.into_parts();

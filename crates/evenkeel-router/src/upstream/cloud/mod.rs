@@ -39,20 +39,15 @@ pub enum Cloud {
 pub struct SignIn {
     /// Whose credentials.
     pub cloud: Cloud,
-    /// The region that the config names, if it names one.
+    /// The region that the deployment names, if it names one.
     pub region: Option<Arc<str>>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct CloudSettings {
-    sign_in: SignIn,
-    is_simulated: bool,
-}
-
-/// Puts a deployment on a cloud. One that `is_simulated` is checked and routed to alike, but is sent plain requests.
-pub fn on_cloud(mut deployment: Deployment, sign_in: SignIn, is_simulated: bool) -> Deployment {
-    deployment.cloud = Some(CloudSettings { sign_in, is_simulated });
-    deployment
+    pub(super) cloud: Option<Cloud>,
+    pub(super) region: Option<Arc<str>>,
+    pub(super) is_simulated: bool,
 }
 
 /// How a cloud deployment's model calls are addressed, which its base URL decides.
@@ -130,10 +125,9 @@ pub(crate) struct CloudCall {
 impl CloudUpstream {
     /// Also gives `deployment` the `apis` that its cloud has, unless it names its own.
     pub(crate) fn new(deployment: &mut Deployment, base_url: &BaseUrl) -> Result<Option<Self>, ConfigError> {
-        let Some(CloudSettings { sign_in, is_simulated }) = deployment.cloud.take() else { return Ok(None) };
-        let (cloud, wire) = (sign_in.cloud, Wire::of(sign_in.cloud, base_url));
-        if let Some(region) = &sign_in.region {
-            if cloud != Cloud::Bedrock {
+        let CloudSettings { cloud, region, is_simulated } = std::mem::take(&mut deployment.cloud);
+        if let Some(region) = &region {
+            if cloud != Some(Cloud::Bedrock) {
                 return Err(ConfigError::new(
                     "region",
                     "is only for Bedrock; here `base_url` names the region",
@@ -144,6 +138,8 @@ impl CloudUpstream {
                 return Err(ConfigError::new("region", "must be an AWS region, such as \"us-east-1\""));
             }
         }
+        let Some(cloud) = cloud else { return Ok(None) };
+        let wire = Wire::of(cloud, base_url);
         if let Some((apis, problem)) = wire.apis() {
             match deployment.translation.api {
                 Some(api) if !apis.contains(&api) => return Err(ConfigError::new("translate_to", problem)),
@@ -157,7 +153,11 @@ impl CloudUpstream {
         let is_key = |name: &str| ["authorization", "api-key", "x-api-key", "x-goog-api-key"].contains(&name);
         let has_key = !matches!(deployment.key, KeySource::None)
             || deployment.headers.iter().any(|(name, _)| is_key(&name.to_ascii_lowercase()));
-        Ok((!is_simulated).then(|| Self { cloud, wire, sign_in: (!has_key).then_some(sign_in) }))
+        Ok((!is_simulated).then(|| Self {
+            cloud,
+            wire,
+            sign_in: (!has_key).then_some(SignIn { cloud, region }),
+        }))
     }
 
     pub(crate) fn signs_in(&self) -> bool {

@@ -1,0 +1,66 @@
+//! What a request would use, found without sending it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use evenkeel_core::spend::dollars;
+use evenkeel_core::{Error, Usage};
+use evenkeel_providers::endpoint::Endpoint;
+use http::Request;
+use tokio::time::Instant;
+
+use crate::{CallOptions, ParsedRequest, Router};
+
+/// What a request would use at the first deployment that would take it.
+#[derive(Clone, Debug)]
+pub struct Estimate {
+    /// That deployment's name.
+    pub deployment: Arc<str>,
+    /// Its API, if it is one that a deployment can list.
+    pub api: Option<super::Api>,
+    /// The model that it asks for.
+    pub model: Option<String>,
+    /// The estimated input, and a typical answer within the cap.
+    pub typical: Usage,
+    /// The request's own cap on the output.
+    pub output_cap: Option<u64>,
+    /// The cost of `typical` in US dollars, if the price is known.
+    pub typical_cost: Option<f64>,
+    /// The cost of the input and the whole cap.
+    pub declared_cost: Option<f64>,
+    /// Whether it has no side effects.
+    pub is_replayable: bool,
+    /// Whether it asks for a stream.
+    pub streams: bool,
+    /// Whether it is a call to a model.
+    pub is_model_call: bool,
+    /// Whether any deployment that could take it would be sent the caller's key.
+    pub forwards_key: bool,
+}
+
+impl Router {
+    /// Reads and routes `request` as [`Router::call`] would, and sends nothing.
+    #[doc(hidden)]
+    pub fn estimate(&self, mut request: Request<Bytes>) -> Result<Estimate, Error> {
+        let mut options: CallOptions = request.extensions_mut().remove().unwrap_or_default();
+        let context = options.take_context();
+        let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
+        let mut parsed = ParsedRequest::unrouted(request, (endpoint, options), Instant::now(), context)?;
+        parsed.route = self.table.route_for(&parsed)?;
+        let candidates = self.table.candidates(&parsed)?;
+        let scope = self.table.upstreams[candidates[0]].scope(&parsed);
+        Ok(Estimate {
+            deployment: scope.target.name.clone(),
+            api: parsed.endpoint.api,
+            model: parsed.model().map(Into::into),
+            typical: parsed.size.typical(),
+            output_cap: parsed.size.output_cap,
+            typical_cost: scope.cost(parsed.size.typical()).map(dollars),
+            declared_cost: scope.cost(parsed.size.declared()).map(dollars),
+            is_replayable: parsed.is_replayable,
+            streams: parsed.streams,
+            is_model_call: parsed.endpoint.is_model_call(),
+            forwards_key: candidates.iter().any(|&index| self.table.upstreams[index].forwards_key()),
+        })
+    }
+}
