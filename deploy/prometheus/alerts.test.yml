@@ -29,7 +29,8 @@ tests:
       - {series: 'evenkeel_requests_total{route="a",outcome="answered"}', values: 0+90x20}
       - {series: 'evenkeel_requests_total{route="a",outcome="overloaded"}', values: 0+10x20}
       - {series: 'evenkeel_requests_total{route="b",outcome="answered"}', values: 0+46x20}
-      - {series: 'evenkeel_requests_total{route="b",outcome="invalid_request"}', values: 0+50x20}
+      - {series: 'evenkeel_requests_total{route="b",outcome="invalid_request"}', values: 0+25x20}
+      - {series: 'evenkeel_requests_total{route="b",outcome="budget_exceeded"}', values: 0+25x20}
       - {series: 'evenkeel_requests_total{route="b",outcome="timeout"}', values: 0+4x20}
       - {series: 'evenkeel_requests_total{route="c",outcome="timeout"}', values: 7x20}
     alert_rule_test:
@@ -192,6 +193,20 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: 95% of this period's spend limit is used.}
       - {alertname: EvenkeelSpendLimitNear, eval_time: 5m}
+
+  - name: a client at four fifths of its limit, and not one just below
+    interval: 1m
+    input_series:
+      - {series: 'evenkeel_client_spend_limit_dollars{client="a"}', values: 10x5}
+      - {series: 'evenkeel_client_period_spend_dollars{client="a"}', values: 8x5}
+      - {series: 'evenkeel_client_spend_limit_dollars{client="b"}', values: 100x5}
+      - {series: 'evenkeel_client_period_spend_dollars{client="b"}', values: 79x5}
+    alert_rule_test:
+      - alertname: EvenkeelClientSpendLimitNear
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, client: a}
+            exp_annotations: {summary: a has used 80% of this period's spend limit.}
 
   - name: a replica that has lost its fleet, and not one that reconnects
     interval: 1m

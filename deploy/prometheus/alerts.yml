@@ -10,10 +10,10 @@ groups:
         annotations:
           summary: "Prometheus cannot scrape {{ or $labels.instance \"any gateway\" }}."
 
-      # Leaves out the kinds that one caller can cause by itself, and hang-ups.
+      # Leaves out the kinds that one caller can cause by itself, hang-ups, and refusals for money, which have their own alerts.
       - alert: EvenkeelRequestsFailing
         expr: |
-          sum by (job, route) (rate(evenkeel_requests_total{outcome!~"answered|cancelled|invalid_request|context_length|request_too_large|content_filtered|model_not_found|auth"}[5m]))
+          sum by (job, route) (rate(evenkeel_requests_total{outcome!~"answered|cancelled|invalid_request|context_length|request_too_large|content_filtered|model_not_found|auth|budget_exceeded"}[5m]))
             / sum by (job, route) (rate(evenkeel_requests_total[5m])) > 0.05
         for: 5m
         labels: {severity: critical}
@@ -112,6 +112,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanizePercentage }} of this period's spend limit is used."
+
+      - alert: EvenkeelClientSpendLimitNear
+        expr: max by (job, client) (evenkeel_client_period_spend_dollars / evenkeel_client_spend_limit_dollars) >= 0.8
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.client }} has used {{ $value | humanizePercentage }} of this period's spend limit."
 
       - alert: EvenkeelFleetDisconnected
         expr: evenkeel_fleet_connected == 0

@@ -12,6 +12,8 @@ use crate::{Config, toml_file};
 pub struct Access {
     pub client_keys: Vec<String>,
     pub admin_keys: Vec<String>,
+    /// They read all that an admin key can, and change nothing.
+    pub monitor_keys: Vec<String>,
     pub named: Vec<ClientKeys>,
     /// The key of the one program that the gateway belongs to.
     pub private_key: Option<String>,
@@ -48,10 +50,22 @@ impl Config {
         let server = &self.file.server;
         let client_keys = self.keys_in(&["server", "client_keys_env"], &server.client_keys_env)?;
         let admin_keys = self.keys_in(&["server", "admin_keys_env"], &server.admin_keys_env)?;
+        let monitor_path = ["server", "monitor_keys_env"];
+        let monitor_keys = self.keys_in(&monitor_path, &server.monitor_keys_env)?;
 
         let mut owners = BTreeMap::new();
         owners.extend(client_keys.iter().map(|key| (key.clone(), "`client_keys_env`".to_owned())));
         owners.extend(admin_keys.iter().map(|key| (key.clone(), "`admin_keys_env`".to_owned())));
+        let mut claim = |path: &[&str], keys: &[String], owner: String| {
+            if let Some(other) = keys.iter().find_map(|key| owners.get(key)) {
+                return Err(self
+                    .source
+                    .wrong(path, format!("has the same key as {other}; give each its own")));
+            }
+            owners.extend(keys.iter().map(|key| (key.clone(), owner.clone())));
+            Ok(())
+        };
+        claim(&monitor_path, &monitor_keys, "`monitor_keys_env`".into())?;
         let mut named = Vec::new();
         for (name, own) in &self.file.clients {
             let file = own.key_file.as_ref().map(|path| self.resolve(path));
@@ -61,17 +75,18 @@ impl Config {
                 Some(file) => read_key_file(file).map_err(unusable)?,
                 None => self.keys_in(&path, &own.key_env)?,
             };
-            let owner = format!("the client {name:?}");
-            if let Some(other) = keys.iter().find_map(|key| owners.get(key)) {
-                return Err(self
-                    .source
-                    .wrong(&path, format!("has the same key as {other}; give each its own")));
-            }
-            owners.extend(keys.iter().map(|key| (key.clone(), owner.clone())));
+            claim(&path, &keys, format!("the client {name:?}"))?;
             named.push(ClientKeys { client: name.clone(), keys, file });
         }
         let lends_keys = self.file.deployments.values().any(holds_key);
-        Ok(Access { client_keys, admin_keys, named, private_key: self.private_key.clone(), lends_keys })
+        Ok(Access {
+            client_keys,
+            admin_keys,
+            monitor_keys,
+            named,
+            private_key: self.private_key.clone(),
+            lends_keys,
+        })
     }
 
     fn keys_in(&self, path: &[&str], variable: &Option<String>) -> anyhow::Result<Vec<String>> {

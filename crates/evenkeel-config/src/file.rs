@@ -33,6 +33,7 @@ pub struct Server {
     pub listen: SocketAddr,
     pub client_keys_env: Option<String>,
     pub admin_keys_env: Option<String>,
+    pub monitor_keys_env: Option<String>,
     pub access_log: Option<PathBuf>,
     pub extra_ca_file: Option<PathBuf>,
     pub max_body: Size,
@@ -47,12 +48,13 @@ impl Default for Server {
             listen: ([127, 0, 0, 1], 8080).into(),
             client_keys_env: None,
             admin_keys_env: None,
+            monitor_keys_env: None,
             access_log: None,
             extra_ca_file: None,
             max_body: Size(64 << 20),
             max_buffered: Size(1 << 30),
             max_connections: 32_768,
-            drain_timeout: Span::secs(60),
+            drain_timeout: Span::secs(15 * 60),
         }
     }
 }
@@ -187,7 +189,7 @@ impl Default for Cache {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Spend {
     pub limit: Option<f64>,

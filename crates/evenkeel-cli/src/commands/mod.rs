@@ -3,6 +3,7 @@
 mod batch;
 mod check;
 mod completions;
+mod env_files;
 mod explain;
 mod init;
 mod mock;
@@ -12,6 +13,7 @@ mod run;
 mod sdks;
 mod serve;
 mod simulate;
+mod watch;
 mod wrapper;
 
 use std::fmt::Display;

@@ -14,6 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{self, SignalKind, signal};
 
+use super::env_files::EnvFiles;
 use super::private_gateway::{LOG_LEVEL, PrivateGateway};
 use super::providers::variable;
 use super::sdks::{self, SDKS, Sdk};
@@ -49,13 +50,14 @@ impl Args {
 
     /// The config of each gateway, and the SDKs that are pointed at it.
     fn plan(&self) -> anyhow::Result<Vec<(Config, Vec<Sdk>)>> {
+        let files = EnvFiles::of(&self.command);
         let (mut plan, mut unchanged) = (Vec::new(), SDKS.to_vec());
         if self.source.config.is_some() || self.source.upstream.is_some() || self.source.demo {
             let (config, mut sent) = (self.source.load()?, Vec::new());
             for (_, own) in config.deployments() {
                 // A deployment that passes on any SDK's own key says only by its address whose key is meant.
                 let takes_any_key = own.forward_key && own.apis.is_none() && own.translate_to.is_none();
-                sent.extend(if takes_any_key { sdks::sent_to(&own.base_url) } else { SDKS.into() });
+                sent.extend(if takes_any_key { sdks::sent_to(&own.base_url, &files) } else { SDKS.into() });
             }
             let is_on_its_hosts =
                 |sdk: &Sdk| config.deployments().any(|(_, own)| sdk.is_pointed_at(&own.base_url));
@@ -67,7 +69,15 @@ impl Args {
             plan.push((config, SDKS.into_iter().filter(|sdk| sent.contains(sdk)).collect()));
         }
         for sdk in unchanged.into_iter().filter_map(Sdk::as_it_is) {
-            plan.push((sdk.provider.forwarding_config()?, vec![sdk]));
+            match sdk.addressed_in(&files) {
+                None => plan.push((sdk.provider.forwarding_config()?, vec![sdk])),
+                Some(file) => eprintln!(
+                    "evenkeel: {file:?} may give the {} SDK another address, so its calls do not go through \
+                     evenkeel; export {} to change that",
+                    sdk.provider.name,
+                    sdk.url_variable()
+                ),
+            }
         }
         Ok(plan)
     }

@@ -1,7 +1,10 @@
 //! The official SDKs, and which of them may be pointed at a gateway. A key must reach only the host that it is for.
 
+use std::path::Path;
+
 use http::Uri;
 
+use super::env_files::EnvFiles;
 use super::providers::{PROVIDERS, Provider, has_same_host, variable};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -64,17 +67,23 @@ impl Sdk {
         self.provider.url_variable().is_some() && has_same_host(&self.provider.address(), url)
     }
 
-    /// Whether the environment gives it a key or an address.
-    fn is_set_up(&self) -> bool {
+    /// A file that would give it an address of its own, if it were given none.
+    pub fn addressed_in<'a>(&self, files: &'a EnvFiles) -> Option<&'a Path> {
+        let Provider { url_variables, base_url, .. } = self.provider;
+        files.setting(url_variables, base_url).filter(|_| variable(self.url_variable()).is_none())
+    }
+
+    /// Whether the environment or a file gives it a key or an address.
+    fn is_set_up(&self, files: &EnvFiles) -> bool {
         let subscription = (self.provider.name == "anthropic").then_some("CLAUDE_CODE_OAUTH_TOKEN");
         let keys = [Some(self.key_variable), self.overriding_variable, self.headers_variable, subscription];
-        self.provider.url_variable().is_some()
-            || keys.into_iter().flatten().any(|name| variable(name).is_some())
+        let names: Vec<_> = keys.iter().flatten().chain(self.provider.url_variables).copied().collect();
+        names.iter().any(|name| variable(name).is_some()) || files.setting(&names, "").is_some()
     }
 }
 
 /// The SDKs whose calls go to `upstream`.
-pub fn sent_to(upstream: &str) -> Vec<Sdk> {
+pub fn sent_to(upstream: &str, files: &EnvFiles) -> Vec<Sdk> {
     let path =
         upstream.parse::<Uri>().map(|uri| uri.path().trim_end_matches('/').to_owned()).unwrap_or_default();
     let is_pointed_there = |sdk: &Sdk| sdk.is_pointed_at(upstream);
@@ -87,5 +96,5 @@ pub fn sent_to(upstream: &str) -> Vec<Sdk> {
 
     // A server of one's own may serve every API. The three makers serve only theirs.
     let may_serve_all = !SDKS.iter().any(is_at_home);
-    SDKS.into_iter().filter(|sdk| *sdk == own || (may_serve_all && !sdk.is_set_up())).collect()
+    SDKS.into_iter().filter(|sdk| *sdk == own || (may_serve_all && !sdk.is_set_up(files))).collect()
 }

@@ -9,11 +9,13 @@ use std::time::Duration;
 use evenkeel_client::descriptors::{self, Shares};
 use evenkeel_config::Config;
 use evenkeel_gateway::Gateway;
+use futures_util::future::OptionFuture;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::Level;
 
 use super::print_base_urls;
+use super::watch::Watch;
 use crate::logging::{self, Format};
 
 /// A thread that is stuck on a file must not keep the process from exiting.
@@ -28,6 +30,7 @@ Examples:
   evenkeel serve --demo                                  needs no key; about one attempt in seven fails
   evenkeel serve --upstream https://api.openai.com/v1    each caller sends its own API key
   evenkeel serve --config evenkeel.toml --listen 0.0.0.0:8080
+  evenkeel serve --config evenkeel.toml --watch          reloads the file when it changes
 
 SIGHUP reloads the config and reopens the access log. SIGTERM or Ctrl-C lets calls in progress finish, and a second one stops at once.";
 
@@ -92,6 +95,9 @@ pub struct Args {
     /// The address to listen on; port 0 picks a free one [default: the config's, or 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
+    /// Reload the config within seconds whenever its file changes
+    #[arg(long, conflicts_with_all = ["upstream", "demo"])]
+    watch: bool,
     /// The format of the log on standard error; RUST_LOG sets its level
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t = Format::Text)]
     log_format: Format,
@@ -108,6 +114,7 @@ impl Args {
     }
 
     async fn serve(self: Arc<Self>, shares: Shares) -> anyhow::Result<()> {
+        let watch = self.source.config.clone().filter(|_| self.watch).map(Watch::new);
         let config = self.config()?;
         let address = config.file.server.listen;
         let gateway = Gateway::new(config, crate::wiring::connect)?;
@@ -119,7 +126,7 @@ impl Args {
         );
         let listener = evenkeel_gateway::bind(address)?;
         self.greet(listener.local_addr()?);
-        tokio::spawn(self.reload_at_each(hangups, gateway.clone()));
+        tokio::spawn(self.reload_at_each(hangups, watch, gateway.clone()));
 
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         let signals = async {
@@ -140,8 +147,17 @@ impl Args {
     }
 
     /// A reload reads files, which may stall, so it runs on a thread that serves no calls.
-    async fn reload_at_each(self: Arc<Self>, mut hangups: Signal, gateway: Arc<Gateway>) {
-        while hangups.recv().await.is_some() {
+    async fn reload_at_each(
+        self: Arc<Self>,
+        mut hangups: Signal,
+        mut watch: Option<Watch>,
+        gateway: Arc<Gateway>,
+    ) {
+        loop {
+            tokio::select! {
+                _ = hangups.recv() => {}
+                Some(()) = OptionFuture::from(watch.as_mut().map(Watch::changed)) => {}
+            }
             let (args, gateway) = (self.clone(), gateway.clone());
             let _ = tokio::task::spawn_blocking(move || args.reload(&gateway)).await;
         }

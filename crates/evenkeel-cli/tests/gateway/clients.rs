@@ -288,3 +288,26 @@ async fn every_process_knows_who_stored_what_or_refuses_what_it_does_not_know() 
         assert_eq!(respond(last.as_ref().unwrap(), with, previous).await, status, "{with} {previous:?}");
     }
 }
+
+#[tokio::test]
+async fn a_monitor_key_reads_all_that_an_admin_key_can_and_changes_nothing() {
+    let provider = Provider::start(&[ANSWER]).await;
+    let more = "server.monitor_keys_env = 'PLAIN'\nclients.bob.spend.limit = 12.5\n";
+    let gateway =
+        Gateway::start(&format!("{CLIENTS}{more}{}{PRICE}", provider.deployment("main")), &ENV).await;
+    let monitor = key("ck-plain");
+    assert_eq!([dimes(&gateway, "ck-bob", 1).await, dimes(&gateway, "ck-plain", 1).await], [[200], [401]]);
+    for path in ["/_evenkeel/status", "/_evenkeel/requests"] {
+        assert!(gateway.get(path, &monitor).await.body.contains("\"bob\""), "{path}");
+    }
+    let metrics = gateway.get("/metrics", &monitor).await.body;
+    for line in ["spend_limit_dollars{client=\"bob\"} 12.5", "period_spend_dollars{client=\"bob\"} 0.1"] {
+        assert!(metrics.contains(line), "{metrics}");
+    }
+    for method in ["POST", "DELETE"] {
+        assert_eq!(
+            send(gateway.port, method, "/_evenkeel/deployments/main/hold", &monitor, "").await.status,
+            401
+        );
+    }
+}

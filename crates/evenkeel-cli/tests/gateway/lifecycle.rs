@@ -110,6 +110,25 @@ async fn a_reload_keeps_parking_and_spend_and_survives_a_bad_file() {
 }
 
 #[tokio::test]
+async fn watch_outlives_a_bad_file_and_follows_a_swapped_link() {
+    let (old, new) = (Provider::start(&[ANSWER]).await, Provider::start(&[ANSWER]).await);
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("evenkeel.toml"), old.deployment("main")).unwrap();
+    let gateway = Gateway::start_in(folder, &["--config", "evenkeel.toml", "--watch"], &[]).await;
+
+    std::fs::write(gateway.path("evenkeel.toml"), "[retry").unwrap();
+    gateway.logs("the old config stays").await;
+    gateway.chat(&[]).await;
+
+    std::fs::write(gateway.path("second"), new.deployment("main")).unwrap();
+    std::os::unix::fs::symlink("second", gateway.path("link")).unwrap();
+    std::fs::rename(gateway.path("link"), gateway.path("evenkeel.toml")).unwrap();
+    gateway.logs("the config is reloaded").await;
+    gateway.chat(&[]).await;
+    assert_eq!((old.calls().len(), new.calls().len()), (1, 1));
+}
+
+#[tokio::test]
 async fn a_killed_gateway_has_spent_what_was_in_flight() {
     let (provider, folder) = (Provider::start(&[ANSWER]).await, tempfile::tempdir().unwrap());
     let spend =

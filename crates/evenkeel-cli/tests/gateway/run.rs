@@ -203,3 +203,26 @@ async fn an_sdk_with_a_key_or_address_for_another_host_is_left_alone() {
         }
     }
 }
+
+#[test]
+fn an_sdk_that_an_env_file_sets_up_for_another_host_is_left_alone() {
+    let (elsewhere, upstream) = ("OPENAI_BASE_URL=http://127.0.0.1:2/v1", "--upstream=http://127.0.0.1:1/v1");
+    for (file, text, flag, argument, redirected) in [
+        ("app/.env", elsewhere, None, "", "anthropic"),
+        (".env.local", "export ANTHROPIC_BASE_URL = 'http://127.0.0.1:2'", None, "", "openai"),
+        ("app/src/.env", elsewhere, None, "src", "anthropic"),
+        ("app/src/keys", elsewhere, None, "--env-file=src/keys", "anthropic"),
+        ("app/.env", "ANTHROPIC_API_KEY=sk-own", Some(upstream), "", "openai"),
+        ("app/.env", "OPENAI_API_KEY=sk-own\n# OPENAI_BASE_URL=x", None, "", "openai anthropic"),
+        ("app/.env.example", elsewhere, None, "", "openai anthropic"),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(folder.path().join("app/src")).unwrap();
+        std::fs::write(folder.path().join(file), text).unwrap();
+        let script = "echo ${OPENAI_BASE_URL:+openai} ${ANTHROPIC_BASE_URL:+anthropic}";
+        let mut run = evenkeel(&[]);
+        run.arg("run").args(flag).args(["--", "/bin/sh", "-c", script, argument]);
+        let output = run.current_dir(folder.path().join("app")).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stdout).trim(), redirected, "{file}: {text}");
+    }
+}

@@ -34,6 +34,8 @@ pub(super) struct Authenticator {
     clients: Keys,
     files: Option<Arc<KeyFiles>>,
     admins: Keys,
+    /// They view the gateway as an admin does.
+    monitors: Keys,
     is_loopback: bool,
     lends_keys: bool,
     /// Revoking the last named client must not let everyone in.
@@ -65,12 +67,15 @@ impl Authenticator {
                 }
             }
         }
-        let admins: Keys = access.admin_keys.iter().map(|key| (hash(key), Identity::Admin)).collect();
-        let taken = || clients.keys().chain(admins.keys()).copied().collect();
+        let operators =
+            |keys: &[String]| keys.iter().map(|key| (hash(key), Identity::Admin)).collect::<Keys>();
+        let (admins, monitors) = (operators(&access.admin_keys), operators(&access.monitor_keys));
+        let taken = || clients.keys().chain(admins.keys()).chain(monitors.keys()).copied().collect();
         Self {
             files: (!files.is_empty()).then(|| KeyFiles::new(files, taken())),
             clients,
             admins,
+            monitors,
             has_had_named_clients,
             lends_keys: access.lends_keys,
             is_loopback: listen.ip().to_canonical().is_loopback(),
@@ -127,10 +132,13 @@ impl Authenticator {
 
     /// Lets an operator or a client read the status, the metrics and the recent requests.
     pub(super) async fn admit_viewer(&self, request: &Parts) -> Result<Identity, Refusal> {
-        match self.admit_admin(request) {
-            Ok(()) => Ok(Identity::Admin),
-            Err(_) => Ok(self.admit_client(request).await?.0),
+        if offered(request)
+            .map(hash)
+            .any(|key| self.admins.contains_key(&key) || self.monitors.contains_key(&key))
+        {
+            return Ok(Identity::Admin);
         }
+        Ok(self.admit_client(request).await?.0)
     }
 
     /// Lets a viewer search the recent requests. With no client keys, nothing tells one caller's from another's.
@@ -139,7 +147,10 @@ impl Authenticator {
         if is_local || !self.is_open() || matches!(viewer, Identity::Admin) {
             return Ok(());
         }
-        self.admit_admin(request)
+        if self.monitors.is_empty() {
+            return self.admit_admin(request);
+        }
+        Err(Refusal::new(401, ErrorKind::Auth, "this route needs one of the gateway's monitor or admin keys"))
     }
 
     pub(super) fn admit_admin(&self, request: &Parts) -> Result<(), Refusal> {

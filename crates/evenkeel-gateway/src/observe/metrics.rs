@@ -61,7 +61,11 @@ impl Snapshot {
         };
         out.counter("client_requests", "Requests of a named client.", each(|one| only(one.total.requests as f64)))?;
         out.counter("client_spend", "US dollars spent for a named client, waste included.",
-            each(|one| only(one.total.bill.used_dollars + one.total.bill.wasted_dollars)))
+            each(|one| only(one.total.bill.used_dollars + one.total.bill.wasted_dollars)))?;
+        out.gauge("client_spend_limit_dollars", "A named client's spend limit for each period.",
+            each(|one| one.spend_limit.map(|(limit, _)| only(limit)).unwrap_or_default()))?;
+        out.gauge("client_period_spend_dollars", "What counts toward that limit in this period.",
+            each(|one| one.spend_limit.map(|(_, spent)| only(spent)).unwrap_or_default()))
     }
 
     #[rustfmt::skip]
