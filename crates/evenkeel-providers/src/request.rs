@@ -33,6 +33,8 @@ pub struct RequestFields {
     pub has_side_effects: bool,
     pub has_tools: bool,
     pub effort: Effort,
+    /// It asks for the cheaper tier that a provider serves only with capacity to spare.
+    pub is_flex: bool,
     /// It is answered with a job to poll.
     pub is_background: bool,
     /// It asks the provider to keep an answer that it otherwise would not.
@@ -78,6 +80,8 @@ struct TopLevel<'a> {
     reasoning: Field<'a>,
     output_config: Field<'a>,
     thinking: Field<'a>,
+    #[serde(alias = "serviceTier")]
+    service_tier: Field<'a>,
 }
 
 #[derive(Deserialize)]
@@ -131,6 +135,7 @@ fn read_top_level(body: &Abridged<'_>) -> Result<RequestFields, String> {
             || has_remote_tool(top.tools),
         has_tools: is_set(top.tools),
         effort: effort(&top),
+        is_flex: is(top.service_tier, "flex"),
         is_background: is_set(top.background),
         stores: is_set(top.store) || is_set(top.thread),
         may_have_marks: MARK_FINDER.find(&body.json).is_some(),

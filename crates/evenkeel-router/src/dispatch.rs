@@ -20,7 +20,7 @@ use super::upstream::{Upstream, translation};
 use super::{Body, ParsedRequest, Router, money};
 use evenkeel_core::boxed::boxed;
 use evenkeel_core::pipeline::{Delivery, Plan, Prepared, Progress, RequestId, Scope, drive};
-use evenkeel_core::policy::request::Terms;
+use evenkeel_core::policy::request::{Hedging, Terms};
 use evenkeel_core::{CacheUse, Error};
 
 /// A provider's success. If its body is cut, that ends with the error.
@@ -173,7 +173,7 @@ impl Router {
             patience: parsed.patience,
             pool_size: route.equals(&parsed.candidates).max(1),
             spill_after: route.settings.spill_after,
-            hedging: route.settings.hedging,
+            hedging: if parsed.options.only_step.is_some() { Hedging::Off } else { route.settings.hedging },
             is_replayable: parsed.is_replayable,
             can_outlive: true,
             tries_once: parsed.options.tries_once,

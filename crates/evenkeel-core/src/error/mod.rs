@@ -63,6 +63,8 @@ pub enum Culprit {
     Client,
     /// The model gave an empty answer, which another try may not. The provider itself is working.
     Model,
+    /// The provider has no room in its flex tier. Its other tiers may have.
+    FlexTier,
 }
 
 /// Lets a transport say that `error` is not the provider's fault.

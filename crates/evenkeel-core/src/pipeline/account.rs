@@ -10,11 +10,14 @@ use tokio::time::Instant;
 use super::admission::RateLimiter;
 use super::flagged_mutex::{FlaggedMutex, Trouble};
 use crate::lru::Lru;
+use crate::policy::class::Class;
 use crate::policy::parking::Parking;
 use crate::policy::quota::Quota;
 
 /// The most forwarded keys whose state one shared quota remembers.
 const MOST_KEYS: usize = 8192;
+/// Spare capacity comes and goes, so a longer wait is put to the test after this.
+const LONGEST_FLEX_PAUSE: Duration = Duration::from_secs(30);
 
 /// What a provider has said about the quota that some calls draw on.
 #[derive(Debug)]
@@ -27,17 +30,22 @@ pub(crate) struct Account {
 pub(super) struct AccountState {
     pub(super) parking: Parking,
     pub(super) paused_until: Option<Instant>,
+    pub(super) flex_paused_until: Option<Instant>,
 }
 
 impl Trouble for AccountState {
     fn has_trouble(&self) -> bool {
-        !self.parking.gate.is_untouched() || self.paused_until.is_some()
+        !self.parking.gate.is_untouched() || self.paused_until.or(self.flex_paused_until).is_some()
     }
 }
 
 impl Account {
     pub(super) fn new() -> Arc<Self> {
-        let state = FlaggedMutex::new(AccountState { parking: Parking::new(), paused_until: None });
+        let state = FlaggedMutex::new(AccountState {
+            parking: Parking::new(),
+            paused_until: None,
+            flex_paused_until: None,
+        });
         Arc::new(Self { learned: RateLimiter::new(Quota::default()), state })
     }
 
@@ -52,6 +60,22 @@ impl Account {
         let mut state = self.state.if_troubled()?;
         state.paused_until.take_if(|until| *until <= now);
         state.paused_until.map(|until| until - now)
+    }
+
+    /// Blocks only the calls that ask for the flex tier.
+    pub(super) fn pause_flex(&self, wait: Duration, now: Instant) {
+        let mut state = self.state.lock();
+        state.flex_paused_until = state.flex_paused_until.max(Some(now + wait.min(LONGEST_FLEX_PAUSE)));
+    }
+
+    /// What is left of the longest pause that binds a call of `class`.
+    #[inline]
+    pub(super) fn pause_left_for(&self, class: Class, now: Instant) -> Option<Duration> {
+        let mut state = self.state.if_troubled()?;
+        state.flex_paused_until.take_if(|until| *until <= now);
+        let flex = state.flex_paused_until.filter(|_| class.is_flex).map(|until| until - now);
+        drop(state);
+        flex.max(self.pause_left(now))
     }
 }
 

@@ -10,6 +10,7 @@ use super::account::Account;
 use super::flagged_mutex::{FlaggedMutex, Trouble};
 use super::queue::Queues;
 use super::{BreakerState, Event, Settings, Target, fleet};
+use crate::error::Culprit;
 use crate::fleet::GateSubscription;
 use crate::policy::BRIEF_WAIT;
 use crate::policy::budget::RetryBudget;
@@ -240,7 +241,11 @@ impl Scope {
     pub(super) fn leave_account(&self, pass: Pass, result: Option<Result<(), &Error>>, now: Instant) {
         let error = result.and_then(Result::err);
         let named = error.and_then(Error::named_wait);
-        if let Some(wait) = named.filter(|&wait| wait <= BRIEF_WAIT && error.is_some_and(Error::is_retryable))
+        if let Some(wait) = named.filter(|_| error.is_some_and(|error| error.culprit() == Culprit::FlexTier))
+        {
+            self.account.pause_flex(wait, now);
+        } else if let Some(wait) =
+            named.filter(|&wait| wait <= BRIEF_WAIT && error.is_some_and(Error::is_retryable))
         {
             self.account.pause(after(now, wait));
             self.share_pause(now);
@@ -332,6 +337,7 @@ impl Scope {
         let mut state = self.account.state.lock();
         state.parking.reset();
         state.paused_until = None;
+        state.flex_paused_until = None;
     }
 
     /// Learns the quota from the headers of the reply to the call at `mark`.
@@ -348,7 +354,7 @@ impl Scope {
 
     /// How busy it is, for the pools that it is a member of, or else whether it is due for a probe.
     pub fn load(&self, class: Class, now: Instant) -> Result<crate::policy::pool::Load, bool> {
-        if self.gate(now).is_some() || self.account.pause_left(now).is_some() {
+        if self.gate(now).is_some() || self.account.pause_left_for(class, now).is_some() {
             return Err(false);
         }
         let (running, waiting) = (self.target.live.in_flight.load(Relaxed), self.waiting_for_limits());

@@ -20,6 +20,7 @@ pub enum Effort {
 pub struct Class {
     pub(crate) is_stream: bool,
     pub has_tools: bool,
+    pub is_flex: bool,
     pub effort: Effort,
     prompt: u8,
     cap: Option<u8>,
@@ -45,6 +46,9 @@ impl fmt::Display for Class {
         let mut traits = Vec::new();
         if self.has_tools {
             traits.push("tools".to_owned());
+        }
+        if self.is_flex {
+            traits.push("the flex tier".to_owned());
         }
         if self.effort != Effort::Unstated {
             traits.push(format!("{:?} effort", self.effort).to_lowercase());

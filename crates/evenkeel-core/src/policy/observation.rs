@@ -12,6 +12,8 @@ pub(crate) enum Blame {
     /// The key, or its account's limits.
     Key,
     Model,
+    /// The tier that the request asked for.
+    Tier,
     /// The request, or what the model made of it.
     Request,
     /// A pooled connection had died while it was idle.
@@ -35,6 +37,7 @@ impl Fault {
         let kind = error.kind();
         let blame = match (error.culprit(), kind) {
             (Culprit::StaleConnection, _) => Blame::Connection,
+            (Culprit::FlexTier, _) => Blame::Tier,
             (Culprit::Provider, ErrorKind::Auth | ErrorKind::QuotaExhausted | ErrorKind::RateLimited) => {
                 Blame::Key
             }

@@ -8,6 +8,8 @@ use evenkeel_core::SpendLimit;
 use evenkeel_core::pipeline::billing::RequestBilling;
 use evenkeel_core::pipeline::{Client, RequestContext, RequestId};
 
+use crate::routing::outline::StepId;
+
 /// A request extension. A request without it has the defaults.
 #[derive(Clone, Debug, Default)]
 pub struct CallOptions {
@@ -26,6 +28,8 @@ pub struct CallOptions {
     pub is_stranger: bool,
     /// Each deployment is tried once, because the caller redelivers on its own.
     pub tries_once: bool,
+    /// It is a test of this one step of a route, which nothing else may answer or finish.
+    pub only_step: Option<StepId>,
     /// The caller has something to fall back on, so it does not wait for an outage to end.
     pub has_planned_answer: bool,
     /// A held stream is never opened early, so every attempt starts before the response does.

@@ -100,6 +100,11 @@ impl ParsedRequest {
 
     /// Finds its route, and the deployments there that may take it.
     pub(crate) fn route(&mut self, table: &Table, record: &mut RequestRecord) -> Result<(), Error> {
+        if let Some(step) = self.options.only_step {
+            self.route = step.route;
+            self.candidates = vec![step.upstream];
+            return Ok(());
+        }
         self.route = table.route_for(self)?;
         record.route = Some(self.route);
         self.candidates = table.candidates(self)?;
@@ -148,6 +153,7 @@ impl ParsedRequest {
         let mut class = Class::new(streams, size.input, size.output_cap);
         class.has_tools = peek.has_tools;
         class.effort = peek.effort;
+        class.is_flex = peek.is_flex;
         let named =
             endpoint.model.clone().map(|name| &head.uri.path()[name]).filter(|name| name.contains('%'));
         let starts_job = endpoint.starts_job || peek.is_background;
@@ -206,6 +212,7 @@ impl ParsedRequest {
             |word: &str| word.eq_ignore_ascii_case("no-cache") || word.eq_ignore_ascii_case("no-store");
         self.endpoint.is_model_call()
             && self.is_replayable
+            && self.options.only_step.is_none()
             && !directives.flat_map(|value| value.split(',')).map(str::trim).any(opts_out)
     }
 

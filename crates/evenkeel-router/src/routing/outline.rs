@@ -26,9 +26,18 @@ pub struct RouteOutline {
     pub steps: Vec<RouteStep>,
 }
 
+/// Names one deployment on one route, to the router that gave it.
+#[derive(Clone, Copy, Debug)]
+pub struct StepId {
+    pub(crate) route: usize,
+    pub(crate) upstream: usize,
+}
+
 /// One deployment on a route.
 #[derive(Clone, Debug)]
 pub struct RouteStep {
+    pub id: StepId,
+    pub forwards_key: bool,
     pub name: Arc<str>,
     /// Members of one pool have the same number.
     pub step: usize,
@@ -40,7 +49,7 @@ pub struct RouteStep {
     pub model: Option<String>,
     /// The API that requests in others are translated into.
     pub translate_to: Option<Api>,
-    apis: Option<Vec<Api>>,
+    pub apis: Option<Vec<Api>>,
     scope: Arc<Scope>,
 }
 
@@ -76,17 +85,25 @@ pub struct Destination {
 }
 
 impl Router {
+    /// The name of the route that takes requests for `model`.
+    #[doc(hidden)]
+    pub fn route_name(&self, model: &str) -> Option<&str> {
+        self.table.routes.serving(model).map(|index| &*self.table.routes.all[index].name)
+    }
+
     /// Every route, with `any_model` taken as the model of the requests on each route that is a pattern.
     #[doc(hidden)]
     pub fn outline(&self, any_model: Option<&str>) -> Vec<RouteOutline> {
         let table = &self.table;
-        let routes = table.routes.all.iter().map(|resolved| {
+        let routes = table.routes.all.iter().enumerate().map(|(place, resolved)| {
             let route = &resolved.settings;
             let asked = if resolved.is_pattern() { any_model } else { Some(&*route.model) };
             let steps = resolved.steps.iter().flat_map(|step| &step.members).map(|&index| {
                 let upstream = &table.upstreams[index];
                 let (target, model) = (&upstream.target, upstream.model.as_deref().or(asked));
                 RouteStep {
+                    id: StepId { route: place, upstream: index },
+                    forwards_key: upstream.forwards_key(),
                     name: target.name.clone(),
                     step: resolved.step_of.get(&index).copied().unwrap_or_default(),
                     can_resume: upstream.resume_with.is_some(),

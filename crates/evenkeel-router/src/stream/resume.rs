@@ -49,6 +49,7 @@ impl Resumption {
             && parsed.endpoint.purpose == Purpose::Generate
             && parsed.is_replayable
             && !parsed.peek.stores
+            && parsed.options.only_step.is_none()
             && !parsed.is_resumption;
         let grammar = parsed.endpoint.grammar().filter(|_| is_possible)?;
         let mut request = Request::new(parsed.body.clone());

@@ -23,6 +23,7 @@ use crate::stream::guard::Guard;
 use crate::stream::verdict::Verdict;
 use crate::{Body, Commit, ParsedRequest, Router};
 use evenkeel_core::classify::failure;
+use evenkeel_core::error::{Culprit, blame};
 use evenkeel_core::pipeline::{AttemptGuard, Progress, Scope, Sent};
 use evenkeel_core::time::after;
 use evenkeel_core::{CacheUse, Error, ErrorKind, Usage};
@@ -108,7 +109,12 @@ pub(crate) async fn attempt(
     if let Some(departure) = &parsed.options.departure {
         departure.get_or_init(|| sent.at);
     }
-    let sending = router.transport.send(outbound.request(upstream, parsed, &sent).await);
+    let sending = {
+        let mut request = outbound.request(upstream, parsed).await;
+        request.body_mut().connect_timeout = sent.connect_timeout;
+        request.body_mut().needs_new_connection = sent.needs_new_connection;
+        router.transport.send(request)
+    };
     let (status, mut headers, body) = sending.await.map(|response| {
         let (head, body) = response.into_parts();
         (head.status, head.headers, body)
@@ -128,6 +134,7 @@ pub(crate) async fn attempt(
             router.env().date(),
         ))
         .await;
+        let error = if parsed.class.is_flex { blame_flex_tier(error) } else { error };
         return Err(match &outbound.cloud {
             Some(cloud) => cloud.error(error),
             None => error,
@@ -265,6 +272,18 @@ pub(crate) async fn attempt(
     Ok((status, headers, reply))
 }
 
+/// The flex tier is the first that a provider sheds, so its lack of room says nothing of the others. A rate limit is
+/// the account's, unless it names the tier.
+fn blame_flex_tier(error: Error) -> Error {
+    let words = error.message().to_ascii_lowercase();
+    let names_tier = words.contains("flex") || words.contains("resource unavailable");
+    match error.kind() {
+        ErrorKind::Overloaded => blame(error, Culprit::FlexTier),
+        ErrorKind::RateLimited if names_tier => blame(error, Culprit::FlexTier),
+        _ => error,
+    }
+}
+
 /// If only the SDK's limit on each read would cut the attempt: when to start passing on any blank lines, and when
 /// the answer is then due. Until the first of these, a failure after the blank lines is still retried unseen.
 fn padding_times(parsed: &ParsedRequest, scope: &Scope, sent: &Sent) -> Option<(Instant, Instant)> {
@@ -278,7 +297,7 @@ fn padding_times(parsed: &ParsedRequest, scope: &Scope, sent: &Sent) -> Option<(
 }
 
 /// The status and any wait in the headers stand even if the body breaks or stalls.
-async fn http_error(
+pub(crate) async fn http_error(
     status: StatusCode,
     headers: HeaderMap,
     mut body: DocumentReader,

@@ -36,8 +36,12 @@ impl EmptyAnswers {
         if !is_worth_it || kept.count >= MOST_REPEATS {
             return Ok(());
         }
+        let error = Error::new(ErrorKind::InvalidResponse, "the model's answer is empty");
+        if parsed.options.only_step.is_some() {
+            return Err(error);
+        }
         *kept = Kept { count: kept.count + 1, latest: Some(Box::new(answer())) };
-        Err(blame(Error::new(ErrorKind::InvalidResponse, "the model's answer is empty"), Culprit::Model))
+        Err(blame(error, Culprit::Model))
     }
 
     /// The latest, for a request that has had nothing better.

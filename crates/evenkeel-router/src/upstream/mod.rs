@@ -186,6 +186,10 @@ impl Upstream {
         } else {
             0
         };
+        if parsed.options.only_step.is_some() {
+            // A test is not held back for the failures of those before it.
+            return Arc::new(Scope::new(self.target.clone(), model, tenant));
+        }
         let Scopes { recent, last } = &mut *self.scopes.lock();
         last.take_if(|last| (&*last.model, last.tenant) != (model, tenant));
         let new = || Arc::new(Scope::new(self.target.clone(), model, tenant));

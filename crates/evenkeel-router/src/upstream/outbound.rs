@@ -12,7 +12,7 @@ use super::translation::{self, Translation};
 use super::{Upstream, headers};
 use crate::resources::Resources;
 use crate::{ParsedRequest, Payload};
-use evenkeel_core::pipeline::{Sent, Size};
+use evenkeel_core::pipeline::Size;
 use evenkeel_core::{Error, ErrorKind};
 use evenkeel_providers::dialect::Dialect;
 use evenkeel_providers::endpoint::Endpoint;
@@ -185,16 +185,9 @@ impl Outbound {
     }
 
     /// The request for one attempt, with the credentials as they are now.
-    pub(crate) async fn request(
-        &self,
-        upstream: &Upstream,
-        parsed: &ParsedRequest,
-        sent: &Sent,
-    ) -> Request<Payload> {
+    pub(crate) async fn request(&self, upstream: &Upstream, parsed: &ParsedRequest) -> Request<Payload> {
         upstream.refresh_key().await;
         let mut request = Request::new(self.payload.clone());
-        request.body_mut().connect_timeout = sent.connect_timeout;
-        request.body_mut().needs_new_connection = sent.needs_new_connection;
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
             (parsed.method.clone(), self.uri.clone(), self.headers(upstream, parsed));
         if let Some(cloud) = &self.cloud {

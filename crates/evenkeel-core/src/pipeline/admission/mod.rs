@@ -36,7 +36,7 @@ pub(super) async fn admit(
         // Check first, so that a call does not queue only to be refused at the end.
         check_limits(scope, call)?;
         waiter.check_deadline()?;
-        if let Some(pause) = account.pause_left(waiter.now) {
+        if let Some(pause) = account.pause_left_for(call.class, waiter.now) {
             // Each wait is boxed, to keep the future of a call that does not wait small.
             Box::pin(waiter.wait_for_pause(pause)).await?;
             continue;
@@ -72,7 +72,7 @@ pub(super) async fn admit(
 
         // If a pause began meanwhile, the call waits for it without the permit, which other scopes may need.
         if waiter.now > since {
-            if account.pause_left(waiter.now).is_some() {
+            if account.pause_left_for(call.class, waiter.now).is_some() {
                 continue;
             }
             waiter.check_time_left()?;

@@ -218,6 +218,7 @@ impl Health {
             own.limit.exists() && own.running > 0 && self.whole.outage.or(own.record.outage).is_none();
         let symptom = match (fault.blame, fault.kind) {
             (Blame::Request | Blame::Connection | Blame::Host, _) => return,
+            (Blame::Tier, _) => return self.learn_limit(ticket, fault, settings, now),
             (Blame::Model, _) => Some(Symptom::UnknownModel),
             (_, ErrorKind::Auth) => Some(Symptom::BadKey),
             (_, ErrorKind::QuotaExhausted) => Some(Symptom::NoCredit),
