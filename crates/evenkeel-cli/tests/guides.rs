@@ -1,4 +1,4 @@
-//! Checks that every config in the guides is valid, and that every link in the manual leads somewhere.
+//! Checks that every config in the manual is valid, and that every link in the manual leads somewhere.
 
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
@@ -44,13 +44,14 @@ fn has_anchor(page: &Path, name: &str) -> bool {
 }
 
 #[test]
-fn every_config_in_the_guides_passes_the_check() {
+fn every_config_in_the_manual_passes_the_check() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("evenkeel.toml");
     let mut checked = 0;
-    for page in pages(&Path::new(ROOT).join("docs/guides")) {
+    for page in pages(&Path::new(ROOT).join("docs")) {
         let text = fs::read_to_string(&page).unwrap();
-        for config in between(&text, "```toml\n", "```") {
+        let blocks = between(&text, "```toml\n", "```");
+        for config in blocks.into_iter().filter(|block| block.contains("base_url")) {
             fs::write(&file, config).unwrap();
             let mut check = Command::new(env!("CARGO_BIN_EXE_evenkeel"));
             for variable in between(config, "_env = \"", "\"") {
@@ -62,14 +63,14 @@ fn every_config_in_the_guides_passes_the_check() {
             checked += 1;
         }
     }
-    assert!(checked > 0, "no config was found in docs/guides");
+    assert!(checked > 0, "no config was found in docs");
 }
 
 #[test]
 fn every_relative_link_and_anchor_resolves() {
     let root = Path::new(ROOT);
     let mut all = pages(&root.join("docs"));
-    all.extend([root.join("README.md"), root.join("deploy/README.md")]);
+    all.extend(["README.md", "CHANGELOG.md", "deploy/README.md"].map(|page| root.join(page)));
     let (mut checked, mut broken) = (0, Vec::new());
     for page in &all {
         let text = prose(page);

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::config::refusal;
-use crate::process::evenkeel;
 
 const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference");
 
@@ -36,22 +35,4 @@ fn the_reference_has_every_key_and_no_other() {
     }
     assert_eq!(top_level, keys_of(""));
     assert!(tables > 10);
-}
-
-#[test]
-fn every_config_in_the_manual_passes_the_check() {
-    let (file, mut checked) = (tempfile::NamedTempFile::new().unwrap(), 0);
-    for page in std::fs::read_dir(DOCS).unwrap().map(|entry| entry.unwrap().path()) {
-        let text = String::from_utf8_lossy(&std::fs::read(&page).unwrap()).into_owned();
-        let blocks = text.split("```toml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-        for config in blocks.filter(|block| block.contains("base_url")) {
-            let variables = config.split("_env = \"").skip(1).map(|rest| rest.split_once('"').unwrap().0);
-            std::fs::write(&file, config).unwrap();
-            let mut check = evenkeel(&variables.map(|name| (name, name)).collect::<Vec<_>>());
-            let output = check.args(["check", "--config"]).arg(file.path()).output().unwrap();
-            assert!(output.status.success(), "{page:?}: {}", String::from_utf8_lossy(&output.stderr));
-            checked += 1;
-        }
-    }
-    assert!(checked > 1);
 }
