@@ -30,6 +30,6 @@ pub use pipeline::{
 pub use policy::backoff::Backoff;
 pub use policy::retry_state::{Failure, ResetPolicy, RetryState, RetryStateBuilder};
 pub use policy::settings::Preset;
-pub use retry::{Retry, RetryEvent, RetryIf, retry, retry_if};
+pub use retry::{Retry, RetryEvent, retry, retry_if};
 pub use spend::{Period, Price, SpendLimit};
 pub use usage::Usage;

@@ -46,7 +46,7 @@ pub mod tools;
 pub use evenkeel_core::{
     Attempt, Backoff, BreakerState, CacheUse, ConfigError, Error, ErrorKind, Event, Failure, Fallback,
     Guarded, Outcome, Part, Period, Pipeline, PipelineBuilder, Preset, Price, Registry, Request, ResetPolicy,
-    Retry, RetryEvent, RetryIf, RetryState, RetryStateBuilder, SharedQuota, Usage, retry, retry_if,
+    Retry, RetryEvent, RetryState, RetryStateBuilder, SharedQuota, Usage, retry, retry_if,
 };
 #[cfg(feature = "fleet")]
 pub use evenkeel_store::fleet::{Fleet, FleetBuilder};

@@ -5,22 +5,21 @@ use std::time::Duration;
 use crate::Error;
 
 /// A failed attempt that is about to be repeated, as [`Retry::on_retry`](crate::Retry::on_retry) sees it.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct RetryEvent<'a> {
+#[derive(Clone, Debug)]
+pub struct RetryEvent<'a, E = Error> {
     pub(super) attempt: u32,
-    pub(super) error: &'a Error,
+    pub(super) error: &'a E,
     pub(super) delay: Duration,
 }
 
-impl<'a> RetryEvent<'a> {
+impl<'a, E> RetryEvent<'a, E> {
     /// The number of the attempt that failed. The first is 1.
     pub fn attempt(&self) -> u32 {
         self.attempt
     }
 
     /// Why it failed.
-    pub fn error(&self) -> &'a Error {
+    pub fn error(&self) -> &'a E {
         self.error
     }
 

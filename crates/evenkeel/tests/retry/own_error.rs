@@ -37,7 +37,7 @@ async fn question_marks_and_borrows_work_in_a_spawned_task() {
         let mut log = Vec::new();
         let number = retry_if(|| async { Ok(fetch().await?.parse::<u32>()?) }, AppError::is_temporary)
             .fixed_delay(Duration::from_secs(2))
-            .on_retry(|error, delay| log.push((error.is_temporary(), delay)))
+            .on_retry(|event| log.push((event.error().is_temporary(), event.delay())))
             .await;
         (number, log)
     });
