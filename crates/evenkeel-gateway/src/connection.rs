@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use evenkeel_client::socket::CoalescingSocket;
 use evenkeel_core::boxed::boxed;
+use evenkeel_router::refusal_log;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -85,9 +86,12 @@ async fn serve_requests(gateway: &Arc<Gateway>, mut socket: MonitoredSocket, sur
             // One more poll sends the 408.
             let _ = Pin::new(&mut connection).poll(cx);
         } else if caller.is_blocked() {
-            gateway
-                .log
-                .warn("disconnected a caller that had read nothing for 10 s, since another call was waiting");
+            refusal_log::warn(
+                "disconnected a caller that had read nothing for 10 s",
+                "another call was waiting",
+                None,
+                None,
+            );
         }
         Poll::Ready(None)
     })
@@ -98,7 +102,7 @@ async fn serve_requests(gateway: &Arc<Gateway>, mut socket: MonitoredSocket, sur
         None => return,
         Some(Err(error)) if error.is_timeout() => return,
         Some(Err(error)) if error.is_parse() => {
-            gateway.log.warn(&format!("refused a malformed request: {error}"))
+            refusal_log::warn("refused a malformed request", &error.to_string(), None, None)
         }
         Some(_) => {}
     }

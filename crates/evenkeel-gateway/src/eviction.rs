@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use evenkeel_router::refusal_log;
 use tokio::time::sleep;
 
 use crate::Gateway;
@@ -15,7 +16,7 @@ const EVERY: Duration = Duration::from_millis(250);
 pub(super) async fn run(gateway: &Gateway) -> Infallible {
     loop {
         sleep(EVERY).await;
-        gateway.log.count_repeats();
+        refusal_log::count_repeats();
         let lacked_permit = gateway.lacked_permit.swap(false, Relaxed);
         let budget = gateway.setup().router.memory().clone();
         let mut lacks_memory = budget.take_shortage();

@@ -9,7 +9,6 @@ mod auth;
 mod connection;
 mod eviction;
 pub mod observe;
-mod refusal_log;
 mod request_body;
 mod resources;
 mod respond;
@@ -27,7 +26,6 @@ use parking_lot::RwLock;
 
 pub use server::{bind, serve};
 
-use refusal_log::RefusalLog;
 use resources::Callers;
 use respond::Refusal;
 use setup::Setup;
@@ -42,7 +40,6 @@ pub struct Gateway {
     connect: Connect,
     current: RwLock<Arc<Setup>>,
     callers: Arc<Callers>,
-    log: RefusalLog,
     async_jobs: OnceLock<async_jobs::AsyncJobs>,
     is_draining: AtomicBool,
     /// `drain_timeout` has passed.
@@ -57,7 +54,6 @@ impl Gateway {
             connect,
             callers: Arc::default(),
             current: RwLock::new(Arc::new(Setup::new(config, connect, None)?)),
-            log: RefusalLog::default(),
             async_jobs: OnceLock::new(),
             is_draining: false.into(),
             is_out_of_time: false.into(),

@@ -11,7 +11,7 @@ use evenkeel::router::Body;
 use evenkeel::{Error, ErrorKind};
 use evenkeel_client::socket::yield_once;
 use evenkeel_core::pipeline::RequestId;
-use evenkeel_router::{CallOptions, RequestReport};
+use evenkeel_router::{CallOptions, RequestReport, refusal_log};
 use http::header::UPGRADE;
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method, Request, Response};
@@ -154,8 +154,8 @@ impl Gateway {
     }
 
     fn refuse(&self, request: &Parts, id: RequestId, refusal: Refusal) -> Response<Body> {
-        let line = format!("refused with {}: {} ({})", refusal.status, refusal.kind, refusal.message);
-        self.log.warn_of(Some(id.as_str()), &line);
+        let topic = format!("refused with {}: {}", refusal.status, refusal.kind);
+        refusal_log::warn(&topic, &refusal.message, Some(id.as_str()), None);
         refusal.answer(request, id)
     }
 }

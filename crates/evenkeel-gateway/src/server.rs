@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::Context;
 use evenkeel_client::descriptors::{self, Claim, Shares};
 use evenkeel_client::socket::CoalescingSocket;
+use evenkeel_router::refusal_log;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
@@ -57,7 +58,7 @@ pub async fn serve(
         never = watch_key_files(gateway) => match never {},
         never = accept(gateway, listener, &places, shares.surplus) => match never {},
     }
-    gateway.log.flush();
+    refusal_log::flush();
     gateway.setup().observer.requests.flush();
 }
 
@@ -94,7 +95,7 @@ async fn accept(
         let socket = match listener.accept().await {
             Ok((socket, _)) => socket,
             Err(error) => {
-                gateway.log.warn(&format!("cannot accept a connection: {error}"));
+                refusal_log::warn("cannot accept a connection", &error.to_string(), None, None);
                 if !(descriptors::is_exhaustion(&error) && gateway.callers.evict(|_| true).await) {
                     sleep(Duration::from_millis(100)).await;
                 }

@@ -44,7 +44,7 @@ pub use inbound::options::CallOptions;
 pub use memory::{Hold, MemoryBudget, UNCOUNTED_REPLY, UNCOUNTED_REQUEST};
 pub use response::relay::CutReport;
 pub use response::report::RequestReport;
-pub use response::{Receipt, refusal};
+pub use response::{Receipt, refusal, refusal_log};
 pub use routing::outline::{Destination, RouteOutline, RouteStep, StepId};
 pub use routing::pool::MOST_MEMBERS_TRIED;
 pub use routing::route::{Member, Route};

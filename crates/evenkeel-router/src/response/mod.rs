@@ -1,7 +1,7 @@
 //! Turns an answer or a failure into the caller's response.
 
 pub(crate) mod record;
-pub(crate) mod refusal_log;
+pub mod refusal_log;
 pub mod relay;
 pub mod report;
 
