@@ -1,7 +1,7 @@
 //! Batch input: a file that passes the check reads back whole, and each of its lines is fit to send.
 #![no_main]
 
-use evenkeel_batch::input::Input;
+use evenkeel_batch::jsonl::input::Input;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -59,8 +59,8 @@ impl<'a> Forecast<'a> {
     }
 
     /// Applies to the rows that are added from now on.
-    pub fn expect(&mut self, lengths: Lengths) {
-        self.lengths = Some(lengths);
+    pub fn expect(&mut self, lengths: Option<Lengths>) {
+        self.lengths = lengths;
     }
 
     /// Fails if the router would refuse the row unsent.

@@ -6,14 +6,10 @@
 mod answer;
 pub mod ask;
 pub mod exit;
-pub mod forecast;
-pub mod input;
+mod forecast;
+pub mod jsonl;
 pub mod make;
-pub mod output;
-pub mod progress;
+pub mod pipeline;
 pub mod recipe;
 pub mod report;
-mod request_keys;
-pub mod run;
-pub mod runner;
 mod template;

@@ -12,8 +12,9 @@ use evenkeel_tables::warning::Occurrences;
 use evenkeel_tables::{Cell, Row, Table, TableOptions, WholeFile, ensure_distinct};
 use serde_json::Value;
 
-use crate::input::{check_id, fingerprint};
-use crate::output::{Format, ensure_replaceable};
+use crate::jsonl::Format;
+use crate::jsonl::input::{check_id, fingerprint};
+use crate::pipeline::overwrite;
 use crate::recipe::Recipe;
 
 pub struct Made {
@@ -36,7 +37,7 @@ pub fn make(options: &TableOptions, recipe: &Recipe, id_column: Option<&str>, ou
     columns.extend(id_column);
 
     let (mut file, mut ids) = (WholeFile::create(output)?, HashSet::new());
-    ensure_replaceable(output, holds_requests)?;
+    overwrite::refuse_unless(output, holds_requests)?;
     let (mut gaps, mut trimmed) = (Occurrences::default(), Occurrences::default());
     // Exports of a database often end in `.txt`, or in nothing.
     let format =

@@ -10,37 +10,23 @@ use serde_json::{Value, json};
 
 pub struct Report {
     pub job: Job,
-    lines: i64,
     pub backlog: Backlog,
     problems: Vec<ProblemCount>,
-    /// How many answers each fallback gave.
-    fallbacks: BTreeMap<String, i64>,
 }
 
 impl Report {
-    /// On the job's first `end` rows.
-    pub async fn read(store: &Store, job: &Job, end: i64) -> Result<Self> {
+    pub async fn read(store: &Store, job: &Job) -> Result<Self> {
         let reading = async {
-            let (problems, backlog) = (store.problems(job.id, end).await?, store.backlog(job.id, end).await?);
+            let (problems, backlog) = (store.problems(job.id).await?, store.backlog(job.id).await?);
             let job = store.job(&job.name).await?.unwrap_or_else(|| job.clone());
-            // A table's job also keeps answers that its latest table does not use.
-            let fallbacks = if job.is_of_table() { BTreeMap::new() } else { store.fallbacks(job.id).await? };
-            Ok(Self { lines: job.totals.lines.min(end), job, backlog, problems, fallbacks })
+            Ok(Self { job, backlog, problems })
         };
         reading.await.map_err(|error| store.blame(error))
     }
 
-    pub fn dead(&self) -> i64 {
-        self.problems.iter().filter(|problem| problem.is_dead).map(|problem| problem.count).sum()
-    }
-
-    pub fn cut(&self) -> i64 {
-        let cut = self.problems.iter().filter(|problem| !problem.is_dead && problem.name == "cut");
-        cut.map(|problem| problem.count).sum()
-    }
-
-    fn answered(&self) -> i64 {
-        self.lines - self.backlog.lines - self.dead()
+    /// The rows that have no result, whether they are queued or `--limit` has left them out.
+    pub fn pending(&self) -> i64 {
+        self.job.totals.lines - self.job.totals.answered - self.job.totals.dead
     }
 
     /// The tokens and the cost, in words.
@@ -59,10 +45,10 @@ impl Report {
         let spent = self.job.totals.spent;
         json!({
             "job": self.job.name,
-            "total": self.lines,
-            "done": self.answered(),
-            "dead": self.dead(),
-            "pending": self.backlog.lines,
+            "total": self.job.totals.lines,
+            "done": self.job.totals.answered,
+            "dead": self.job.totals.dead,
+            "pending": self.pending(),
             "leased": self.backlog.leased,
             "delayed": self.backlog.delayed,
             "dead_by_kind": counts(true),
@@ -80,12 +66,12 @@ impl fmt::Display for Report {
         write!(
             f,
             "{name}: {} of {} done, {} dead",
-            count(self.answered()),
-            count(self.lines),
-            count(self.dead())
+            count(self.job.totals.answered),
+            count(self.job.totals.lines),
+            count(self.job.totals.dead)
         )?;
-        if left.lines > 0 {
-            write!(f, ", {} to go", count(left.lines))?;
+        if self.pending() > 0 {
+            write!(f, ", {} to go", count(self.pending()))?;
         }
         let parts = [(left.leased, "leased to a worker"), (left.delayed, "waiting to be tried again")];
         let parts = parts.iter().filter(|(lines, _)| *lines > 0);
@@ -102,12 +88,12 @@ impl fmt::Display for Report {
             };
             write!(f, "\n  {} {what} (first: {})", count(problem.count), harmless(&problem.example))?;
         }
-        self.fallbacks.iter().try_for_each(|(name, rows)| write!(f, "\n  {}", by_fallback(name, *rows)))
+        Ok(())
     }
 }
 
 pub(crate) fn by_fallback(name: &str, rows: i64) -> String {
-    format!("{} answered by the fallback {}", count(rows), harmless(name))
+    format!("  {} answered by the fallback {}", count(rows), harmless(name))
 }
 
 /// The job of this name, or those of this name in any folder, or every job. There is at least one.

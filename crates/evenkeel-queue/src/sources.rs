@@ -26,10 +26,19 @@ impl Sources {
         Ok(Self { route: route.map_err(|error| anyhow!("{}", error.message()))?, old_names: Vec::new() })
     }
 
+    /// The deployments that are asked for the model which a request names.
+    pub fn unrenamed(config: &Config) -> Vec<String> {
+        let deployments = config.file.deployments.iter();
+        deployments
+            .filter(|(_, deployment)| deployment.model.is_none())
+            .map(|(name, _)| name.to_string())
+            .collect()
+    }
+
     /// Lets [`accepts`](Self::accepts) know the answers in version 1 of the store.
-    pub fn with_old_names(mut self, config: &Config) -> Self {
-        let renames = |name: &str| config.file.deployments.get(name).is_some_and(|it| it.model.is_some());
-        let unnamed = self.first_choices().filter(|first| !renames(&first.deployment));
+    pub fn with_old_names(mut self, unrenamed: &[String]) -> Self {
+        let unnamed =
+            self.first_choices().filter(|first| unrenamed.iter().any(|name| **name == *first.deployment));
         self.old_names = unnamed.map(|first| format!("the input's model at {}", first.base_url)).collect();
         self
     }

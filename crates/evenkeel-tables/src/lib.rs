@@ -4,6 +4,7 @@
 #![allow(missing_docs, missing_debug_implementations, reason = "only the binary uses this crate")]
 
 mod cell;
+mod csv_writer;
 mod formula;
 mod guard;
 mod header;
@@ -28,7 +29,8 @@ pub use encoding_rs::Encoding;
 
 use crate::text::Source;
 pub use cell::Cell;
-pub use formula::inert;
+pub use csv_writer::CsvWriter;
+use formula::inert;
 use guard::guarded;
 pub use kind::{Column, Kind};
 use read::Reader;

@@ -79,10 +79,10 @@ impl Task for Embed {
         self.rows_per_call
     }
 
-    fn request(&self, rows: &[&Line]) -> Line {
+    fn request(&self, rows: &[&Line]) -> Result<Line, Box<Outcome>> {
         let texts: Vec<_> = rows.iter().map(|row| &row.body[..]).collect();
         let body = [self.opening.as_bytes(), &texts.join(&b','), b"]}"].concat();
-        Line { url: Api::Embeddings.url().into(), body: body.into(), ..Line::default() }
+        Ok(Line { url: Api::Embeddings.url().into(), body: body.into(), ..Line::default() })
     }
 
     fn read(&self, rows: &[Lease], reply: Outcome, spent: Spent) -> Result<Vec<Reading>, Error> {

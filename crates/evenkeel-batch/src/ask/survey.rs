@@ -93,7 +93,7 @@ pub fn survey(
     Ok(Survey {
         layout,
         selection,
-        first: query.request(&[&first]),
+        first: query.request(&[&first]).map_err(|dead_letter| anyhow!("{}", dead_letter.message))?,
         request_bytes: overhead as u64 + bytes / rows,
     })
 }

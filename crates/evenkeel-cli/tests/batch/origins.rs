@@ -38,7 +38,7 @@ async fn another_model_or_address_is_asked_again_and_going_back_costs_nothing() 
             [(&mock, "a", 1), (&real, "a", 2), (&real, "b", 3), (&real, "a", 3)].into_iter().enumerate()
         {
             deploy(&bench, &[(provider, model)]);
-            if round > 0 && !flag.is_empty() {
+            if (1..3).contains(&round) && !flag.is_empty() {
                 bench.run(&command, 2).await.says("another model or address");
             }
             bench.run(&format!("{command} {flag}"), 0).await;

@@ -80,7 +80,7 @@ async fn deliver(gateway: &Gateway, async_jobs: &AsyncJobs, lane: &Job, lanes: u
     let mut policy = Policy::new(&setup.config, &setup.router.status(), LARGEST_BODY as u64)?.unattended();
     policy.widest = policy.widest.div_ceil(lanes);
     policy.bytes_in_hand /= lanes;
-    let worker = Worker::new(async_jobs.store.clone(), setup.router.clone(), policy, lane.clone(), i64::MAX);
+    let worker = Worker::new(async_jobs.store.clone(), setup.router.clone(), policy, lane.clone());
     let (stop, stopping) = watch::channel(Stop::No);
     let check = |_| {
         if gateway.is_draining.load(Relaxed)

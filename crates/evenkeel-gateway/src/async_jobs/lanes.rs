@@ -69,7 +69,7 @@ impl Lanes {
             let clients = lanes.values().filter(|job| job.name.starts_with(&shared)).count();
             if clients < MOST_LANES_EACH { own } else { shared }
         };
-        let job = store.load(&name, "", std::iter::empty()).await?;
+        let job = store.ensure_job(&name).await?;
         self.0.lock().insert(LaneId::of(&name), job.clone());
         Ok(job)
     }

@@ -16,7 +16,6 @@ pub struct JobLedger {
     /// Opened on the ledger's own thread.
     store: Option<Store>,
     job: JobId,
-    /// Holds go by this, since `--update` gives the job a new id.
     name: String,
     worker: WorkerId,
     /// Rows that started a background job. The job never learns their usage, so they count at their reservation.

@@ -1,15 +1,12 @@
 //! Jobs: loading one, finding it again, and its running totals.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
 use super::dialect::QueueSql;
-use super::{Dialect, ROWS_PER_INSERT, Store, TABLE_DIGEST, Transaction, sql};
-
-/// Rows are sent to the store once this many bytes have been gathered, however few they are.
-pub(super) const BYTES_PER_INSERT: usize = 1 << 20;
+use super::{ROWS_PER_INSERT, Store, TABLE_DIGEST, Transaction, sql};
 
 pub(super) const TOTALS: &str = "lines, answered, dead, input_tokens, output_tokens, nanodollars";
 
@@ -124,64 +121,23 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// The job of this name, which is made from `lines` if it is new. It is loaded whole or not at all, and
-    /// of several workers that start together one loads it while the others wait.
-    pub async fn load(
-        &self,
-        name: &str,
-        digest: &str,
-        lines: impl Iterator<Item = Result<Line>>,
-    ) -> Result<Job> {
-        if let Some(job) = self.job(name).await? {
-            return Ok(job);
-        }
+    /// The job of this name, which is made with no rows if it is new.
+    pub async fn ensure_job(&self, name: &str) -> Result<Job> {
         let mut transaction = self.write().await?;
-        let claim = "INSERT INTO evenkeel_batch_jobs (name, digest, lines) VALUES ($1, $2, 0)
-                     ON CONFLICT (name) DO NOTHING RETURNING job";
-        if let Some(row) =
-            sql(claim).bind(name).bind(digest).fetch_all(transaction.connection()).await?.first()
-        {
-            self.fill(&mut transaction, JobId(row.try_get("job")?), lines).await?;
-        }
+        let job = self.ensure_job_in(&mut transaction, name, "").await?;
         transaction.commit().await?;
-        self.job(name).await?.ok_or_else(|| anyhow::anyhow!("the job was deleted while it was being loaded"))
+        Ok(job)
     }
 
-    async fn fill(
+    pub(super) async fn ensure_job_in(
         &self,
         transaction: &mut Transaction,
-        job: JobId,
-        lines: impl Iterator<Item = Result<Line>>,
-    ) -> Result<()> {
-        let (mut group, mut bytes, mut count) = (Vec::new(), 0, 0);
-        for line in lines {
-            let line = line?;
-            bytes += line.body.len();
-            group.push((count, line));
-            count += 1;
-            if group.len() == ROWS_PER_INSERT || bytes >= BYTES_PER_INSERT {
-                self.insert_lines(transaction, job, std::mem::take(&mut group)).await?;
-                bytes = 0;
-            }
-        }
-        if !group.is_empty() {
-            self.insert_lines(transaction, job, group).await?;
-        }
-        let enqueue = "INSERT INTO evenkeel_batch_queue (job, line)
-                       SELECT job, line FROM evenkeel_batch_lines WHERE job = $1";
-        let queued = sql(enqueue).bind(job.0).execute(transaction.connection()).await?.rows_affected();
-        ensure!(
-            i64::try_from(queued) == Ok(count),
-            "only {queued} of {count} rows were queued. Run the command again"
-        );
-        let counted = sql("UPDATE evenkeel_batch_jobs SET lines = $2 WHERE job = $1");
-        counted.bind(job.0).bind(count).execute(transaction.connection()).await?;
-        if self.dialect == Dialect::Postgres && count > 0 {
-            // Until autovacuum comes by, the planner would take the tables for empty and scan them.
-            let analyze = "ANALYZE (SKIP_LOCKED) evenkeel_batch_queue, evenkeel_batch_lines (job, line)";
-            sqlx::raw_sql(analyze).execute(transaction.connection()).await?;
-        }
-        Ok(())
+        name: &str,
+        digest: &str,
+    ) -> Result<Job> {
+        let create = "INSERT INTO evenkeel_batch_jobs (name, digest, lines) VALUES ($1, $2, 0) ON CONFLICT (name) DO NOTHING";
+        sql(create).bind(name).bind(digest).execute(transaction.connection()).await?;
+        self.job_in(transaction, name).await
     }
 
     pub(super) async fn insert_lines(
@@ -203,20 +159,6 @@ impl Store {
             insert.execute(transaction.connection()).await?;
         }
         Ok(())
-    }
-
-    /// Queues the dead letters among the first `end` rows afresh, and says how many there were.
-    pub async fn redrive(&self, job: JobId, end: i64) -> Result<i64> {
-        let mut transaction = self.write().await?;
-        let delete =
-            "DELETE FROM evenkeel_batch_results WHERE job = $1 AND line < $2 AND kind <> '' RETURNING line";
-        let dead = numbers(sql(delete).bind(job.0).bind(end).fetch_all(transaction.connection()).await?)?;
-        let count = dead.len() as i64;
-        self.enqueue(&mut transaction, job, dead).await?;
-        let counted = sql("UPDATE evenkeel_batch_jobs SET dead = dead - $2 WHERE job = $1");
-        counted.bind(job.0).bind(count).execute(transaction.connection()).await?;
-        transaction.commit().await?;
-        Ok(count)
     }
 }
 

@@ -6,6 +6,7 @@ mod holds;
 mod jobs;
 mod location;
 mod notes;
+mod places;
 mod presence;
 mod queue;
 mod requests;
@@ -14,7 +15,6 @@ mod revision;
 mod schema;
 #[cfg(test)]
 mod tests;
-mod update;
 
 use std::time::Duration;
 
@@ -28,10 +28,9 @@ pub use holds::JobLedger;
 pub use jobs::{Job, JobId, Line, Spent, Totals};
 pub use location::Location;
 pub use queue::{Backlog, DeliveryCounts, Disposition, Exchange, Exchanged, Lease, WorkerId};
-pub use requests::{Key, LineSet, Standing};
+pub use requests::{Identity, Key, Standing};
 pub use results::{Origin, Outcome, ProblemCount, Settled};
-pub use revision::{Revision, TABLE_DIGEST, Terms, Wanted};
-pub use update::{Change, Update};
+pub use revision::{Placed, Reuse, Revision, TABLE_DIGEST, Terms, Wanted};
 
 const CHECK_STORE: &str = "Give --store the store that `evenkeel batch run` named when it started";
 

@@ -2,7 +2,6 @@
 //! the more of them share a commit.
 
 use std::collections::{BTreeMap, HashSet};
-use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -73,11 +72,11 @@ pub struct Exchange {
     pub ended: Vec<(i64, Disposition)>,
     pub spent: Spent,
     pub renew: Vec<i64>,
-    /// How many rows to lease, the lowest in `among` first.
+    /// How many rows to lease, the lowest from `first_line` on.
     pub want: usize,
     /// No more are leased once their bodies add up to this.
     pub want_bytes: usize,
-    pub among: Range<i64>,
+    pub first_line: i64,
 }
 
 pub struct Exchanged {
@@ -132,7 +131,7 @@ impl Store {
         self.renew(&mut transaction, exchange).await?;
         let started = self.start(&mut transaction, exchange).await?;
         let leases = self.lease(&mut transaction, exchange).await?;
-        if exchange.want > 0 && exchange.among.start == 0 {
+        if exchange.want > 0 && exchange.first_line == 0 {
             self.fail_interrupted(&mut transaction, exchange.job, exchange.worker).await?;
         }
 
@@ -314,14 +313,14 @@ impl Store {
                          SELECT line,
                              (SELECT length(body) FROM evenkeel_batch_lines l WHERE l.job = $1 AND l.line = q.line) AS bytes
                          FROM evenkeel_batch_queue q
-                         WHERE job = $1 AND line >= $4 AND line < $5 AND due <= {now} AND started = 0
-                         ORDER BY line LIMIT $6 {skip_locked}) leasable) summed
-                 WHERE bytes_above < $7{close}
+                         WHERE job = $1 AND line >= $4 AND due <= {now} AND started = 0
+                         ORDER BY line LIMIT $5 {skip_locked}) leasable) summed
+                 WHERE bytes_above < $6{close}
              RETURNING line, deliveries, strikes"
         );
         let take =
             sql(take).bind(exchange.job.0).bind(exchange.worker.0).bind(millis(exchange.visibility_timeout));
-        let take = take.bind(exchange.among.start).bind(exchange.among.end).bind(exchange.want as i64);
+        let take = take.bind(exchange.first_line).bind(exchange.want as i64);
         let take = take.bind(i64::try_from(exchange.want_bytes).unwrap_or(i64::MAX));
         let mut records = BTreeMap::<i64, _>::new();
         for row in take.fetch_all(transaction.connection()).await? {
@@ -362,17 +361,16 @@ impl Store {
         format!("job = $1 AND {} AND worker = $3", self.dialect.line_is_listed())
     }
 
-    /// What is left of the first `end` rows.
-    pub async fn backlog(&self, job: JobId, end: i64) -> Result<Backlog> {
+    pub async fn backlog(&self, job: JobId) -> Result<Backlog> {
         let now = self.dialect.now();
         let select = format!(
             "SELECT count(*) AS lines, count(*) FILTER (WHERE worker <> 0 AND due > {now}) AS leased,
                  count(*) FILTER (WHERE worker = 0 AND due > {now}) AS delayed,
                  count(*) FILTER (WHERE strikes > 0) AS with_row_refusals, coalesce(min(due), 0) - {now} AS next_in
-             FROM evenkeel_batch_queue WHERE job = $1 AND line < $2"
+             FROM evenkeel_batch_queue WHERE job = $1"
         );
         let mut transaction = self.read().await?;
-        let row = sql(select).bind(job.0).bind(end).fetch_one(transaction.connection()).await?;
+        let row = sql(select).bind(job.0).fetch_one(transaction.connection()).await?;
         transaction.commit().await?;
         Ok(Backlog {
             lines: row.try_get("lines")?,

@@ -1,15 +1,38 @@
 //! Finding results by the hash of their request, and copying them to another line.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use sqlx::Row;
 
 use super::dialect::QueueSql;
 use super::results::RESULT;
-use super::{Dialect, JobId, Origin, ROWS_PER_INSERT, Store, Transaction, sql};
+use super::{Dialect, JobId, Line, Origin, ROWS_PER_INSERT, Store, Transaction, sql};
 
 /// 128 bits of a request's hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(i64, i64);
+
+/// What makes two requests the same.
+pub struct Identity {
+    pub key: Key,
+    /// Keys whose results count too, the best first. The line is also kept under the first of them.
+    pub aliases: Vec<Key>,
+    /// Stands for settings that do not change a whole answer, such as the token limit. A request that has no answer yet
+    /// is a new one if this has changed.
+    pub variant: i64,
+}
+
+/// The lines that stand for keys, each with its variant.
+pub(super) type Registrations = BTreeMap<Key, (i64, i64)>;
+
+impl Identity {
+    pub(super) fn register(&self, line: i64, registrations: &mut Registrations) {
+        for key in [&self.key].into_iter().chain(self.aliases.first()) {
+            registrations.insert(*key, (line, self.variant));
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -25,14 +48,12 @@ pub(super) struct Match {
     pub key: Key,
     pub job: JobId,
     pub line: i64,
-    pub cap: i64,
+    pub variant: i64,
+    /// Its job was replaced, as `--update` did in version 1 of the store.
+    pub is_orphan: bool,
     pub standing: Standing,
     pub origin: Origin,
 }
-
-/// A set of line numbers, at one bit for each.
-#[derive(Default)]
-pub struct LineSet(Vec<u64>);
 
 impl Key {
     pub fn of<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
@@ -46,26 +67,13 @@ impl Key {
         Self(half(0), half(8))
     }
 
+    /// Half of it.
+    pub fn number(self) -> i64 {
+        self.0
+    }
+
     pub fn bytes(self) -> [u8; 16] {
         (i128::from(self.0) << 64 | i128::from(self.1.cast_unsigned())).to_be_bytes()
-    }
-}
-
-impl LineSet {
-    /// Says whether it is new.
-    pub fn insert(&mut self, line: i64) -> bool {
-        let (is_new, word) = (!self.contains(line), line as usize / 64);
-        self.0.resize(self.0.len().max(word + 1), 0);
-        self.0[word] |= 1 << (line % 64);
-        is_new
-    }
-
-    pub fn contains(&self, line: i64) -> bool {
-        self.0.get(line as usize / 64).is_some_and(|word| word >> (line % 64) & 1 == 1)
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = i64> {
-        (0..self.0.len() as i64 * 64).filter(|&line| self.contains(line))
     }
 }
 
@@ -104,10 +112,10 @@ impl Store {
         keys: impl Iterator<Item = Key>,
     ) -> Result<Vec<Match>> {
         let select = format!(
-            "SELECT high, low, k.job, k.line, cap, coalesce(r.source, '') AS source,
+            "SELECT high, low, k.job, k.line, cap, coalesce(j.job, -1) AS owner, coalesce(r.source, '') AS source,
                  coalesce(r.in_place_of, '') AS in_place_of, '' AS answered_by,
                  CAST(CASE WHEN r.kind = '' THEN 3 WHEN r.kind <> '' THEN 2 WHEN q.line >= 0 THEN 1 ELSE 0 END AS BIGINT) AS standing
-             FROM evenkeel_batch_keys k
+             FROM evenkeel_batch_keys k LEFT JOIN evenkeel_batch_jobs j ON j.job = k.job
                  LEFT JOIN evenkeel_batch_results r ON r.job = k.job AND r.line = k.line
                  LEFT JOIN evenkeel_batch_queue q ON q.job = k.job AND q.line = k.line
              WHERE {}",
@@ -123,7 +131,8 @@ impl Store {
                 key: Key(row.try_get("high")?, row.try_get("low")?),
                 job: JobId(row.try_get("job")?),
                 line: row.try_get("line")?,
-                cap: row.try_get("cap")?,
+                variant: row.try_get("cap")?,
+                is_orphan: row.try_get::<i64, _>("owner")? < 0,
                 standing: match row.try_get::<i64, _>("standing")? {
                     3 => Standing::Answered,
                     2 => Standing::Dead,
@@ -137,30 +146,66 @@ impl Store {
         Ok(matches)
     }
 
-    /// Makes each line the one that stands for its key in this revision of the job. No key may be listed twice.
+    /// Makes each line the one that stands for its key in this revision of the job.
     pub(super) async fn register(
         &self,
         transaction: &mut Transaction,
         job: JobId,
         revision: i64,
-        cap: i64,
-        lines: &[(Key, i64)],
+        lines: Registrations,
     ) -> Result<()> {
-        for group in lines.chunks(ROWS_PER_INSERT) {
+        for group in Vec::from_iter(lines).chunks(ROWS_PER_INSERT) {
             let mut insert = sql(format!(
                 "INSERT INTO evenkeel_batch_keys (high, low, job, line, cap, revision) VALUES {}
                  ON CONFLICT (high, low, job, revision) DO UPDATE SET line = excluded.line, cap = excluded.cap",
                 self.dialect.values(group.len(), 6, "")
             ));
-            for (key, line) in group {
-                insert = insert.bind(key.0).bind(key.1).bind(job.0).bind(line).bind(cap).bind(revision);
+            for (key, (line, variant)) in group {
+                insert = insert.bind(key.0).bind(key.1).bind(job.0).bind(line).bind(variant).bind(revision);
             }
             insert.execute(transaction.connection()).await?;
         }
         Ok(())
     }
 
-    /// Gives each of these lines the result of a line of another job.
+    /// Hashes the lines of the job of this name, if it was stored by a version that did not.
+    pub async fn add_missing_keys(
+        &self,
+        name: &str,
+        identify: impl Fn(&Line) -> Option<Identity>,
+    ) -> Result<()> {
+        let mut transaction = self.begin_change(name).await?;
+        let claim = sql(
+            "UPDATE evenkeel_batch_jobs SET lacks_keys = 0 WHERE name = $1 AND lacks_keys = 1 RETURNING job",
+        );
+        let Some(row) = claim.bind(name).fetch_all(transaction.connection()).await?.pop() else {
+            return Ok(transaction.commit().await?);
+        };
+        let job = JobId(row.try_get("job")?);
+        let mut next = Some(0_i64);
+        while let Some(first) = next.take() {
+            let select = "SELECT line, custom_id, url, body FROM evenkeel_batch_lines
+                          WHERE job = $1 AND line >= $2 ORDER BY line LIMIT 32";
+            let mut registrations = Registrations::new();
+            for row in sql(select).bind(job.0).bind(first).fetch_all(transaction.connection()).await? {
+                let number = row.try_get("line")?;
+                let line = Line {
+                    custom_id: row.try_get("custom_id")?,
+                    url: row.try_get("url")?,
+                    body: row.try_get::<Vec<u8>, _>("body")?.into(),
+                    ..Line::default()
+                };
+                if let Some(identity) = identify(&line) {
+                    identity.register(number, &mut registrations);
+                }
+                next = Some(number + 1);
+            }
+            self.register(&mut transaction, job, 0, registrations).await?;
+        }
+        self.commit_change(transaction).await
+    }
+
+    /// Gives each of these lines the result of another line.
     pub(super) async fn copy_results(
         &self,
         transaction: &mut Transaction,

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use bit_set::BitSet;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
 use super::dialect::QueueSql;
-use super::{JobId, LineSet, Store, Transaction, sql};
+use super::{JobId, Store, Transaction, sql};
 
 pub(super) const OUTCOME: &str = "r.kind, r.flaw, r.status, r.request_id, r.content_type, r.message, r.body, r.source, r.in_place_of, r.answered_by";
 
@@ -58,8 +59,8 @@ impl Origin {
     }
 }
 
+#[derive(Clone)]
 pub struct Settled {
-    pub number: i64,
     pub custom_id: String,
     pub outcome: Outcome,
 }
@@ -94,56 +95,8 @@ impl Outcome {
 }
 
 impl Store {
-    /// Hands over each result among the first `end` rows, in input order, as they stood at one moment.
-    pub async fn results(
-        &self,
-        job: JobId,
-        end: i64,
-        mut each: impl FnMut(Settled) -> Result<()>,
-    ) -> Result<()> {
-        let select = format!(
-            "SELECT {OUTCOME}, line, custom_id FROM evenkeel_batch_results r JOIN evenkeel_batch_lines USING (job, line)
-             WHERE job = $1 AND line < $2 ORDER BY line"
-        );
-        let blame = |error: sqlx::Error| self.blame(error.into());
-        let mut transaction = self.read().await.map_err(|error| self.blame(error))?;
-        let mut rows = sql(select).bind(job.0).bind(end).fetch(transaction.connection());
-        while let Some(row) = rows.try_next().await.map_err(blame)? {
-            each(Settled {
-                number: row.try_get("line")?,
-                custom_id: row.try_get("custom_id")?,
-                outcome: Outcome::read(&row)?,
-            })?;
-        }
-        drop(rows);
-        transaction.commit().await.map_err(blame)
-    }
-
-    /// Hands over the origin of each of the job's answers, in input order.
-    pub async fn origins(&self, job: JobId, mut each: impl FnMut(i64, Origin) -> Result<()>) -> Result<()> {
-        let select = "SELECT line, source, in_place_of, answered_by FROM evenkeel_batch_results
-                      WHERE job = $1 AND kind = '' ORDER BY line";
-        let mut transaction = self.read().await?;
-        let mut rows = sql(select).bind(job.0).fetch(transaction.connection());
-        while let Some(row) = rows.try_next().await? {
-            each(row.try_get("line")?, Origin::read(&row)?)?;
-        }
-        drop(rows);
-        Ok(transaction.commit().await?)
-    }
-
-    /// How many of the job's answers each fallback gave.
-    pub async fn fallbacks(&self, job: JobId) -> Result<BTreeMap<String, i64>> {
-        let select = "SELECT answered_by, count(*) AS lines FROM evenkeel_batch_results
-                      WHERE job = $1 AND in_place_of <> '' AND kind = '' GROUP BY answered_by";
-        let mut transaction = self.read().await?;
-        let rows = sql(select).bind(job.0).fetch_all(transaction.connection()).await?;
-        transaction.commit().await?;
-        rows.iter().map(|row| Ok((row.try_get("answered_by")?, row.try_get("lines")?))).collect()
-    }
-
     /// The lines that a fallback answered.
-    pub async fn fallback_lines(&self, job: JobId) -> Result<LineSet> {
+    pub async fn fallback_lines(&self, job: JobId) -> Result<BitSet> {
         let mut transaction = self.read().await?;
         let lines =
             self.lines_in(&mut transaction, "results", job, "AND in_place_of <> '' AND kind = ''").await?;
@@ -151,24 +104,32 @@ impl Store {
         Ok(lines)
     }
 
-    /// The results that these lines have.
+    /// The results that these lines have, or `None` if there are several and they take more than `most_bytes`.
     pub async fn results_of(
         &self,
         job: JobId,
         lines: impl Iterator<Item = i64>,
-    ) -> Result<BTreeMap<i64, Outcome>> {
+        most_bytes: usize,
+    ) -> Result<Option<BTreeMap<i64, Settled>>> {
         let select = format!(
-            "SELECT {OUTCOME}, line FROM evenkeel_batch_results r WHERE job = $1 AND {}",
+            "SELECT {OUTCOME}, line, (SELECT custom_id FROM evenkeel_batch_lines l WHERE l.job = r.job AND l.line = r.line) AS custom_id
+             FROM evenkeel_batch_results r WHERE job = $1 AND {}",
             self.dialect.line_is_listed()
         );
         let mut transaction = self.read().await?;
-        let rows = sql(select)
-            .bind(job.0)
-            .bind(self.dialect.list(lines))
-            .fetch_all(transaction.connection())
-            .await?;
+        let mut rows = sql(select).bind(job.0).bind(self.dialect.list(lines)).fetch(transaction.connection());
+        let (mut results, mut bytes) = (BTreeMap::new(), 0);
+        while let Some(row) = rows.try_next().await? {
+            let settled = Settled { custom_id: row.try_get("custom_id")?, outcome: Outcome::read(&row)? };
+            bytes += settled.outcome.body.len();
+            if bytes > most_bytes && !results.is_empty() {
+                return Ok(None);
+            }
+            results.insert(row.try_get("line")?, settled);
+        }
+        drop(rows);
         transaction.commit().await?;
-        rows.iter().map(|row| Ok((row.try_get("line")?, Outcome::read(row)?))).collect()
+        Ok(Some(results))
     }
 
     /// The bodies of the answers to the job's last rows.
@@ -180,19 +141,6 @@ impl Store {
         rows.iter().map(|row| Ok(row.try_get("body")?)).collect()
     }
 
-    /// The rows that are queued, and if asked for, the dead letters.
-    pub async fn unanswered(&self, job: JobId, with_dead: bool) -> Result<LineSet> {
-        let mut transaction = self.read().await?;
-        let mut lines = self.lines_in(&mut transaction, "queue", job, "").await?;
-        if with_dead {
-            for line in self.lines_in(&mut transaction, "results", job, "AND kind <> ''").await?.iter() {
-                lines.insert(line);
-            }
-        }
-        transaction.commit().await?;
-        Ok(lines)
-    }
-
     /// The job's lines in `evenkeel_batch_TABLE` that meet the `condition`.
     pub(super) async fn lines_in(
         &self,
@@ -200,25 +148,25 @@ impl Store {
         table: &'static str,
         job: JobId,
         condition: &str,
-    ) -> Result<LineSet> {
+    ) -> Result<BitSet> {
         let select =
             sql(format!("SELECT line FROM evenkeel_batch_{table} WHERE job = $1 {condition}")).bind(job.0);
-        let (mut rows, mut lines) = (select.fetch(transaction.connection()), LineSet::default());
+        let (mut rows, mut lines) = (select.fetch(transaction.connection()), BitSet::new());
         while let Some(row) = rows.try_next().await? {
-            lines.insert(row.try_get("line")?);
+            lines.insert(row.try_get::<i64, _>("line")?.try_into()?);
         }
         Ok(lines)
     }
 
-    /// What went wrong among the first `end` rows, the commonest first.
-    pub async fn problems(&self, job: JobId, end: i64) -> Result<Vec<ProblemCount>> {
+    /// What went wrong, the commonest first.
+    pub async fn problems(&self, job: JobId) -> Result<Vec<ProblemCount>> {
         let select = "SELECT kind, flaw, lines,
                           (SELECT custom_id FROM evenkeel_batch_lines WHERE job = $1 AND line = earliest) AS example
                       FROM (SELECT kind, flaw, count(*) AS lines, min(line) AS earliest FROM evenkeel_batch_results
-                            WHERE job = $1 AND line + 0 < $2 AND (kind <> '' OR flaw <> '') GROUP BY kind, flaw) t
+                            WHERE job = $1 AND (kind <> '' OR flaw <> '') GROUP BY kind, flaw) t
                       ORDER BY lines DESC, kind, flaw";
         let mut transaction = self.read().await?;
-        let rows = sql(select).bind(job.0).bind(end).fetch_all(transaction.connection()).await?;
+        let rows = sql(select).bind(job.0).fetch_all(transaction.connection()).await?;
         transaction.commit().await?;
         let problem = |row: &AnyRow| {
             let kind: String = row.try_get("kind")?;

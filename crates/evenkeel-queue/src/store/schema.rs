@@ -2,14 +2,15 @@
 
 use evenkeel_store::sql::{Migration, PoolSettings, Schema};
 
-pub(super) const VERSION: i64 = 2;
+pub(super) const VERSION: i64 = 3;
 
 pub(super) static SCHEMA: Schema = Schema {
     version_table: "evenkeel_batch_schema",
     lock_name: "evenkeel_batch",
     migrations: &[
         Migration { version: 1, sql: include_str!("v1.sql") },
-        Migration { version: VERSION, sql: include_str!("v2.sql") },
+        Migration { version: 2, sql: include_str!("v2.sql") },
+        Migration { version: VERSION, sql: include_str!("v3.sql") },
     ],
     // The store holds prompts and answers.
     is_private: true,

@@ -7,7 +7,6 @@ use futures_util::future::join_all;
 
 use super::*;
 
-const ALL: i64 = i64::MAX;
 const HOUR: Duration = Duration::from_secs(3600);
 
 macro_rules! on_both_stores {
@@ -64,6 +63,19 @@ fn dead(kind: &str) -> Disposition {
     Disposition::Settled(Outcome { kind: kind.into(), message: "no\0".into(), ..Outcome::default() })
 }
 
+async fn revise(store: &Store, lines: i64, redrive: bool) -> Revision<'_> {
+    let wanted = |number: i64| Wanted {
+        identity: Identity { key: Key::of([&number.to_le_bytes()[..]]), aliases: Vec::new(), variant: 0 },
+        sources: Default::default(),
+        line: Some(line(number)),
+        is_selected: true,
+    };
+    let terms = Terms { digest: "digest".into(), reuse: Reuse::EarlierVersions, redrive };
+    let mut revision = store.revise("job", terms).await.unwrap();
+    revision.place((0..lines).map(wanted).collect()).await.unwrap();
+    revision
+}
+
 struct Worker {
     store: Store,
     job: JobId,
@@ -73,7 +85,10 @@ struct Worker {
 impl Worker {
     async fn join(location: &Location, lines: i64) -> Self {
         let store = Store::create(location).await.unwrap();
-        let job = store.load("job", "digest", (0..lines).map(|number| Ok(line(number)))).await.unwrap();
+        let job = match lines {
+            0 => store.ensure_job("job").await.unwrap(),
+            _ => revise(&store, lines, false).await.commit().await.unwrap(),
+        };
         Self { store, job: job.id, id: WorkerId::random() }
     }
 
@@ -88,7 +103,7 @@ impl Worker {
             renew,
             want: 0,
             want_bytes: usize::MAX,
-            among: 0..ALL,
+            first_line: 0,
         }
     }
 
@@ -102,13 +117,8 @@ impl Worker {
     }
 
     async fn results(&self) -> Vec<(String, Vec<u8>)> {
-        let mut all = Vec::new();
-        let keep = |settled: Settled| {
-            all.push((settled.custom_id, settled.outcome.body.to_vec()));
-            Ok(())
-        };
-        self.store.results(self.job, ALL, keep).await.unwrap();
-        all
+        let results = self.store.results_of(self.job, 0..1000, usize::MAX).await.unwrap().unwrap();
+        results.into_values().map(|settled| (settled.custom_id, settled.outcome.body.to_vec())).collect()
     }
 }
 
@@ -127,9 +137,7 @@ async fn workers_that_start_together_load_once_and_share_no_line(location: &Loca
 
 async fn a_failed_load_leaves_nothing(location: &Location) {
     let store = Store::create(location).await.unwrap();
-    let lines =
-        (0..200).map(|number| if number < 199 { Ok(line(number)) } else { Err(anyhow!("unreadable")) });
-    assert!(store.load("job", "digest", lines).await.is_err());
+    drop(revise(&store, 200, false).await);
     assert!(store.jobs().await.unwrap().is_empty());
     assert_eq!(Worker::join(location, 2).await.lease(9, HOUR).await, [0, 1]);
 }
@@ -173,7 +181,7 @@ async fn a_deferred_line_comes_back_after_its_wait_with_its_record(location: &Lo
     let defer = |wait| Disposition::Deferred { wait, record };
     worker.end(vec![(0, defer(Duration::MAX)), (1, defer(Duration::ZERO))]).await;
 
-    let backlog = worker.store.backlog(worker.job, ALL).await.unwrap();
+    let backlog = worker.store.backlog(worker.job).await.unwrap();
     assert_eq!(
         backlog,
         Backlog { lines: 3, leased: 1, delayed: 1, with_row_refusals: 2, next_in: Duration::ZERO }
@@ -182,7 +190,7 @@ async fn a_deferred_line_comes_back_after_its_wait_with_its_record(location: &Lo
     let leases: Vec<_> =
         leases.into_iter().map(|lease| (lease.number, lease.record, lease.line.body)).collect();
     assert_eq!(leases, [(1, record, line(1).body)]);
-    assert!(worker.store.backlog(worker.job, ALL).await.unwrap().next_in > HOUR / 2);
+    assert!(worker.store.backlog(worker.job).await.unwrap().next_in > HOUR / 2);
 }
 
 async fn results_come_in_input_order_and_byte_for_byte(location: &Location) {
@@ -194,6 +202,7 @@ async fn results_come_in_input_order_and_byte_for_byte(location: &Location) {
     worker.end((0..150).rev().map(|number| (number, disposition(number))).collect()).await;
     let expected: Vec<_> = (0..150).map(|number| (format!("id-{number}"), body(number))).collect();
     assert_eq!(worker.results().await, expected);
+    assert!(worker.store.results_of(worker.job, 0..2, 5).await.unwrap().is_none());
 }
 
 async fn only_the_dead_are_redriven(location: &Location) {
@@ -208,14 +217,14 @@ async fn only_the_dead_are_redriven(location: &Location) {
         example: id.into(),
     };
     assert_eq!(
-        worker.store.problems(worker.job, ALL).await.unwrap(),
+        worker.store.problems(worker.job).await.unwrap(),
         [problem("timeout", true, 2, "id-1"), problem("cut", false, 1, "id-0")]
     );
 
-    assert_eq!(worker.store.redrive(worker.job, 3).await.unwrap(), 1);
-    assert_eq!(worker.lease(4, HOUR).await, [1]);
+    revise(&worker.store, 4, true).await.commit().await.unwrap();
+    assert_eq!(worker.lease(4, HOUR).await, [1, 3]);
     let totals = worker.end(Vec::new()).await;
-    assert_eq!((totals.answered, totals.dead, totals.lines), (2, 1, 4));
+    assert_eq!((totals.answered, totals.dead, totals.lines), (2, 0, 4));
 }
 
 async fn repeating_an_exchange_settles_nothing_twice(location: &Location) {
@@ -247,7 +256,7 @@ async fn a_started_line_is_never_leased_again_unless_it_was_given_back(location:
 
     assert_eq!(next.lease(3, HOUR).await, [1, 2]);
     assert_eq!(next.end(Vec::new()).await.dead, 1);
-    assert_eq!(next.store.problems(next.job, ALL).await.unwrap()[0].name, "outcome_unknown");
+    assert_eq!(next.store.problems(next.job).await.unwrap()[0].name, "outcome_unknown");
 }
 
 async fn leasing_stops_at_the_bytes_that_were_asked_for(location: &Location) {
@@ -303,7 +312,7 @@ async fn a_version_1_store_resumes(location: &Location) {
 
 async fn a_newer_store_is_refused(location: &Location) {
     Store::create(location).await.unwrap();
-    execute(location, "UPDATE evenkeel_batch_schema SET version = 3").await;
+    execute(location, "UPDATE evenkeel_batch_schema SET version = 99").await;
     for opened in [Store::create(location).await, Store::open(location).await] {
         assert!(opened.err().unwrap().to_string().contains("a newer evenkeel wrote it"));
     }

@@ -12,8 +12,11 @@ use crate::store::{Disposition, Lease, Line, Outcome, Spent};
 
 /// Rows share a call up to this size, which is well below what providers take.
 const BYTES_PER_CALL: usize = 128 << 10;
+/// No call starts while the attachments of those that are open take this much.
+const ATTACHED_BYTES: usize = 64 << 20;
 
 pub(super) struct EndedCall {
+    attached_bytes: usize,
     delivery: Delivery,
     rows: Vec<Lease>,
     reply: Reply<Vec<Reading>>,
@@ -25,9 +28,22 @@ impl Worker {
     pub(super) fn start_calls(&mut self) {
         while self.calls.len() + self.unsaved.calls + self.saving.calls < self.places()
             && !self.ready.is_empty()
+            && self.attached_bytes < ATTACHED_BYTES
         {
             let count = self.rows_for_next_call();
-            let line = self.task.request(&Vec::from_iter(self.ready.range(..count).map(|lease| &lease.line)));
+            let stored: Vec<_> = self.ready.range(..count).map(|lease| &lease.line).collect();
+            let stored_bytes = stored.iter().map(|line| line.body.len()).sum();
+            let line = match self.task.request(&stored) {
+                Ok(line) => line,
+                Err(dead_letter) => {
+                    let failed = self
+                        .ready
+                        .drain(..count)
+                        .map(|row| (row.number, Disposition::Settled(*dead_letter.clone())));
+                    self.ended.extend(failed);
+                    continue;
+                }
+            };
             if self.ready.range(..count).any(|row| !row.is_started) && self.has_side_effects(&line) {
                 // The rows come back to `ready` once the store knows, so that a kill cannot have them sent twice.
                 self.ended
@@ -37,6 +53,8 @@ impl Worker {
             }
             let rows: Vec<_> = self.ready.drain(..count).collect();
             let (delivery, task) = (self.redelivery.start(rows[0].number, rows[0].record), self.task.clone());
+            let attached_bytes = line.body.len().saturating_sub(stored_bytes);
+            self.attached_bytes += attached_bytes;
             let calling = call::call(
                 self.router.clone(),
                 line,
@@ -47,7 +65,7 @@ impl Worker {
             self.calls.spawn(async move {
                 let call::Called { reply, spent } = calling.await;
                 let reply = reply.read_with(|answer| task.read(&rows, answer, spent));
-                EndedCall { delivery, rows, reply, spent }
+                EndedCall { attached_bytes, delivery, rows, reply, spent }
             });
         }
     }
@@ -76,7 +94,8 @@ impl Worker {
         self.ready.iter().take(self.task.rows_per_call().min(first.most_rows)).take_while(fits).count().max(1)
     }
 
-    pub(super) fn called(&mut self, EndedCall { delivery, rows, reply, spent }: EndedCall) {
+    pub(super) fn called(&mut self, EndedCall { attached_bytes, delivery, rows, reply, spent }: EndedCall) {
+        self.attached_bytes -= attached_bytes;
         // The dollars come from `self.cost`, which also knows of attempts that outlast their call.
         self.unsaved.spent.add(Spent { nanodollars: 0, ..spent });
         let has_acted = rows[0].is_started && matches!(reply, Reply::CutByLimit { .. });

@@ -33,7 +33,7 @@ pub use policy::Policy;
 use redelivery::RedeliveryPolicy;
 pub use redelivery::{LONGEST_DEFERRAL, LONGEST_WAIT};
 use store_sync::SyncResult;
-pub use task::{Reading, Task};
+pub use task::{Reading, Task, Verbatim};
 pub use trial::{CommonFailure, Trial};
 
 /// How often progress is reported, and an empty queue is looked at again.
@@ -88,8 +88,6 @@ pub struct Worker {
     policy: Policy,
     id: WorkerId,
     job: Job,
-    /// The rows from this one on are left alone.
-    end: i64,
     redelivery: RedeliveryPolicy,
     task: Arc<dyn Task>,
     cost: JobCost,
@@ -102,6 +100,8 @@ pub struct Worker {
     held: HashMap<i64, usize>,
     ready: VecDeque<Lease>,
     calls: JoinSet<EndedCall>,
+    /// What the requests of those calls take beyond their rows, as attachments do.
+    attached_bytes: usize,
     ended: Vec<(i64, Disposition)>,
     unsaved: Uncommitted,
     /// Those in the exchange that is under way.
@@ -123,7 +123,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(store: Arc<Store>, router: Router, policy: Policy, job: Job, end: i64) -> Self {
+    pub fn new(store: Arc<Store>, router: Router, policy: Policy, job: Job) -> Self {
         let now = Instant::now();
         Self {
             store,
@@ -131,15 +131,15 @@ impl Worker {
             policy,
             id: WorkerId::random(),
             job,
-            end,
             redelivery: RedeliveryPolicy::new(policy),
-            task: Arc::new(task::Verbatim),
+            task: Arc::new(Verbatim),
             cost: JobCost::uncapped(),
             trial: None,
             halted: None,
             held: HashMap::new(),
             ready: VecDeque::new(),
             calls: JoinSet::new(),
+            attached_bytes: 0,
             ended: Vec::new(),
             unsaved: Uncommitted::default(),
             saving: Uncommitted::default(),
@@ -269,7 +269,7 @@ impl Worker {
             renew: Vec::new(),
             want: 0,
             want_bytes: 0,
-            among: self.cursor..self.end,
+            first_line: self.cursor,
         }
     }
 

@@ -24,8 +24,8 @@ pub struct SyncResult {
 
 pub async fn sync(store: Arc<Store>, sent: Exchange) -> Result<SyncResult> {
     let got = persist(&store, || store.exchange(&sent)).await?;
-    let backlog = match sent.among.start == 0 && sent.want > 0 {
-        true => Some(persist(&store, || store.backlog(sent.job, sent.among.end)).await?),
+    let backlog = match sent.first_line == 0 && sent.want > 0 {
+        true => Some(persist(&store, || store.backlog(sent.job)).await?),
         false => None,
     };
     Ok(SyncResult { sent, got, backlog })

@@ -12,9 +12,9 @@ pub trait Task: Send + Sync {
         1
     }
 
-    /// The request for these rows, of which there is at least one.
-    fn request(&self, rows: &[&Line]) -> Line {
-        rows[0].clone()
+    /// The request for these rows, of which there is at least one. An error is their dead letter.
+    fn request(&self, rows: &[&Line]) -> Result<Line, Box<Outcome>> {
+        Ok(rows[0].clone())
     }
 
     /// One reading for each row. An error counts as a failed call.

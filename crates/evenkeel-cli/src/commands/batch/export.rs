@@ -4,9 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use evenkeel_batch::output::Output;
+use evenkeel_batch::jsonl::{Output, export};
 use evenkeel_batch::report::{find_jobs, names};
-use evenkeel_display::counted;
 use evenkeel_queue::store::{Location, Store};
 
 const EXAMPLES: &str = "\
@@ -40,13 +39,9 @@ impl Args {
         let [job] = &jobs[..] else {
             bail!("the store has several jobs. Give --job one of these: {}", names(&jobs))
         };
-        let written = output.write(&store, job).await?;
+        let lines = export(&store, job, output).await;
         store.close().await;
-        eprintln!("{}", output.describe(&written));
-        let left = job.totals.lines - written.answers - written.dead;
-        if left > 0 {
-            eprintln!("The job is not finished: {} to go.", counted(left, "row"));
-        }
+        lines?.iter().for_each(|line| eprintln!("{line}"));
         Ok(ExitCode::SUCCESS)
     }
 }

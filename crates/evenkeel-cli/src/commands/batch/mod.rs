@@ -4,11 +4,13 @@ mod ask;
 mod embed;
 mod export;
 mod make;
+pub mod progress;
 mod queue;
 mod recipe;
 mod run;
 mod status;
 mod table;
+mod terminal;
 
 use std::process::ExitCode;
 

@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use evenkeel_batch::progress::AboveBar;
-use evenkeel_batch::runner::Runner;
+use evenkeel_batch::pipeline::Runner;
 use evenkeel_config::{Config, NullTransport, Shared};
 use evenkeel_queue::store::Location;
+
+use super::progress::AboveBar;
+use super::terminal::Terminal;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("provider").required(true))]
@@ -66,7 +68,8 @@ impl QueueArgs {
         // Each open call takes a descriptor, and the usual soft limit is 256 or 1024.
         let _ = rlimit::increase_nofile_limit(u64::MAX);
         let Self { max_cost, redrive, dry_run, .. } = *self;
-        let runner = Runner { config, router, store, max_cost, redrive, dry_run };
+        let runner =
+            Runner { console: Box::new(Terminal), config, router, store, max_cost, redrive, dry_run };
         let code = work(&runner).await;
         shared.leave_fleet().await;
         Ok(code?.into())

@@ -6,8 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::builder::NonEmptyStringValueParser;
-use evenkeel_batch::output::Output;
-use evenkeel_batch::run::Run;
+use evenkeel_batch::jsonl::{self, Output, RunOptions};
+use evenkeel_display::shell_word;
+use evenkeel_queue::store::Location;
 use tempfile::NamedTempFile;
 
 use super::queue::QueueArgs;
@@ -64,12 +65,21 @@ impl Args {
         let name = self
             .job
             .unwrap_or_else(|| file.map_or("reviews.jsonl".into(), |name| name.to_string_lossy()).into());
-        let (end, update) = (self.limit.unwrap_or(i64::MAX), self.update);
+        let (limit, update) = (self.limit.unwrap_or(i64::MAX), self.update);
         self.queue
             .run(&self.output, async |runner| {
                 let output =
                     Output::new(self.output.clone(), self.errors, self.input.as_deref(), &runner.store)?;
-                Run { runner, input, output, name, is_named, end, update }.go().await
+                let options = RunOptions {
+                    input: input.into(),
+                    output,
+                    name,
+                    is_named,
+                    limit,
+                    update,
+                    command: command(),
+                };
+                jsonl::run(runner, options).await
             })
             .await
     }
@@ -79,4 +89,14 @@ fn save_sample() -> std::io::Result<NamedTempFile> {
     let mut file = NamedTempFile::new()?;
     file.write_all(SAMPLE.as_bytes())?;
     Ok(file)
+}
+
+/// The command that was typed, without `--redrive` or a password.
+fn command() -> String {
+    let words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let shown = words.filter(|word| word != "--redrive").map(|word| {
+        let may_be_secret = word.contains('@') || word.contains("password=");
+        shell_word(&if may_be_secret { Location::File(word.into()).to_string() } else { word })
+    });
+    shown.collect::<Vec<_>>().join(" ")
 }

@@ -30,7 +30,7 @@ impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let store = Store::open(&self.store).await?;
         for job in find_jobs(&store, self.job.as_deref()).await? {
-            let report = Report::read(&store, &job, i64::MAX).await?;
+            let report = Report::read(&store, &job).await?;
             let text = if self.json { report.json().to_string() } else { report.to_string() };
             writeln!(std::io::stdout(), "{text}")?;
         }

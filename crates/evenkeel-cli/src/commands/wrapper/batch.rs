@@ -45,7 +45,7 @@ impl Batch {
             anyhow!("{}", text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default())
         })?;
         if self.is_watched {
-            evenkeel_batch::progress::print_every_update();
+            crate::commands::batch::progress::print_every_update();
         }
         // The job then saves the answers to the calls in flight, and starts no more.
         request.when_done(|| _ = kill_process(getpid(), Signal::TERM))?;

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use evenkeel_queue::store::{Job, Settled};
+use evenkeel_queue::store::Settled;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -31,7 +31,8 @@ struct ErrorField<'a> {
     message: &'a str,
 }
 
-pub fn write(file: &mut impl Write, job: &Job, settled: &Settled) -> Result<()> {
+/// `digest` is the input's, and `place` is the row's, from 0.
+pub fn write(file: &mut impl Write, digest: &str, place: usize, settled: &Settled) -> Result<()> {
     let outcome = &settled.outcome;
     let response = match outcome.status {
         0 => None,
@@ -40,7 +41,7 @@ pub fn write(file: &mut impl Write, job: &Job, settled: &Settled) -> Result<()> 
         }
     };
     let row = Row {
-        id: format!("batch_req_{:.12}_{}", job.digest, settled.number + 1),
+        id: format!("batch_req_{digest:.12}_{}", place + 1),
         custom_id: &settled.custom_id,
         response,
         answered_by: outcome.origin.is_fallback().then_some(&outcome.origin.answered_by),
@@ -56,17 +57,6 @@ pub fn is_opening(bytes: &[u8]) -> bool {
     let id =
         bytes.strip_prefix(br#"{"id":"batch_req_"#).and_then(|rest| rest.split(|&byte| byte == b'"').next());
     id.is_some_and(|id| id.contains(&b'_'))
-}
-
-/// The id holds the input's digest, so `--update` changes it even where the answer stays.
-pub fn without_id(mut line: Vec<u8>) -> Vec<u8> {
-    let end = line.iter().position(|&byte| byte == b',').filter(|_| is_opening(&line));
-    line.split_off(end.unwrap_or(0))
-}
-
-pub fn is_dead_letter(line: &[u8]) -> bool {
-    // `error` is the last field, and its own last is a string.
-    is_opening(line) && line.ends_with(br#""}}"#)
 }
 
 /// JSON keeps its numbers and its order of keys. Anything else, such as a proxy's error page, becomes a string.

@@ -1,7 +1,7 @@
-//! What every command that works on a job does at the terminal: drain it, and say what to do next.
+//! What every command that works on a job is given, and what it says when the job cannot go on.
 
+use std::fmt::Display;
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use evenkeel::router::Router;
@@ -9,16 +9,29 @@ use evenkeel::{Error, ErrorKind};
 use evenkeel_config::Config;
 use evenkeel_display::{harmless, money, span};
 use evenkeel_queue::sources::Sources;
-use evenkeel_queue::store::{Line, Location, Store};
-use evenkeel_queue::worker::{CommonFailure, Ending, LONGEST_WAIT, Stop, Worker};
+use evenkeel_queue::store::{Line, Location};
+use evenkeel_queue::worker::{CommonFailure, Ending, LONGEST_WAIT, Stop, View};
 use tokio::sync::watch;
 
 use crate::exit;
 use crate::forecast::Forecast;
-use crate::progress::{Progress, say};
 use crate::report::Report;
 
+/// Where a job reports to people, and hears from them.
+pub trait Console {
+    fn say(&self, line: &str);
+
+    /// For what the command was asked to find out.
+    fn print(&self, text: &str) -> Result<()>;
+
+    /// Shows each view of a run that is to see `goal` rows settled.
+    fn progress(&self, router: &Router, goal: i64) -> Box<dyn FnMut(View)>;
+
+    fn stop_requests(&self) -> Result<watch::Receiver<Stop>>;
+}
+
 pub struct Runner {
+    pub console: Box<dyn Console>,
     pub config: Config,
     pub router: Router,
     pub store: Location,
@@ -35,6 +48,10 @@ pub(crate) struct JobName {
 }
 
 impl Runner {
+    pub(crate) fn say(&self, line: impl Display) {
+        self.console.say(&line.to_string());
+    }
+
     /// A demo has a name of its own, so that it never takes the place of a real job. So has each folder of `output`s,
     /// which is `None` for a job that the user has named.
     pub(crate) fn job_name(&self, prefix: &str, name: &str, output: Option<&Path>) -> Result<JobName> {
@@ -52,7 +69,7 @@ impl Runner {
     }
 
     pub(crate) fn sources(&self, line: &Line) -> Result<Sources> {
-        Ok(Sources::of(&self.router, line)?.with_old_names(&self.config))
+        Ok(Sources::of(&self.router, line)?.with_old_names(&Sources::unrenamed(&self.config)))
     }
 
     pub(crate) fn check_prices(&self, forecast: &Forecast<'_>) -> Result<()> {
@@ -64,35 +81,13 @@ impl Runner {
         Ok(())
     }
 
-    /// Runs the worker until it ends. The receiver changes at the next Ctrl-C.
-    pub(crate) async fn drain(
-        &self,
-        store: &Arc<Store>,
-        start: &Report,
-        mut worker: Worker,
-    ) -> Result<(Ending, watch::Receiver<Stop>)> {
-        let (job, mut stop, blame) = (&start.job, signals()?, |error| store.blame(error));
-        if let Some(dollars) = self.max_cost {
-            worker = worker.with_cost_cap(dollars);
-        }
-        let _presence = store.announce(worker.id());
-        let goal = job.totals.answered + job.totals.dead + start.backlog.lines;
-        let mut progress = Progress::new(self.router.clone(), goal);
-        let ending = worker.run(stop.clone(), move |view| progress.show(&view)).await?;
-        if let Ending::Hopeless(_) = ending {
-            store.forget_repairs(job.id).await.map_err(blame)?;
-        }
-        stop.mark_unchanged();
-        Ok((ending, stop))
-    }
-
     /// Says why the job has not ended, if it has not, and gives the exit code. `resume` follows the words "resume with".
     pub(crate) fn explain(&self, ending: &Ending, report: &Report, resume: &str) -> Option<u8> {
         // A row with side effects fails instead of waiting.
         let reassurance = if report.job.totals.dead == 0 { "No rows were marked as failed. " } else { "" };
         match ending {
             Ending::Drained => return None,
-            Ending::Stopped => return Some(stopped(resume)),
+            Ending::Stopped => return Some(self.stopped(resume)),
             Ending::Paused(error) => {
                 // Not the provider's own words, which can quote the key or a prompt.
                 let (kind, cause) = (error.kind(), harmless(&error.summary()));
@@ -100,16 +95,16 @@ impl Runner {
                 let wait = wait
                     .map(|wait| format!(" The provider asks for a wait of {}.", span(wait)))
                     .unwrap_or_default();
-                say(format_args!("Paused by {kind}: {cause}.{wait}\n{reassurance}{}{resume}", remedy(error)));
+                self.say(format!("Paused by {kind}: {cause}.{wait}\n{reassurance}{}{resume}", remedy(error)));
             }
-            Ending::Capped { next } => say(format_args!(
+            Ending::Capped { next } => self.say(format!(
                 "Paused by --max-cost {}: the job has cost {} over all its runs, and the next call may cost {}.\n\
                  {reassurance}To go on, raise --max-cost.",
                 money(self.max_cost.unwrap_or_default()),
                 money(report.job.totals.spent.dollars()),
                 money(*next as f64 / 1e9),
             )),
-            Ending::Hopeless(CommonFailure { rows, kind, message }) => say(format_args!(
+            Ending::Hopeless(CommonFailure { rows, kind, message }) => self.say(format!(
                 "Paused, because every row so far ({rows}) has failed with {kind}: {}\nNone of them was marked as \
                  failed. Fix the cause and run the command again. If only those rows are at fault, add --keep-going.",
                 harmless(message)
@@ -117,19 +112,19 @@ impl Runner {
         }
         Some(exit::PAUSED)
     }
-}
 
-pub(crate) fn stopped(resume: &str) -> u8 {
-    say(format_args!("Stopped. Resume with{resume}"));
-    exit::INTERRUPTED
-}
+    pub(crate) fn stopped(&self, resume: &str) -> u8 {
+        self.say(format!("Stopped. Resume with{resume}"));
+        exit::INTERRUPTED
+    }
 
-/// For an error after the first call.
-pub(crate) fn paused(error: &anyhow::Error, resume: &str) -> u8 {
-    say(format_args!(
+    /// For an error after the first call.
+    pub(crate) fn paused(&self, error: &anyhow::Error, resume: &str) -> u8 {
+        self.say(format!(
         "Paused: {error:#}\nThe results that were saved are safe. Fix the problem, and resume with{resume}"
     ));
-    exit::PAUSED
+        exit::PAUSED
+    }
 }
 
 /// The way from the folder of `base` to that of `file`, such as `../may/`. It is empty if they are the same.
@@ -153,27 +148,4 @@ fn remedy(error: &Error) -> &'static str {
         }
         _ => "When the provider is back, resume with",
     }
-}
-
-/// The first Ctrl-C or SIGTERM stops the run gently, and the next at once.
-fn signals() -> Result<watch::Receiver<Stop>> {
-    #[cfg(unix)]
-    let mut signals = {
-        use tokio::signal::unix::{SignalKind, signal};
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
-    };
-    #[cfg(windows)]
-    let mut signals = (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?);
-
-    let (sender, receiver) = watch::channel(Stop::No);
-    tokio::spawn(async move {
-        for stop in std::iter::once(Stop::Gently).chain(std::iter::repeat(Stop::Now)) {
-            tokio::select! {
-                _ = signals.0.recv() => {}
-                _ = signals.1.recv() => {}
-            }
-            sender.send_replace(stop);
-        }
-    });
-    Ok(receiver)
 }
