@@ -7,7 +7,6 @@
     reason = "programs use this through the `evenkeel` crate"
 )]
 
-mod abridge;
 mod api;
 pub mod dialect;
 pub mod ending;

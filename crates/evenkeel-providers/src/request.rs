@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use serde::Deserialize;
 
-use super::abridge::{Abridged, KEPT};
 use super::estimate::input_tokens;
 pub use super::framing::multipart::{Form, peek_form};
 use super::json::{Field, is, is_set, items, object, read, span};
+use crate::json::abridge::{Abridged, KEPT};
 use evenkeel_core::policy::class::Effort;
 use evenkeel_core::usage::{Extra, Extras};
 

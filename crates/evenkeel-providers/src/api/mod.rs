@@ -11,7 +11,7 @@ pub(crate) mod responses;
 
 /// A JSON Schema as Anthropic's or OpenAI's strict mode takes it, unless that would forbid answers that it allows.
 pub fn strict_schema(schema: &str, is_for_messages: bool) -> Option<String> {
-    if is_for_messages { messages::translate::STRICT } else { openai::STRICT }.adapt(schema)
+    if is_for_messages { messages::STRICT } else { openai::STRICT }.adapt(schema)
 }
 
 /// The highest token cap that a Messages request for `model` may have.

@@ -1,8 +1,8 @@
 //! The parts of a request that OpenAI's two APIs spell alike.
 
-use crate::translate::build::{Json, object};
+use crate::json::build::{Json, object};
+use crate::json::node::Node;
 use crate::translate::models::Model;
-use crate::translate::node::Node;
 use crate::translate::omissions::{Omissions, Refusal};
 use crate::translate::request::{Choice, Format, Level, Media, Part, Request, Tool};
 use crate::translate::schema::{Strictness, is_not_an_object};

@@ -7,11 +7,11 @@ use super::Context;
 use super::brackets::Brackets;
 use super::ids::IdRule;
 use super::mark::{SignedReasoning, digest, wrap_id};
-use super::node::Document;
 use super::reply::{Block, Event, Finish, Head, Kind, Reply, ToolCall, WriteEvents, unusable};
 use super::request::FREE_FORM_ARGUMENT;
 use super::stop::StopScanner;
-use super::text::Text;
+use crate::json::node::Document;
+use crate::json::text::Text;
 use evenkeel_core::Error;
 
 /// The most that one answer may hold. It is all kept, because Responses repeats it in its last event.

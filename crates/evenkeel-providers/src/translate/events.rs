@@ -6,10 +6,7 @@ use super::TextApi;
 use super::assemble::Assembler;
 use super::reply::{Event, ReadEvents, WriteEvents};
 use super::{Context, check_for_error, parse_reply};
-use crate::api::{
-    chat::translate as chat, gemini::translate as gemini, messages::translate as messages,
-    responses::translate as responses,
-};
+use crate::api::{chat, gemini, messages, responses};
 use crate::framing::sse;
 use evenkeel_core::{Error, ErrorKind};
 

@@ -6,7 +6,7 @@ use super::models::Model;
 use super::omissions::{Omissions, Refusal};
 use super::request::{Format, Media, Part, Request, Role, Source};
 use super::stop::{LONGEST_SEQUENCE, MOST_SEQUENCES};
-use super::text::Text;
+use crate::json::text::Text;
 
 /// Opens a result that has `is_error`.
 pub(super) const TOOL_FAILED: &str = "Error: the tool call failed.";

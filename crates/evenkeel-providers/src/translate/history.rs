@@ -10,7 +10,7 @@ use super::ids::{CallIds, Declared, IdSet, Names};
 use super::models::Model;
 use super::omissions::{Omissions, Refusal};
 use super::request::{Arguments, Choice, Part, Request, Role, Turn};
-use super::text::Text;
+use crate::json::text::Text;
 
 /// Stands for a last turn with nothing in it, which Messages and Gemini refuse.
 const NOTHING_SAID: &str = "(empty)";

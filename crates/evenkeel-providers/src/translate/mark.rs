@@ -68,6 +68,6 @@ pub(crate) fn digest(parts: &[&str], length: usize) -> String {
     hasher.finalize().to_hex()[..length].to_owned()
 }
 
-pub(crate) fn is_mark(field: super::node::Node<'_>) -> bool {
+pub(crate) fn is_mark(field: crate::json::node::Node<'_>) -> bool {
     field.word().starts_with(MARK)
 }

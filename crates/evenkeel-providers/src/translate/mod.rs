@@ -18,7 +18,6 @@
 
 mod assemble;
 mod brackets;
-pub(super) mod build;
 mod events;
 mod fit;
 mod hints;
@@ -26,7 +25,6 @@ mod history;
 pub(super) mod ids;
 pub mod mark;
 pub(super) mod models;
-pub(super) mod node;
 pub(super) mod omissions;
 pub(super) mod reply;
 pub(super) mod request;
@@ -34,7 +32,6 @@ pub(super) mod schema;
 mod stop;
 #[cfg(test)]
 mod tests;
-pub(super) mod text;
 
 use std::sync::Arc;
 
@@ -42,17 +39,14 @@ use http::{HeaderMap, StatusCode};
 
 use super::dialect::Dialect;
 use super::tree::count_values;
-use crate::api::{
-    chat::translate as chat, gemini::translate as gemini, messages::translate as messages,
-    responses::translate as responses,
-};
+use crate::api::{chat, gemini, messages, responses};
+use crate::json::build::object;
+use crate::json::node::{Document, Node};
 use assemble::Assembler;
 pub(super) use assemble::MAX_BLOCKS;
-use build::object;
 use evenkeel_core::{Error, ErrorKind};
 pub use events::StreamTranslator;
 use models::Model;
-use node::{Document, Node};
 use omissions::Omissions;
 pub(crate) use omissions::Refusal;
 use reply::{Event, unusable};

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::hints::{is_hint, says_nothing};
-use super::node::Node;
 use super::request::Setting;
+use crate::json::node::Node;
 
 /// The most names that are reported, and the longest. They go in a header.
 const MAX_NAMES: usize = 48;

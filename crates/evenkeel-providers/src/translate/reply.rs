@@ -1,8 +1,8 @@
 //! The neutral form of a reply, and of the events that a reply or a stream is read into.
 
 use super::mark::SignedReasoning;
-use super::node::Node;
-use super::text::Text;
+use crate::json::node::Node;
+use crate::json::text::Text;
 use evenkeel_core::{Error, ErrorKind};
 
 /// What a provider said. A whole reply is read into the same events as a stream.

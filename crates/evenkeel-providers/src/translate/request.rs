@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
-use super::build::{Json, object};
 use super::mark::SignedReasoning;
-use super::node::Node;
 use super::omissions::{Omissions, Refusal};
-use super::text::Text;
+use crate::json::build::{Json, object};
+use crate::json::node::Node;
+use crate::json::text::Text;
 
 /// The most tools in one request.
 const MAX_TOOLS: usize = 10_000;

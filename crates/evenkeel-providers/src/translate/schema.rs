@@ -1,8 +1,8 @@
 //! JSON Schemas: what the strict modes demand of them, and how one is made to comply.
 
-use super::build::Json;
-use super::node::{Document, Node};
 use super::omissions::{Omissions, Refusal};
+use crate::json::build::Json;
+use crate::json::node::{Document, Node};
 
 /// Keywords that hold a schema or a list of them, and those that hold schemas by name.
 const NESTED: [&str; 6] = ["items", "prefixItems", "anyOf", "oneOf", "allOf", "not"];

@@ -1,6 +1,6 @@
 //! Ends an answer at the stop sequences that its provider could not be given.
 
-use super::text::Text;
+use crate::json::text::Text;
 
 /// The most sequences that are looked for, and the longest, in bytes. OpenAI takes four.
 pub(super) const MOST_SEQUENCES: usize = 64;

@@ -1,5 +1,16 @@
 //! Google's generateContent.
 
+mod events;
+mod read_request;
+mod reply;
 pub(crate) mod resume;
+mod schema;
 pub(crate) mod stream;
-pub(crate) mod translate;
+mod strip;
+mod write_request;
+
+pub(crate) use events::{EventReader, EventWriter};
+pub(crate) use read_request::read_request;
+pub(crate) use reply::{read_reply, write_reply};
+pub(crate) use strip::repair;
+pub(crate) use write_request::{path, write_request};

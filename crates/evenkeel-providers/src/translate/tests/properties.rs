@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::super::request::{Arguments, Call, Media, Name, Part, Role, Source, ToolResult, setting};
-use super::super::text::Text;
+use super::crate::json::text::Text;
 use super::*;
 
 const WORDS: &str = "[a-z][a-z \"\\\\\n/日🙂]{0,12}";

@@ -1,8 +1,8 @@
 //! Reads and writes a whole Chat Completions reply, and the parts that its stream shares.
 
-use crate::translate::build::{Json, object};
+use crate::json::build::{Json, object};
+use crate::json::node::Node;
 use crate::translate::mark::SignedReasoning;
-use crate::translate::node::Node;
 use crate::translate::reply::{Block, Event, Finish, Head, Kind, Reply, ToolCall, Usage, unusable};
 use evenkeel_core::Error;
 

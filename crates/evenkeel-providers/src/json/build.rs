@@ -26,7 +26,7 @@ pub(crate) enum Json<'a> {
 /// `object! { "key": value }`. A value that is `None` is left out.
 macro_rules! object {
     ($($key:tt: $value:expr),* $(,)?) => {
-        $crate::translate::build::Json::Object(vec![$(($key, $value.into())),*])
+        $crate::json::build::Json::Object(vec![$(($key, $value.into())),*])
     };
 }
 pub(crate) use object;

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::schema::json_schema;
-use crate::translate::node::{Document, Node};
+use crate::json::node::{Document, Node};
+use crate::json::text::Text;
 use crate::translate::omissions::{Omissions, Refusal, is_same_name};
 use crate::translate::request::{
     Arguments, Call, Choice, Effort, Format, Level, Media, Name, PDF, Part, Request, Role, Source, Tool,
     ToolResult, setting,
 };
-use crate::translate::text::Text;
 
 pub(super) fn field<'a>(object: Node<'a>, name: &'static str) -> Node<'a> {
     object.find(name, |key| is_same_name(key, name))

@@ -1,6 +1,6 @@
 //! Writes the neutral form as a Messages request.
 
-use crate::translate::build::{Json, object};
+use crate::json::build::{Json, object};
 use crate::translate::models::{Model, Reasoning};
 use crate::translate::omissions::{Omissions, Refusal};
 use crate::translate::request::{Choice, Format, Level, Media, Part, Request, Role, Source, Turn, clamped};

@@ -2,9 +2,9 @@
 
 use super::read_request::{field, one_or_more};
 use super::write_request::UNSIGNED;
-use crate::translate::build::Json;
+use crate::json::build::Json;
+use crate::json::node::Node;
 use crate::translate::mark::is_mark;
-use crate::translate::node::Node;
 
 /// Call ids stay as they are, since this API takes any.
 pub(crate) fn repair(body: Node<'_>) -> Option<Json<'_>> {

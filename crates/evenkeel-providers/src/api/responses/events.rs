@@ -4,10 +4,10 @@ use super::reply::{
     BLANK_LINE, item_id, read_call, read_contents, read_ending, read_head, read_output, read_seal,
     write_head, write_item, write_part, write_reply,
 };
-use crate::translate::build::{Json, object};
-use crate::translate::node::Node;
+use crate::json::build::{Json, object};
+use crate::json::node::Node;
+use crate::json::text::Text;
 use crate::translate::reply::{Event, Finish, Kind, ReadEvents, Reply, WriteEvents, unusable};
-use crate::translate::text::Text;
 use evenkeel_core::Error;
 
 const MAX_ITEMS: usize = 4096;

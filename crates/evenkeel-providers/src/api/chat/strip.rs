@@ -1,11 +1,11 @@
 //! Takes our marks out of a Chat Completions request that passes through.
 
 use super::write_request::NO_REASONING;
-use crate::translate::build::Json;
+use crate::json::build::Json;
+use crate::json::node::Node;
 use crate::translate::ids::CallIds;
 use crate::translate::mark::is_mark;
 use crate::translate::models::Model;
-use crate::translate::node::Node;
 
 pub(crate) fn repair<'a>(body: Node<'a>, model: &Model) -> Option<Json<'a>> {
     let has_our_reasoning =

@@ -55,7 +55,7 @@ impl<'a> Text<'a> {
 }
 
 /// Half of a surrogate pair cannot be decoded, and a string that holds one stays as it was written.
-pub(super) fn unescape(inside: &str) -> Cow<'_, str> {
+pub(crate) fn unescape(inside: &str) -> Cow<'_, str> {
     if !inside.contains('\\') {
         return inside.into();
     }

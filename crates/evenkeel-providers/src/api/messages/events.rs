@@ -4,11 +4,11 @@ use super::reply::{
     read_block, read_finish, read_usage, write_call, write_finish, write_head, write_signature,
     write_stop_sequence, write_usage,
 };
-use crate::translate::build::{Json, object};
+use crate::json::build::{Json, object};
+use crate::json::node::Node;
+use crate::json::text::Text;
 use crate::translate::mark::SignedReasoning;
-use crate::translate::node::Node;
 use crate::translate::reply::{Event, Head, Kind, ReadEvents, Reply, Usage, WriteEvents};
-use crate::translate::text::Text;
 use evenkeel_core::Error;
 
 #[derive(Debug, Default)]

@@ -1,6 +1,6 @@
 //! Writes the neutral form as a Gemini request.
 
-use crate::translate::build::{Add, Json, object};
+use crate::json::build::{Add, Json, object};
 use crate::translate::models::{Model, Reasoning};
 use crate::translate::omissions::Omissions;
 use crate::translate::request::{

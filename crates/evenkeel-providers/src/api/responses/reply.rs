@@ -1,10 +1,10 @@
 //! Reads and writes a whole Responses reply, and the parts that its stream shares.
 
-use crate::translate::build::{Json, object};
+use crate::json::build::{Json, object};
+use crate::json::node::Node;
+use crate::json::text::Text;
 use crate::translate::mark::{MARK, SignedReasoning, digest};
-use crate::translate::node::Node;
 use crate::translate::reply::{Block, Event, Finish, Head, Kind, Reply, Usage, unusable};
-use crate::translate::text::Text;
 use evenkeel_core::Error;
 
 /// Stands between the parts of a reasoning summary.

@@ -1,12 +1,12 @@
 //! Reads a Messages request into the neutral form.
 
-use crate::translate::node::Node;
+use crate::json::node::Node;
+use crate::json::text::Text;
 use crate::translate::omissions::{Omissions, Refusal};
 use crate::translate::request::{
     Arguments, Call, Choice, Effort, Format, Level, Media, Name, Part, Request, Role, Source, Tool,
     ToolResult, setting,
 };
-use crate::translate::text::Text;
 
 /// Opens Claude Code's first system block. The block changes with each request, so it would spoil any other cache.
 const BILLING_HEADER: &str = "x-anthropic-billing-header";

@@ -1,10 +1,10 @@
 //! Takes our marks out of a Responses request that passes through.
 
-use crate::translate::build::Json;
+use crate::json::build::Json;
+use crate::json::node::Node;
 use crate::translate::ids::CallIds;
 use crate::translate::mark::{MARK, is_mark};
 use crate::translate::models::Model;
-use crate::translate::node::Node;
 
 pub(crate) fn repair<'a>(body: Node<'a>, model: &Model) -> Option<Json<'a>> {
     let is_ours =

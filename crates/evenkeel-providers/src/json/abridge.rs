@@ -5,23 +5,23 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 /// A string that is shorter than this comes through whole.
-pub(super) const KEPT: usize = 128;
+pub(crate) const KEPT: usize = 128;
 const BLOCK: usize = 64;
 /// Cutting a smaller document saves less than copying it costs.
 const LEAST: usize = 768;
 
 /// A document without the middles of its long strings. It is JSON exactly if the original is.
-pub(super) struct Abridged<'a> {
-    pub(super) json: Cow<'a, [u8]>,
+pub(crate) struct Abridged<'a> {
+    pub(crate) json: Cow<'a, [u8]>,
     cuts: Vec<Range<usize>>,
 }
 
 impl<'a> Abridged<'a> {
-    pub(super) fn whole(json: &'a [u8]) -> Self {
+    pub(crate) fn whole(json: &'a [u8]) -> Self {
         Self { json: json.into(), cuts: Vec::new() }
     }
 
-    pub(super) fn new(json: &'a [u8]) -> Self {
+    pub(crate) fn new(json: &'a [u8]) -> Self {
         let (mut cuts, mut start) = (Vec::new(), 1);
         while json.len() >= LEAST && start < json.len() {
             let blocks = json[start - 1..].windows(BLOCK + 1).step_by(BLOCK);
@@ -39,7 +39,7 @@ impl<'a> Abridged<'a> {
     }
 
     /// Where the byte at `at` stands in the original.
-    pub(super) fn original(&self, at: usize) -> usize {
+    pub(crate) fn original(&self, at: usize) -> usize {
         self.cuts.iter().fold(at, |at, cut| if cut.start <= at { at + cut.len() } else { at })
     }
 }

@@ -4,12 +4,12 @@ use super::reply::{
     call_fields, detail, read_call, read_finish, read_head, read_texts, read_usage, write_call, write_finish,
     write_head, write_usage,
 };
+use crate::json::build::{Json, object};
+use crate::json::node::Node;
+use crate::json::text::Text;
 use crate::translate::MAX_BLOCKS;
-use crate::translate::build::{Json, object};
-use crate::translate::node::Node;
 use crate::translate::reply::{Event, Kind, ReadEvents, Reply, WriteEvents, unusable};
 use crate::translate::request::ReplyOptions;
-use crate::translate::text::Text;
 use evenkeel_core::Error;
 
 #[derive(Debug, Default)]

@@ -1,7 +1,7 @@
 //! Writes the neutral form as a Responses request, which asks the provider to store nothing.
 
 use crate::api::openai::{write_format, write_function, write_level};
-use crate::translate::build::{Add, Json, object};
+use crate::json::build::{Add, Json, object};
 use crate::translate::models::{Model, Reasoning};
 use crate::translate::omissions::{Omissions, Refusal};
 use crate::translate::request::{Choice, Level, Part, Request, Role, Source, clamped};

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use crate::api::openai::{read_file, read_format, read_mode};
-use crate::translate::node::Node;
+use crate::json::node::Node;
+use crate::json::text::Text;
 use crate::translate::omissions::{Omissions, Refusal};
 use crate::translate::request::{
     Arguments, Call, Choice, Effort, Media, Name, Part, Request, Role, Tool, ToolResult, setting,
 };
-use crate::translate::text::Text;
 
 pub(crate) fn read_request<'a>(
     body: Node<'a>,

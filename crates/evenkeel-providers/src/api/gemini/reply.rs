@@ -1,12 +1,12 @@
 //! Reads and writes a whole Gemini reply. Each chunk of a stream has the same form.
 
 use super::write_request::UNSIGNED;
-use crate::translate::build::{Json, object};
+use crate::json::build::{Json, object};
+use crate::json::node::Node;
+use crate::json::text::Text;
 use crate::translate::mark::SignedReasoning;
-use crate::translate::node::Node;
 use crate::translate::reply::{Block, Event, Finish, Head, Kind, Reply, Usage, unusable};
 use crate::translate::request::ReplyOptions;
-use crate::translate::text::Text;
 use evenkeel_core::Error;
 
 pub(crate) fn read_reply<'a>(body: Node<'a>, events: &mut Vec<Event<'a>>) -> Result<(), Error> {

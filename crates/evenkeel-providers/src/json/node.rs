@@ -5,10 +5,10 @@ use std::cell::RefCell;
 
 use serde_json::value::RawValue;
 
-use super::omissions::Refusal;
 use super::text::Text;
-use crate::abridge::Abridged;
+use crate::json::abridge::Abridged;
 use crate::json::is_json;
+use crate::translate::omissions::Refusal;
 use crate::tree::{count_values, string_end};
 
 /// How deeply arrays and objects may nest. It bounds every recursion over a document.
@@ -77,7 +77,7 @@ impl<'a> Document<'a> {
     }
 
     /// Frees the index, which may be larger than the JSON. Text that was read lives on, and every node is now empty.
-    pub(super) fn free_index(&self) {
+    pub(crate) fn free_index(&self) {
         self.spans.take();
     }
 

@@ -1,10 +1,10 @@
 //! Reads and writes the chunks of a Gemini stream.
 
 use super::reply::{Parts, read_chunk, read_head, write_chunk};
-use crate::translate::node::Node;
+use crate::json::node::Node;
+use crate::json::text::Text;
 use crate::translate::reply::{Event, ReadEvents, Reply, WriteEvents};
 use crate::translate::request::ReplyOptions;
-use crate::translate::text::Text;
 use evenkeel_core::Error;
 
 #[derive(Debug, Default)]

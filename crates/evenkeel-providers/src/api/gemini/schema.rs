@@ -1,8 +1,8 @@
 //! Google's own kind of schema.
 
 use super::read_request::camel;
-use crate::translate::build::{Json, object};
-use crate::translate::node::Node;
+use crate::json::build::{Json, object};
+use crate::json::node::Node;
 
 /// Turns Google's own kind of schema, which comes from OpenAPI, into a JSON Schema.
 pub(super) fn json_schema(schema: Node<'_>) -> Json<'_> {

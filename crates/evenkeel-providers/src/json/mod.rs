@@ -1,5 +1,10 @@
 //! Looking at JSON values without building them. Providers disagree on types, so most fields are kept raw.
 
+pub(crate) mod abridge;
+pub(crate) mod build;
+pub(crate) mod node;
+pub(crate) mod text;
+
 use std::borrow::Cow;
 use std::fmt;
 
@@ -8,10 +13,10 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 /// A field that may be missing, null or of any type.
-pub(super) type Field<'a> = Option<&'a RawValue>;
+pub(crate) type Field<'a> = Option<&'a RawValue>;
 
 /// Whether a field has something in it, as Python's `if` would judge.
-pub(super) fn is_set(field: Field<'_>) -> bool {
+pub(crate) fn is_set(field: Field<'_>) -> bool {
     field.is_some_and(|raw| {
         let text = raw.get();
         let inner = text.strip_prefix(['[', '{']).map_or("?", str::trim_start);
@@ -20,7 +25,7 @@ pub(super) fn is_set(field: Field<'_>) -> bool {
 }
 
 /// Whether a field is unset, or a string of nothing but white space.
-pub(super) fn is_blank(field: Field<'_>) -> bool {
+pub(crate) fn is_blank(field: Field<'_>) -> bool {
     let Some(mut rest) = plain_text(field) else { return !is_set(field) };
     loop {
         rest = rest.trim_start();
@@ -32,28 +37,28 @@ pub(super) fn is_blank(field: Field<'_>) -> bool {
 }
 
 /// Whether a field is the string `word`.
-pub(super) fn is(field: Field<'_>, word: &str) -> bool {
+pub(crate) fn is(field: Field<'_>, word: &str) -> bool {
     plain_text(field) == Some(word)
 }
 
 /// A string field as it was written, escapes and all.
-pub(super) fn plain_text(field: Field<'_>) -> Option<&str> {
+pub(crate) fn plain_text(field: Field<'_>) -> Option<&str> {
     field?.get().strip_prefix('"')?.strip_suffix('"')
 }
 
 /// A field as a `T`, if it is one.
-pub(super) fn read<'a, T: Deserialize<'a>>(field: Field<'a>) -> Option<T> {
+pub(crate) fn read<'a, T: Deserialize<'a>>(field: Field<'a>) -> Option<T> {
     serde_json::from_str(field?.get()).ok()
 }
 
 /// Where `value`, which was borrowed from `json`, stands in it.
-pub(super) fn span(json: &[u8], value: &RawValue) -> std::ops::Range<usize> {
+pub(crate) fn span(json: &[u8], value: &RawValue) -> std::ops::Range<usize> {
     let start = value.get().as_ptr().addr() - json.as_ptr().addr();
     start..start + value.get().len()
 }
 
 /// Parses an object. serde would also fill a struct from an array.
-pub(super) fn object<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
+pub(crate) fn object<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
     if !json.trim_ascii_start().starts_with(b"{") {
         return Err(serde::de::Error::custom("it is not an object"));
     }
@@ -61,12 +66,12 @@ pub(super) fn object<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Resu
     str::from_utf8(json).map_or_else(|_| serde_json::from_slice(json), serde_json::from_str)
 }
 
-pub(super) fn is_json(bytes: &[u8]) -> bool {
+pub(crate) fn is_json(bytes: &[u8]) -> bool {
     serde_json::from_slice::<serde::de::IgnoredAny>(bytes).is_ok()
 }
 
 /// Calls `visit` with each member of `object` that is not null. Any other value has none.
-pub(super) fn members<'a>(object: &'a RawValue, visit: impl FnMut(&str, &'a RawValue)) {
+pub(crate) fn members<'a>(object: &'a RawValue, visit: impl FnMut(&str, &'a RawValue)) {
     #[derive(Deserialize)]
     struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
     struct Members<F>(F);
@@ -89,7 +94,7 @@ pub(super) fn members<'a>(object: &'a RawValue, visit: impl FnMut(&str, &'a RawV
 }
 
 /// Calls `visit` with each item of `list`. Any other value has none.
-pub(super) fn items<'a>(list: &'a RawValue, visit: impl FnMut(&'a RawValue)) {
+pub(crate) fn items<'a>(list: &'a RawValue, visit: impl FnMut(&'a RawValue)) {
     struct Items<F>(F);
 
     impl<'a, F: FnMut(&'a RawValue)> Visitor<'a> for Items<F> {
@@ -118,7 +123,7 @@ pub struct Nesting {
 }
 
 impl Nesting {
-    pub(super) fn push(&mut self, byte: u8) {
+    pub(crate) fn push(&mut self, byte: u8) {
         match byte {
             _ if self.is_escaped => self.is_escaped = false,
             b'"' => self.is_in_string = !self.is_in_string,
@@ -129,7 +134,7 @@ impl Nesting {
         }
     }
 
-    pub(super) fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         self.depth > 0 || self.is_in_string
     }
 }
