@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub use evenkeel::router::Api;
 use serde::de::Error;
 use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Deserializer};
@@ -95,7 +96,6 @@ macro_rules! choice {
 
 choice!(Preset => evenkeel::Preset { #[default] Patient, Interactive });
 choice!(Commit => evenkeel::router::Commit { Headers, #[default] FirstToken, End });
-choice!(Api => evenkeel::router::Api { #[default] Chat, Responses, Messages, Gemini, Embeddings });
 choice!(Cloud => evenkeel_router::Cloud { #[default] Bedrock, Vertex, Azure });
 choice!(ResumeWith => evenkeel_router::ResumeWith { #[default] ContinueFinalMessage, Prefix, AssistantMessage });
 choice!(Period => evenkeel::Period {

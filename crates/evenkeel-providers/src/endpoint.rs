@@ -4,35 +4,10 @@ use std::ops::Range;
 
 use http::{HeaderMap, Method};
 
+pub use super::api::Api;
+use super::api::{Chat, Gemini, Interactions, Media, Messages, Responses};
 use super::dialect::Dialect;
 use super::stream::Grammar;
-
-/// An API that a deployment may or may not serve.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Api {
-    /// OpenAI's chat completions and completions.
-    Chat,
-    /// OpenAI's Responses.
-    Responses,
-    /// Anthropic's Messages.
-    Messages,
-    /// Gemini's own API.
-    Gemini,
-    /// OpenAI's embeddings.
-    Embeddings,
-}
-
-impl Api {
-    #[doc(hidden)]
-    pub fn dialect(self) -> Dialect {
-        match self {
-            Self::Messages => Dialect::Anthropic,
-            Self::Gemini => Dialect::Gemini,
-            Self::Chat | Self::Responses | Self::Embeddings => Dialect::OpenAi,
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -47,7 +22,7 @@ pub enum Purpose {
     Other,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Endpoint {
     pub purpose: Purpose,
     pub api: Option<Api>,
@@ -56,7 +31,7 @@ pub struct Endpoint {
     pub model: Option<Range<usize>>,
     /// Whether the path, and not the body, asks for a stream.
     pub streams: bool,
-    grammar: Option<Grammar>,
+    grammar: Option<&'static dyn Grammar>,
     /// A stored key goes to it only if `allow_paths` says so.
     pub needs_allow_path: bool,
     /// It is answered with a job that runs on, so it must not be sent twice.
@@ -72,7 +47,7 @@ pub struct Endpoint {
 struct Row {
     purpose: Purpose,
     api: Option<Api>,
-    grammar: Option<Grammar>,
+    grammar: Option<&'static dyn Grammar>,
     needs_allow_path: bool,
     starts_job: bool,
 }
@@ -82,7 +57,7 @@ impl Row {
         Self { purpose, api, grammar: None, needs_allow_path: false, starts_job: false }
     }
 
-    fn generates(api: Api, grammar: Grammar) -> Self {
+    fn generates(api: Api, grammar: &'static dyn Grammar) -> Self {
         Self { grammar: Some(grammar), ..Self::new(Purpose::Generate, Some(api)) }
     }
 
@@ -95,12 +70,12 @@ impl Row {
 ///
 /// A new row takes `needs_allow_path`, so that an upgrade never widens what a stored key is lent to.
 fn model_call(path: &str) -> Option<Row> {
-    use Purpose::{Embed, Generate, Inspect, Media, Rerank};
-    let media = || Row::new(Media, None).needs_allow_path();
+    use Purpose::{Embed, Generate, Inspect, Rerank};
+    let media = || Row::new(Purpose::Media, None).needs_allow_path();
     Some(match path {
         // OpenAI, and the servers that copy it.
-        "chat/completions" | "completions" | "fim/completions" => Row::generates(Api::Chat, Grammar::Chat),
-        "responses" | "responses/compact" => Row::generates(Api::Responses, Grammar::Responses),
+        "chat/completions" | "completions" | "fim/completions" => Row::generates(Api::Chat, &Chat),
+        "responses" | "responses/compact" => Row::generates(Api::Responses, &Responses),
         "embeddings" => Row::new(Embed, Some(Api::Embeddings)),
         "responses/input_tokens" => Row::new(Inspect, Some(Api::Responses)),
         "moderations" | "tokenize" => Row::new(Inspect, None),
@@ -110,13 +85,13 @@ fn model_call(path: &str) -> Option<Row> {
         | "images/variations"
         | "audio/speech"
         | "audio/transcriptions"
-        | "audio/translations" => Row { grammar: Some(Grammar::Media), ..media() },
+        | "audio/translations" => Row { grammar: Some(&Media), ..media() },
         "videos" | "videos/edits" | "videos/extensions" => Row { starts_job: true, ..media() },
         "decisions" | "ocr" => media(),
 
         // Anthropic, on its own API and on Vertex.
         "messages" | "anthropic/NAME:rawPredict" | "anthropic/NAME:streamRawPredict" => {
-            Row::generates(Api::Messages, Grammar::Messages)
+            Row::generates(Api::Messages, &Messages)
         }
         "messages/count_tokens" | "anthropic/count-tokens:rawPredict" => {
             Row::new(Inspect, Some(Api::Messages))
@@ -124,13 +99,13 @@ fn model_call(path: &str) -> Option<Row> {
         "complete" => Row::new(Generate, None).needs_allow_path(),
 
         // Gemini and Vertex.
-        "NAME:generateContent" | "NAME:streamGenerateContent" => Row::generates(Api::Gemini, Grammar::Gemini),
+        "NAME:generateContent" | "NAME:streamGenerateContent" => Row::generates(Api::Gemini, &Gemini),
         "NAME:embedContent" | "NAME:batchEmbedContents" => Row::new(Embed, Some(Api::Gemini)),
         "NAME:countTokens" => Row::new(Inspect, Some(Api::Gemini)),
         "NAME:computeTokens" => Row::new(Inspect, None).needs_allow_path(),
         "NAME:predict" | "NAME:rawPredict" | "NAME:streamRawPredict" => media(),
         "NAME:predictLongRunning" => Row { starts_job: true, ..media() },
-        "interactions" => Row::generates(Api::Gemini, Grammar::Interactions).needs_allow_path(),
+        "interactions" => Row::generates(Api::Gemini, &Interactions).needs_allow_path(),
 
         // Bedrock.
         "NAME/converse" | "NAME/converse-stream" => Row::new(Generate, None),
@@ -167,7 +142,7 @@ impl Endpoint {
         Self {
             purpose,
             api,
-            dialect: api.map_or(Dialect::OpenAi, Api::dialect),
+            dialect: api.map_or(Dialect::OpenAi, Dialect::from),
             model: None,
             streams: false,
             grammar,
@@ -184,9 +159,9 @@ impl Endpoint {
             return Self::new(Row::new(Purpose::ListModels, None));
         }
         let job = tail.strip_suffix("/cancel").unwrap_or(tail);
-        let (polls_job, grammar) = match job.rsplit('/').nth(1) {
-            Some("responses") => (true, Some(Grammar::Responses)),
-            Some("interactions") => (true, Some(Grammar::Interactions)),
+        let (polls_job, grammar): (_, Option<&dyn Grammar>) = match job.rsplit('/').nth(1) {
+            Some("responses") => (true, Some(&Responses)),
+            Some("interactions") => (true, Some(&Interactions)),
             collection => (collection == Some("batches") || job == "messages/batches", None),
         };
         let is_free = tail.ends_with("cancel") || tail == "files" || tail.starts_with("uploads");
@@ -208,8 +183,18 @@ impl Endpoint {
     }
 
     /// The grammar of its streams, if that is known.
-    pub fn grammar(&self) -> Option<Grammar> {
+    pub fn grammar(&self) -> Option<&'static dyn Grammar> {
         self.grammar
+    }
+
+    /// The API, if the call asks for text in one of those that are translated.
+    pub fn text_api(&self) -> Option<Api> {
+        self.grammar?.text_api()
+    }
+
+    /// Whether it starts a turn in Gemini's Interactions.
+    pub fn is_interaction(&self) -> bool {
+        self.api == Some(Api::Gemini) && self.grammar.is_some() && self.text_api().is_none()
     }
 }
 

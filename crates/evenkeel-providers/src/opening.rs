@@ -1,14 +1,22 @@
 //! Tells conversations apart by their opening, which is the same at every turn.
 
 use serde::Deserialize;
-use serde_json::Value;
-use serde_json::value::RawValue;
 
-use super::json::{Field, items, object};
-use super::tree::tree;
+use super::json::{Field, items, object, plain_text, read};
 
 /// The most messages that are read in search of the user's first.
 const MOST_MESSAGES: usize = 8;
+/// Deeper than any API nests its text.
+const DEEPEST: usize = 8;
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    #[serde(borrow)]
+    role: Field<'a>,
+    content: Field<'a>,
+    parts: Field<'a>,
+    text: Field<'a>,
+}
 
 #[derive(Deserialize)]
 struct Conversation<'a> {
@@ -23,10 +31,9 @@ struct Conversation<'a> {
 /// A hash of the system prompt and the user's first message, in any API. Only their text counts, because clients move
 /// their cache markers and change a message's form from turn to turn. Replicas of different releases must agree on it.
 pub fn opening(body: &[u8]) -> u64 {
-    let read = |raw: &RawValue| tree(raw.get().as_bytes());
     let mut hasher = blake3::Hasher::new();
     if let Ok(Conversation { system, messages, input, contents, prompt }) = object(body) {
-        add_text(&system.and_then(read).unwrap_or_default(), &mut hasher);
+        add_text(system, 0, &mut hasher);
         let mut first = Vec::new();
         match messages.or(input).or(contents).or(prompt) {
             Some(list) if list.get().starts_with('[') => {
@@ -34,9 +41,10 @@ pub fn opening(body: &[u8]) -> u64 {
             }
             only => first.extend(only),
         }
-        for message in first.into_iter().filter_map(read) {
-            add_text(&message, &mut hasher);
-            if !matches!(message["role"].as_str(), Some("system" | "developer" | "assistant")) {
+        for message in first {
+            add_text(Some(message), 0, &mut hasher);
+            let role = read::<Message<'_>>(Some(message)).and_then(|message| message.role);
+            if !matches!(plain_text(role), Some("system" | "developer" | "assistant")) {
                 break;
             }
         }
@@ -44,14 +52,14 @@ pub fn opening(body: &[u8]) -> u64 {
     hasher.finalize().as_bytes().first_chunk().copied().map_or(0, u64::from_le_bytes)
 }
 
-fn add_text(value: &Value, hasher: &mut blake3::Hasher) {
-    match value {
-        Value::String(text) => _ = hasher.update(text.as_bytes()),
-        Value::Array(items) => items.iter().for_each(|item| add_text(item, hasher)),
-        Value::Object(_) => {
-            ["content", "parts", "text"].iter().for_each(|name| add_text(&value[name], hasher))
-        }
-        _ => {}
+fn add_text(value: Field<'_>, depth: usize, hasher: &mut blake3::Hasher) {
+    let Some(value) = value.filter(|_| depth < DEEPEST) else { return };
+    if let Some(text) = read::<String>(Some(value)) {
+        hasher.update(text.as_bytes());
+    } else if let Ok(Message { content, parts, text, .. }) = object(value.get().as_bytes()) {
+        [content, parts, text].into_iter().for_each(|inner| add_text(inner, depth + 1, hasher));
+    } else {
+        items(value, |item| add_text(Some(item), depth + 1, hasher));
     }
 }
 

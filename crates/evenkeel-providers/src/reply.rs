@@ -8,7 +8,6 @@ use serde::Deserialize;
 use super::ending::{Ending, botched};
 use super::endpoint::{Endpoint, Purpose};
 use super::json::{Field, is, is_json, is_set, object, plain_text, read};
-use super::stream::Grammar;
 use super::usage::{searches, usage, usage_beside, whole};
 use evenkeel_core::Usage;
 use evenkeel_core::usage::Extra;
@@ -119,7 +118,7 @@ pub fn answer<'a>(endpoint: &Endpoint, body: &'a [u8]) -> Result<ParsedReply<'a>
         || top.content.is_some()
         || top.output.is_some()
         || is(top.object, "response")
-        || (endpoint.grammar() == Some(Grammar::Interactions) && top.status.is_some())
+        || (endpoint.is_interaction() && top.status.is_some())
         || !candidates.is_empty();
     let is_empty = endpoint.purpose != Purpose::Generate && body.trim_ascii() == b"{}";
     if has_failed || is_empty || (!has_answer && (generates || is_flat_error(body))) {

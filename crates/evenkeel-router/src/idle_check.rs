@@ -123,7 +123,7 @@ impl Router {
 fn dialects(upstream: &Upstream) -> Vec<Dialect> {
     let mut dialects = vec![Dialect::OpenAi, Dialect::Anthropic, Dialect::Gemini];
     if let Some(apis) = &upstream.apis {
-        dialects.retain(|&dialect| apis.iter().any(|api| api.dialect() == dialect));
+        dialects.retain(|&dialect| apis.iter().any(|api| Dialect::from(*api) == dialect));
     }
     dialects
 }

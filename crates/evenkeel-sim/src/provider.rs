@@ -17,7 +17,7 @@ use crate::capacity::{Progress, Work};
 use crate::connections::Reuse;
 use crate::dialect::{self, Dialect, MockAnswer, Problem};
 use crate::playback::{Ending, pause, play, reset, stall};
-use crate::request::{Api, MockRequest};
+use crate::request::{MockRequest, api_of};
 use crate::scenario::{Fault, Scenario};
 
 /// How an answer's tokens are written out.
@@ -84,7 +84,7 @@ impl Provider {
     async fn serve(&self, request: Request<Payload>) -> Result<Response<Body>, Error> {
         let (head, payload) = request.into_parts();
         let path = head.uri.path();
-        let Some(api) = Api::of(path).filter(|_| head.method == Method::POST) else {
+        let Some(api) = api_of(path).filter(|_| head.method == Method::POST) else {
             let dialect = dialect::guess(&head);
             return Ok(match head.method {
                 Method::GET if path.ends_with("/models") => json(StatusCode::OK, dialect.models()),

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+pub use evenkeel::router::Api;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -9,34 +10,23 @@ use serde_json::value::RawValue;
 /// The start of a prompt seeds its random draws. Prompts that share this many bytes get the same draws.
 const IDENTIFYING_BYTES: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Api {
-    Chat,
-    Completions,
-    Embeddings,
-    Responses,
-    Messages,
-    Gemini,
-}
-
-impl Api {
-    /// Only the end of the path counts, so any base URL will do.
-    pub fn of(path: &str) -> Option<Self> {
-        const ENDINGS: [(&str, Api); 7] = [
-            ("/chat/completions", Api::Chat),
-            ("/completions", Api::Completions),
-            ("/embeddings", Api::Embeddings),
-            ("/responses", Api::Responses),
-            ("/messages", Api::Messages),
-            (":generateContent", Api::Gemini),
-            (":streamGenerateContent", Api::Gemini),
-        ];
-        ENDINGS.iter().find(|(ending, _)| path.ends_with(ending)).map(|&(_, api)| api)
-    }
+/// Only the end of the path counts, so any base URL will do.
+pub fn api_of(path: &str) -> Option<Api> {
+    const ENDINGS: [(&str, Api); 6] = [
+        ("/completions", Api::Chat),
+        ("/embeddings", Api::Embeddings),
+        ("/responses", Api::Responses),
+        ("/messages", Api::Messages),
+        (":generateContent", Api::Gemini),
+        (":streamGenerateContent", Api::Gemini),
+    ];
+    ENDINGS.iter().find(|(ending, _)| path.ends_with(ending)).map(|&(_, api)| api)
 }
 
 pub struct MockRequest {
     pub api: Api,
+    /// It is for `/completions`, which came before Chat.
+    pub is_legacy: bool,
     /// As a JSON string, quotes included.
     pub model: Cow<'static, str>,
     pub stream: bool,
@@ -104,6 +94,7 @@ impl MockRequest {
         let schema = formats.into_iter().find_map(|format| format.get("schema"));
         Ok(Self {
             api,
+            is_legacy: api == Api::Chat && !path.ends_with("/chat/completions"),
             model: Value::from(model).to_string().into(),
             stream: match api {
                 Api::Gemini => path.ends_with(":streamGenerateContent"),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use evenkeel_config::Api;
 use evenkeel_sim::{RANDOM, Scenario, Search, catalogue};
 
@@ -47,7 +48,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
     /// The API that requests call [default: the first one that the route's first deployment serves]
-    #[arg(long, value_enum)]
+    #[arg(long, value_parser = api_parser(Api::ALL))]
     api: Option<Api>,
     /// Print the result as one JSON object
     #[arg(long)]
@@ -121,4 +122,10 @@ impl Args {
 
 fn exit_code(rules_hold: bool) -> ExitCode {
     if rules_hold { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Reads `--api`, which must be one of `apis`.
+pub fn api_parser(apis: &[Api]) -> impl TypedValueParser<Value = Api> + use<> {
+    let names = PossibleValuesParser::new(apis.iter().map(|api| api.as_str()));
+    names.try_map(|name| Api::from_name(&name).ok_or("it is no API"))
 }

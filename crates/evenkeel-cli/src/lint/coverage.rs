@@ -1,19 +1,18 @@
 //! Where a route has less to fall back on than its list of deployments suggests.
 
-use clap::ValueEnum;
 use evenkeel_config::{Api, Config};
 use evenkeel_router::{RouteOutline, RouteStep};
 
 /// A line for each group of APIs that some of the route's deployments lack or translate.
 pub fn by_api(route: &RouteOutline) -> Vec<String> {
     let mut groups: Vec<(Vec<String>, String)> = Vec::new();
-    for &api in Api::value_variants() {
-        let (with, without): (Vec<_>, Vec<_>) = route.steps.iter().partition(|stop| stop.serves(api.into()));
-        if with.is_empty() || route.steps.iter().all(|step| step.serves_itself(api.into())) {
+    for &api in Api::ALL {
+        let (with, without): (Vec<_>, Vec<_>) = route.steps.iter().partition(|stop| stop.serves(api));
+        if with.is_empty() || route.steps.iter().all(|step| step.serves_itself(api)) {
             continue;
         }
-        let label = |step: &&RouteStep| match step.translate_to.filter(|_| !step.serves_itself(api.into())) {
-            Some(own) => format!("{} (translated to {})", step.name, format!("{own:?}").to_lowercase()),
+        let label = |step: &&RouteStep| match step.translate_to.filter(|_| !step.serves_itself(api)) {
+            Some(own) => format!("{} (translated to {})", step.name, own.as_str()),
             None => step.name.to_string(),
         };
         let order = with.iter().map(label).collect::<Vec<_>>().join(", then ");
@@ -22,8 +21,8 @@ pub fn by_api(route: &RouteOutline) -> Vec<String> {
             false => format!("only to {order} (not in the `apis` of {})", names(&without, " or ")),
         };
         match groups.iter_mut().find(|(_, other)| *other == order) {
-            Some((apis, _)) => apis.push(name_of(api)),
-            None => groups.push((vec![name_of(api)], order)),
+            Some((apis, _)) => apis.push(api.as_str().to_owned()),
+            None => groups.push((vec![api.as_str().to_owned()], order)),
         }
     }
     groups.into_iter().map(|(apis, order)| format!("{} calls go {order}", apis.join(", "))).collect()
@@ -45,8 +44,7 @@ pub fn order(route: &RouteOutline) -> String {
 pub fn lacks_the_api(route: &RouteOutline) -> Option<String> {
     let (first, behind) = route.steps.split_first().filter(|_| route.name != "*")?;
     let shares = |a: &RouteStep, b: &RouteStep| {
-        !std::ptr::eq(a, b)
-            && Api::value_variants().iter().any(|&api| a.serves(api.into()) && b.serves(api.into()))
+        !std::ptr::eq(a, b) && Api::ALL.iter().any(|&api| a.serves(api) && b.serves(api))
     };
     let apart = behind.iter().find(|stop| !route.steps.iter().any(|other| shares(stop, other)))?;
     Some(format!(
@@ -57,7 +55,7 @@ pub fn lacks_the_api(route: &RouteOutline) -> Option<String> {
 
 /// Vectors from two models cannot be compared, so the router passes over a deployment with another model.
 pub fn embeddings_differ(config: &Config, route: &RouteOutline) -> Option<String> {
-    let stops: Vec<_> = route.steps.iter().filter(|stop| stop.serves(Api::Embeddings.into())).collect();
+    let stops: Vec<_> = route.steps.iter().filter(|stop| stop.serves(Api::Embeddings)).collect();
     // A deployment with no `apis` serves embeddings too, but is seldom meant to.
     let is_meant = |stop: &&RouteStep| {
         config.file.deployments.get(&*stop.name).is_some_and(|deployment| deployment.apis.is_some())
@@ -76,8 +74,4 @@ pub fn embeddings_differ(config: &Config, route: &RouteOutline) -> Option<String
 
 pub fn names(stops: &[&RouteStep], between: &str) -> String {
     stops.iter().map(|stop| &*stop.name).collect::<Vec<_>>().join(between)
-}
-
-fn name_of(api: Api) -> String {
-    api.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }

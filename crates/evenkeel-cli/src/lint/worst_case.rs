@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use clap::ValueEnum;
 use evenkeel::Usage;
 use evenkeel_config::Api;
 use evenkeel_display::rounded;
@@ -36,7 +35,7 @@ pub fn itineraries(route: &RouteOutline) -> impl Iterator<Item = Vec<&RouteStep>
             steps.flat_map(|pool| pool.iter().filter(move |stop| stop.serves(api)).take(MOST_MEMBERS_TRIED));
         tried.collect::<Vec<_>>()
     };
-    Api::value_variants().iter().map(move |&api| stops(api.into())).filter(|stops| !stops.is_empty())
+    Api::ALL.iter().map(move |&api| stops(api)).filter(|stops| !stops.is_empty())
 }
 
 /// The longest that one call can be silent, streamed or not.

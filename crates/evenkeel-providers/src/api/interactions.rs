@@ -3,10 +3,12 @@
 use serde::Deserialize;
 
 use crate::ending::Ending;
+use crate::framing::sse;
 use crate::json::{Field, is, is_blank, is_set, object, plain_text};
-use crate::stream::events::{Meaning, meaning};
+use crate::stream::events::Meaning;
 use crate::stream::{EventKind, Grammar, Reader};
 use crate::usage::usage_beside;
+use evenkeel_core::ErrorKind;
 
 #[derive(Deserialize)]
 struct Event<'a> {
@@ -36,27 +38,51 @@ struct Step<'a> {
     arguments: Field<'a>,
 }
 
-pub(crate) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<EventKind> {
-    let event: Event<'_> = object(data)?;
-    let (interaction, step) = (event.interaction.unwrap_or_default(), event.step.unwrap_or_default());
-    reader.note_usage(interaction.usage, usage_beside(interaction.usage, interaction.service_tier, None));
-    reader.note_id(interaction.id);
-    reader.count([step.text, step.arguments]);
-    Ok(match meaning(Grammar::Interactions, plain_text(event.event_type).map_or(name, str::as_bytes)) {
-        _ if is_set(event.error) => EventKind::Failure,
-        Meaning::End if is(interaction.status, "failed") => EventKind::Failure,
-        Meaning::End => {
-            reader.stop = Some(Ending::of_status(interaction.status, None));
-            EventKind::End
-        }
-        Meaning::Token if plain_text(step.arguments).is_some() && is_blank(step.arguments) => {
-            EventKind::Quiet
-        }
-        // The turn may stop here, to wait for the results of the caller's functions.
-        _ if is(event.status, "requires_action") => {
-            reader.has_finish = true;
-            EventKind::Progress
-        }
-        meaning => reader.kind(meaning, step.r#type),
-    })
+#[derive(Debug)]
+pub(crate) struct Interactions;
+
+impl Grammar for Interactions {
+    fn read_event(&self, reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<EventKind> {
+        let event: Event<'_> = object(data)?;
+        let (interaction, step) = (event.interaction.unwrap_or_default(), event.step.unwrap_or_default());
+        reader.note_usage(interaction.usage, usage_beside(interaction.usage, interaction.service_tier, None));
+        reader.note_id(interaction.id);
+        reader.count([step.text, step.arguments]);
+        Ok(match meaning(plain_text(event.event_type).map_or(name, str::as_bytes)) {
+            _ if is_set(event.error) => EventKind::Failure,
+            Meaning::End if is(interaction.status, "failed") => EventKind::Failure,
+            Meaning::End => {
+                reader.stop = Some(Ending::of_status(interaction.status, None));
+                EventKind::End
+            }
+            Meaning::Token if plain_text(step.arguments).is_some() && is_blank(step.arguments) => {
+                EventKind::Quiet
+            }
+            // The turn may stop here, to wait for the results of the caller's functions.
+            _ if is(event.status, "requires_action") => {
+                reader.has_finish = true;
+                EventKind::Progress
+            }
+            meaning => reader.kind(meaning, step.r#type),
+        })
+    }
+
+    fn has_error_form(&self, event: &sse::Event<'_>) -> bool {
+        event.name == b"error"
+    }
+
+    fn error_event(&self, kind: ErrorKind, message: &str) -> String {
+        let error = serde_json::json!({"code": kind.as_str(), "message": message});
+        format!("event: error\ndata: {{\"event_type\":\"error\",\"error\":{error}}}\n\n")
+    }
+}
+
+fn meaning(name: &[u8]) -> Meaning {
+    match name {
+        b"step.delta" | b"content.delta" => Meaning::Token,
+        b"step.start" | b"step.stop" | b"content.start" | b"content.stop" => Meaning::Part,
+        b"interaction.completed" | b"interaction.complete" | b"interaction.cancelled" => Meaning::End,
+        b"error" => Meaning::Error,
+        _ => Meaning::Nothing,
+    }
 }

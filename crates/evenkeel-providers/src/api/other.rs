@@ -4,11 +4,11 @@
 
 use serde_json::value::RawValue;
 
-use super::{chat, messages, responses};
+use super::{Chat, Messages, Responses};
 use crate::ending::{Ending, botched};
 use crate::json::{Field, is_blank, is_set, items, members, object, plain_text};
 use crate::reply::ollama_usage;
-use crate::stream::{EventKind, Reader};
+use crate::stream::{EventKind, Grammar, Reader};
 use crate::usage::usage;
 
 /// Deeper than any of these formats nests its output.
@@ -76,9 +76,9 @@ pub(crate) fn read(reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json:
     event.add(object(data)?, 0);
     let is_named = |starts: &[&str]| starts.iter().any(|start| event.name.starts_with(start));
     let borrowed = match () {
-        () if event.has_choices => Some(chat::stream::read(reader, data)),
-        () if is_named(&["message_", "content_block_"]) => Some(messages::stream::read(reader, name, data)),
-        () if is_named(&["response."]) => Some(responses::stream::read(reader, name, data)),
+        () if event.has_choices => Some(Chat.read_event(reader, name, data)),
+        () if is_named(&["message_", "content_block_"]) => Some(Messages.read_event(reader, name, data)),
+        () if is_named(&["response."]) => Some(Responses.read_event(reader, name, data)),
         () => None,
     };
     reader.knows_format |= borrowed.is_some() || event.done.is_some();

@@ -1,7 +1,11 @@
-//! Looking at JSON values without building them. Providers disagree on types, so most fields are kept raw.
+//! JSON is read in two ways. The scan here looks at one level of a value and builds nothing, which is all that a call
+//! that passes through needs; [`edit`] changes a request with it. Translation reads everything, through the tree in `node`.
+//!
+//! Providers disagree on types, so most fields are kept raw.
 
 pub(crate) mod abridge;
 pub(crate) mod build;
+pub mod edit;
 pub(crate) mod node;
 pub(crate) mod text;
 
@@ -13,15 +17,16 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 /// A field that may be missing, null or of any type.
-pub(crate) type Field<'a> = Option<&'a RawValue>;
+pub type Field<'a> = Option<&'a RawValue>;
 
 /// Whether a field has something in it, as Python's `if` would judge.
 pub(crate) fn is_set(field: Field<'_>) -> bool {
-    field.is_some_and(|raw| {
-        let text = raw.get();
-        let inner = text.strip_prefix(['[', '{']).map_or("?", str::trim_start);
-        !matches!(text, "\"\"" | "false" | "0") && !matches!(inner, "]" | "}")
-    })
+    field.is_some_and(|raw| is_something(raw.get()))
+}
+
+fn is_something(text: &str) -> bool {
+    let inner = text.strip_prefix(['[', '{']).map_or("?", str::trim_start);
+    !matches!(text, "\"\"" | "false" | "0") && !matches!(inner, "]" | "}")
 }
 
 /// Whether a field is unset, or a string of nothing but white space.
@@ -47,7 +52,7 @@ pub(crate) fn plain_text(field: Field<'_>) -> Option<&str> {
 }
 
 /// A field as a `T`, if it is one.
-pub(crate) fn read<'a, T: Deserialize<'a>>(field: Field<'a>) -> Option<T> {
+pub fn read<'a, T: Deserialize<'a>>(field: Field<'a>) -> Option<T> {
     serde_json::from_str(field?.get()).ok()
 }
 
@@ -71,12 +76,17 @@ pub(crate) fn is_json(bytes: &[u8]) -> bool {
 }
 
 /// Calls `visit` with each member of `object` that is not null. Any other value has none.
-pub(crate) fn members<'a>(object: &'a RawValue, visit: impl FnMut(&str, &'a RawValue)) {
+pub(crate) fn members<'a>(object: &'a RawValue, mut visit: impl FnMut(&str, &'a RawValue)) {
+    entries(object.get(), |name, value| value.into_iter().for_each(|value| visit(name, value)));
+}
+
+/// As [`members`], nulls included. False if `json` is not an object.
+fn entries<'a>(json: &'a str, visit: impl FnMut(&str, Field<'a>)) -> bool {
     #[derive(Deserialize)]
     struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
     struct Members<F>(F);
 
-    impl<'a, F: FnMut(&str, &'a RawValue)> Visitor<'a> for Members<F> {
+    impl<'a, F: FnMut(&str, Field<'a>)> Visitor<'a> for Members<F> {
         type Value = ();
 
         fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -85,16 +95,25 @@ pub(crate) fn members<'a>(object: &'a RawValue, visit: impl FnMut(&str, &'a RawV
 
         fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
             while let Some((key, value)) = map.next_entry::<Key<'a>, Field<'a>>()? {
-                value.into_iter().for_each(|value| self.0(&key.0, value));
+                self.0(&key.0, value);
             }
             Ok(())
         }
     }
-    let _ = serde_json::Deserializer::from_str(object.get()).deserialize_map(Members(visit));
+    serde_json::Deserializer::from_str(json).deserialize_map(Members(visit)).is_ok()
 }
 
 /// Calls `visit` with each item of `list`. Any other value has none.
-pub(crate) fn items<'a>(list: &'a RawValue, visit: impl FnMut(&'a RawValue)) {
+pub(crate) fn items<'a>(list: &'a RawValue, mut visit: impl FnMut(&'a RawValue)) {
+    elements(list.get(), |item| {
+        if item.get() != "null" {
+            visit(item)
+        }
+    });
+}
+
+/// As [`items`], nulls included.
+pub(crate) fn elements<'a>(json: &'a str, visit: impl FnMut(&'a RawValue)) {
     struct Items<F>(F);
 
     impl<'a, F: FnMut(&'a RawValue)> Visitor<'a> for Items<F> {
@@ -105,13 +124,13 @@ pub(crate) fn items<'a>(list: &'a RawValue, visit: impl FnMut(&'a RawValue)) {
         }
 
         fn visit_seq<A: SeqAccess<'a>>(mut self, mut list: A) -> Result<(), A::Error> {
-            while let Some(item) = list.next_element::<Field<'a>>()? {
-                item.into_iter().for_each(&mut self.0);
+            while let Some(item) = list.next_element()? {
+                self.0(item);
             }
             Ok(())
         }
     }
-    let _ = serde_json::Deserializer::from_str(list.get()).deserialize_seq(Items(visit));
+    let _ = serde_json::Deserializer::from_str(json).deserialize_seq(Items(visit));
 }
 
 /// How far into its brackets and quotes a JSON text is, for one that comes in pieces.
@@ -137,4 +156,12 @@ impl Nesting {
     pub(crate) fn is_open(&self) -> bool {
         self.depth > 0 || self.is_in_string
     }
+}
+
+/// Gemini takes each name in camel case and in snake case.
+pub(crate) fn is_same_name(one: &str, other: &str) -> bool {
+    fn letters(name: &str) -> impl Iterator<Item = u8> {
+        name.bytes().filter(|&byte| byte != b'_').map(|byte| byte.to_ascii_lowercase())
+    }
+    letters(one).eq(letters(other))
 }

@@ -1,4 +1,4 @@
-//! Reads JSON in place. One pass notes where each value lies, and no string is copied or unescaped unless asked for.
+//! The tree: JSON that is read in place. One pass notes where each value lies, and no string is copied or unescaped unless asked for.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -9,7 +9,6 @@ use super::text::Text;
 use crate::json::abridge::Abridged;
 use crate::json::is_json;
 use crate::translate::omissions::Refusal;
-use crate::tree::{count_values, string_end};
 
 /// How deeply arrays and objects may nest. It bounds every recursion over a document.
 pub(crate) const MAX_DEPTH: usize = 128;
@@ -267,4 +266,25 @@ impl<'a> Node<'a> {
         path.extend(self.missing.map(|name| format!(".{name}")));
         if path.is_empty() { "body".to_owned() } else { path.trim_start_matches('.').to_owned() }
     }
+}
+
+/// How many values `json` holds, or a few more.
+pub(crate) fn count_values(json: &[u8]) -> usize {
+    let (mut count, mut at) = (1, 0);
+    while let Some(byte) = json.get(at) {
+        at += 1;
+        match byte {
+            b'"' => at = string_end(json, at),
+            b',' | b'[' | b'{' => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
+/// Just past the first quote from `from` on that is not escaped.
+pub(crate) fn string_end(json: &[u8], from: usize) -> usize {
+    let is_escaped = |at: usize| json[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+    let mut quotes = memchr::memchr_iter(b'"', &json[from..]).map(|at| from + at);
+    quotes.find(|&at| !is_escaped(at)).map_or(json.len(), |at| at + 1)
 }

@@ -9,11 +9,11 @@ mod tests;
 
 use serde_json::Value;
 
-use super::api::{chat, gemini, messages, responses};
+use super::api::{Api, TextApi, responses};
 use super::estimate::text_tokens;
 use super::framing::sse;
-use super::stream::Grammar;
-use super::tree::tree;
+use super::json::edit::Object;
+use super::json::elements;
 pub use echo::EchoFilter;
 
 /// A longer answer is not resumed. No model writes this much.
@@ -45,10 +45,8 @@ pub(super) enum Part {
 
 /// What is particular to one API.
 pub(super) trait Resume: Sync {
-    /// The request's field for the conversation, and pointers to its caps on the output.
-    fn fields(&self) -> (&'static str, &'static [&'static str]);
     /// Whether the request asks for one answer in plain text.
-    fn is_plain(&self, request: &Value) -> bool;
+    fn is_plain(&self, request: &Object<'_>) -> bool;
     fn message(&self, text: &str) -> Value {
         serde_json::json!({ "role": "assistant", "content": text })
     }
@@ -61,19 +59,9 @@ pub(super) trait Resume: Sync {
     fn ending(&self, sent: &Transcript, event: Value) -> Vec<Value>;
 }
 
-fn rules(grammar: Grammar) -> Option<&'static dyn Resume> {
-    match grammar {
-        Grammar::Chat => Some(&chat::resume::Chat),
-        Grammar::Responses => Some(&responses::resume::Responses),
-        Grammar::Messages => Some(&messages::resume::Messages),
-        Grammar::Gemini => Some(&gemini::resume::Gemini),
-        Grammar::Interactions | Grammar::Media => None,
-    }
-}
-
 /// What the caller has been sent of one answer.
 pub struct Transcript {
-    rules: &'static dyn Resume,
+    rules: &'static dyn TextApi,
     pub(super) text: String,
     /// An estimate.
     tokens: u64,
@@ -87,9 +75,9 @@ pub struct Transcript {
 }
 
 impl Transcript {
-    pub fn new(grammar: Grammar) -> Option<Self> {
+    pub fn new(api: Api) -> Option<Self> {
         Some(Self {
-            rules: rules(grammar)?,
+            rules: api.text()?,
             text: String::new(),
             tokens: 0,
             prefix_tokens: 0,
@@ -130,28 +118,27 @@ impl Transcript {
 
     /// The request for the rest of the answer to `original`, unless the answer cannot be resumed.
     pub fn continuation(&self, original: &[u8]) -> Option<Vec<u8>> {
-        let mut request = tree(original)?;
+        let mut request = Object::read(original)?;
         let can_go_on = self.is_in_text && !self.is_past_resuming && EchoFilter::can_follow(&self.text);
         if !can_go_on || !self.rules.is_plain(&request) {
             return None;
         }
-        let (history, caps) = self.rules.fields();
-        for pointer in caps {
-            if let Some(cap) = request.pointer_mut(pointer)
-                && let Some(tokens) = cap.as_u64()
-            {
-                *cap = tokens.saturating_sub(self.tokens).max(1).into();
+        let fields = self.rules.fields();
+        for path in fields.caps {
+            if let Some(tokens) = request.get(path).and_then(|cap| cap.parse::<u64>().ok()) {
+                request.set(path, tokens.saturating_sub(self.tokens).max(1));
             }
         }
-        let history = request.get_mut(history)?;
-        if history.is_string() {
-            *history = serde_json::json!([{ "role": "user", "content": history }]);
-        }
-        // Servers differ in whether they repeat the caller's own unfinished message, so the text so far is not known.
-        let messages =
-            history.as_array_mut().filter(|messages| !messages.last().is_some_and(is_assistants))?;
-        messages.push(self.rules.message(&self.text));
-        serde_json::to_vec(&request).ok()
+        let (history, unfinished) = (request.get(fields.history)?, self.rules.message(&self.text));
+        let history = if history.starts_with('"') {
+            format!(r#"[{{"role":"user","content":{history}}},{unfinished}]"#)
+        } else {
+            // Servers differ in whether they repeat the caller's own unfinished message, so the text so far is not known.
+            last_message(history).filter(|(_, last)| !is_assistants(last))?;
+            format!("{},{unfinished}]", history.strip_suffix(']')?)
+        };
+        request.set_json(fields.history, history);
+        Some(request.finish().into())
     }
 
     /// Starts on a second stream, from a server whose own API is Messages or not, and returns the filter for its text.
@@ -211,31 +198,37 @@ impl Transcript {
     }
 }
 
-fn is_assistants(message: &Value) -> bool {
-    matches!(message["role"].as_str(), Some("assistant" | "model"))
+/// The JSON of a list up to its last message, and that message.
+fn last_message(list: &str) -> Option<(&str, Object<'_>)> {
+    let mut last = None;
+    elements(list, |message| last = Some(message));
+    Some((&list[..super::json::span(list.as_bytes(), last?).start], Object::read(last?.get().as_bytes())?))
+}
+
+fn is_assistants(message: &Object<'_>) -> bool {
+    matches!(message.text("role").as_deref(), Some("assistant" | "model"))
 }
 
 /// Adds what `way` needs to a continuation that is already in the server's own API. `None` if translation has left
 /// out its unfinished message.
-pub fn mark(grammar: Grammar, body: &[u8], way: ResumeWith) -> Option<Vec<u8>> {
-    let mut request = tree(body)?;
-    let messages = request.get_mut(rules(grammar)?.fields().0)?.as_array_mut()?;
-    let message = messages.last_mut().filter(|message| is_assistants(message))?;
-    // Anthropic refuses an unfinished message that ends in white space.
-    if grammar == Grammar::Messages {
-        let pointer = if message["content"].is_string() { "/content" } else { "/content/0/text" };
-        let text = message.pointer(pointer)?.as_str()?.trim_end().to_owned();
-        set(message, pointer, text);
+pub fn mark(api: Api, body: &[u8], way: ResumeWith) -> Option<Vec<u8>> {
+    let (mut request, history) = (Object::read(body)?, api.text()?.fields().history);
+    let (before, mut message) =
+        last_message(request.get(history)?).filter(|(_, last)| is_assistants(last))?;
+    // Anthropic refuses an unfinished message that ends in white space. Translation has trimmed one that it wrote.
+    if let Some(text) = message.text("content").filter(|_| api == Api::Messages) {
+        message.set("content", text.trim_end());
     }
-    match way {
-        ResumeWith::Prefix => set(message, "/prefix", true),
-        ResumeWith::ContinueFinalMessage => {
-            set(&mut request, "/continue_final_message", true);
-            set(&mut request, "/add_generation_prompt", false);
-        }
-        ResumeWith::AssistantMessage => {}
+    if way == ResumeWith::Prefix {
+        message.set("prefix", true);
     }
-    serde_json::to_vec(&request).ok()
+    let messages = format!("{before}{}]", message.finish());
+    request.set_json(history, messages);
+    if way == ResumeWith::ContinueFinalMessage {
+        request.set("continue_final_message", true);
+        request.set("add_generation_prompt", false);
+    }
+    Some(request.finish().into())
 }
 
 /// Sets a member, if the object that `pointer` leads through is there. Indexing would panic on any other value.

@@ -9,8 +9,8 @@ fn events(all: impl IntoIterator<Item = Value>) -> Vec<u8> {
 }
 
 /// The second request, and the events that the caller gets from the second stream.
-fn resumed(grammar: Grammar, request: &Value, first: Vec<Value>, second: Vec<Value>) -> (Value, Vec<Value>) {
-    let mut transcript = Transcript::new(grammar).unwrap();
+fn resumed(api: Api, request: &Value, first: Vec<Value>, second: Vec<Value>) -> (Value, Vec<Value>) {
+    let mut transcript = Transcript::new(api).unwrap();
     transcript.follow(&events(first));
     let request =
         serde_json::from_slice(&transcript.continuation(request.to_string().as_bytes()).unwrap()).unwrap();
@@ -27,7 +27,7 @@ fn a_messages_stream_goes_on_in_its_open_block() {
     let finish = |output: u32| json!({"type": "message_delta", "usage": {"output_tokens": output}});
     let (open, close) = (json!({"type": "message_start"}), json!({"type": "message_stop"}));
     let (request, rest) = resumed(
-        Grammar::Messages,
+        Api::Messages,
         &json!({"max_tokens": 10, "messages": [{"role": "user", "content": "Count"}]}),
         vec![open.clone(), start(0, "thinking"), stop(0), start(1, "text"), say(1, "One,")],
         vec![open, start(0, "text"), say(0, " two"), stop(0), finish(1), close.clone()],
@@ -50,7 +50,7 @@ fn a_responses_stream_ends_with_the_whole_text_under_its_first_ids() {
     second.push(json!({"type": "response.output_text.done", "text": " two"}));
     second.push(json!({"type": "response.completed", "response": {"id": "second", "output": []}}));
     let (request, rest) =
-        resumed(Grammar::Responses, &json!({"input": "Count"}), stream("first", "One,"), second);
+        resumed(Api::Responses, &json!({"input": "Count"}), stream("first", "One,"), second);
 
     let asked = json!([{"role": "user", "content": "Count"}, {"type": "message", "role": "assistant", "content": "One,"}]);
     assert_eq!(request["input"], asked);
@@ -67,14 +67,14 @@ fn a_responses_stream_ends_with_the_whole_text_under_its_first_ids() {
 fn a_gemini_chunk_with_text_and_a_finish_gives_both() {
     let chunk = |id: &str, text: &str, finish: Option<&str>| json!({"responseId": id, "candidates": [{"content": {"parts": [{"text": text}]}, "finishReason": finish}]});
     let (request, rest) = resumed(
-        Grammar::Gemini,
+        Api::Gemini,
         &json!({"contents": [{"parts": [{"text": "Count"}]}], "generationConfig": {"maxOutputTokens": 1}}),
         vec![chunk("first", "One,", None)],
         vec![chunk("second", "One, two", Some("STOP"))],
     );
     assert_eq!(request["contents"][1], json!({"role": "model", "parts": [{"text": "One,"}]}));
     assert_eq!(request["generationConfig"]["maxOutputTokens"], 1);
-    let seen = rest.iter().map(|event| (text_at(event, "/responseId"), gemini::resume::Gemini.read(event)));
+    let seen = rest.iter().map(|event| (text_at(event, "/responseId"), crate::api::Gemini.read(event)));
     let expected = [(" two", Part::Nothing), ("", Part::Ending)];
     assert!(seen.eq(expected.map(|(text, part)| ("first".to_owned(), (text.to_owned(), part)))));
 }
@@ -83,7 +83,7 @@ fn a_gemini_chunk_with_text_and_a_finish_gives_both() {
 fn only_an_answer_that_is_in_the_middle_of_plain_text_is_resumed() {
     let delta = |delta: Value| json!({"choices": [{"delta": delta}]});
     let can_resume = |request: Value, deltas: Vec<Value>| {
-        let mut transcript = Transcript::new(Grammar::Chat).unwrap();
+        let mut transcript = Transcript::new(Api::Chat).unwrap();
         transcript.follow(&events(deltas));
         transcript.continuation(request.to_string().as_bytes()).is_some()
     };
@@ -109,7 +109,7 @@ fn only_an_answer_that_is_in_the_middle_of_plain_text_is_resumed() {
 
 #[test]
 fn anthropic_is_not_sent_white_space_at_the_end() {
-    let body = json!({"messages": [{"role": "assistant", "content": [{"type": "text", "text": "One,\n"}]}]});
-    let marked = mark(Grammar::Messages, body.to_string().as_bytes(), ResumeWith::AssistantMessage).unwrap();
-    assert_eq!(text_at(&serde_json::from_slice(&marked).unwrap(), "/messages/0/content/0/text"), "One,");
+    let body = json!({"messages": [{"role": "assistant", "content": "One,\n"}]});
+    let marked = mark(Api::Messages, body.to_string().as_bytes(), ResumeWith::AssistantMessage).unwrap();
+    assert_eq!(text_at(&serde_json::from_slice(&marked).unwrap(), "/messages/0/content"), "One,");
 }

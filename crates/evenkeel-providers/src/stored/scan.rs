@@ -1,6 +1,6 @@
 //! Visits the strings of a request or a reply, without building it and without recursion.
 
-use memchr::memchr_iter;
+use crate::json::node::string_end;
 
 /// Nothing in any API is nested deeper. Whatever is, is not looked at.
 const DEEPEST: usize = 16;
@@ -46,9 +46,9 @@ pub(super) fn strings<'a>(json: &'a [u8], mut visit: impl FnMut(&[u8], &[u8], &'
         at += 1;
         match byte {
             b'"' => {
-                let Some(length) = string_length(&json[at..]) else { return };
-                let text = &json[at..at + length];
-                at += length + 1;
+                let start = at;
+                at = string_end(json, start);
+                let Some(text) = json[start..at].strip_suffix(b"\"") else { return };
                 let outer = open.len().checked_sub(2).map_or(&b""[..], |index| open[index].owner);
                 let Some(frame) = open.last_mut().filter(|_| skipped == 0) else { continue };
                 match frame.key {
@@ -98,10 +98,4 @@ pub(super) fn strings<'a>(json: &'a [u8], mut visit: impl FnMut(&[u8], &[u8], &'
             _ => {}
         }
     }
-}
-
-/// Where the closing quote stands in what follows an opening one.
-fn string_length(text: &[u8]) -> Option<usize> {
-    let is_escaped = |at: usize| text[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
-    memchr_iter(b'"', text).find(|&at| !is_escaped(at))
 }

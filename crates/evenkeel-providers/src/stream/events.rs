@@ -1,6 +1,4 @@
-//! The table of stream events, for the APIs that name theirs. Chat's and Gemini's chunks have no names.
-
-use super::Grammar;
+//! What a stream event means, in the APIs that name theirs. Chat's and Gemini's chunks have no names.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Meaning {
@@ -14,40 +12,6 @@ pub(crate) enum Meaning {
     Part,
     End,
     Error,
-}
-
-pub(crate) fn meaning(grammar: Grammar, name: &[u8]) -> Meaning {
-    use Grammar::{Interactions, Media, Messages, Responses};
-    let ends = |end: &str| name.ends_with(end.as_bytes());
-    let has = |part: &str| memchr::memmem::find(name, part.as_bytes()).is_some();
-    match (grammar, name) {
-        (_, b"error") => Meaning::Error,
-
-        (Messages, b"content_block_delta") => Meaning::Token,
-        (Messages, b"message_delta") => Meaning::Work,
-        (Messages, b"content_block_start" | b"content_block_stop") => Meaning::Part,
-        (Messages, b"message_stop") => Meaning::End,
-
-        (Responses, b"response.completed" | b"response.incomplete") => Meaning::End,
-        // Azure sends this first, and the reason in the next event. If none comes, the stream has ended short.
-        (Responses, b"response.failed") => Meaning::Nothing,
-        (Responses | Media, _) if ends(".delta") || ends(".partial_image") => Meaning::Token,
-        (Responses, b"response.compaction.compacting") => Meaning::Work,
-        (Responses, _) if has("_call.") || has(".mcp_list_tools.") || has(".shell_call_") => Meaning::Work,
-        (Responses, _) if ends(".added") || ends(".done") => Meaning::Part,
-
-        (Interactions, b"step.delta" | b"content.delta") => Meaning::Token,
-        (Interactions, b"step.start" | b"step.stop" | b"content.start" | b"content.stop") => Meaning::Part,
-        (Interactions, b"interaction.completed" | b"interaction.complete" | b"interaction.cancelled") => {
-            Meaning::End
-        }
-
-        (Media, b"transcript.text.segment") => Meaning::Token,
-        (Media, b"image_generation.completed" | b"image_edit.completed") => Meaning::End,
-        (Media, b"transcript.text.done" | b"transcription.done" | b"speech.audio.done") => Meaning::End,
-
-        _ => Meaning::Nothing,
-    }
 }
 
 /// Whether a part of this `type` shows the provider running a tool, or compacting the context.

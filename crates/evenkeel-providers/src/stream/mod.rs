@@ -7,24 +7,46 @@ mod tool_calls;
 
 use serde::Deserialize;
 
-use super::api::{chat, gemini, interactions, media, messages, other, responses};
+use super::api::{Api, other};
+use super::dialect::Dialect;
 use super::ending::Ending;
 use super::estimate::text_tokens;
 use super::framing::sse;
 use super::json::{Field, is_json, is_set, object, plain_text};
 use super::usage::Stated;
-use evenkeel_core::Usage;
 use evenkeel_core::usage::Extra;
+use evenkeel_core::{ErrorKind, Usage};
 use events::{Meaning, is_hosted_work};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Grammar {
-    Chat,
-    Responses,
-    Messages,
-    Gemini,
-    Interactions,
-    Media,
+/// How one API's streams are read, and what we write into them. The defaults are OpenAI's.
+pub trait Grammar: std::fmt::Debug + Sync {
+    /// Reads an event that had `name` on its `event:` line.
+    fn read_event(&self, reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<EventKind>;
+
+    /// The API, if it is one of those that are translated.
+    fn text_api(&self) -> Option<Api> {
+        None
+    }
+
+    /// Whether it carries images or speech, which servers send in many forms.
+    fn is_media(&self) -> bool {
+        false
+    }
+
+    /// Bytes that keep a connection busy, and that the SDK skips.
+    fn keep_alive(&self) -> &'static str {
+        ": keep-alive\n\n"
+    }
+
+    /// Whether the SDK looks for an error in such an event.
+    fn has_error_form(&self, event: &sse::Event<'_>) -> bool {
+        event.data.starts_with(b"{")
+    }
+
+    /// An event that makes the SDK raise.
+    fn error_event(&self, kind: ErrorKind, message: &str) -> String {
+        format!("data: {}\n\n", Dialect::OpenAi.envelope(kind.status(), kind.as_str(), message))
+    }
 }
 
 /// What one event means.
@@ -49,7 +71,7 @@ pub enum EventKind {
 #[derive(Debug, Default)]
 pub struct Reader {
     /// `None` for an API that has none here, whose events are read by the names of their fields.
-    pub grammar: Option<Grammar>,
+    pub grammar: Option<&'static dyn Grammar>,
     /// One bit for each choice that has begun and not finished.
     open_choices: u128,
     finished_choices: u128,
@@ -82,8 +104,8 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(grammar: Grammar) -> Self {
-        Self { grammar: Some(grammar), knows_format: grammar != Grammar::Media, ..Self::default() }
+    pub fn new(grammar: &'static dyn Grammar) -> Self {
+        Self { grammar: Some(grammar), knows_format: !grammar.is_media(), ..Self::default() }
     }
 
     /// For an API with no grammar here. Unless it `knows_format`, the model may be anyone's, with any format.
@@ -93,7 +115,7 @@ impl Reader {
 
     /// Chat's choices may come one after another. Those of other APIs come together.
     pub fn expecting(self, choices: u32) -> Self {
-        let is_chat = self.grammar == Some(Grammar::Chat);
+        let is_chat = self.grammar.and_then(Grammar::text_api) == Some(Api::Chat);
         Self { asked_choices: if is_chat { choices.min(u128::BITS) } else { 0 }, ..self }
     }
 
@@ -109,12 +131,7 @@ impl Reader {
         let kind = match (&*event.data, self.grammar) {
             (b"", _) => Ok(EventKind::Quiet),
             (b"[DONE]", _) => Ok(if self.is_whole_at_done() { EventKind::End } else { EventKind::Cut }),
-            (data, Some(Grammar::Chat)) => chat::stream::read(self, data),
-            (data, Some(Grammar::Responses)) => responses::stream::read(self, event.name, data),
-            (data, Some(Grammar::Messages)) => messages::stream::read(self, event.name, data),
-            (data, Some(Grammar::Gemini)) => gemini::stream::read(self, data),
-            (data, Some(Grammar::Interactions)) => interactions::read(self, event.name, data),
-            (data, Some(Grammar::Media)) => media::read(self, event.name, data),
+            (data, Some(grammar)) => grammar.read_event(self, event.name, data),
             (data, None) => other::read(self, event.name, data),
         };
         let kind = kind.unwrap_or_else(|_| match &*event.data {
@@ -137,7 +154,7 @@ impl Reader {
     /// shows that more was due.
     fn is_whole_at_done(&self) -> bool {
         let is_like_chat = match self.grammar {
-            Some(grammar) => matches!(grammar, Grammar::Chat | Grammar::Media),
+            Some(grammar) => grammar.text_api() == Some(Api::Chat) || grammar.is_media(),
             None => self.open_choices != 0 || !self.knows_format,
         };
         let shows_cut = match self.finished_choices {
@@ -206,7 +223,9 @@ impl Reader {
     pub fn ending(&self) -> Ending {
         match self.stop.unwrap_or_default() {
             Ending::Whole if self.tool_calls.has_half() => Ending::Unfinished,
-            Ending::Whole if !self.has_output && self.grammar != Some(Grammar::Media) => Ending::Empty,
+            Ending::Whole if !self.has_output && !self.grammar.is_some_and(Grammar::is_media) => {
+                Ending::Empty
+            }
             stated => stated,
         }
     }

@@ -51,7 +51,7 @@ impl EventTemplate {
 mod tests {
     use proptest::prelude::*;
 
-    use super::super::{Grammar, Reader, sse};
+    use super::super::{Api, Reader, sse};
 
     const VALUES: [&str; 9] =
         [r#""a""#, r#""longer \"text\"""#, r#""""#, "null", "7", "[{}]", r#""cut"#, r#""a","error":1"#, ""];
@@ -70,9 +70,10 @@ mod tests {
 
         #[test]
         fn a_stream_reads_the_same_without_the_mould(
-            grammar in prop::sample::select(&[Grammar::Chat, Grammar::Messages, Grammar::Responses][..]),
+            api in prop::sample::select(&[Api::Chat, Api::Messages, Api::Responses][..]),
             runs in prop::collection::vec((0..7_usize, prop::collection::vec((0..9_usize, 0..9_usize), 1..9)), 1..9),
         ) {
+            let grammar = api.text().unwrap();
             let (mut quick, mut thorough) = (Reader::new(grammar), Reader::new(grammar));
             for (shape, (a, b)) in runs.iter().flat_map(|(shape, run)| run.iter().map(|values| (*shape, *values))) {
                 let data = EVENTS[shape].replace('A', VALUES[a]).replace('B', VALUES[b]).into_bytes().into();

@@ -188,7 +188,7 @@ impl Assembler {
         let lacks_reasoning = context.options.reasons_before_calls
             && !self.reply.blocks.iter().any(|block| matches!(block.kind, Kind::Reasoning(_)));
         let is_taken = context.renamed.ids.contains(&id) || self.ids.contains(&id);
-        // The mark is how `repair` finds the call, should the conversation go back to the caller's own API.
+        // The mark is how `strip` finds the call, should the conversation go back to the caller's own API.
         let id = if lacks_reasoning || is_taken || !IdRule::COMMON.allows(&id) {
             wrap_id(&id, &salt(8))
         } else {

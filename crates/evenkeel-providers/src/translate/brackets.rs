@@ -1,14 +1,13 @@
 //! Finds where a tool call's arguments end, reading each piece of them only once.
 
 use super::stop::utf16;
+use crate::json::Nesting;
 
 #[derive(Debug, Default)]
 pub(super) struct Brackets {
     /// How many bytes have been read.
     read: usize,
-    depth: usize,
-    is_in_string: bool,
-    is_escaped: bool,
+    nesting: Nesting,
     has_closed: bool,
 }
 
@@ -19,17 +18,9 @@ impl Brackets {
         if self.has_closed {
             return false;
         }
-        for (_, unit) in utf16(new) {
-            match u8::try_from(unit) {
-                _ if self.is_escaped => self.is_escaped = false,
-                Ok(b'\\') => self.is_escaped = true,
-                Ok(b'"') => self.is_in_string = !self.is_in_string,
-                _ if self.is_in_string => {}
-                Ok(b'{') => self.depth += 1,
-                Ok(b'}') if self.depth > 1 => self.depth -= 1,
-                Ok(b'}') => self.has_closed = true,
-                _ => {}
-            }
+        for byte in utf16(new).filter_map(|(_, unit)| u8::try_from(unit).ok()) {
+            self.nesting.push(byte);
+            self.has_closed |= byte == b'}' && !self.nesting.is_open();
         }
         self.has_closed
     }

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::TextApi;
 use super::assemble::Assembler;
 use super::reply::{Event, ReadEvents, WriteEvents};
 use super::{Context, check_for_error, parse_reply};
-use crate::api::{chat, gemini, messages, responses};
+use crate::api::Api;
 use crate::framing::sse;
 use evenkeel_core::{Error, ErrorKind};
 
@@ -21,24 +20,9 @@ pub struct StreamTranslator {
     is_over: bool,
 }
 
-fn reader(api: TextApi) -> Box<dyn ReadEvents> {
-    match api {
-        TextApi::Chat => Box::<chat::EventReader>::default(),
-        TextApi::Responses => Box::<responses::EventReader>::default(),
-        TextApi::Messages => Box::<messages::EventReader>::default(),
-        TextApi::Gemini => Box::<gemini::EventReader>::default(),
-    }
-}
-
 impl StreamTranslator {
     pub fn new(context: Arc<Context>) -> Self {
-        let writer: Box<dyn WriteEvents> = match context.caller {
-            TextApi::Chat => Box::new(chat::EventWriter::new(context.options)),
-            TextApi::Responses => Box::<responses::EventWriter>::default(),
-            TextApi::Messages => Box::new(messages::EventWriter),
-            TextApi::Gemini => Box::new(gemini::EventWriter::new(context.options)),
-        };
-        let reader = reader(context.target);
+        let (reader, writer) = (context.target.event_reader(), context.caller.event_writer(context.options));
         Self { reader, assembler: Assembler::new(context), writer, has_opened_array: false, is_over: false }
     }
 
@@ -53,7 +37,7 @@ impl StreamTranslator {
 
     /// Bytes that keep the caller's connection busy, and that its SDK skips.
     pub fn keep_alive(&self) -> &'static str {
-        if self.assembler.context.caller == TextApi::Gemini { "\n\n" } else { ": keep-alive\n\n" }
+        self.assembler.context.caller.keep_alive()
     }
 
     /// Takes whole events, as `sse::Framer` gives them. After an error, `out` has what came before it.
@@ -70,7 +54,7 @@ impl StreamTranslator {
             return Ok(());
         }
         // These two need no last event, and may send usage after the finish reason.
-        let may_just_close = matches!(self.assembler.context.target, TextApi::Chat | TextApi::Gemini);
+        let may_just_close = matches!(self.assembler.context.target.fields().api, Api::Chat | Api::Gemini);
         if !may_just_close || self.assembler.reply.finish.is_none() {
             return Err(Error::new(ErrorKind::Network, "The provider's stream ended before its answer did."));
         }
@@ -86,7 +70,7 @@ impl StreamTranslator {
             return Ok(());
         }
         if *event.data == *b"[DONE]" {
-            if self.assembler.context.target == TextApi::Chat {
+            if self.assembler.context.target.fields().api == Api::Chat {
                 self.assembler.take(Event::End)?;
             }
         } else {

@@ -1,11 +1,11 @@
 //! Keeps the meaning of what the target's API has no field for, by saying it in words or by holding the reply to it.
 //! What can be kept in neither way blocks.
 
-use super::TextApi;
 use super::models::Model;
 use super::omissions::{Omissions, Refusal};
 use super::request::{Format, Media, Part, Request, Role, Source};
 use super::stop::{LONGEST_SEQUENCE, MOST_SEQUENCES};
+use crate::api::Api;
 use crate::json::text::Text;
 
 /// Opens a result that has `is_error`.
@@ -21,7 +21,7 @@ pub(super) struct Enforced {
 
 pub(super) fn fit(
     request: &mut Request<'_>,
-    api: TextApi,
+    api: Api,
     model: &Model,
     omissions: &mut Omissions<'_>,
 ) -> Result<Enforced, Refusal> {
@@ -32,23 +32,23 @@ pub(super) fn fit(
         fit_parts(&mut turn.parts, api, omissions)?;
     }
     if let Some(Format::Schema { description, .. }) = request.format.as_ref().map(|format| &format.value)
-        && matches!(api, TextApi::Messages | TextApi::Gemini)
+        && matches!(api, Api::Messages | Api::Gemini)
         && !description.is_blank()
     {
         request.system.push(description.clone());
     }
-    let is_one_call = request.one_call.take_if(|_| api == TextApi::Gemini).is_some();
+    let is_one_call = request.one_call.take_if(|_| api == Api::Gemini).is_some();
     Ok(Enforced { stops: take_stops(request, api, model, omissions)?, is_one_call })
 }
 
-fn fit_parts(parts: &mut Vec<Part<'_>>, api: TextApi, omissions: &mut Omissions<'_>) -> Result<(), Refusal> {
+fn fit_parts(parts: &mut Vec<Part<'_>>, api: Api, omissions: &mut Omissions<'_>) -> Result<(), Refusal> {
     for part in parts.iter_mut() {
         if let Some(name) = part.media().and_then(|media| refused_as(media, api)) {
             omissions.block(name)?;
         }
         if let Part::Result(result) = part {
             fit_parts(&mut result.content, api, omissions)?;
-            if matches!(api, TextApi::Chat | TextApi::Responses) && std::mem::take(&mut result.is_error) {
+            if matches!(api, Api::Chat | Api::Responses) && std::mem::take(&mut result.is_error) {
                 result.content.insert(0, Part::Text(Text::plain(TOOL_FAILED)));
             }
         }
@@ -58,10 +58,10 @@ fn fit_parts(parts: &mut Vec<Part<'_>>, api: TextApi, omissions: &mut Omissions<
 }
 
 /// The name under which a file blocks, if the API does not take it.
-fn refused_as<'a>(media: &'a Media<'_>, api: TextApi) -> Option<&'a str> {
+fn refused_as<'a>(media: &'a Media<'_>, api: Api) -> Option<&'a str> {
     match (api, &media.source) {
-        (TextApi::Chat, Source::Url(_)) if media.is_pdf => Some("file_url"),
-        (TextApi::Messages, Source::Base64 { mime, .. })
+        (Api::Chat, Source::Url(_)) if media.is_pdf => Some("file_url"),
+        (Api::Messages, Source::Base64 { mime, .. })
             if !media.is_pdf && !MESSAGES_IMAGES.contains(&&**mime) =>
         {
             Some(mime)
@@ -73,14 +73,14 @@ fn refused_as<'a>(media: &'a Media<'_>, api: TextApi) -> Option<&'a str> {
 /// Takes out the stop sequences that the target would refuse.
 fn take_stops(
     request: &mut Request<'_>,
-    api: TextApi,
+    api: Api,
     model: &Model,
     omissions: &mut Omissions<'_>,
 ) -> Result<Vec<String>, Refusal> {
     let Some(stop) = &mut request.stop else { return Ok(Vec::new()) };
     let mut ours = Vec::new();
     for sequence in std::mem::take(&mut stop.value).into_iter().filter(|sequence| !sequence.is_empty()) {
-        if stop.value.len() < model.most_stops && !(api == TextApi::Messages && sequence.is_blank()) {
+        if stop.value.len() < model.most_stops && !(api == Api::Messages && sequence.is_blank()) {
             stop.value.push(sequence);
         } else if ours.len() < MOST_SEQUENCES && sequence.decode().len() <= LONGEST_SEQUENCE {
             ours.push(sequence.decode().into_owned());

@@ -1,6 +1,6 @@
 //! Which fields may be left out of a translated request. To teach the translator a hint, add its name.
 
-use super::omissions::is_same_name;
+use crate::json::is_same_name;
 use crate::json::node::Node;
 
 /// They steer cost, speed, style or bookkeeping. An answer without them is still an answer to the same request.

@@ -1,7 +1,7 @@
 //! Translation among Chat Completions, Responses, Messages and Gemini.
 //!
 //! Each API is read into, and written from, one neutral form ([`request`] and [`reply`]) by its folder in
-//! `provider::api`. Nothing here does I/O, reads a clock or draws a random number: the same input gives the same bytes.
+//! `api`. Nothing here does I/O, reads a clock or draws a random number: the same input gives the same bytes.
 //!
 //! | To | Call |
 //! |---|---|
@@ -9,7 +9,7 @@
 //! | Translate its reply | [`reply()`] |
 //! | Translate its stream | [`StreamTranslator`]: `push` each run of events, then `finish` |
 //! | Report its failure | [`error()`] |
-//! | Pass a request through untranslated | [`repair()`] first, for every deployment |
+//! | Pass a request through untranslated | [`strip()`] first, for every deployment |
 //! | Count tokens without a provider | [`count_tokens()`] |
 //!
 //! A request is read, put in order for the target model ([`fit`], [`history`], [`models`]) and written, while the [`omissions`]
@@ -38,10 +38,8 @@ use std::sync::Arc;
 use http::{HeaderMap, StatusCode};
 
 use super::dialect::Dialect;
-use super::tree::count_values;
-use crate::api::{chat, gemini, messages, responses};
-use crate::json::build::object;
-use crate::json::node::{Document, Node};
+use crate::api::{Api, TextApi};
+use crate::json::node::{Document, Node, count_values};
 use assemble::Assembler;
 pub(super) use assemble::MAX_BLOCKS;
 use evenkeel_core::{Error, ErrorKind};
@@ -50,21 +48,12 @@ use models::Model;
 use omissions::Omissions;
 pub(crate) use omissions::Refusal;
 use reply::{Event, unusable};
-use request::{ReplyOptions, Request};
-
-/// The APIs that can be translated.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TextApi {
-    Chat,
-    Responses,
-    Messages,
-    Gemini,
-}
+use request::ReplyOptions;
 
 /// A request as it arrived.
 #[derive(Clone, Copy, Debug)]
 pub struct Incoming<'a> {
-    pub api: TextApi,
+    pub api: Api,
     pub body: &'a [u8],
     /// Whether the path is Gemini's `:streamGenerateContent`. The other APIs say so in the body.
     pub path_streams: bool,
@@ -75,7 +64,7 @@ pub struct Incoming<'a> {
 /// The deployment that a request is translated for.
 #[derive(Clone, Copy, Debug)]
 pub struct Target<'a> {
-    pub api: TextApi,
+    pub api: Api,
     /// Signed reasoning goes back only to a deployment of the same name and API.
     pub deployment: &'a str,
     /// The deployment's model or, if it has none, the one that the caller named.
@@ -91,7 +80,7 @@ pub struct Translated {
     /// The path and query as a caller of the target's API would send them, such as `/v1/messages`.
     pub path: String,
     pub body: String,
-    /// What the target's API needs, besides the key. Headers of the caller's API must not be sent on.
+    /// What the target's API needs, besides the key and the type. Headers of the caller's API must not be sent on.
     pub headers: &'static [(&'static str, &'static str)],
     /// For `x-evenkeel-dropped`. Each name is safe in a header and has no comma.
     pub dropped: Vec<String>,
@@ -101,8 +90,8 @@ pub struct Translated {
 /// What is needed to translate the answer to one request. It holds none of the prompt.
 #[derive(Debug)]
 pub struct Context {
-    caller: TextApi,
-    target: TextApi,
+    caller: &'static dyn TextApi,
+    target: &'static dyn TextApi,
     model: String,
     issuer: String,
     /// Differs from turn to turn, for the ids that a provider leaves us to make.
@@ -116,16 +105,7 @@ pub struct Context {
 impl Context {
     /// For `x-evenkeel-translated`, such as `chat->messages`.
     pub fn direction(&self) -> String {
-        format!("{}->{}", name(self.caller), name(self.target))
-    }
-}
-
-fn name(api: TextApi) -> &'static str {
-    match api {
-        TextApi::Chat => "chat",
-        TextApi::Responses => "responses",
-        TextApi::Messages => "messages",
-        TextApi::Gemini => "gemini",
+        format!("{}->{}", self.caller.fields().api.as_str(), self.target.fields().api.as_str())
     }
 }
 
@@ -139,104 +119,58 @@ pub fn memory_needed(body: &[u8]) -> usize {
 /// Translates a request. [`Refusal::Blocked`] skips this deployment, and [`Refusal::Malformed`] is the caller's
 /// mistake. Either displays as the message of a 400.
 pub fn request(incoming: Incoming<'_>, target: Target<'_>) -> Result<Translated, Refusal> {
+    let no_text = || Refusal::Blocked(Api::Embeddings.as_str().to_owned());
+    let (from, to) = incoming.api.text().zip(target.api.text()).ok_or_else(no_text)?;
     let document = Document::parse(incoming.body)?;
     let mut omissions = Omissions::new(target.drop);
-    let mut request = read_request(incoming.api, document.root(), &mut omissions)?;
+    let mut request = from.read_request(document.root(), &mut omissions)?;
+    if request.turns.is_empty() && request.system.is_empty() {
+        return Err(Refusal::malformed(from.fields().history, "must hold at least one message"));
+    }
     document.free_index();
     request.stream |= incoming.path_streams;
     request.cap = match (request.cap, target.max_output_tokens) {
         (Some(asked), Some(most)) => Some(asked.min(most)),
-        (None, most) if target.api == TextApi::Messages => most,
+        (None, most) if target.api == Api::Messages => most,
         (asked, _) => asked,
     };
 
     let mut model = Model::of(target.api, target.model);
     // OpenAI's APIs take a last turn of the assistant's, but answer it with a new message.
-    let starts_afresh = request.is_prefilled && matches!(target.api, TextApi::Chat | TextApi::Responses);
+    let starts_afresh = request.is_prefilled && matches!(target.api, Api::Chat | Api::Responses);
     model.takes_prefill = target.takes_prefill || (model.takes_prefill && !starts_afresh);
-    let issuer = mark::digest(&[target.deployment, name(target.api)], 12);
+    let issuer = mark::digest(&[target.deployment, target.api.as_str()], 12);
     let salt = format!("{issuer} {} {}", incoming.body.len(), request.turns.len());
     let enforced = fit::fit(&mut request, target.api, &model, &mut omissions)?;
     let renamed = history::prepare(&mut request, &model, &issuer, &mut omissions)?;
-    let body = write_request(target.api, &request, target.model, &model, &mut omissions)?;
+    let body = to.write_request(&request, target.model, &model, &mut omissions)?.finish();
 
-    const JSON: (&str, &str) = ("content-type", "application/json");
-    let (path, headers): (_, &[_]) = match target.api {
-        TextApi::Chat => ("/v1/chat/completions".to_owned(), &[JSON]),
-        TextApi::Responses => ("/v1/responses".to_owned(), &[JSON]),
-        // Later versions refuse sampling settings, even for the models that take them.
-        TextApi::Messages => ("/v1/messages".to_owned(), &[JSON, ("anthropic-version", "2023-06-01")]),
-        TextApi::Gemini => (gemini::path(target.model, request.stream), &[JSON]),
-    };
+    let (path, headers) = (to.path(target.model, request.stream), to.fields().headers);
     let context = Arc::new(Context {
-        caller: incoming.api,
-        target: target.api,
+        caller: from,
+        target: to,
         model: target.model.to_owned(),
         issuer,
         salt,
         options: request.options,
-        wants_array: incoming.api == TextApi::Gemini && !incoming.alt_sse,
+        wants_array: incoming.api == Api::Gemini && !incoming.alt_sse,
         renamed,
         enforced,
     });
     Ok(Translated { path, body, headers, dropped: omissions.into_dropped(), context })
 }
 
-fn read_request<'a>(
-    api: TextApi,
-    body: Node<'a>,
-    omissions: &mut Omissions<'_>,
-) -> Result<Request<'a>, Refusal> {
-    let (request, history) = match api {
-        TextApi::Chat => (chat::read_request(body, omissions)?, "messages"),
-        TextApi::Responses => (responses::read_request(body, omissions)?, "input"),
-        TextApi::Messages => (messages::read_request(body, omissions)?, "messages"),
-        TextApi::Gemini => (gemini::read_request(body, omissions)?, "contents"),
-    };
-    if request.turns.is_empty() && request.system.is_empty() {
-        return Err(Refusal::malformed(history, "must hold at least one message"));
-    }
-    Ok(request)
-}
-
-fn write_request(
-    api: TextApi,
-    request: &Request<'_>,
-    name: &str,
-    model: &Model,
-    omissions: &mut Omissions<'_>,
-) -> Result<String, Refusal> {
-    let body = match api {
-        TextApi::Chat => chat::write_request(request, name, model, omissions)?,
-        TextApi::Responses => responses::write_request(request, name, model, omissions)?,
-        TextApi::Messages => messages::write_request(request, name, model, omissions)?,
-        TextApi::Gemini => gemini::write_request(request, model, omissions),
-    };
-    Ok(body.finish())
-}
-
 /// Translates the body of a successful reply. An error is a failure of the attempt, like any other bad reply.
 pub fn reply(context: &Arc<Context>, body: &[u8]) -> Result<String, Error> {
     let reply = read_reply(context, body)?;
-    let body = match context.caller {
-        TextApi::Chat => chat::write_reply(&reply),
-        TextApi::Responses => responses::write_reply(&reply),
-        TextApi::Messages => messages::write_reply(&reply)?,
-        TextApi::Gemini => gemini::write_reply(&reply, context.options),
-    };
-    Ok(body.finish())
+    Ok(context.caller.write_reply(&reply, context.options)?.finish())
 }
 
 fn read_reply(context: &Arc<Context>, body: &[u8]) -> Result<reply::Reply, Error> {
     let document = parse_reply(body)?;
     let (body, mut events) = (document.root(), Vec::new());
     check_for_error(body)?;
-    match context.target {
-        TextApi::Chat => chat::read_reply(body, &mut events)?,
-        TextApi::Responses => responses::read_reply(body, &mut events)?,
-        TextApi::Messages => messages::read_reply(body, &mut events)?,
-        TextApi::Gemini => gemini::read_reply(body, &mut events)?,
-    }
+    context.target.read_reply(body, &mut events)?;
     let mut assembler = Assembler::new(Arc::clone(context));
     events.into_iter().chain([Event::End]).try_for_each(|event| assembler.take(event))?;
     Ok(assembler.reply)
@@ -268,7 +202,7 @@ fn check_for_error(body: Node<'_>) -> Result<(), Error> {
 }
 
 /// The status and body that tell the caller of a translated deployment's failure, in the caller's envelope.
-pub fn error(caller: TextApi, error: &Error) -> (u16, String) {
+pub fn error(caller: Api, error: &Error) -> (u16, String) {
     let kind = error.kind();
     let status = match error.status() {
         // Only Anthropic's SDKs know 529.
@@ -278,44 +212,25 @@ pub fn error(caller: TextApi, error: &Error) -> (u16, String) {
     };
     // Agents shorten their history when they see their own provider's words for this.
     let (code, preface) = match (kind, caller) {
-        (ErrorKind::ContextLength, TextApi::Chat | TextApi::Responses) => ("context_length_exceeded", ""),
-        (ErrorKind::ContextLength, TextApi::Messages) if !error.message().contains("prompt is too long") => {
+        (ErrorKind::ContextLength, Api::Chat | Api::Responses) => ("context_length_exceeded", ""),
+        (ErrorKind::ContextLength, Api::Messages) if !error.message().contains("prompt is too long") => {
             (kind.as_str(), "prompt is too long: ")
         }
         _ => (kind.as_str(), ""),
     };
-    let dialect = match caller {
-        TextApi::Chat | TextApi::Responses => Dialect::OpenAi,
-        TextApi::Messages => Dialect::Anthropic,
-        TextApi::Gemini => Dialect::Gemini,
-    };
-    (status, dialect.envelope(status, code, &format!("{preface}{}", error.message())))
+    (status, Dialect::from(caller).envelope(status, code, &format!("{preface}{}", error.message())))
 }
 
 /// Removes what translated replies left in the history of a request that passes through to `model`. `None` means
 /// that the body is to be sent as it is.
 ///
 /// A mark is made only for a caller of another API than the issuer's, so none is ever this deployment's own.
-pub fn repair(api: TextApi, model: &str, body: &[u8]) -> Option<String> {
+pub fn strip(api: Api, model: &str, body: &[u8]) -> Option<String> {
     let document = Document::parse(body).ok()?;
-    let (body, model) = (document.root(), Model::of(api, model));
-    let repaired = match api {
-        TextApi::Chat => chat::repair(body, &model),
-        TextApi::Responses => responses::repair(body, &model),
-        TextApi::Messages => messages::repair(body, &model),
-        TextApi::Gemini => gemini::repair(body),
-    };
-    repaired.map(|body| body.finish())
+    api.text()?.strip(document.root(), &Model::of(api, model)).map(|body| body.finish())
 }
 
 /// The reply to a call that counts tokens, from our own estimate. Chat has no such call.
-pub fn count_tokens(api: TextApi, body: &[u8]) -> Option<String> {
-    let tokens = super::estimate::input_tokens(body);
-    let reply = match api {
-        TextApi::Chat => return None,
-        TextApi::Responses => object! { "object": "response.input_tokens", "input_tokens": tokens },
-        TextApi::Messages => object! { "input_tokens": tokens },
-        TextApi::Gemini => object! { "totalTokens": tokens },
-    };
-    Some(reply.finish())
+pub fn count_tokens(api: Api, body: &[u8]) -> Option<String> {
+    Some(api.text()?.token_count(super::estimate::input_tokens(body))?.finish())
 }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::ids::{IdRule, NameRule};
 use super::request::Level::{self, ExtraHigh, High, Low, Max, Medium, Minimal, None as Off};
-use crate::translate::TextApi;
+use crate::api::Api;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Reasoning {
@@ -133,11 +133,11 @@ const GEMINI_MODELS: Table = &[
 
 impl Model {
     /// A name that no row fits is taken for one of the API's newest models.
-    pub(crate) fn of(api: TextApi, name: &str) -> Self {
+    pub(crate) fn of(api: Api, name: &str) -> Self {
         let (table, default) = match api {
-            TextApi::Chat | TextApi::Responses => (OPENAI_MODELS, OPENAI),
-            TextApi::Messages => (MESSAGES_MODELS, CLAUDE),
-            TextApi::Gemini => (GEMINI_MODELS, GEMINI),
+            Api::Chat | Api::Responses | Api::Embeddings => (OPENAI_MODELS, OPENAI),
+            Api::Messages => (MESSAGES_MODELS, CLAUDE),
+            Api::Gemini => (GEMINI_MODELS, GEMINI),
         };
         let name: String = name
             .chars()
@@ -146,8 +146,8 @@ impl Model {
         let row = table.iter().find(|(patterns, _)| patterns.iter().any(|pattern| fits(&name, pattern)));
         let model = row.map_or(default, |(_, model)| model.clone());
         match (api, model.ids) {
-            (TextApi::Responses, IdRule::Any(_)) => Self { ids: IdRule::Any(64), most_stops: 0, ..model },
-            (TextApi::Responses, _) => Self { most_stops: 0, ..model },
+            (Api::Responses, IdRule::Any(_)) => Self { ids: IdRule::Any(64), most_stops: 0, ..model },
+            (Api::Responses, _) => Self { most_stops: 0, ..model },
             _ => model,
         }
     }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::hints::{is_hint, says_nothing};
 use super::request::Setting;
+use crate::json::is_same_name;
 use crate::json::node::Node;
 
 /// The most names that are reported, and the longest. They go in a header.
@@ -141,14 +142,6 @@ impl<'a> Omissions<'a> {
 fn members_but<'n>(object: Node<'n>, read: &[&str]) -> impl Iterator<Item = (&'n str, Node<'n>)> {
     let is_read = |name: &str| read.contains(&name) || read.iter().any(|known| is_same_name(known, name));
     object.members().filter(move |(name, _)| !is_read(name))
-}
-
-/// Gemini takes each name in camel case and in snake case.
-pub(crate) fn is_same_name(one: &str, other: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = u8> {
-        name.bytes().filter(|&byte| byte != b'_').map(|byte| byte.to_ascii_lowercase())
-    }
-    letters(one).eq(letters(other))
 }
 
 fn printable(name: &str) -> String {

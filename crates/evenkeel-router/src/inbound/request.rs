@@ -21,10 +21,9 @@ use evenkeel_core::policy::class::Class;
 use evenkeel_core::time::{after, seconds};
 use evenkeel_core::{Error, ErrorKind, Usage};
 use evenkeel_providers::dialect::Dialect;
-use evenkeel_providers::endpoint::{Endpoint, Purpose};
+use evenkeel_providers::endpoint::{Api, Endpoint, Purpose};
 use evenkeel_providers::request::{Format, RequestFields, peek, peek_form, spoken};
 use evenkeel_providers::stored::{State, named_in};
-use evenkeel_providers::stream::Grammar;
 
 const LONGEST_PATH: usize = 8192;
 
@@ -135,7 +134,7 @@ impl ParsedRequest {
             || head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "alt=sse"));
         let wants_events = streams
             && endpoint.grammar().is_some()
-            && (endpoint.grammar() != Some(Grammar::Gemini) || asks_for_sse());
+            && (endpoint.text_api() != Some(Api::Gemini) || asks_for_sse());
         let is_billed =
             matches!(endpoint.purpose, Purpose::Generate | Purpose::Embed | Purpose::Rerank | Purpose::Media);
         let has_output = matches!(endpoint.purpose, Purpose::Generate | Purpose::Media);

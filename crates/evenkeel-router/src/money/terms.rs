@@ -1,16 +1,14 @@
 //! Reads what else than its size decides the most that a request can cost.
 
 use serde::Deserialize;
-use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::amend::cap_path;
 use crate::ParsedRequest;
 use evenkeel_core::pipeline::billing::Terms;
 use evenkeel_core::usage::{Extra, Tier};
 use evenkeel_providers::endpoint::{Purpose, after_version};
+use evenkeel_providers::json::{Field, read};
 use evenkeel_providers::stored::State;
-use evenkeel_providers::tree::or_null;
 
 /// The tokens of the largest image, or of some minutes of speech.
 const LARGEST_MEDIUM: u64 = 8192;
@@ -38,19 +36,16 @@ const UNBOUNDED: [&str; 14] = [
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Fields<'a> {
-    #[serde(deserialize_with = "or_null")]
-    n: Value,
-    #[serde(deserialize_with = "or_null")]
-    best_of: Value,
-    #[serde(alias = "serviceTier", deserialize_with = "or_null")]
-    service_tier: Value,
-    #[serde(deserialize_with = "or_null")]
-    speed: Value,
+    n: Field<'a>,
+    best_of: Field<'a>,
+    #[serde(alias = "serviceTier")]
+    service_tier: Field<'a>,
+    speed: Field<'a>,
     #[serde(borrow, alias = "generationConfig")]
-    generation_config: Option<&'a RawValue>,
-    tools: Option<&'a RawValue>,
-    web_search_options: Option<&'a RawValue>,
-    mcp_servers: Option<&'a RawValue>,
+    generation_config: Field<'a>,
+    tools: Field<'a>,
+    web_search_options: Field<'a>,
+    mcp_servers: Field<'a>,
 }
 
 #[derive(Deserialize)]
@@ -72,15 +67,17 @@ pub(super) fn of(parsed: &ParsedRequest) -> Terms {
     let fields: Fields<'_> = serde_json::from_slice(&parsed.body).unwrap_or_default();
     let config =
         fields.generation_config.and_then(|raw| serde_json::from_str::<GenerationConfig>(raw.get()).ok());
-    let counts = [fields.n.as_f64(), fields.best_of.as_f64(), config.map(|config| config.candidate_count)];
+    let counts =
+        [read::<f64>(fields.n), read::<f64>(fields.best_of), config.map(|config| config.candidate_count)];
     let choices = counts.into_iter().flatten().fold(1.0, f64::max).min(1e6) as u64;
 
     let mut extras = parsed.peek.extras;
-    extras.tier = match (fields.service_tier.as_str(), fields.speed.as_str()) {
-        (Some("fast"), _) | (_, Some("fast")) => Some(Tier::Fast),
-        (Some("priority"), _) => Some(Tier::Priority),
-        _ => None,
-    };
+    extras.tier =
+        match (read::<String>(fields.service_tier).as_deref(), read::<String>(fields.speed).as_deref()) {
+            (Some("fast"), _) | (_, Some("fast")) => Some(Tier::Fast),
+            (Some("priority"), _) => Some(Tier::Priority),
+            _ => None,
+        };
     let has_tool = |names: &[&str]| {
         fields.tools.is_some_and(|tools| names.iter().any(|name| tools.get().contains(name)))
     };
@@ -91,7 +88,7 @@ pub(super) fn of(parsed: &ParsedRequest) -> Terms {
     let is_media = endpoint.purpose == Purpose::Media;
     Terms {
         choices,
-        counted_choices: fields.n.as_f64().unwrap_or(1.0).clamp(1.0, 1e6) as u64,
+        counted_choices: read::<f64>(fields.n).unwrap_or(1.0).clamp(1.0, 1e6) as u64,
         largest_answer: is_media.then_some(LARGEST_MEDIUM),
         takes_cap: cap_path(endpoint, parsed.uri.path(), "").is_some(),
         has_hidden_input: searches

@@ -8,27 +8,20 @@ use bytes::Bytes;
 use http_body::Frame;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
 
 use crate::{Body, ParsedRequest};
 use evenkeel_core::Error;
+use evenkeel_providers::endpoint::Api;
 use evenkeel_providers::framing::sse;
-use evenkeel_providers::stream::Grammar;
-use evenkeel_providers::tree::or_null;
+use evenkeel_providers::json::edit::Object;
 
 /// Whether the request is for a Chat stream that will not state its usage.
 pub(crate) fn lacks_usage(parsed: &ParsedRequest) -> bool {
-    #[derive(Deserialize)]
-    struct Fields {
-        #[serde(default, deserialize_with = "or_null")]
-        stream_options: Value,
-    }
     let asks = || {
         memchr::memmem::rfind(&parsed.body, b"include_usage").is_some()
-            && serde_json::from_slice(&parsed.body)
-                .is_ok_and(|fields: Fields| fields.stream_options["include_usage"] == true)
+            && Object::read(&parsed.body).is_some_and(|body| body.has("stream_options.include_usage"))
     };
-    parsed.streams && parsed.endpoint.grammar() == Some(Grammar::Chat) && !asks()
+    parsed.streams && parsed.endpoint.text_api() == Some(Api::Chat) && !asks()
 }
 
 /// `events` must come in whole events.

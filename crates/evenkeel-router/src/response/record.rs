@@ -26,7 +26,7 @@ use evenkeel_providers::stream::Grammar;
 pub(crate) struct RequestRecord {
     table: Arc<Table>,
     pub(crate) dialect: Dialect,
-    pub(crate) grammar: Option<Grammar>,
+    pub(crate) grammar: Option<&'static dyn Grammar>,
     pub(crate) arrived: Instant,
     pub(crate) context: Arc<RequestContext>,
     pub(crate) span: Span,

@@ -68,7 +68,9 @@ impl Relay {
                     ready!(timer.as_mut().poll(cx));
                     timer.as_mut().reset(after(Instant::now(), *every));
                     Poll::Ready(
-                        self.record.grammar.map(|grammar| Ok(Bytes::from_static(grammar.keep_alive()))),
+                        self.record
+                            .grammar
+                            .map(|grammar| Ok(Bytes::from_static(grammar.keep_alive().as_bytes()))),
                     )
                 }
                 Poll::Ready(Err(RouteFailure { error, deployment })) => {

@@ -12,7 +12,6 @@ use evenkeel_core::lru::Lru;
 use evenkeel_core::spend::{Ledger, Origin};
 use evenkeel_providers::endpoint::{Api, Purpose};
 use evenkeel_providers::stored::{Given, State, given_in, identity};
-use evenkeel_providers::stream::Grammar;
 
 const MOST_STORED_IDS: usize = 400_000;
 
@@ -99,7 +98,7 @@ impl Affinity {
             named: if is_alone { Vec::new() } else { ids_named(parsed) },
             is_kept: parsed.peek.stores
                 || is_response
-                || endpoint.grammar() == Some(Grammar::Interactions)
+                || endpoint.is_interaction()
                 || endpoint.purpose != Purpose::Generate,
             is_model_call: endpoint.is_model_call(),
             is_post: parsed.method == http::Method::POST,

@@ -11,7 +11,7 @@ use evenkeel_providers::stream::Grammar;
 
 /// The form that an error takes in one API's streams.
 #[derive(Clone, Copy, Debug)]
-pub struct ErrorEvent(Grammar);
+pub struct ErrorEvent(&'static dyn Grammar);
 
 impl ErrorEvent {
     /// `None` if the request's API has no stream that the router knows.

@@ -21,6 +21,7 @@ use evenkeel_core::classify::failure;
 use evenkeel_core::pipeline::{Gaps, Progress, Scope, Target, Watchdog};
 use evenkeel_core::{Error, ErrorKind, Usage};
 use evenkeel_providers::ending::Ending;
+use evenkeel_providers::endpoint::Api;
 use evenkeel_providers::framing::{Framer, Framing, sse};
 use evenkeel_providers::stream::{EventKind, Grammar, Reader};
 
@@ -300,7 +301,7 @@ impl Guard {
                 EventKind::Botched(reason) => botched(reason),
                 EventKind::Failure if !self.has_grammar() => {
                     // Gemini's SDK expects a blocked prompt as an item of its list.
-                    let is_list = self.reader.grammar == Some(Grammar::Gemini);
+                    let is_list = self.reader.grammar.and_then(Grammar::text_api) == Some(Api::Gemini);
                     let list = is_list.then(|| [b"[", &*event.data, b"]"].concat().into());
                     let error = self.provider_failure(&event, list, headers);
                     // The provider's own event goes before the break, unless a secret had to be taken out of it.

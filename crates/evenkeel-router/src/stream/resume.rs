@@ -31,7 +31,7 @@ pub(crate) struct Resumption {
     router: Router,
     request: Request<Bytes>,
     endpoint: Endpoint,
-    grammar: Grammar,
+    grammar: &'static dyn Grammar,
     options: CallOptions,
     context: Arc<RequestContext>,
     route: usize,
@@ -64,7 +64,7 @@ impl Resumption {
             context: parsed.context.clone(),
             route: parsed.route,
             keep_alive: parsed.keep_alive(&router.table),
-            transcript: Transcript::new(grammar)?,
+            transcript: Transcript::new(grammar.text_api()?)?,
         }))
     }
 
@@ -98,7 +98,7 @@ impl Resumption {
     /// Whether `deployment` is sent this request in Anthropic's API.
     fn speaks_messages(&self, deployment: &str) -> bool {
         self.router.table.upstream(deployment).is_some_and(|upstream| match upstream.serves(&self.endpoint) {
-            true => self.grammar == Grammar::Messages,
+            true => self.endpoint.api == Some(Api::Messages),
             false => upstream.translation.api == Some(Api::Messages),
         })
     }
@@ -129,7 +129,7 @@ enum Stage {
 impl ResumingBody {
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Error>>> {
         let resumption = &mut *self.resumption;
-        let keep_alive_event = Bytes::from_static(resumption.grammar.keep_alive());
+        let keep_alive_event = Bytes::from_static(resumption.grammar.keep_alive().as_bytes());
         let every = resumption.keep_alive.unwrap_or(Duration::MAX);
         loop {
             self.stage = match &mut self.stage {

@@ -147,7 +147,7 @@ impl Upstream {
         }
         self.apis.as_ref().is_none_or(|apis| match endpoint.api {
             Some(api) => apis.contains(&api),
-            None => apis.iter().any(|api| api.dialect() == endpoint.dialect),
+            None => apis.iter().any(|api| endpoint.dialect == (*api).into()),
         })
     }
 

@@ -76,15 +76,15 @@ impl Outbound {
         let (mut plain, mut body) = if upstream.translates(parsed) {
             Box::pin(Self::translated(upstream, parsed, resources)).await?
         } else if parsed.peek.may_have_marks {
-            let repaired =
-                Box::pin(translation::repair(parsed, upstream.model_for(parsed), resources)).await?;
-            Self::passed_through(upstream, parsed, repaired)?
+            let stripped =
+                Box::pin(translation::strip(parsed, upstream.model_for(parsed), resources)).await?;
+            Self::passed_through(upstream, parsed, stripped)?
         } else {
             Self::passed_through(upstream, parsed, None)?
         };
         if let Some(way) = upstream.resume_with.filter(|_| parsed.is_resumption) {
             let marked =
-                plain.endpoint.grammar().and_then(|api| mark(api, &plain.payload.clone().into_bytes(), way));
+                plain.endpoint.text_api().and_then(|api| mark(api, &plain.payload.clone().into_bytes(), way));
             let lost =
                 || Error::new(ErrorKind::InvalidRequest, "the unfinished answer cannot be sent in this API");
             let marked = resources.memory.count(marked.ok_or_else(lost)?)?;
@@ -102,7 +102,7 @@ impl Outbound {
     fn passed_through(
         upstream: &Upstream,
         parsed: &ParsedRequest,
-        repaired: Option<(RequestFields, Bytes)>,
+        stripped: Option<(RequestFields, Bytes)>,
     ) -> Result<(Self, Option<Bytes>), Error> {
         let endpoint = parsed.endpoint.clone();
         let address = upstream.base_url.join(
@@ -112,7 +112,7 @@ impl Outbound {
             upstream.forwards_key(),
         );
         let address = address.ok_or_else(no_url)?;
-        let (payload, body) = match repaired {
+        let (payload, body) = match stripped {
             None => (payload(upstream, parsed, (&parsed.body, &parsed.peek), address.lost_model), None),
             Some((fields, body)) => {
                 (payload(upstream, parsed, (&body, &fields), address.lost_model), Some(body))

@@ -13,9 +13,8 @@ use super::outbound::Outbound;
 use crate::body::{ChunkBuffer, too_large};
 use crate::{Body, ParsedRequest};
 use evenkeel_core::{Error, ErrorKind};
-use evenkeel_providers::endpoint::Purpose;
+use evenkeel_providers::endpoint::{Api, Purpose};
 use evenkeel_providers::framing::Framing;
-use evenkeel_providers::stream::Grammar;
 
 const LINES: &str = "application/x-ndjson";
 const MOST_LEADING_BLANKS: usize = 1 << 20;
@@ -84,7 +83,9 @@ pub(crate) async fn sniff(
         }
     }
     let grammar = outbound.endpoint.grammar();
-    let is_list = grammar == Some(Grammar::Gemini) && outbound.endpoint.streams && !outbound.wants_events;
+    let is_list = outbound.endpoint.text_api() == Some(Api::Gemini)
+        && outbound.endpoint.streams
+        && !outbound.wants_events;
     let (shape, label) = match first {
         // A comment, `data`, `event`, `error`, `id` or `retry`.
         Some(b':' | b'd' | b'e' | b'i' | b'r') => (Shape::Events(Framing::Sse), Some("text/event-stream")),

@@ -14,8 +14,7 @@ use crate::resources::Resources;
 use evenkeel_core::{Error, ErrorKind};
 use evenkeel_providers::endpoint::{Api, Endpoint, Purpose};
 use evenkeel_providers::request::{RequestFields, peek};
-use evenkeel_providers::stream::Grammar;
-use evenkeel_providers::translate::{self, Context, Incoming, Target, TextApi};
+use evenkeel_providers::translate::{self, Context, Incoming, Target};
 
 pub(crate) use evenkeel_providers::translate::StreamTranslator;
 
@@ -27,32 +26,22 @@ const LONG_TRANSLATION: usize = 256 << 10;
 
 /// What is needed to send one translated request, and to translate what comes back.
 pub(crate) struct Translation {
-    caller: TextApi,
+    caller: Api,
     context: Arc<Context>,
     headers: &'static [(&'static str, &'static str)],
     dropped: Vec<String>,
 }
 
-fn text_api(api: Api) -> Option<TextApi> {
-    match api {
-        Api::Chat => Some(TextApi::Chat),
-        Api::Responses => Some(TextApi::Responses),
-        Api::Messages => Some(TextApi::Messages),
-        Api::Gemini => Some(TextApi::Gemini),
-        _ => None,
-    }
-}
-
 /// The API of a request for an answer or a token count, unless it is a call that no other API has.
-fn api_of(parsed: &ParsedRequest) -> Option<TextApi> {
+fn api_of(parsed: &ParsedRequest) -> Option<Api> {
     let (endpoint, path): (&Endpoint, _) = (&parsed.endpoint, parsed.uri.path().trim_end_matches('/'));
-    let has_counterpart = match (endpoint.purpose, endpoint.grammar()) {
-        (Purpose::Generate, Some(Grammar::Chat)) => path.ends_with("chat/completions"),
-        (Purpose::Generate, Some(Grammar::Responses)) => !path.ends_with("/compact"),
-        (Purpose::Generate, Some(Grammar::Messages | Grammar::Gemini)) | (Purpose::Inspect, _) => true,
+    let has_counterpart = match (endpoint.purpose, endpoint.text_api()) {
+        (Purpose::Generate, Some(Api::Chat)) => path.ends_with("chat/completions"),
+        (Purpose::Generate, Some(Api::Responses)) => !path.ends_with("/compact"),
+        (Purpose::Generate, Some(Api::Messages | Api::Gemini)) | (Purpose::Inspect, _) => true,
         _ => false,
     };
-    text_api(endpoint.api.filter(|_| has_counterpart)?)
+    endpoint.api.filter(|_| has_counterpart)
 }
 
 pub(crate) fn can_translate(parsed: &ParsedRequest) -> bool {
@@ -65,17 +54,17 @@ pub(crate) fn is_mark(value: &[u8]) -> bool {
 }
 
 /// The body of a request that is not translated, if it holds marks that must be taken out for `model`.
-pub(crate) async fn repair(
+pub(crate) async fn strip(
     parsed: &ParsedRequest,
     model: &str,
     resources: &Resources,
 ) -> Result<Option<(RequestFields, Bytes)>, Error> {
     let (Some(api), model) = (api_of(parsed), model.to_owned()) else { return Ok(None) };
-    let repair = move |body: &[u8]| match translate::repair(api, &model, body) {
-        Some(repaired) => Ok((Some(peek(repaired.as_bytes()).map_err(invalid)?), repaired)),
+    let strip = move |body: &[u8]| match translate::strip(api, &model, body) {
+        Some(stripped) => Ok((Some(peek(stripped.as_bytes()).map_err(invalid)?), stripped)),
         None => Ok((None, String::new())),
     };
-    let (fields, body) = rewrite(parsed.body.clone(), resources, repair).await?;
+    let (fields, body) = rewrite(parsed.body.clone(), resources, strip).await?;
     Ok(fields.map(|fields| (fields, body)))
 }
 
@@ -111,7 +100,7 @@ impl Translation {
         resources: &Resources,
     ) -> Result<(Self, Uri, Bytes), Error> {
         let settings = &upstream.translation;
-        let (caller, api) = (api_of(parsed).zip(settings.api.and_then(text_api)))
+        let (caller, api) = (api_of(parsed).zip(settings.api))
             .ok_or_else(|| invalid("this call has no counterpart in the deployment's API".into()))?;
         let (deployment, model) = (upstream.target.name.clone(), upstream.model_for(parsed).to_owned());
         let (max_output_tokens, drop) = (settings.max_output_tokens, settings.drop.clone());
@@ -141,7 +130,10 @@ impl Translation {
 
     pub(crate) fn request_headers(&self, asked: &HeaderMap) -> HeaderMap {
         let kept = asked.iter().filter(|(name, _)| NEUTRAL_HEADERS.contains(&name.as_str()));
-        let needed = self.headers.iter().chain(&[("accept-encoding", "identity")]);
+        let needed = self
+            .headers
+            .iter()
+            .chain(&[("content-type", "application/json"), ("accept-encoding", "identity")]);
         let needed =
             needed.map(|&(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));
         kept.map(|(name, value)| (name.clone(), value.clone())).chain(needed).collect()

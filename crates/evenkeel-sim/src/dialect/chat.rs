@@ -15,7 +15,7 @@ impl Dialect for Chat {
     fn whole(&self, answer: &MockAnswer<'_>) -> String {
         let (object, open, close) = match answer.mock_request.api {
             Api::Embeddings => return embeddings(answer),
-            Api::Completions => ("text_completion", r#""text":""#, "\""),
+            _ if answer.mock_request.is_legacy => ("text_completion", r#""text":""#, "\""),
             _ => ("chat.completion", r#""message":{"role":"assistant","content":""#, "\"}"),
         };
         let (head, text, usage) = (head(answer, object), answer.text(), usage(answer));
@@ -23,22 +23,23 @@ impl Dialect for Chat {
     }
 
     fn preamble(&self, answer: &MockAnswer<'_>) -> String {
-        match answer.mock_request.api {
-            Api::Completions => String::new(),
-            _ => chunk(answer, [r#""delta":{"role":"assistant","content":""}"#, "", ""], "null"),
+        if answer.mock_request.is_legacy {
+            String::new()
+        } else {
+            chunk(answer, [r#""delta":{"role":"assistant","content":""}"#, "", ""], "null")
         }
     }
 
     fn delta(&self, answer: &MockAnswer<'_>, _: u32, text: &str) -> String {
-        match answer.mock_request.api {
-            Api::Completions => chunk(answer, [r#""text":""#, text, "\""], "null"),
-            _ => chunk(answer, [r#""delta":{"content":""#, text, "\"}"], "null"),
+        if answer.mock_request.is_legacy {
+            chunk(answer, [r#""text":""#, text, "\""], "null")
+        } else {
+            chunk(answer, [r#""delta":{"content":""#, text, "\"}"], "null")
         }
     }
 
     fn end(&self, answer: &MockAnswer<'_>, _: u32) -> String {
-        let nothing =
-            if answer.mock_request.api == Api::Completions { r#""text":"""# } else { r#""delta":{}"# };
+        let nothing = if answer.mock_request.is_legacy { r#""text":"""# } else { r#""delta":{}"# };
         let finish = chunk(answer, [nothing, "", ""], finish_reason(answer));
         match answer.mock_request.wants_stream_usage {
             true => [&finish, "data: ", &chunk_head(answer), "]", &usage(answer), "}\n\n", DONE].concat(),
@@ -60,10 +61,7 @@ fn head(answer: &MockAnswer<'_>, object: &str) -> String {
 }
 
 fn chunk_head(answer: &MockAnswer<'_>) -> String {
-    head(
-        answer,
-        if answer.mock_request.api == Api::Completions { "text_completion" } else { "chat.completion.chunk" },
-    )
+    head(answer, if answer.mock_request.is_legacy { "text_completion" } else { "chat.completion.chunk" })
 }
 
 fn chunk(answer: &MockAnswer<'_>, [open, text, close]: [&str; 3], finish_reason: &str) -> String {

@@ -98,10 +98,10 @@ impl<'a> MockAnswer<'a> {
 
 pub fn of(api: Api) -> &'static dyn Dialect {
     match api {
-        Api::Chat | Api::Completions | Api::Embeddings => &chat::Chat,
         Api::Responses => &responses::Responses,
         Api::Messages => &messages::Messages,
         Api::Gemini => &gemini::Gemini,
+        _ => &chat::Chat,
     }
 }
 

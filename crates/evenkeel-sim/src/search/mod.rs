@@ -17,7 +17,6 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, ensure};
-use clap::ValueEnum;
 use evenkeel_config::{Api, Config, toml_file};
 use evenkeel_display::shell_word;
 use parking_lot::Mutex;
@@ -177,11 +176,10 @@ impl Search {
     }
 
     fn command(&self, seed: u64) -> String {
-        let api = self.api.and_then(|api| api.to_possible_value());
         let flags = [
             ("config", self.config.as_ref().map(|(name, _)| name.as_str())),
             ("model", self.model.as_deref()),
-            ("api", api.as_ref().map(|api| api.get_name())),
+            ("api", self.api.map(Api::as_str)),
         ];
         let flags =
             flags.into_iter().filter_map(|(flag, value)| Some(format!(" --{flag} {}", shell_word(value?))));

@@ -122,10 +122,10 @@ impl Found {
         self.error = self.error || text.contains("\"error\":{") || text.contains("event: error");
         self.end = self.end
             || match api {
-                Api::Chat | Api::Embeddings => text.contains("\"finish_reason\":\""),
                 Api::Responses => text.contains("response.completed") || text.contains("response.incomplete"),
                 Api::Messages => text.contains("message_stop"),
                 Api::Gemini => text.contains("finishReason"),
+                _ => text.contains("\"finish_reason\":\""),
             };
     }
 }

@@ -10,7 +10,7 @@ use evenkeel_router::CallOptions;
 use fastrand::Rng;
 use http::{Method, Request, Uri};
 
-use crate::request::{self, MockRequest, hash_prompt};
+use crate::request::{MockRequest, hash_prompt};
 use crate::scenario::{Arrivals, Class, Load, Sdk};
 
 /// Fills a prompt up to its size.
@@ -109,13 +109,6 @@ impl Template {
         let tools = |tool: &str| if class.tools { format!(r#","tools":[{tool}]"#) } else { String::new() };
         let opening = |key| format!(r#"{{"model":{},"{key}":"#, serde_json::Value::from(model));
         let (path, opening, rest): (String, _, _) = match api {
-            Api::Chat => {
-                let usage = if stream { r#","stream_options":{"include_usage":true}"# } else { "" };
-                let tools = tools(r#"{"type":"function","function":{"name":"write"}}"#);
-                let effort = effort(r#","reasoning_effort":"high""#);
-                let rest = format!(r#","max_tokens":{cap},"stream":{stream}{usage}{tools}{effort}}}"#);
-                ("/v1/chat/completions".into(), opening("messages"), rest)
-            }
             Api::Responses => {
                 let tools = tools(r#"{"type":"function","name":"write"}"#);
                 let effort = effort(r#","reasoning":{"effort":"high"}"#);
@@ -135,6 +128,13 @@ impl Template {
                 let effort = effort(r#","thinkingConfig":{"thinkingLevel":"high"}"#);
                 let rest = format!(r#","generationConfig":{{"maxOutputTokens":{cap}{effort}}}{tools}}}"#);
                 (format!("/v1beta/models/{model}:{method}"), r#"{"contents":"#.into(), rest)
+            }
+            _ => {
+                let usage = if stream { r#","stream_options":{"include_usage":true}"# } else { "" };
+                let tools = tools(r#"{"type":"function","function":{"name":"write"}}"#);
+                let effort = effort(r#","reasoning_effort":"high""#);
+                let rest = format!(r#","max_tokens":{cap},"stream":{stream}{usage}{tools}{effort}}}"#);
+                ("/v1/chat/completions".into(), opening("messages"), rest)
             }
         };
         let (patience, sdk) = (class.patience.unwrap_or(load.patience).0, class.sdk.or(load.sdk));
@@ -182,13 +182,8 @@ impl Requests {
         let Prompt { open, number, padding, close } = self.prompt(number, &mut digits);
         let text = open.bytes().chain(number.bytes()).chain(repeat_n(PADDING, padding)).chain(close.bytes());
         MockRequest {
-            api: match self.api {
-                Api::Chat => request::Api::Chat,
-                Api::Responses => request::Api::Responses,
-                Api::Messages => request::Api::Messages,
-                Api::Gemini => request::Api::Gemini,
-                Api::Embeddings => request::Api::Embeddings,
-            },
+            api: self.api,
+            is_legacy: false,
             model: r#""simulated""#.into(),
             stream: template.stream,
             wants_stream_usage: true,

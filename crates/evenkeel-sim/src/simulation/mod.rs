@@ -15,7 +15,6 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
-use clap::ValueEnum;
 use evenkeel::Usage;
 use evenkeel_config::{Api, Config, NullTransport};
 use evenkeel_router::RouteStep;
@@ -79,8 +78,7 @@ impl<'a> Simulation<'a> {
             let known: Vec<_> = routes.iter().map(|route| &route.name).collect();
             format!("--model: no route serves {model:?}; the routes are {known:?}")
         })?;
-        let served =
-            || Api::value_variants().iter().copied().find(|&api| route.steps[0].serves_itself(api.into()));
+        let served = || Api::ALL.iter().copied().find(|&api| route.steps[0].serves_itself(api));
         let api = api.or(scenario.api).or_else(served).unwrap_or(Api::Chat);
         for other in load.classes.iter().filter_map(|class| class.model.as_deref()) {
             ensure!(
@@ -103,7 +101,7 @@ impl<'a> Simulation<'a> {
             requests: Arc::new(requests),
             model: model.to_owned(),
             route: route.name.clone(),
-            stops: route.steps.iter().filter(|stop| stop.serves(api.into())).cloned().collect(),
+            stops: route.steps.iter().filter(|stop| stop.serves(api)).cloned().collect(),
         })
     }
 

@@ -14,7 +14,7 @@ use super::{Requests, Simulation, start_date};
 use crate::Provider;
 use crate::call_plan::{CallPlan, Outcome};
 use crate::connections::Reuse;
-use crate::request::{Api, MockRequest};
+use crate::request::{MockRequest, api_of};
 
 /// One provider for each deployment, whatever its URL.
 pub struct Network {
@@ -83,7 +83,7 @@ impl Network {
         // The payload lacks the prompt's padding.
         let mut call = self.requests.mock_request(number);
         // A deployment that translates is called in its own API.
-        call.api = Api::of(head.uri.path()).unwrap_or(call.api);
+        call.api = api_of(head.uri.path()).unwrap_or(call.api);
         let plan = self.plan(deployment, number, &call);
         self.answer(deployment, call, plan, connect_timeout).await
     }

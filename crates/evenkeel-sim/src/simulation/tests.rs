@@ -1,6 +1,5 @@
 //! Tests of whole simulations and their reports.
 
-use clap::ValueEnum;
 use evenkeel_router::CallOptions;
 use serde_json::{Value, json};
 
@@ -52,7 +51,7 @@ fn a_request_reads_as_the_simulator_takes_it_to() {
         Scenario::parse("", "load = { duration = '9s', stream = true, input_tokens = [1, 99] }").unwrap();
     let (load, config) = (&scenario.load, Config::parse("config.toml", ONE.into()).unwrap());
     let router = config.build(config.offline_router().unwrap(), NullTransport).unwrap();
-    for (number, &api) in Api::value_variants().iter().cycle().take(90).enumerate() {
+    for (number, &api) in Api::ALL.iter().cycle().take(90).enumerate() {
         let requests = Requests::new(api, "m", load, 1).unwrap();
         let (request, taken) = (requests.request(number), requests.mock_request(number));
         assert_eq!(requests.number_in(request.body()), Some(number));
@@ -67,7 +66,7 @@ fn a_request_reads_as_the_simulator_takes_it_to() {
         let [told, counted] = [request.clone(), written_out].map(|one| router.estimate(one).unwrap().typical);
         assert_eq!(told, counted, "{api:?}");
 
-        let read = MockRequest::read(request::Api::of(path).unwrap(), path, whole.as_bytes()).unwrap();
+        let read = MockRequest::read(request::api_of(path).unwrap(), path, whole.as_bytes()).unwrap();
         let [read, taken] = [read, taken].map(|mock_request| {
             (mock_request.api, mock_request.stream, mock_request.input_tokens, mock_request.prompt_hash)
         });
@@ -80,7 +79,7 @@ fn a_request_reads_as_the_simulator_takes_it_to() {
 fn a_config_that_never_retries_scores_as_no_retries_does() {
     let faults = "overloaded = 0.1, server_error = 0.1, reset = 0.1, unreachable = 0.1, error_inside = 0.1, \
                   hang = 0.05, stall = 0.05";
-    for &api in Api::value_variants() {
+    for &api in Api::ALL {
         for load in ["patience = '9s'", "patience = '9s'\nstream = true"] {
             let report = attempt(&format!("{ONCE}{ONE}"), &faulty(load, faults), Some(api), 1).unwrap();
             let figures = |score: &Score| {
@@ -234,7 +233,7 @@ fn an_unpriced_deployment_is_never_free() {
 #[test]
 fn a_caller_counts_only_whole_answers_in_every_api() {
     let broken = ["empty", "web_page", "error_inside", "cut", "cut_error", "cut_reset", "freeze", "no_model"];
-    for (&api, stream) in Api::value_variants().iter().flat_map(|api| [(api, false), (api, true)]) {
+    for (&api, stream) in Api::ALL.iter().flat_map(|api| [(api, false), (api, true)]) {
         for fault in broken.into_iter().chain(["slow", "crawl"]) {
             let load = format!("stream = {stream}\nrequests_per_second = 0.1\npatience = '9s'");
             let scenario = faulty(&load, &format!("{fault} = 1"));

@@ -8,60 +8,63 @@ use crate::translate::request::{
     Arguments, Call, Choice, Effort, Media, Name, Part, Request, Role, Tool, ToolResult, setting,
 };
 
-pub(crate) fn read_request<'a>(
-    body: Node<'a>,
-    omissions: &mut Omissions<'_>,
-) -> Result<Request<'a>, Refusal> {
-    let mut request = Request::default();
-    request.options.shows_reasoning = true;
-    let mut choice = None;
-    for (name, value) in omissions.fields(body)? {
-        match name {
-            "model" => {}
-            "messages" => {
-                request.turns.reserve(value.items().count());
-                value.list()?.try_for_each(|message| read_message(message, &mut request, omissions))?
+impl crate::api::ReadRequest for super::Chat {
+    fn read_request<'a>(
+        &self,
+        body: Node<'a>,
+        omissions: &mut Omissions<'_>,
+    ) -> Result<Request<'a>, Refusal> {
+        let mut request = Request::default();
+        request.options.shows_reasoning = true;
+        let mut choice = None;
+        for (name, value) in omissions.fields(body)? {
+            match name {
+                "model" => {}
+                "messages" => {
+                    request.turns.reserve(value.items().count());
+                    value.list()?.try_for_each(|message| read_message(message, &mut request, omissions))?
+                }
+                "stream" => request.stream = value.flag()?,
+                "stream_options" => request.options.streams_usage = value.at("include_usage").is_true(),
+                "tools" => value.list()?.try_for_each(|tool| read_tool(tool, &mut request, omissions))?,
+                "tool_choice" => choice = Some(value),
+                "parallel_tool_calls" => {
+                    request.one_call = setting("parallel_tool_calls", ()).filter(|_| !value.is_true())
+                }
+                "response_format" => {
+                    omissions.others(value, &["type", "json_schema"])?;
+                    let format = read_format(value.at("type"), value.at("json_schema"), omissions)?;
+                    request.format = format.and_then(|format| setting("response_format", format));
+                }
+                "max_completion_tokens" => request.cap = Some(value.count()?),
+                // Some servers take -1 for no cap.
+                "max_tokens" if value.number()? < 0.0 => {}
+                "max_tokens" => request.cap = request.cap.or(Some(value.count()?)),
+                "stop" if value.is_string() => request.stop = setting("stop", vec![value.text()?]),
+                "stop" => {
+                    request.stop = setting("stop", value.list()?.map(Node::text).collect::<Result<_, _>>()?)
+                }
+                "temperature" => request.temperature = setting("temperature", value.number()?),
+                "top_p" => request.top_p = setting("top_p", value.number()?),
+                "top_k" if value.number()? > 0.0 => request.top_k = setting("top_k", value.count()?),
+                "seed" => request.seed = setting("seed", value.number().map(|_| value.raw())?),
+                "prompt_cache_key" => request.cache_key = setting("prompt_cache_key", value.text()?),
+                "reasoning_effort" => request.effort = Effort::read("reasoning_effort", value, omissions)?,
+                "logit_bias" if value.members().next().is_none() => {}
+                "n" if value.count()? <= 1 => {}
+                "logprobs" | "top_logprobs" if matches!(value.raw(), "false" | "0") => {}
+                "modalities" if value.list()?.all(|modality| modality.word() == "text") => {}
+                "n" | "logprobs" | "top_logprobs" | "modalities" | "audio" | "web_search_options"
+                | "functions" | "function_call" | "moderation" => omissions.block(name)?,
+                _ => omissions.unread(name, value)?,
             }
-            "stream" => request.stream = value.flag()?,
-            "stream_options" => request.options.streams_usage = value.at("include_usage").is_true(),
-            "tools" => value.list()?.try_for_each(|tool| read_tool(tool, &mut request, omissions))?,
-            "tool_choice" => choice = Some(value),
-            "parallel_tool_calls" => {
-                request.one_call = setting("parallel_tool_calls", ()).filter(|_| !value.is_true())
-            }
-            "response_format" => {
-                omissions.others(value, &["type", "json_schema"])?;
-                let format = read_format(value.at("type"), value.at("json_schema"), omissions)?;
-                request.format = format.and_then(|format| setting("response_format", format));
-            }
-            "max_completion_tokens" => request.cap = Some(value.count()?),
-            // Some servers take -1 for no cap.
-            "max_tokens" if value.number()? < 0.0 => {}
-            "max_tokens" => request.cap = request.cap.or(Some(value.count()?)),
-            "stop" if value.is_string() => request.stop = setting("stop", vec![value.text()?]),
-            "stop" => {
-                request.stop = setting("stop", value.list()?.map(Node::text).collect::<Result<_, _>>()?)
-            }
-            "temperature" => request.temperature = setting("temperature", value.number()?),
-            "top_p" => request.top_p = setting("top_p", value.number()?),
-            "top_k" if value.number()? > 0.0 => request.top_k = setting("top_k", value.count()?),
-            "seed" => request.seed = setting("seed", value.number().map(|_| value.raw())?),
-            "prompt_cache_key" => request.cache_key = setting("prompt_cache_key", value.text()?),
-            "reasoning_effort" => request.effort = Effort::read("reasoning_effort", value, omissions)?,
-            "logit_bias" if value.members().next().is_none() => {}
-            "n" if value.count()? <= 1 => {}
-            "logprobs" | "top_logprobs" if matches!(value.raw(), "false" | "0") => {}
-            "modalities" if value.list()?.all(|modality| modality.word() == "text") => {}
-            "n" | "logprobs" | "top_logprobs" | "modalities" | "audio" | "web_search_options"
-            | "functions" | "function_call" | "moderation" => omissions.block(name)?,
-            _ => omissions.unread(name, value)?,
         }
+        if let Some(choice) = choice {
+            request.choice = read_choice(choice, &mut request, omissions)?
+                .and_then(|choice| setting("tool_choice", choice));
+        }
+        Ok(request)
     }
-    if let Some(choice) = choice {
-        request.choice =
-            read_choice(choice, &mut request, omissions)?.and_then(|choice| setting("tool_choice", choice));
-    }
-    Ok(request)
 }
 
 fn read_message<'a>(

@@ -4,20 +4,47 @@ use crate::json::build::{Json, object};
 use crate::json::node::Node;
 use crate::translate::mark::SignedReasoning;
 use crate::translate::reply::{Block, Event, Finish, Head, Kind, Reply, ToolCall, Usage, unusable};
+use crate::translate::request::ReplyOptions;
 use evenkeel_core::Error;
 
-pub(crate) fn read_reply<'a>(body: Node<'a>, events: &mut Vec<Event<'a>>) -> Result<(), Error> {
-    let choice = body.at("choices").items().next().filter(|choice| choice.at("message").is_object());
-    let choice = choice.ok_or_else(|| unusable("it has no message"))?;
-    events.push(Event::Start(read_head(body)));
-    read_texts(choice.at("message"), events);
-    for (slot, call) in (0..).zip(choice.at("message").at("tool_calls").items()) {
-        read_call(slot, call, events);
-        events.push(Event::Arguments { slot, text: call.at("function").at("arguments").json_text() });
+impl crate::api::Replies for super::Chat {
+    fn read_reply<'a>(&self, body: Node<'a>, events: &mut Vec<Event<'a>>) -> Result<(), Error> {
+        let choice = body.at("choices").items().next().filter(|choice| choice.at("message").is_object());
+        let choice = choice.ok_or_else(|| unusable("it has no message"))?;
+        events.push(Event::Start(read_head(body)));
+        read_texts(choice.at("message"), events);
+        for (slot, call) in (0..).zip(choice.at("message").at("tool_calls").items()) {
+            read_call(slot, call, events);
+            events.push(Event::Arguments { slot, text: call.at("function").at("arguments").json_text() });
+        }
+        events.extend(read_finish(choice)?);
+        events.extend(read_usage(body.at("usage")));
+        Ok(())
     }
-    events.extend(read_finish(choice)?);
-    events.extend(read_usage(body.at("usage")));
-    Ok(())
+
+    fn write_reply<'a>(&self, reply: &'a Reply, _: ReplyOptions) -> Result<Json<'a>, Error> {
+        let joined = |is_wanted: fn(&Kind) -> bool| {
+            let blocks = reply.blocks.iter().filter(|block| is_wanted(&block.kind) && !block.text.is_empty());
+            Json::Pieces(blocks.map(|block| block.text.as_escaped()).collect())
+        };
+        let calls = reply.blocks.iter().map(|block| match &block.kind {
+            Kind::Call(call) => write_call(call, (&block.text).into()),
+            _ => Json::Absent,
+        });
+        let (content, refusal) = (joined(|kind| *kind == Kind::Text), joined(|kind| *kind == Kind::Refusal));
+        let message = object! {
+            "role": "assistant",
+            "content": if reply.has_calls() || !refusal.is_empty() { content.or_null() } else { content },
+            "refusal": refusal.or_null(),
+            "reasoning_content": joined(|kind| matches!(kind, Kind::Reasoning(_))).unless_empty(),
+            "reasoning_details": Json::list((0..reply.blocks.len()).map(|index| detail(&reply.blocks, index))).unless_empty(),
+            "tool_calls": Json::list(calls).unless_empty(),
+        };
+        let choice = object! { "index": 0_u64, "message": message, "logprobs": Json::NULL, "finish_reason": write_finish(reply) };
+        Ok(write_head(reply, "chat.completion")
+            .with("choices", vec![choice])
+            .with("usage", write_usage(reply.usage)))
+    }
 }
 
 pub(super) fn read_head(body: Node<'_>) -> Head {
@@ -84,28 +111,6 @@ pub(super) fn read_usage<'a>(usage: Node<'_>) -> Option<Event<'a>> {
         output: output.max(usage.at("total_tokens").tokens().saturating_sub(input)),
         reasoning: usage.at("completion_tokens_details").at("reasoning_tokens").tokens(),
     }))
-}
-
-pub(crate) fn write_reply(reply: &Reply) -> Json<'_> {
-    let joined = |is_wanted: fn(&Kind) -> bool| {
-        let blocks = reply.blocks.iter().filter(|block| is_wanted(&block.kind) && !block.text.is_empty());
-        Json::Pieces(blocks.map(|block| block.text.as_escaped()).collect())
-    };
-    let calls = reply.blocks.iter().map(|block| match &block.kind {
-        Kind::Call(call) => write_call(call, (&block.text).into()),
-        _ => Json::Absent,
-    });
-    let (content, refusal) = (joined(|kind| *kind == Kind::Text), joined(|kind| *kind == Kind::Refusal));
-    let message = object! {
-        "role": "assistant",
-        "content": if reply.has_calls() || !refusal.is_empty() { content.or_null() } else { content },
-        "refusal": refusal.or_null(),
-        "reasoning_content": joined(|kind| matches!(kind, Kind::Reasoning(_))).unless_empty(),
-        "reasoning_details": Json::list((0..reply.blocks.len()).map(|index| detail(&reply.blocks, index))).unless_empty(),
-        "tool_calls": Json::list(calls).unless_empty(),
-    };
-    let choice = object! { "index": 0_u64, "message": message, "logprobs": Json::NULL, "finish_reason": write_finish(reply) };
-    write_head(reply, "chat.completion").with("choices", vec![choice]).with("usage", write_usage(reply.usage))
 }
 
 /// This API has no field for signed reasoning. Our mark goes in OpenRouter's, which many clients send back.

@@ -2,33 +2,17 @@
 
 use serde_json::{Value, json};
 
+use crate::json::edit::Object;
 use crate::resume::{Part, Resume, Transcript, copy, has_any, remove, set, text_at};
 
-pub(crate) struct Chat;
-
-impl Resume for Chat {
-    fn fields(&self) -> (&'static str, &'static [&'static str]) {
-        ("messages", &["/max_tokens", "/max_completion_tokens"])
-    }
-
-    fn is_plain(&self, request: &Value) -> bool {
+impl Resume for super::Chat {
+    fn is_plain(&self, request: &Object<'_>) -> bool {
         // The last six are how llama.cpp, vLLM and SGLang take a format, which would start again from its beginning.
-        let others = [
-            "/tools",
-            "/functions",
-            "/audio",
-            "/logprobs",
-            "/web_search_options",
-            "/grammar",
-            "/json_schema",
-            "/guided_json",
-            "/structured_outputs",
-            "/regex",
-            "/ebnf",
-        ];
-        !has_any(request, &others)
-            && matches!(request["response_format"]["type"].as_str(), None | Some("text"))
-            && request["n"].as_f64().is_none_or(|choices| choices <= 1.0)
+        let others = "tools functions audio logprobs web_search_options grammar json_schema guided_json \
+                      structured_outputs regex ebnf";
+        !others.split(' ').any(|name| request.has(name))
+            && matches!(request.get("response_format.type"), None | Some("\"text\""))
+            && request.number("n").is_none_or(|choices| choices <= 1.0)
     }
 
     fn read(&self, event: &Value) -> (String, Part) {

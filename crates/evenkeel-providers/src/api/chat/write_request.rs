@@ -9,64 +9,67 @@ use crate::translate::request::{Choice, Level, Media, Part, Request, Role, clamp
 /// Servers that want reasoning back refuse a tool call that has none.
 pub(super) const NO_REASONING: &str = " ";
 
-pub(crate) fn write_request<'a>(
-    request: &'a Request<'a>,
-    name: &'a str,
-    model: &'a Model,
-    omissions: &mut Omissions<'_>,
-) -> Result<Json<'a>, Refusal> {
-    let messages = Json::lazy(move |add| {
-        if !request.system.is_empty() {
-            add(object! { "role": "system", "content": Json::paragraphs(&request.system) });
-        }
-        for turn in &request.turns {
-            match turn.role {
-                Role::User => write_user(&turn.parts, model, add),
-                Role::Assistant => add(write_assistant(&turn.parts, model)),
+impl crate::api::WriteRequest for super::Chat {
+    fn write_request<'a>(
+        &self,
+        request: &'a Request<'a>,
+        name: &'a str,
+        model: &'a Model,
+        omissions: &mut Omissions<'_>,
+    ) -> Result<Json<'a>, Refusal> {
+        let messages = Json::lazy(move |add| {
+            if !request.system.is_empty() {
+                add(object! { "role": "system", "content": Json::paragraphs(&request.system) });
             }
-        }
-    });
-    let tools = Json::list(request.tools.iter().map(|tool| {
-        let (function, is_strict) = write_function(tool, omissions);
-        object! { "type": "function", "function": function.with("strict", is_strict.then_some(true)) }
-    }));
-    let choice = request.choice.as_ref().map(|choice| match &choice.value {
-        Choice::Auto => "auto".into(),
-        Choice::None => "none".into(),
-        Choice::Required => "required".into(),
-        Choice::Tool(tool) => object! { "type": "function", "function": object! { "name": &tool.name } },
-    });
-    let format = write_format(request, omissions)?
-        .map(|(kind, spec)| object! { "type": kind, "json_schema": spec.unless_empty() });
+            for turn in &request.turns {
+                match turn.role {
+                    Role::User => write_user(&turn.parts, model, add),
+                    Role::Assistant => add(write_assistant(&turn.parts, model)),
+                }
+            }
+        });
+        let tools = Json::list(request.tools.iter().map(|tool| {
+            let (function, is_strict) = write_function(tool, omissions);
+            object! { "type": "function", "function": function.with("strict", is_strict.then_some(true)) }
+        }));
+        let choice = request.choice.as_ref().map(|choice| match &choice.value {
+            Choice::Auto => "auto".into(),
+            Choice::None => "none".into(),
+            Choice::Required => "required".into(),
+            Choice::Tool(tool) => object! { "type": "function", "function": object! { "name": &tool.name } },
+        });
+        let format = write_format(request, omissions)?
+            .map(|(kind, spec)| object! { "type": kind, "json_schema": spec.unless_empty() });
 
-    let mut level = write_level(request, model, omissions);
-    if !model.reasons_with_tools
-        && !request.tools.is_empty()
-        && level.replace(Level::None) > Some(Level::None)
-    {
-        omissions.discard(&request.effort);
+        let mut level = write_level(request, model, omissions);
+        if !model.reasons_with_tools
+            && !request.tools.is_empty()
+            && level.replace(Level::None) > Some(Level::None)
+        {
+            omissions.discard(&request.effort);
+        }
+        let samples = model.takes_sampling || level == Some(Level::None);
+        omissions.discard(&request.top_k);
+        // Servers that copy this API refuse fields that they do not know.
+        omissions.discard(&request.cache_key);
+        let cap_field = model.cap_field;
+        Ok(object! {
+            "model": name,
+            "messages": messages,
+            "tools": tools.unless_empty(),
+            "tool_choice": choice,
+            "parallel_tool_calls": request.one_call.as_ref().map(|_| false),
+            "response_format": format,
+            cap_field: request.cap,
+            "stop": request.stop_list(),
+            "temperature": clamped(&request.temperature, 2.0, samples, omissions),
+            "top_p": clamped(&request.top_p, 1.0, samples, omissions),
+            "seed": request.seed.as_ref().map(|seed| Json::raw(seed.value)),
+            "reasoning_effort": level.map(Level::as_str),
+            "stream": request.stream.then_some(true),
+            "stream_options": request.stream.then(|| object! { "include_usage": true }),
+        })
     }
-    let samples = model.takes_sampling || level == Some(Level::None);
-    omissions.discard(&request.top_k);
-    // Servers that copy this API refuse fields that they do not know.
-    omissions.discard(&request.cache_key);
-    let cap_field = model.cap_field;
-    Ok(object! {
-        "model": name,
-        "messages": messages,
-        "tools": tools.unless_empty(),
-        "tool_choice": choice,
-        "parallel_tool_calls": request.one_call.as_ref().map(|_| false),
-        "response_format": format,
-        cap_field: request.cap,
-        "stop": request.stop_list(),
-        "temperature": clamped(&request.temperature, 2.0, samples, omissions),
-        "top_p": clamped(&request.top_p, 1.0, samples, omissions),
-        "seed": request.seed.as_ref().map(|seed| Json::raw(seed.value)),
-        "reasoning_effort": level.map(Level::as_str),
-        "stream": request.stream.then_some(true),
-        "stream_options": request.stream.then(|| object! { "include_usage": true }),
-    })
 }
 
 /// A user's turn opens with its results. A tool's message holds only text, so its files follow in the user's.

@@ -3,14 +3,61 @@
 mod events;
 mod read_request;
 mod reply;
-pub(crate) mod resume;
+mod resume;
 mod schema;
-pub(crate) mod stream;
+mod stream;
 mod strip;
 mod write_request;
 
-pub(crate) use events::{EventReader, EventWriter};
-pub(crate) use read_request::read_request;
-pub(crate) use reply::{read_reply, write_reply};
-pub(crate) use strip::repair;
-pub(crate) use write_request::{path, write_request};
+use super::{Api, Fields, TextApi};
+use crate::json::build::{Json, object};
+use crate::json::node::Node;
+use crate::prompt::Prompt;
+use crate::translate::reply::{ReadEvents, WriteEvents};
+use crate::translate::request::ReplyOptions;
+
+#[derive(Debug)]
+pub(crate) struct Gemini;
+
+impl TextApi for Gemini {
+    fn fields(&self) -> &'static Fields {
+        &Fields {
+            api: Api::Gemini,
+            history: "contents",
+            caps: &["generationConfig.maxOutputTokens"],
+            headers: &[],
+        }
+    }
+
+    fn path(&self, model: &str, streams: bool) -> String {
+        write_request::path(model, streams)
+    }
+
+    fn write_prompt<'a>(&self, prompt: &Prompt<'a>) -> Json<'a> {
+        let content = |text: &'a str| object! { "parts": vec![object! { "text": text }] };
+        object! {
+            "systemInstruction": prompt.system.map(content),
+            "contents": vec![content(prompt.text).with("role", "user")],
+            "generationConfig": object! { "maxOutputTokens": prompt.cap }.unless_empty(),
+        }
+    }
+
+    fn answers<'a>(&self, reply: Node<'a>) -> Option<Vec<Vec<Node<'a>>>> {
+        let parts = |candidate: Node<'a>| {
+            candidate.at("content").at("parts").items().filter(|part| !part.at("thought").is_true()).collect()
+        };
+        Some(reply.at("candidates").or(reply.at("promptFeedback")).given()?.items().map(parts).collect())
+    }
+
+    fn token_count(&self, tokens: u64) -> Option<Json<'static>> {
+        Some(object! { "totalTokens": tokens })
+    }
+
+    fn event_reader(&self) -> Box<dyn ReadEvents> {
+        Box::<events::EventReader>::default()
+    }
+
+    fn event_writer(&self, options: ReplyOptions) -> Box<dyn WriteEvents> {
+        Box::new(events::EventWriter::new(options))
+    }
+}

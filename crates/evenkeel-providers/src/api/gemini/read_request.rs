@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::schema::json_schema;
+use crate::json::is_same_name;
 use crate::json::node::{Document, Node};
 use crate::json::text::Text;
-use crate::translate::omissions::{Omissions, Refusal, is_same_name};
+use crate::translate::omissions::{Omissions, Refusal};
 use crate::translate::request::{
     Arguments, Call, Choice, Effort, Format, Level, Media, Name, PDF, Part, Request, Role, Source, Tool,
     ToolResult, setting,
@@ -29,38 +30,43 @@ pub(super) fn one_or_more(value: Node<'_>) -> impl Iterator<Item = Node<'_>> {
     value.items().chain(value.given().filter(|value| !value.is_list()))
 }
 
-pub(crate) fn read_request<'a>(
-    body: Node<'a>,
-    omissions: &mut Omissions<'_>,
-) -> Result<Request<'a>, Refusal> {
-    let mut request = Request::default();
-    let mut calling = None;
-    for (name, value) in omissions.fields(body)? {
-        match &*camel(name) {
-            "model" => {}
-            "systemInstruction" => {
-                for part in one_or_more(value.object()?.at("parts")) {
-                    omissions.others(part, &["text"])?;
-                    request.system.push(part.at("text").text()?);
+impl crate::api::ReadRequest for super::Gemini {
+    fn read_request<'a>(
+        &self,
+        body: Node<'a>,
+        omissions: &mut Omissions<'_>,
+    ) -> Result<Request<'a>, Refusal> {
+        let mut request = Request::default();
+        let mut calling = None;
+        for (name, value) in omissions.fields(body)? {
+            match &*camel(name) {
+                "model" => {}
+                "systemInstruction" => {
+                    for part in one_or_more(value.object()?.at("parts")) {
+                        omissions.others(part, &["text"])?;
+                        request.system.push(part.at("text").text()?);
+                    }
                 }
+                "contents" => read_contents(value, &mut request, omissions)?,
+                "tools" => {
+                    one_or_more(value).try_for_each(|tool| read_tool(tool, &mut request, omissions))?
+                }
+                "toolConfig" => {
+                    omissions.others(value, &["functionCallingConfig"])?;
+                    calling = field(value, "functionCallingConfig").given();
+                }
+                "safetySettings" if one_or_more(value).all(blocks_nothing) => omissions.drop(name),
+                "generationConfig" => read_config(value, &mut request, omissions)?,
+                "cachedContent" => omissions.block(name)?,
+                _ => omissions.unread(name, value)?,
             }
-            "contents" => read_contents(value, &mut request, omissions)?,
-            "tools" => one_or_more(value).try_for_each(|tool| read_tool(tool, &mut request, omissions))?,
-            "toolConfig" => {
-                omissions.others(value, &["functionCallingConfig"])?;
-                calling = field(value, "functionCallingConfig").given();
-            }
-            "safetySettings" if one_or_more(value).all(blocks_nothing) => omissions.drop(name),
-            "generationConfig" => read_config(value, &mut request, omissions)?,
-            "cachedContent" => omissions.block(name)?,
-            _ => omissions.unread(name, value)?,
         }
+        if let Some(calling) = calling {
+            omissions.others(calling, &["mode", "allowedFunctionNames"])?;
+            request.choice = setting("toolConfig", read_choice(calling, &mut request)?);
+        }
+        Ok(request)
     }
-    if let Some(calling) = calling {
-        omissions.others(calling, &["mode", "allowedFunctionNames"])?;
-        request.choice = setting("toolConfig", read_choice(calling, &mut request)?);
-    }
-    Ok(request)
 }
 
 /// A setting that turns a filter off can go. One that asks for a filter cannot.

@@ -9,13 +9,26 @@ use crate::translate::reply::{Block, Event, Finish, Head, Kind, Reply, Usage, un
 use crate::translate::request::ReplyOptions;
 use evenkeel_core::Error;
 
-pub(crate) fn read_reply<'a>(body: Node<'a>, events: &mut Vec<Event<'a>>) -> Result<(), Error> {
-    if body.at("candidates").items().next().is_none() && !body.at("promptFeedback").at("blockReason").is_set()
-    {
-        return Err(unusable("it has no candidate"));
+impl crate::api::Replies for super::Gemini {
+    fn read_reply<'a>(&self, body: Node<'a>, events: &mut Vec<Event<'a>>) -> Result<(), Error> {
+        if body.at("candidates").items().next().is_none()
+            && !body.at("promptFeedback").at("blockReason").is_set()
+        {
+            return Err(unusable("it has no candidate"));
+        }
+        events.extend([Event::Start(read_head(body)), Event::Finish(Finish::Unknown)]);
+        read_chunk(body, events)
     }
-    events.extend([Event::Start(read_head(body)), Event::Finish(Finish::Unknown)]);
-    read_chunk(body, events)
+
+    fn write_reply<'a>(&self, reply: &'a Reply, options: ReplyOptions) -> Result<Json<'a>, Error> {
+        let mut writer = Parts::new(options);
+        let parts = reply
+            .blocks
+            .iter()
+            .flat_map(|block| [writer.text(&block.kind, &block.text), writer.close(block)]);
+        let parts = parts.flatten().collect();
+        Ok(writer.end(reply, parts))
+    }
 }
 
 pub(super) fn read_head(chunk: Node<'_>) -> Head {
@@ -180,12 +193,4 @@ pub(super) fn write_chunk<'a>(
         "modelVersion": &reply.head.model,
         "responseId": &reply.head.id,
     }
-}
-
-pub(crate) fn write_reply(reply: &Reply, options: ReplyOptions) -> Json<'_> {
-    let mut writer = Parts::new(options);
-    let parts =
-        reply.blocks.iter().flat_map(|block| [writer.text(&block.kind, &block.text), writer.close(block)]);
-    let parts = parts.flatten().collect();
-    writer.end(reply, parts)
 }

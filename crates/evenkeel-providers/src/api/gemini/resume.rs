@@ -2,21 +2,18 @@
 
 use serde_json::{Value, json};
 
+use crate::json::edit::Object;
 use crate::resume::{Part, Resume, Transcript, copy, has_any, remove, set};
 
-pub(crate) struct Gemini;
-
-impl Resume for Gemini {
-    fn fields(&self) -> (&'static str, &'static [&'static str]) {
-        ("contents", &["/generationConfig/maxOutputTokens", "/generation_config/max_output_tokens"])
-    }
-
-    fn is_plain(&self, request: &Value) -> bool {
-        let config = request.get("generationConfig").unwrap_or(&request["generation_config"]);
-        let setting = |camel: &str, snake: &str| config.get(camel).unwrap_or(&config[snake]);
-        !has_any(request, &["/tools", "/cachedContent"])
-            && matches!(setting("responseMimeType", "response_mime_type").as_str(), None | Some("text/plain"))
-            && setting("candidateCount", "candidate_count").as_f64().is_none_or(|choices| choices <= 1.0)
+impl Resume for super::Gemini {
+    fn is_plain(&self, request: &Object<'_>) -> bool {
+        !request.has("tools")
+            && !request.has("cachedContent")
+            && matches!(
+                request.text("generationConfig.responseMimeType").as_deref(),
+                None | Some("text/plain")
+            )
+            && request.number("generationConfig.candidateCount").is_none_or(|choices| choices <= 1.0)
     }
 
     fn message(&self, text: &str) -> Value {

@@ -5,30 +5,33 @@ use super::write_request::UNSIGNED;
 use crate::json::build::Json;
 use crate::json::node::Node;
 use crate::translate::mark::is_mark;
+use crate::translate::models::Model;
 
 /// Call ids stay as they are, since this API takes any.
-pub(crate) fn repair(body: Node<'_>) -> Option<Json<'_>> {
-    let is_ours = |part: Node<'_>| is_mark(field(part, "thoughtSignature"));
-    let has_ours = |content: Node<'_>| one_or_more(content.at("parts")).any(is_ours);
-    let contents = body.at("contents");
-    one_or_more(contents).find(|content| has_ours(*content))?;
+impl crate::api::Strip for super::Gemini {
+    fn strip<'a>(&self, body: Node<'a>, _: &Model) -> Option<Json<'a>> {
+        let is_ours = |part: Node<'_>| is_mark(field(part, "thoughtSignature"));
+        let has_ours = |content: Node<'_>| one_or_more(content.at("parts")).any(is_ours);
+        let contents = body.at("contents");
+        one_or_more(contents).find(|content| has_ours(*content))?;
 
-    let contents = one_or_more(contents).map(|content| {
-        if !has_ours(content) {
-            return content.into();
-        }
-        let parts = Json::list(one_or_more(content.at("parts")).map(|part| {
-            let is_call = field(part, "functionCall").is_set();
-            if !is_ours(part) {
-                part.into()
-            } else if is_call || !part.at("text").word().is_empty() {
-                let unsigned = Json::copy(part).with("thought_signature", Json::Absent);
-                unsigned.with("thoughtSignature", is_call.then_some(UNSIGNED))
-            } else {
-                Json::Absent
+        let contents = one_or_more(contents).map(|content| {
+            if !has_ours(content) {
+                return content.into();
             }
-        }));
-        if parts.is_empty() { Json::Absent } else { Json::copy(content).with("parts", parts) }
-    });
-    Some(Json::copy(body).with("contents", Json::written(contents)))
+            let parts = Json::list(one_or_more(content.at("parts")).map(|part| {
+                let is_call = field(part, "functionCall").is_set();
+                if !is_ours(part) {
+                    part.into()
+                } else if is_call || !part.at("text").word().is_empty() {
+                    let unsigned = Json::copy(part).with("thought_signature", Json::Absent);
+                    unsigned.with("thoughtSignature", is_call.then_some(UNSIGNED))
+                } else {
+                    Json::Absent
+                }
+            }));
+            if parts.is_empty() { Json::Absent } else { Json::copy(content).with("parts", parts) }
+        });
+        Some(Json::copy(body).with("contents", Json::written(contents)))
+    }
 }

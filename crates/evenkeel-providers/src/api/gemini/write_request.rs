@@ -2,7 +2,7 @@
 
 use crate::json::build::{Add, Json, object};
 use crate::translate::models::{Model, Reasoning};
-use crate::translate::omissions::Omissions;
+use crate::translate::omissions::{Omissions, Refusal};
 use crate::translate::request::{
     Choice, Format, Level, Media, PDF, Part, Request, Role, Source, ToolResult, clamped,
 };
@@ -23,67 +23,71 @@ pub(crate) fn path(model: &str, streams: bool) -> String {
     path + if streams { ":streamGenerateContent?alt=sse" } else { ":generateContent" }
 }
 
-pub(crate) fn write_request<'a>(
-    request: &'a Request<'a>,
-    model: &'a Model,
-    omissions: &mut Omissions<'_>,
-) -> Json<'a> {
-    let contents = Json::lazy(move |add| {
-        let mut has_ids = false;
-        for turn in &request.turns {
-            if turn.role == Role::User {
-                write_user(&turn.parts, has_ids, model, add);
-            } else {
-                // Vertex refuses ids, so they go only to a deployment that issued them.
-                has_ids =
-                    turn.parts.iter().any(|part| matches!(part, Part::Sealed(seal) if seal.id.is_some()));
-                add(
-                    object! { "role": "model", "parts": Json::lazy(|add| write_model(&turn.parts, has_ids, add)) },
-                );
+impl crate::api::WriteRequest for super::Gemini {
+    fn write_request<'a>(
+        &self,
+        request: &'a Request<'a>,
+        _: &'a str,
+        model: &'a Model,
+        omissions: &mut Omissions<'_>,
+    ) -> Result<Json<'a>, Refusal> {
+        let contents = Json::lazy(move |add| {
+            let mut has_ids = false;
+            for turn in &request.turns {
+                if turn.role == Role::User {
+                    write_user(&turn.parts, has_ids, model, add);
+                } else {
+                    // Vertex refuses ids, so they go only to a deployment that issued them.
+                    has_ids =
+                        turn.parts.iter().any(|part| matches!(part, Part::Sealed(seal) if seal.id.is_some()));
+                    add(
+                        object! { "role": "model", "parts": Json::lazy(|add| write_model(&turn.parts, has_ids, add)) },
+                    );
+                }
             }
-        }
-    });
-    // `parameters` and `responseSchema` take only a subset of JSON Schema.
-    let functions = Json::list(request.tools.iter().map(|tool| {
-        if tool.is_strict {
-            omissions.drop("strict");
-        }
-        object! {
-            "name": &tool.name.name,
-            "description": Json::from(&tool.description).unless_empty(),
-            "parametersJsonSchema": Json::raw(&*tool.schema),
-        }
-    }));
-    let calling = request.choice.as_ref().map(|choice| match &choice.value {
-        Choice::Auto => object! { "mode": "AUTO" },
-        Choice::None => object! { "mode": "NONE" },
-        Choice::Required => object! { "mode": "ANY" },
-        Choice::Tool(tool) => object! { "mode": "ANY", "allowedFunctionNames": Json::list([&tool.name]) },
-    });
-    let schema = request.format.as_ref().and_then(|format| match &format.value {
-        Format::Schema { schema, .. } => Some(Json::raw(&**schema)),
-        Format::AnyJson => None,
-    });
-    omissions.discard(&request.cache_key);
-    let seed_fits = request.seed.as_ref().is_some_and(|seed| seed.value.parse::<i32>().is_ok());
-    let config = object! {
-        "maxOutputTokens": request.cap,
-        "stopSequences": request.stop_list(),
-        "temperature": clamped(&request.temperature, 2.0, model.takes_sampling, omissions),
-        "topP": clamped(&request.top_p, 1.0, model.takes_sampling, omissions),
-        "topK": omissions.carry(&request.top_k, model.takes_sampling).copied(),
-        "seed": omissions.carry(&request.seed, seed_fits).map(|seed| Json::raw(*seed)),
-        "responseMimeType": request.format.as_ref().map(|_| "application/json"),
-        "responseJsonSchema": schema,
-        "thinkingConfig": write_thinking(request, model, omissions),
-    };
-    let system = Json::lazy(|add| request.system.iter().for_each(|text| add(object! { "text": text })));
-    object! {
-        "systemInstruction": (!request.system.is_empty()).then(|| object! { "parts": system }),
-        "contents": contents,
-        "tools": (!functions.is_empty()).then(|| vec![object! { "functionDeclarations": functions }]),
-        "toolConfig": calling.map(|calling| object! { "functionCallingConfig": calling }),
-        "generationConfig": config.unless_empty(),
+        });
+        // `parameters` and `responseSchema` take only a subset of JSON Schema.
+        let functions = Json::list(request.tools.iter().map(|tool| {
+            if tool.is_strict {
+                omissions.drop("strict");
+            }
+            object! {
+                "name": &tool.name.name,
+                "description": Json::from(&tool.description).unless_empty(),
+                "parametersJsonSchema": Json::raw(&*tool.schema),
+            }
+        }));
+        let calling = request.choice.as_ref().map(|choice| match &choice.value {
+            Choice::Auto => object! { "mode": "AUTO" },
+            Choice::None => object! { "mode": "NONE" },
+            Choice::Required => object! { "mode": "ANY" },
+            Choice::Tool(tool) => object! { "mode": "ANY", "allowedFunctionNames": Json::list([&tool.name]) },
+        });
+        let schema = request.format.as_ref().and_then(|format| match &format.value {
+            Format::Schema { schema, .. } => Some(Json::raw(&**schema)),
+            Format::AnyJson => None,
+        });
+        omissions.discard(&request.cache_key);
+        let seed_fits = request.seed.as_ref().is_some_and(|seed| seed.value.parse::<i32>().is_ok());
+        let config = object! {
+            "maxOutputTokens": request.cap,
+            "stopSequences": request.stop_list(),
+            "temperature": clamped(&request.temperature, 2.0, model.takes_sampling, omissions),
+            "topP": clamped(&request.top_p, 1.0, model.takes_sampling, omissions),
+            "topK": omissions.carry(&request.top_k, model.takes_sampling).copied(),
+            "seed": omissions.carry(&request.seed, seed_fits).map(|seed| Json::raw(*seed)),
+            "responseMimeType": request.format.as_ref().map(|_| "application/json"),
+            "responseJsonSchema": schema,
+            "thinkingConfig": write_thinking(request, model, omissions),
+        };
+        let system = Json::lazy(|add| request.system.iter().for_each(|text| add(object! { "text": text })));
+        Ok(object! {
+            "systemInstruction": (!request.system.is_empty()).then(|| object! { "parts": system }),
+            "contents": contents,
+            "tools": (!functions.is_empty()).then(|| vec![object! { "functionDeclarations": functions }]),
+            "toolConfig": calling.map(|calling| object! { "functionCallingConfig": calling }),
+            "generationConfig": config.unless_empty(),
+        })
     }
 }
 

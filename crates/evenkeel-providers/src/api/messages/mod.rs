@@ -3,13 +3,55 @@
 mod events;
 mod read_request;
 mod reply;
-pub(crate) mod resume;
-pub(crate) mod stream;
+mod resume;
+mod stream;
 mod strip;
 mod write_request;
 
-pub(crate) use events::{EventReader, EventWriter};
-pub(crate) use read_request::read_request;
-pub(crate) use reply::{read_reply, write_reply};
-pub(crate) use strip::repair;
-pub(crate) use write_request::{STRICT, write_request};
+use super::{Api, Fields, TextApi};
+use crate::json::build::{Json, object};
+use crate::json::node::Node;
+use crate::prompt::Prompt;
+use crate::translate::reply::{ReadEvents, WriteEvents};
+use crate::translate::request::ReplyOptions;
+pub(super) use write_request::STRICT;
+
+#[derive(Debug)]
+pub(crate) struct Messages;
+
+impl TextApi for Messages {
+    fn fields(&self) -> &'static Fields {
+        &Fields {
+            api: Api::Messages,
+            history: "messages",
+            caps: &["max_tokens"],
+            // Later versions refuse sampling settings, even for the models that take them.
+            headers: &[("anthropic-version", "2023-06-01")],
+        }
+    }
+
+    fn path(&self, _: &str, _: bool) -> String {
+        "/v1/messages".to_owned()
+    }
+
+    fn write_prompt<'a>(&self, prompt: &Prompt<'a>) -> Json<'a> {
+        let messages = vec![object! { "content": prompt.text, "role": "user" }];
+        object! { "model": prompt.model, "system": prompt.system, "messages": messages, "max_tokens": prompt.cap }
+    }
+
+    fn answers<'a>(&self, reply: Node<'a>) -> Option<Vec<Vec<Node<'a>>>> {
+        Some(vec![reply.at("content").given()?.items().collect()])
+    }
+
+    fn token_count(&self, tokens: u64) -> Option<Json<'static>> {
+        Some(object! { "input_tokens": tokens })
+    }
+
+    fn event_reader(&self) -> Box<dyn ReadEvents> {
+        Box::<events::EventReader>::default()
+    }
+
+    fn event_writer(&self, _: ReplyOptions) -> Box<dyn WriteEvents> {
+        Box::new(events::EventWriter)
+    }
+}

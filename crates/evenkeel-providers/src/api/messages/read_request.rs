@@ -11,77 +11,83 @@ use crate::translate::request::{
 /// Opens Claude Code's first system block. The block changes with each request, so it would spoil any other cache.
 const BILLING_HEADER: &str = "x-anthropic-billing-header";
 
-pub(crate) fn read_request<'a>(
-    body: Node<'a>,
-    omissions: &mut Omissions<'_>,
-) -> Result<Request<'a>, Refusal> {
-    let mut request = Request::default();
-    let (mut messages, mut thinking) = (None, None);
-    for (name, value) in omissions.fields(body)? {
-        match name {
-            "model" => {}
-            "system" => {
-                let mut parts = read_content(value, None, omissions)?;
-                if let Some(Part::Text(text)) = parts.first_mut()
-                    && text.as_escaped().starts_with(BILLING_HEADER)
-                {
-                    omissions.drop(BILLING_HEADER);
-                    let rest = text.decode().split_once('\n').map(|(_, rest)| Text::plain(rest).into_owned());
-                    *text = rest.unwrap_or_default();
+impl crate::api::ReadRequest for super::Messages {
+    fn read_request<'a>(
+        &self,
+        body: Node<'a>,
+        omissions: &mut Omissions<'_>,
+    ) -> Result<Request<'a>, Refusal> {
+        let mut request = Request::default();
+        let (mut messages, mut thinking) = (None, None);
+        for (name, value) in omissions.fields(body)? {
+            match name {
+                "model" => {}
+                "system" => {
+                    let mut parts = read_content(value, None, omissions)?;
+                    if let Some(Part::Text(text)) = parts.first_mut()
+                        && text.as_escaped().starts_with(BILLING_HEADER)
+                    {
+                        omissions.drop(BILLING_HEADER);
+                        let rest =
+                            text.decode().split_once('\n').map(|(_, rest)| Text::plain(rest).into_owned());
+                        *text = rest.unwrap_or_default();
+                    }
+                    request.instruct(parts);
                 }
-                request.instruct(parts);
-            }
-            "messages" => messages = Some(value),
-            "stream" => request.stream = value.flag()?,
-            "tools" => value.list()?.try_for_each(|tool| read_tool(tool, &mut request, omissions))?,
-            "tool_choice" => read_choice(value, &mut request, omissions)?,
-            "max_tokens" => request.cap = Some(value.count()?),
-            "stop_sequences" => {
-                request.stop =
-                    setting("stop_sequences", value.list()?.map(Node::text).collect::<Result<_, _>>()?);
-            }
-            "temperature" => request.temperature = setting("temperature", value.number()?),
-            "top_p" => request.top_p = setting("top_p", value.number()?),
-            "top_k" => request.top_k = setting("top_k", value.count()?),
-            "thinking" => thinking = Some(value),
-            "output_format" => request.format = setting("output_format", read_format(value)?),
-            "output_config" => {
-                for (name, value) in omissions.fields(value)? {
-                    match name {
-                        "format" => request.format = setting("format", read_format(value)?),
-                        "effort" => request.effort = Effort::read("effort", value, omissions)?,
-                        _ => omissions.unread(name, value)?,
+                "messages" => messages = Some(value),
+                "stream" => request.stream = value.flag()?,
+                "tools" => value.list()?.try_for_each(|tool| read_tool(tool, &mut request, omissions))?,
+                "tool_choice" => read_choice(value, &mut request, omissions)?,
+                "max_tokens" => request.cap = Some(value.count()?),
+                "stop_sequences" => {
+                    request.stop =
+                        setting("stop_sequences", value.list()?.map(Node::text).collect::<Result<_, _>>()?);
+                }
+                "temperature" => request.temperature = setting("temperature", value.number()?),
+                "top_p" => request.top_p = setting("top_p", value.number()?),
+                "top_k" => request.top_k = setting("top_k", value.count()?),
+                "thinking" => thinking = Some(value),
+                "output_format" => request.format = setting("output_format", read_format(value)?),
+                "output_config" => {
+                    for (name, value) in omissions.fields(value)? {
+                        match name {
+                            "format" => request.format = setting("format", read_format(value)?),
+                            "effort" => request.effort = Effort::read("effort", value, omissions)?,
+                            _ => omissions.unread(name, value)?,
+                        }
                     }
                 }
+                "inference_geo" if value.word() == "global" => {}
+                "mcp_servers" if value.list()?.next().is_none() => {}
+                "container" | "mcp_servers" | "thread" | "resumption" | "compaction" => {
+                    omissions.block(name)?
+                }
+                _ => omissions.unread(name, value)?,
             }
-            "inference_geo" if value.word() == "global" => {}
-            "mcp_servers" if value.list()?.next().is_none() => {}
-            "container" | "mcp_servers" | "thread" | "resumption" | "compaction" => omissions.block(name)?,
-            _ => omissions.unread(name, value)?,
         }
-    }
-    if let Some(thinking) = thinking {
-        read_thinking(thinking, &mut request, omissions)?;
-    }
-    request.turns.reserve(messages.map_or(0, |messages| messages.items().count()));
-    for message in messages.map(Node::list).transpose()?.into_iter().flatten() {
-        let (role, content) = (message.object()?.at("role"), message.at("content"));
-        if role.word() == "assistant" {
-            omissions.drop_notes(message, &["role", "content"]);
-        } else {
-            omissions.others(message, &["role", "content"])?;
+        if let Some(thinking) = thinking {
+            read_thinking(thinking, &mut request, omissions)?;
         }
-        match role.keyword()? {
-            "system" => request.instruct(read_content(content, None, omissions)?),
-            "user" => request.say(Role::User, read_content(content, Some(Role::User), omissions)?),
-            "assistant" => {
-                request.say(Role::Assistant, read_content(content, Some(Role::Assistant), omissions)?)
+        request.turns.reserve(messages.map_or(0, |messages| messages.items().count()));
+        for message in messages.map(Node::list).transpose()?.into_iter().flatten() {
+            let (role, content) = (message.object()?.at("role"), message.at("content"));
+            if role.word() == "assistant" {
+                omissions.drop_notes(message, &["role", "content"]);
+            } else {
+                omissions.others(message, &["role", "content"])?;
             }
-            _ => return Err(role.wrong("user, assistant or system")),
+            match role.keyword()? {
+                "system" => request.instruct(read_content(content, None, omissions)?),
+                "user" => request.say(Role::User, read_content(content, Some(Role::User), omissions)?),
+                "assistant" => {
+                    request.say(Role::Assistant, read_content(content, Some(Role::Assistant), omissions)?)
+                }
+                _ => return Err(role.wrong("user, assistant or system")),
+            }
         }
+        request.is_prefilled = request.turns.last().is_some_and(|turn| turn.role == Role::Assistant);
+        Ok(request)
     }
-    request.is_prefilled = request.turns.last().is_some_and(|turn| turn.role == Role::Assistant);
-    Ok(request)
 }
 
 fn read_thinking(

@@ -4,20 +4,45 @@ use crate::json::build::{Json, object};
 use crate::json::node::Node;
 use crate::translate::mark::SignedReasoning;
 use crate::translate::reply::{Event, Finish, Head, Kind, Reply, ToolCall, Usage, unusable};
+use crate::translate::request::ReplyOptions;
 use evenkeel_core::Error;
 
-pub(crate) fn read_reply<'a>(body: Node<'a>, events: &mut Vec<Event<'a>>) -> Result<(), Error> {
-    if !body.at("content").is_list() {
-        return Err(unusable("it has no content"));
+impl crate::api::Replies for super::Messages {
+    fn read_reply<'a>(&self, body: Node<'a>, events: &mut Vec<Event<'a>>) -> Result<(), Error> {
+        if !body.at("content").is_list() {
+            return Err(unusable("it has no content"));
+        }
+        events.push(Event::Start(Head::read(body.at("id"), body.at("model"), None)));
+        for (slot, block) in (0..).zip(body.at("content").items()) {
+            let seal = read_block(slot, block, events);
+            events.extend(seal.map(Event::Sealed));
+        }
+        events.extend(read_finish(body.at("stop_reason")));
+        events.push(Event::Usage(read_usage(body.at("usage"), Usage::default())));
+        Ok(())
     }
-    events.push(Event::Start(Head::read(body.at("id"), body.at("model"), None)));
-    for (slot, block) in (0..).zip(body.at("content").items()) {
-        let seal = read_block(slot, block, events);
-        events.extend(seal.map(Event::Sealed));
+
+    fn write_reply<'a>(&self, reply: &'a Reply, _: ReplyOptions) -> Result<Json<'a>, Error> {
+        let mut content = Vec::new();
+        for block in &reply.blocks {
+            content.push(match &block.kind {
+            Kind::Text | Kind::Refusal => object! { "type": "text", "text": &block.text },
+            Kind::Reasoning(mark) => {
+                object! { "type": "thinking", "thinking": &block.text, "signature": write_signature(mark) }
+            }
+            Kind::Call(call) => match block.text.as_object() {
+                Some(input) => write_call(call, Json::Raw(input)),
+                // The stop reason says that the answer was cut short, and half a call cannot be written.
+                None if reply.finish() != Finish::Stop => continue,
+                None => return Err(unusable("a tool call's arguments are not a JSON object")),
+            },
+        });
+        }
+        Ok(write_head(reply)
+            .with("content", content)
+            .with("stop_reason", write_finish(reply))
+            .with("stop_sequence", write_stop_sequence(reply)))
     }
-    events.extend(read_finish(body.at("stop_reason")));
-    events.push(Event::Usage(read_usage(body.at("usage"), Usage::default())));
-    Ok(())
 }
 
 /// Reads a block, or the start of one. For thinking it gives the seal, which a stream goes on to fill.
@@ -77,28 +102,6 @@ pub(super) fn read_usage(usage: Node<'_>, before: Usage) -> Usage {
 
 fn uncached(usage: Usage) -> u64 {
     usage.input.saturating_sub(usage.cached + usage.cache_written)
-}
-
-pub(crate) fn write_reply(reply: &Reply) -> Result<Json<'_>, Error> {
-    let mut content = Vec::new();
-    for block in &reply.blocks {
-        content.push(match &block.kind {
-            Kind::Text | Kind::Refusal => object! { "type": "text", "text": &block.text },
-            Kind::Reasoning(mark) => {
-                object! { "type": "thinking", "thinking": &block.text, "signature": write_signature(mark) }
-            }
-            Kind::Call(call) => match block.text.as_object() {
-                Some(input) => write_call(call, Json::Raw(input)),
-                // The stop reason says that the answer was cut short, and half a call cannot be written.
-                None if reply.finish() != Finish::Stop => continue,
-                None => return Err(unusable("a tool call's arguments are not a JSON object")),
-            },
-        });
-    }
-    Ok(write_head(reply)
-        .with("content", content)
-        .with("stop_reason", write_finish(reply))
-        .with("stop_sequence", write_stop_sequence(reply)))
 }
 
 /// Reasoning that nobody signed is marked too, since Anthropic would refuse it.

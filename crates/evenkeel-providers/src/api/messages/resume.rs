@@ -2,17 +2,12 @@
 
 use serde_json::{Value, json};
 
+use crate::json::edit::Object;
 use crate::resume::{Part, Resume, Transcript, has_any, set, text_at};
 
-pub(crate) struct Messages;
-
-impl Resume for Messages {
-    fn fields(&self) -> (&'static str, &'static [&'static str]) {
-        ("messages", &["/max_tokens"])
-    }
-
-    fn is_plain(&self, request: &Value) -> bool {
-        !has_any(request, &["/tools", "/output_format", "/output_config/format"])
+impl Resume for super::Messages {
+    fn is_plain(&self, request: &Object<'_>) -> bool {
+        !["tools", "output_format", "output_config.format"].iter().any(|path| request.has(path))
     }
 
     fn read(&self, event: &Value) -> (String, Part) {

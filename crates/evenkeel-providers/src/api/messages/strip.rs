@@ -6,44 +6,48 @@ use crate::translate::ids::CallIds;
 use crate::translate::mark::is_mark;
 use crate::translate::models::Model;
 
-pub(crate) fn repair<'a>(body: Node<'a>, model: &Model) -> Option<Json<'a>> {
-    let messages = body.at("messages");
-    messages
-        .items()
-        .flat_map(blocks)
-        .find(|block| is_mark(block.at("signature")) || is_mark(block.at("id")))?;
+impl crate::api::Strip for super::Messages {
+    fn strip<'a>(&self, body: Node<'a>, model: &Model) -> Option<Json<'a>> {
+        let messages = body.at("messages");
+        messages
+            .items()
+            .flat_map(blocks)
+            .find(|block| is_mark(block.at("signature")) || is_mark(block.at("id")))?;
 
-    let mut ids = CallIds::new(model.ids);
-    let repaired = messages.items().map(|message| {
-        if !message.at("content").is_list() {
-            return message.into();
-        }
-        let content = Json::list(blocks(message).map(|block| {
-            match block.at("type").word() {
-                "thinking" if is_mark(block.at("signature")) => Json::Absent,
-                "tool_use" => Json::copy(block).with("id", ids.for_call(&block.at("id").string_or_empty())),
-                "tool_result" => Json::copy(block)
-                    .with("tool_use_id", ids.for_result(&block.at("tool_use_id").string_or_empty())),
-                _ => block.into(),
+        let mut ids = CallIds::new(model.ids);
+        let stripped = messages.items().map(|message| {
+            if !message.at("content").is_list() {
+                return message.into();
             }
-        }));
-        if content.is_empty() { Json::Absent } else { Json::copy(message).with("content", content) }
-    });
-    let mut repaired = Json::copy(body).with("messages", Json::written(repaired));
-    if body.at("thinking").at("type").word() == "enabled" && !tool_loop_opens_with_thinking(messages) {
-        repaired = repaired.with("thinking", Json::Absent);
-        // An edit that clears thinking is refused when thinking is off.
-        let management = body.at("context_management");
-        if management.at("edits").is_list() {
-            let edits = management
-                .at("edits")
-                .items()
-                .filter(|edit| !edit.at("type").word().starts_with("clear_thinking"));
-            let management = Json::copy(management).with("edits", Json::list(edits).unless_empty());
-            repaired = repaired.with("context_management", management.unless_empty());
+            let content = Json::list(blocks(message).map(|block| {
+                match block.at("type").word() {
+                    "thinking" if is_mark(block.at("signature")) => Json::Absent,
+                    "tool_use" => {
+                        Json::copy(block).with("id", ids.for_call(&block.at("id").string_or_empty()))
+                    }
+                    "tool_result" => Json::copy(block)
+                        .with("tool_use_id", ids.for_result(&block.at("tool_use_id").string_or_empty())),
+                    _ => block.into(),
+                }
+            }));
+            if content.is_empty() { Json::Absent } else { Json::copy(message).with("content", content) }
+        });
+        let mut stripped = Json::copy(body).with("messages", Json::written(stripped));
+        if body.at("thinking").at("type").word() == "enabled" && !tool_loop_opens_with_thinking(messages) {
+            stripped = stripped.with("thinking", Json::Absent);
+            // An edit that clears thinking is refused when thinking is off.
+            let management = body.at("context_management");
+            if management.at("edits").is_list() {
+                let edits = management
+                    .at("edits")
+                    .items()
+                    .filter(|edit| !edit.at("type").word().starts_with("clear_thinking"));
+                let management = Json::copy(management).with("edits", Json::list(edits).unless_empty());
+                stripped = stripped.with("context_management", management.unless_empty());
+            }
         }
+        Some(stripped)
     }
-    Some(repaired)
 }
 
 fn blocks(message: Node<'_>) -> impl Iterator<Item = Node<'_>> {

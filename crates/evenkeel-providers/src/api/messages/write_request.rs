@@ -28,55 +28,58 @@ pub(crate) const STRICT: Strictness = Strictness {
     ],
 };
 
-pub(crate) fn write_request<'a>(
-    request: &'a Request<'a>,
-    name: &'a str,
-    model: &Model,
-    omissions: &mut Omissions<'_>,
-) -> Result<Json<'a>, Refusal> {
-    let format = write_format(request, omissions)?;
-    let asks_for_json = request.format.as_ref().is_some_and(|format| format.value == Format::AnyJson);
-    let system = Json::lazy(move |add| {
-        request.system.iter().for_each(|text| add(object! { "type": "text", "text": text }));
-        add(asks_for_json.then(|| object! { "type": "text", "text": ASK_FOR_JSON }).into());
-    });
-    let messages = Json::lazy(move |add| {
-        for (place, turn) in request.turns.iter().enumerate() {
-            add(write_turn(turn, place + 1 == request.turns.len()));
-        }
-    });
-    let tools = Json::list(request.tools.iter().map(|tool| {
-        let (schema, is_strict) = STRICT.apply_if(tool.is_strict, &tool.schema, omissions);
-        object! {
-            "name": &tool.name.name,
-            "description": Json::from(&tool.description).unless_empty(),
-            "input_schema": schema,
-            "strict": is_strict.then_some(true),
-        }
-    }));
+impl crate::api::WriteRequest for super::Messages {
+    fn write_request<'a>(
+        &self,
+        request: &'a Request<'a>,
+        name: &'a str,
+        model: &'a Model,
+        omissions: &mut Omissions<'_>,
+    ) -> Result<Json<'a>, Refusal> {
+        let format = write_format(request, omissions)?;
+        let asks_for_json = request.format.as_ref().is_some_and(|format| format.value == Format::AnyJson);
+        let system = Json::lazy(move |add| {
+            request.system.iter().for_each(|text| add(object! { "type": "text", "text": text }));
+            add(asks_for_json.then(|| object! { "type": "text", "text": ASK_FOR_JSON }).into());
+        });
+        let messages = Json::lazy(move |add| {
+            for (place, turn) in request.turns.iter().enumerate() {
+                add(write_turn(turn, place + 1 == request.turns.len()));
+            }
+        });
+        let tools = Json::list(request.tools.iter().map(|tool| {
+            let (schema, is_strict) = STRICT.apply_if(tool.is_strict, &tool.schema, omissions);
+            object! {
+                "name": &tool.name.name,
+                "description": Json::from(&tool.description).unless_empty(),
+                "input_schema": schema,
+                "strict": is_strict.then_some(true),
+            }
+        }));
 
-    let cap = request.cap.unwrap_or(DEFAULT_CAP.min(model.most_tokens));
-    let (thinking, effort) = write_thinking(request, model, cap, omissions);
-    let samples = model.takes_sampling && thinking.is_none();
-    omissions.discard(&request.seed);
-    omissions.discard(&request.cache_key);
-    Ok(object! {
-        "model": name,
-        "max_tokens": cap,
-        "system": (asks_for_json || !request.system.is_empty()).then_some(system),
-        "messages": messages,
-        "tools": tools.unless_empty(),
-        "tool_choice": write_choice(request),
-        "thinking": thinking,
-        "output_config": object! { "effort": effort.map(Level::as_str), "format": format }.unless_empty(),
-        "stop_sequences": request.stop_list(),
-        "temperature": clamped(&request.temperature, 1.0, samples, omissions),
-        "top_p": clamped(&request.top_p, 1.0, samples && request.temperature.is_none(), omissions),
-        "top_k": omissions.carry(&request.top_k, samples).copied(),
-        // The other APIs cache without being asked. This marks the last block, wherever that is.
-        "cache_control": object! { "type": "ephemeral" },
-        "stream": request.stream.then_some(true),
-    })
+        let cap = request.cap.unwrap_or(DEFAULT_CAP.min(model.most_tokens));
+        let (thinking, effort) = write_thinking(request, model, cap, omissions);
+        let samples = model.takes_sampling && thinking.is_none();
+        omissions.discard(&request.seed);
+        omissions.discard(&request.cache_key);
+        Ok(object! {
+            "model": name,
+            "max_tokens": cap,
+            "system": (asks_for_json || !request.system.is_empty()).then_some(system),
+            "messages": messages,
+            "tools": tools.unless_empty(),
+            "tool_choice": write_choice(request),
+            "thinking": thinking,
+            "output_config": object! { "effort": effort.map(Level::as_str), "format": format }.unless_empty(),
+            "stop_sequences": request.stop_list(),
+            "temperature": clamped(&request.temperature, 1.0, samples, omissions),
+            "top_p": clamped(&request.top_p, 1.0, samples && request.temperature.is_none(), omissions),
+            "top_k": omissions.carry(&request.top_k, samples).copied(),
+            // The other APIs cache without being asked. This marks the last block, wherever that is.
+            "cache_control": object! { "type": "ephemeral" },
+            "stream": request.stream.then_some(true),
+        })
+    }
 }
 
 fn write_format<'a>(

@@ -2,7 +2,7 @@
 
 use super::reply::{
     BLANK_LINE, item_id, read_call, read_contents, read_ending, read_head, read_output, read_seal,
-    write_head, write_item, write_part, write_reply,
+    write_head, write_item, write_part, write_response,
 };
 use crate::json::build::{Json, object};
 use crate::json::node::Node;
@@ -214,6 +214,6 @@ impl WriteEvents for EventWriter {
 
     fn end(&mut self, reply: &Reply, out: &mut String) {
         let name = if reply.finish() == Finish::Stop { "response.completed" } else { "response.incomplete" };
-        self.event(name, ("response", write_reply(reply)), None, out);
+        self.event(name, ("response", write_response(reply)), None, out);
     }
 }

@@ -4,12 +4,52 @@ mod events;
 mod read_request;
 mod reply;
 pub(crate) mod resume;
-pub(crate) mod stream;
+mod stream;
 mod strip;
 mod write_request;
 
-pub(crate) use events::{EventReader, EventWriter};
-pub(crate) use read_request::read_request;
-pub(crate) use reply::{read_reply, write_reply};
-pub(crate) use strip::repair;
-pub(crate) use write_request::write_request;
+use super::{Api, Fields, TextApi};
+use crate::json::build::{Json, object};
+use crate::json::node::Node;
+use crate::prompt::Prompt;
+use crate::translate::reply::{ReadEvents, WriteEvents};
+use crate::translate::request::ReplyOptions;
+
+#[derive(Debug)]
+pub(crate) struct Responses;
+
+impl TextApi for Responses {
+    fn fields(&self) -> &'static Fields {
+        &Fields { api: Api::Responses, history: "input", caps: &["max_output_tokens"], headers: &[] }
+    }
+
+    fn path(&self, _: &str, _: bool) -> String {
+        "/v1/responses".to_owned()
+    }
+
+    fn write_prompt<'a>(&self, prompt: &Prompt<'a>) -> Json<'a> {
+        object! {
+            "model": prompt.model, "instructions": prompt.system, "input": prompt.text, "max_output_tokens": prompt.cap,
+        }
+    }
+
+    fn answers<'a>(&self, reply: Node<'a>) -> Option<Vec<Vec<Node<'a>>>> {
+        let parts = |item: Node<'a>| match item.at("type").word() {
+            "message" => item.at("content").items().collect(),
+            _ => vec![item],
+        };
+        Some(vec![reply.at("output").given()?.items().flat_map(parts).collect()])
+    }
+
+    fn token_count(&self, tokens: u64) -> Option<Json<'static>> {
+        Some(object! { "object": "response.input_tokens", "input_tokens": tokens })
+    }
+
+    fn event_reader(&self) -> Box<dyn ReadEvents> {
+        Box::<events::EventReader>::default()
+    }
+
+    fn event_writer(&self, _: ReplyOptions) -> Box<dyn WriteEvents> {
+        Box::<events::EventWriter>::default()
+    }
+}

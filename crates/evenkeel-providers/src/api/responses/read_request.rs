@@ -10,63 +10,66 @@ use crate::translate::request::{
     Arguments, Call, Choice, Effort, Media, Name, Part, Request, Role, Tool, ToolResult, setting,
 };
 
-pub(crate) fn read_request<'a>(
-    body: Node<'a>,
-    omissions: &mut Omissions<'_>,
-) -> Result<Request<'a>, Refusal> {
-    let mut request = Request::default();
-    let (mut input, mut choice) = (None, None);
-    for (name, value) in omissions.fields(body)? {
-        match name {
-            "model" => {}
-            "instructions" => request.system.push(value.text()?),
-            "input" => input = Some(value),
-            "stream" => request.stream = value.flag()?,
-            "tools" => read_tools(value, None, &mut request, omissions)?,
-            "tool_choice" => choice = Some(value),
-            "parallel_tool_calls" => {
-                request.one_call = setting("parallel_tool_calls", ()).filter(|_| !value.is_true())
-            }
-            "text" => read_text_options(value, &mut request, omissions)?,
-            "reasoning" => read_reasoning(value, &mut request, omissions)?,
-            "max_output_tokens" => request.cap = Some(value.count()?),
-            "temperature" => request.temperature = setting("temperature", value.number()?),
-            "top_p" => request.top_p = setting("top_p", value.number()?),
-            "prompt_cache_key" => request.cache_key = setting("prompt_cache_key", value.text()?),
-            "include" => {
-                for wanted in value.list()? {
-                    match wanted.keyword()? {
-                        "reasoning.encrypted_content" => {}
-                        "message.output_text.logprobs" => omissions.block("logprobs")?,
-                        _ => omissions.drop(name),
+impl crate::api::ReadRequest for super::Responses {
+    fn read_request<'a>(
+        &self,
+        body: Node<'a>,
+        omissions: &mut Omissions<'_>,
+    ) -> Result<Request<'a>, Refusal> {
+        let mut request = Request::default();
+        let (mut input, mut choice) = (None, None);
+        for (name, value) in omissions.fields(body)? {
+            match name {
+                "model" => {}
+                "instructions" => request.system.push(value.text()?),
+                "input" => input = Some(value),
+                "stream" => request.stream = value.flag()?,
+                "tools" => read_tools(value, None, &mut request, omissions)?,
+                "tool_choice" => choice = Some(value),
+                "parallel_tool_calls" => {
+                    request.one_call = setting("parallel_tool_calls", ()).filter(|_| !value.is_true())
+                }
+                "text" => read_text_options(value, &mut request, omissions)?,
+                "reasoning" => read_reasoning(value, &mut request, omissions)?,
+                "max_output_tokens" => request.cap = Some(value.count()?),
+                "temperature" => request.temperature = setting("temperature", value.number()?),
+                "top_p" => request.top_p = setting("top_p", value.number()?),
+                "prompt_cache_key" => request.cache_key = setting("prompt_cache_key", value.text()?),
+                "include" => {
+                    for wanted in value.list()? {
+                        match wanted.keyword()? {
+                            "reasoning.encrypted_content" => {}
+                            "message.output_text.logprobs" => omissions.block("logprobs")?,
+                            _ => omissions.drop(name),
+                        }
                     }
                 }
+                "store" | "background" | "top_logprobs" if matches!(value.raw(), "false" | "0") => {}
+                "previous_response_id"
+                | "conversation"
+                | "prompt"
+                | "background"
+                | "top_logprobs"
+                | "moderation" => {
+                    omissions.block(name)?;
+                }
+                _ => omissions.unread(name, value)?,
             }
-            "store" | "background" | "top_logprobs" if matches!(value.raw(), "false" | "0") => {}
-            "previous_response_id"
-            | "conversation"
-            | "prompt"
-            | "background"
-            | "top_logprobs"
-            | "moderation" => {
-                omissions.block(name)?;
+        }
+        match input {
+            Some(text) if text.is_string() => request.say(Role::User, vec![Part::Text(text.text()?)]),
+            Some(items) => {
+                request.turns.reserve(items.items().count());
+                items.list()?.try_for_each(|item| read_item(item, &mut request, omissions))?;
             }
-            _ => omissions.unread(name, value)?,
+            None => {}
         }
-    }
-    match input {
-        Some(text) if text.is_string() => request.say(Role::User, vec![Part::Text(text.text()?)]),
-        Some(items) => {
-            request.turns.reserve(items.items().count());
-            items.list()?.try_for_each(|item| read_item(item, &mut request, omissions))?;
+        if let Some(choice) = choice {
+            request.choice = read_choice(choice, &mut request, omissions)?
+                .and_then(|choice| setting("tool_choice", choice));
         }
-        None => {}
+        Ok(request)
     }
-    if let Some(choice) = choice {
-        request.choice =
-            read_choice(choice, &mut request, omissions)?.and_then(|choice| setting("tool_choice", choice));
-    }
-    Ok(request)
 }
 
 fn read_text_options<'a>(

@@ -5,18 +5,25 @@ use crate::json::node::Node;
 use crate::json::text::Text;
 use crate::translate::mark::{MARK, SignedReasoning, digest};
 use crate::translate::reply::{Block, Event, Finish, Head, Kind, Reply, Usage, unusable};
+use crate::translate::request::ReplyOptions;
 use evenkeel_core::Error;
 
 /// Stands between the parts of a reasoning summary.
 pub(super) const BLANK_LINE: &str = "\\n\\n";
 
-pub(crate) fn read_reply<'a>(body: Node<'a>, events: &mut Vec<Event<'a>>) -> Result<(), Error> {
-    if !body.at("output").is_list() {
-        return Err(unusable("it has no output"));
+impl crate::api::Replies for super::Responses {
+    fn read_reply<'a>(&self, body: Node<'a>, events: &mut Vec<Event<'a>>) -> Result<(), Error> {
+        if !body.at("output").is_list() {
+            return Err(unusable("it has no output"));
+        }
+        events.push(Event::Start(read_head(body)));
+        read_output(body, events);
+        read_ending(body, body.at("status").word(), events)
     }
-    events.push(Event::Start(read_head(body)));
-    read_output(body, events);
-    read_ending(body, body.at("status").word(), events)
+
+    fn write_reply<'a>(&self, reply: &'a Reply, _: ReplyOptions) -> Result<Json<'a>, Error> {
+        Ok(write_response(reply))
+    }
 }
 
 pub(super) fn read_head(response: Node<'_>) -> Head {
@@ -95,7 +102,7 @@ pub(super) fn read_ending(
     Ok(())
 }
 
-pub(crate) fn write_reply(reply: &Reply) -> Json<'_> {
+pub(super) fn write_response(reply: &Reply) -> Json<'_> {
     let (finish, usage) = (reply.finish(), reply.usage);
     let details = match finish {
         Finish::Stop => Json::NULL,

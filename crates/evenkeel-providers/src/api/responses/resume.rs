@@ -2,9 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::resume::{Part, Resume, Transcript, copy, has_any, set, text_at};
-
-pub(crate) struct Responses;
+use crate::json::edit::Object;
+use crate::resume::{Part, Resume, Transcript, copy, set, text_at};
 
 /// What the caller has been told of the response so far.
 #[derive(Default)]
@@ -18,14 +17,10 @@ pub(crate) struct Response {
 
 const MOST_ITEMS: usize = 4096;
 
-impl Resume for Responses {
-    fn fields(&self) -> (&'static str, &'static [&'static str]) {
-        ("input", &["/max_output_tokens"])
-    }
-
-    fn is_plain(&self, request: &Value) -> bool {
-        !has_any(request, &["/tools", "/previous_response_id", "/prompt"])
-            && matches!(request["text"]["format"]["type"].as_str(), None | Some("text"))
+impl Resume for super::Responses {
+    fn is_plain(&self, request: &Object<'_>) -> bool {
+        !["tools", "previous_response_id", "prompt"].iter().any(|name| request.has(name))
+            && matches!(request.get("text.format.type"), None | Some("\"text\""))
     }
 
     /// llama.cpp needs the `type`, which OpenAI lets a caller leave out.

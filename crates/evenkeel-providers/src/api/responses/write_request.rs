@@ -8,59 +8,62 @@ use crate::translate::request::{Choice, Level, Part, Request, Role, Source, clam
 
 const LEAST_CAP: u64 = 16;
 
-pub(crate) fn write_request<'a>(
-    request: &'a Request<'a>,
-    name: &'a str,
-    model: &Model,
-    omissions: &mut Omissions<'_>,
-) -> Result<Json<'a>, Refusal> {
-    let input = Json::lazy(|add| {
-        for turn in &request.turns {
-            match turn.role {
-                Role::User => write_user(&turn.parts, add),
-                Role::Assistant => write_assistant(&turn.parts, add),
+impl crate::api::WriteRequest for super::Responses {
+    fn write_request<'a>(
+        &self,
+        request: &'a Request<'a>,
+        name: &'a str,
+        model: &'a Model,
+        omissions: &mut Omissions<'_>,
+    ) -> Result<Json<'a>, Refusal> {
+        let input = Json::lazy(|add| {
+            for turn in &request.turns {
+                match turn.role {
+                    Role::User => write_user(&turn.parts, add),
+                    Role::Assistant => write_assistant(&turn.parts, add),
+                }
             }
-        }
-    });
-    // Without `strict: false`, this API tries to make a tool strict.
-    let tools = Json::list(request.tools.iter().map(|tool| {
-        let (function, is_strict) = write_function(tool, omissions);
-        function.with("type", "function").with("strict", is_strict)
-    }));
-    let choice = request.choice.as_ref().map(|choice| match &choice.value {
-        Choice::Auto => "auto".into(),
-        Choice::None => "none".into(),
-        Choice::Required => "required".into(),
-        Choice::Tool(tool) => object! { "type": "function", "name": &tool.name },
-    });
-    let text =
-        write_format(request, omissions)?.map(|(kind, spec)| object! { "format": spec.with("type", kind) });
+        });
+        // Without `strict: false`, this API tries to make a tool strict.
+        let tools = Json::list(request.tools.iter().map(|tool| {
+            let (function, is_strict) = write_function(tool, omissions);
+            function.with("type", "function").with("strict", is_strict)
+        }));
+        let choice = request.choice.as_ref().map(|choice| match &choice.value {
+            Choice::Auto => "auto".into(),
+            Choice::None => "none".into(),
+            Choice::Required => "required".into(),
+            Choice::Tool(tool) => object! { "type": "function", "name": &tool.name },
+        });
+        let text = write_format(request, omissions)?
+            .map(|(kind, spec)| object! { "format": spec.with("type", kind) });
 
-    let level = write_level(request, model, omissions);
-    let reasoning = level.map(|level| {
-        let is_shown = request.options.shows_reasoning && level != Level::None;
-        object! { "effort": level.as_str(), "summary": is_shown.then_some("auto") }
-    });
-    let samples = model.takes_sampling || level == Some(Level::None);
-    omissions.discard(&request.top_k);
-    omissions.discard(&request.seed);
-    Ok(object! {
-        "model": name,
-        "instructions": Json::paragraphs(&request.system).unless_empty(),
-        "input": input,
-        "tools": tools.unless_empty(),
-        "tool_choice": choice,
-        "parallel_tool_calls": request.one_call.as_ref().map(|_| false),
-        "text": text,
-        "max_output_tokens": request.cap.map(|cap| cap.max(LEAST_CAP)),
-        "temperature": clamped(&request.temperature, 2.0, samples, omissions),
-        "top_p": clamped(&request.top_p, 1.0, samples, omissions),
-        "reasoning": reasoning,
-        "prompt_cache_key": omissions.carry(&request.cache_key, true),
-        "store": false,
-        "include": (model.reasoning != Reasoning::Unable).then(|| Json::list(["reasoning.encrypted_content"])),
-        "stream": request.stream.then_some(true),
-    })
+        let level = write_level(request, model, omissions);
+        let reasoning = level.map(|level| {
+            let is_shown = request.options.shows_reasoning && level != Level::None;
+            object! { "effort": level.as_str(), "summary": is_shown.then_some("auto") }
+        });
+        let samples = model.takes_sampling || level == Some(Level::None);
+        omissions.discard(&request.top_k);
+        omissions.discard(&request.seed);
+        Ok(object! {
+            "model": name,
+            "instructions": Json::paragraphs(&request.system).unless_empty(),
+            "input": input,
+            "tools": tools.unless_empty(),
+            "tool_choice": choice,
+            "parallel_tool_calls": request.one_call.as_ref().map(|_| false),
+            "text": text,
+            "max_output_tokens": request.cap.map(|cap| cap.max(LEAST_CAP)),
+            "temperature": clamped(&request.temperature, 2.0, samples, omissions),
+            "top_p": clamped(&request.top_p, 1.0, samples, omissions),
+            "reasoning": reasoning,
+            "prompt_cache_key": omissions.carry(&request.cache_key, true),
+            "store": false,
+            "include": (model.reasoning != Reasoning::Unable).then(|| Json::list(["reasoning.encrypted_content"])),
+            "stream": request.stream.then_some(true),
+        })
+    }
 }
 
 fn write_user(parts: &[Part<'_>], add: Add<'_>) {

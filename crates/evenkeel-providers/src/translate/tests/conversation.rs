@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn a_conversation_changes_api_at_every_turn_and_comes_back() {
     for from in APIS {
-        let (mut body, mut issued) = (hello(from), Vec::<(TextApi, String)>::new());
+        let (mut body, mut issued) = (hello(from), Vec::<(Api, String)>::new());
         let mut before: [Vec<Value>; 4] = Default::default();
         for (turn, to) in APIS.into_iter().filter(|to| *to != from).cycle().take(9).enumerate() {
             let signature = format!("signed+/{turn}=");
@@ -20,7 +20,7 @@ fn a_conversation_changes_api_at_every_turn_and_comes_back() {
             before[to as usize] = history;
             issued.push((to, signature));
         }
-        let repaired = repair(from, target(from).model, body.to_string().as_bytes()).unwrap();
+        let repaired = strip(from, target(from).model, body.to_string().as_bytes()).unwrap();
         // Gemini takes any call id, so only its signatures are put right.
         let left =
             if from == Gemini { format!("Signature\":\"{}", mark::MARK) } else { mark::MARK.to_owned() };
@@ -32,7 +32,7 @@ fn a_conversation_changes_api_at_every_turn_and_comes_back() {
 #[test]
 fn a_prompt_that_only_mentions_our_mark_passes_untouched() {
     for api in APIS {
-        assert_eq!(repair(api, "m", hello(api).to_string().replace("hi", mark::MARK).as_bytes()), None);
+        assert_eq!(strip(api, "m", hello(api).to_string().replace("hi", mark::MARK).as_bytes()), None);
     }
 }
 

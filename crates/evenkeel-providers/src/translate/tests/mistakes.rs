@@ -2,23 +2,23 @@
 
 use super::*;
 
-fn to_model(from: TextApi, fields: Value, to: TextApi, model: &str) -> (Value, Vec<String>) {
+fn to_model(from: Api, fields: Value, to: Api, model: &str) -> (Value, Vec<String>) {
     let sent = translate(from, &hello_with(from, fields), Target { model, ..target(to) }).unwrap();
     (parse(&sent.body), sent.dropped)
 }
 
-fn sent(from: TextApi, fields: Value, to: TextApi) -> Value {
+fn sent(from: Api, fields: Value, to: Api) -> Value {
     to_model(from, fields, to, target(to).model).0
 }
 
 /// A conversation in which `by` has signed its reasoning and called a tool.
-fn after_turn(from: TextApi, by: TextApi) -> Value {
+fn after_turn(from: Api, by: Api) -> Value {
     let mut body = hello(from);
     take_turn(from, &mut body, target(by), "c2ln");
     body
 }
 
-fn answered(from: TextApi, to: TextApi, body: Value) -> Result<Value, Error> {
+fn answered(from: Api, to: Api, body: Value) -> Result<Value, Error> {
     reply(&context(from, to), body.to_string().as_bytes()).map(|reply| parse(&reply))
 }
 
@@ -67,7 +67,7 @@ fn claudes_thinking_is_replayed_unchanged_and_manual_thinking_is_off_without_it(
     let mut native = after_turn(Messages, Gemini);
     native["thinking"] = json!({"type": "enabled", "budget_tokens": 2000});
     assert!(
-        !repair(Messages, "claude-sonnet-4-5", native.to_string().as_bytes()).unwrap().contains("thinking")
+        !strip(Messages, "claude-sonnet-4-5", native.to_string().as_bytes()).unwrap().contains("thinking")
     );
 }
 

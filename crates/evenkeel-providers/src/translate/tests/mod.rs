@@ -9,20 +9,20 @@ mod sizes;
 use serde_json::{Value, json};
 
 use super::*;
-use TextApi::{Chat, Gemini, Messages, Responses};
+use Api::{Chat, Gemini, Messages, Responses};
 
-const APIS: [TextApi; 4] = [Chat, Responses, Messages, Gemini];
+const APIS: [Api; 4] = [Chat, Responses, Messages, Gemini];
 
-fn target(api: TextApi) -> Target<'static> {
+fn target(api: Api) -> Target<'static> {
     let model = match api {
-        Chat | Responses => "house-model",
         Messages => "claude-sonnet-4-5",
         Gemini => "gemini-3-flash-preview",
+        _ => "house-model",
     };
-    Target { api, deployment: name(api), model, max_output_tokens: None, drop: &[], takes_prefill: false }
+    Target { api, deployment: api.as_str(), model, max_output_tokens: None, drop: &[], takes_prefill: false }
 }
 
-fn translate(api: TextApi, body: &Value, target: Target<'_>) -> Result<Translated, Refusal> {
+fn translate(api: Api, body: &Value, target: Target<'_>) -> Result<Translated, Refusal> {
     request(Incoming { api, body: body.to_string().as_bytes(), path_streams: false, alt_sse: true }, target)
 }
 
@@ -30,33 +30,29 @@ fn parse(json: &str) -> Value {
     serde_json::from_str(json).unwrap()
 }
 
-fn history_field(api: TextApi) -> &'static str {
-    match api {
-        Chat | Messages => "messages",
-        Responses => "input",
-        Gemini => "contents",
-    }
+fn history_field(api: Api) -> &'static str {
+    api.text().unwrap().fields().history
 }
 
-fn hello(api: TextApi) -> Value {
+fn hello(api: Api) -> Value {
     match api {
         Gemini => json!({"contents": [{"role": "user", "parts": [{"text": "hi"}]}]}),
         _ => json!({history_field(api): [{"role": "user", "content": "hi"}]}),
     }
 }
 
-fn hello_with(api: TextApi, fields: Value) -> Value {
+fn hello_with(api: Api, fields: Value) -> Value {
     let mut body = hello(api);
     body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     body
 }
 
-fn context(from: TextApi, to: TextApi) -> Arc<Context> {
+fn context(from: Api, to: Api) -> Arc<Context> {
     translate(from, &hello(from), target(to)).unwrap().context
 }
 
 /// A provider's reply that reasons, signs its reasoning with `signature`, and calls `weather`.
-fn tool_reply(api: TextApi, signature: &str) -> Value {
+fn tool_reply(api: Api, signature: &str) -> Value {
     match api {
         Chat => {
             json!({"choices": [{"finish_reason": "tool_calls", "message": {"reasoning_content": "Hm.", "tool_calls": [
@@ -69,7 +65,7 @@ fn tool_reply(api: TextApi, signature: &str) -> Value {
         Messages => json!({"stop_reason": "tool_use", "content": [
             {"type": "thinking", "thinking": "Hm.", "signature": signature},
             {"type": "tool_use", "id": "toolu_1", "name": "weather", "input": {"city": "Oslo"}}]}),
-        Gemini => {
+        _ => {
             json!({"candidates": [{"finishReason": "STOP", "content": {"parts": [{"text": "Hm.", "thought": true},
             {"functionCall": {"name": "weather", "args": {"city": "Oslo"}}, "thoughtSignature": signature}]}}]})
         }
@@ -77,7 +73,7 @@ fn tool_reply(api: TextApi, signature: &str) -> Value {
 }
 
 /// Adds a reply that ends in a call to the history, as an SDK's user would, and then the call's result.
-fn answer_call(api: TextApi, body: &mut Value, reply: &Value) {
+fn answer_call(api: Api, body: &mut Value, reply: &Value) {
     let last = |list: &Value| list.as_array().unwrap().last().unwrap().clone();
     let history = body[history_field(api)].as_array_mut().unwrap();
     match api {
@@ -97,7 +93,7 @@ fn answer_call(api: TextApi, body: &mut Value, reply: &Value) {
                 json!({"role": "user", "content": [result]}),
             ]);
         }
-        Gemini => {
+        _ => {
             let result = json!({"functionResponse": {"name": "weather", "response": {"output": "cold"}}});
             history.extend([
                 reply["candidates"][0]["content"].clone(),
@@ -108,7 +104,7 @@ fn answer_call(api: TextApi, body: &mut Value, reply: &Value) {
 }
 
 /// One turn of a tool loop, served by `to`. Gives what `to` was sent.
-fn take_turn(from: TextApi, body: &mut Value, to: Target<'_>, signature: &str) -> String {
+fn take_turn(from: Api, body: &mut Value, to: Target<'_>, signature: &str) -> String {
     let sent = translate(from, body, to).unwrap();
     let answer = reply(&sent.context, tool_reply(to.api, signature).to_string().as_bytes()).unwrap();
     answer_call(from, body, &parse(&answer));

@@ -2,9 +2,9 @@
 
 use proptest::prelude::*;
 
-use super::super::request::{Arguments, Call, Media, Name, Part, Role, Source, ToolResult, setting};
-use super::crate::json::text::Text;
+use super::super::request::{Arguments, Call, Media, Name, Part, Request, Role, Source, ToolResult, setting};
 use super::*;
+use crate::json::text::Text;
 
 const WORDS: &str = "[a-z][a-z \"\\\\\n/日🙂]{0,12}";
 
@@ -38,9 +38,9 @@ proptest! {
             let (model, omissions) = (Model::of(api, target(api).model), &mut Omissions::new(&[]));
             let mut before = neutral.clone();
             history::prepare(&mut before, &model, "", omissions).unwrap();
-            let body = write_request(api, &before, "m", &model, omissions).unwrap();
+            let body = api.text().unwrap().write_request(&before, "m", &model, omissions).unwrap().finish();
             let document = Document::parse(body.as_bytes()).unwrap();
-            let mut after = read_request(api, document.root(), omissions).unwrap();
+            let mut after = api.text().unwrap().read_request(document.root(), omissions).unwrap();
             history::prepare(&mut after, &model, "", omissions).unwrap();
             after.options = before.options;
             prop_assert_eq!(after, before);

@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 
-use super::members::Members;
+use evenkeel_providers::json::edit::Object;
 
 /// The betas that are passed on.
 const KNOWN: &[&str] = &[
@@ -45,7 +45,7 @@ const FIELDS: &[(&str, &[&str])] = &[
 
 /// Puts the betas of the header into the body, and returns the betas and fields that were left out.
 /// A header that `is_configured` is passed on whole: the operator may know of a beta that the table lacks.
-pub(super) fn move_to_body(headers: &HeaderMap, is_configured: bool, body: &mut Members<'_>) -> Vec<String> {
+pub(super) fn move_to_body(headers: &HeaderMap, is_configured: bool, body: &mut Object<'_>) -> Vec<String> {
     let lists = headers.get_all("anthropic-beta").into_iter().filter_map(|list| list.to_str().ok());
     let asked = lists.flat_map(|list| list.split(',')).map(str::trim).filter(|beta| !beta.is_empty());
     // A caller that has put betas in the body was written for Bedrock.

@@ -5,7 +5,6 @@
 
 mod bedrock;
 mod betas;
-mod members;
 mod vertex;
 
 use std::sync::Arc;
@@ -21,7 +20,7 @@ use crate::upstream::deployment::KeySource;
 use crate::{Body, Deployment, Payload};
 use evenkeel_core::{ConfigError, Error, ErrorKind};
 use evenkeel_providers::endpoint::{Api, Endpoint, Purpose};
-use members::Members;
+use evenkeel_providers::json::edit::Object;
 
 /// A cloud that serves models.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -230,14 +229,14 @@ impl CloudCall {
 }
 
 impl PlainCall<'_> {
-    fn members(&self) -> Result<Members<'_>, Error> {
-        Members::read(self.body).map_err(|cause| invalid(format!("the body cannot be sent on: {cause}")))
+    fn members(&self) -> Result<Object<'_>, Error> {
+        Object::read(self.body).ok_or_else(|| invalid("the body must be an object of at most 1,024 fields"))
     }
 
     /// The version of Anthropic's API that the caller asked for, if it is later than the one that a cloud's own
     /// version stands for.
-    fn later_version(&self, body: &Members<'_>) -> Option<String> {
-        let in_body = body.get("anthropic_version").and_then(|json| serde_json::from_str(json).ok());
+    fn later_version(&self, body: &Object<'_>) -> Option<String> {
+        let in_body = body.text("anthropic_version");
         let asked =
             in_body.or_else(|| Some(self.headers.get("anthropic-version")?.to_str().ok()?.to_owned()));
         asked.filter(|version: &String| version.starts_with('2') && version.as_str() > "2023-06-01")
