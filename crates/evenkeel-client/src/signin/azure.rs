@@ -1,6 +1,6 @@
 //! Azure: a token from Microsoft Entra, for an application or for a managed identity.
 //!
-//! The two requests are written here. Microsoft's crate is large and refuses an authority on loopback, and
+//! The requests are written here. Microsoft's crate is large and refuses an authority on loopback, and
 //! `reqsign`'s asks only for Azure Storage.
 
 use std::net::IpAddr;
@@ -15,7 +15,7 @@ use reqsign_core::time::Timestamp;
 use serde_json::Value;
 
 use super::cache::Issued;
-use super::{bearer, variable};
+use super::{bearer, managed_identity, variable};
 
 /// What a token must be for, by the end of the deployment's host.
 const RESOURCES: [(&str, &str); 3] = [
@@ -25,7 +25,6 @@ const RESOURCES: [(&str, &str); 3] = [
 ];
 const USUAL_RESOURCE: &str = "https://cognitiveservices.azure.com";
 const USUAL_AUTHORITY: &str = "https://login.microsoftonline.com";
-const INSTANCE_METADATA: &str = "http://169.254.169.254";
 const JWT_ASSERTION: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 
 pub fn resource(uri: &Uri) -> &'static str {
@@ -34,15 +33,18 @@ pub fn resource(uri: &Uri) -> &'static str {
 }
 
 pub async fn token(context: Context, resource: &'static str) -> anyhow::Result<Issued<HeaderValue>> {
-    let (request, refusal) = match proof(&context).await? {
-        Some(proof) => (as_application(&context, resource, &proof)?, "Entra gave the application no token"),
+    let asked_at = Timestamp::now();
+    let (reply, refusal) = match proof(&context).await? {
+        Some(proof) => {
+            let reply = context.http_send(as_application(&context, resource, &proof)?).await;
+            (reply.ok(), "Entra gave the application no token")
+        }
         None => (
-            as_managed_identity(&context, resource)?,
+            managed_identity::ask(&context, resource).await?,
             "neither AZURE_CLIENT_SECRET nor AZURE_FEDERATED_TOKEN_FILE is set, and no managed identity gave a token",
         ),
     };
-    let asked_at = Timestamp::now();
-    let reply = context.http_send(request).await.ok().filter(|reply| reply.status().is_success());
+    let reply = reply.filter(|reply| reply.status().is_success());
     let reply: Value = serde_json::from_slice(reply.context(refusal)?.body()).unwrap_or_default();
     // Managed identities write their numbers as strings, and App Service gives only `expires_on`.
     let seconds = |name: &str| reply[name].as_u64().or_else(|| reply[name].as_str()?.parse().ok());
@@ -89,26 +91,6 @@ fn as_application(
         .extend_pairs(proof)
         .finish();
     Ok(Request::post(uri).header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form.into())?)
-}
-
-/// App Service, Functions and Container Apps name an endpoint. A virtual machine has the instance's.
-fn as_managed_identity(context: &Context, resource: &str) -> anyhow::Result<Request<Bytes>> {
-    let named = variable(context, "IDENTITY_ENDPOINT").zip(variable(context, "IDENTITY_HEADER"));
-    let (endpoint, version, (header, value)) = match named {
-        Some((endpoint, secret)) => (endpoint, "2019-08-01", ("x-identity-header", secret)),
-        None => {
-            let host = variable(context, "AZURE_POD_IDENTITY_AUTHORITY_HOST");
-            let host = host.as_deref().unwrap_or(INSTANCE_METADATA).trim_end_matches('/');
-            (format!("{host}/metadata/identity/oauth2/token"), "2018-02-01", ("metadata", "true".into()))
-        }
-    };
-    let query = form_urlencoded::Serializer::new(String::new())
-        .append_pair("api-version", version)
-        .append_pair("resource", resource)
-        .extend_pairs(variable(context, "AZURE_CLIENT_ID").map(|client| ("client_id", client)))
-        .finish();
-    let request = Request::get(format!("{endpoint}?{query}")).header(header, value).body(Bytes::new());
-    request.context("the managed identity's endpoint is not a URL, or IDENTITY_HEADER cannot be sent")
 }
 
 fn is_loopback(uri: &Uri) -> bool {

@@ -13,7 +13,14 @@ use super::{bearer, variable};
 
 const FILE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
 
-pub async fn token(context: Context) -> anyhow::Result<Issued<HeaderValue>> {
+#[derive(Clone)]
+pub struct Token {
+    pub bearer: HeaderValue,
+    /// The project whose quota calls draw on, if the credentials name one.
+    pub quota_project: Option<HeaderValue>,
+}
+
+pub async fn token(context: Context) -> anyhow::Result<Issued<Token>> {
     let found = match variable(&context, FILE) {
         // A file that is named must work. The whole chain would go on, and sign in as the machine.
         Some(path) => from_file(&context, &path).await.map_err(|cause| anyhow!("{FILE}: {cause}"))?,
@@ -25,7 +32,23 @@ pub async fn token(context: Context) -> anyhow::Result<Issued<HeaderValue>> {
     let token = found.and_then(|credential| credential.token).with_context(|| {
         format!("no credentials came from {FILE}, gcloud's application-default login or the metadata server")
     })?;
-    Ok(Issued { credential: bearer(&token.access_token)?, expires_at: token.expires_at })
+    let quota_project = quota_project(&context).await.map(HeaderValue::try_from).transpose();
+    let quota_project = quota_project.context("the quota project's name cannot be sent in a header")?;
+    let credential = Token { bearer: bearer(&token.access_token)?, quota_project };
+    Ok(Issued { credential, expires_at: token.expires_at })
+}
+
+async fn quota_project(context: &Context) -> Option<String> {
+    if let Some(project) = variable(context, "GOOGLE_CLOUD_QUOTA_PROJECT") {
+        return Some(project);
+    }
+    let path = variable(context, FILE).or_else(|| {
+        let usual = || Some(format!("{}/.config/gcloud", context.home_dir()?.display()));
+        let folder = variable(context, "CLOUDSDK_CONFIG").or_else(usual)?;
+        Some(format!("{folder}/application_default_credentials.json"))
+    })?;
+    let file: Value = serde_json::from_slice(&context.file_read(&path).await.ok()?).ok()?;
+    file["quota_project_id"].as_str().map(str::to_owned)
 }
 
 async fn from_file(context: &Context, path: &str) -> reqsign_core::Result<Option<Credential>> {

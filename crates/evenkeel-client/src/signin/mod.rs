@@ -9,6 +9,7 @@ mod cache;
 mod context;
 mod crypto;
 mod google;
+mod managed_identity;
 #[cfg(test)]
 mod tests;
 
@@ -31,7 +32,7 @@ use cache::Cache;
 pub struct Signer {
     context: Context,
     aws: Arc<Cache<reqsign_aws_v4::Credential>>,
-    google: Arc<Cache<HeaderValue>>,
+    google: Arc<Cache<google::Token>>,
     /// A token is good for one resource.
     azure: Mutex<HashMap<&'static str, Arc<Cache<HeaderValue>>>>,
 }
@@ -55,7 +56,7 @@ impl Signer {
         for_tokens: Arc<dyn Transport>,
     ) -> Result<Response<Body>, Error> {
         let context = self.context.clone();
-        let (tokens, token) = match sign_in.cloud {
+        match sign_in.cloud {
             Cloud::Bedrock => {
                 let scope = aws::Scope::of(request.uri(), sign_in.region.as_deref(), &context)
                     .map_err(|cause| cannot_sign_in("AWS", cause))?;
@@ -63,22 +64,25 @@ impl Signer {
                 let signed = aws::sign(&self.context, &scope, &keys, &mut request).await;
                 signed.map_err(|cause| cannot_sign_in("AWS", cause))?;
                 // AWS refuses expired keys with a 403.
-                return send(for_call, request, &self.aws, StatusCode::FORBIDDEN).await;
+                send(for_call, request, &self.aws, StatusCode::FORBIDDEN).await
             }
             Cloud::Vertex => {
                 let token = self.google.get(context::online(context, for_tokens, google::token)).await?;
-                (self.google.clone(), token)
+                request.headers_mut().insert(AUTHORIZATION, token.bearer);
+                if let Some(project) = token.quota_project {
+                    request.headers_mut().entry("x-goog-user-project").or_insert(project);
+                }
+                send(for_call, request, &self.google, StatusCode::UNAUTHORIZED).await
             }
             Cloud::Azure => {
                 let resource = azure::resource(request.uri());
                 let tokens = self.azure.lock().entry(resource).or_insert_with(|| Cache::new("Azure")).clone();
                 let fetch = move |context| azure::token(context, resource);
                 let token = tokens.get(context::online(context, for_tokens, fetch)).await?;
-                (tokens, token)
+                request.headers_mut().insert(AUTHORIZATION, token);
+                send(for_call, request, &tokens, StatusCode::UNAUTHORIZED).await
             }
-        };
-        request.headers_mut().insert(AUTHORIZATION, token);
-        send(for_call, request, &tokens, StatusCode::UNAUTHORIZED).await
+        }
     }
 }
 

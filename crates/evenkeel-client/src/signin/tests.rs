@@ -210,18 +210,59 @@ async fn an_azure_application_proves_itself_by_a_secret_or_a_federated_token() {
 
 #[tokio::test]
 async fn a_managed_identity_is_asked_in_its_hosts_way() {
-    let app_service = [("IDENTITY_ENDPOINT", "http://127.0.0.1:1/msi"), ("IDENTITY_HEADER", "h")];
-    for (variables, path, header, expiry) in [
-        (&app_service[..], "/msi", "x-identity-header", ("expires_on", "4102444800")),
-        (&[], "/metadata/identity/oauth2/token", "metadata", ("expires_in", "3600")),
+    let app_service = [("IDENTITY_ENDPOINT", "http://127.0.0.1:1/id"), ("IDENTITY_HEADER", "h")];
+    let service_fabric = [app_service[0], app_service[1], ("IDENTITY_SERVER_THUMBPRINT", "ab")];
+    let machine_learning = [("MSI_ENDPOINT", "http://127.0.0.1:1/msi"), ("MSI_SECRET", "s")];
+    let (on, within) = (("expires_on", "4102444800"), ("expires_in", "3600"));
+    for (variables, start, header, end, expiry) in [
+        (&app_service[..], "GET /id?api-version=2019-08-01", "x-identity-header", "&client_id=client", on),
+        (&service_fabric, "GET /id?api-version=2019-07-01-preview", "secret", "", on),
+        (&machine_learning, "GET /msi?api-version=2017-09-01", "secret", "&clientid=client", on),
+        (&machine_learning[..1], "POST /msiresource=", "metadata", "", within),
+        (&[], "GET /metadata/identity/oauth2/token?", "metadata", "&client_id=client", within),
     ] {
         let bench = Bench::new(Cloud::Azure, &[variables, &APPLICATION[1..2]].concat());
         bench.issuer.reply.lock().1 = json!({"access_token": "t", expiry.0: expiry.1});
         assert_eq!(bench.authorization().await, "Bearer t");
         let asked = bench.issuer.last();
-        assert!(asked.uri().path() == path && asked.headers().contains_key(header));
-        assert!(asked.uri().query().unwrap().ends_with("cognitiveservices.azure.com&client_id=client"));
+        let (target, body) = (asked.uri().path_and_query().unwrap(), String::from_utf8_lossy(asked.body()));
+        let sent = format!("{} {target}{body}", asked.method());
+        assert!(
+            sent.starts_with(start) && sent.ends_with(&format!("cognitiveservices.azure.com{end}")),
+            "{sent}"
+        );
+        assert!(asked.headers().contains_key(header), "{sent}");
     }
+}
+
+/// Azure Arc's agent, and the one file that it wants shown.
+#[derive(Debug)]
+struct ArcAgent;
+
+impl reqsign_core::FileRead for ArcAgent {
+    async fn file_read(&self, path: &str) -> reqsign_core::Result<Vec<u8>> {
+        assert_eq!(path, "/var/opt/azcmagent/tokens/a.key");
+        Ok(b"shown".into())
+    }
+}
+
+impl reqsign_core::HttpSend for ArcAgent {
+    async fn http_send(&self, request: Request<Bytes>) -> reqsign_core::Result<Response<Bytes>> {
+        let is_shown = request.headers().get("authorization").is_some_and(|key| key == "Basic shown");
+        let reply = Response::builder().status(if is_shown { 200 } else { 401 });
+        let reply = reply.header("www-authenticate", "Basic realm=/elsewhere/a.key");
+        Ok(reply.body(r#"{"access_token":"t","expires_in":"3600"}"#.into()).unwrap())
+    }
+}
+
+#[tokio::test]
+async fn azure_arc_is_shown_its_key_and_may_not_give_another_identity() {
+    let variables = [("IDENTITY_ENDPOINT", LOOPBACK), ("IMDS_ENDPOINT", LOOPBACK), APPLICATION[1]];
+    let token = |variables| {
+        azure::token(context::offline(env(variables)).with_file_read(ArcAgent).with_http_send(ArcAgent), "r")
+    };
+    assert_eq!(token(&variables[..2]).await.unwrap().credential, "Bearer t");
+    assert!(token(&variables).await.err().unwrap().to_string().contains("AZURE_CLIENT_ID"));
 }
 
 #[tokio::test]
@@ -266,10 +307,12 @@ async fn a_google_service_accounts_key_is_exchanged_at_its_own_token_uri() {
         "client_email": "robot@example.com",
         "private_key": String::from_utf8(key).unwrap(),
         "token_uri": format!("{LOOPBACK}/token"),
+        "quota_project_id": "billed",
     });
     let (_file, path) = file(&account.to_string());
     let bench = Bench::new(Cloud::Vertex, &[("GOOGLE_APPLICATION_CREDENTIALS", &path)]);
     assert_eq!(bench.authorization().await, "Bearer token-1");
+    assert_eq!(bench.provider.last().headers()["x-goog-user-project"], "billed");
     assert_eq!(bench.issuer.last().uri().path(), "/token");
     assert_eq!(bench.issuer.last_form()["assertion"].split('.').count(), 3);
 }
