@@ -10,6 +10,7 @@ macro_rules! eprintln {
 
 mod commands;
 mod lint;
+mod live;
 mod logging;
 mod wiring;
 

@@ -29,6 +29,11 @@ impl Config {
             let keys = [own.api_key_env.is_some(), own.api_key_file.is_some(), own.forward_key];
             let several = "may have only one of `api_key_env`, `api_key_file` and `forward_key`";
             require(keys.into_iter().filter(|&is_set| is_set).count() <= 1, &["deployments", name], several)?;
+            require(
+                own.idle_check_interval().is_none_or(|every| every >= Duration::from_millis(100)),
+                &["deployments", name, "check_every"],
+                "must be at least 100ms, or \"0s\" for no checks",
+            )?;
             let no_cloud = "is only for Bedrock; set `cloud = \"bedrock\"`, or remove it";
             require(own.region.is_none() || own.cloud.is_some(), &["deployments", name, "region"], no_cloud)?;
         }

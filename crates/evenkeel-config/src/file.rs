@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -116,6 +117,7 @@ pub struct Deployment {
     pub headers: BTreeMap<String, String>,
     pub weight: Option<u32>,
     pub resume_with: Option<ResumeWith>,
+    pub check_every: Option<Span>,
     pub concurrency: Option<u32>,
     pub adaptive_concurrency: Option<bool>,
     pub queue: Option<u32>,
@@ -128,6 +130,14 @@ pub struct Deployment {
     pub timeouts: Timeouts,
     pub breaker: Breaker,
     pub streams: Streams,
+}
+
+impl Deployment {
+    /// How long it may go without a call before a gateway checks it. `None` if it is never checked.
+    pub fn idle_check_interval(&self) -> Option<Duration> {
+        let every = self.check_every.unwrap_or(Span::secs(300)).0;
+        (!every.is_zero() && !self.forward_key).then_some(every)
+    }
 }
 
 #[derive(Clone, Copy, Deserialize)]

@@ -69,6 +69,9 @@ impl Args {
         }
         eprintln!("\n  evenkeel run --config {FILE} -- COMMAND    runs one program through a gateway");
         eprintln!("  evenkeel serve --config {FILE}             runs a gateway for all your programs");
+        let example = found.first().map_or("", |(provider, _)| provider.fallback_model);
+        eprintln!("\nTo try each provider now with a few tiny calls, which cost some cents, run:\n");
+        eprintln!("  evenkeel check --config {FILE} --live --model {example}");
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "in a test's helper, a panic is the report")]
 
 mod browser;
+mod checks;
 mod clients;
 mod clouds;
 mod config;
