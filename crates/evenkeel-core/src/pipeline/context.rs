@@ -25,8 +25,18 @@ pub struct RequestContext {
     pub billing: super::billing::RequestBilling,
     pub totals: Mutex<Totals>,
     pub attempts: Mutex<Vec<AttemptRecord>>,
+    /// The wait that it is in, which `totals` does not count until it ends.
+    pub waiting: Mutex<Option<Waiting>>,
     /// The deployment that a cut stream has gone on at.
     pub resumed_at: Mutex<Option<Arc<str>>>,
+}
+
+/// A request's wait in a queue.
+#[derive(Debug)]
+pub struct Waiting {
+    /// `None` for its client's own limits.
+    pub deployment: Option<Arc<str>>,
+    pub since: Instant,
 }
 
 /// Sums over all of a request's attempts, at every deployment.

@@ -152,7 +152,7 @@ pub(crate) fn signed(message: &str, id: Option<RequestId>) -> String {
 
 impl Drop for RequestRecord {
     fn drop(&mut self) {
-        let sums = *self.context.totals.lock();
+        let mut sums = *self.context.totals.lock();
         let client = self.context.client.as_deref();
         if let Some(mut permit) = client.and_then(|_| self.context.permit.lock().take()) {
             permit.settle((sums.was_answered || sums.attempts == 0).then_some(sums.usage));
@@ -166,6 +166,13 @@ impl Drop for RequestRecord {
             None if sums.was_answered => Outcome::Answered,
             None => Outcome::Cancelled,
         };
+        let mut queued_for = None;
+        if matches!(outcome, Outcome::Cancelled)
+            && let Some(waiting) = self.context.waiting.lock().take()
+        {
+            sums.queued += waiting.since.elapsed();
+            queued_for = waiting.deployment;
+        }
         if !self.span.is_disabled() {
             self.span
                 .record("evenkeel.request_id", self.id())
@@ -183,7 +190,7 @@ impl Drop for RequestRecord {
         let end = RequestEnd {
             client: client.map(|client| &*client.name),
             route: route.map(|name| &**name),
-            deployment: self.deployment.as_deref(),
+            deployment: self.deployment.as_deref().or(queued_for.as_deref()),
             outcome,
             attempts: sums.attempts,
             was_rescued,
@@ -198,6 +205,7 @@ impl Drop for RequestRecord {
         if let (Some(mut report), Some(reporter)) = (self.report.take(), &self.table.reporter) {
             (report.client, report.route) = (client.map(|client| client.name.clone()), route.cloned());
             (report.elapsed, report.queued) = (elapsed, sums.queued);
+            report.queued_for = queued_for;
             (report.error, report.was_rescued) = (outcome.error_name(), was_rescued);
             let prefix = sums.prefix_tokens.min(sums.usage.input);
             (report.input_tokens, report.output_tokens) =

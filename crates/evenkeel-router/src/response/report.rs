@@ -29,6 +29,8 @@ pub struct RequestReport {
     pub date: SystemTime,
     pub elapsed: Duration,
     pub queued: Duration,
+    /// The deployment in whose queue its caller gave up.
+    pub queued_for: Option<Arc<str>>,
     /// `None` if the caller hung up before it had one.
     pub status: Option<u16>,
     pub error: Option<&'static str>,
@@ -54,6 +56,7 @@ impl RequestReport {
             date: evenkeel_core::time::wall_clock(),
             elapsed: Duration::ZERO,
             queued: Duration::ZERO,
+            queued_for: None,
             status: None,
             error: None,
             was_rescued: false,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Plan;
+use crate::pipeline::context::Waiting;
 use crate::pipeline::queue::{Promise, Queued};
 use crate::policy::health::{Access, Purpose};
 use crate::policy::request::{Action, Event, Hedging, Machine, Order, Route, is_rejection};
@@ -35,12 +36,25 @@ pub(super) struct Course<'a> {
     queued: Option<(usize, Queued<'a>)>,
     /// The latest failure, until it is known what follows it.
     failure: Option<(Order, Error)>,
+    /// The attempt that the request waits to have admitted.
+    unsent: Option<Order>,
+    /// The request's context has been told of a wait.
+    is_waiting: bool,
 }
 
 impl<'a> Course<'a> {
     #[inline]
     pub(super) fn new(plan: &'a Plan<'a>) -> Self {
-        Self { plan, machine: None, first: None, quiet_until: None, queued: None, failure: None }
+        Self {
+            plan,
+            machine: None,
+            first: None,
+            quiet_until: None,
+            queued: None,
+            failure: None,
+            unsent: None,
+            is_waiting: false,
+        }
     }
 
     /// The first attempt, if all is so well that there is nothing to decide.
@@ -50,6 +64,7 @@ impl<'a> Course<'a> {
         let is_well = scopes.iter().take(terms.pool_size).all(|scope| scope.is_untroubled(*started));
         let order = is_well.then(|| Order::first(scopes.len() > 1, *started))?;
         self.first = Some((order, None));
+        self.unsent = Some(order);
         Some(order)
     }
 
@@ -66,6 +81,7 @@ impl<'a> Course<'a> {
 
     #[inline]
     pub(super) fn handle(&mut self, order: Order, event: Event) {
+        self.stop_waiting_for(order.id);
         match (&mut self.first, event) {
             (Some((_, sent)), Event::Sent(at)) => *sent = Some(at),
             (_, event) => self.tell_machine(order, event),
@@ -91,6 +107,7 @@ impl<'a> Course<'a> {
     #[inline]
     pub(super) fn answered(&mut self, winner: Order) {
         self.leave_queue();
+        self.note_wait(None);
         for place in self
             .machine
             .iter()
@@ -113,7 +130,52 @@ impl<'a> Course<'a> {
     }
 
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Step<'a> {
-        let (plan, now) = (self.plan, Instant::now());
+        let now = Instant::now();
+        let step = self.next_step(cx, now);
+        match step {
+            Step::Start(order, _) if order.purpose != Purpose::Copy && !order.is_hedge => {
+                self.unsent = Some(order)
+            }
+            Step::Start(..) => {}
+            Step::Cancel(id) => self.stop_waiting_for(id),
+            Step::Wait(_) => self.note_wait(self.wait(now)),
+            Step::Fail(..) => self.note_wait(None),
+        }
+        step
+    }
+
+    /// The place at which the request is queued, and since when.
+    fn wait(&self, now: Instant) -> Option<(usize, Instant)> {
+        if let Some(order) = self.unsent {
+            return Some((order.place, order.since));
+        }
+        let (place, _) = self.queued.as_ref()?;
+        Some((*place, now - self.machine.as_ref()?.waited(now)))
+    }
+
+    #[inline]
+    fn stop_waiting_for(&mut self, id: u32) {
+        if self.unsent.take_if(|order| order.id == id).is_some() {
+            self.note_wait(None);
+        }
+    }
+
+    /// Keeps the wait in the context, so that it is on record if the caller gives up.
+    #[inline]
+    fn note_wait(&mut self, wait: Option<(usize, Instant)>) {
+        if let Some(context) = self.plan.context
+            && (wait.is_some() || self.is_waiting)
+        {
+            self.is_waiting = wait.is_some();
+            *context.waiting.lock() = wait.map(|(place, since)| Waiting {
+                deployment: Some(self.plan.scopes[place].target.name.clone()),
+                since,
+            });
+        }
+    }
+
+    fn next_step(&mut self, cx: &mut Context<'_>, now: Instant) -> Step<'a> {
+        let plan = self.plan;
         if let Some((order, sent)) = self.first {
             let quiet_until = match (sent, plan.terms.hedging) {
                 (None, _) => after(order.since, FIRST_LOOK.min(plan.terms.spills_after())),

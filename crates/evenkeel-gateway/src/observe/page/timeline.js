@@ -23,15 +23,15 @@ export function timeline(request) {
   ];
 }
 
-function stages({ attempts, seconds, queued_seconds: queued, error }) {
+function stages({ attempts, seconds, queued_seconds: queued, queued_for: lastQueue, error }) {
   const found = [];
   // The time in queues that led to no attempt: for the client's own limits, or at a deployment that was given up on.
   let otherQueues = queued - attempts.reduce((all, one) => all + one.queued_seconds, 0);
   let reached = 0;
-  const fillTo = (end) => {
+  const fillTo = (end, queue) => {
     const inQueue = Math.max(0, Math.min(otherQueues, end - reached));
     const gaps = [
-      { tone: "warn", words: "Queued", start: reached, length: inQueue },
+      { tone: "warn", words: queue ? `Queued for ${queue}` : "Queued", start: reached, length: inQueue },
       { tone: "idle", words: found.length > 0 ? "Waited to try again" : "Waited", start: reached + inQueue, length: end - reached - inQueue },
     ];
     found.push(...gaps.filter((gap) => gap.length >= SHORTEST_GAP));
@@ -46,8 +46,8 @@ function stages({ attempts, seconds, queued_seconds: queued, error }) {
     found.push({ tone, words, start, length, theirId: one.provider_request_id });
     reached = Math.max(reached, start + length);
   }
-  if (error) fillTo(seconds);
-  if (attempts.length === 0) found.push({ tone: error ? "bad" : "good", words: `No provider was called: ${error ?? "answered by the gateway"}`, start: seconds, length: 0 });
+  if (error) fillTo(seconds, lastQueue);
+  if (attempts.length === 0) found.push({ tone: error ? "bad" : "good", words: `No provider was called: ${error === "cancelled" ? "the caller gave up" : (error ?? "answered by the gateway")}`, start: seconds, length: 0 });
   return found;
 }
 
