@@ -39,8 +39,14 @@ impl RecentRequests {
 
     pub(super) fn search(&self, viewer: &Identity, search: &Search) -> Vec<RequestReport> {
         let all = self.0.iter().flatten().map(|report| &**report);
-        let mut found: Vec<_> =
-            all.filter(|report| viewer.may_see(report.sender) && search.matches(report)).collect();
+        let mut found: Vec<_> = all.filter(|report| viewer.may_see(report.sender)).collect();
+        if let Some(client) = &search.client {
+            keep_named(&mut found, client, |report| report.client.as_deref());
+        }
+        if let Some(model) = &search.model {
+            keep_named(&mut found, model, |report| report.model.as_deref());
+        }
+        found.retain(|report| search.matches(report));
         let rank = |report: &&RequestReport| {
             Reverse((search.is_by_slowness.then_some(report.elapsed), report.arrived))
         };
@@ -53,11 +59,22 @@ impl RecentRequests {
     }
 }
 
+/// Keeps the requests that have exactly this name, or else those whose name holds it, in any case.
+fn keep_named(found: &mut Vec<&RequestReport>, wanted: &str, name: fn(&RequestReport) -> Option<&str>) {
+    if found.iter().any(|report| name(report) == Some(wanted)) {
+        found.retain(|report| name(report) == Some(wanted));
+    } else {
+        let part = wanted.to_lowercase();
+        found.retain(|report| name(report).is_some_and(|name| name.to_lowercase().contains(&part)));
+    }
+}
+
 /// The query of `/_evenkeel/requests`.
 #[derive(Default)]
 pub(crate) struct Search {
     pub(super) id: Option<String>,
     pub(super) client: Option<String>,
+    pub(super) model: Option<String>,
     pub(super) since: Option<SystemTime>,
     pub(super) until: Option<SystemTime>,
     pub(super) outcome: Option<fn(&RequestReport) -> bool>,
@@ -77,6 +94,7 @@ impl Search {
             match (&*name, &*value) {
                 ("id", id) => search.id = Some(id.to_owned()),
                 ("client", client) => search.client = Some(client.to_owned()),
+                ("model", model) => search.model = Some(model.to_owned()),
                 ("since", text) => search.since = Some(time(text)?),
                 ("until", text) => search.until = Some(time(text)?),
                 ("only", "failed") => search.outcome = Some(|report| report.error.is_some()),
@@ -92,7 +110,7 @@ impl Search {
                 ("key", _) => {}
                 _ => {
                     return Err(
-                        "the query may have only `id`, `client`, `since`, `until`, `only`, `sort` and `limit`",
+                        "the query may have only `id`, `client`, `model`, `since`, `until`, `only`, `sort` and `limit`",
                     );
                 }
             }
@@ -105,7 +123,6 @@ impl Search {
         let ran_after =
             |since: SystemTime| since.duration_since(report.date).unwrap_or(Duration::ZERO) <= report.elapsed;
         self.id.as_deref().is_none_or(has_id)
-            && self.client.as_deref().is_none_or(|client| report.client.as_deref() == Some(client))
             && self.since.is_none_or(ran_after)
             && self.until.is_none_or(|until| report.date <= until)
             && self.outcome.is_none_or(|fits| fits(report))
@@ -146,6 +163,29 @@ mod tests {
         let minute = "since=2026-03-01T14:02:00Z&until=2026-03-01T14%3A03%3A00.000Z";
         assert_eq!(seconds_of(&recent, &format!("{minute}&sort=slowest&limit=3")), [9, 2, 0]);
         assert_eq!(seconds_of(&recent, "only=failed"), [2]);
+    }
+
+    #[test]
+    fn part_of_a_name_is_enough_and_a_whole_name_finds_only_itself() {
+        let mut recent = RecentRequests::default();
+        for (seconds, client, model) in
+            [(1, "search", "gpt-6"), (2, "search-batch", "gpt-6-luna"), (3, "Support", "claude")]
+        {
+            let mut one = report("14:00:00", seconds, None);
+            one.client = Some(client.into());
+            one.model = Some(model.into());
+            recent.add(one);
+        }
+        for (query, expected) in [
+            ("client=sea", &[2, 1][..]),
+            ("client=search", &[1]),
+            ("client=sUP", &[3]),
+            ("model=gpt", &[2, 1]),
+            ("client=s&model=luna", &[2]),
+            ("model=gemini", &[]),
+        ] {
+            assert_eq!(seconds_of(&recent, &format!("{query}&sort=slowest")), expected, "{query}");
+        }
     }
 
     #[test]
