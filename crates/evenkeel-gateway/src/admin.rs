@@ -22,11 +22,20 @@ pub(super) enum AdminRoute<'a> {
     Metrics,
     Status,
     Requests,
-    Request { id: &'a str },
+    Request {
+        id: &'a str,
+    },
     Page(PageFile),
     PageWithoutSlash,
-    Job { token: &'a str },
-    Hold { deployment: &'a str },
+    Robots,
+    /// Browsers and crawlers ask every site for it, so it is no caller's request.
+    AbsentSiteFile,
+    Job {
+        token: &'a str,
+    },
+    Hold {
+        deployment: &'a str,
+    },
     Unknown,
 }
 
@@ -37,6 +46,11 @@ impl<'a> AdminRoute<'a> {
             // Other clients ask for the root to learn whether a server such as Ollama is up, and reach it.
             "/" if is_from_a_browser(request) => Self::PageWithoutSlash,
             "/favicon.ico" => Self::Page(PageFile::at("/icon.svg")?),
+            "/robots.txt" => Self::Robots,
+            "/sitemap.xml" | "/.well-known/security.txt" => Self::AbsentSiteFile,
+            _ if path.starts_with("/apple-touch-icon") || path.starts_with("/.well-known/appspecific/") => {
+                Self::AbsentSiteFile
+            }
             "/healthz" => Self::Health,
             "/readyz" => Self::Ready,
             "/metrics" => Self::Metrics,
@@ -104,6 +118,12 @@ impl<'a> AdminRoute<'a> {
             }
             Self::Page(file) => only_reads(request).map(|()| file.response()),
             Self::PageWithoutSlash => only_reads(request).map(|()| to_the_page()),
+            Self::Robots => Ok(reply("text/plain", "User-agent: *\nDisallow: /\n".to_owned())),
+            Self::AbsentSiteFile => {
+                let mut response = reply("text/plain", String::new());
+                *response.status_mut() = StatusCode::NOT_FOUND;
+                Ok(response)
+            }
             Self::Hold { deployment } => hold(setup, request, deployment),
             Self::Job { token } if let Some(jobs) = gateway.async_jobs.get() => {
                 jobs.fetch(setup, (request, id), token).await
