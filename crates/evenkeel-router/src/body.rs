@@ -12,8 +12,24 @@ use evenkeel_core::{Error, ErrorKind};
 /// The body of a reply, whole or streamed. Dropping it hangs up on the provider.
 pub struct Body(Repr);
 
+pub(crate) type PolledChunk = Poll<Option<Result<Bytes, Error>>>;
+
+/// A body of the router's own making: `http_body::Body` without the frames and the pinning.
+pub(crate) trait Chunks: Send + 'static {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> PolledChunk;
+
+    fn is_end_stream(&self) -> bool {
+        false
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::default()
+    }
+}
+
 enum Repr {
     Whole(Bytes),
+    Chunks(Box<dyn Chunks>),
     Streamed(Pin<Box<dyn http_body::Body<Data = Bytes, Error = Error> + Send>>),
 }
 
@@ -23,12 +39,19 @@ impl Body {
         Self(Repr::Streamed(Box::pin(body)))
     }
 
+    pub(crate) fn from_chunks(chunks: impl Chunks) -> Self {
+        Self(Repr::Chunks(Box::new(chunks)))
+    }
+
     pub(super) fn as_whole(&self) -> Option<&Bytes> {
         if let Repr::Whole(bytes) = &self.0 { Some(bytes) } else { None }
     }
 
     /// The next piece of data. Trailers are skipped.
-    pub(super) fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Error>>> {
+    pub(super) fn poll_data(&mut self, cx: &mut Context<'_>) -> PolledChunk {
+        if let Repr::Chunks(chunks) = &mut self.0 {
+            return chunks.poll_chunk(cx);
+        }
         loop {
             match ready!(http_body::Body::poll_frame(Pin::new(&mut *self), cx))
                 .map(|frame| frame.map(Frame::into_data))
@@ -62,6 +85,7 @@ impl http_body::Body for Body {
         match &mut self.get_mut().0 {
             Repr::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
             Repr::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
+            Repr::Chunks(chunks) => chunks.poll_chunk(cx).map_ok(Frame::data),
             Repr::Streamed(body) => body.as_mut().poll_frame(cx),
         }
     }
@@ -69,6 +93,7 @@ impl http_body::Body for Body {
     fn is_end_stream(&self) -> bool {
         match &self.0 {
             Repr::Whole(bytes) => bytes.is_empty(),
+            Repr::Chunks(chunks) => chunks.is_end_stream(),
             Repr::Streamed(body) => body.is_end_stream(),
         }
     }
@@ -76,6 +101,7 @@ impl http_body::Body for Body {
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             Repr::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Repr::Chunks(chunks) => chunks.size_hint(),
             Repr::Streamed(body) => body.size_hint(),
         }
     }

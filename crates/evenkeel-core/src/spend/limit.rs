@@ -29,11 +29,13 @@ impl SpendLimit {
     }
 
     /// A limit on one named client's spend, which a ledger keeps apart from the overall total.
+    #[doc(hidden)]
     pub fn for_client(client: &str, dollars: f64, per: Period) -> Result<Self, ConfigError> {
         Self::of(Payer::Client(client.into()), dollars, per)
     }
 
     /// A batch job's limit, in nanodollars over all time. With none, it only counts what this process spends.
+    #[doc(hidden)]
     pub fn for_job(limit: Option<(Nanos, &Ledger)>) -> Self {
         let job = Self::unchecked(Payer::Job, limit.map(|(nanos, _)| nanos), Period::Month);
         if let Some((_, ledger)) = limit {
@@ -76,12 +78,14 @@ impl SpendLimit {
     }
 
     /// The dollars spent and reserved as of the last call, by whichever clock that went.
+    #[doc(hidden)]
     pub fn spent_and_reserved(&self) -> (f64, f64) {
         let totals = self.account().totals.lock();
         (dollars(totals.settled()), dollars(totals.spent() - totals.settled() + totals.held))
     }
 
     /// All that this process has spent under it, and what the last call that it refused needed.
+    #[doc(hidden)]
     pub fn own_and_refused(&self) -> (Nanos, Option<Nanos>) {
         let totals = self.account().totals.lock();
         (totals.own, totals.refused)
@@ -104,11 +108,13 @@ impl SpendLimit {
 
     /// As [`keep_in`](Self::keep_in). It blocks while the ledger is first opened, and leaves the limit where it is
     /// if that fails.
+    #[doc(hidden)]
     pub fn open_in(&self, ledger: &Ledger) -> Result<bool, String> {
         if self.is_in(ledger) { Ok(false) } else { ledger.open().map(|()| self.keep_in(ledger)) }
     }
 
     /// Whether a call is waiting for money that running calls have reserved.
+    #[doc(hidden)]
     pub fn is_awaited(&self) -> bool {
         self.account().turn.try_lock().is_err()
     }

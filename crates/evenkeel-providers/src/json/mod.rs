@@ -84,9 +84,9 @@ pub(crate) fn members<'a>(object: &'a RawValue, mut visit: impl FnMut(&str, &'a 
 fn entries<'a>(json: &'a str, visit: impl FnMut(&str, Field<'a>)) -> bool {
     #[derive(Deserialize)]
     struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-    struct Members<F>(F);
+    struct EachMember<F>(F);
 
-    impl<'a, F: FnMut(&str, Field<'a>)> Visitor<'a> for Members<F> {
+    impl<'a, F: FnMut(&str, Field<'a>)> Visitor<'a> for EachMember<F> {
         type Value = ();
 
         fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -100,7 +100,7 @@ fn entries<'a>(json: &'a str, visit: impl FnMut(&str, Field<'a>)) -> bool {
             Ok(())
         }
     }
-    serde_json::Deserializer::from_str(json).deserialize_map(Members(visit)).is_ok()
+    serde_json::Deserializer::from_str(json).deserialize_map(EachMember(visit)).is_ok()
 }
 
 /// Calls `visit` with each item of `list`. Any other value has none.
@@ -114,9 +114,9 @@ pub(crate) fn items<'a>(list: &'a RawValue, mut visit: impl FnMut(&'a RawValue))
 
 /// As [`items`], nulls included.
 pub(crate) fn elements<'a>(json: &'a str, visit: impl FnMut(&'a RawValue)) {
-    struct Items<F>(F);
+    struct EachItem<F>(F);
 
-    impl<'a, F: FnMut(&'a RawValue)> Visitor<'a> for Items<F> {
+    impl<'a, F: FnMut(&'a RawValue)> Visitor<'a> for EachItem<F> {
         type Value = ();
 
         fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -130,7 +130,7 @@ pub(crate) fn elements<'a>(json: &'a str, visit: impl FnMut(&'a RawValue)) {
             Ok(())
         }
     }
-    let _ = serde_json::Deserializer::from_str(json).deserialize_seq(Items(visit));
+    let _ = serde_json::Deserializer::from_str(json).deserialize_seq(EachItem(visit));
 }
 
 /// How far into its brackets and quotes a JSON text is, for one that comes in pieces.

@@ -101,6 +101,17 @@ impl Transcript {
         }
     }
 
+    /// The memory that the text takes.
+    pub fn bytes(&self) -> usize {
+        self.text.capacity()
+    }
+
+    /// Frees the text, after which the answer cannot be resumed.
+    pub fn abandon(&mut self) {
+        self.text = String::new();
+        self.is_past_resuming = true;
+    }
+
     fn add(&mut self, event: Value) {
         let (text, part) = self.rules.read(&event);
         self.rules.note(self, &event);

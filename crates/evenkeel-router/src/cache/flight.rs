@@ -107,7 +107,7 @@ where
         (Ok((head, shared_body)), unused_request) => {
             let body = match shared_body {
                 SharedBody::Whole(bytes) => bytes.into(),
-                SharedBody::Flowing(tee) => Body::new(tee.reader(flight)),
+                SharedBody::Flowing(tee) => Body::from_chunks(tee.reader(flight)),
             };
             let cache = if unused_request.is_some() { CacheUse::Hit } else { CacheUse::Miss };
             Ok(ProviderResponse { head: Head { cache, ..head }, body })

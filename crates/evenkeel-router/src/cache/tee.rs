@@ -1,16 +1,15 @@
 //! One stream for several readers, each from its start and at its own pace.
 
 use std::collections::VecDeque;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
-use http_body::Frame;
 use parking_lot::Mutex;
 
 use super::flight::{Flight, Registration};
 use crate::Body;
+use crate::body::{Chunks, PolledChunk};
 use crate::dispatch::Head;
 use crate::memory::{Hold, UNCOUNTED_REPLY};
 use evenkeel_core::{Error, ErrorKind};
@@ -103,12 +102,9 @@ pub(super) struct Reader {
     _flight: Flight,
 }
 
-impl http_body::Body for Reader {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let Self { tee, next, .. } = self.get_mut();
+impl Chunks for Reader {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> PolledChunk {
+        let Self { tee, next, .. } = self;
         let mut state = tee.0.lock();
         loop {
             let Some(index) = next.checked_sub(state.forgotten) else {
@@ -118,7 +114,7 @@ impl http_body::Body for Reader {
             match (state.chunks.get(index), &state.source) {
                 (Some(chunk), _) => {
                     *next += 1;
-                    return Poll::Ready(Some(Ok(Frame::data(chunk.clone()))));
+                    return Poll::Ready(Some(Ok(chunk.clone())));
                 }
                 (None, Err(end)) => return Poll::Ready(end.clone().map(Err)),
                 (None, Ok(_)) => std::task::ready!(state.advance(cx)),

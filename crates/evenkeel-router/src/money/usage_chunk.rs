@@ -1,16 +1,14 @@
 //! Takes the chunk with a Chat stream's usage out again, for a caller who did not ask for it. Code that reads
 //! `choices[0]` of every chunk would fail on it.
 
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http_body::Frame;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::body::{Chunks, PolledChunk};
 use crate::{Body, ParsedRequest};
-use evenkeel_core::Error;
 use evenkeel_providers::endpoint::Api;
 use evenkeel_providers::framing::sse;
 use evenkeel_providers::json::edit::Object;
@@ -28,7 +26,7 @@ pub(crate) fn lacks_usage(parsed: &ParsedRequest) -> bool {
 pub(crate) fn hide_usage(events: Body) -> Body {
     match events.as_whole() {
         Some(whole) => without_usage(whole.clone()).into(),
-        None => Body::new(WithoutUsage(events)),
+        None => Body::from_chunks(WithoutUsage(events)),
     }
 }
 
@@ -55,18 +53,12 @@ fn without_usage(block: Bytes) -> Bytes {
 
 struct WithoutUsage(Body);
 
-impl http_body::Body for WithoutUsage {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+impl Chunks for WithoutUsage {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> PolledChunk {
         loop {
             match ready!(self.0.poll_data(cx)).map(|next| next.map(without_usage)) {
                 Some(Ok(block)) if block.is_empty() => {}
-                next => return Poll::Ready(next.map(|next| next.map(Frame::data))),
+                next => return Poll::Ready(next),
             }
         }
     }

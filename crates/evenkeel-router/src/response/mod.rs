@@ -59,7 +59,7 @@ pub(crate) fn with(
         record.result = Some(Ok(()));
         return response;
     }
-    response.map(|body| Body::new(Relay::flowing(body, head.is_events, record)))
+    response.map(|body| Body::from_chunks(Relay::flowing(body, head.is_events, record)))
 }
 
 /// As [`with`], but if the answer takes longer than `every`, opens as a 200 and goes on behind keep-alives.
@@ -74,7 +74,7 @@ pub(crate) async fn with_keep_alives(
     let headers = [(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache")];
     let headers = headers.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))).collect();
     with_evenkeel_headers(StatusCode::OK, headers, (), &mut record, false)
-        .map(|()| Body::new(Relay::waiting(answering, every, record)))
+        .map(|()| Body::from_chunks(Relay::waiting(answering, every, record)))
 }
 
 pub(crate) fn failure(

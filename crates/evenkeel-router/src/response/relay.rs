@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http_body::{Frame, SizeHint};
+use http_body::SizeHint;
 use tokio::time::{Instant, Sleep, sleep};
 
+use crate::body::{Chunks, PolledChunk};
 use crate::dispatch::{ProviderResponse, RouteFailure};
 use crate::{Body, RequestRecord};
 use evenkeel_core::time::after;
@@ -59,7 +60,7 @@ impl Relay {
         Self { stage: Stage::Waiting { answering, timer, every }, is_events: true, record }
     }
 
-    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Error>>> {
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> PolledChunk {
         match &mut self.stage {
             Stage::Over | Stage::Failing(_) => Poll::Ready(None),
             Stage::Flowing(body) => body.poll_data(cx),
@@ -116,17 +117,11 @@ impl Relay {
     }
 }
 
-impl http_body::Body for Relay {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+impl Chunks for Relay {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> PolledChunk {
         let next = ready!(self.poll_next(cx));
         if let Some(Ok(bytes)) = next {
-            return Poll::Ready(Some(Ok(Frame::data(bytes))));
+            return Poll::Ready(Some(Ok(bytes)));
         }
         if let Stage::Failing(error) = std::mem::replace(&mut self.stage, Stage::Over) {
             return Poll::Ready(Some(Err(error)));
@@ -136,7 +131,7 @@ impl http_body::Body for Relay {
             return Poll::Ready(None);
         };
         match self.fail(error) {
-            Some(event) => Poll::Ready(Some(Ok(Frame::data(event)))),
+            Some(event) => Poll::Ready(Some(Ok(event))),
             // A server drops what it has not yet written when a body fails, so it is given a turn to write.
             None => {
                 cx.waker().wake_by_ref();
@@ -148,7 +143,7 @@ impl http_body::Body for Relay {
     fn size_hint(&self) -> SizeHint {
         match &self.stage {
             // An error event would add to any length that the provider stated.
-            Stage::Flowing(body) if !self.is_events => body.size_hint(),
+            Stage::Flowing(body) if !self.is_events => http_body::Body::size_hint(body),
             _ => SizeHint::default(),
         }
     }

@@ -1,18 +1,14 @@
 //! Bodies that are still arriving after the commit. Each holds its attempt's ticket to the end.
 
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
-use http_body::{Frame, SizeHint};
+use http_body::SizeHint;
 
 use super::guard::Guard;
 use crate::Body;
+use crate::body::{Chunks, PolledChunk};
 use crate::money::Background;
-use evenkeel_core::Error;
 use evenkeel_core::pipeline::{AttemptGuard, Watchdog};
-
-type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
 
 /// A stream of events.
 pub(crate) struct StreamBody {
@@ -53,11 +49,8 @@ impl StreamBody {
     }
 }
 
-impl http_body::Body for StreamBody {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+impl Chunks for StreamBody {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> PolledChunk {
         let polled = self.guard.poll_next(cx);
         if let Some((gaps, attempt_guard)) = self.guard.gaps().zip(self.attempt_guard.as_mut()) {
             attempt_guard.note_gaps(gaps);
@@ -69,7 +62,7 @@ impl http_body::Body for StreamBody {
         {
             attempt_guard.failed(error);
         }
-        Poll::Ready(next.map(|next| next.map(Frame::data)))
+        Poll::Ready(next)
     }
 }
 
@@ -106,25 +99,21 @@ impl OpaqueBody {
     }
 }
 
-impl http_body::Body for OpaqueBody {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        let this = self.get_mut();
-        let Some((body, attempt_guard)) = &mut this.running else { return Poll::Ready(None) };
+impl Chunks for OpaqueBody {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> PolledChunk {
+        let Some((body, attempt_guard)) = &mut self.running else { return Poll::Ready(None) };
         let next = match body.poll_data(cx) {
             Poll::Ready(next) => next,
-            Poll::Pending => Some(Err(ready!(this.watchdog.poll_expired(cx)))),
+            Poll::Pending => Some(Err(ready!(self.watchdog.poll_expired(cx)))),
         };
-        this.watchdog.restart(attempt_guard.scope().target.settings.idle);
+        self.watchdog.restart(attempt_guard.scope().target.settings.idle);
         match &next {
             Some(Err(error)) => {
-                this.running.take().into_iter().for_each(|(_, attempt_guard)| attempt_guard.failed(error))
+                self.running.take().into_iter().for_each(|(_, attempt_guard)| attempt_guard.failed(error))
             }
-            next => this.end_if_read(next.is_none()),
+            next => self.end_if_read(next.is_none()),
         }
-        Poll::Ready(next.map(|next| next.map(Frame::data)))
+        Poll::Ready(next)
     }
 
     fn is_end_stream(&self) -> bool {
@@ -132,6 +121,6 @@ impl http_body::Body for OpaqueBody {
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.running.as_ref().map_or(SizeHint::with_exact(0), |(body, _)| body.size_hint())
+        self.running.as_ref().map_or(SizeHint::with_exact(0), |(body, _)| http_body::Body::size_hint(body))
     }
 }

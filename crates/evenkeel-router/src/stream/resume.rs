@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::Request;
-use http_body::Frame;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::verdict::Verdict;
+use crate::body::{Chunks, PolledChunk};
 use crate::dispatch::ProviderResponse;
 use crate::inbound::options::CallOptions;
+use crate::memory::{Hold, UNCOUNTED_REPLY};
 use crate::response::relay::Answering;
 use crate::{Body, ParsedRequest, Router};
 use evenkeel_core::Error;
@@ -37,6 +38,8 @@ pub(crate) struct Resumption {
     route: usize,
     keep_alive: Option<Duration>,
     transcript: Transcript,
+    /// The room for a long transcript.
+    hold: Hold,
 }
 
 impl Resumption {
@@ -65,6 +68,7 @@ impl Resumption {
             route: parsed.route,
             keep_alive: parsed.keep_alive(&router.table),
             transcript: Transcript::new(grammar.text_api()?)?,
+            hold: router.table.resources.memory.hold(),
         }))
     }
 
@@ -77,7 +81,16 @@ impl Resumption {
         let (verdict, later_verdict) = (head.verdict.clone(), Verdict::Unchecked);
         let body =
             ResumingBody { resumption: self, stage, deployment, resumptions: 0, verdict, later_verdict };
-        ProviderResponse { head, body: Body::new(body) }
+        ProviderResponse { head, body: Body::from_chunks(body) }
+    }
+
+    /// A stream that there is no room to remember still flows, but cannot be resumed.
+    fn follow(&mut self, events: &[u8]) {
+        self.transcript.follow(events);
+        if self.transcript.bytes() > UNCOUNTED_REPLY && !self.hold.grow_to(self.transcript.bytes()) {
+            self.transcript.abandon();
+            self.hold.set(0);
+        }
     }
 
     /// Starts the call for the rest. The deployment at which the stream was `cut` is tried last.
@@ -127,7 +140,7 @@ enum Stage {
 }
 
 impl ResumingBody {
-    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Error>>> {
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> PolledChunk {
         let resumption = &mut *self.resumption;
         let keep_alive_event = Bytes::from_static(resumption.grammar.keep_alive().as_bytes());
         let every = resumption.keep_alive.unwrap_or(Duration::MAX);
@@ -140,11 +153,15 @@ impl ResumingBody {
                         return Poll::Ready(None);
                     }
                     (Some(Ok(events)), None) => {
-                        resumption.transcript.follow(&events);
+                        resumption.follow(&events);
                         return Poll::Ready(Some(Ok(events)));
                     }
                     (Some(Ok(events)), Some((echo, cut))) => {
                         let spliced = resumption.transcript.splice(&events, echo).ok_or_else(|| cut.clone());
+                        // The last event of some APIs repeats the whole text, so now it must be kept.
+                        if resumption.transcript.bytes() > UNCOUNTED_REPLY {
+                            resumption.hold.set(resumption.transcript.bytes());
+                        }
                         if let Some(ending) = self.later_verdict.get().filter(|_| spliced.is_ok()) {
                             // The text so far is an answer, even if there was no more to come.
                             self.verdict.set(if ending == Ending::Empty { Ending::Whole } else { ending });
@@ -191,18 +208,12 @@ impl ResumingBody {
     }
 }
 
-impl http_body::Body for ResumingBody {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+impl Chunks for ResumingBody {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> PolledChunk {
         let next = ready!(self.poll_next(cx));
         if !matches!(next, Some(Ok(_))) {
             self.stage = Stage::Over;
         }
-        Poll::Ready(next.map(|next| next.map(Frame::data)))
+        Poll::Ready(next)
     }
 }

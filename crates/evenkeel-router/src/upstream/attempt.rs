@@ -89,10 +89,10 @@ impl Reply {
                 bytes.into()
             }
             Self::Events { guard, background, .. } => {
-                Body::new(StreamBody::new(guard, attempt_guard, background))
+                Body::from_chunks(StreamBody::new(guard, attempt_guard, background))
             }
-            Self::Padded(padded) => Body::new(padded.holding(attempt_guard)),
-            Self::Opaque(body) => Body::new(OpaqueBody::new(body, attempt_guard)),
+            Self::Padded(padded) => Body::from_chunks(padded.holding(attempt_guard)),
+            Self::Opaque(body) => Body::from_chunks(OpaqueBody::new(body, attempt_guard)),
         }
     }
 }

@@ -9,10 +9,10 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use futures_util::future::{Either, select};
 use http::{HeaderMap, StatusCode};
-use http_body::{Body as _, Frame};
+use http_body::Body as _;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use crate::body::{ChunkBuffer, too_large};
+use crate::body::{ChunkBuffer, Chunks, PolledChunk, too_large};
 use crate::memory::ReplyRoom;
 use crate::resources::{LONG_SCAN, Resources};
 use crate::routing::affinity::Affinity;
@@ -179,15 +179,9 @@ impl PaddedBody {
     }
 }
 
-impl http_body::Body for PaddedBody {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let blank_line = Poll::Ready(Some(Ok(Frame::data(Bytes::from_static(b"\n")))));
+impl Chunks for PaddedBody {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> PolledChunk {
+        let blank_line = Poll::Ready(Some(Ok(Bytes::from_static(b"\n"))));
         if !std::mem::replace(&mut self.has_opened, true) {
             return blank_line;
         }
@@ -209,7 +203,7 @@ impl http_body::Body for PaddedBody {
                 Ok(_) => attempt_guard.answered(),
                 Err(error) => attempt_guard.failed(error),
             }
-            judged.map(Frame::data)
+            judged
         }))
     }
 }

@@ -1,16 +1,14 @@
 //! Whether a provider's 2xx is a document, a stream of events, or something that cannot be checked.
 
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method};
-use http_body::Frame;
 
 use super::outbound::Outbound;
-use crate::body::{ChunkBuffer, too_large};
+use crate::body::{ChunkBuffer, Chunks, PolledChunk, too_large};
 use crate::{Body, ParsedRequest};
 use evenkeel_core::{Error, ErrorKind};
 use evenkeel_providers::endpoint::{Api, Purpose};
@@ -101,7 +99,10 @@ pub(crate) async fn sniff(
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(label));
     }
     let start = start.take();
-    Ok((shape, if first.is_none() { start.into() } else { Body::new(Resumed { start: Some(start), rest }) }))
+    Ok((
+        shape,
+        if first.is_none() { start.into() } else { Body::from_chunks(Resumed { start: Some(start), rest }) },
+    ))
 }
 
 struct Resumed {
@@ -109,21 +110,15 @@ struct Resumed {
     rest: Body,
 }
 
-impl http_body::Body for Resumed {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+impl Chunks for Resumed {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> PolledChunk {
         match self.start.take() {
-            Some(start) => Poll::Ready(Some(Ok(Frame::data(start)))),
-            None => Pin::new(&mut self.rest).poll_frame(cx),
+            Some(start) => Poll::Ready(Some(Ok(start))),
+            None => self.rest.poll_data(cx),
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.start.is_none() && self.rest.is_end_stream()
+        self.start.is_none() && http_body::Body::is_end_stream(&self.rest)
     }
 }

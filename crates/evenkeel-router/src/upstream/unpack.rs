@@ -1,16 +1,15 @@
 //! Unpacks a reply that the provider has compressed though it was asked not to, since it cannot be checked unread.
 
 use std::io::{self, Write};
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
-use http_body::Frame;
 
 use crate::Body;
+use crate::body::{Chunks, PolledChunk};
 use evenkeel_core::{Error, ErrorKind};
 
 /// This much unpacks to 1 MiB at most, so whoever reads a bomb meets its own limit in time.
@@ -29,7 +28,7 @@ pub(crate) fn unpack(headers: &mut HeaderMap, body: Body) -> Body {
     headers.remove(CONTENT_ENCODING);
     let Some(decoder) = decoder else { return body };
     headers.remove(CONTENT_LENGTH);
-    Body::new(Unpacking { source: Some(body), packed: Bytes::new(), decoder })
+    Body::from_chunks(Unpacking { source: Some(body), packed: Bytes::new(), decoder })
 }
 
 enum Decoder {
@@ -62,29 +61,25 @@ struct Unpacking {
     decoder: Decoder,
 }
 
-impl http_body::Body for Unpacking {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let this = self.get_mut();
-        while let Some(source) = &mut this.source {
-            if this.packed.is_empty() {
+impl Chunks for Unpacking {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> PolledChunk {
+        while let Some(source) = &mut self.source {
+            if self.packed.is_empty() {
                 match ready!(source.poll_data(cx)) {
-                    Some(chunk) => this.packed = chunk?,
-                    None => this.source = None,
+                    Some(chunk) => self.packed = chunk?,
+                    None => self.source = None,
                 }
             }
-            let step = this.packed.split_to(this.packed.len().min(STEP));
-            let plain = this.decoder.push(this.source.as_ref().map(|_| &step[..])).map_err(|cause| {
-                this.source = None;
+            let step = self.packed.split_to(self.packed.len().min(STEP));
+            let plain = self.decoder.push(self.source.as_ref().map(|_| &step[..])).map_err(|cause| {
+                self.source = None;
                 Error::new(
                     ErrorKind::InvalidResponse,
                     format!("the compressed reply cannot be read: {cause}"),
                 )
             })?;
             if !plain.is_empty() {
-                return Poll::Ready(Some(Ok(Frame::data(plain.into()))));
+                return Poll::Ready(Some(Ok(plain.into())));
             }
         }
         Poll::Ready(None)

@@ -141,7 +141,6 @@ async fn a_request_that_bedrock_cannot_take_goes_to_the_next_deployment_or_is_re
     }
 }
 
-#[cfg(feature = "translate")]
 #[tokio::test(start_paused = true)]
 async fn a_cloud_combines_with_translation_and_bedrocks_counts_are_estimated() {
     let turns = r#"{"model":"m","messages":[{"role":"user","content":"Capital of France?"}]}"#;

@@ -28,5 +28,4 @@ mod spend;
 mod state;
 mod streams;
 mod support;
-#[cfg(feature = "translate")]
 mod translation;

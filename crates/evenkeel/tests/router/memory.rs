@@ -85,7 +85,6 @@ async fn a_held_stream_counts_and_a_flowing_one_needs_no_room() {
     assert!(ask(&router, streamed()).await.status == 200 && began.elapsed() == secs(2));
 }
 
-#[cfg(feature = "translate")]
 mod translated {
     use evenkeel::router::Api;
 

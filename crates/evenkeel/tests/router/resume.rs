@@ -64,7 +64,6 @@ async fn any_cut_in_any_api_is_finished_by_the_deployment_that_can() {
     }
 }
 
-#[cfg(feature = "translate")]
 #[tokio::test(start_paused = true)]
 async fn a_server_that_speaks_another_api_can_finish_it() {
     for grammar in &ALL[1..] {
@@ -113,4 +112,24 @@ async fn the_last_cut_is_blamed_on_the_deployment_that_made_it() {
     let (router, _) = scripted(over([at("a"), able("b")]), &scripts);
     let got = ask(&router, request(&CHAT)).await;
     assert!(ends_in_error(&got.body) && got.body.contains("deployment `b`"), "{}", got.body);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_answer_is_kept_for_resuming_only_while_there_is_memory_for_it() {
+    let start = saying(&CHAT, &"word ".repeat(20_000));
+    for (max_buffered, is_finished) in [(64 << 20, true), (1 << 20, false)] {
+        let pieces = (0..15).flat_map(|_| [text(start.clone()), Piece::Wait(10)]).chain([Piece::Reset]);
+        let scripts: [&[Step]; 2] = [&[events(pieces)], &[finishing(&CHAT, "and the end")]];
+        let (router, _) = scripted(over([at("a"), able("b")]).max_buffered(max_buffered), &scripts);
+        let mut body = router.call(request(&CHAT)).await.into_body();
+        let (mut most_used, mut is_whole) = (0, true);
+        while let Some(frame) = http_body_util::BodyExt::frame(&mut body).await {
+            most_used = most_used.max(router.memory().used() as u64);
+            is_whole &= frame.is_ok();
+        }
+        let memory = router.memory().clone();
+        drop((body, router));
+        assert!((500_000..=max_buffered).contains(&most_used), "{most_used}");
+        assert_eq!((is_whole, memory.used()), (is_finished, 0));
+    }
 }

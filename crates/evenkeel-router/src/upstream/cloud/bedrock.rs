@@ -1,15 +1,13 @@
 //! Anthropic's Messages through Bedrock's `invoke`, as Anthropic's own Bedrock client sends it.
 
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue};
-use http_body::Frame;
 
 use super::{CloudCall, PlainCall, betas, invalid};
 use crate::Body;
+use crate::body::{Chunks, PolledChunk};
 use evenkeel_core::{Error, ErrorKind};
 use evenkeel_providers::dialect::Dialect;
 use evenkeel_providers::framing::eventstream::EventStreamDecoder;
@@ -80,7 +78,7 @@ pub(super) fn unframe(headers: &mut HeaderMap, body: Body) -> Body {
         return body;
     }
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
-    Body::new(Unframed { frames: Some(body), decoder: EventStreamDecoder::default(), damage: None })
+    Body::from_chunks(Unframed { frames: Some(body), decoder: EventStreamDecoder::default(), damage: None })
 }
 
 struct Unframed {
@@ -91,27 +89,23 @@ struct Unframed {
     damage: Option<Error>,
 }
 
-impl http_body::Body for Unframed {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let this = self.get_mut();
-        while let Some(frames) = &mut this.frames {
+impl Chunks for Unframed {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> PolledChunk {
+        while let Some(frames) = &mut self.frames {
             let mut events = Vec::new();
             let chunk = ready!(frames.poll_data(cx));
             let is_over = chunk.is_none();
-            this.damage = match chunk {
-                Some(chunk) => chunk.and_then(|chunk| this.decoder.push(&chunk, &mut events)).err(),
-                None => this.decoder.finish().err(),
+            self.damage = match chunk {
+                Some(chunk) => chunk.and_then(|chunk| self.decoder.push(&chunk, &mut events)).err(),
+                None => self.decoder.finish().err(),
             };
-            if is_over || this.damage.is_some() {
-                this.frames = None;
+            if is_over || self.damage.is_some() {
+                self.frames = None;
             }
             if !events.is_empty() {
-                return Poll::Ready(Some(Ok(Frame::data(events.into()))));
+                return Poll::Ready(Some(Ok(events.into())));
             }
         }
-        Poll::Ready(this.damage.take().map(Err))
+        Poll::Ready(self.damage.take().map(Err))
     }
 }
