@@ -9,29 +9,12 @@ use evenkeel::{Error, PipelineBuilder};
 use evenkeel_store::state_file::StateFile;
 
 use crate::policy::{self, Set};
-use crate::shared::LimitError;
-use crate::{Config, Shared, file};
+use crate::{Config, Runtime, file};
 
 impl Config {
-    /// The router, with its keys read and its state file open if it has a limit.
-    pub fn router(&self, shared: &mut Shared) -> anyhow::Result<RouterBuilder> {
-        // First without lasting effects, so that a bad reload leaves the running limit as it was.
-        self.verify_router()?;
-        if shared.fleet.is_none() {
-            shared.fleet = self.fleet(true)?;
-        }
-        shared.use_state_file(self.state_path());
-        self.limit_spend(shared)?;
-        shared.read_totals();
-        let records_usage = self.file.spend.is_some() || !self.file.clients.is_empty();
-        Ok(self.builder(shared, true)?.ledger(shared.ledger(), records_usage))
-    }
-
-    /// The same policies with no keys and no files, for a transport that only pretends.
+    /// The policies with no keys and no files, for a transport that only pretends.
     pub fn offline_router(&self) -> anyhow::Result<RouterBuilder> {
-        let mut shared = Shared::default();
-        self.limit_spend(&mut shared)?;
-        self.builder(&mut shared, false)
+        self.builder(Router::builder(), &mut Runtime::default(), false)
     }
 
     /// Finishes a builder of this config's over `transport`.
@@ -41,8 +24,14 @@ impl Config {
 
     /// Refuses keys, files and addresses that `serve` would, but locks no file that a running gateway may hold.
     pub fn verify(&self) -> anyhow::Result<()> {
-        self.verify_router()?;
+        self.fleet(true)?;
+        self.check_router(self.builder(Router::builder(), &mut Runtime::default(), true)?)?;
         self.access()?;
+        self.check_files()
+    }
+
+    /// Refuses a state file or an access log that could not be used, without making or changing either.
+    pub fn check_files(&self) -> anyhow::Result<()> {
         if let Some(path) = self.file.spend.as_ref().and_then(|spend| spend.file.as_ref()) {
             let checked = StateFile::new(&self.resolve(path)).check();
             checked.map_err(|cause| self.source.wrong(&["spend", "file"], format!("is wrong: {cause}")))?;
@@ -56,15 +45,8 @@ impl Config {
         Ok(())
     }
 
-    fn verify_router(&self) -> anyhow::Result<()> {
-        self.fleet(true)?;
-        self.build(self.builder(&mut Shared::default(), true)?, NullTransport).map(drop)
-    }
-
-    /// Refuses a policy that is wrong in itself, whatever the environment holds.
-    pub(super) fn verify_policies(&self) -> anyhow::Result<()> {
-        self.fleet(false)?;
-        self.build(self.offline_router()?, NullTransport).map(drop)
+    pub(super) fn check_router(&self, builder: RouterBuilder) -> anyhow::Result<()> {
+        builder.check().map(drop).map_err(|error| self.source.explain(&error))
     }
 
     /// Makes an HTTP client with `make`, which is given the text of any `extra_ca_file`.
@@ -76,17 +58,6 @@ impl Config {
         crate::toml_file::read(&self.resolve(path)).and_then(|pem| make(Some(&pem))).map_err(|error| {
             self.source.wrong(&["server", "extra_ca_file"], format!("cannot be used: {error:#}"))
         })
-    }
-
-    fn limit_spend(&self, shared: &mut Shared) -> anyhow::Result<()> {
-        let spend = self.file.spend.as_ref();
-        let limit = spend.and_then(|spend| Some(shared.limit_spend(None, spend.limit?, spend.per.into())));
-        shared.overall_limit = limit.transpose().map_err(|error| self.spend_error(&error))?;
-        Ok(())
-    }
-
-    pub(super) fn spend_error(&self, error: &LimitError) -> anyhow::Error {
-        self.source.wrong(&["spend", error.setting], &error.problem)
     }
 
     /// Opens `access_log` to add to it, if it is set.
@@ -103,12 +74,21 @@ impl Config {
         }
     }
 
-    fn builder(&self, shared: &mut Shared, reads_keys: bool) -> anyhow::Result<RouterBuilder> {
-        let mut builder =
-            Router::builder().set(self.file.cache.as_ref().map(policy::cache), RouterBuilder::cache);
+    /// Adds the whole config to `base`, with the accounts and totals that `runtime` has under its names.
+    pub(super) fn builder(
+        &self,
+        base: RouterBuilder,
+        runtime: &mut Runtime,
+        reads_keys: bool,
+    ) -> anyhow::Result<RouterBuilder> {
+        let spend = self.file.spend.as_ref();
+        let limit = spend.and_then(|spend| Some(runtime.total(None, spend.limit?, spend.per.into())));
+        runtime.overall_limit =
+            limit.transpose().map_err(|error| self.source.wrong(&["spend", "limit"], error.problem()))?;
+        let mut builder = base.set(self.file.cache.as_ref().map(policy::cache), RouterBuilder::cache);
         builder = builder.max_body(self.file.server.max_body.0).max_buffered(self.file.server.max_buffered.0);
         for (name, own) in self.deployments() {
-            let mut deployment = policy::deployment(&self.file, own, self.policy(name, own, shared));
+            let mut deployment = policy::deployment(&self.file, own, self.policy(name, own, runtime));
             if let (true, Some(variable)) = (reads_keys, &own.api_key_env) {
                 deployment =
                     deployment.api_key(self.variable(&["deployments", name, "api_key_env"], variable)?);
@@ -123,17 +103,20 @@ impl Config {
             }
             builder = builder.deployment(deployment);
         }
+        for (name, own) in &self.file.clients {
+            builder = builder.client(self.client(name, own, runtime)?);
+        }
         Ok(self
             .routes()
             .map(|(model, route)| policy::route(model, route))
             .fold(builder, RouterBuilder::route))
     }
 
-    fn policy(&self, name: &str, own: &file::Deployment, shared: &mut Shared) -> PipelineBuilder {
+    fn policy(&self, name: &str, own: &file::Deployment, runtime: &mut Runtime) -> PipelineBuilder {
         policy::pipeline(&self.file, name, own)
-            .set(shared.spend_limit(), PipelineBuilder::spend_limit)
-            .set(shared.fleet.as_ref(), PipelineBuilder::fleet)
-            .set(own.quota.as_ref().map(|name| shared.quota(name)), PipelineBuilder::quota)
+            .set(runtime.overall_limit.as_ref(), PipelineBuilder::spend_limit)
+            .set(runtime.fleet.as_ref(), PipelineBuilder::fleet)
+            .set(own.quota.as_ref().map(|name| runtime.quota(name)), PipelineBuilder::quota)
     }
 }
 

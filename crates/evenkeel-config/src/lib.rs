@@ -11,7 +11,7 @@ pub mod file;
 mod fleet;
 mod policy;
 mod private;
-mod shared;
+mod runtime;
 mod source;
 mod state_path;
 mod steps;
@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 
 pub use access::{Access, ClientKeys, read_key_file};
 pub use build::NullTransport;
-pub use shared::Shared;
+pub use runtime::Runtime;
 pub use values::Api;
 
 use file::{Deployment, File, Route};
@@ -38,7 +38,7 @@ base_url = "http://demo.invalid/v1"
 price = { input = 2.50, output = 10.00 }
 "#;
 
-/// A config whose policies are sound. Keys and files are read only when a router is made from it.
+/// A config whose policies are sound. It holds no state, and keys and files are read only when a [`Runtime`] loads it.
 pub struct Config {
     pub file: File,
     source: Source,
@@ -87,7 +87,8 @@ impl Config {
         let config = Self { file, source, folder: PathBuf::new(), order, is_demo: false, private_key: None };
         config.check()?;
         config.check_clients()?;
-        config.verify_policies()?;
+        config.fleet(false)?;
+        config.check_router(config.offline_router()?)?;
         Ok(config)
     }
 

@@ -42,6 +42,11 @@ impl Source {
     /// The library's refusal, in the file's own terms.
     pub fn explain(&self, error: &ConfigError) -> anyhow::Error {
         let problem = error.problem().replace("`total_timeout`", "`total`");
+        match (error.client(), error.setting()) {
+            (Some(name), "name") => return self.wrong(&["clients", name], problem),
+            (Some(name), setting) => return self.wrong(&["clients", name, setting], problem),
+            _ => {}
+        }
         let renamed = RENAMED.iter().find(|(setting, ..)| *setting == error.setting());
         let path = match (error.deployment(), error.route(), renamed) {
             (Some(name), _, Some(&(_, section, key)))

@@ -3,7 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use crate::Config;
-use crate::shared::StatePath;
+
+#[derive(Clone, PartialEq)]
+pub(super) enum StatePath {
+    Named(PathBuf),
+    /// In the user's state folder, which may have to be made.
+    Default(PathBuf),
+    /// There is no such folder.
+    Nowhere,
+}
 
 impl Config {
     pub(super) fn state_path(&self) -> StatePath {

@@ -32,7 +32,7 @@ pub(super) async fn run(gateway: &Gateway) -> Infallible {
             tokio::task::yield_now().await;
             lacks_memory = budget.take_shortage();
         }
-        let lacks_money = gateway.setup().shared.lacks_money();
+        let lacks_money = gateway.setup().runtime.lacks_money();
         for deployment in gateway.setup().router.status() {
             let was_refused = lacks_money || (lacked_permit && deployment.free_permits == Some(0));
             let for_learned_limit: u32 = deployment.scopes.iter().map(|scope| scope.waiting_for_limit).sum();

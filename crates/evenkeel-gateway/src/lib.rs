@@ -19,7 +19,7 @@ mod setup;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use evenkeel::router::{Router, RouterBuilder};
+use evenkeel::router::Transport;
 use evenkeel_client::Hooks;
 use evenkeel_config::Config;
 use parking_lot::RwLock;
@@ -33,8 +33,8 @@ use setup::Setup;
 const OUT_OF_TIME: &str =
     "this gateway is shutting down, and the call did not finish within `drain_timeout`; send it again";
 
-/// Builds a router with its transport. It is called at the start and at each reload.
-pub type Connect = fn(&Config, RouterBuilder, Hooks) -> anyhow::Result<Router>;
+/// Makes the transport for a config. It is called at the start and at each reload.
+pub type Connect = fn(&Config, Hooks) -> anyhow::Result<Arc<dyn Transport>>;
 
 pub struct Gateway {
     connect: Connect,
@@ -93,7 +93,7 @@ impl Gateway {
     }
 
     pub async fn leave_fleet(&self) {
-        self.setup().shared.clone().leave_fleet().await;
+        self.setup().runtime.close().await;
     }
 
     fn setup(&self) -> Arc<Setup> {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::cache::Store;
+use super::clients::client;
 use super::resources::Resources;
 use super::response::report::{Reporter, RequestReport};
 use super::routing::routes::Routes;
 use super::routing::table::Table;
 use super::upstream::Upstream;
 use super::{Cache, Deployment, Route, Router, Transport};
-use evenkeel_core::pipeline::{Client, ClientSettings, Env, rates};
+use evenkeel_core::pipeline::{Env, NamedClient, share_rates};
 use evenkeel_core::spend::Ledger;
 use evenkeel_core::{ConfigError, Event};
 
@@ -27,7 +28,7 @@ pub struct RouterBuilder {
     cache: Option<Cache>,
     env: Env,
     resources: Resources,
-    pub(super) clients: Vec<ClientSettings>,
+    clients: Vec<NamedClient>,
     reporter: Option<Reporter>,
     ledger: Ledger,
     records_usage: bool,
@@ -45,6 +46,12 @@ impl RouterBuilder {
     /// Adds a route. With none, every request goes to all the deployments, in the order of adding.
     pub fn route(mut self, route: Route) -> Self {
         self.routes.push(route);
+        self
+    }
+
+    /// Adds a named client, whose requests are made with [`Router::call_as`].
+    pub fn client(mut self, client: NamedClient) -> Self {
+        self.clients.push(client);
         self
     }
 
@@ -112,78 +119,78 @@ impl RouterBuilder {
         self
     }
 
-    /// Makes the router, or names a setting that is wrong and the deployment or route that it is in.
+    /// Makes the router, or names a setting that is wrong and the deployment, route or client that it is in.
     pub fn build(self, transport: impl Transport) -> Result<Router, ConfigError> {
-        let Self {
-            mut deployments,
-            mut routes,
-            cache,
-            env,
-            is_adaptive,
-            resources,
-            clients,
-            reporter,
-            ledger,
-            records_usage,
-            previous,
-        } = self;
-        let previous = previous.as_ref().map(|router| &*router.table);
-        if deployments.is_empty() {
+        Ok(self.check()?.start(Arc::new(transport)))
+    }
+
+    /// All of [`build`](Self::build) that can fail. It changes nothing that a router being replaced would notice.
+    #[doc(hidden)]
+    pub fn check(mut self) -> Result<CheckedRouter, ConfigError> {
+        let previous = self.previous.as_ref().map(|router| &*router.table);
+        let runtime = previous.map(|table| table.runtime.clone()).unwrap_or_default();
+        if self.deployments.is_empty() {
             return Err(ConfigError::new("deployments", "is empty; add at least one"));
         }
-        let old_target = |name: &str| Some(&*previous?.upstream(name)?.target);
-        rates::share(deployments.iter_mut().map(|deployment| &mut deployment.policy), old_target);
+        share_rates(self.deployments.iter_mut().map(|deployment| &mut deployment.policy));
         let (mut upstreams, mut places) = (Vec::<Upstream>::new(), BTreeMap::new());
-        for mut deployment in deployments {
-            if let Some(enabled) = is_adaptive {
+        for mut deployment in self.deployments {
+            if let Some(enabled) = self.is_adaptive {
                 deployment.policy.adaptive_by_default(enabled);
             }
             let name = deployment.policy.name.clone();
             if places.insert(name.clone(), upstreams.len()).is_some() {
-                return Err(ConfigError::new("name", "is given twice").in_deployment(&name));
+                return Err(ConfigError::new("name", "is given twice").in_part("deployment", &name));
             }
-            let old = previous.and_then(|table| table.upstream(&name));
-            upstreams.push(Upstream::new(deployment, &env, old).map_err(|error| error.in_deployment(&name))?);
+            let upstream = Upstream::new(deployment, &self.env, &runtime);
+            upstreams.push(upstream.map_err(|error| error.in_part("deployment", &name))?);
         }
-
-        if routes.is_empty() {
-            routes.push(Route::new("*", upstreams.iter().map(Upstream::name)));
+        if self.routes.is_empty() {
+            self.routes.push(Route::new("*", upstreams.iter().map(Upstream::name)));
         }
-        let routes = Routes::new(routes, &mut upstreams)?;
-        let client = |settings: ClientSettings| {
-            let old = previous.and_then(|table| table.clients.get(&settings.policy.name));
-            Client::new(settings, old.map(|old| &**old)).map(|client| (client.name.clone(), Arc::new(client)))
-        };
-        let clients = clients.into_iter().map(client).collect::<Result<_, _>>()?;
-        let affinities = previous.map(|table| table.affinities.clone()).unwrap_or_default();
-        let resources = resources.succeeding(previous.map(|old| &old.resources));
-        let handovers = previous.map(|table| table.handovers.clone()).unwrap_or_default();
+        let routes = Routes::new(self.routes, &mut upstreams)?;
+        let mut clients = BTreeMap::new();
+        for settings in self.clients {
+            let name = settings.name.clone();
+            let client =
+                client(settings, &routes, &runtime).map_err(|error| error.in_part("client", &name))?;
+            clients.insert(name, Arc::new(client));
+        }
         let mut table = Table {
-            handovers,
             upstreams,
             places,
             routes,
             clients,
+            runtime,
             cache: None,
-            affinities,
-            ledger,
-            records_usage,
-            jobs: previous.map(|table| table.jobs.clone()).unwrap_or_default(),
-            resources,
-            env,
-            reporter,
+            ledger: self.ledger,
+            records_usage: self.records_usage,
+            resources: self.resources.succeeding(previous.map(|old| &old.resources)),
+            env: self.env,
+            reporter: self.reporter,
         };
-        if let Some(cache) = cache {
+        if let Some(cache) = self.cache {
             let kept =
                 previous.filter(|old| gives_same_answers(old, &table)).and_then(|old| old.cache.clone());
-            table.cache = Some(
-                kept.filter(|kept| kept.settings == cache)
-                    .map_or_else(|| Store::new(cache, table.resources.memory.clone()), Ok)?,
-            );
+            table.cache = Some(match kept {
+                Some(kept) if kept.settings == cache => kept,
+                _ => Store::new(cache, table.resources.memory.clone())?,
+            });
         }
-        table.deployments().iter().for_each(|upstream| upstream.target.activate());
+        Ok(CheckedRouter(table))
+    }
+}
+
+/// A router whose settings are all valid, and not yet in force.
+pub struct CheckedRouter(Table);
+
+impl CheckedRouter {
+    pub fn start(self, transport: Arc<dyn Transport>) -> Router {
+        let table = self.0;
+        table.resources.memory.set_limit(table.resources.max_buffered);
+        table.deployments().iter().for_each(|upstream| upstream.activate(&table.runtime));
         table.clients.values().for_each(|client| client.activate());
-        Ok(Router { table: Arc::new(table), transport: Arc::new(transport) })
+        Router { table: Arc::new(table), transport }
     }
 }
 

@@ -93,8 +93,8 @@ impl Router {
         self,
         mut parsed: Box<ParsedRequest>,
     ) -> Result<ProviderResponse, RouteFailure> {
-        if let Some(running) = self.table.handovers.take(&parsed) {
-            return Box::pin(self.table.handovers.follow(&parsed, running)).await;
+        if let Some(running) = self.table.runtime.handovers.take(&parsed) {
+            return Box::pin(self.table.runtime.handovers.follow(&parsed, running)).await;
         }
         if !parsed.is_resumption
             && parsed.context.client.as_ref().is_some_and(|client| client.limits_traffic())
@@ -122,6 +122,7 @@ impl Router {
         let Some(outcome) = result else {
             return Err(self
                 .table
+                .runtime
                 .handovers
                 .keep(&parsed, Running { outcome, task, context: parsed.context.clone() }));
         };
@@ -136,12 +137,10 @@ impl Router {
         let (context, scopes) = (parsed.context.clone(), self.scopes(parsed));
         let Some(client) = &context.client else { return Ok(()) };
         let terms = Terms { timeout: parsed.timeout, ..Terms::new(parsed.arrived) };
-        let deadline =
-            scopes.iter().map(|scope| terms.deadline(&scope.target.settings)).min().unwrap_or(parsed.arrived);
-        let permit = client.wait_turn(&scopes, (parsed.size, parsed.class), (parsed.arrived, deadline)).await;
+        let permit = client.wait_turn(&Plan::new(&scopes, terms, parsed.class, parsed.size)).await;
         context.totals.lock().queued += parsed.arrived.elapsed();
         let permit = Box::new(permit?);
-        if permit.has_waited() {
+        if permit.has_waited {
             // Other members of a pool may be the least busy by now.
             parsed.candidates = self.table.candidates(parsed)?;
         }

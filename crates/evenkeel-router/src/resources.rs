@@ -29,12 +29,11 @@ impl Default for Resources {
 }
 
 impl Resources {
-    /// Puts the limits into force, on what the `previous` router's calls are still using.
+    /// The same limits, on what the `previous` router's calls are still using.
     pub(crate) fn succeeding(mut self, previous: Option<&Self>) -> Self {
         if let Some(previous) = previous {
             (self.memory, self.threads) = (previous.memory.clone(), previous.threads.clone());
         }
-        self.memory.set_limit(self.max_buffered);
         self
     }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use evenkeel::router::Router;
 use evenkeel::{Error, ErrorKind, Event, Usage};
-use evenkeel_config::{Config, Shared};
+use evenkeel_config::{Config, Runtime};
 use evenkeel_router::{CallOptions, StepId};
 use futures_util::future::join_all;
 use http::HeaderValue;
@@ -30,9 +30,9 @@ const TIMEOUT: &str = "60s";
 /// Routes that are patterns are asked for the first of `models` that they take.
 pub async fn check(config: &Config, models: &[String]) -> anyhow::Result<Report> {
     let bill = Arc::new(Mutex::new(Bill::default()));
-    let mut shared = Shared::default();
-    let builder = config.router(&mut shared)?.on_event(add_costs_to(bill.clone()));
-    let router = crate::wiring::connect(config, builder, Default::default())?;
+    let mut runtime = Runtime::default();
+    let builder = Router::builder().on_event(add_costs_to(bill.clone()));
+    let router = runtime.load(config, builder, crate::wiring::connect(config, Default::default())?)?;
 
     let subjects = plan::subjects(&router, models);
     let mut by_deployment = BTreeMap::<_, Vec<_>>::new();
@@ -41,7 +41,7 @@ pub async fn check(config: &Config, models: &[String]) -> anyhow::Result<Report>
     }
     // Side by side, but one call at a time at each, so that no limit of a provider's is met.
     let tested = join_all(by_deployment.into_values().map(|subjects| test_in_turn(&router, subjects))).await;
-    shared.leave_fleet().await;
+    runtime.close().await;
 
     let mut rows: Vec<_> = tested.into_iter().flatten().collect();
     rows.sort_by_key(|row| row.subject.place);

@@ -7,34 +7,38 @@ use std::fmt;
 pub struct ConfigError {
     setting: &'static str,
     problem: String,
-    deployment: Option<String>,
-    route: Option<String>,
+    /// The kind and the name of the router's part that the setting is in.
+    part: Option<(&'static str, String)>,
 }
 
 impl ConfigError {
     #[doc(hidden)]
     pub fn new(setting: &'static str, problem: impl Into<String>) -> Self {
-        Self { setting, problem: problem.into(), deployment: None, route: None }
+        Self { setting, problem: problem.into(), part: None }
     }
 
     #[doc(hidden)]
-    pub fn in_deployment(self, name: &str) -> Self {
-        Self { deployment: Some(name.to_owned()), ..self }
+    pub fn in_part(self, kind: &'static str, name: &str) -> Self {
+        Self { part: Some((kind, name.to_owned())), ..self }
     }
 
-    #[doc(hidden)]
-    pub fn in_route(self, name: &str) -> Self {
-        Self { route: Some(name.to_owned()), ..self }
+    fn name_of(&self, wanted: &str) -> Option<&str> {
+        self.part.as_ref().filter(|(kind, _)| *kind == wanted).map(|(_, name)| name.as_str())
     }
 
     /// The router's deployment that the setting is in, if any.
     pub fn deployment(&self) -> Option<&str> {
-        self.deployment.as_deref()
+        self.name_of("deployment")
     }
 
     /// The router's route that the setting is in, if any.
     pub fn route(&self) -> Option<&str> {
-        self.route.as_deref()
+        self.name_of("route")
+    }
+
+    /// The router's named client that the setting is in, if any.
+    pub fn client(&self) -> Option<&str> {
+        self.name_of("client")
     }
 
     #[cold]
@@ -56,10 +60,8 @@ impl ConfigError {
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.deployment, &self.route) {
-            (Some(name), _) => write!(f, "deployment {name:?}: ")?,
-            (_, Some(name)) => write!(f, "route {name:?}: ")?,
-            _ => {}
+        if let Some((kind, name)) = &self.part {
+            write!(f, "{kind} {name:?}: ")?;
         }
         write!(f, "`{}` {}", self.setting, self.problem)
     }

@@ -7,12 +7,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::KeyOwner;
 use super::admission::RateLimiter;
 use super::flagged_mutex::{FlaggedMutex, Trouble};
 use crate::lru::Lru;
 use crate::policy::class::Class;
 use crate::policy::parking::Parking;
-use crate::policy::quota::Quota;
 
 /// The most forwarded keys whose state one shared quota remembers.
 const MOST_KEYS: usize = 8192;
@@ -46,7 +46,7 @@ impl Account {
             paused_until: None,
             flex_paused_until: None,
         });
-        Arc::new(Self { learned: RateLimiter::new(Quota::default()), state })
+        Arc::new(Self { learned: RateLimiter::default(), state })
     }
 
     /// Blocks every call until `until`. The longest pause wins.
@@ -102,8 +102,8 @@ impl SharedQuota {
         Self { name: name.into().into(), by_key: Arc::new(Mutex::new(Lru::new(MOST_KEYS))) }
     }
 
-    pub(super) fn account(&self, tenant: u128) -> Arc<Account> {
-        self.by_key.lock().get_or_insert(tenant, Account::new)
+    pub(super) fn account(&self, owner: KeyOwner) -> Arc<Account> {
+        self.by_key.lock().get_or_insert(owner.id(), Account::new)
     }
 }
 

@@ -333,9 +333,6 @@ impl AttemptGuard {
             cost: cost.map(dollars),
         };
         scope.target.env.emit(event);
-        if let Some(client) = client {
-            client.env().emit(event);
-        }
     }
 }
 

@@ -1,12 +1,12 @@
 //! The builder for one deployment's policy.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::rates::SharedRates;
 use super::{Env, Event, Pipeline, Preset, Settings, SharedQuota, Target};
 use crate::fleet::Membership;
-use crate::policy::settings::{BreakerSettings, QUICK_ATTEMPTS, Thresholds};
+use crate::policy::settings::{BreakerSettings, LimitSettings, QUICK_ATTEMPTS, Thresholds};
 use crate::{Backoff, ConfigError, Price, SpendLimit};
 
 /// The policy for one deployment. Start with [`Pipeline::builder`].
@@ -18,7 +18,8 @@ pub struct PipelineBuilder {
     pub env: Env,
     pub(crate) quota: Option<SharedQuota>,
     pub(crate) spend: Option<SpendLimit>,
-    pub(super) shared_rates: Option<SharedRates>,
+    /// Other deployments of its router draw on its quota and set a rate.
+    pub(super) shares_rates: bool,
     pub(super) fleet: Option<Arc<dyn Membership>>,
     chosen: Overrides,
 }
@@ -80,7 +81,7 @@ impl PipelineBuilder {
             env: Env::default(),
             quota: None,
             spend: None,
-            shared_rates: None,
+            shares_rates: false,
             fleet: None,
             chosen: Overrides::default(),
         }
@@ -240,13 +241,6 @@ impl PipelineBuilder {
         self
     }
 
-    pub(super) fn share_rates(&mut self, rates: &Settings, allowance: SharedRates) {
-        let chosen = &mut self.chosen;
-        (chosen.requests_per_minute, chosen.tokens_per_minute) =
-            (rates.requests_per_minute, rates.tokens_per_minute);
-        (chosen.burst, self.shared_rates) = (Some(rates.burst), Some(allowance));
-    }
-
     /// What the model charges. With the `prices` feature the default is from a bundled table, by name.
     pub fn price(mut self, price: Price) -> Self {
         self.chosen.price = Some(price);
@@ -283,7 +277,7 @@ impl PipelineBuilder {
     /// Builds the pipeline, or returns an error that names a setting that is out of range or conflicts with
     /// another.
     pub fn build(self) -> Result<Pipeline, ConfigError> {
-        Pipeline::new(Target::new(self, None)?)
+        Pipeline::new(Target::new(self, None, None)?)
     }
 
     pub(crate) fn settings(&self) -> Result<Settings, ConfigError> {
@@ -324,5 +318,26 @@ impl PipelineBuilder {
             races_closures: chosen.adaptive == Some(true),
         };
         settings.check().map(|()| settings)
+    }
+}
+
+/// Gives each group of policies that share a quota and set a rate the lowest rates that any of them sets.
+pub fn share_rates<'a>(policies: impl Iterator<Item = &'a mut PipelineBuilder>) {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for policy in policies {
+        let limits =
+            policy.settings().ok().map(|settings| settings.limits()).filter(LimitSettings::has_rates);
+        if let (Some(quota), Some(limits)) = (&policy.quota, limits) {
+            groups.entry(quota.name.clone()).or_default().push((policy, limits));
+        }
+    }
+    for group in groups.into_values().filter(|group| group.len() > 1) {
+        let all: Vec<_> = group.iter().map(|(_, limits)| *limits).collect();
+        for (policy, _) in group {
+            policy.chosen.requests_per_minute = all.iter().filter_map(|own| own.requests_per_minute).min();
+            policy.chosen.tokens_per_minute = all.iter().filter_map(|own| own.tokens_per_minute).min();
+            policy.chosen.burst = all.iter().map(|own| own.burst).min();
+            policy.shares_rates = true;
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Client, RequestContext, Scope};
+use super::{Client, RequestContext};
 use crate::Usage;
 use crate::policy::class::Class;
 use crate::policy::quota::{Cost, Mark};
@@ -28,8 +28,6 @@ pub struct Call<'a> {
     pub(crate) client: u64,
     pub(crate) size: Size,
     pub(crate) class: Class,
-    /// Knows how long its answer will take.
-    pub(crate) answered_at: &'a Scope,
     pub(crate) context: Option<&'a Arc<RequestContext>>,
     pub(crate) waits_for_money: &'a AtomicBool,
 }

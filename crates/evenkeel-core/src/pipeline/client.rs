@@ -1,4 +1,4 @@
-//! A named client's limits. They are a deployment's limiters and a spend limit, applied to one client's requests.
+//! A named client: one of a router's callers, with limits of its own.
 //!
 //! Its concurrency and rates count requests, so retries and races do not use them up. Its budget counts attempts,
 //! because each is billed.
@@ -8,58 +8,104 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::admission::{Admission, admit};
-use super::billing::{check_limits, keep_in_fleet};
-use super::{Call, Env, PipelineBuilder, Scope, Size, Target};
+use super::admission::{Grant, Limiters, Limits, Waiter};
+use super::billing::check_limits;
+use super::{Plan, Preset, Size};
 use crate::error::{Culprit, blame};
-use crate::policy::class::Class;
-use crate::spend::Limits;
+use crate::fleet::Membership;
+use crate::policy::request::Route;
+use crate::policy::settings::{LimitSettings, within};
 use crate::{ConfigError, Error, ErrorKind, SpendLimit, Usage};
 
-/// What the operator has set for one client.
+/// One of a router's callers, such as a team or a job. Its limits count requests, so retries do not use them up.
 #[derive(Clone, Debug)]
-pub struct ClientSettings {
-    /// Stands for it in queues. Not zero.
-    pub id: u64,
-    /// Its name, concurrency, rates, spend limit, fleet and listener. Nothing else in it is used.
-    pub policy: PipelineBuilder,
-    /// How many of its calls go at each of its turns in a queue.
-    pub weight: u32,
-    /// The routes that it may use, unless it may use all.
+#[must_use]
+pub struct NamedClient {
+    #[doc(hidden)]
+    pub name: Arc<str>,
+    #[doc(hidden)]
     pub routes: Option<BTreeSet<String>>,
+    limits: LimitSettings,
+    weight: u32,
+    budget: Option<SpendLimit>,
+    fleet: Option<Arc<dyn Membership>>,
 }
 
-/// A named client of a router.
+impl NamedClient {
+    /// A client with no limits, which may use every route.
+    pub fn new(name: impl Into<String>) -> Self {
+        let limits = Preset::default().settings().limits();
+        Self { name: name.into().into(), routes: None, limits, weight: 1, budget: None, fleet: None }
+    }
+
+    /// The only routes that it may use.
+    pub fn routes(self, routes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { routes: Some(routes.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// How many of its requests may run at once. Up to 1024 more wait.
+    pub fn concurrency(self, running: u32) -> Self {
+        Self { limits: LimitSettings { concurrency: Some(running), ..self.limits }, ..self }
+    }
+
+    /// Limits how many requests it makes each minute.
+    pub fn requests_per_minute(self, limit: u64) -> Self {
+        Self { limits: LimitSettings { requests_per_minute: Some(limit), ..self.limits }, ..self }
+    }
+
+    /// Limits how many tokens it uses each minute.
+    pub fn tokens_per_minute(self, limit: u64) -> Self {
+        Self { limits: LimitSettings { tokens_per_minute: Some(limit), ..self.limits }, ..self }
+    }
+
+    /// How many of its calls go at each of its turns in a queue, from 1 (the default) to 100.
+    pub fn weight(self, weight: u32) -> Self {
+        Self { weight, ..self }
+    }
+
+    /// Counts each of its attempts against `limit`, beside any limit of the deployment's.
+    pub fn spend_limit(self, limit: &SpendLimit) -> Self {
+        Self { budget: Some(limit.clone()), ..self }
+    }
+
+    /// Makes its limits the whole fleet's.
+    pub fn fleet(self, fleet: &(impl Membership + Clone)) -> Self {
+        Self { fleet: Some(Arc::new(fleet.clone())), ..self }
+    }
+}
+
+/// A named client at work.
 #[derive(Debug)]
 pub struct Client {
-    /// As in the config.
     pub name: Arc<str>,
-    /// See [`ClientSettings::id`].
+    /// Stands for it in queues and records. Not zero.
     pub id: u64,
     pub(super) weight: u32,
     routes: Option<BTreeSet<String>>,
-    scope: Arc<Scope>,
+    limits: Limits,
     budget: Option<SpendLimit>,
 }
 
 impl Client {
-    /// With `old`, goes on from the permits and allowances that the client's requests are using.
-    pub fn new(settings: ClientSettings, old: Option<&Self>) -> Result<Self, ConfigError> {
-        let ClientSettings { id, mut policy, weight, routes } = settings;
-        let name = policy.name.clone();
-        keep_in_fleet(&policy);
-        let budget = policy.spend.take();
-        // A fleet knows each queue by its name, and no deployment's has that dot.
-        policy.name = format!("client\u{b7}{name}").into();
-        let mut target = Target::new(policy, Some(String::new()))?;
-        old.inspect(|old| target.inherit(&old.scope.target));
-        let scope = Arc::new(Scope::new(Arc::new(target), "", 0));
-        Ok(Self { name, id, weight, routes, scope, budget })
+    pub fn new(settings: NamedClient, id: u64, limiters: &Limiters) -> Result<Self, ConfigError> {
+        let NamedClient { name, routes, limits, weight, budget, fleet } = settings;
+        if !(1..=64).contains(&name.len()) || name.contains(char::is_control) {
+            return Err(ConfigError::new("name", "must have a name of 1 to 64 bytes, on one line"));
+        }
+        within("weight", weight, 1, 100)?;
+        limits.check()?;
+        // No deployment's name has that dot.
+        let key = format!("client\u{b7}{name}");
+        let limits = match &fleet {
+            Some(fleet) => Limits::shared(&key, None, limits, fleet),
+            None => Limits::local(&key, None, limits, Some(limiters)),
+        };
+        Ok(Self { name, id, weight, routes, limits, budget })
     }
 
-    /// Applies its limits to what it has inherited, once the whole router is known to be valid.
+    /// Puts its limits into force, once the whole config is known to be valid.
     pub fn activate(&self) {
-        self.scope.target.activate();
+        self.limits.activate(self.budget.as_ref());
     }
 
     /// Its own limit on spending.
@@ -71,77 +117,74 @@ impl Client {
         self.routes.as_ref().is_none_or(|routes| routes.contains(route))
     }
 
-    /// Its listener, which hears of its own requests and attempts.
-    pub fn env(&self) -> &Env {
-        &self.scope.target.env
+    pub fn env(&self) -> super::Env {
+        super::Env::default()
     }
 
     pub fn limits_traffic(&self) -> bool {
-        let own = &self.scope.target.settings;
-        own.concurrency.is_some() || own.requests_per_minute.is_some() || own.tokens_per_minute.is_some()
+        self.limits.settings.concurrency.is_some() || self.limits.settings.has_rates()
     }
 
-    /// Waits until a request that could go to `scopes` is within the client's concurrency and rates.
-    pub async fn wait_turn(
-        &self,
-        scopes: &[Arc<Scope>],
-        (size, class): (Size, Class),
-        (arrived, deadline): (Instant, Instant),
-    ) -> Result<ClientPermit, Error> {
+    /// Waits until a request is within the client's concurrency and rates.
+    pub async fn wait_turn(self: &Arc<Self>, plan: &Plan<'_>) -> Result<ClientPermit, Error> {
+        let Plan { scopes, terms, size, .. } = *plan;
         // A request does not wait only to be refused.
         if self.budget.is_some() {
-            let limits = Limits([None, self.budget.clone(), None]);
+            let limits = crate::spend::Limits([None, self.budget.clone(), None]);
             let checks = scopes.iter().map(|scope| check_limits(&limits, scope, size));
             checks.reduce(|first, next| first.or_else(|error| next.map_err(|_| error))).transpose()?;
         }
-        let call = Call {
-            arrived,
-            deadline,
-            gives_up_at: deadline,
-            is_last_chance: false,
-            client: 0,
-            size,
-            class,
-            answered_at: scopes.first().unwrap_or(&self.scope),
-            context: None,
-            waits_for_money: &false.into(),
-        };
-        let now = Instant::now();
-        let mut admission =
-            admit(&self.scope, &call, now, now).await.map_err(|error| match error.kind() {
-                ErrorKind::QueueFull => {
-                    let waiting = self.scope.target.settings.queue;
-                    let message = format!("{waiting} of its requests are already waiting; try again shortly");
-                    over_limit(&self.name, &error, &message)
-                }
-                _ => over_limit(&self.name, &error, error.message()),
-            })?;
-        admission.send();
-        Ok(ClientPermit { admission, size })
+        let deadline = (0..scopes.len()).map(|place| terms.deadline(plan.settings(place))).min();
+        let call = plan.call(size, deadline.unwrap_or(terms.arrived));
+        let (room, now) = (self.limits.settings.queue, Instant::now());
+        let mut waiter = Waiter { call: &call, scope: &scopes[0], room, since: now, now };
+        let mut permit =
+            ClientPermit { client: self.clone(), grant: Grant::default(), size, has_waited: false };
+        self.admit(&mut permit.grant, &mut waiter).await.map_err(|cause| self.over_limit(&cause))?;
+        permit.has_waited = waiter.now > now;
+        Ok(permit)
     }
-}
 
-fn over_limit(client: &str, cause: &Error, message: &str) -> Error {
-    let error =
-        Error::new(cause.kind(), format!("the client `{client}` has reached a limit of its own: {message}"));
-    blame(cause.retry_after().into_iter().fold(error, Error::with_retry_after), Culprit::Client).unsent()
+    async fn admit(&self, grant: &mut Grant, waiter: &mut Waiter<'_>) -> Result<(), Error> {
+        let size = waiter.call.size;
+        self.limits.check_size(size)?;
+        self.limits.acquire(grant, size.quota_cost(), waiter).await?;
+        waiter.check_time_left()?;
+        self.limits.send(grant, size.quota_cost(), waiter.now);
+        Ok(())
+    }
+
+    fn over_limit(&self, cause: &Error) -> Error {
+        let full =
+            format!("{} of its requests are already waiting; try again shortly", self.limits.settings.queue);
+        let reason = if cause.kind() == ErrorKind::QueueFull { &full } else { cause.message() };
+        let error = Error::new(
+            cause.kind(),
+            format!("the client `{}` has reached a limit of its own: {reason}", self.name),
+        );
+        blame(cause.retry_after().into_iter().fold(error, Error::with_retry_after), Culprit::Client).unsent()
+    }
 }
 
 /// One request's place under its client's limits. Dropping it frees the place.
 #[derive(Debug)]
 pub struct ClientPermit {
-    admission: Admission,
+    client: Arc<Client>,
+    grant: Grant,
     size: Size,
+    pub has_waited: bool,
 }
 
 impl ClientPermit {
-    pub fn has_waited(&self) -> bool {
-        self.admission.granted != self.admission.arrived
-    }
-
     /// Replaces the estimate of the tokens with the answer's `usage`, or else with the prompt's alone.
     pub fn settle(&mut self, usage: Option<Usage>) {
-        let usage = usage.unwrap_or(Usage::new(self.size.input, 0));
-        self.admission.settle(self.size.counted_tokens(usage), Instant::now());
+        let tokens = self.size.counted_tokens(usage.unwrap_or(Usage::new(self.size.input, 0)));
+        self.client.limits.settle(&mut self.grant, self.size.quota_cost(), tokens, Instant::now());
+    }
+}
+
+impl Drop for ClientPermit {
+    fn drop(&mut self) {
+        self.client.limits.release(&self.grant, self.size.quota_cost());
     }
 }

@@ -20,13 +20,37 @@ use crate::policy::health::{Access, Change, Entry, Grant, Health, Standing, Symp
 use crate::time::{Short, after};
 use crate::{Error, ErrorKind};
 
+/// Whose key a call carries. A provider keeps apart the limits of each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyOwner {
+    /// The deployment's own, or none.
+    Deployment,
+    /// The deployment's, for the project that the caller has picked, by its hash.
+    Project(u128),
+    /// The caller's, by its hash.
+    Caller(u128),
+}
+
+impl KeyOwner {
+    /// A fleet's members name their gates by it, so it must not change.
+    pub fn id(self) -> u128 {
+        match self {
+            Self::Deployment => 0,
+            Self::Project(hash) | Self::Caller(hash) => hash,
+        }
+    }
+
+    pub(super) fn is_caller(self) -> bool {
+        matches!(self, Self::Caller(_))
+    }
+}
+
 /// Its failures do not affect other scopes.
 #[derive(Debug)]
 pub struct Scope {
     pub target: Arc<Target>,
     pub model: Box<str>,
-    /// A hash of the forwarded key or of the project, or zero.
-    pub tenant: u128,
+    pub owner: KeyOwner,
     pub(super) account: Arc<Account>,
     pub(super) learned: Arc<FlaggedMutex<Learned>>,
     pub billing: super::billing::ScopeBilling,
@@ -49,7 +73,7 @@ impl Trouble for Learned {
 }
 
 impl Scope {
-    pub fn new(target: Arc<Target>, model: &str, tenant: u128) -> Self {
+    pub fn new(target: Arc<Target>, model: &str, owner: KeyOwner) -> Self {
         let settings = &target.settings;
         let learned = Learned {
             health: Health::new(settings),
@@ -57,11 +81,11 @@ impl Scope {
             queues: Queues::default(),
         };
         Self {
-            watch: fleet::watch(&target, model, tenant),
-            account: target.quota.as_ref().map_or_else(Account::new, |quota| quota.account(tenant)),
+            watch: fleet::watch(&target, model, owner),
+            account: target.quota.as_ref().map_or_else(Account::new, |quota| quota.account(owner)),
             target,
             model: model.into(),
-            tenant,
+            owner,
             learned: Arc::new(FlaggedMutex::new(learned)),
             billing: Default::default(),
         }
@@ -69,7 +93,7 @@ impl Scope {
 
     /// The same scope under a new policy, with all that it has learned.
     pub fn moved_to(&self, target: Arc<Target>) -> Self {
-        let mut moved = Self::new(target, &self.model, self.tenant);
+        let mut moved = Self::new(target, &self.model, self.owner);
         if moved.target.quota.is_none() && self.target.quota.is_none() {
             moved.account = self.account.clone();
         }
@@ -179,7 +203,7 @@ impl Scope {
 
     /// Whom a call takes its turns for in a queue.
     pub(super) fn client_in_queue(&self, client: u64) -> u64 {
-        if client == 0 { self.tenant as u64 } else { client }
+        if client == 0 { self.owner.id() as u64 } else { client }
     }
 
     /// The calls that wait for a permit, a rate or a quota.
@@ -279,7 +303,7 @@ impl Scope {
         let whom = |class: Option<Class>| class.map(|class| format!("for {class}, ")).unwrap_or_default();
         let (state, wait) = match change {
             // A caller's own key is no news to the operator.
-            Change::Troubled { symptom: Symptom::BadKey, .. } if self.target.forwards_key => return,
+            Change::Troubled { symptom: Symptom::BadKey, .. } if self.owner.is_caller() => return,
             Change::Troubled { symptom: Symptom::NoCredit, .. } => return,
             Change::Troubled { symptom: Symptom::BreakerOpen, first_probe, .. } => {
                 tracing::warn!(deployment, model, "breaker opened; next probe in {}", Short(first_probe));

@@ -68,11 +68,7 @@ impl Target {
     pub fn status(&self, scopes: &[Arc<Scope>], has_own_model: bool) -> DeploymentStatus {
         let now = Instant::now();
         let (queued, waiting_for_rate) = self.limits.waiting();
-        let slots = self.limits.local().and_then(|local| local.slots.as_ref());
-        let limiters = scopes
-            .iter()
-            .map(|scope| &scope.account.learned)
-            .chain(self.limits.rates().map(|rates| &**rates));
+        let limiters = scopes.iter().map(|scope| &scope.account.learned).chain(self.limits.rates.as_deref());
         let (is_held, in_flight) = (self.live.is_held.load(Relaxed), self.live.in_flight.load(Relaxed));
         let (mut statuses, snapshots): (Vec<_>, Vec<_>) =
             scopes.iter().map(|scope| scope.status(has_own_model, now)).unzip();
@@ -89,7 +85,10 @@ impl Target {
             is_held,
             in_flight,
             queued,
-            free_permits: slots
+            free_permits: self
+                .limits
+                .slots
+                .as_ref()
                 .zip(self.settings.concurrency)
                 .map(|(slots, limit)| limit.saturating_sub(slots.taken())),
             waiting_for_rate,
@@ -103,7 +102,7 @@ impl Target {
 impl Scope {
     fn status(&self, has_own_model: bool, now: Instant) -> (ScopeStatus, Snapshot) {
         let (state, wait) = self.state(now);
-        let (pause, forwards_key) = (self.account.pause_left(now), self.target.forwards_key);
+        let (pause, forwards_key) = (self.account.pause_left(now), self.owner.is_caller());
         let is_parked = self
             .account
             .state

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::admission::Limits;
+use super::admission::{Limiters, Limits};
 use super::{Env, PipelineBuilder, Settings, SharedQuota};
 use crate::{ConfigError, SpendLimit};
 
@@ -15,8 +15,6 @@ pub struct Target {
     pub env: Env,
     pub live: Arc<Live>,
     pub(crate) quota: Option<SharedQuota>,
-    /// Whether calls carry their callers' own keys. A stored key also has a scope for each project that callers pick.
-    pub forwards_key: bool,
     pub(super) limits: Limits,
     pub(super) spend: Option<SpendLimit>,
     /// Says whose prices apply, and where a span's call went.
@@ -32,25 +30,39 @@ pub struct Live {
 }
 
 impl Target {
-    pub fn new(builder: PipelineBuilder, base_url: Option<String>) -> Result<Self, ConfigError> {
-        let settings = builder.settings()?;
-        super::billing::keep_in_fleet(&builder);
+    /// A router gives the `limiters` that outlast its configs. Making one changes nothing that is in use.
+    pub fn new(
+        builder: PipelineBuilder,
+        base_url: Option<String>,
+        limiters: Option<&Limiters>,
+    ) -> Result<Self, ConfigError> {
+        let (name, settings) = (&builder.name, builder.settings()?);
+        // No deployment's name has that dot.
+        let quota = builder.quota.as_ref().map(|quota| format!("quota\u{b7}{}", quota.name));
+        let limits = match &builder.fleet {
+            Some(fleet) => Limits::shared(
+                name,
+                quota.as_deref().filter(|_| builder.shares_rates),
+                settings.limits(),
+                fleet,
+            ),
+            None => Limits::local(name, quota.as_deref(), settings.limits(), limiters),
+        };
         Ok(Self {
-            limits: Limits::new(&builder, &settings, base_url.is_some()),
+            limits,
             name: builder.name,
             settings,
             env: builder.env,
             live: Arc::default(),
             quota: builder.quota,
-            forwards_key: false,
             spend: builder.spend,
             base_url,
         })
     }
 
-    /// Applies its limits to what it has inherited, once the whole router is known to be valid.
+    /// Puts its limits into force, once the whole config is known to be valid.
     pub fn activate(&self) {
-        self.limits.activate(&self.settings);
+        self.limits.activate(self.spend.as_ref());
     }
 
     /// The host and port that calls go to, if they are known.
@@ -60,11 +72,5 @@ impl Target {
         let stated = authority.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
         let (host, port) = stated.unwrap_or((authority, if scheme == "https" { 443 } else { 80 }));
         Some((host.trim_matches(['[', ']']), port))
-    }
-
-    /// Takes over the permits and allowances that calls to `old` are using.
-    pub fn inherit(&mut self, old: &Self) {
-        self.live = old.live.clone();
-        self.limits.inherit(&old.limits);
     }
 }

@@ -128,16 +128,41 @@ impl Preset {
     }
 }
 
+/// The limits that the operator sets on a deployment or on a named client.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LimitSettings {
+    pub(crate) concurrency: Option<u32>,
+    pub(crate) queue: u32,
+    pub(crate) requests_per_minute: Option<u64>,
+    pub(crate) tokens_per_minute: Option<u64>,
+    pub(crate) burst: Duration,
+}
+
+impl LimitSettings {
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        within("concurrency", self.concurrency.unwrap_or(1), 1, MOST_CALLS)?;
+        within("queue", self.queue, 0, MOST_CALLS)?;
+        within("requests_per_minute", self.requests_per_minute.unwrap_or(1), 1, 1_000_000_000_000)?;
+        within("tokens_per_minute", self.tokens_per_minute.unwrap_or(1), 1, 1_000_000_000_000)
+    }
+
+    pub(crate) fn has_rates(&self) -> bool {
+        self.requests_per_minute.is_some() || self.tokens_per_minute.is_some()
+    }
+}
+
 impl Settings {
+    pub(crate) fn limits(&self) -> LimitSettings {
+        let Self { concurrency, queue, requests_per_minute, tokens_per_minute, burst, .. } = *self;
+        LimitSettings { concurrency, queue, requests_per_minute, tokens_per_minute, burst }
+    }
+
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
         let breaker = self.breaker.thresholds.unwrap_or(Preset::Patient.thresholds());
         within("max_attempts", self.max_attempts, 1, MOST_ATTEMPTS)?;
         within("retry_budget", self.retry_budget, 0.0, f64::from(MOST_ATTEMPTS))?;
         within("min_throughput", breaker.min_throughput, 1, MOST_CALLS)?;
-        within("concurrency", self.concurrency.unwrap_or(1), 1, MOST_CALLS)?;
-        within("queue", self.queue, 0, MOST_CALLS)?;
-        within("requests_per_minute", self.requests_per_minute.unwrap_or(1), 1, 1_000_000_000_000)?;
-        within("tokens_per_minute", self.tokens_per_minute.unwrap_or(1), 1, 1_000_000_000_000)?;
+        self.limits().check()?;
         if !(breaker.failure_ratio > 0.0 && breaker.failure_ratio <= 1.0) {
             let problem =
                 format!("is {}, but must be above 0 and at most 1; write 50% as 0.5", breaker.failure_ratio);
@@ -222,7 +247,7 @@ pub(crate) fn quick_wait(failures: u32, max_delay: Duration, draw: f64) -> Durat
     QUICK_BACKOFF.wait(failures, max_delay.min(LONGEST_QUICK_WAIT), draw)
 }
 
-fn within<T: PartialOrd + std::fmt::Display>(
+pub(crate) fn within<T: PartialOrd + std::fmt::Display>(
     name: &'static str,
     value: T,
     least: T,

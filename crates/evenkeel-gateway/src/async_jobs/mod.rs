@@ -15,7 +15,6 @@ use evenkeel_core::error::{Culprit, Recovery};
 use evenkeel_core::pipeline::RequestId;
 use evenkeel_core::policy::request::may_repeat;
 use evenkeel_queue::store::{Line, Location, Outcome, Store};
-use evenkeel_queue::worker::{CLIENT_HEADER, SENDER_HEADER};
 use evenkeel_router::{CallOptions, Estimate, headers_for_provider, without_keys};
 use http::header::{LOCATION, RETRY_AFTER};
 use http::request::Parts;
@@ -123,7 +122,9 @@ impl AsyncJobs {
         let line = Line {
             custom_id: String::new(),
             url: without_keys(&head.uri),
-            headers: stored_headers(&head.headers, sender)?,
+            headers: stored_headers(&head.headers)?,
+            client: client.to_owned(),
+            sender: sender.id(),
             owner: token.owner(sender.owner()),
             body,
         };
@@ -182,8 +183,8 @@ impl AsyncJobs {
     }
 }
 
-/// The headers that the provider would have been sent, which hold no secret, and then who the caller is.
-fn stored_headers(asked: &HeaderMap, sender: &Identity) -> Result<String> {
+/// The headers that the provider would have been sent, which hold no secret.
+fn stored_headers(asked: &HeaderMap) -> Result<String> {
     let mut lines = String::new();
     for (name, value) in &headers_for_provider(asked) {
         if !ABOUT_WAITING.contains(&name.as_str()) {
@@ -192,8 +193,7 @@ fn stored_headers(asked: &HeaderMap, sender: &Identity) -> Result<String> {
             lines += &format!("{name}: {value}\n");
         }
     }
-    lines.extend(sender.client().map(|client| format!("{CLIENT_HEADER}{}\n", client.name)));
-    Ok(lines + &format!("{SENDER_HEADER}{}\n", sender.id()))
+    Ok(lines)
 }
 
 fn prefers_async(headers: &HeaderMap) -> bool {

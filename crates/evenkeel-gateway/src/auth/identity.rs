@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use evenkeel_core::pipeline::Client;
+use evenkeel_router::client_hash;
 
 #[derive(Clone)]
 pub(crate) enum Identity {
@@ -14,20 +15,6 @@ pub(crate) enum Identity {
     Client(Arc<Client>),
 }
 
-/// A named client stays the same one when its key is replaced.
-fn name_hash(name: &str) -> blake3::Hash {
-    blake3::derive_key("evenkeel client name", name.as_bytes()).into()
-}
-
-fn short(hash: &blake3::Hash) -> u64 {
-    hash.as_bytes().first_chunk().copied().map_or(0, u64::from_le_bytes)
-}
-
-/// The number that stands for a named client in queues and records.
-pub(crate) fn client_id(name: &str) -> u64 {
-    short(&name_hash(name))
-}
-
 impl Identity {
     pub(crate) fn client(&self) -> Option<&Arc<Client>> {
         if let Self::Client(client) = self { Some(client) } else { None }
@@ -37,7 +24,7 @@ impl Identity {
     pub(crate) fn id(&self) -> u64 {
         match self {
             Self::Anyone | Self::Admin => 0,
-            Self::Key(key) => short(key),
+            Self::Key(key) => key.as_bytes().first_chunk().copied().map_or(0, u64::from_le_bytes),
             Self::Client(client) => client.id,
         }
     }
@@ -47,7 +34,7 @@ impl Identity {
         match self {
             Self::Anyone | Self::Admin => None,
             Self::Key(key) => Some(*key),
-            Self::Client(client) => Some(name_hash(&client.name)),
+            Self::Client(client) => Some(client_hash(&client.name).into()),
         }
     }
 

@@ -12,12 +12,11 @@ use evenkeel::router::Router;
 use evenkeel_config::Access;
 use evenkeel_core::secrets::may_carry_key;
 use evenkeel_router::CallOptions;
-use evenkeel_router::host::client;
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
-pub(crate) use identity::{Identity, client_id};
+pub(crate) use identity::Identity;
 use key_files::{KeyFile, KeyFiles};
 
 use crate::Refusal;
@@ -59,7 +58,7 @@ impl Authenticator {
         clients.extend(access.private_key.map(|key| (hash(key), Identity::Anyone)));
         let mut files = Vec::new();
         for own in access.named {
-            let Some(client) = client(router, &own.client) else { continue };
+            let Some(client) = router.client(&own.client) else { continue };
             match own.file {
                 Some(path) => files.push(KeyFile::new(client, path, &own.keys)),
                 None => {

@@ -1,11 +1,9 @@
 //! What each named client has asked for and spent. It outlives a reload, and a client that is removed and put back.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use evenkeel::router::Router;
-use evenkeel_router::host::client;
 use parking_lot::Mutex;
 
 use super::activity::Activity;
@@ -13,8 +11,8 @@ use super::sums::Traffic;
 
 #[derive(Default)]
 pub(super) struct Clients {
-    named: Mutex<BTreeMap<Box<str>, Arc<Mutex<Activity>>>>,
-    unnamed: Mutex<Activity>,
+    /// Callers with no name are under the empty one.
+    by_name: Mutex<BTreeMap<Box<str>, Activity>>,
     has_named: AtomicBool,
 }
 
@@ -27,19 +25,23 @@ pub(super) struct ClientSnapshot {
 }
 
 impl Clients {
-    pub(super) fn activity(&self, name: &str) -> Arc<Mutex<Activity>> {
+    pub(super) fn keep_apart(&self) {
         self.has_named.store(true, Relaxed);
-        self.named.lock().entry(name.into()).or_default().clone()
     }
 
-    /// That of all callers with no name. `None` while there has been no named client to keep it apart from.
-    pub(super) fn unnamed(&self) -> Option<&Mutex<Activity>> {
-        self.has_named.load(Relaxed).then_some(&self.unnamed)
+    /// Works on the activity of a client, or of all callers with no name. `None` while there has been no named client.
+    pub(super) fn update<T>(&self, client: Option<&str>, work: impl FnOnce(&mut Activity) -> T) -> Option<T> {
+        let name = client.unwrap_or_default();
+        let mut by_name = self.has_named.load(Relaxed).then(|| self.by_name.lock())?;
+        if !by_name.contains_key(name) {
+            by_name.insert(name.into(), Activity::default());
+        }
+        by_name.get_mut(name).map(work)
     }
 
     pub(super) fn snapshot(&self, name: &str, router: &Router) -> ClientSnapshot {
-        let limit = client(router, name).and_then(|client| client.spend_limit().cloned());
-        let total = self.activity(name).lock().total;
+        let limit = router.client(name).and_then(|client| client.spend_limit().cloned());
+        let total = self.update(Some(name), |activity| activity.total).unwrap_or_default();
         ClientSnapshot {
             name: name.to_owned(),
             total,

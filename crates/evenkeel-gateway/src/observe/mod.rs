@@ -26,7 +26,7 @@ use std::sync::Arc;
 
 use evenkeel::router::Router;
 use evenkeel::{ErrorKind, Event, Fleet};
-use evenkeel_config::{Config, Shared};
+use evenkeel_config::{Config, Runtime};
 use evenkeel_core::SpendLimit;
 use parking_lot::Mutex;
 
@@ -66,16 +66,15 @@ impl Observer {
         move |event| {
             let mut stats = stats.lock();
             stats.note(event);
-            if let Event::Attempt { client: None, .. } | Event::Request { client: None, .. } = event {
-                clients.unnamed().inspect(|activity| activity.lock().note(event, stats.uptime));
+            if let Event::Attempt { client, .. } | Event::Request { client, .. } = event {
+                clients.update(*client, |activity| activity.note(event, stats.uptime));
             }
         }
     }
 
-    /// Hears of one named client's requests and attempts.
-    pub(crate) fn client_listener(&self, name: &str) -> impl Fn(&Event<'_>) + Send + Sync + use<> {
-        let (activity, started) = (self.clients.activity(name), self.stats.lock().started);
-        move |event| activity.lock().note(event, started.elapsed())
+    /// From now on, callers with no name see only what such callers have done.
+    pub(crate) fn keep_clients_apart(&self) {
+        self.clients.keep_apart();
     }
 
     /// Counts a call that the gateway turned away before the router saw it.
@@ -83,10 +82,7 @@ impl Observer {
         let mut stats = self.stats.lock();
         let name = client.unwrap_or_default();
         stats.note_refusal(name, kind, message);
-        let named = client.map(|name| self.clients.activity(name));
-        if let Some(activity) = named.as_deref().or(self.clients.unnamed()) {
-            activity.lock().note_refusal(name, kind, message, stats.uptime);
-        }
+        self.clients.update(client, |activity| activity.note_refusal(name, kind, message, stats.uptime));
     }
 
     pub(crate) fn snapshot(
@@ -94,13 +90,12 @@ impl Observer {
         viewer: &Identity,
         config: &Config,
         router: &Router,
-        shared: &Shared,
+        runtime: &Runtime,
     ) -> Snapshot {
         let mut stats = self.stats.lock().clone();
         let own = viewer.client().map(|client| &*client.name);
         let own_activity = match viewer {
-            Identity::Client(client) => Some(self.clients.activity(&client.name).lock().clone()),
-            Identity::Key(_) => self.clients.unnamed().map(|activity| activity.lock().clone()),
+            Identity::Client(_) | Identity::Key(_) => self.clients.update(own, |activity| activity.clone()),
             Identity::Anyone | Identity::Admin => None,
         };
         let is_for_one_client = own_activity.is_some();
@@ -123,11 +118,11 @@ impl Observer {
         Snapshot {
             deployments,
             stats,
-            spend_limit: shared.spend_limit().filter(|_| !is_for_one_client).cloned(),
+            spend_limit: runtime.overall_limit.clone().filter(|_| !is_for_one_client),
             clients: clients.collect(),
             is_for_one_client,
             dropped_log_lines: self.requests.dropped_lines(),
-            fleet: shared.fleet.clone(),
+            fleet: runtime.fleet.clone(),
         }
     }
 }

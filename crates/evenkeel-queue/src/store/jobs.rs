@@ -48,6 +48,10 @@ pub struct Line {
     pub headers: String,
     /// Who may read the result, for a call that the gateway queued.
     pub owner: String,
+    /// The named client that made such a call, if one did.
+    pub client: String,
+    /// Stands for whoever made it, as in `CallOptions::client`.
+    pub sender: u64,
     pub body: Bytes,
 }
 
@@ -148,13 +152,15 @@ impl Store {
     ) -> Result<()> {
         let mut lines = lines.into_iter();
         while lines.len() > 0 {
-            let values = self.dialect.values(lines.len().min(ROWS_PER_INSERT), 7, "");
+            let values = self.dialect.values(lines.len().min(ROWS_PER_INSERT), 9, "");
             let mut insert = sql(format!(
-                "INSERT INTO evenkeel_batch_lines (job, line, custom_id, url, headers, owner, body) VALUES {values}"
+                "INSERT INTO evenkeel_batch_lines (job, line, custom_id, url, headers, owner, client, sender, body)
+                 VALUES {values}"
             ));
             for (number, line) in lines.by_ref().take(ROWS_PER_INSERT) {
                 insert = insert.bind(job.0).bind(number).bind(line.custom_id).bind(line.url);
-                insert = insert.bind(line.headers).bind(line.owner).bind(Vec::from(line.body));
+                insert = insert.bind(line.headers).bind(line.owner).bind(line.client);
+                insert = insert.bind(line.sender.cast_signed()).bind(Vec::from(line.body));
             }
             insert.execute(transaction.connection()).await?;
         }

@@ -337,7 +337,8 @@ impl Store {
         }
 
         let select = format!(
-            "SELECT line, url, headers, coalesce(r.body, l.body) AS body, coalesce(r.repairs, 0) AS repairs
+            "SELECT line, url, headers, client, sender, coalesce(r.body, l.body) AS body,
+                 coalesce(r.repairs, 0) AS repairs
              FROM evenkeel_batch_lines l LEFT JOIN evenkeel_batch_repairs r USING (job, line)
              WHERE job = $1 AND {} ORDER BY line",
             self.dialect.line_is_listed()
@@ -347,10 +348,16 @@ impl Store {
         let mut rows = select.fetch(transaction.connection());
         while let Some(row) = rows.try_next().await? {
             let number = row.try_get("line")?;
-            let (url, headers, body) =
-                (row.try_get("url")?, row.try_get("headers")?, row.try_get::<Vec<u8>, _>("body")?.into());
+            let line = Line {
+                url: row.try_get("url")?,
+                headers: row.try_get("headers")?,
+                client: row.try_get("client")?,
+                sender: row.try_get::<i64, _>("sender")?.cast_unsigned(),
+                body: row.try_get::<Vec<u8>, _>("body")?.into(),
+                ..Line::default()
+            };
             let record = records.get(&number).copied().unwrap_or_default();
-            let (line, repairs) = (Line { url, headers, body, ..Line::default() }, row.try_get("repairs")?);
+            let repairs = row.try_get("repairs")?;
             leases.push(Lease { number, record, line, repairs, most_rows: usize::MAX, is_started: false });
         }
         Ok(leases)

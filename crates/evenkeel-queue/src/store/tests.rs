@@ -300,8 +300,18 @@ async fn a_version_1_store_resumes(location: &Location) {
     let sqlite = include_str!("../../../evenkeel-cli/tests/fixtures/batch/store-v1.sqlite.sql");
     let postgres = include_str!("../../../evenkeel-cli/tests/fixtures/batch/store-v1.postgres.sql");
     execute(location, Store::at(location).unwrap().dialect.pick(sqlite, postgres)).await;
+    execute(
+        location,
+        "UPDATE evenkeel_batch_lines SET headers = 'a: x-evenkeel-client: no\nx-evenkeel-client: ann\n'",
+    )
+    .await;
 
     let worker = Worker::join(location, 0).await;
+    let mut reading = worker.store.read().await.unwrap();
+    let client =
+        sql("SELECT 1 FROM evenkeel_batch_lines WHERE client = 'ann'").fetch_all(reading.connection()).await;
+    assert_eq!(client.unwrap().len(), 3);
+    reading.commit().await.unwrap();
     assert_eq!(worker.lease(9, HOUR).await, [2]);
     let (ended, spent) = (vec![(2, answer("{}"))], Spent { nanodollars: 1, ..Spent::default() });
     let totals = worker.store.exchange(&Exchange { ended, spent, ..worker.nothing() }).await.unwrap().totals;

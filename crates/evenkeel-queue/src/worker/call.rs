@@ -12,7 +12,6 @@ use evenkeel_core::error::Culprit;
 use evenkeel_core::pipeline::RequestId;
 use evenkeel_core::policy::request::may_repeat;
 use evenkeel_providers::ending::Ending;
-use evenkeel_router::host::client;
 use evenkeel_router::{CallOptions, Receipt};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Request, Response};
@@ -29,11 +28,6 @@ const LARGEST_REPLY: usize = 256 << 20;
 const LONGEST_MESSAGE: usize = 2000;
 /// A refused call is reported after this long at most, so that a job that cannot go on is paused.
 const LONGEST_HOLD: Duration = Duration::from_secs(2);
-
-/// Starts the stored header that names a queued call's client.
-pub const CLIENT_HEADER: &str = "x-evenkeel-client: ";
-/// Starts the one that gives its number, under which it owns what it stores at a provider.
-pub const SENDER_HEADER: &str = "x-evenkeel-sender: ";
 
 /// Is given the time at which a call left for a provider.
 type Departure = Arc<OnceLock<Instant>>;
@@ -137,14 +131,12 @@ pub async fn call(
 
 /// Has a call that a gateway queued count against the limits of the client that made it, and leave a record.
 fn sender(router: &Router, line: &Line) -> Result<CallOptions, Error> {
-    let stored = |start| line.headers.lines().find_map(|header| header.strip_prefix(start));
-    let Some(name) = stored(CLIENT_HEADER) else {
-        let client = stored(SENDER_HEADER).and_then(|number| number.parse().ok()).unwrap_or_default();
-        return Ok(CallOptions { client, ..CallOptions::default() });
-    };
+    if line.client.is_empty() {
+        return Ok(CallOptions { client: line.sender, ..CallOptions::default() });
+    }
     let revoked =
         || Error::new(ErrorKind::InvalidRequest, "the client that made this call is no longer in the config");
-    let client = client(router, name).ok_or_else(revoked)?;
+    let client = router.client(&line.client).ok_or_else(revoked)?;
     Ok(CallOptions {
         id: Some(RequestId::random()),
         client: client.id,
@@ -188,7 +180,7 @@ async fn send(router: &Router, line: &Line, job_limit: SpendLimit, departure: De
     let is_cut = |answer: &Outcome| {
         receipt.granted_cap.is_some()
             && Ending::of(&answer.body) == Ending::Capped
-            && !line.headers.contains(CLIENT_HEADER)
+            && line.client.is_empty()
             && is_replayable()
     };
     let deployment = response.headers().get("x-evenkeel-deployment").cloned();

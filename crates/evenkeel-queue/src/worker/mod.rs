@@ -26,7 +26,6 @@ use crate::store::{
     Backlog, DeliveryCounts, Disposition, Exchange, Job, Lease, Spent, Store, Totals, WorkerId,
 };
 pub use call::request;
-pub use call::{CLIENT_HEADER, SENDER_HEADER};
 use calls::EndedCall;
 use cost_cap::JobCost;
 pub use policy::Policy;

@@ -12,6 +12,7 @@ use crate::upstream::key::digest;
 use crate::{ParsedRequest, Table};
 use evenkeel_core::Usage;
 use evenkeel_core::lru::Lru;
+use evenkeel_core::pipeline::KeyOwner;
 use evenkeel_core::pipeline::billing::JobPart;
 use evenkeel_core::pipeline::{AttemptGuard, Scope, Target};
 use evenkeel_core::spend::Ledger;
@@ -59,7 +60,7 @@ fn key(id: &str) -> u128 {
 pub(super) async fn recall(table: &Table, parsed: &ParsedRequest) -> Option<Arc<Job>> {
     parsed.endpoint.grammar().filter(|_| parsed.endpoint.polls_job)?;
     let key = key(parsed.uri.path().trim_end_matches('/').trim_end_matches("/cancel").rsplit('/').next()?);
-    let known = table.jobs.0.lock().get(key);
+    let known = table.runtime.jobs.0.lock().get(key);
     let is_stored = table.records_usage && !matches!(known, Some(None));
     let Some(Ok(mut notes)) = (if is_stored { Some(table.ledger.read_notes(&[key]).await) } else { None })
     else {
@@ -67,7 +68,7 @@ pub(super) async fn recall(table: &Table, parsed: &ParsedRequest) -> Option<Arc<
     };
     // With no note, another process has paid.
     let stored = notes.pop().flatten().and_then(|note| serde_json::from_str(&note).ok()).map(Arc::new);
-    let mut jobs = table.jobs.0.lock();
+    let mut jobs = table.runtime.jobs.0.lock();
     if !matches!(jobs.get(key), Some(None)) && (stored.is_some() || known.is_some()) {
         jobs.insert(key, stored);
     }
@@ -86,7 +87,7 @@ impl Background {
     pub(crate) fn of(table: &Table, upstream: &Upstream, parsed: &ParsedRequest) -> Option<Self> {
         let polls = parsed.endpoint.polls_job;
         (polls || (parsed.peek.is_background && parsed.endpoint.is_model_call())).then(|| Self {
-            jobs: table.jobs.clone(),
+            jobs: table.runtime.jobs.clone(),
             ledger: if table.records_usage { table.ledger.clone() } else { Ledger::default() },
             polled: polls.then(|| upstream.target.clone()),
         })
@@ -129,7 +130,8 @@ impl Background {
         drop(jobs);
         self.ledger.write_note(key, None);
 
-        let (scope, all) = (Scope::new(target.clone(), &job.model, 0), stated.unwrap_or_default());
+        let (scope, all) =
+            (Scope::new(target.clone(), &job.model, KeyOwner::Deployment), stated.unwrap_or_default());
         let paid = scope.cost(Usage::new(job.input, job.output));
         let mut usage = all;
         usage.input = all.input.saturating_sub(job.input);

@@ -88,7 +88,7 @@ impl Affinity {
         let may_hold_state =
             matches!(endpoint.purpose, Purpose::Generate | Purpose::Other) || endpoint.starts_job;
         (may_hold_state && (!is_alone || (is_response && upstream.holds_key))).then(|| Self {
-            affinities: table.affinities.clone(),
+            affinities: table.runtime.affinities.clone(),
             ledger: table.ledger.clone(),
             origin: Origin {
                 deployment: upstream.target.name.clone(),

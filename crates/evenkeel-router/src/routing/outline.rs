@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use crate::inbound::options::CallOptions;
 use crate::{Api, ParsedRequest, Router};
+use evenkeel_core::pipeline::KeyOwner;
 use evenkeel_core::pipeline::Scope;
 use evenkeel_core::policy::request::Hedging;
 use evenkeel_core::policy::settings::Settings;
@@ -112,7 +113,11 @@ impl Router {
                     model: model.map(str::to_owned),
                     translate_to: upstream.translation.api,
                     apis: upstream.apis.clone(),
-                    scope: Arc::new(Scope::new(target.clone(), model.unwrap_or_default(), 0)),
+                    scope: Arc::new(Scope::new(
+                        target.clone(),
+                        model.unwrap_or_default(),
+                        KeyOwner::Deployment,
+                    )),
                 }
             });
             let hedge_after = if let Hedging::After(wait) = route.hedging { Some(wait) } else { None };

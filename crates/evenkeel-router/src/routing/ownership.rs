@@ -109,13 +109,13 @@ impl Table {
 
     /// Whether the request fetches or cancels a response that its own client made.
     pub(super) fn polls_own_response(&self, parsed: &ParsedRequest) -> bool {
-        let origin = response_polled(parsed).and_then(|id| self.affinities.origin(id));
+        let origin = response_polled(parsed).and_then(|id| self.runtime.affinities.origin(id));
         origin.is_some_and(|origin| owner(parsed).is_none_or(|client| origin.owner == Some(client.into())))
     }
 
     /// The origin of each of `ids`, from memory or else from the ledger.
     async fn origins(&self, ids: &[u128]) -> Result<Vec<Option<Origin>>, Error> {
-        let mut origins: Vec<_> = ids.iter().map(|&id| self.affinities.origin(id)).collect();
+        let mut origins: Vec<_> = ids.iter().map(|&id| self.runtime.affinities.origin(id)).collect();
         let unknown: Vec<_> = (0..ids.len()).filter(|&place| origins[place].is_none()).collect();
         if unknown.is_empty() {
             return Ok(origins);
@@ -131,7 +131,7 @@ impl Table {
             blame(Error::new(ErrorKind::Overloaded, message).with_status(503), Culprit::Host)
         })?;
         for (place, origin) in unknown.into_iter().zip(found) {
-            origin.iter().for_each(|origin| self.affinities.learn(ids[place], origin.clone()));
+            origin.iter().for_each(|origin| self.runtime.affinities.learn(ids[place], origin.clone()));
             origins[place] = origin;
         }
         Ok(origins)
@@ -155,7 +155,7 @@ impl Table {
             let Some(origin) = origin else { continue };
             is_visible[place] &= !is_anothers(&origin, client);
             for id in results_in(things[place]).into_iter().filter_map(|id| key(State::Stored, id)) {
-                self.affinities.record(id, origin.clone(), &self.ledger);
+                self.runtime.affinities.record(id, origin.clone(), &self.ledger);
             }
         }
         Ok(is_visible)

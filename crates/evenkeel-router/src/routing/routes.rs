@@ -45,10 +45,11 @@ impl Routes {
         for route in routes {
             let name: Arc<str> = (*route.model).into();
             if by_name.insert(name.clone(), all.len()).is_some() {
-                return Err(ConfigError::new("model", "has two routes; remove one").in_route(&name));
+                return Err(ConfigError::new("model", "has two routes; remove one").in_part("route", &name));
             }
             all.push(
-                ResolvedRoute::new(route, upstreams, &mut known).map_err(|error| error.in_route(&name))?,
+                ResolvedRoute::new(route, upstreams, &mut known)
+                    .map_err(|error| error.in_part("route", &name))?,
             );
         }
         let mut patterns: Vec<_> = (0..all.len()).filter(|&index| all[index].is_pattern()).collect();

@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use http::Method;
 
-use super::affinity::AffinityTable;
 use super::model_list::model_looked_up;
 use super::routes::{ResolvedRoute, Routes};
 use crate::ParsedRequest;
 use crate::cache::Store;
-use crate::handover::Handovers;
 use crate::resources::Resources;
 use crate::response::report::Reporter;
+use crate::runtime::Runtime;
 use crate::upstream::Upstream;
 use crate::upstream::translation::is_mark;
 use evenkeel_core::error::{Culprit, blame};
@@ -31,13 +30,11 @@ pub(crate) struct Table {
     pub(crate) routes: Routes,
     pub(crate) clients: BTreeMap<Arc<str>, Arc<Client>>,
     pub(crate) cache: Option<Arc<Store>>,
-    pub(crate) affinities: AffinityTable,
     pub(crate) ledger: Ledger,
     /// Whether each day's usage goes into the ledger.
     pub(crate) records_usage: bool,
-    pub(crate) jobs: crate::money::Jobs,
     pub(crate) resources: Resources,
-    pub(crate) handovers: Handovers,
+    pub(crate) runtime: Arc<Runtime>,
     pub(crate) env: Env,
     pub(crate) reporter: Option<Reporter>,
 }
@@ -185,7 +182,7 @@ impl Table {
         candidates: &[usize],
     ) -> Option<(Option<usize>, bool)> {
         let affinity = |state, value: &[u8]| {
-            let name = self.affinities.maker(state, value)?;
+            let name = self.runtime.affinities.maker(state, value)?;
             // A model call stays within its route, whose deployments serve the model that was asked for.
             if !parsed.endpoint.is_model_call() {
                 return self.places.get(&name).copied();

@@ -7,6 +7,7 @@ use secrecy::ExposeSecret;
 use super::deployment::KeySource;
 use super::key_file::KeyFile;
 use evenkeel_core::ConfigError;
+use evenkeel_core::pipeline::KeyOwner;
 use evenkeel_core::secrets::{Secret, may_carry_key};
 
 pub(crate) enum Key {
@@ -129,7 +130,7 @@ fn is_providers_key(pair: &str) -> bool {
 
 /// Stands for the account that a caller's key belongs to. Cookies change too often to be part of it.
 /// A fleet's members name their gates by it, so it must not change.
-pub(crate) fn tenant(headers: &HeaderMap, query: Option<&str>) -> u128 {
+pub(crate) fn callers_account(headers: &HeaderMap, query: Option<&str>) -> KeyOwner {
     let names_account = |name: &HeaderName| is_key_header(name) || picks_account(name);
     let in_headers =
         headers.iter().filter(|(name, _)| names_account(name)).map(|(_, value)| value.as_bytes());
@@ -137,15 +138,15 @@ pub(crate) fn tenant(headers: &HeaderMap, query: Option<&str>) -> u128 {
         query.unwrap_or_default().split('&').filter(|pair| is_providers_key(pair)).map(str::as_bytes);
     let mut parts: Vec<_> = in_headers.chain(in_query).collect();
     parts.sort_unstable();
-    digest(parts)
+    KeyOwner::Caller(digest(parts))
 }
 
-/// As [`tenant`] under a stored key, with which a caller may still pick a part of the account. Zero if it does not.
-pub(crate) fn sub_account(headers: &HeaderMap, is_overridden: impl Fn(&HeaderName) -> bool) -> u128 {
+/// The account of a stored key, of which a caller may still pick a part.
+pub(crate) fn stored_account(headers: &HeaderMap, is_overridden: impl Fn(&HeaderName) -> bool) -> KeyOwner {
     let picks = headers.iter().filter(|(name, _)| picks_account(name) && !is_overridden(name));
     let mut parts: Vec<_> = picks.map(|(_, value)| value.as_bytes()).collect();
     parts.sort_unstable();
-    if parts.is_empty() { 0 } else { digest(parts) }
+    if parts.is_empty() { KeyOwner::Deployment } else { KeyOwner::Project(digest(parts)) }
 }
 
 /// Whether a header chooses among the accounts that one key can reach, each with limits of its own.
@@ -181,10 +182,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_tenant_is_as_version_1_of_the_fleet_names_it() {
+    fn a_callers_account_is_as_version_1_of_the_fleet_names_it() {
         let headers = HeaderMap::from_iter([(AUTHORIZATION, HeaderValue::from_static("Bearer k"))]);
         assert_eq!(
-            format!("{:x}", tenant(&headers, Some("key=q&alt=sse"))),
+            format!("{:x}", callers_account(&headers, Some("key=q&alt=sse")).id()),
             "15f836ee91d0a0ab6df00fcbf80554ec"
         );
     }

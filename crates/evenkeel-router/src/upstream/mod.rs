@@ -22,15 +22,16 @@ use http::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 
+use super::runtime::Runtime;
 use super::{Api, Commit, Deployment, ParsedRequest};
 use cloud::CloudUpstream;
 use evenkeel_core::ConfigError;
 use evenkeel_core::lru::Lru;
-use evenkeel_core::pipeline::{Env, Scope, Target};
+use evenkeel_core::pipeline::{Env, KeyOwner, Scope, Target};
 use evenkeel_core::secrets::{Secret, may_carry_key};
 use evenkeel_providers::endpoint::{Endpoint, after_version};
 use evenkeel_providers::resume::ResumeWith;
-use key::{Key, digest, sensitive, sub_account, tenant};
+use key::{Key, callers_account, digest, sensitive, stored_account};
 use url::BaseUrl;
 
 /// The most pairs of model and forwarded key whose state one deployment remembers.
@@ -68,12 +69,7 @@ struct Scopes {
 }
 
 impl Upstream {
-    /// With `old`, goes on from its state if that was the same provider under the same key.
-    pub(crate) fn new(
-        mut deployment: Deployment,
-        env: &Env,
-        old: Option<&Self>,
-    ) -> Result<Self, ConfigError> {
+    pub(crate) fn new(mut deployment: Deployment, env: &Env, runtime: &Runtime) -> Result<Self, ConfigError> {
         check(&deployment)?;
         let base_url = BaseUrl::parse(&deployment.base_url)?;
         let cloud = CloudUpstream::new(&mut deployment, &base_url)?;
@@ -94,20 +90,12 @@ impl Upstream {
         let auth_header = deployment.auth_header.map(|name| header_name("auth_header", &name)).transpose()?;
 
         deployment.policy.env = deployment.policy.env.within(env);
-        let mut target = Target::new(deployment.policy, Some(base_url.shown()))?;
-        target.forwards_key = matches!(key, Key::Caller);
-        old.inspect(|old| target.inherit(&old.target));
-        let target = Arc::new(target);
-        let mut scopes = Lru::new(MOST_SCOPES);
-        for scope in old
-            .filter(|old| old.base_url == base_url && old.key.is_same_as(&key) && old.cloud == cloud)
-            .map(Self::scopes)
-            .unwrap_or_default()
-        {
-            scopes.insert(scope_key(&scope.model, scope.tenant), Arc::new(scope.moved_to(target.clone())));
+        let mut target = Target::new(deployment.policy, Some(base_url.shown()), Some(&runtime.limiters))?;
+        if let Some(old) = runtime.upstreams.lock().get(&target.name) {
+            target.live = old.target.live.clone();
         }
         Ok(Self {
-            target,
+            target: Arc::new(target),
             commit: deployment.commit,
             keep_alive: deployment.keep_alive,
             base_url,
@@ -123,8 +111,21 @@ impl Upstream {
             allow_paths: deployment.allow_paths,
             weight: deployment.weight,
             resume_with: deployment.resume_with,
-            scopes: Arc::new(Mutex::new(Scopes { recent: scopes, last: None })),
+            scopes: Arc::new(Mutex::new(Scopes { recent: Lru::new(MOST_SCOPES), last: None })),
         })
+    }
+
+    /// Puts it into force, with all that was learned under its name if that was the same provider and key.
+    pub(crate) fn activate(&self, runtime: &Runtime) {
+        self.target.activate();
+        let old = runtime.upstreams.lock().insert(self.target.name.clone(), self.clone());
+        let is_same = |old: &Self| {
+            old.base_url == self.base_url && old.key.is_same_as(&self.key) && old.cloud == self.cloud
+        };
+        for scope in old.filter(is_same).iter().flat_map(Self::scopes) {
+            let moved = Arc::new(scope.moved_to(self.target.clone()));
+            self.scopes.lock().recent.insert(scope_key(&scope.model, scope.owner), moved);
+        }
     }
 
     /// The same deployment, for a step of a route that names its own model.
@@ -179,21 +180,21 @@ impl Upstream {
 
     pub(crate) fn scope(&self, parsed: &ParsedRequest) -> Arc<Scope> {
         let model = self.model_for(parsed);
-        let tenant = if self.forwards_key() {
-            tenant(&parsed.headers, parsed.uri.query())
+        let owner = if self.forwards_key() {
+            callers_account(&parsed.headers, parsed.uri.query())
         } else if self.holds_key {
-            sub_account(&parsed.headers, |name| self.headers.iter().any(|(own, _)| own == name))
+            stored_account(&parsed.headers, |name| self.headers.iter().any(|(own, _)| own == name))
         } else {
-            0
+            KeyOwner::Deployment
         };
         if parsed.options.only_step.is_some() {
             // A test is not held back for the failures of those before it.
-            return Arc::new(Scope::new(self.target.clone(), model, tenant));
+            return Arc::new(Scope::new(self.target.clone(), model, owner));
         }
         let Scopes { recent, last } = &mut *self.scopes.lock();
-        last.take_if(|last| (&*last.model, last.tenant) != (model, tenant));
-        let new = || Arc::new(Scope::new(self.target.clone(), model, tenant));
-        last.get_or_insert_with(|| recent.get_or_insert(scope_key(model, tenant), new)).clone()
+        last.take_if(|last| (&*last.model, last.owner) != (model, owner));
+        let new = || Arc::new(Scope::new(self.target.clone(), model, owner));
+        last.get_or_insert_with(|| recent.get_or_insert(scope_key(model, owner), new)).clone()
     }
 
     pub(crate) fn scopes(&self) -> Vec<Arc<Scope>> {
@@ -208,7 +209,7 @@ impl Upstream {
     }
 
     pub(crate) fn forwards_key(&self) -> bool {
-        self.target.forwards_key
+        matches!(*self.key, Key::Caller)
     }
 
     /// Brings a key from a file up to date.
@@ -219,8 +220,8 @@ impl Upstream {
     }
 }
 
-fn scope_key(model: &str, tenant: u128) -> u128 {
-    digest([model.as_bytes()]) ^ tenant.rotate_left(64)
+fn scope_key(model: &str, owner: KeyOwner) -> u128 {
+    digest([model.as_bytes()]) ^ owner.id().rotate_left(64)
 }
 
 fn header_name(setting: &'static str, name: &str) -> Result<HeaderName, ConfigError> {

@@ -35,6 +35,7 @@ impl Dialect {
     pub(super) fn expand(self, sql: &str) -> String {
         sql.replace("{key}", self.pick("INTEGER PRIMARY KEY", "BIGSERIAL PRIMARY KEY"))
             .replace("{bytes}", self.pick("BLOB", "BYTEA"))
+            .replace("{find}", self.pick("instr", "strpos"))
             .replace("{clustered}", self.pick("WITHOUT ROWID", ""))
     }
 }

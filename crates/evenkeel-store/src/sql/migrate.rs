@@ -15,8 +15,8 @@ use evenkeel_core::{Error, retry};
 pub struct Migration {
     /// The schema's version after this change. Older releases refuse a version that they do not know.
     pub version: i64,
-    /// The statements. `{key}` stands for a generated primary key, `{bytes}` for the type of binary data and
-    /// `{clustered}` for SQLite's `WITHOUT ROWID`.
+    /// The statements. `{key}` stands for a generated primary key, `{bytes}` for the type of binary data,
+    /// `{find}` for the function that finds one text in another, and `{clustered}` for SQLite's `WITHOUT ROWID`.
     pub sql: &'static str,
 }
 

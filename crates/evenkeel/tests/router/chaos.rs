@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use evenkeel::router::{Cache, Commit, Deployment, Route, Router, RouterBuilder};
 use evenkeel::{Backoff, Event, Period, Pipeline, Price, SpendLimit};
-use evenkeel_core::pipeline::ClientSettings;
 use evenkeel_router::{CallOptions, Member, ResumeWith};
 use fastrand::Rng;
 use futures_util::future::join_all;
@@ -80,11 +79,8 @@ fn config(rng: &mut Rng, limit: &SpendLimit) -> RouterBuilder {
     let builder = over(hosts.iter().map(|name| deployment(name, rng, limit)).collect::<Vec<_>>())
         .route(route)
         .adaptive(rng.u8(..4) > 0);
-    let policy = Pipeline::builder("team").concurrency(rng.u32(1..6), rng.u32(0..30));
-    let builder = evenkeel_router::host::add_client(
-        builder,
-        ClientSettings { id: 9, policy, weight: rng.u32(1..4), routes: None },
-    );
+    let builder = builder
+        .client(evenkeel::router::NamedClient::new("team").concurrency(rng.u32(1..6)).weight(rng.u32(1..4)));
     if rng.bool() { builder.cache(Cache::new(millis(rng, 3000)).stale_if_error(secs(5))) } else { builder }
 }
 
@@ -143,7 +139,7 @@ async fn caller(current: &Mutex<Router>, number: u64, mut rng: Rng) -> Option<St
         None => (post(CHAT.path, body), TOTAL),
     };
     let mut request = with_header(request, "x-request-id", &number.to_string());
-    let named_client = evenkeel_router::host::client(router, "team").filter(|_| rng.u8(..4) == 0);
+    let named_client = router.client("team").filter(|_| rng.u8(..4) == 0);
     let client = named_client.as_ref().map_or(rng.u64(..3), |client| client.id);
     *CallOptions::of(request.extensions_mut()) =
         CallOptions { client, named_client, ..CallOptions::default() };

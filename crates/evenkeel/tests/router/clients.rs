@@ -1,32 +1,21 @@
 //! Named clients: their routes, limits, shares and budgets.
 
 use bytes::Bytes;
-use evenkeel::router::{Route, Router, RouterBuilder};
-use evenkeel::{Period, Pipeline, PipelineBuilder, Price};
+use evenkeel::router::{NamedClient, Route, Router, RouterBuilder};
+use evenkeel::{Period, Price};
 use evenkeel_core::SpendLimit;
-use evenkeel_core::pipeline::ClientSettings;
 use evenkeel_router::CallOptions;
-use evenkeel_router::host::{add_client, client};
 use http::Request;
 
 use crate::script::*;
 use crate::support::*;
 
-fn named(name: &str, tune: impl FnOnce(PipelineBuilder) -> PipelineBuilder) -> ClientSettings {
-    ClientSettings {
-        id: name.as_bytes()[0].into(),
-        policy: tune(Pipeline::builder(name)),
-        weight: 1,
-        routes: None,
-    }
-}
-
-fn with(builder: RouterBuilder, first: ClientSettings) -> RouterBuilder {
-    add_client(add_client(builder, first), named("other", |policy| policy))
+fn with(builder: RouterBuilder, first: NamedClient) -> RouterBuilder {
+    builder.client(first).client(NamedClient::new("other"))
 }
 
 fn from(router: &Router, name: &str, mut request: Request<Bytes>) -> Request<Bytes> {
-    let client = client(router, name).unwrap();
+    let client = router.client(name).unwrap();
     *CallOptions::of(request.extensions_mut()) =
         CallOptions { client: client.id, named_client: Some(client), ..CallOptions::default() };
     request
@@ -39,7 +28,7 @@ fn paid(name: &str) -> evenkeel::router::Deployment {
 
 #[tokio::test(start_paused = true)]
 async fn a_client_over_its_concurrency_waits_at_its_first_deployment_and_delays_nobody() {
-    let builder = with(over([at("a"), at("b")]), named("busy", |policy| policy.concurrency(1, 8)));
+    let builder = with(over([at("a"), at("b")]), NamedClient::new("busy").concurrency(1));
     let (router, providers) = scripted(builder, &[&[ok().after(4000)], &[ok()]]);
     let got =
         ask_together(&router, ["busy", "busy", "busy", "other"].map(|name| from(&router, name, chat())))
@@ -50,19 +39,21 @@ async fn a_client_over_its_concurrency_waits_at_its_first_deployment_and_delays_
 
 #[tokio::test(start_paused = true)]
 async fn retries_do_not_use_up_a_clients_rate_and_a_wait_past_the_deadline_is_refused_at_once() {
-    let builder = with(over([at("a")]), named("slow", |policy| policy.requests_per_minute(1)));
+    let builder = with(over([at("a")]), NamedClient::new("slow").requests_per_minute(1));
     let (router, _) = scripted(builder, &[&[server_error(), ok()]]);
-    assert_eq!(ask(&router, from(&router, "slow", chat())).await.status, 200);
+    assert_eq!(router.call_as("slow", chat()).await.status(), 200);
+    assert_eq!(router.call_as("unknown", chat()).await.status(), 401);
     let refused = ask(&router, from(&router, "slow", with_header(chat(), "x-evenkeel-timeout", "5s"))).await;
     assert_eq!((refused.status, refused.took), (429, secs(0)));
     assert!(refused.body.contains("the client `slow` has reached a limit"), "{}", refused.body);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_reload_keeps_the_permits_that_a_client_is_using() {
-    let builder = || with(over([at("a")]), named("busy", |policy| policy.concurrency(1, 8)));
+async fn a_client_that_is_removed_and_put_back_keeps_the_permits_that_it_is_using() {
+    let builder = || with(over([at("a")]), NamedClient::new("busy").concurrency(1));
     let (old, providers) = scripted(builder(), &[&[ok().after(4000)]]);
-    let new = builder().replacing(&old).build(providers).unwrap();
+    let between = over([at("b")]).replacing(&old).build(providers.clone()).unwrap();
+    let new = builder().replacing(&between).build(providers).unwrap();
     let (_, second) =
         tokio::join!(ask(&old, from(&old, "busy", chat())), ask(&new, from(&new, "busy", chat())));
     assert_eq!(second.took, secs(8));
@@ -79,10 +70,8 @@ async fn a_burst_cannot_overshoot_a_budget_and_goes_on_only_where_the_price_is_z
     let routes = over([first, paid("b"), free])
         .route(Route::new("m", ["a", "b"]))
         .route(Route::new("*", ["a", "b", "c"]));
-    let (router, providers) = scripted(
-        with(routes, named("poor", |policy| policy.spend_limit(&own))),
-        &[&[ok().after(100)][..]; 3],
-    );
+    let (router, providers) =
+        scripted(with(routes, NamedClient::new("poor").spend_limit(&own)), &[&[ok().after(100)][..]; 3]);
     let capped = |name| from(&router, name, chat_with(r#","max_tokens":100"#));
 
     let burst = ask_together(&router, (0..10).map(|_| capped("poor"))).await;
@@ -101,7 +90,7 @@ async fn a_burst_cannot_overshoot_a_budget_and_goes_on_only_where_the_price_is_z
 
 #[tokio::test(start_paused = true)]
 async fn clients_share_a_queue_by_weight() {
-    let heavy = ClientSettings { weight: 3, ..named("heavy", |policy| policy) };
+    let heavy = NamedClient::new("heavy").weight(3);
     let builder = with(over([tuned("a", |policy| policy.concurrency(1, 64))]), heavy);
     let (router, providers) = scripted(builder, &[&[ok().after(10)]]);
     let names = [["other"; 9], ["heavy"; 9]].concat();
@@ -120,7 +109,7 @@ async fn a_client_can_use_and_list_only_its_own_routes() {
     let routes = ["m", "secret", "*"]
         .into_iter()
         .fold(over([at("a")]), |all, name| all.route(Route::new(name, ["a"])));
-    let narrow = ClientSettings { routes: Some(["m".to_owned()].into()), ..named("narrow", |policy| policy) };
+    let narrow = NamedClient::new("narrow").routes(["m"]);
     let (router, providers) = scripted(with(routes, narrow), &[&[ok()]]);
     let call = |model: &str| {
         from(&router, "narrow", post("/v1/chat/completions", format!(r#"{{"model":"{model}"}}"#)))

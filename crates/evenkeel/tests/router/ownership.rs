@@ -1,11 +1,8 @@
 //! What a client stores at a provider is its own.
 
 use bytes::Bytes;
-use evenkeel::Pipeline;
 use evenkeel::router::{Deployment, Router};
-use evenkeel_core::pipeline::ClientSettings;
 use evenkeel_router::CallOptions;
-use evenkeel_router::host::add_client;
 use http::Request;
 use serde_json::{Value, json};
 
@@ -167,8 +164,8 @@ async fn a_maker_needs_no_allowed_path_to_fetch_or_cancel_its_response() {
 
 #[tokio::test(start_paused = true)]
 async fn with_named_clients_and_nowhere_for_the_record_an_unknown_id_is_refused() {
-    let alice = ClientSettings { id: ALICE, policy: Pipeline::builder("alice"), weight: 1, routes: None };
-    let (router, _) = scripted(add_client(over([open_account()]), alice), &[&[reply(200, RESPONSE)]]);
+    let alice = evenkeel::router::NamedClient::new("alice");
+    let (router, _) = scripted(over([open_account()]).client(alice), &[&[reply(200, RESPONSE)]]);
     send(&router, ALICE, respond("")).await;
     assert_eq!(send(&router, ALICE, get("/v1/responses/resp_1")).await.status, 200);
     let got = send(&router, ALICE, get("/v1/responses/resp_2")).await;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use evenkeel_batch::pipeline::Runner;
-use evenkeel_config::{Config, NullTransport, Shared};
+use evenkeel_config::{Config, NullTransport, Runtime};
 use evenkeel_queue::store::Location;
 
 use super::progress::AboveBar;
@@ -58,10 +58,14 @@ impl QueueArgs {
             _ => Config::demo()?,
         };
         crate::logging::start_quietly(|| AboveBar);
-        let mut shared = Shared::default();
+        let mut runtime = Runtime::default();
         let router = match self.dry_run {
             true => config.build(config.offline_router()?, NullTransport)?,
-            false => crate::wiring::connect(&config, config.router(&mut shared)?, Default::default())?,
+            false => runtime.load(
+                &config,
+                Default::default(),
+                crate::wiring::connect(&config, Default::default())?,
+            )?,
         };
         let store = self.store.clone().or_else(|| Location::configured(&config));
         let store = store.unwrap_or_else(|| Location::File(output.with_extension("queue.db")));
@@ -71,7 +75,7 @@ impl QueueArgs {
         let runner =
             Runner { console: Box::new(Terminal), config, router, store, max_cost, redrive, dry_run };
         let code = work(&runner).await;
-        shared.leave_fleet().await;
+        runtime.close().await;
         Ok(code?.into())
     }
 }

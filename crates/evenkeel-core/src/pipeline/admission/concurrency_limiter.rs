@@ -33,6 +33,12 @@ impl State {
     }
 }
 
+impl Default for ConcurrencyLimiter {
+    fn default() -> Self {
+        Self::new(1)
+    }
+}
+
 impl ConcurrencyLimiter {
     pub(in crate::pipeline) fn new(limit: u32) -> Self {
         Self(Mutex::new(State { limit, taken: 0, queue: FairQueue::default() }))

@@ -2,7 +2,7 @@
 //! and the money for it.
 
 mod concurrency_limiter;
-mod configured;
+mod limits;
 mod rate_limiter;
 mod waiter;
 
@@ -16,8 +16,8 @@ use super::{Call, Scope, Size};
 use crate::policy::quota::Mark;
 use crate::{Error, ErrorKind};
 pub(super) use concurrency_limiter::ConcurrencyLimiter;
-use configured::Grant;
-pub(super) use configured::Limits;
+pub use limits::Limiters;
+pub(super) use limits::{Grant, Limits};
 pub(super) use rate_limiter::RateLimiter;
 pub(super) use waiter::Waiter;
 pub(super) use {concurrency_limiter::Permit, waiter::too_long};
@@ -30,11 +30,12 @@ pub(super) async fn admit(
     now: Instant,
 ) -> Result<Admission, Error> {
     let (target, account) = (&scope.target, &scope.account);
-    let mut waiter = Waiter::new(call, scope, since, now);
+    let mut waiter = Waiter { call, scope, room: target.settings.queue, since, now };
     let mut funds = None;
     loop {
         // Check first, so that a call does not queue only to be refused at the end.
-        check_limits(scope, call)?;
+        target.limits.check_size(call.size)?;
+        check_spend(scope, call)?;
         waiter.check_deadline()?;
         if let Some(pause) = account.pause_left_for(call.class, waiter.now) {
             // Each wait is boxed, to keep the future of a call that does not wait small.
@@ -81,23 +82,6 @@ pub(super) async fn admit(
         admission.funds = funds;
         return Ok(admission);
     }
-}
-
-#[inline]
-fn check_limits(scope: &Scope, call: &Call<'_>) -> Result<(), Error> {
-    let (target, size) = (&scope.target, call.size);
-    if let Some(limit) = target.settings.tokens_per_minute
-        && size.input > limit
-        && !size.may_be_cached
-    {
-        let message = format!(
-            "the input, about {} tokens, is above `tokens_per_minute` ({limit}); shorten it, \
-                 or raise that limit",
-            size.input
-        );
-        return Err(Error::new(ErrorKind::RequestTooLarge, message));
-    }
-    check_spend(scope, call)
 }
 
 /// All that a call has been granted. Dropping it gives back the permit, and whatever was never sent.

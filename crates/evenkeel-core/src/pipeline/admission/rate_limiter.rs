@@ -18,7 +18,7 @@ const LANES: usize = 8;
 /// Under a rate that was set, each client's calls go in order, so small calls cannot starve a large one. A quota that
 /// was learned must not cost answers that the provider would have given, so there small calls pass large ones that
 /// wait for tokens, and the newest go first once callers are giving up.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(in crate::pipeline) struct RateLimiter {
     pub(in crate::pipeline) state: Mutex<State>,
     /// Each is held by the call at the front of its lane.
@@ -26,7 +26,7 @@ pub(in crate::pipeline) struct RateLimiter {
     changed: Notify,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(in crate::pipeline) struct State {
     pub(in crate::pipeline) quota: Quota,
     pub(in crate::pipeline) waiting: u32,
@@ -52,11 +52,6 @@ impl Drop for QueuedCost<'_> {
 }
 
 impl RateLimiter {
-    pub(in crate::pipeline) fn new(quota: Quota) -> Self {
-        let state = Mutex::new(State { quota, waiting: 0, queued: Default::default() });
-        Self { state, fronts: std::array::from_fn(|_| ConcurrencyLimiter::new(1)), changed: Notify::new() }
-    }
-
     /// Reserves `cost`, which the caller must send or refund.
     #[inline]
     pub(super) async fn reserve(&self, cost: Cost, waiter: &mut Waiter<'_>, what: &str) -> Result<(), Error> {
@@ -107,7 +102,7 @@ impl RateLimiter {
         waiter: &mut Waiter<'_>,
         what: &str,
     ) -> Result<(), Error> {
-        let room_behind = waiter.room().checked_sub(1).ok_or_else(|| waiter.queue_is_full())?;
+        let room_behind = waiter.room.checked_sub(1).ok_or_else(|| waiter.queue_is_full())?;
         front.acquire(waiter, room_behind).await?;
         let _front = Permit(front);
         loop {

@@ -13,21 +13,14 @@ use crate::{Error, ErrorKind};
 pub(in crate::pipeline) struct Waiter<'a> {
     pub(in crate::pipeline) call: &'a Call<'a>,
     pub(in crate::pipeline) scope: &'a Scope,
+    /// How many calls may wait in one queue.
+    pub(in crate::pipeline) room: u32,
     pub(in crate::pipeline) since: Instant,
     /// Read again only after a wait, so that a call that never waits reads the clock once.
     pub(in crate::pipeline) now: Instant,
 }
 
-impl<'a> Waiter<'a> {
-    pub(in crate::pipeline) fn new(
-        call: &'a Call<'a>,
-        scope: &'a Scope,
-        since: Instant,
-        now: Instant,
-    ) -> Self {
-        Self { call, scope, since, now }
-    }
-
+impl Waiter<'_> {
     #[inline]
     pub(in crate::pipeline) fn check_deadline(&self) -> Result<(), Error> {
         if self.now < self.call.deadline { Ok(()) } else { Err(self.out_of_time()) }
@@ -55,7 +48,7 @@ impl<'a> Waiter<'a> {
 
     /// Other calls' latency is only a guess at this one's, so a call with half its time left always goes.
     fn last_useful_start(&self) -> Instant {
-        let needed = self.call.answered_at.learned.lock().health.time_needed(self.call.class);
+        let needed = self.scope.learned.lock().health.time_needed(self.call.class);
         self.call.deadline - needed.min((self.call.deadline - self.since) / 2)
     }
 
@@ -66,11 +59,6 @@ impl<'a> Waiter<'a> {
     /// Refuses a wait for `what` that is known to be too long.
     pub(in crate::pipeline) fn check_wait(&self, wait: Duration, what: &str) -> Result<(), Error> {
         if after(self.now, wait) < self.waits_until() { Ok(()) } else { Err(too_long(wait, what)) }
-    }
-
-    /// How many calls may wait in one queue.
-    pub(in crate::pipeline) fn room(&self) -> u32 {
-        self.scope.target.settings.queue
     }
 
     pub(in crate::pipeline) fn queue_is_full(&self) -> Error {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::admission::Waiter;
 use super::call::Notes;
-use super::{Call, Outcome, PipelineBuilder, RequestContext, Scope, Size};
+use super::{Call, Outcome, RequestContext, Scope, Size};
 use crate::spend::store::{UsageKey, UsageSums};
 use crate::spend::{DAY, Ledger, Limits, Nanos, Reservation, unix_seconds};
 use crate::usage::Extras;
@@ -106,13 +106,6 @@ pub enum JobPart {
     Starts(u128),
     /// The attempt is free in itself, but has found the job finished, and pays what is still owed.
     Ends { job: u128, model: Box<str>, usage: Usage, cost: Option<Nanos> },
-}
-
-/// A limit of a pipeline that is in a fleet is the whole fleet's.
-pub(super) fn keep_in_fleet(builder: &PipelineBuilder) {
-    if let (Some(limit), Some(fleet)) = (&builder.spend, &builder.fleet) {
-        limit.keep_in(fleet.ledger());
-    }
 }
 
 /// Whether anything keeps count of what the call costs.

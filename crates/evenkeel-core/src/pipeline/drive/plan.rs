@@ -67,6 +67,22 @@ impl<'a> Plan<'a> {
         self.context?.id.as_ref().map(RequestId::as_str)
     }
 
+    /// The request as admission sees it, if it may wait until `deadline`.
+    #[inline]
+    pub(in crate::pipeline) fn call(&self, size: Size, deadline: Instant) -> Call<'_> {
+        Call {
+            arrived: self.terms.arrived,
+            deadline,
+            gives_up_at: deadline,
+            is_last_chance: false,
+            client: self.client,
+            size,
+            class: self.class,
+            context: self.context,
+            waits_for_money: &self.waits_for_money,
+        }
+    }
+
     /// Prepares an attempt, and waits until the limits that the operator and the provider have stated let it go.
     pub(super) async fn admit<R, Preparing: Future<Output = Result<Prepared<R>, Error>>>(
         &self,
@@ -88,16 +104,9 @@ impl<'a> Plan<'a> {
                 .min(),
         };
         let call = Call {
-            arrived: self.terms.arrived,
-            deadline,
             gives_up_at: patience.map_or(deadline, |patience| after(now, patience).min(deadline)),
             is_last_chance: !order.can_move && !order.is_hedge && !self.terms.tries_once,
-            client: self.client,
-            size: prepared.size,
-            class: self.class,
-            answered_at: scope,
-            context: self.context,
-            waits_for_money: &self.waits_for_money,
+            ..self.call(prepared.size, deadline)
         };
         let admission = admit(scope, &call, order.since, now).await?;
         Ok(Admitted { prepared, admission, place: promise.map(Promise::redeem) })
@@ -145,7 +154,7 @@ impl Route for Plan<'_> {
     }
 
     fn has_callers_key(&self, place: usize) -> bool {
-        self.scopes[place].target.forwards_key
+        self.scopes[place].owner.is_caller()
     }
 
     fn name(&self, place: usize) -> &str {

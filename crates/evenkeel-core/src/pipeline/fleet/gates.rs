@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use crate::fleet::{Gate, GateSubscription};
-use crate::pipeline::{Scope, Target};
+use crate::pipeline::{KeyOwner, Scope, Target};
 use crate::policy::gate::Change;
 use crate::policy::health;
 
@@ -11,13 +11,13 @@ use crate::policy::health;
 pub(in crate::pipeline) fn watch(
     target: &Target,
     model: &str,
-    tenant: u128,
+    owner: KeyOwner,
 ) -> Option<Box<dyn GateSubscription>> {
-    let fleet = &target.limits.fleet()?.fleet;
-    let (url, tenant) = (target.base_url.as_deref().unwrap_or_default(), tenant.to_le_bytes());
-    let scope = [target.name.as_bytes(), url.as_bytes(), model.as_bytes(), &tenant];
+    let fleet = &target.limits.fleet.as_ref()?.fleet;
+    let (url, owner) = (target.base_url.as_deref().unwrap_or_default(), owner.id().to_le_bytes());
+    let scope = [target.name.as_bytes(), url.as_bytes(), model.as_bytes(), &owner];
     Some(match &target.quota {
-        Some(quota) => fleet.subscribe(&[quota.name.as_bytes(), &tenant], &scope),
+        Some(quota) => fleet.subscribe(&[quota.name.as_bytes(), &owner], &scope),
         None => fleet.subscribe(&scope, &scope),
     })
 }

@@ -7,8 +7,8 @@ use tokio::time::{Instant, timeout_at};
 use crate::Error;
 use crate::fleet::{Claim, ClaimStatus, FleetLimiter, Membership};
 use crate::pipeline::admission::{ConcurrencyLimiter, Permit, Waiter, too_long};
-use crate::pipeline::{PipelineBuilder, Settings};
 use crate::policy::quota::Unit;
+use crate::policy::settings::LimitSettings;
 
 /// The fleet's queue is first come, first served. So this member's clients take turns for this many places in it.
 const PLACES: u32 = 8;
@@ -16,7 +16,7 @@ const PLACES: u32 = 8;
 /// A deployment's concurrency and rates, as the whole fleet shares them.
 #[derive(Debug)]
 pub(in crate::pipeline) struct FleetLimits {
-    pub(super) fleet: Arc<dyn Membership>,
+    pub(in crate::pipeline) fleet: Arc<dyn Membership>,
     own: Arc<dyn FleetLimiter>,
     /// The rates, if other deployments on its quota share them.
     shared_rates: Option<Arc<dyn FleetLimiter>>,
@@ -31,22 +31,32 @@ pub(in crate::pipeline) struct Claims {
     shared_rates: Option<Box<dyn Claim>>,
 }
 
+impl Claims {
+    /// Notes what the call used, which the fleet is told when its claims are dropped.
+    #[inline]
+    pub(in crate::pipeline) fn settle(&mut self, tokens: u64) {
+        for claim in [&mut self.own, &mut self.shared_rates].into_iter().flatten() {
+            claim.settle(tokens);
+        }
+    }
+}
+
 impl FleetLimits {
-    pub(in crate::pipeline) fn new(builder: &PipelineBuilder, settings: &Settings) -> Option<Self> {
-        let (fleet, burst) = (builder.fleet.as_ref()?, settings.burst);
+    pub(in crate::pipeline) fn new(
+        fleet: &Arc<dyn Membership>,
+        name: &str,
+        quota: Option<&str>,
+        settings: &LimitSettings,
+    ) -> Self {
         let rates = [settings.requests_per_minute, settings.tokens_per_minute];
-        let quota = builder.quota.as_ref().filter(|_| builder.shared_rates.is_some());
-        // No deployment's name has that dot.
-        let shared_rates =
-            quota.map(|quota| fleet.limiter(&format!("quota\u{b7}{}", quota.name), None, rates, burst));
         let own_rates = if quota.is_some() { [None; 2] } else { rates };
-        Some(Self {
+        Self {
             fleet: fleet.clone(),
-            own: fleet.limiter(&builder.name, settings.concurrency, own_rates, burst),
-            shared_rates,
+            own: fleet.limiter(name, settings.concurrency, own_rates, settings.burst),
+            shared_rates: quota.map(|quota| fleet.limiter(quota, None, rates, settings.burst)),
             has_concurrency: settings.concurrency.is_some(),
             places: ConcurrencyLimiter::new(PLACES),
-        })
+        }
     }
 
     pub(in crate::pipeline) async fn acquire(
@@ -57,7 +67,7 @@ impl FleetLimits {
         let queued = self.own.queued() + self.shared_rates.as_ref().map_or(0, |limiter| limiter.queued());
         let mut _place = None;
         if queued > 0 && waiter.turn().0 != 0 {
-            self.places.acquire(waiter, waiter.room().saturating_sub(queued)).await?;
+            self.places.acquire(waiter, waiter.room.saturating_sub(queued)).await?;
             _place = Some(Permit(&self.places));
         }
         if let Some(limiter) = &self.shared_rates {
@@ -66,13 +76,6 @@ impl FleetLimits {
         claims.own = claim(&self.own, waiter).await?;
         waiter.scope.sync_from_fleet(waiter.now);
         Ok(())
-    }
-
-    /// Notes what the call used, which the fleet is told when its claims are dropped.
-    pub(in crate::pipeline) fn settle(&self, claims: &mut Claims, tokens: u64) {
-        for claim in [&mut claims.own, &mut claims.shared_rates].into_iter().flatten() {
-            claim.settle(tokens);
-        }
     }
 
     /// The calls that wait for a permit, and for a rate. One queue serves for both, unless the rates are shared.
@@ -119,5 +122,5 @@ async fn claim(
 }
 
 fn check_room(waiter: &Waiter<'_>, ahead: u32) -> Result<(), Error> {
-    if ahead < waiter.room() { Ok(()) } else { Err(waiter.queue_is_full()) }
+    if ahead < waiter.room { Ok(()) } else { Err(waiter.queue_is_full()) }
 }

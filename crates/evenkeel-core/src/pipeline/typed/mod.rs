@@ -53,13 +53,14 @@ impl Pipeline {
 
     pub(super) fn new(target: Target) -> Result<Self, ConfigError> {
         let name = target.name.clone();
-        let scope = Arc::new(Scope::new(Arc::new(target), &name, 0));
+        let scope = Arc::new(Scope::new(Arc::new(target), &name, super::KeyOwner::Deployment));
         if scope.target.spend.is_some() && scope.cost(crate::Usage::default()).is_none() {
             return Err(ConfigError::new(
                 "price",
                 format!("is not known for {name:?}, and `spend_limit` needs it"),
             ));
         }
+        scope.target.activate();
         Ok(Self { scope })
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use evenkeel::router::{Body, Payload, Router, Sending, Transport};
 use evenkeel::{Error, ErrorKind};
-use evenkeel_config::{Config, Shared};
+use evenkeel_config::{Config, Runtime};
 use evenkeel_core::error::{Culprit, blame};
 use http::{Request, Response};
 use serde_json::{Value, json};
@@ -85,7 +85,7 @@ impl ObservedRouter {
     }
 
     fn snapshot(&self) -> Snapshot {
-        self.observer.snapshot(&crate::auth::Identity::Admin, &self.config, &self.router, &Shared::default())
+        self.observer.snapshot(&crate::auth::Identity::Admin, &self.config, &self.router, &Runtime::default())
     }
 
     fn status(&self) -> Value {
