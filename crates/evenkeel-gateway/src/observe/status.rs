@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use evenkeel_core::policy::health::verdict::HealthState;
 use serde_json::{Value, json};
 
 use super::clients::ClientSnapshot;
@@ -77,7 +76,6 @@ fn deployment(condition: &Condition, is_for_one_client: bool) -> Value {
     json!({
         "name": *status.name,
         "state": verdict.state.as_str(),
-        "health": coarse(verdict.state).as_str(),
         "reason": verdict.reason,
         "class": verdict.class,
         "wait_seconds": verdict.wait.map(seconds),
@@ -92,17 +90,6 @@ fn deployment(condition: &Condition, is_for_one_client: bool) -> Value {
         "quotas": quotas.collect::<Value>(),
         "troubled": troubled.collect::<Value>(),
     })
-}
-
-/// The state in one of the five words of the field `health`.
-fn coarse(state: HealthState) -> HealthState {
-    use HealthState::*;
-    match state {
-        Pending => Idle,
-        Limited | Slow | Silent => Degraded,
-        Stalled => Down,
-        same => same,
-    }
 }
 
 fn failure(FailureEntry { failure, count, at }: &FailureEntry, uptime: Duration) -> Value {

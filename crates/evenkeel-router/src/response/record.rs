@@ -198,9 +198,6 @@ impl Drop for RequestRecord {
             elapsed,
         };
         self.table.env.emit(|| end.event());
-        if let Some(client) = client {
-            client.env().emit(|| end.event());
-        }
 
         if let (Some(mut report), Some(reporter)) = (self.report.take(), &self.table.reporter) {
             (report.client, report.route) = (client.map(|client| client.name.clone()), route.cloned());

@@ -63,7 +63,7 @@ export function deployments(status, isStale) {
 /** Each sentence is an element, so that one can change while another is selected. */
 function reason(one, isStale) {
   const { wait_seconds: wait, waiting_for_recovery: waiting, last_answer_seconds_ago: answered } = one;
-  const isOut = one.health === "down" || one.state === "silent";
+  const isOut = ["down", "stalled", "silent"].includes(one.state);
   return html(
     "p.reason",
     html("span", one.reason),

@@ -93,9 +93,9 @@ impl ObservedRouter {
     }
 
     #[track_caller]
-    fn expect(&self, health: &str, reason: &str, wait: Option<f64>) {
+    fn expect(&self, state: &str, reason: &str, wait: Option<f64>) {
         let main = &self.status()["deployments"][0];
-        assert_eq!((&main["health"], main["wait_seconds"].as_f64()), (&json!(health), wait), "{main}");
+        assert_eq!((&main["state"], main["wait_seconds"].as_f64()), (&json!(state), wait), "{main}");
         assert!(main["reason"].as_str().unwrap_or_default().contains(reason), "{main}");
     }
 }
@@ -145,7 +145,7 @@ async fn a_pause_and_parking_say_until_when_and_a_callers_mistake_says_nothing()
     sleep(Duration::from_secs(5)).await;
     watched.ask(1, "m", "bill").await;
     let main = &watched.status()["deployments"][0];
-    assert_eq!((&main["health"], &main["troubled"][0]["breaker"]), (&json!("down"), &json!("parked")));
+    assert_eq!((&main["state"], &main["troubled"][0]["breaker"]), (&json!("down"), &json!("parked")));
     assert!(main["wait_seconds"].as_f64().unwrap() > 0.0);
 }
 
