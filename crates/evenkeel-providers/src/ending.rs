@@ -1,6 +1,7 @@
 //! Decides whether an answer is whole, from the answer itself. Documents and streams of every API are judged by the
 //! one table here, and the cache, the status and the batch runner all go by the result.
 
+use evenkeel_core::{Error, ErrorKind};
 use serde_json::value::RawValue;
 
 use super::json::{Field, is_blank, is_json, is_set, items, members, plain_text, read};
@@ -88,25 +89,28 @@ impl Ending {
     }
 }
 
+const WRONG_SCHEMA: &str = "schema_enforcement_failed";
+const RESTRICTED_ACCOUNT: &str = "PUP_LIMITED_DISABLED";
+
 const CAPPED: &[&str] = &["length", "max_tokens", "max_output_tokens", "token_limit"];
 #[rustfmt::skip]
 const REFUSED: &[&str] = &[
     "content_filter", "content_filtered", "refusal", "guardrail_intervened", "sensitive", "error_toxic",
     // Gemini.
     "safety", "recitation", "language", "blocklist", "prohibited_content", "spii", "model_armor", "escalation",
-    "image_safety", "image_prohibited_content", "image_recitation", "pup_limited_disabled",
+    "image_safety", "image_prohibited_content", "image_recitation",
 ];
 #[rustfmt::skip]
 const UNFINISHED: &[&str] = &[
     "model_length", "model_context_window_exceeded", "context_length_exceeded", "error_limit", "repetition",
-    "schema_enforcement_failed", "server_timeout", "timeout", "time_limit", "cancelled", "user_cancel", "incomplete",
+    "server_timeout", "timeout", "time_limit", "cancelled", "user_cancel", "incomplete",
     // Gemini.
-    "other", "image_other", "no_image", "too_many_tool_calls", "missing_thought_signature",
+    "other", "image_other", "no_image", "too_many_tool_calls", "continuation", "missing_thought_signature",
 ];
 #[rustfmt::skip]
 const BOTCHED: &[&str] = &[
     "MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "malformed_model_output",
-    "malformed_tool_use",
+    "malformed_tool_use", WRONG_SCHEMA, RESTRICTED_ACCOUNT,
 ];
 const BROKEN: &[&str] = &["error", "abort", "insufficient_system_resource", "network_error"];
 
@@ -114,6 +118,24 @@ const BROKEN: &[&str] = &["error", "abort", "insufficient_system_resource", "net
 pub(super) fn botched(reason: Field<'_>) -> Option<&'static str> {
     let reason = plain_text(reason)?;
     BOTCHED.iter().copied().find(|known| known.eq_ignore_ascii_case(reason))
+}
+
+/// The reason, if it says that whatever came before it must be thrown away.
+pub(super) fn voids_answer(reason: Field<'_>) -> Option<&'static str> {
+    botched(reason).filter(|reason| [WRONG_SCHEMA, RESTRICTED_ACCOUNT].contains(reason))
+}
+
+/// The failure of an attempt that ended for one of the reasons of a botched turn.
+pub fn botched_error(reason: &str) -> Error {
+    match reason {
+        RESTRICTED_ACCOUNT => {
+            Error::new(ErrorKind::Auth, format!("the account is limited or disabled ({reason})"))
+        }
+        _ => Error::new(
+            ErrorKind::InvalidResponse,
+            format!("the model gave no answer, and finished with {reason}"),
+        ),
+    }
 }
 
 /// What an answer holds.
@@ -228,7 +250,7 @@ mod tests {
             (r#"{"output":[{"type":"message","content":[{"type":"refusal","refusal":"No"}]}]}"#, Refused),
             (r#"{"type":"message","content":[],"stop_reason":"end_turn"}"#, Empty),
             (r#"{"content":[{"type":"tool_use"}],"stop_reason":"tool_use"}"#, Whole),
-            (r#"{"content":[{"text":"{"}],"stop_reason":"schema_enforcement_failed"}"#, Unfinished),
+            (r#"{"content":[{"text":"{"}],"stop_reason":"schema_enforcement_failed"}"#, Botched),
             (r#"{"candidates":[{"content":{"parts":[{"text":"Hi"},{"text":"Hm","thought":true}]}}]}"#, Whole),
             (r#"{"content":[{"text":"Searching."}],"stop_reason":"pause_turn"}"#, Unfinished),
             (r#"{"candidates":[{"finishReason":"STOP"}]}"#, Empty),

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use http::HeaderMap;
 use serde::Deserialize;
 
-use super::ending::{Ending, botched};
+use super::ending::{Ending, botched, voids_answer};
 use super::endpoint::{Endpoint, Purpose};
 use super::json::{Field, is, is_json, is_set, object, plain_text, read};
 use super::usage::{searches, usage, usage_beside, whole};
@@ -103,7 +103,8 @@ pub fn answer<'a>(endpoint: &Endpoint, body: &'a [u8]) -> Result<ParsedReply<'a>
     let ending = top.ending();
     if ending == Ending::Botched
         && let Some(reason) = top.reasons().find_map(botched)
-        && Ending::Whole.with_content(body) == Ending::Empty
+        && (top.reasons().any(|reason| voids_answer(reason).is_some())
+            || Ending::Whole.with_content(body) == Ending::Empty)
     {
         return Err(NoAnswer::Botched(reason, top.answer().usage));
     }

@@ -34,6 +34,7 @@ pub(super) struct Assembler {
     pub(super) reply: Reply,
     pub(super) has_ended: bool,
     has_head: bool,
+    is_commentary: bool,
     progress: Vec<Progress>,
     ids: HashSet<String>,
     pub(super) bytes: usize,
@@ -50,8 +51,9 @@ impl Assembler {
         Self {
             stops: StopScanner::new(&context.enforced.stops),
             has_extra_call: false,
+            reply: Reply { echo: context.echo.clone(), ..Reply::default() },
+            is_commentary: false,
             context,
-            reply: Reply::default(),
             has_ended: false,
             has_head: false,
             progress: Vec::new(),
@@ -85,6 +87,15 @@ impl Assembler {
                 return Err(unusable("its id or its model's name is over 4,096 bytes"));
             }
             Event::Start(head) => self.start(head),
+            Event::Message { is_commentary } => {
+                let follows_text = self.reply.blocks.last().is_some_and(|block| block.kind == Kind::Text);
+                if self.is_commentary && follows_text && !self.context.wants_json {
+                    self.add_answer(&Text::plain("\n\n"));
+                }
+                self.is_commentary = is_commentary;
+            }
+            // It would spoil the JSON.
+            Event::Text(_) if self.is_commentary && self.context.wants_json => {}
             Event::Text(text) => self.add_answer(&text),
             Event::Foreign(kind) => {
                 let kind: String = kind.chars().take(64).collect();
@@ -125,6 +136,9 @@ impl Assembler {
         }
         if head.model.is_empty() {
             head.model.clone_from(&self.context.model);
+        }
+        if head.created == 0 {
+            head.created = self.context.date;
         }
         self.reply.head = head;
     }

@@ -59,6 +59,8 @@ pub struct Incoming<'a> {
     pub path_streams: bool,
     /// Whether the query has `alt=sse`. A Gemini stream without it is a JSON array.
     pub alt_sse: bool,
+    /// In seconds since 1970, for a reply whose provider states no date.
+    pub date: u64,
 }
 
 /// The deployment that a request is translated for.
@@ -87,7 +89,7 @@ pub struct Translated {
     pub context: Arc<Context>,
 }
 
-/// What is needed to translate the answer to one request. It holds none of the prompt.
+/// What is needed to translate the answer to one request. It holds none of the turns.
 #[derive(Debug)]
 pub struct Context {
     caller: &'static dyn TextApi,
@@ -98,6 +100,9 @@ pub struct Context {
     salt: String,
     options: ReplyOptions,
     wants_array: bool,
+    wants_json: bool,
+    echo: reply::Echo,
+    date: u64,
     renamed: history::Renamed,
     enforced: fit::Enforced,
 }
@@ -128,6 +133,7 @@ pub fn request(incoming: Incoming<'_>, target: Target<'_>) -> Result<Translated,
         return Err(Refusal::malformed(from.fields().history, "must hold at least one message"));
     }
     document.free_index();
+    let wants_json = request.format.is_some();
     request.stream |= incoming.path_streams;
     request.cap = match (request.cap, target.max_output_tokens) {
         (Some(asked), Some(most)) => Some(asked.min(most)),
@@ -154,6 +160,9 @@ pub fn request(incoming: Incoming<'_>, target: Target<'_>) -> Result<Translated,
         salt,
         options: request.options,
         wants_array: incoming.api == Api::Gemini && !incoming.alt_sse,
+        wants_json,
+        echo: request.echo.clone(),
+        date: incoming.date,
         renamed,
         enforced,
     });

@@ -1,5 +1,8 @@
 //! The neutral form of a reply, and of the events that a reply or a stream is read into.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use super::mark::SignedReasoning;
 use crate::json::node::Node;
 use crate::json::text::Text;
@@ -10,6 +13,10 @@ use evenkeel_core::{Error, ErrorKind};
 pub(crate) enum Event<'a> {
     Start(Head),
     Text(Text<'a>),
+    /// A new message of the same turn begins. Commentary is what the model says on the way to its answer.
+    Message {
+        is_commentary: bool,
+    },
     Refusal(Text<'a>),
     Reasoning(Text<'a>),
     /// Ends the reasoning so far, and signs it.
@@ -70,8 +77,12 @@ pub(crate) enum Finish {
     Unknown,
 }
 
+/// The request's settings, by name and as JSON, for an API whose replies repeat them.
+pub(crate) type Echo = Arc<[(&'static str, Cow<'static, str>)]>;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Reply {
+    pub(crate) echo: Echo,
     pub(crate) head: Head,
     pub(crate) blocks: Vec<Block>,
     pub(crate) finish: Option<Finish>,

@@ -50,6 +50,7 @@ pub(crate) struct Request<'a> {
     pub(crate) cache_key: Option<Setting<Text<'a>>>,
     pub(crate) effort: Option<Setting<Effort>>,
     pub(crate) options: ReplyOptions,
+    pub(crate) echo: super::reply::Echo,
 }
 
 /// What the caller wants of the reply's form.

@@ -1,6 +1,7 @@
 //! Translation for one deployment. Without the `translate` feature, `no_translation.rs` takes this module's place.
 
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
@@ -106,8 +107,9 @@ impl Translation {
         let (max_output_tokens, drop) = (settings.max_output_tokens, settings.drop.clone());
         let (path_streams, alt_sse, takes_prefill) =
             (parsed.endpoint.streams, parsed.wants_events, parsed.is_resumption);
+        let date = upstream.target.env.date().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let translate = move |body: &[u8]| {
-            let incoming = Incoming { api: caller, body, path_streams, alt_sse };
+            let incoming = Incoming { api: caller, body, path_streams, alt_sse, date };
             let target = Target {
                 api,
                 deployment: &deployment,

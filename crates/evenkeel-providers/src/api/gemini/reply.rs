@@ -100,11 +100,13 @@ fn read_finish(reason: &str) -> Result<Option<Finish>, Error> {
         | "IMAGE_SAFETY"
         | "IMAGE_PROHIBITED_CONTENT"
         | "IMAGE_RECITATION"
+        | "ESCALATION"
         | "MODEL_ARMOR" => Finish::Filtered,
         "MALFORMED_FUNCTION_CALL"
         | "MALFORMED_RESPONSE"
         | "UNEXPECTED_TOOL_CALL"
         | "TOO_MANY_TOOL_CALLS"
+        | "PUP_LIMITED_DISABLED"
         | "MISSING_THOUGHT_SIGNATURE" => return Err(unusable(&format!("it ended with {reason}"))),
         _ => Finish::Unknown,
     }))

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::api::Api;
 use crate::dialect::Dialect;
-use crate::ending::botched;
+use crate::ending::{botched, voids_answer};
 use crate::framing::sse;
 use crate::json::{Field, is_set, object};
 use crate::stream::{EventKind, Grammar, Reader, progress_if};
@@ -88,8 +88,9 @@ impl Grammar for super::Gemini {
                     part.audio_transcription,
                 ]
             }));
-            if let Some(reason) =
-                botched(candidate.finish_reason).filter(|_| !has_token && !reader.has_started)
+            if let Some(reason) = botched(candidate.finish_reason)
+                .filter(|_| !has_token && !reader.has_started)
+                .or_else(|| voids_answer(candidate.finish_reason))
             {
                 return Ok(EventKind::Botched(reason));
             }

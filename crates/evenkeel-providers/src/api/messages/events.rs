@@ -2,7 +2,7 @@
 
 use super::reply::{
     read_block, read_finish, read_usage, write_call, write_finish, write_head, write_signature,
-    write_stop_sequence, write_usage,
+    write_stop_sequence, write_text, write_usage,
 };
 use crate::json::build::{Json, object};
 use crate::json::node::Node;
@@ -87,7 +87,7 @@ impl WriteEvents for EventWriter {
 
     fn open(&mut self, reply: &Reply, index: usize, out: &mut String) {
         let block = match &reply.blocks[index].kind {
-            Kind::Text | Kind::Refusal => object! { "type": "text", "text": "" },
+            Kind::Text | Kind::Refusal => write_text("".into()),
             Kind::Reasoning(_) => object! { "type": "thinking", "thinking": "", "signature": "" },
             Kind::Call(call) => write_call(call, object! {}),
         };
@@ -114,7 +114,9 @@ impl WriteEvents for EventWriter {
     /// The other APIs count the input only at the end, so all the counts are given here.
     fn end(&mut self, reply: &Reply, out: &mut String) {
         let delta =
-            object! { "stop_reason": write_finish(reply), "stop_sequence": write_stop_sequence(reply) };
+            object! { "stop_reason": write_finish(reply), "stop_sequence": write_stop_sequence(reply) }
+                .with("stop_details", Json::NULL)
+                .with("container", Json::NULL);
         object! { "type": "message_delta", "delta": delta, "usage": write_usage(reply.usage) }
             .write_event(Some("message_delta"), out);
         write("message_stop", None, "", Json::Absent, out);

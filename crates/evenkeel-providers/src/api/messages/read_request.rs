@@ -172,8 +172,10 @@ fn check_others(
     omissions: &mut Omissions<'_>,
 ) -> Result<(), Refusal> {
     if is_assistant {
-        omissions
-            .drop_notes(block, &["type", "text", "thinking", "signature", "data", "id", "name", "input"]);
+        omissions.drop_notes(
+            block,
+            &["type", "text", "thinking", "signature", "data", "id", "name", "input", "caller"],
+        );
         return Ok(());
     }
     // The caller expects an answer that cites this document, and no other API gives one.

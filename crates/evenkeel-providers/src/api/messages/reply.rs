@@ -26,7 +26,7 @@ impl crate::api::Replies for super::Messages {
         let mut content = Vec::new();
         for block in &reply.blocks {
             content.push(match &block.kind {
-            Kind::Text | Kind::Refusal => object! { "type": "text", "text": &block.text },
+            Kind::Text | Kind::Refusal => write_text((&block.text).into()),
             Kind::Reasoning(mark) => {
                 object! { "type": "thinking", "thinking": &block.text, "signature": write_signature(mark) }
             }
@@ -109,8 +109,13 @@ pub(super) fn write_signature(mark: &Option<String>) -> Json<'_> {
     mark.as_ref().map_or_else(|| SignedReasoning::default().write().into(), Json::from)
 }
 
+pub(super) fn write_text(text: Json<'_>) -> Json<'_> {
+    object! { "type": "text", "text": text, "citations": Json::NULL }
+}
+
 pub(super) fn write_call<'a>(call: &'a ToolCall, input: Json<'a>) -> Json<'a> {
-    object! { "type": "tool_use", "id": &call.id, "name": &call.name, "input": input }
+    let caller = Json::raw(r#"{"type":"direct"}"#);
+    object! { "type": "tool_use", "id": &call.id, "name": &call.name, "input": input, "caller": caller }
 }
 
 /// A message that has just begun.
@@ -123,7 +128,12 @@ pub(super) fn write_head(reply: &Reply) -> Json<'_> {
         "content": Json::EMPTY_LIST,
         "stop_reason": Json::NULL,
         "stop_sequence": Json::NULL,
-        "usage": write_usage(reply.usage),
+        "stop_details": Json::NULL,
+        "container": Json::NULL,
+        "usage": write_usage(reply.usage)
+            .with("cache_creation", Json::NULL)
+            .with("inference_geo", Json::NULL)
+            .with("service_tier", Json::NULL),
     }
 }
 
@@ -142,11 +152,13 @@ pub(super) fn write_stop_sequence(reply: &Reply) -> Json<'_> {
 }
 
 pub(super) fn write_usage(usage: Usage) -> Json<'static> {
+    let details = (usage.reasoning > 0).then(|| object! { "thinking_tokens": usage.reasoning });
     object! {
         "input_tokens": uncached(usage),
         "cache_creation_input_tokens": usage.cache_written,
         "cache_read_input_tokens": usage.cached,
         "output_tokens": usage.output,
-        "output_tokens_details": (usage.reasoning > 0).then(|| object! { "thinking_tokens": usage.reasoning }),
+        "output_tokens_details": Json::from(details).or_null(),
+        "server_tool_use": Json::NULL,
     }
 }

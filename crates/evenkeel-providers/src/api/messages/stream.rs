@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use crate::api::Api;
 use crate::dialect::Dialect;
+use crate::ending::voids_answer;
 use crate::framing::sse;
 use crate::json::{Field, is, is_blank, is_set, object, plain_text};
 use crate::stream::events::Meaning;
@@ -58,6 +59,9 @@ impl Grammar for super::Messages {
             reader.reported = reader.stated.usage();
         }
         let delta = event.delta.unwrap_or_default();
+        if let Some(reason) = voids_answer(delta.stop_reason) {
+            return Ok(EventKind::Botched(reason));
+        }
         reader.note_stop(delta.stop_reason);
         Ok(match meaning(plain_text(event.r#type).map_or(name, str::as_bytes)) {
             _ if is_set(event.error) => EventKind::Failure,

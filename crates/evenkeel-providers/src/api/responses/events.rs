@@ -1,7 +1,7 @@
 //! Reads and writes the events of a Responses stream.
 
 use super::reply::{
-    BLANK_LINE, item_id, read_call, read_contents, read_ending, read_head, read_output, read_seal,
+    BLANK_LINE, item_id, read_contents, read_ending, read_head, read_opening, read_output, read_seal,
     write_head, write_item, write_part, write_response,
 };
 use crate::json::build::{Json, object};
@@ -43,7 +43,7 @@ impl ReadEvents for EventReader {
             "output_item.added" | "output_item.done" => {
                 let ((slot, known), item) = (self.item(event)?, event.at("item"));
                 if !std::mem::replace(&mut known.has_begun, true) {
-                    events.extend(read_call(slot, item));
+                    events.extend(read_opening(slot, item));
                 }
                 if name == "output_item.done" {
                     if !known.has_deltas

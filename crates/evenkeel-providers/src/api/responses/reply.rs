@@ -1,5 +1,8 @@
 //! Reads and writes a whole Responses reply, and the parts that its stream shares.
 
+#[path = "echo.rs"]
+pub(super) mod echo;
+
 use crate::json::build::{Json, object};
 use crate::json::node::Node;
 use crate::json::text::Text;
@@ -32,18 +35,23 @@ pub(super) fn read_head(response: Node<'_>) -> Head {
 
 pub(super) fn read_output<'a>(response: Node<'a>, events: &mut Vec<Event<'a>>) {
     for (slot, item) in (0..).zip(response.at("output").items()) {
-        events.extend(read_call(slot, item));
+        events.extend(read_opening(slot, item));
         read_contents(slot, item, events);
         events.extend(read_seal(item));
     }
 }
 
-pub(super) fn read_call<'a>(slot: u64, item: Node<'_>) -> Option<Event<'a>> {
-    (item.at("type").word() == "function_call").then(|| Event::Call {
-        slot,
-        id: item.at("call_id").string_or_empty(),
-        name: item.at("name").string_or_empty(),
-    })
+/// What is known of an item as it begins.
+pub(super) fn read_opening<'a>(slot: u64, item: Node<'_>) -> Option<Event<'a>> {
+    match item.at("type").word() {
+        "function_call" => Some(Event::Call {
+            slot,
+            id: item.at("call_id").string_or_empty(),
+            name: item.at("name").string_or_empty(),
+        }),
+        "message" => Some(Event::Message { is_commentary: item.at("phase").word() == "commentary" }),
+        _ => None,
+    }
 }
 
 /// What a stream sends of an item in deltas.
@@ -106,9 +114,9 @@ pub(super) fn write_response(reply: &Reply) -> Json<'_> {
     let (finish, usage) = (reply.finish(), reply.usage);
     let details = match finish {
         Finish::Stop => Json::NULL,
-        Finish::Length => object! { "reason": "max_output_tokens" },
+        // The schema wants a reason, and this is the one that the other APIs are given.
+        Finish::Length | Finish::Unknown => object! { "reason": "max_output_tokens" },
         Finish::Filtered => object! { "reason": "content_filter" },
-        Finish::Unknown => object! {},
     };
     let usage = object! {
         "input_tokens": usage.input,
@@ -127,7 +135,7 @@ pub(super) fn write_response(reply: &Reply) -> Json<'_> {
 
 /// A response that has just begun.
 pub(super) fn write_head(reply: &Reply) -> Json<'_> {
-    object! {
+    let own = object! {
         "id": format!("resp_{}", reply.head.id),
         "object": "response",
         "created_at": reply.head.created,
@@ -136,12 +144,10 @@ pub(super) fn write_head(reply: &Reply) -> Json<'_> {
         "error": Json::NULL,
         "incomplete_details": Json::NULL,
         "output": Json::EMPTY_LIST,
-        "parallel_tool_calls": true,
-        "tool_choice": "auto",
-        "tools": Json::EMPTY_LIST,
-        "store": false,
+        "completed_at": Json::NULL,
         "usage": Json::NULL,
-    }
+    };
+    reply.echo.iter().fold(own, |head, (name, value)| head.with(name, Json::raw(&**value)))
 }
 
 /// The id is marked, because a provider of this API would look for it in its store.
@@ -198,6 +204,8 @@ pub(super) fn write_part(block: &Block, is_done: bool) -> Json<'_> {
     match block.kind {
         Kind::Refusal => object! { "type": "refusal", "refusal": text },
         Kind::Reasoning(_) => object! { "type": "summary_text", "text": text },
-        _ => object! { "type": "output_text", "text": text, "annotations": Json::EMPTY_LIST },
+        _ => {
+            object! { "type": "output_text", "text": text, "annotations": Json::EMPTY_LIST, "logprobs": Json::EMPTY_LIST }
+        }
     }
 }

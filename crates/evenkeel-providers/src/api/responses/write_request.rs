@@ -16,11 +16,12 @@ impl crate::api::WriteRequest for super::Responses {
         model: &'a Model,
         omissions: &mut Omissions<'_>,
     ) -> Result<Json<'a>, Refusal> {
-        let input = Json::lazy(|add| {
+        let has_phases = has_phases(name);
+        let input = Json::lazy(move |add| {
             for turn in &request.turns {
                 match turn.role {
                     Role::User => write_user(&turn.parts, add),
-                    Role::Assistant => write_assistant(&turn.parts, add),
+                    Role::Assistant => write_assistant(&turn.parts, has_phases, add),
                 }
             }
         });
@@ -98,14 +99,29 @@ fn write_part<'a>(part: &'a Part<'a>) -> Json<'a> {
     }
 }
 
-fn write_assistant(parts: &[Part<'_>], add: Add<'_>) {
+/// GPTs from 5.3 label each message as commentary or as the final answer, and do worse without those labels.
+fn has_phases(model: &str) -> bool {
+    let version = model.rsplit_once("gpt-").and_then(|(_, rest)| rest.split('-').next());
+    let number = |part: &str| part.parse::<u32>().unwrap_or(0);
+    version.is_some_and(|version| {
+        let (major, minor) = version.split_once('.').unwrap_or((version, ""));
+        ((5, 3)..(30, 0)).contains(&(number(major), number(minor)))
+    })
+}
+
+fn write_assistant(parts: &[Part<'_>], has_phases: bool, add: Add<'_>) {
     // Reasoning is refused unless the item that it led to follows.
     let end = parts
         .iter()
         .rposition(|part| matches!(part, Part::Text(_) | Part::Call(_)))
         .map_or(0, |last| last + 1);
-    let items = parts[..end].iter().map(|part| match part {
-        Part::Text(text) => object! { "type": "message", "role": "assistant", "content": text },
+    let last_call = parts.iter().rposition(|part| matches!(part, Part::Call(_)));
+    let items = parts[..end].iter().enumerate().map(|(place, part)| match part {
+        Part::Text(text) => {
+            // No other API keeps the label, but what led to a tool call was commentary.
+            let phase = if last_call > Some(place) { "commentary" } else { "final_answer" };
+            object! { "type": "message", "role": "assistant", "content": text, "phase": has_phases.then_some(phase) }
+        }
         Part::Sealed(seal) => object! {
             "type": "reasoning", "id": seal.id.as_ref(), "summary": Json::EMPTY_LIST, "encrypted_content": &seal.signature,
         },

@@ -53,7 +53,8 @@ fn what_changes_the_answer_blocks_unless_it_is_in_the_drop_list() {
 #[test]
 fn a_malformed_request_is_refused_by_the_path_of_its_field() {
     let refuse = |body: &str| {
-        let incoming = Incoming { api: Chat, body: body.as_bytes(), path_streams: false, alt_sse: false };
+        let incoming =
+            Incoming { api: Chat, body: body.as_bytes(), path_streams: false, alt_sse: false, date: DATE };
         request(incoming, target(Gemini)).unwrap_err().to_string()
     };
     let wrong = r#"{"messages":[{"role":"user"},{"role":"user","content":[{"type":"text"}]}]}"#;
@@ -74,7 +75,8 @@ fn a_cut_stream_ends_in_an_error_and_never_in_a_normal_ending() {
 #[test]
 fn a_gemini_caller_without_sse_gets_a_json_array() {
     let body = hello(Gemini).to_string();
-    let incoming = Incoming { api: Gemini, body: body.as_bytes(), path_streams: true, alt_sse: false };
+    let incoming =
+        Incoming { api: Gemini, body: body.as_bytes(), path_streams: true, alt_sse: false, date: DATE };
     let context = || request(incoming, target(Chat)).unwrap().context;
     let (mut translator, mut out) = (StreamTranslator::new(context()), String::new());
     for (text, finish) in [("one", None), (" two", Some("stop"))] {
@@ -92,7 +94,7 @@ fn a_gemini_caller_without_sse_gets_a_json_array() {
 fn the_facade_gives_what_the_router_sends_and_answers() {
     let sent = translate(Chat, &hello_with(Chat, json!({"stream": true})), target(Gemini)).unwrap();
     assert_eq!(sent.path, "/v1beta/models/gemini-3-flash-preview:streamGenerateContent?alt=sse");
-    assert_eq!((sent.headers.len(), &*sent.context.direction()), (1, "chat->gemini"));
+    assert_eq!((sent.headers.len(), &*sent.context.direction()), (0, "chat->gemini"));
     let (status, body) = error(Messages, &Error::new(ErrorKind::Overloaded, "Busy").with_status(503));
     assert_eq!((status, &parse(&body)["error"]["message"]), (503, &json!("Busy")));
     assert_eq!(count_tokens(Messages, &[b' '; 400]).unwrap(), r#"{"input_tokens":100}"#);

@@ -1,6 +1,7 @@
 //! Tests of translation through its facade, and what they share.
 
 mod conversation;
+mod likeness;
 mod meaning;
 mod mistakes;
 mod properties;
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 use super::*;
 use Api::{Chat, Gemini, Messages, Responses};
 
+const DATE: u64 = 1_800_000_000;
 const APIS: [Api; 4] = [Chat, Responses, Messages, Gemini];
 
 fn target(api: Api) -> Target<'static> {
@@ -23,7 +25,10 @@ fn target(api: Api) -> Target<'static> {
 }
 
 fn translate(api: Api, body: &Value, target: Target<'_>) -> Result<Translated, Refusal> {
-    request(Incoming { api, body: body.to_string().as_bytes(), path_streams: false, alt_sse: true }, target)
+    request(
+        Incoming { api, body: body.to_string().as_bytes(), path_streams: false, alt_sse: true, date: DATE },
+        target,
+    )
 }
 
 fn parse(json: &str) -> Value {

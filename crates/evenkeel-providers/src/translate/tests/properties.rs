@@ -43,6 +43,7 @@ proptest! {
             let mut after = api.text().unwrap().read_request(document.root(), omissions).unwrap();
             history::prepare(&mut after, &model, "", omissions).unwrap();
             after.options = before.options;
+            after.echo = before.echo.clone();
             prop_assert_eq!(after, before);
         }
     }

@@ -25,7 +25,8 @@ fn small_parts_take_under_five_times_their_size_and_no_more_than_is_set_aside() 
         (Gemini, many(r#"{"contents":[{"parts":["#, r#"{"text":"word"}"#, "]}]}")),
     ] {
         for to in APIS.into_iter().filter(|to| *to != api) {
-            let incoming = Incoming { api, body: body.as_bytes(), path_streams: false, alt_sse: false };
+            let incoming =
+                Incoming { api, body: body.as_bytes(), path_streams: false, alt_sse: false, date: DATE };
             let peak = allocation_counter::measure(|| drop(request(incoming, target(to)).unwrap())).bytes_max
                 as usize;
             let most = memory_needed(body.as_bytes()).min(5 * body.len());
@@ -41,7 +42,8 @@ fn shapes_that_would_multiply_the_work_are_refused() {
         json!({"contents": [], "tools": {"functionDeclarations": vec![json!({"name": "f"}); 10_001]}})
             .to_string();
     for (body, words) in [(repeated, "none given twice"), (tools, "at most 10000 tools")] {
-        let incoming = Incoming { api: Gemini, body: body.as_bytes(), path_streams: false, alt_sse: false };
+        let incoming =
+            Incoming { api: Gemini, body: body.as_bytes(), path_streams: false, alt_sse: false, date: DATE };
         assert!(request(incoming, target(Chat)).unwrap_err().to_string().contains(words));
     }
 }
