@@ -212,11 +212,14 @@ impl Totals {
         if needs > 0 {
             message += &format!(", and it may cost ${}", rounded(needs));
         }
-        let error = self.payer.refusal(message);
-        match self.payer {
-            Payer::Job => error,
-            _ => error.with_retry_after(Duration::from_secs(self.seen.ends.saturating_sub(self.as_of))),
+        if self.payer == Payer::Job {
+            return self.payer.refusal(message);
         }
+        let reset = jiff::Timestamp::from_second(self.seen.ends as i64).unwrap_or_default();
+        message += &format!("; the limit resets on {} UTC", reset.strftime("%Y-%m-%d at %H:%M"));
+        self.payer
+            .refusal(message)
+            .with_retry_after(Duration::from_secs(self.seen.ends.saturating_sub(self.as_of)))
     }
 
     /// Goes on in another ledger, from the higher of that one's total and its own.

@@ -196,5 +196,5 @@ async fn a_refusal_gives_a_small_sum_in_full() {
     let limit = SpendLimit::new(1e-6, Period::Day).unwrap();
     let cheap = tuned("a", |policy| policy.price(Price::new(0.0, 0.123)).spend_limit(&limit));
     let got = ask(&scripted(over([cheap]), &[&[ok()]]).0, chat_with(r#","max_tokens":100"#)).await;
-    assert!(got.body.contains("may cost $0.000012\""), "{got:?}");
+    assert!(got.body.contains("may cost $0.000012;"), "{got:?}");
 }
