@@ -45,9 +45,9 @@ fn wrapper(line: &str) -> Option<&str> {
 fn definition<'a>(apis: &'a [PublicApi], name: &str) -> Option<(&'a PublicApi, &'a PublicItem)> {
     let depth = |item: &PublicItem| {
         let line = item.to_string();
-        let is_definition = ["struct", "enum", "trait", "type", "fn"]
-            .iter()
-            .any(|kind| line.contains(&format!("pub {kind} ")));
+        let kinds: &[&str] =
+            if name.starts_with(char::is_uppercase) { &["struct", "enum", "trait"] } else { &["fn"] };
+        let is_definition = kinds.iter().any(|kind| line.contains(&format!("pub {kind} ")));
         let path = line.split(|c| !is_in_path(c)).find(|word| word.contains("::"))?.trim_end_matches(':');
         (is_definition && path.ends_with(&format!("::{name}"))).then(|| path.matches("::").count())
     };
@@ -73,7 +73,7 @@ fn with_members<'a>(api: &'a PublicApi, root: &PublicItem) -> impl Iterator<Item
 
 fn with_outer_paths(line: &str, paths: &BTreeMap<String, String>) -> String {
     let rename = |word: &str| {
-        let segments: Vec<_> = word.trim_end_matches(|c| !is_in_path(c)).split("::").collect();
+        let segments: Vec<_> = word.trim_end_matches(|c| c == ':' || !is_in_path(c)).split("::").collect();
         // A module may have the name of a function.
         let is_item =
             |place: usize| place + 1 == segments.len() || segments[place].starts_with(char::is_uppercase);
