@@ -70,7 +70,7 @@ pub fn make(options: &TableOptions, recipe: &Recipe, id_column: Option<&str>, ou
         gaps.add(has_gap.into(), || format!("{id:?}"));
         trimmed.add(cell.is_some_and(|cell| cell != id).into(), || format!("{id:?}"));
         let body = recipe.body(&prompt, system.as_deref());
-        let line = line(&quoted(&id), &quoted(recipe.api.url()), &body) + "\n";
+        let line = line(&quoted(&id), &quoted(&recipe.url()), &body) + "\n";
         ensure!(
             line.len() <= MAX_LINE_BYTES,
             "the request for this row is longer than 64 MiB. Shorten its cells"

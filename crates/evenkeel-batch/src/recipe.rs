@@ -1,9 +1,10 @@
 //! How a row's cells become a request, for `batch make` and `batch ask`.
 
 use anyhow::{Context, Result, bail, ensure};
-use evenkeel_providers::highest_messages_cap;
-use evenkeel_tables::json::{compact, quoted};
-use serde::Serialize;
+pub use evenkeel_providers::endpoint::Api;
+use evenkeel_providers::json::edit::Object;
+use evenkeel_providers::prompt::{self, Prompt};
+use evenkeel_tables::json::compact;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -11,14 +12,6 @@ use crate::template::Template;
 
 /// For a Messages request to a model whose highest cap is not known.
 const OTHER_MODELS_CAP: u32 = 32_000;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Api {
-    Chat,
-    Responses,
-    Messages,
-    Embeddings,
-}
 
 /// A field of the request, and the JSON of its value.
 #[derive(Clone)]
@@ -66,7 +59,7 @@ impl Setting {
 }
 
 pub fn messages_cap(model: &str) -> u32 {
-    if model.to_lowercase().contains("claude") { highest_messages_cap(model) } else { OTHER_MODELS_CAP }
+    prompt::highest_cap(Api::Messages, model).and_then(|cap| cap.try_into().ok()).unwrap_or(OTHER_MODELS_CAP)
 }
 
 impl<'a> Prompts<'a> {
@@ -80,17 +73,6 @@ impl<'a> Prompts<'a> {
     }
 }
 
-impl Api {
-    pub fn url(self) -> &'static str {
-        match self {
-            Self::Chat => "/v1/chat/completions",
-            Self::Responses => "/v1/responses",
-            Self::Messages => "/v1/messages",
-            Self::Embeddings => "/v1/embeddings",
-        }
-    }
-}
-
 impl Recipe {
     pub fn prompts(&self) -> Prompts<'_> {
         Prompts { prompt: Template::parse(&self.prompt), system: self.system.as_deref().map(Template::parse) }
@@ -98,37 +80,22 @@ impl Recipe {
 
     /// The request's JSON. Its keys are sorted, so the order of `--set` options changes nothing.
     pub fn body(&self, prompt: &str, system: Option<&str>) -> String {
-        #[derive(Serialize)]
-        struct Turn<'a> {
-            content: &'a str,
-            role: &'a str,
+        let request =
+            Prompt { model: &self.model, system, text: prompt, cap: self.max_tokens.map(u64::from) }
+                .request(self.api);
+        let Some(mut body) = Object::read(request.as_bytes()) else { return request };
+        for Setting { key, json } in &self.settings {
+            body.remove(key);
+            if json != "null" {
+                body.set_json(key, json.clone());
+            }
         }
-        // A prompt can be a whole document, so it is not copied into a `Value` on the way.
-        let turns = |system: Option<&str>| {
-            let system = system.map(|content| Turn { content, role: "system" });
-            let turns: Vec<_> = system.into_iter().chain([Turn { content: prompt, role: "user" }]).collect();
-            serde_json::to_string(&turns).ok()
-        };
-        let cap = self.max_tokens.map(|cap| cap.to_string());
-        let fields = match self.api {
-            Api::Chat => vec![("messages", turns(system)), ("max_completion_tokens", cap)],
-            Api::Responses => {
-                vec![
-                    ("input", Some(quoted(prompt))),
-                    ("instructions", system.map(quoted)),
-                    ("max_output_tokens", cap),
-                ]
-            }
-            Api::Messages => {
-                vec![("messages", turns(None)), ("system", system.map(quoted)), ("max_tokens", cap)]
-            }
-            Api::Embeddings => vec![("input", Some(quoted(prompt)))],
-        };
-        let fields = fields.into_iter().chain([("model", Some(quoted(&self.model)))]);
-        let mut members: std::collections::BTreeMap<_, _> =
-            fields.filter_map(|(key, json)| Some((key, json?))).collect();
-        members.extend(self.settings.iter().map(|setting| (&*setting.key, setting.json.clone())));
-        evenkeel_tables::json::object(members.into_iter().filter(|(_, json)| json != "null"))
+        body.sort();
+        body.finish()
+    }
+
+    pub fn url(&self) -> String {
+        prompt::path(self.api, &self.model)
     }
 }
 

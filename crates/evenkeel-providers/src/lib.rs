@@ -25,5 +25,3 @@ pub mod stored;
 pub mod stream;
 pub mod translate;
 mod usage;
-
-pub use api::{highest_messages_cap, strict_schema};

@@ -2,6 +2,7 @@
 
 use crate::api::Api;
 use crate::json::node::{Document, Node};
+use crate::translate::models::Model;
 
 pub struct Prompt<'a> {
     pub model: &'a str,
@@ -22,6 +23,16 @@ impl Prompt<'_> {
 /// Where a request for a whole answer goes.
 pub fn path(api: Api, model: &str) -> String {
     api.text().map_or_else(|| "/v1/embeddings".to_owned(), |api| api.path(model, false))
+}
+
+/// The path and the JSON of the field that asks for an answer that fits `schema`. The answer must still be checked.
+pub fn schema_field(api: Api, schema: &str) -> Option<(&'static str, String)> {
+    Some(api.text()?.write_schema(schema))
+}
+
+/// The highest token cap that `model` takes, if that is known.
+pub fn highest_cap(api: Api, model: &str) -> Option<u64> {
+    model.to_lowercase().contains("claude").then(|| Model::of(api, model).most_tokens)
 }
 
 /// The text of each answer in a reply, or where it has none, the JSON of its tool calls, one to a line. `None` if the

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use anyhow::Result;
 use evenkeel::{Error, ErrorKind};
+use evenkeel_providers::prompt::path;
 use evenkeel_queue::store::{Key, Lease, Line, Outcome, Spent};
 use evenkeel_queue::worker::{Reading, Task};
 use evenkeel_tables::json::{compact, object, quoted};
@@ -50,11 +51,11 @@ impl Query for Embed {
     }
 
     fn line(&self, cells: &[Cow<'_, str>], is_wanted: bool) -> (Key, Option<Line>) {
-        let key = Key::of([Api::Embeddings.url(), &self.opening, &cells[0]].map(str::as_bytes));
+        let key = Key::of([&*path(Api::Embeddings, ""), &self.opening, &cells[0]].map(str::as_bytes));
         (
             key,
             is_wanted.then(|| Line {
-                url: Api::Embeddings.url().into(),
+                url: path(Api::Embeddings, ""),
                 body: quoted(&cells[0]).into(),
                 ..Line::default()
             }),
@@ -82,7 +83,7 @@ impl Task for Embed {
     fn request(&self, rows: &[&Line]) -> Result<Line, Box<Outcome>> {
         let texts: Vec<_> = rows.iter().map(|row| &row.body[..]).collect();
         let body = [self.opening.as_bytes(), &texts.join(&b','), b"]}"].concat();
-        Ok(Line { url: Api::Embeddings.url().into(), body: body.into(), ..Line::default() })
+        Ok(Line { url: path(Api::Embeddings, ""), body: body.into(), ..Line::default() })
     }
 
     fn read(&self, rows: &[Lease], reply: Outcome, spent: Spent) -> Result<Vec<Reading>, Error> {

@@ -7,17 +7,18 @@ use evenkeel::output::InvalidOutput;
 use evenkeel::{Error, ErrorKind};
 use evenkeel_display::counted;
 use evenkeel_providers::ending::Ending;
-use evenkeel_providers::strict_schema;
+use evenkeel_providers::json::edit::Object;
+use evenkeel_providers::prompt;
 use evenkeel_queue::store::{Key, Lease, Line, Outcome, Spent};
 use evenkeel_queue::worker::{Reading, Task};
-use evenkeel_tables::json::{Members, object, quoted};
+use evenkeel_tables::json::{object, quoted};
 use evenkeel_tables::{Cell, Column, Kind};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::fields::Shape;
 use super::{Query, Stored};
-use crate::answer::AnswerSummary;
+use crate::answer;
 use crate::recipe::{Api, Recipe, Setting};
 
 /// How often a bad answer is asked for again.
@@ -28,21 +29,6 @@ const LONGEST_ERROR: usize = 2000;
 /// Stands for any token limit in the hash of a Messages request, which must have one.
 const HASHED_LIMIT: u32 = 1024;
 const TOKEN_LIMITS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
-/// Keywords that OpenAI's strict mode refuses.
-const NOT_STRICT: [&str; 12] = [
-    "allOf",
-    "oneOf",
-    "not",
-    "if",
-    "dependentRequired",
-    "dependentSchemas",
-    "patternProperties",
-    "propertyNames",
-    "uniqueItems",
-    "contains",
-    "prefixItems",
-    "minProperties",
-];
 
 pub struct Question {
     recipe: Recipe,
@@ -56,8 +42,7 @@ pub struct Question {
 }
 
 impl Question {
-    /// `is_from_file` says that the user wrote the shape's schema.
-    pub fn new(mut recipe: Recipe, shape: Option<Shape>, is_from_file: bool) -> Result<Self> {
+    pub fn new(mut recipe: Recipe, shape: Option<Shape>) -> Result<Self> {
         recipe.settings.iter().try_for_each(ensure_answer_is_kept)?;
         // A whole answer does not depend on the limit, so raising that asks only the rows that it cut short.
         let max_tokens =
@@ -65,7 +50,7 @@ impl Question {
         let limits: Vec<_> =
             recipe.settings.extract_if(.., |setting| TOKEN_LIMITS.contains(&&*setting.key)).collect();
         let schema = shape.as_ref().map_or("", |shape| &shape.schema);
-        let settings = Key::of([recipe.api.url(), &recipe.body("", None), schema].map(str::as_bytes));
+        let settings = Key::of([&*recipe.url(), &recipe.body("", None), schema].map(str::as_bytes));
         let set_limit =
             limits.iter().rev().find_map(|setting| Some((setting.json.parse().ok()?, &setting.key)));
         let (token_limit, limit_option) = match set_limit {
@@ -75,7 +60,7 @@ impl Question {
         recipe.max_tokens = max_tokens;
         recipe.settings.extend(limits);
         if let Some(shape) = &shape {
-            ask_for_structure(&mut recipe, &shape.schema, is_from_file);
+            ask_for_structure(&mut recipe, &shape.schema);
         }
         Ok(Self { recipe, shape, settings, token_limit, limit_option })
     }
@@ -103,31 +88,18 @@ fn ensure_answer_is_kept(Setting { key, json }: &Setting) -> Result<()> {
 }
 
 /// Adds the API's structured-output setting, unless `--set` has one.
-fn ask_for_structure(recipe: &mut Recipe, schema: &str, is_from_file: bool) {
-    let is_same =
-        |strict: String| serde_json::from_str::<Value>(&strict).ok() == serde_json::from_str(schema).ok();
-    // Strict mode is asked for only if the schema fits it as it is. The answer is checked either way.
-    let is_strict = strict_schema(schema, false).is_some_and(is_same)
-        && !(is_from_file && NOT_STRICT.iter().any(|keyword| schema.contains(&format!("\"{keyword}\":"))));
-    let named = format!(r#""name":"answer","strict":{is_strict},"schema":{schema}"#);
-    let (key, format) = match recipe.api {
-        Api::Responses => ("text", format!(r#"{{"type":"json_schema",{named}}}"#)),
-        Api::Messages => {
-            let schema = strict_schema(schema, true).unwrap_or_else(|| schema.to_owned());
-            ("output_config", format!(r#"{{"type":"json_schema","schema":{schema}}}"#))
-        }
-        Api::Chat | Api::Embeddings => {
-            let json = format!(r#"{{"type":"json_schema","json_schema":{{{named}}}}}"#);
-            return recipe.settings.insert(0, Setting { key: "response_format".into(), json });
-        }
-    };
-    // These two objects hold other settings too.
-    let given =
-        recipe.settings.iter().rfind(|setting| setting.key == key).map_or("{}", |setting| &setting.json);
-    if let Some(others) = Members::parse(given).ok().filter(|others| others.get("format").is_none()) {
-        let json =
-            object(others.0.iter().map(|(name, value)| (&**name, value.get())).chain([("format", &*format)]));
-        recipe.settings.push(Setting { key: key.into(), json });
+fn ask_for_structure(recipe: &mut Recipe, schema: &str) {
+    let Some((path, format)) = prompt::schema_field(recipe.api, schema) else { return };
+    let key = path.split('.').next().unwrap_or(path);
+    // The field may be in an object that holds other settings too.
+    let given = recipe.settings.iter().rfind(|setting| setting.key == key);
+    let given = object(given.map(|setting| (key, &setting.json)));
+    if let Some(mut fields) = Object::read(given.as_bytes())
+        && fields.get(path).is_none()
+        && !given.ends_with(":null}")
+    {
+        fields.set_json(path, format);
+        recipe.settings.extend(fields.get(key).map(|json| Setting { key: key.into(), json: json.into() }));
     }
 }
 
@@ -154,7 +126,7 @@ impl Query for Question {
         let (prompt, system) = self.recipe.prompts().fill(&mut cells.iter().map(|cell| &**cell));
         let key = self.key(&prompt, system.as_deref());
         let line = || Line {
-            url: self.recipe.api.url().into(),
+            url: self.recipe.url(),
             body: self.recipe.body(&prompt, system.as_deref()).into(),
             ..Line::default()
         };
@@ -180,7 +152,7 @@ impl Query for Question {
 impl Task for Question {
     fn read(&self, rows: &[Lease], reply: Outcome, spent: Spent) -> Result<Vec<Reading>, Error> {
         let (row, body) = (&rows[0], reply.body.clone());
-        let text = AnswerSummary::read(&body).text();
+        let text = answer::text(&body);
         let ending = match Ending::of(&body) {
             // A cell has room only for text.
             Ending::Whole if text.trim().is_empty() => Ending::Empty,
@@ -244,23 +216,16 @@ impl Task for Question {
 fn continued(request: &[u8], refused: &str, feedback: &str) -> Option<String> {
     // Anthropic refuses a turn that is empty.
     let refused = if refused.trim().is_empty() { "(no reply)".into() } else { shortened(refused.trim()) };
-    let mut members = Vec::new();
-    for (key, value) in Members::parse(str::from_utf8(request).ok()?).ok()?.0 {
-        if key != "messages" && key != "input" {
-            members.push((key, value.get().to_owned()));
-            continue;
-        }
-        let mut turns = match serde_json::from_str(value.get()).ok()? {
-            Value::Array(turns) => turns,
-            prompt => vec![json!({"role": "user", "content": prompt})],
-        };
-        turns.extend([
-            json!({"role": "assistant", "content": refused}),
-            json!({"role": "user", "content": feedback}),
-        ]);
-        members.push((key, Value::from(turns).to_string()));
-    }
-    Some(object(members.iter().map(|(key, json)| (&**key, json))))
+    let mut request = Object::read(request)?;
+    let history = ["messages", "input"].into_iter().find(|name| request.has(name))?;
+    let mut turns = match serde_json::from_str(request.get(history)?).ok()? {
+        Value::Array(turns) => turns,
+        prompt => vec![json!({"role": "user", "content": prompt})],
+    };
+    turns.push(json!({"role": "assistant", "content": refused}));
+    turns.push(json!({"role": "user", "content": feedback}));
+    request.set(history, turns);
+    Some(request.finish())
 }
 
 fn shortened(text: &str) -> String {

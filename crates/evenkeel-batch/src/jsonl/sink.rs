@@ -8,7 +8,6 @@ use evenkeel_queue::store::{Location, Settled};
 use evenkeel_tables::{Cell, CsvWriter, WholeFile, ensure_distinct};
 
 use super::{Format, result_line};
-use crate::answer::AnswerSummary;
 use crate::pipeline::{Drafts, Results, Sink, Tally};
 use crate::report::{Report, by_fallback};
 
@@ -136,7 +135,7 @@ impl<'a> Writer<'a> {
         let Settled { custom_id, outcome } = settled;
         let (mut answer, mut error, mut answered_by) = Default::default();
         if outcome.is_answer() {
-            answer = AnswerSummary::read(&outcome.body).text().into_owned();
+            answer = crate::answer::text(&outcome.body);
             answered_by = outcome.origin.answered_by.clone();
         } else {
             error = format!("{}: {}", outcome.kind, outcome.message);

@@ -99,6 +99,8 @@ pub(crate) trait TextApi: Grammar + Resume + ReadRequest + WriteRequest + Strip 
     fn path(&self, model: &str, streams: bool) -> String;
     /// The request for one prompt, with nothing in it that the prompt does not ask for.
     fn write_prompt<'a>(&self, prompt: &Prompt<'a>) -> Json<'a>;
+    /// The path and the JSON of the field that asks for an answer that fits `schema`, as far as the API can.
+    fn write_schema(&self, schema: &str) -> (&'static str, String);
     /// The parts of each answer in a reply, or `None` if the reply is not in this API.
     fn answers<'a>(&self, reply: Node<'a>) -> Option<Vec<Vec<Node<'a>>>>;
     /// The reply to a call that counts tokens, if the API has one.
@@ -130,14 +132,4 @@ pub(crate) trait Strip {
 pub(crate) trait Replies {
     fn read_reply<'a>(&self, body: Node<'a>, events: &mut Vec<Event<'a>>) -> Result<(), Error>;
     fn write_reply<'a>(&self, reply: &'a Reply, options: ReplyOptions) -> Result<Json<'a>, Error>;
-}
-
-/// A JSON Schema as Anthropic's or OpenAI's strict mode takes it, unless that would forbid answers that it allows.
-pub fn strict_schema(schema: &str, is_for_messages: bool) -> Option<String> {
-    if is_for_messages { messages::STRICT } else { openai::STRICT }.adapt(schema)
-}
-
-/// The highest token cap that a Messages request for `model` may have.
-pub fn highest_messages_cap(model: &str) -> u32 {
-    Model::of(Api::Messages, model).most_tokens.try_into().unwrap_or(u32::MAX)
 }

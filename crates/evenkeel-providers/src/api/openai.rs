@@ -7,7 +7,19 @@ use crate::translate::omissions::{Omissions, Refusal};
 use crate::translate::request::{Choice, Format, Level, Media, Part, Request, Tool};
 use crate::translate::schema::{Strictness, is_not_an_object};
 
-pub(super) const STRICT: Strictness = Strictness { requires_every_property: true, lacks: &[] };
+const STRICT: Strictness = Strictness {
+    requires_every_property: true,
+    lacks: "",
+    refuses: "allOf oneOf not if dependentRequired dependentSchemas patternProperties propertyNames uniqueItems contains \
+              prefixItems minProperties",
+};
+
+/// A schema as it was written, which is strict only if it fits that mode as it is.
+pub(super) fn named_schema(schema: &str) -> Json<'_> {
+    let value = |json: &str| serde_json::from_str::<serde_json::Value>(json).ok();
+    let is_strict = STRICT.adapt(schema).is_some_and(|strict| value(&strict) == value(schema));
+    object! { "name": "answer", "strict": is_strict, "schema": Json::raw(schema) }
+}
 
 pub(super) fn read_mode<'a>(mode: Node<'_>) -> Result<Choice<'a>, Refusal> {
     match mode.keyword()? {

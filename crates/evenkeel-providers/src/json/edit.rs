@@ -83,6 +83,10 @@ impl<'a> Object<'a> {
         true
     }
 
+    pub fn sort(&mut self) {
+        self.0.sort();
+    }
+
     fn place(&self, key: &str) -> Option<usize> {
         self.0.iter().rposition(|(name, _)| is_key(name, key))
     }

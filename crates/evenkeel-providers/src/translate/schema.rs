@@ -23,8 +23,10 @@ pub(crate) fn of_arguments(schema: Node<'_>) -> Result<String, Refusal> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Strictness {
     pub(crate) requires_every_property: bool,
-    /// Keywords that it refuses. They are named as dropped, and the model reads them in the description.
-    pub(crate) lacks: &'static [&'static str],
+    /// Keywords that it does not take, with spaces between them. They are named as dropped, and the model reads them in the description.
+    pub(crate) lacks: &'static str,
+    /// Keywords with which a schema cannot be strict at all.
+    pub(crate) refuses: &'static str,
 }
 
 impl Strictness {
@@ -67,11 +69,14 @@ impl Strictness {
         }
         let (mut members, mut bounds) = (Vec::new(), Vec::new());
         for (keyword, value) in schema.members() {
-            if self.lacks.contains(&keyword) {
+            let is_among = |keywords: &str| keywords.split(' ').any(|known| known == keyword);
+            if is_among(self.refuses) {
+                return None;
+            } else if is_among(self.lacks) {
                 if let Some(dropped) = dropped {
                     dropped.push(keyword);
-                    bounds.push(format!("{keyword}: {}", value.raw()));
                 }
+                bounds.push(format!("{keyword}: {}", value.raw()));
             } else if NESTED.contains(&keyword) {
                 members.push((keyword, self.close(value, dropped)?));
             } else if NAMED.contains(&keyword) {

@@ -127,7 +127,7 @@ async fn a_request_that_bedrock_cannot_take_goes_to_the_next_deployment_or_is_re
     let climbing = |model: &str| post("/v1/messages", json!({"model": model}).to_string());
     for (request, cause) in [
         (messages(r#","mcp_servers":[{}]"#), "mcp_servers"),
-        (messages(&r#","a":1"#.repeat(1024)), "over 1024 fields"),
+        (messages(&r#","a":1"#.repeat(1024)), "at most 1,024 fields"),
         (climbing(".."), "cannot be put in a URL"),
         (climbing("x/../../guardrails"), "cannot be put in a URL"),
         (chat(), "serves this API"),

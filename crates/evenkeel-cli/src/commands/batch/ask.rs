@@ -7,8 +7,9 @@ use evenkeel_batch::ask::{self, Field, Question, Shape};
 use evenkeel_batch::recipe::Api;
 
 use super::queue::QueueArgs;
-use super::recipe::{RecipeArgs, api};
+use super::recipe::RecipeArgs;
 use super::table::JobArgs;
+use crate::commands::simulate::api_parser;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -28,7 +29,7 @@ pub struct Args {
     #[command(flatten)]
     recipe: RecipeArgs,
     /// The API that the requests are written for
-    #[arg(long, default_value = "chat", value_parser = api(&["chat", "responses", "messages"]))]
+    #[arg(long, default_value = "chat", value_parser = api_parser(&[Api::Chat, Api::Responses, Api::Messages]))]
     api: Api,
     /// A new column: text, integer, number, boolean, or choices as in 'mood:glad|sad'; can be repeated [default: one of text, named answer]
     #[arg(long = "field", value_name = "NAME:TYPE", value_parser = Field::parse)]
@@ -50,7 +51,7 @@ impl Args {
             None if self.fields.is_empty() => None,
             None => Some(Shape::of_fields(&self.fields)?),
         };
-        let query = Question::new(recipe, shape, self.schema.is_some())?;
+        let query = Question::new(recipe, shape)?;
         let job = self.job.options();
         self.queue.run(&job.output, async |runner| ask::run(runner, &job, query).await).await
     }

@@ -7,8 +7,9 @@ use evenkeel_batch::make::make;
 use evenkeel_batch::recipe::Api;
 use evenkeel_display::{counted, shell_word};
 
-use super::recipe::{RecipeArgs, api};
+use super::recipe::RecipeArgs;
 use super::table::TableArgs;
+use crate::commands::simulate::api_parser;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -26,7 +27,7 @@ pub struct Args {
     #[command(flatten)]
     recipe: RecipeArgs,
     /// The API that the requests are written for
-    #[arg(long, default_value = "chat", value_parser = api(&["chat", "responses", "messages", "embeddings"]))]
+    #[arg(long, default_value = "chat", value_parser = api_parser(&[Api::Chat, Api::Responses, Api::Messages, Api::Embeddings]))]
     api: Api,
     /// Where to write the requests, as Batch JSONL
     #[arg(long, value_name = "FILE")]

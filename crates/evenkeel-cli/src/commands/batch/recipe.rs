@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use clap::builder::NonEmptyStringValueParser;
 use evenkeel_batch::recipe::{Api, Recipe, Setting, messages_cap};
 use evenkeel_tables::text;
 
@@ -60,14 +60,4 @@ impl RecipeArgs {
         );
         Ok(recipe)
     }
-}
-
-/// Reads `--api`, which must be one of these `names`.
-pub fn api(names: &'static [&'static str]) -> impl TypedValueParser<Value = Api> {
-    PossibleValuesParser::new(names).map(|name| match &*name {
-        "responses" => Api::Responses,
-        "messages" => Api::Messages,
-        "embeddings" => Api::Embeddings,
-        _ => Api::Chat,
-    })
 }

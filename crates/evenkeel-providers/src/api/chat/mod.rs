@@ -8,7 +8,7 @@ mod stream;
 mod strip;
 mod write_request;
 
-use super::{Api, Fields, TextApi};
+use super::{Api, Fields, TextApi, openai};
 use crate::json::build::{Json, object};
 use crate::json::node::Node;
 use crate::prompt::Prompt;
@@ -38,6 +38,13 @@ impl TextApi for Chat {
         let messages = vec![system.into(), object! { "content": prompt.text, "role": "user" }];
         let cap_field = Model::of(Api::Chat, prompt.model).cap_field;
         object! { "model": prompt.model, "messages": messages, cap_field: prompt.cap }
+    }
+
+    fn write_schema(&self, schema: &str) -> (&'static str, String) {
+        (
+            "response_format",
+            object! { "type": "json_schema", "json_schema": openai::named_schema(schema) }.finish(),
+        )
     }
 
     fn answers<'a>(&self, reply: Node<'a>) -> Option<Vec<Vec<Node<'a>>>> {

@@ -42,6 +42,10 @@ impl TextApi for Gemini {
         }
     }
 
+    fn write_schema(&self, schema: &str) -> (&'static str, String) {
+        ("generationConfig.responseJsonSchema", schema.to_owned())
+    }
+
     fn answers<'a>(&self, reply: Node<'a>) -> Option<Vec<Vec<Node<'a>>>> {
         let parts = |candidate: Node<'a>| {
             candidate.at("content").at("parts").items().filter(|part| !part.at("thought").is_true()).collect()

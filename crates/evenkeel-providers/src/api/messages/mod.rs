@@ -14,7 +14,6 @@ use crate::json::node::Node;
 use crate::prompt::Prompt;
 use crate::translate::reply::{ReadEvents, WriteEvents};
 use crate::translate::request::ReplyOptions;
-pub(super) use write_request::STRICT;
 
 #[derive(Debug)]
 pub(crate) struct Messages;
@@ -37,6 +36,11 @@ impl TextApi for Messages {
     fn write_prompt<'a>(&self, prompt: &Prompt<'a>) -> Json<'a> {
         let messages = vec![object! { "content": prompt.text, "role": "user" }];
         object! { "model": prompt.model, "system": prompt.system, "messages": messages, "max_tokens": prompt.cap }
+    }
+
+    fn write_schema(&self, schema: &str) -> (&'static str, String) {
+        let schema = write_request::STRICT.adapt(schema).map_or(Json::raw(schema), Json::raw);
+        ("output_config.format", object! { "type": "json_schema", "schema": schema }.finish())
     }
 
     fn answers<'a>(&self, reply: Node<'a>) -> Option<Vec<Vec<Node<'a>>>> {

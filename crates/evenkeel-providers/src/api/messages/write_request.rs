@@ -12,20 +12,9 @@ const ASK_FOR_JSON: &str = "Reply with one JSON object and nothing else: no pros
 
 pub(crate) const STRICT: Strictness = Strictness {
     requires_every_property: false,
-    lacks: &[
-        "minimum",
-        "maximum",
-        "exclusiveMinimum",
-        "exclusiveMaximum",
-        "multipleOf",
-        "minLength",
-        "maxLength",
-        "minItems",
-        "maxItems",
-        "uniqueItems",
-        "minProperties",
-        "maxProperties",
-    ],
+    lacks: "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength minItems maxItems \
+            uniqueItems minProperties maxProperties",
+    refuses: "",
 };
 
 impl crate::api::WriteRequest for super::Messages {

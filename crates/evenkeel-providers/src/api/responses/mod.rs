@@ -8,7 +8,7 @@ mod stream;
 mod strip;
 mod write_request;
 
-use super::{Api, Fields, TextApi};
+use super::{Api, Fields, TextApi, openai};
 use crate::json::build::{Json, object};
 use crate::json::node::Node;
 use crate::prompt::Prompt;
@@ -31,6 +31,10 @@ impl TextApi for Responses {
         object! {
             "model": prompt.model, "instructions": prompt.system, "input": prompt.text, "max_output_tokens": prompt.cap,
         }
+    }
+
+    fn write_schema(&self, schema: &str) -> (&'static str, String) {
+        ("text.format", openai::named_schema(schema).with("type", "json_schema").finish())
     }
 
     fn answers<'a>(&self, reply: Node<'a>) -> Option<Vec<Vec<Node<'a>>>> {
