@@ -8,6 +8,7 @@ pub(crate) mod overwrite;
 mod row_map;
 mod runner;
 mod save;
+mod unchanged;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -51,6 +52,11 @@ pub(crate) trait Sink: Send {
     /// Whether a file that opens with these bytes is of the kind that it writes.
     fn recognises(&self, _opening: &[u8]) -> bool {
         false
+    }
+
+    /// Of all that its one file depends on but the results, if it is not to write the same file again.
+    fn digest(&self) -> Result<Option<blake3::Hasher>> {
+        Ok(None)
     }
 
     /// Takes every row. The files are put in their places afterwards.

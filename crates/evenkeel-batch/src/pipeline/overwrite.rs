@@ -74,7 +74,7 @@ async fn is_replaceable(path: &Path, store: Option<&Store>) -> Result<bool> {
     }
 }
 
-fn digest(path: &Path) -> Result<String> {
+pub(super) fn digest(path: &Path) -> Result<String> {
     let hash = File::open(path).and_then(|file| Ok(blake3::Hasher::new().update_reader(file)?.finalize()));
     Ok(hash.with_context(|| cannot_read(path))?.to_string())
 }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use evenkeel_queue::store::{JobId, Outcome, Settled, Store};
 use tokio::sync::mpsc;
 
+use super::unchanged::Ingredients;
 use super::{RowMap, Sink, Slot, overwrite};
 use crate::report::Report;
 
@@ -26,6 +27,8 @@ pub struct Tally {
     pub left_out: i64,
     /// Selected, and still without a result.
     pub waiting: i64,
+    /// The output was already as it would have been written.
+    pub is_unchanged: bool,
 }
 
 impl Tally {
@@ -35,6 +38,15 @@ impl Tally {
 
     fn fail(&mut self, kind: &str, message: &str) {
         self.failed.entry(kind.to_owned()).or_insert_with(|| (0, message.to_owned())).0 += 1;
+    }
+
+    pub(super) fn count(&mut self, slot: Slot, outcome: Option<&Outcome>) {
+        match (slot, outcome) {
+            (_, Some(outcome)) => self.add(outcome),
+            (Slot::Blank, _) => {}
+            (Slot::Line { is_selected: true, .. }, _) => self.waiting += 1,
+            _ => self.left_out += 1,
+        }
     }
 
     fn add(&mut self, outcome: &Outcome) {
@@ -71,12 +83,7 @@ impl Results {
                 }
             }
         };
-        match (slot, &settled) {
-            (_, Some(settled)) => self.tally.add(&settled.outcome),
-            (Slot::Blank, _) => {}
-            (Slot::Line { is_selected: true, .. }, _) => self.tally.waiting += 1,
-            _ => self.tally.left_out += 1,
-        }
+        self.tally.count(slot, settled.as_ref().map(|settled| &settled.outcome));
         Ok(settled)
     }
 
@@ -96,6 +103,17 @@ pub async fn save(
     is_demo: bool,
 ) -> Result<(Tally, Vec<String>)> {
     let job = report.job.id;
+    let mut ingredients = None;
+    if let Some(digest) = sink.digest()? {
+        let gathered = Ingredients::gather(digest, store, &report.job, &mut row_map).await?;
+        let path = sink.paths()[0].to_owned();
+        if gathered.are_in(&path, store).await? {
+            let tally = Tally { is_unchanged: true, ..gathered.tally };
+            let lines = sink.describe(&tally, report);
+            return Ok((tally, lines));
+        }
+        ingredients = Some((gathered, path));
+    }
     let (sender, groups) = mpsc::channel(1);
     let mut results = Results {
         rows: row_map.rows(),
@@ -116,6 +134,9 @@ pub async fn save(
     let mut lacks_real_answers = is_demo || tally.answered == 0;
     for file in drafts.files {
         lines.extend(overwrite::replace(file, store, std::mem::take(&mut lacks_real_answers)).await?);
+    }
+    if let Some((ingredients, path)) = ingredients {
+        ingredients.note(&path, store).await?;
     }
     lines.extend(sink.describe(&tally, report));
     Ok((tally, lines))

@@ -104,6 +104,13 @@ impl Store {
         Ok(lines)
     }
 
+    pub async fn answered_lines(&self, job: JobId) -> Result<BitSet> {
+        let mut transaction = self.read().await?;
+        let lines = self.lines_in(&mut transaction, "results", job, "AND kind = ''").await?;
+        transaction.commit().await?;
+        Ok(lines)
+    }
+
     /// The results that these lines have, or `None` if there are several and they take more than `most_bytes`.
     pub async fn results_of(
         &self,

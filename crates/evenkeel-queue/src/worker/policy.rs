@@ -58,6 +58,12 @@ impl Policy {
         Self { concurrency: None, widest, is_unattended: true, ..self }
     }
 
+    /// Keeps no more than this many calls open.
+    pub fn narrow_to(&mut self, calls: usize) {
+        self.widest = calls;
+        self.concurrency = self.concurrency.map(|most| most.min(calls));
+    }
+
     /// How many calls are kept open.
     pub(super) fn width(&self) -> usize {
         self.concurrency.unwrap_or(self.widest).max(1)
