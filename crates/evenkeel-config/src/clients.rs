@@ -35,6 +35,7 @@ impl Config {
             .transpose()
             .map_err(|error| self.source.wrong(&["clients", name, "spend", "limit"], error.problem()))?;
         Ok(NamedClient::new(name)
+            .priority(own.priority.into())
             .set(own.routes.as_ref(), NamedClient::routes)
             .set(own.concurrency, NamedClient::concurrency)
             .set(own.requests_per_minute, NamedClient::requests_per_minute)

@@ -8,7 +8,9 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::steps::Step;
-use crate::values::{Api, Cloud, Commit, Growth, Period, Preset, ResumeWith, Size, Span, SpanOrOff};
+use crate::values::{
+    Api, Cloud, Commit, Growth, Period, Preset, Priority, ResumeWith, Size, Span, SpanOrOff,
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -174,6 +176,7 @@ pub struct Client {
     pub requests_per_minute: Option<u64>,
     pub tokens_per_minute: Option<u64>,
     pub weight: Option<u32>,
+    pub priority: Priority,
     pub spend: Option<ClientSpend>,
 }
 

@@ -96,6 +96,7 @@ macro_rules! choice {
 
 choice!(Preset => evenkeel::Preset { #[default] Patient, Interactive });
 choice!(Commit => evenkeel::router::Commit { Headers, #[default] FirstToken, End });
+choice!(Priority => evenkeel::Priority { #[default] Normal, Low });
 choice!(Cloud => evenkeel_router::Cloud { #[default] Bedrock, Vertex, Azure });
 choice!(ResumeWith => evenkeel_router::ResumeWith { #[default] ContinueFinalMessage, Prefix, AssistantMessage });
 choice!(Period => evenkeel::Period {

@@ -7,6 +7,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::policy::fair_queue::Turn;
+use crate::policy::priority::Priority;
 use crate::policy::quota::{Cost, Unit};
 use crate::spend::Ledger;
 
@@ -33,19 +35,25 @@ pub trait FleetLimiter: Debug + Send + Sync {
     /// Whether it has any limit.
     fn limits_traffic(&self) -> bool;
 
-    /// How many of this member's calls have been told to wait.
-    fn queued(&self) -> u32;
+    /// How many of this member's calls of that priority or a higher one have been told to wait.
+    fn queued(&self, down_to: Priority) -> u32;
 
     /// Each rate's unit, what the fleet had left of it when last heard, and its size.
     fn levels(&self, now: Instant) -> Vec<(Unit, f64, f64)>;
 
     /// Asks for a permit and the rates together.
-    fn claim(
-        self: Arc<Self>,
-        cost: Cost,
-        gives_up_at: Instant,
-        now: Instant,
-    ) -> (Box<dyn Claim>, watch::Receiver<ClaimStatus>);
+    fn claim(self: Arc<Self>, ask: Ask, now: Instant) -> (Box<dyn Claim>, watch::Receiver<ClaimStatus>);
+}
+
+/// What one call needs, and how it may wait.
+#[derive(Clone, Copy, Debug)]
+pub struct Ask {
+    pub cost: Cost,
+    pub turn: Turn,
+    pub arrived: Instant,
+    pub gives_up_at: Instant,
+    /// How many of this member's calls may wait.
+    pub room: u32,
 }
 
 /// A place in the fleet's queue, and later what was granted. Dropping it releases everything that was not used.
@@ -58,11 +66,10 @@ pub trait Claim: Debug + Send + Sync {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClaimStatus {
     Asked,
-    /// The rates will hold it for at least `wait`, behind `ahead` of this member's calls.
-    Queued {
-        wait: Duration,
-        ahead: u32,
-    },
+    /// The rates will hold it for at least this long.
+    Queued(Duration),
+    /// This member's queue is full, and its rates would hold a call for this long.
+    Shed(Duration),
     Granted,
     /// The rates would hold it for longer than it may wait.
     Late(Duration),
@@ -83,8 +90,10 @@ pub enum Gate {
     Pause,
     Parking,
     Breaker,
+    /// It blocks only low calls, and only from the last fifth of what was learned.
+    Headroom,
 }
 
 impl Gate {
-    pub const ALL: [Self; 3] = [Self::Pause, Self::Parking, Self::Breaker];
+    pub const ALL: [Self; 4] = [Self::Pause, Self::Parking, Self::Breaker, Self::Headroom];
 }

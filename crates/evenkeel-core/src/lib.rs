@@ -28,6 +28,7 @@ pub use pipeline::{
     Registry, Request, SharedQuota,
 };
 pub use policy::backoff::Backoff;
+pub use policy::priority::Priority;
 pub use policy::retry_state::{Failure, ResetPolicy, RetryState, RetryStateBuilder};
 pub use policy::settings::Preset;
 pub use retry::{Retry, RetryEvent, retry, retry_if};

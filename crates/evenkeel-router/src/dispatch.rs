@@ -137,7 +137,9 @@ impl Router {
         let (context, scopes) = (parsed.context.clone(), self.scopes(parsed));
         let Some(client) = &context.client else { return Ok(()) };
         let terms = Terms { timeout: parsed.timeout, ..Terms::new(parsed.arrived) };
-        let permit = client.wait_turn(&Plan::new(&scopes, terms, parsed.class, parsed.size)).await;
+        let mut plan = Plan::new(&scopes, terms, parsed.class, parsed.size);
+        plan.priority = parsed.priority;
+        let permit = client.wait_turn(&plan).await;
         context.totals.lock().queued += parsed.arrived.elapsed();
         let permit = Box::new(permit?);
         if permit.has_waited {
@@ -181,6 +183,7 @@ impl Router {
         let mut plan = Plan::new(&scopes, terms, parsed.class, parsed.size);
         plan.started = Instant::now();
         plan.client = parsed.options.client;
+        plan.priority = parsed.priority;
         plan.can_hold = parsed.streams && parsed.can_be_held(table);
         plan.context = Some(&parsed.context);
         let outbounds = Outbounds::new(scopes.len());

@@ -45,8 +45,8 @@ pub mod tools;
 
 pub use evenkeel_core::{
     Attempt, Backoff, BreakerState, CacheUse, ConfigError, Error, ErrorKind, Event, Failure, Fallback,
-    Guarded, Outcome, Part, Period, Pipeline, PipelineBuilder, Preset, Price, Registry, Request, ResetPolicy,
-    Retry, RetryEvent, RetryState, RetryStateBuilder, SharedQuota, Usage, retry, retry_if,
+    Guarded, Outcome, Part, Period, Pipeline, PipelineBuilder, Preset, Price, Priority, Registry, Request,
+    ResetPolicy, Retry, RetryEvent, RetryState, RetryStateBuilder, SharedQuota, Usage, retry, retry_if,
 };
 #[cfg(feature = "fleet")]
 pub use evenkeel_store::fleet::{Fleet, FleetBuilder};

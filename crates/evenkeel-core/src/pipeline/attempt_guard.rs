@@ -11,13 +11,14 @@ use super::admission::Admission;
 use super::billing::{billed, settle};
 use super::call::{Gaps, Notes};
 use super::{Event, Outcome, Plan, Progress, RequestContext, Scope, Sent, span};
+use crate::policy::class::Class;
 use crate::policy::gate::Pass;
 use crate::policy::health::{Entry, Grant, Lateness, Patience, Purpose, SHORTEST_LATE, Ticket};
 use crate::policy::observation::{Fault, Observation, Output};
 use crate::policy::request::Order;
 use crate::spend::{Nanos, dollars};
 use crate::time::after;
-use crate::{Error, ErrorKind, Usage};
+use crate::{Error, ErrorKind, Priority, Usage};
 
 /// One attempt, from sending to its last byte. However it ends, a drop included, it is accounted exactly once.
 #[derive(Debug)]
@@ -36,7 +37,8 @@ pub struct AttemptGuard {
     span: Span,
     request_span: Option<Box<Span>>,
     is_hedge: bool,
-    is_stream: bool,
+    class: Class,
+    priority: Priority,
     /// Its request no longer needs it.
     has_lost: bool,
     has_ended: bool,
@@ -57,7 +59,8 @@ impl AttemptGuard {
         let Order { number, purpose, is_hedge, failures, refused_at, .. } = *order;
         let entry = Entry { class: plan.class, arrived: plan.terms.arrived, purpose, failures, refused_at };
         let is_first = number == 1 && !is_hedge;
-        let (ticket, parking) = scope.enter(&entry, grant, is_first.then_some(admission.size.input), now)?;
+        let (ticket, parking) =
+            scope.enter(&entry, plan.priority, grant, is_first.then_some(admission.size.input), now)?;
 
         let target = &scope.target;
         target.live.in_flight.fetch_add(1, Relaxed);
@@ -93,7 +96,8 @@ impl AttemptGuard {
             span,
             request_span: None,
             is_hedge,
-            is_stream,
+            class: plan.class,
+            priority: plan.priority,
             has_lost: false,
             has_ended: false,
         }))
@@ -162,7 +166,7 @@ impl AttemptGuard {
 
     /// Whether a stream that is being held back is flowing or stalled, once it has had its first token.
     pub(super) fn follow_held_stream(&mut self) -> Option<bool> {
-        if !self.is_stream {
+        if !self.class.is_stream {
             return None;
         }
         self.absorb();
@@ -197,7 +201,7 @@ impl AttemptGuard {
 
     /// Until when it may go on, late and unneeded, to show whether it is only long.
     pub(super) fn keep_as_witness(&mut self) -> Option<Instant> {
-        let is_crowded = self.scope().waiting_for_limits() > 0;
+        let is_crowded = self.scope().waiting_for_limits(Priority::Low) > 0;
         self.admission.scope.learned.lock().health.keep_witness(&mut self.ticket, is_crowded)
     }
 
@@ -208,7 +212,7 @@ impl AttemptGuard {
 
     /// Ends an attempt that has come second. A live stream is hung up on at its first token.
     pub(super) fn answered_too_late(mut self) {
-        match (self.notes.is_unanswered, self.is_stream && !self.ticket.has_begun()) {
+        match (self.notes.is_unanswered, self.class.is_stream && !self.ticket.has_begun()) {
             (true, _) => {}
             (false, true) => self.flows(),
             (false, false) => self.answered(),
@@ -224,7 +228,7 @@ impl AttemptGuard {
     pub(super) fn end(&mut self, outcome: Outcome<'_>) {
         self.has_ended = true;
         self.absorb();
-        if self.is_stream && self.notes.first_token.is_some() && matches!(outcome, Outcome::Failed(_)) {
+        if self.class.is_stream && self.notes.first_token.is_some() && matches!(outcome, Outcome::Failed(_)) {
             self.flows();
         }
         let now = Instant::now();
@@ -238,12 +242,17 @@ impl AttemptGuard {
         // Its caller has spent its patience in a queue, and so will have those who were just behind it.
         if result.is_none()
             && !self.has_lost
+            && self.priority == Priority::Normal
             && self.sent.at - self.arrived > ((now - self.sent.at) / 2).max(SHORTEST_LATE / 2)
         {
             scope.serve_newest_first();
         }
         scope.leave_account(self.parking, result, now);
         scope.learn(now, |health, settings| health.end(&mut self.ticket, observation, settings, now));
+        if matches!(observation, Observation::Failed(fault) if fault.is_refusal()) {
+            let learned = &mut *scope.learned.lock();
+            learned.queues.room.note_refusal(&learned.health, self.class, now);
+        }
 
         let (target, size) = (&scope.target, self.admission.size);
         target.live.in_flight.fetch_sub(1, Relaxed);

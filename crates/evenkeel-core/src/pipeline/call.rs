@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::{Client, RequestContext};
 use crate::Usage;
 use crate::policy::class::Class;
+use crate::policy::fair_queue::Turn;
 use crate::policy::quota::{Cost, Mark};
 
 /// The output assumed for quotas and missing usage, unless the cap is lower.
@@ -24,8 +25,7 @@ pub struct Call<'a> {
     pub(crate) gives_up_at: Instant,
     /// If it is refused, its request has nowhere else to go.
     pub(crate) is_last_chance: bool,
-    /// Identifies the client that sent the request. Zero is unknown.
-    pub(crate) client: u64,
+    pub(crate) turn: Turn,
     pub(crate) size: Size,
     pub(crate) class: Class,
     pub(crate) context: Option<&'a Arc<RequestContext>>,

@@ -15,7 +15,7 @@ use crate::error::{Culprit, blame};
 use crate::fleet::Membership;
 use crate::policy::request::Route;
 use crate::policy::settings::{LimitSettings, within};
-use crate::{ConfigError, Error, ErrorKind, SpendLimit, Usage};
+use crate::{ConfigError, Error, ErrorKind, Priority, SpendLimit, Usage};
 
 /// One of a router's callers, such as a team or a job. Its limits count requests, so retries do not use them up.
 #[derive(Clone, Debug)]
@@ -27,6 +27,7 @@ pub struct NamedClient {
     pub routes: Option<BTreeSet<String>>,
     limits: LimitSettings,
     weight: u32,
+    priority: Priority,
     budget: Option<SpendLimit>,
     fleet: Option<Arc<dyn Membership>>,
 }
@@ -35,7 +36,15 @@ impl NamedClient {
     /// A client with no limits, which may use every route.
     pub fn new(name: impl Into<String>) -> Self {
         let limits = Preset::default().settings().limits();
-        Self { name: name.into().into(), routes: None, limits, weight: 1, budget: None, fleet: None }
+        Self {
+            name: name.into().into(),
+            routes: None,
+            limits,
+            weight: 1,
+            priority: Priority::Normal,
+            budget: None,
+            fleet: None,
+        }
     }
 
     /// The only routes that it may use.
@@ -63,6 +72,11 @@ impl NamedClient {
         Self { weight, ..self }
     }
 
+    /// Where its calls stand in every queue. A request can lower its own with `x-evenkeel-priority: low`.
+    pub fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
+    }
+
     /// Counts each of its attempts against `limit`, beside any limit of the deployment's.
     pub fn spend_limit(self, limit: &SpendLimit) -> Self {
         Self { budget: Some(limit.clone()), ..self }
@@ -81,6 +95,7 @@ pub struct Client {
     /// Stands for it in queues and records. Not zero.
     pub id: u64,
     pub(super) weight: u32,
+    pub priority: Priority,
     routes: Option<BTreeSet<String>>,
     limits: Limits,
     budget: Option<SpendLimit>,
@@ -88,7 +103,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(settings: NamedClient, id: u64, limiters: &Limiters) -> Result<Self, ConfigError> {
-        let NamedClient { name, routes, limits, weight, budget, fleet } = settings;
+        let NamedClient { name, routes, limits, weight, priority, budget, fleet } = settings;
         if !(1..=64).contains(&name.len()) || name.contains(char::is_control) {
             return Err(ConfigError::new("name", "must have a name of 1 to 64 bytes, on one line"));
         }
@@ -100,7 +115,7 @@ impl Client {
             Some(fleet) => Limits::shared(&key, None, limits, fleet),
             None => Limits::local(&key, None, limits, Some(limiters)),
         };
-        Ok(Self { name, id, weight, routes, limits, budget })
+        Ok(Self { name, id, weight, priority, routes, limits, budget })
     }
 
     /// Puts its limits into force, once the whole config is known to be valid.
@@ -135,7 +150,7 @@ impl Client {
             checks.reduce(|first, next| first.or_else(|error| next.map_err(|_| error))).transpose()?;
         }
         let deadline = (0..scopes.len()).map(|place| terms.deadline(plan.settings(place))).min();
-        let call = plan.call(size, deadline.unwrap_or(terms.arrived));
+        let call = plan.call(0, size, deadline.unwrap_or(terms.arrived));
         let (room, now) = (self.limits.settings.queue, Instant::now());
         let mut waiter = Waiter { call: &call, scope: &scopes[0], room, since: now, now };
         let mut permit =

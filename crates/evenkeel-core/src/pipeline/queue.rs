@@ -9,13 +9,15 @@ use tokio::time::Instant;
 
 use super::{Plan, Scope};
 use crate::policy::class::Class;
-use crate::policy::fair_queue::{FairQueue, Place};
-use crate::policy::health::{Grant, Health};
+use crate::policy::fair_queue::{FairQueue, Place, Turn};
+use crate::policy::health::{Grant, Health, LearnedHeadroom};
+use crate::policy::priority::Priority;
 
 /// One queue for each class, so that a class that is held back delays no other.
 #[derive(Debug, Default)]
 pub(super) struct Queues {
     by_class: BTreeMap<Class, FairQueue<oneshot::Sender<Grant>>>,
+    pub(super) room: LearnedHeadroom,
 }
 
 impl Queues {
@@ -28,23 +30,31 @@ impl Queues {
         self.by_class.iter().map(|(class, queue)| (*class, queue.len()))
     }
 
-    /// Gives a place to each call that `health` now has room for, the classes taking turns.
+    /// Gives a place to each call that `health` now has room for, the classes taking turns and low calls last.
     #[inline]
     pub(super) fn hand_out(&mut self, health: &mut Health, now: Instant) {
-        let mut has_granted = !self.is_empty();
-        while std::mem::take(&mut has_granted) {
-            self.by_class.retain(|&class, queue| {
-                if let Some(grant) =
-                    queue.next_since().and_then(|arrived| health.grant(class, arrived, queue.len(), now))
-                {
-                    has_granted = true;
-                    if queue.pop().is_none_or(|waiting| waiting.send(grant).is_err()) {
-                        health.give_back(grant);
-                    }
-                }
-                queue.len() > 0
-            });
+        for priority in [Priority::Normal, Priority::Low] {
+            while !self.is_empty() && self.serve_each_class(health, priority, now) {}
         }
+    }
+
+    /// Whether any call was given a place.
+    fn serve_each_class(&mut self, health: &mut Health, priority: Priority, now: Instant) -> bool {
+        let mut has_granted = false;
+        self.by_class.retain(|&class, queue| {
+            if let Some((front, _)) = queue.front()
+                && front.priority == priority
+                && self.room.admits(health, class, priority, now)
+                && let Some(grant) = health.grant(class, front.since, queue.len_down_to(priority), now)
+            {
+                has_granted = true;
+                if queue.pop().is_none_or(|waiting| waiting.send(grant).is_err()) {
+                    health.give_back(grant);
+                }
+            }
+            !queue.is_empty()
+        });
+        has_granted
     }
 }
 
@@ -55,21 +65,27 @@ impl Scope {
         self.account.learned.serve_newest_first();
     }
 
-    /// When the queue is full, it drops a call of the client with the most waiting.
-    pub(super) fn join_queue(&self, plan: &Plan<'_>) -> Queued<'_> {
+    /// When the queue is full, it drops a low call, or else one of the client with the most waiting.
+    pub(super) fn join_queue(&self, plan: &Plan<'_>, turn: Turn) -> Queued<'_> {
         let (sender, granted) = oneshot::channel();
-        let client = self.client_in_queue(plan.client);
-        let weight =
-            plan.context.and_then(|context| context.client.as_ref()).map_or(1, |client| client.weight);
         let learned = &mut *self.learned.lock();
+        self.note_caller(learned, turn.priority, Instant::now());
         let queue = learned.queues.by_class.entry(plan.class).or_default();
-        let place = queue.push((client, weight), plan.terms.arrived, sender);
+        let place = queue.push(turn, plan.terms.arrived, sender);
         learned.queues.hand_out(&mut learned.health, Instant::now());
         if learned.queues.lengths().map(|(_, length)| length).sum::<u32>() > self.target.settings.queue {
-            let longest = learned.queues.by_class.values_mut().max_by_key(|queue| queue.len());
-            longest.and_then(|queue| queue.shed(client));
+            let low_calls = |queue: &FairQueue<_>| queue.len() - queue.len_down_to(Priority::Normal);
+            let longest =
+                learned.queues.by_class.values_mut().max_by_key(|queue| (low_calls(queue), queue.len()));
+            longest.and_then(|queue| queue.shed(turn));
         }
-        Queued { scope: self, class: plan.class, place, granted, has_given_up: true }
+        Queued {
+            scope: self,
+            class: plan.class,
+            place,
+            granted,
+            has_given_up: turn.priority == Priority::Normal,
+        }
     }
 }
 
@@ -110,7 +126,7 @@ impl Drop for Queued<'_> {
                 {
                     queue.serve_newest_first();
                 }
-                by_class.retain(|_, queue| queue.len() > 0);
+                by_class.retain(|_, queue| !queue.is_empty());
             }
         }
     }

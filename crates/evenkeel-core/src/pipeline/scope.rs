@@ -16,7 +16,10 @@ use crate::policy::BRIEF_WAIT;
 use crate::policy::budget::RetryBudget;
 use crate::policy::class::Class;
 use crate::policy::gate::{self, Pass};
-use crate::policy::health::{Access, Change, Entry, Grant, Health, Standing, Symptom, Ticket, Troubled};
+use crate::policy::health::{
+    Access, Change, Entry, Grant, Health, Purpose, Standing, Symptom, Ticket, Troubled,
+};
+use crate::policy::priority::Priority;
 use crate::time::{Short, after};
 use crate::{Error, ErrorKind};
 
@@ -136,12 +139,21 @@ impl Scope {
         Some((BreakerState::Parked, Some(wait)))
     }
 
-    pub(super) fn standing(&self, class: Class, arrived: Instant, now: Instant) -> Standing {
+    pub(super) fn standing(
+        &self,
+        class: Class,
+        priority: Priority,
+        arrived: Instant,
+        now: Instant,
+    ) -> Standing {
         let gate = self.gate(now);
         // Those who are waiting come first for any room that time has made.
         let learned = &mut *self.learned.lock();
         learned.queues.hand_out(&mut learned.health, now);
-        let standing = learned.health.standing(class, arrived, now);
+        let mut standing = learned.health.standing(class, arrived, now);
+        if !learned.queues.room.admits(&learned.health, class, priority, now) {
+            standing.access = standing.access.max(Access::Full);
+        }
         match gate {
             None => standing,
             // One refusal can be wrong, so a call with nowhere else to go still tries.
@@ -166,7 +178,7 @@ impl Scope {
 
     /// Why it takes no call of `class`.
     pub(super) fn refusal(&self, class: Class, now: Instant) -> Error {
-        let (error, wait) = match (self.gate(now), self.standing(class, now, now).trouble) {
+        let (error, wait) = match (self.gate(now), self.standing(class, Priority::Normal, now, now).trouble) {
             (Some((BreakerState::Parked, wait)), _) => (
                 Error::new(
                     ErrorKind::QuotaExhausted,
@@ -201,20 +213,23 @@ impl Scope {
         )
     }
 
-    /// Whom a call takes its turns for in a queue.
-    pub(super) fn client_in_queue(&self, client: u64) -> u64 {
-        if client == 0 { self.owner.id() as u64 } else { client }
-    }
-
     /// The calls that wait for a permit, a rate or a quota.
-    pub(super) fn waiting_for_limits(&self) -> u32 {
-        let (for_permit, for_rate) = self.target.limits.waiting();
-        for_permit + for_rate + self.account.learned.state.lock().waiting
+    pub(super) fn waiting_for_limits(&self, down_to: Priority) -> u32 {
+        let (for_permit, for_rate) = self.target.limits.waiting(down_to);
+        for_permit + for_rate + self.account.learned.state.lock().waiting(down_to)
     }
 
     /// Whether a new call would have to wait for a permit, a rate or a quota.
-    pub(super) fn is_busy(&self) -> bool {
-        self.waiting_for_limits() > 0 || self.target.limits.is_full()
+    pub(super) fn is_busy(&self, priority: Priority) -> bool {
+        self.waiting_for_limits(priority) > 0 || self.target.limits.is_full(priority)
+    }
+
+    /// Has low calls leave room for a call that is not low, here and in the fleet.
+    #[inline]
+    pub(super) fn note_caller(&self, learned: &mut Learned, priority: Priority, now: Instant) {
+        if let Some(until) = learned.queues.room.headroom.note(priority, now) {
+            self.share_headroom(until, now);
+        }
     }
 
     /// The state, and the time until it next lets a call through.
@@ -233,6 +248,7 @@ impl Scope {
     pub(super) fn enter(
         &self,
         entry: &Entry,
+        priority: Priority,
         grant: Option<Grant>,
         tokens: Option<u64>,
         now: Instant,
@@ -249,7 +265,12 @@ impl Scope {
         };
         let learned = &mut *self.learned.lock();
         grant.into_iter().for_each(|grant| learned.health.give_back(grant));
-        let Some(ticket) = pass.and_then(|_| learned.health.enter(entry, grant, now)) else {
+        self.note_caller(learned, priority, now);
+        let has_room = grant.is_some()
+            || entry.purpose != Purpose::Answer
+            || learned.queues.room.admits(&learned.health, entry.class, priority, now);
+        let Some(ticket) = pass.filter(|_| has_room).and_then(|_| learned.health.enter(entry, grant, now))
+        else {
             account
                 .zip(pass)
                 .into_iter()
@@ -381,7 +402,8 @@ impl Scope {
         if self.gate(now).is_some() || self.account.pause_left_for(class, now).is_some() {
             return Err(false);
         }
-        let (running, waiting) = (self.target.live.in_flight.load(Relaxed), self.waiting_for_limits());
+        let (running, waiting) =
+            (self.target.live.in_flight.load(Relaxed), self.waiting_for_limits(Priority::Low));
         let learned = self.learned.lock();
         let standing = learned.health.standing(class, now, now);
         if let Some(trouble) = standing.trouble {

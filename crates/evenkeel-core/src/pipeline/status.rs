@@ -11,6 +11,7 @@ use super::{BreakerState, Scope, Settings, Target};
 use crate::policy::health::Access;
 use crate::policy::health::verdict::{HealthState, Snapshot, Verdict, verdict};
 use crate::policy::observation::Blame;
+use crate::policy::priority::Priority;
 use crate::policy::quota::Unit;
 
 #[derive(Clone, Debug)]
@@ -67,7 +68,7 @@ impl Target {
     /// With `has_own_model`, the config and not the callers has chosen the model.
     pub fn status(&self, scopes: &[Arc<Scope>], has_own_model: bool) -> DeploymentStatus {
         let now = Instant::now();
-        let (queued, waiting_for_rate) = self.limits.waiting();
+        let (queued, waiting_for_rate) = self.limits.waiting(Priority::Low);
         let limiters = scopes.iter().map(|scope| &scope.account.learned).chain(self.limits.rates.as_deref());
         let (is_held, in_flight) = (self.live.is_held.load(Relaxed), self.live.in_flight.load(Relaxed));
         let (mut statuses, snapshots): (Vec<_>, Vec<_>) =
@@ -145,7 +146,7 @@ impl Scope {
             admitted: snapshot.taken,
             waiting_for_limit,
             waiting_for_recovery,
-            waiting_for_quota: quota.waiting,
+            waiting_for_quota: quota.waiting(Priority::Low),
             quotas: quotas(quota.quota.levels(now)),
         };
         (status, snapshot)

@@ -3,12 +3,13 @@
 pub(crate) mod backoff;
 pub(crate) mod budget;
 pub mod class;
-pub(crate) mod fair_queue;
+pub mod fair_queue;
 pub(crate) mod gate;
 pub mod health;
 pub(crate) mod observation;
 pub(crate) mod parking;
 pub mod pool;
+pub mod priority;
 pub mod quota;
 pub mod request;
 pub(crate) mod retry_state;

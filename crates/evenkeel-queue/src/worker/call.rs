@@ -166,6 +166,7 @@ async fn send(router: &Router, line: &Line, job_limit: SpendLimit, departure: De
         Ok((mut request, sender)) => {
             let options = CallOptions {
                 tries_once: true,
+                priority: evenkeel::Priority::Low,
                 departure: Some(departure),
                 job_limit: Some(job_limit),
                 ..sender

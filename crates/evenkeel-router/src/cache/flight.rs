@@ -18,8 +18,16 @@ use evenkeel_core::pipeline::RequestContext;
 use evenkeel_core::{CacheUse, ErrorKind};
 use evenkeel_providers::ending::Ending;
 
-/// Callers share a flight only if they would give up at the same point.
-type FlightKey = (u128, Option<Duration>, bool, bool);
+/// Callers share a flight only if they would wait for it alike, and give up at the same point.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct FlightKey {
+    request: u128,
+    timeout: Option<Duration>,
+    priority: evenkeel_core::Priority,
+    tries_once: bool,
+    has_planned_answer: bool,
+}
+
 type SharedCall = BoxFuture<'static, Result<(Head, SharedBody), SharedFailure>>;
 pub(super) type Flight = Shared<SharedCall>;
 
@@ -61,7 +69,7 @@ impl Registration {
         // An attempt goes by the reason that a document states, and does not look at what it holds.
         let ending = if head.is_events { stated } else { stated.max(Ending::of(&body)) };
         if ending == Ending::Whole || (ending == Ending::Capped && self.has_cap) {
-            self.store.keep(self.key.0, head, body);
+            self.store.keep(self.key.request, head, body);
         }
     }
 }
@@ -84,7 +92,13 @@ pub(super) async fn join<F>(
 where
     F: Future<Output = Result<ProviderResponse, RouteFailure>> + Send + 'static,
 {
-    let key = (key, parsed.timeout, parsed.options.tries_once, parsed.options.has_planned_answer);
+    let key = FlightKey {
+        request: key,
+        timeout: parsed.timeout,
+        priority: parsed.priority,
+        tries_once: parsed.options.tries_once,
+        has_planned_answer: parsed.options.has_planned_answer,
+    };
     let (flight, unused_request) = {
         let mut in_flight = store.flights.0.lock();
         match in_flight.flights.get(&key).and_then(|(_, flight)| flight.upgrade()) {

@@ -34,6 +34,7 @@ fn is_incidental(name: &str) -> bool {
         "transfer-encoding",
         "user-agent",
         "via",
+        "x-evenkeel-priority",
         "x-evenkeel-timeout",
         "x-goog-api-client",
         "x-real-ip",

@@ -4,9 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::time::Instant;
 
-use evenkeel_core::SpendLimit;
 use evenkeel_core::pipeline::billing::RequestBilling;
 use evenkeel_core::pipeline::{Client, RequestContext, RequestId};
+use evenkeel_core::{Priority, SpendLimit};
 
 use crate::routing::outline::StepId;
 
@@ -18,6 +18,8 @@ pub struct CallOptions {
     pub client: u64,
     /// The client's name and limits, if it has them.
     pub named_client: Option<Arc<Client>>,
+    /// The client and the request can lower it.
+    pub priority: Priority,
     /// That of the batch job that the request is a row of.
     pub job_limit: Option<SpendLimit>,
     /// Goes into errors, log lines and spans. A request that has one is reported when it ends.

@@ -5,21 +5,21 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue, Method, Request, Uri};
+use http::{HeaderMap, Method, Request, Uri};
 use percent_encoding::percent_decode_str;
 use tokio::time::Instant;
 
+use super::controls::Controls;
 use super::decompress::unpack;
 use super::options::CallOptions;
 use crate::resources::LONG_SCAN;
 use crate::upstream::empty::EmptyAnswers;
 use crate::upstream::url::check_path;
 use crate::{RequestRecord, Table};
-use evenkeel_core::classify::parse_duration;
 use evenkeel_core::pipeline::{RequestContext, Size};
 use evenkeel_core::policy::class::Class;
-use evenkeel_core::time::{after, seconds};
-use evenkeel_core::{Error, ErrorKind, Usage};
+use evenkeel_core::time::after;
+use evenkeel_core::{Error, ErrorKind, Priority, Usage};
 use evenkeel_providers::dialect::Dialect;
 use evenkeel_providers::endpoint::{Api, Endpoint, Purpose};
 use evenkeel_providers::request::{Format, RequestFields, peek, peek_form, spoken};
@@ -42,6 +42,7 @@ pub(crate) struct ParsedRequest {
     pub(crate) wants_events: bool,
     pub(crate) is_replayable: bool,
     pub(crate) options: CallOptions,
+    pub(crate) priority: Priority,
     pub(crate) arrived: Instant,
     pub(crate) timeout: Option<Duration>,
     /// Set if `timeout` is only an SDK's limit on each read. It holds any limit on the whole call.
@@ -146,7 +147,9 @@ impl ParsedRequest {
             is_free: !is_billed,
             may_spend: endpoint.may_spend,
         };
-        let Timeouts { whole, each: patience, sdk_retries } = timeouts(&head.headers, streams)?;
+        let Controls { whole, each: patience, sdk_retries, priority } =
+            Controls::read(&head.headers, streams)?;
+        let lowest = context.client.as_ref().map_or(priority, |client| client.priority.max(priority));
         // A limit on each read says nothing of how long a stream may take.
         let each = patience.filter(|_| !streams);
         let mut class = Class::new(streams, size.input, size.output_cap);
@@ -159,6 +162,7 @@ impl ParsedRequest {
         Ok(Box::new(Self {
             is_replayable: (is_model_call && !peek.has_side_effects && !starts_job)
                 || matches!(head.method, Method::GET | Method::HEAD),
+            priority: lowest.max(options.priority),
             options,
             timeout: whole.into_iter().chain(each).min(),
             read_timeout: each
@@ -236,7 +240,7 @@ impl ParsedRequest {
     }
 }
 
-fn invalid(message: impl Into<String>) -> Error {
+pub(super) fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidRequest, message)
 }
 
@@ -258,43 +262,4 @@ fn read_body(endpoint: &Endpoint, head: &http::request::Parts, body: &[u8]) -> R
         }
         peek => peek,
     }
-}
-
-/// The shortest limits that the caller states.
-#[derive(Default)]
-struct Timeouts {
-    whole: Option<Duration>,
-    /// On each read.
-    each: Option<Duration>,
-    sdk_retries: Option<u32>,
-}
-
-fn timeouts(headers: &HeaderMap, streams: bool) -> Result<Timeouts, Error> {
-    let mut stated = Timeouts::default();
-    for (name, value) in headers {
-        let (shortest, limit) = match name.as_str() {
-            "x-evenkeel-timeout" => (&mut stated.whole, Some(own_timeout(value)?)),
-            "x-server-timeout" if !streams => (&mut stated.whole, sdk_timeout(value)),
-            "x-stainless-timeout" | "x-stainless-read-timeout" => (&mut stated.each, sdk_timeout(value)),
-            "x-stainless-retry-count" => {
-                stated.sdk_retries = value.to_str().ok().and_then(|count| count.parse().ok());
-                continue;
-            }
-            _ => continue,
-        };
-        *shortest = shortest.iter().copied().chain(limit).min();
-    }
-    Ok(stated)
-}
-
-fn own_timeout(value: &HeaderValue) -> Result<Duration, Error> {
-    let text = value.to_str().ok().filter(|text| text.ends_with(char::is_alphabetic));
-    let limit = text.and_then(parse_duration).filter(|limit| !limit.is_zero());
-    limit.ok_or_else(|| invalid("`x-evenkeel-timeout` must be a duration with a unit, such as 800ms or 30s"))
-}
-
-/// A little sooner than it says, so that the SDK hears the cause instead of timing out and trying again.
-fn sdk_timeout(value: &HeaderValue) -> Option<Duration> {
-    let limit = seconds(value.to_str().ok()?.parse().ok().filter(|&limit: &f64| limit > 0.0)?);
-    Some(limit - (limit / 20).min(Duration::from_millis(100)))
 }

@@ -78,14 +78,15 @@ impl GateCache {
 #[derive(Debug)]
 pub(super) struct Subscription {
     fleet: Fleet,
-    keys: [u128; 3],
+    keys: [u128; 4],
     read_up_to: AtomicU64,
 }
 
 impl Subscription {
     /// Only hashes of the names are sent.
     pub(super) fn new(fleet: &Fleet, account: &[&[u8]], scope: &[&[u8]]) -> Self {
-        let keys = [key("pause", account), key("parking", account), key("breaker", scope)];
+        let keys =
+            [key("pause", account), key("parking", account), key("breaker", scope), key("headroom", account)];
         Self { fleet: fleet.clone(), keys, read_up_to: AtomicU64::new(0) }
     }
 }

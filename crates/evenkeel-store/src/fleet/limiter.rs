@@ -9,8 +9,9 @@ use tokio::time::Instant;
 use super::Fleet;
 use super::pool::Waiting;
 use super::protocol::{ClaimRequest, SharedLimits, to_ms};
-use evenkeel_core::fleet::{Claim, ClaimStatus, FleetLimiter};
-use evenkeel_core::policy::quota::{Cost, Unit};
+use evenkeel_core::Priority;
+use evenkeel_core::fleet::{Ask, Claim, ClaimStatus, FleetLimiter};
+use evenkeel_core::policy::quota::Unit;
 
 const UNITS: [Unit; 2] = [Unit::Requests, Unit::Tokens];
 
@@ -44,8 +45,14 @@ impl FleetLimiter for Limiter {
         self.terms.concurrency > 0 || self.terms.per_minute != [0, 0]
     }
 
-    fn queued(&self) -> u32 {
-        self.fleet.member.local.lock().pools.get(&self.terms.line).map_or(0, |pool| pool.queued)
+    fn queued(&self, down_to: Priority) -> u32 {
+        self.fleet
+            .member
+            .local
+            .lock()
+            .pools
+            .get(&self.terms.line)
+            .map_or(0, |pool| pool.queue.len_down_to(down_to))
     }
 
     fn levels(&self, now: Instant) -> Vec<(Unit, f64, f64)> {
@@ -57,17 +64,12 @@ impl FleetLimiter for Limiter {
             .collect()
     }
 
-    fn claim(
-        self: Arc<Self>,
-        cost: Cost,
-        gives_up_at: Instant,
-        now: Instant,
-    ) -> (Box<dyn Claim>, watch::Receiver<ClaimStatus>) {
+    fn claim(self: Arc<Self>, ask: Ask, now: Instant) -> (Box<dyn Claim>, watch::Receiver<ClaimStatus>) {
         let (status, statuses) = watch::channel(ClaimStatus::Asked);
         let mut local = self.fleet.member.local.lock();
         let id = local.next_number();
-        let want = ClaimRequest { id, terms: self.terms.clone(), cost: UNITS.map(|unit| cost.of(unit)) };
-        local.ask(Waiting { want, gives_up_at, status }, now);
+        let want = ClaimRequest { id, terms: self.terms.clone(), cost: UNITS.map(|unit| ask.cost.of(unit)) };
+        local.ask(Waiting { want, ask, status, place: None }, now);
         drop(local);
         (Box::new(Place { limiter: self, id, used: None }), statuses)
     }

@@ -89,7 +89,7 @@ impl LocalState {
     pub(super) fn ask(&mut self, waiting: Waiting, now: Instant) {
         let (line, id) = (waiting.want.terms.line.clone(), waiting.want.id);
         self.send(waiting.step(now));
-        self.pool(&waiting.want.terms, now).enqueue(waiting);
+        self.pool(&waiting.want.terms, now).enqueue(waiting, now);
         if let (Mode::Alone, Some(pool)) = (self.mode, self.pools.get_mut(&line)) {
             pool.place_alone(id, self.members, now);
             self.timers_changed.notify_one();
@@ -114,9 +114,7 @@ impl LocalState {
     pub(super) fn hear(&mut self, update: Update, now: Instant) {
         let (line, id, status) = match update {
             Update::Granted { line, id } => (line, id, ClaimStatus::Granted),
-            Update::Queued { line, id, wait_ms } => {
-                (line, id, ClaimStatus::Queued { wait: from_ms(wait_ms), ahead: 0 })
-            }
+            Update::Queued { line, id, wait_ms } => (line, id, ClaimStatus::Queued(from_ms(wait_ms))),
             Update::Late { line, id, wait_ms } => (line, id, ClaimStatus::Late(from_ms(wait_ms))),
             Update::Wake { line, in_ms } => {
                 self.pools.entry(line).and_modify(|pool| pool.wake_at = Some(after(now, from_ms(in_ms))));
@@ -140,7 +138,7 @@ impl LocalState {
         for pool in self.pools.values_mut() {
             match pool.wake_at.take_if(|due| *due <= now) {
                 Some(_) if self.mode == Mode::Alone => pool.serve_alone(self.members, now),
-                Some(_) => steps.extend(pool.tend(false)),
+                Some(_) => steps.extend(pool.renew(false)),
                 None => {}
             }
         }
@@ -150,7 +148,7 @@ impl LocalState {
 
     pub(super) fn beat(&mut self, renews: bool) {
         self.outbox.push_back(Step::Beat);
-        self.outbox.extend(self.pools.values().filter_map(|pool| pool.tend(renews)));
+        self.outbox.extend(self.pools.values().filter_map(|pool| pool.renew(renews)));
     }
 
     /// Sends the server the whole state, which it may have lost: `gates`, running calls, then waiting calls.

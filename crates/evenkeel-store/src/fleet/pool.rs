@@ -8,23 +8,30 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::protocol::{Amounts, ClaimRequest, SharedLimits, Step, to_ms};
-use evenkeel_core::fleet::ClaimStatus;
+use evenkeel_core::fleet::{Ask, ClaimStatus};
+use evenkeel_core::policy::fair_queue::{FairQueue, Place};
+use evenkeel_core::policy::priority::{Headroom, Priority};
 use evenkeel_core::policy::quota::Bucket;
 use evenkeel_core::time::{after, seconds};
 
 pub(super) struct Waiting {
     pub(super) want: ClaimRequest,
-    pub(super) gives_up_at: Instant,
+    pub(super) ask: Ask,
+    /// Set once it has been told to wait.
+    pub(super) place: Option<Place>,
     pub(super) status: watch::Sender<ClaimStatus>,
 }
 
 impl Waiting {
     pub(super) fn step(&self, now: Instant) -> Step {
-        Step::Ask { claim: self.want.clone(), patience_ms: to_ms(self.gives_up_at - now) }
-    }
-
-    fn is_queued(&self) -> bool {
-        matches!(*self.status.borrow(), ClaimStatus::Queued { .. })
+        let Ask { turn, gives_up_at, .. } = self.ask;
+        Step::Ask {
+            claim: self.want.clone(),
+            patience_ms: to_ms(gives_up_at - now),
+            client: format!("{:x}", turn.client),
+            weight: turn.weight,
+            is_low: turn.priority == Priority::Low,
+        }
     }
 }
 
@@ -36,8 +43,9 @@ pub(super) struct LimiterState {
     /// In order of arrival.
     waiting: BTreeMap<u64, Waiting>,
     waiting_cost: Amounts,
-    /// How many of those have been told to wait.
-    pub(super) queued: u32,
+    /// Those that have been told to wait. It says which is shed, and in an outage which goes next.
+    pub(super) queue: FairQueue<u64>,
+    headroom: Headroom,
     pub(super) wake_at: Option<Instant>,
 }
 
@@ -49,7 +57,8 @@ impl LimiterState {
             running: BTreeMap::new(),
             waiting: BTreeMap::new(),
             waiting_cost: Amounts::default(),
-            queued: 0,
+            queue: FairQueue::default(),
+            headroom: Headroom::default(),
             wake_at: None,
         }
     }
@@ -64,17 +73,28 @@ impl LimiterState {
         }
     }
 
-    pub(super) fn enqueue(&mut self, waiting: Waiting) {
+    pub(super) fn enqueue(&mut self, waiting: Waiting, now: Instant) {
+        self.headroom.note(waiting.ask.turn.priority, now);
         self.count(&waiting, 1);
         self.waiting.insert(waiting.want.id, waiting);
     }
 
     fn dequeue(&mut self, id: u64) -> Option<Waiting> {
-        self.waiting.remove(&id).inspect(|waiting| self.count(waiting, -1))
+        let waiting = self.waiting.remove(&id)?;
+        self.count(&waiting, -1);
+        if let Some(place) = waiting.place {
+            self.queue.remove(place);
+        }
+        Some(waiting)
+    }
+
+    fn line_up(&mut self, id: u64) {
+        if let Some(Waiting { ask, place, .. }) = self.waiting.get_mut(&id) {
+            place.get_or_insert_with(|| self.queue.push(ask.turn, ask.arrived, id));
+        }
     }
 
     fn count(&mut self, waiting: &Waiting, sign: i32) {
-        self.queued = self.queued.saturating_add_signed(sign * i32::from(waiting.is_queued()));
         self.waiting_cost =
             [0, 1].map(|unit| self.waiting_cost[unit] + f64::from(sign) * waiting.want.cost[unit]);
     }
@@ -88,10 +108,15 @@ impl LimiterState {
     /// Tells a call its status, unless it has stopped waiting. Its release is then already on its way to the
     /// server.
     pub(super) fn decide(&mut self, id: u64, status: ClaimStatus) {
-        if let ClaimStatus::Queued { wait, .. } = status {
-            if let Some(waiting) = self.waiting.get(&id).filter(|waiting| !waiting.is_queued()) {
-                waiting.status.send_replace(ClaimStatus::Queued { wait, ahead: self.queued });
-                self.queued += 1;
+        if let ClaimStatus::Queued(wait) = status {
+            self.line_up(id);
+            let Some(Waiting { ask, status: sender, .. }) = self.waiting.get(&id) else { return };
+            sender.send_replace(status);
+            // A claim that is shed stays until its call drops it, which tells the server.
+            if self.queue.len() > ask.room
+                && let Some(shed) = self.queue.shed(ask.turn).and_then(|shed| self.waiting.get(&shed))
+            {
+                shed.status.send_replace(ClaimStatus::Shed(wait));
             }
         } else if let Some(waiting) = self.dequeue(id) {
             waiting.status.send_replace(status);
@@ -116,7 +141,7 @@ impl LimiterState {
         self.buckets.iter_mut().enumerate().filter_map(|(unit, bucket)| Some((unit, bucket.as_mut()?)))
     }
 
-    pub(super) fn tend(&self, renews: bool) -> Option<Step> {
+    pub(super) fn renew(&self, renews: bool) -> Option<Step> {
         let renew: Vec<_> = if renews { self.running.keys().copied().collect() } else { Vec::new() };
         let first_waiting = self.waiting.keys().next().copied();
         (first_waiting.is_some() || !renew.is_empty()).then(|| Step::Tend {
@@ -138,39 +163,45 @@ impl LimiterState {
 
     /// Moves the calls that were waiting for the server to this member's own queue, in the same order.
     pub(super) fn go_alone(&mut self, members: u32, now: Instant) {
-        (self.waiting_cost, self.queued) = Default::default();
+        self.waiting_cost = Amounts::default();
+        self.queue = FairQueue::default();
         for (id, waiting) in std::mem::take(&mut self.waiting) {
-            self.enqueue(waiting);
+            self.enqueue(Waiting { place: None, ..waiting }, now);
             self.place_alone(id, members, now);
         }
     }
 
     /// Gives the last claim in the queue its first status.
     pub(super) fn place_alone(&mut self, id: u64, members: u32, now: Instant) {
-        let Some(Waiting { want: ClaimRequest { cost, .. }, gives_up_at, .. }) = self.waiting.get(&id) else {
+        let Some(&Waiting { want: ClaimRequest { cost, .. }, ask, .. }) = self.waiting.get(&id) else {
             return;
         };
-        let (cost, patience) = (*cost, *gives_up_at - now);
-        let wait =
-            self.wait_alone([0, 1].map(|unit| self.waiting_cost[unit] - cost[unit]), cost, members, now);
-        if wait > patience {
+        let share = f64::from(self.queue.ahead_of(ask.turn)) / f64::from(self.queue.len().max(1));
+        let ahead = [0, 1].map(|unit| (self.waiting_cost[unit] - cost[unit]) * share);
+        let wait = self.wait_alone(ahead, cost, ask.turn.priority, members, now);
+        if wait > ask.gives_up_at - now {
             return self.decide(id, ClaimStatus::Late(wait));
         }
+        self.line_up(id);
         self.serve_alone(members, now);
-        self.decide(id, ClaimStatus::Queued { wait, ahead: 0 });
+        self.decide(id, ClaimStatus::Queued(wait));
     }
 
     pub(super) fn serve_alone(&mut self, members: u32, now: Instant) {
-        while let Some((&id, Waiting { want, .. })) = self.waiting.first_key_value() {
+        while let Some((Place { priority, .. }, &id)) = self.queue.front()
+            && let Some(Waiting { want, .. }) = self.waiting.get(&id)
+        {
             let (limit, cost) = (want.terms.concurrency, want.cost);
-            if limit > 0 && self.running.len() >= (limit / members).max(1) as usize {
+            let share = self.headroom.slots((limit / members).max(1), priority, now);
+            if limit > 0 && self.running.len() >= share as usize {
                 return;
             }
-            let wait = self.wait_alone(Amounts::default(), cost, members, now);
+            let wait = self.wait_alone(Amounts::default(), cost, priority, members, now);
             if !wait.is_zero() {
                 return self.wake_at = Some(after(now, wait));
             }
             self.give_alone(cost.map(|amount| -amount), members, now);
+            self.queue.pop();
             self.decide(id, ClaimStatus::Granted);
         }
     }
@@ -179,10 +210,19 @@ impl LimiterState {
         self.buckets_at(now).for_each(|(unit, bucket)| bucket.give(amounts[unit] * f64::from(members)));
     }
 
-    fn wait_alone(&mut self, ahead: Amounts, cost: Amounts, members: u32, now: Instant) -> Duration {
-        let members = f64::from(members);
+    fn wait_alone(
+        &mut self,
+        ahead: Amounts,
+        cost: Amounts,
+        priority: Priority,
+        members: u32,
+        now: Instant,
+    ) -> Duration {
+        let (members, spare) = (f64::from(members), self.headroom.spare(priority, now));
         let waits = self.buckets_at(now).map(|(unit, bucket)| {
-            bucket.seconds_until(ahead[unit] * members + (cost[unit] * members).min(bucket.capacity))
+            bucket.seconds_until(
+                ahead[unit] * members + (cost[unit] * members + spare * bucket.capacity).min(bucket.capacity),
+            )
         });
         seconds(waits.fold(0.0, f64::max))
     }

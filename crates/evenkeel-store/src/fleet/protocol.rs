@@ -10,6 +10,7 @@ pub(super) const VERSION: u32 = 1;
 
 pub(super) const SCRIPT: &str = concat!(
     include_str!("script/start.lua"),
+    include_str!("script/turns.lua"),
     include_str!("script/line.lua"),
     include_str!("script/gates.lua"),
     include_str!("script/members.lua"),
@@ -49,6 +50,10 @@ pub(super) enum Step {
     Ask {
         claim: ClaimRequest,
         patience_ms: f64,
+        /// In hexadecimal, since Lua has no integer so large.
+        client: String,
+        weight: u32,
+        is_low: bool,
     },
     /// Counts a call that began before this session.
     Resume {

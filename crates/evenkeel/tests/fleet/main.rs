@@ -6,5 +6,7 @@ mod format;
 mod gates;
 mod limits;
 mod outages;
+#[cfg(feature = "router")]
+mod priority;
 mod spend;
 mod support;

@@ -20,6 +20,7 @@ mod ownership;
 mod paths;
 mod pools;
 mod principles;
+mod priority;
 mod quota;
 mod resume;
 mod routing;

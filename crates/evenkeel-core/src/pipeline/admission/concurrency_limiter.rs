@@ -5,27 +5,31 @@ use std::task::{Context, Poll};
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use super::Waiter;
 use crate::Error;
 use crate::policy::fair_queue::{FairQueue, Place};
+use crate::policy::priority::{Headroom, Priority};
 
-/// A semaphore whose size can change. When its queue is full, it drops a call of the client with the most waiting.
-#[derive(Debug)]
+/// A semaphore whose size can change. When its queue is full, it drops a low call, or else one of the client
+/// with the most waiting.
+#[derive(Debug, Default)]
 pub(in crate::pipeline) struct ConcurrencyLimiter(Mutex<State>);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct State {
     limit: u32,
     taken: u32,
+    headroom: Headroom,
     queue: FairQueue<oneshot::Sender<()>>,
 }
 
 impl State {
     #[inline]
     fn hand_out(&mut self) {
-        while self.taken < self.limit
-            && self.queue.len() > 0
+        while let Some((front, _)) = self.queue.front()
+            && self.taken < self.headroom.slots(self.limit, front.priority, Instant::now())
             && let Some(next) = self.queue.pop()
         {
             self.taken += u32::from(next.send(()).is_ok());
@@ -33,42 +37,30 @@ impl State {
     }
 }
 
-impl Default for ConcurrencyLimiter {
-    fn default() -> Self {
-        Self::new(1)
-    }
-}
-
 impl ConcurrencyLimiter {
-    pub(in crate::pipeline) fn new(limit: u32) -> Self {
-        Self(Mutex::new(State { limit, taken: 0, queue: FairQueue::default() }))
-    }
-
     /// Takes a permit if nobody would be passed over. The caller must [`release`](Self::release) it.
     #[inline]
-    pub(in crate::pipeline) fn try_acquire(&self) -> bool {
+    pub(in crate::pipeline) fn try_acquire(&self, priority: Priority, now: Instant) -> bool {
         let mut state = self.0.lock();
-        let is_free = state.taken < state.limit;
+        state.headroom.note(priority, now);
+        let is_free = state.taken < state.headroom.slots(state.limit, priority, now)
+            && state.queue.len_down_to(priority) == 0;
         state.taken += u32::from(is_free);
         is_free
     }
 
     /// Waits for a permit, which the caller must [`release`](Self::release).
-    pub(in crate::pipeline) async fn acquire(&self, waiter: &mut Waiter<'_>, room: u32) -> Result<(), Error> {
-        if self.try_acquire() || waiter.queue(self.join(waiter, room)).await? {
-            return Ok(());
-        }
-        Err(waiter.queue_is_full())
+    pub(in crate::pipeline) async fn acquire(&self, waiter: &mut Waiter<'_>) -> Result<(), Error> {
+        if waiter.queue(self.join(waiter)).await? { Ok(()) } else { Err(waiter.queue_is_full()) }
     }
 
-    /// Takes a place in a queue that has `room` for that many.
-    fn join(&self, waiter: &Waiter<'_>, room: u32) -> Queued<'_> {
-        let ((sender, granted), (client, since)) = (oneshot::channel(), waiter.turn());
+    fn join(&self, waiter: &Waiter<'_>) -> Queued<'_> {
+        let (sender, granted) = oneshot::channel();
         let mut state = self.0.lock();
-        let place = state.queue.push((client, waiter.weight()), since, sender);
+        let place = state.queue.push(waiter.call.turn, waiter.call.arrived, sender);
         state.hand_out();
-        if state.queue.len() > room {
-            state.queue.shed(client);
+        if state.queue.len() > waiter.room {
+            state.queue.shed(waiter.call.turn);
         }
         Queued { slots: self, place, granted }
     }
@@ -87,25 +79,17 @@ impl ConcurrencyLimiter {
         state.hand_out();
     }
 
-    pub(super) fn serve_newest_first(&self) {
-        self.0.lock().queue.serve_newest_first();
-    }
-
-    pub(in crate::pipeline) fn is_full(&self) -> bool {
+    pub(in crate::pipeline) fn is_full(&self, priority: Priority) -> bool {
         let state = self.0.lock();
-        state.taken >= state.limit
-    }
-
-    pub(in crate::pipeline) fn ahead_of(&self, client: u64) -> u32 {
-        self.0.lock().queue.ahead_of(client)
+        state.taken >= state.headroom.slots(state.limit, priority, Instant::now())
     }
 
     pub(in crate::pipeline) fn taken(&self) -> u32 {
         self.0.lock().taken
     }
 
-    pub(in crate::pipeline) fn waiting(&self) -> u32 {
-        self.0.lock().queue.len()
+    pub(in crate::pipeline) fn waiting(&self, down_to: Priority) -> u32 {
+        self.0.lock().queue.len_down_to(down_to)
     }
 }
 
@@ -130,14 +114,5 @@ impl Drop for Queued<'_> {
         if !was_waiting && self.granted.try_recv().is_ok() {
             self.slots.release();
         }
-    }
-}
-
-/// Releases a permit when it is dropped.
-pub(in crate::pipeline) struct Permit<'a>(pub(in crate::pipeline) &'a ConcurrencyLimiter);
-
-impl Drop for Permit<'_> {
-    fn drop(&mut self) {
-        self.0.release();
     }
 }

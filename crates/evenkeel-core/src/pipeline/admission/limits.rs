@@ -11,6 +11,7 @@ use super::{ConcurrencyLimiter, RateLimiter, Waiter};
 use crate::fleet::Membership;
 use crate::pipeline::Size;
 use crate::pipeline::fleet::{Claims, FleetLimits};
+use crate::policy::priority::Priority;
 use crate::policy::quota::{Cost, Quota, Unit};
 use crate::policy::settings::LimitSettings;
 use crate::{Error, ErrorKind, SpendLimit};
@@ -121,9 +122,8 @@ impl Limits {
             grant.has_rate = true;
         }
         if let Some(slots) = &self.slots {
-            if !slots.try_acquire() {
-                let room = waiter.room;
-                Box::pin(slots.acquire(waiter, room)).await?;
+            if !slots.try_acquire(waiter.call.turn.priority, waiter.now) {
+                Box::pin(slots.acquire(waiter)).await?;
             }
             grant.has_slot = true;
         }
@@ -159,18 +159,18 @@ impl Limits {
         }
     }
 
-    /// Whether all permits are known to be taken.
-    pub(in crate::pipeline) fn is_full(&self) -> bool {
-        self.slots.as_ref().is_some_and(|slots| slots.is_full())
+    /// Whether all permits for a call of `priority` are known to be taken.
+    pub(in crate::pipeline) fn is_full(&self, priority: Priority) -> bool {
+        self.slots.as_ref().is_some_and(|slots| slots.is_full(priority))
     }
 
     /// The calls that wait for a permit, and for a rate.
-    pub(in crate::pipeline) fn waiting(&self) -> (u32, u32) {
+    pub(in crate::pipeline) fn waiting(&self, down_to: Priority) -> (u32, u32) {
         if let Some(fleet) = &self.fleet {
-            return fleet.waiting();
+            return fleet.waiting(down_to);
         }
-        let for_permit = self.slots.as_ref().map_or(0, |slots| slots.waiting());
-        (for_permit, self.rates.as_ref().map_or(0, |rates| rates.state.lock().waiting))
+        let for_permit = self.slots.as_ref().map_or(0, |slots| slots.waiting(down_to));
+        (for_permit, self.rates.as_ref().map_or(0, |rates| rates.state.lock().waiting(down_to)))
     }
 
     /// Each rate's unit, what is left of it and its size.

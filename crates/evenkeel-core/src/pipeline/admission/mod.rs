@@ -15,12 +15,12 @@ use super::billing::{self, Funds, check_spend};
 use super::{Call, Scope, Size};
 use crate::policy::quota::Mark;
 use crate::{Error, ErrorKind};
-pub(super) use concurrency_limiter::ConcurrencyLimiter;
+use concurrency_limiter::ConcurrencyLimiter;
 pub use limits::Limiters;
 pub(super) use limits::{Grant, Limits};
 pub(super) use rate_limiter::RateLimiter;
 pub(super) use waiter::Waiter;
-pub(super) use {concurrency_limiter::Permit, waiter::too_long};
+pub(super) use waiter::too_long;
 
 /// Waits for the turn of a call that has been waiting `since`, or refuses it as soon as that is known to come too late.
 pub(super) async fn admit(

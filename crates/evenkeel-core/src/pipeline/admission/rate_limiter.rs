@@ -1,11 +1,15 @@
 //! Makes calls wait, in a fair order, until a rate or a quota has room for them.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
-use super::concurrency_limiter::Permit;
-use super::{ConcurrencyLimiter, Waiter};
+use super::Waiter;
+use crate::policy::fair_queue::{FairQueue, Place, Turn};
+use crate::policy::priority::{Headroom, Priority};
 use crate::policy::quota::{Cost, Mark, Quota, Unit};
 use crate::{Error, ErrorKind};
 
@@ -20,34 +24,55 @@ const LANES: usize = 8;
 /// wait for tokens, and the newest go first once callers are giving up.
 #[derive(Debug, Default)]
 pub(in crate::pipeline) struct RateLimiter {
-    pub(in crate::pipeline) state: Mutex<State>,
-    /// Each is held by the call at the front of its lane.
-    fronts: [ConcurrencyLimiter; LANES],
-    changed: Notify,
+    pub(in crate::pipeline) state: Mutex<Rates>,
 }
 
 #[derive(Debug, Default)]
-pub(in crate::pipeline) struct State {
+pub(in crate::pipeline) struct Rates {
     pub(in crate::pipeline) quota: Quota,
-    pub(in crate::pipeline) waiting: u32,
-    queued: [Cost; LANES],
+    pub(in crate::pipeline) headroom: Headroom,
+    /// Empty until a call has had to wait.
+    lanes: Vec<Lane>,
 }
 
-struct QueuedCost<'a> {
-    limiter: &'a RateLimiter,
-    lane: usize,
-    cost: Cost,
-    has_given_up: bool,
+/// The call at the front watches the quota. The others wait to be woken.
+#[derive(Debug, Default)]
+struct Lane {
+    queue: FairQueue<Arc<Notify>>,
+    /// What its calls of each priority need.
+    costs: [Cost; 2],
 }
 
-impl Drop for QueuedCost<'_> {
-    fn drop(&mut self) {
-        let mut state = self.limiter.state.lock();
-        state.waiting -= 1;
-        state.queued[self.lane] -= self.cost;
-        if self.has_given_up && state.quota.is_learned() {
-            self.limiter.fronts[self.lane].serve_newest_first();
+impl Rates {
+    #[inline]
+    pub(in crate::pipeline) fn waiting(&self, down_to: Priority) -> u32 {
+        self.lanes.iter().map(|lane| lane.queue.len_down_to(down_to)).sum()
+    }
+
+    #[inline]
+    fn wait(&mut self, ahead: Cost, cost: Cost, priority: Priority, now: Instant) -> Duration {
+        self.quota.wait(ahead, cost, self.headroom.spare(priority, now), now)
+    }
+
+    /// The lane for a new call, and about how long it would wait there.
+    fn forecast(&mut self, cost: Cost, turn: Turn, now: Instant) -> (usize, Duration) {
+        self.lanes.resize_with(LANES, Lane::default);
+        let size = (cost.of(Unit::Tokens) / SMALL_CALL) as u64;
+        let power = size.checked_ilog2().filter(|_| self.quota.lacks_only_tokens());
+        let lane = power.map_or(0, |power| (power as usize + 1).min(LANES - 1));
+        let mut ahead = Cost::default();
+        for &queued in self.lanes[..=lane].iter().flat_map(|lane| &lane.costs[..=turn.priority as usize]) {
+            ahead += queued;
         }
+        let wait = self.wait(ahead, cost, turn.priority, now);
+        // A client with few calls in the queue passes most of the others.
+        let share = f64::from(self.lanes[lane].queue.ahead_of(turn) + 1) / (ahead.of(Unit::Requests) + 1.0);
+        (lane, if turn.client == 0 { wait } else { wait.mul_f64(share.min(1.0)) })
+    }
+
+    #[inline]
+    fn wake_fronts(&self) {
+        self.lanes.iter().filter_map(|lane| lane.queue.front()).for_each(|(_, wake)| wake.notify_one());
     }
 }
 
@@ -56,8 +81,11 @@ impl RateLimiter {
     #[inline]
     pub(super) async fn reserve(&self, cost: Cost, waiter: &mut Waiter<'_>, what: &str) -> Result<(), Error> {
         {
-            let state = &mut *self.state.lock();
-            if state.waiting == 0 && state.quota.wait(Cost::default(), cost, waiter.now).is_zero() {
+            let (state, priority) = (&mut *self.state.lock(), waiter.call.turn.priority);
+            state.headroom.note(priority, waiter.now);
+            if state.waiting(priority) == 0
+                && state.wait(Cost::default(), cost, priority, waiter.now).is_zero()
+            {
                 state.quota.reserve(cost);
                 return Ok(());
             }
@@ -67,75 +95,102 @@ impl RateLimiter {
     }
 
     async fn queue(&self, cost: Cost, waiter: &mut Waiter<'_>, what: &str) -> Result<(), Error> {
-        let (lane, wait, ahead) = {
-            let state = &mut *self.state.lock();
-            let size = (cost.of(Unit::Tokens) / SMALL_CALL) as u64;
-            let lane = size
-                .checked_ilog2()
-                .filter(|_| state.quota.lacks_only_tokens())
-                .map_or(0, |power| (power as usize + 1).min(LANES - 1));
-            let mut ahead = Cost::default();
-            state.queued[..=lane].iter().for_each(|&queued| ahead += queued);
-            state.waiting += 1;
-            state.queued[lane] += cost;
-            (lane, state.quota.wait(ahead, cost, waiter.now), ahead.of(Unit::Requests))
-        };
-        let mut place = QueuedCost { limiter: self, lane, cost, has_given_up: true };
-        // A client with few calls in the queue passes most of the others.
-        let share = f64::from(self.fronts[lane].ahead_of(waiter.turn().0) + 2) / (ahead + 1.0);
-        let wait = if waiter.turn().0 == 0 { wait } else { wait.mul_f64(share.min(1.0)) };
-        let waited = match waiter.check_wait(wait, what) {
-            Ok(()) => self.wait_in_order(&self.fronts[lane], cost, waiter, what).await,
-            too_long => too_long,
-        };
-        place.has_given_up = false;
+        let (lane, wait) = self.state.lock().forecast(cost, waiter.call.turn, waiter.now);
+        waiter.check_wait(wait, what)?;
+        let mut queued = self.join(lane, cost, waiter);
+        let waited = queued.wait(waiter, what).await;
+        queued.has_given_up = false;
         waited.map_err(|error| match error.kind() {
             ErrorKind::QueueFull => error.with_retry_after(wait),
             _ => error,
         })
     }
 
-    async fn wait_in_order(
-        &self,
-        front: &ConcurrencyLimiter,
-        cost: Cost,
-        waiter: &mut Waiter<'_>,
-        what: &str,
-    ) -> Result<(), Error> {
-        let room_behind = waiter.room.checked_sub(1).ok_or_else(|| waiter.queue_is_full())?;
-        front.acquire(waiter, room_behind).await?;
-        let _front = Permit(front);
-        loop {
-            let changed = self.changed.notified();
-            let wait = {
-                let quota = &mut self.state.lock().quota;
-                let wait = quota.wait(Cost::default(), cost, waiter.now);
-                if wait.is_zero() {
-                    quota.reserve(cost);
-                    return Ok(());
-                }
-                wait
-            };
-            waiter.check_wait(wait, what)?;
-            let _ = timeout(wait, changed).await;
-            waiter.woke();
+    fn join(&self, lane: usize, cost: Cost, waiter: &Waiter<'_>) -> Queued<'_> {
+        let (wake, turn) = (Arc::<Notify>::default(), waiter.call.turn);
+        let Lane { queue, costs } = &mut self.state.lock().lanes[lane];
+        let place = queue.push(turn, waiter.call.arrived, wake.clone());
+        costs[turn.priority as usize] += cost;
+        if queue.len() > waiter.room
+            && let Some(shed) = queue.shed(turn)
+        {
+            shed.notify_one();
         }
+        Queued { limiter: self, lane, place, cost, wake, has_given_up: true }
     }
 
     pub(in crate::pipeline) fn serve_newest_first(&self) {
-        self.fronts.iter().for_each(ConcurrencyLimiter::serve_newest_first);
+        let mut state = self.state.lock();
+        state.lanes.iter_mut().for_each(|lane| lane.queue.serve_newest_first());
+        state.wake_fronts();
     }
 
     pub(super) fn send(&self, cost: Cost, now: Instant) -> Mark {
         self.state.lock().quota.send(cost, now)
     }
 
-    /// Changes the quota, and has the call at the front look again.
+    /// Changes the quota, and has the calls at the front look again.
     pub(in crate::pipeline) fn change(&self, change: impl FnOnce(&mut Quota)) {
         let mut state = self.state.lock();
         change(&mut state.quota);
-        if state.waiting > 0 {
-            self.changed.notify_waiters();
+        state.wake_fronts();
+    }
+}
+
+/// A call's place in a lane. Dropping it leaves.
+struct Queued<'a> {
+    limiter: &'a RateLimiter,
+    lane: usize,
+    place: Place,
+    cost: Cost,
+    wake: Arc<Notify>,
+    has_given_up: bool,
+}
+
+impl Queued<'_> {
+    async fn wait(&self, waiter: &mut Waiter<'_>, what: &str) -> Result<(), Error> {
+        loop {
+            match self.try_reserve(waiter)? {
+                Some(Duration::ZERO) => return Ok(()),
+                Some(wait) => {
+                    waiter.check_wait(wait, what)?;
+                    let _ = timeout(wait, self.wake.notified()).await;
+                    waiter.woke();
+                }
+                None => waiter.queue(self.wake.notified()).await?,
+            }
         }
+    }
+
+    /// How long the quota will still hold the call, or `None` if other calls are ahead of it.
+    fn try_reserve(&self, waiter: &Waiter<'_>) -> Result<Option<Duration>, Error> {
+        let (state, priority) = (&mut *self.limiter.state.lock(), self.place.priority);
+        let queue = &state.lanes[self.lane].queue;
+        if !queue.contains(self.place) {
+            return Err(waiter.queue_is_full());
+        }
+        let yields = priority == Priority::Low && state.waiting(Priority::Normal) > 0;
+        if yields || queue.front().is_none_or(|(front, _)| front != self.place) {
+            return Ok(None);
+        }
+        let wait = state.wait(Cost::default(), self.cost, priority, waiter.now);
+        if wait.is_zero() {
+            state.quota.reserve(self.cost);
+            state.lanes[self.lane].queue.pop();
+        }
+        Ok(Some(wait))
+    }
+}
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        let state = &mut *self.limiter.state.lock();
+        let Lane { queue, costs } = &mut state.lanes[self.lane];
+        queue.remove(self.place);
+        costs[self.place.priority as usize] -= self.cost;
+        if self.has_given_up && self.place.priority == Priority::Normal && state.quota.is_learned() {
+            queue.serve_newest_first();
+        }
+        state.wake_fronts();
     }
 }

@@ -65,16 +65,6 @@ impl Waiter<'_> {
         self.scope.queue_is_full()
     }
 
-    /// The call's client, and the time that orders it among that client's calls.
-    pub(in crate::pipeline) fn turn(&self) -> (u64, Instant) {
-        (self.scope.client_in_queue(self.call.client), self.call.arrived)
-    }
-
-    /// How many calls its client may send at each of its turns.
-    pub(in crate::pipeline) fn weight(&self) -> u32 {
-        self.call.named_client().map_or(1, |client| client.weight)
-    }
-
     /// Waits for a pause that the provider named to end.
     pub(in crate::pipeline) async fn wait_for_pause(&mut self, pause: Duration) -> Result<(), Error> {
         const WHAT: &str = "the pause that the provider asked for";

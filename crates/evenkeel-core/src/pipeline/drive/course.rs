@@ -220,7 +220,8 @@ impl<'a> Course<'a> {
                     self.quiet_until = Some(until.max(after(now, Duration::from_millis(1))));
                     if self.queued.as_ref().map(|(place, _)| *place) != queue {
                         self.leave_queue();
-                        self.queued = queue.map(|place| (place, plan.scopes[place].join_queue(plan)));
+                        self.queued =
+                            queue.map(|place| (place, plan.scopes[place].join_queue(plan, plan.turn(place))));
                     }
                 }
                 Action::Fail(place, error) => {

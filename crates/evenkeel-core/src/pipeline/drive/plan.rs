@@ -12,7 +12,9 @@ use crate::pipeline::billing::costs_nothing;
 use crate::pipeline::queue::Promise;
 use crate::pipeline::{Call, Progress, RequestContext, RequestId, Scope, Size};
 use crate::policy::class::Class;
+use crate::policy::fair_queue::Turn;
 use crate::policy::health::{Patience, Purpose, Standing};
+use crate::policy::priority::Priority;
 use crate::policy::request::{Order, Route, Terms};
 use crate::policy::settings::Settings;
 use crate::time::after;
@@ -27,6 +29,7 @@ pub struct Plan<'a> {
     pub(crate) size: Size,
     /// Stands for whoever sent the request. Zero is unknown.
     pub client: u64,
+    pub priority: Priority,
     /// Its stream may be held back until it is whole.
     pub can_hold: bool,
     pub context: Option<&'a Arc<RequestContext>>,
@@ -57,6 +60,7 @@ impl<'a> Plan<'a> {
             class,
             size,
             client: 0,
+            priority: Priority::Normal,
             can_hold: false,
             context: None,
             waits_for_money: false.into(),
@@ -67,15 +71,24 @@ impl<'a> Plan<'a> {
         self.context?.id.as_ref().map(RequestId::as_str)
     }
 
-    /// The request as admission sees it, if it may wait until `deadline`.
+    /// With no client keys, callers take turns by their own keys.
     #[inline]
-    pub(in crate::pipeline) fn call(&self, size: Size, deadline: Instant) -> Call<'_> {
+    pub(in crate::pipeline) fn turn(&self, place: usize) -> Turn {
+        let client = if self.client == 0 { self.scopes[place].owner.id() as u64 } else { self.client };
+        let weight =
+            self.context.and_then(|context| context.client.as_ref()).map_or(1, |client| client.weight);
+        Turn { priority: self.priority, client, weight }
+    }
+
+    /// The request as admission at `place` sees it, if it may wait until `deadline`.
+    #[inline]
+    pub(in crate::pipeline) fn call(&self, place: usize, size: Size, deadline: Instant) -> Call<'_> {
         Call {
             arrived: self.terms.arrived,
             deadline,
             gives_up_at: deadline,
             is_last_chance: false,
-            client: self.client,
+            turn: self.turn(place),
             size,
             class: self.class,
             context: self.context,
@@ -106,7 +119,7 @@ impl<'a> Plan<'a> {
         let call = Call {
             gives_up_at: patience.map_or(deadline, |patience| after(now, patience).min(deadline)),
             is_last_chance: !order.can_move && !order.is_hedge && !self.terms.tries_once,
-            ..self.call(prepared.size, deadline)
+            ..self.call(order.place, prepared.size, deadline)
         };
         let admission = admit(scope, &call, order.since, now).await?;
         Ok(Admitted { prepared, admission, place: promise.map(Promise::redeem) })
@@ -133,7 +146,7 @@ impl Route for Plan<'_> {
     }
 
     fn standing(&self, place: usize, now: Instant) -> Standing {
-        self.scopes[place].standing(self.class, self.terms.arrived, now)
+        self.scopes[place].standing(self.class, self.priority, self.terms.arrived, now)
     }
 
     fn refusal(&self, place: usize, now: Instant) -> Error {
@@ -142,7 +155,7 @@ impl Route for Plan<'_> {
 
     /// A lack of money is no reason to change the model, so while the request waits for some, all are busy.
     fn is_busy(&self, place: usize) -> bool {
-        self.waits_for_money.load(Relaxed) || self.scopes[place].is_busy()
+        self.waits_for_money.load(Relaxed) || self.scopes[place].is_busy(self.priority)
     }
 
     fn late_after(&self, place: usize) -> Option<Duration> {

@@ -38,6 +38,10 @@ impl Scope {
                     Some(until) => self.account.pause(until),
                     None => self.account.state.lock().paused_until = None,
                 },
+                Gate::Headroom => {
+                    self.learned.lock().queues.room.headroom.extend(until);
+                    self.account.learned.state.lock().headroom.extend(until);
+                }
                 Gate::Parking => self.apply_shared_parking(until, now),
                 Gate::Breaker => {
                     let change = self.learn(now, |health, settings| health.hear(until, settings, now));
@@ -73,6 +77,13 @@ impl Scope {
             }
             (Some(watch), health::Change::Recovered(None)) => watch.announce(Gate::Breaker, None, now),
             _ => {}
+        }
+    }
+
+    /// Tells the fleet's low calls to leave room. Callers' own keys are too many to tell it of.
+    pub(in crate::pipeline) fn share_headroom(&self, until: Instant, now: Instant) {
+        if let Some(watch) = self.watch.as_ref().filter(|_| !self.owner.is_caller()) {
+            watch.announce(Gate::Headroom, Some(until), now);
         }
     }
 

@@ -1,17 +1,16 @@
 //! Waits for the permit and rates that a fleet shares.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use crate::Error;
-use crate::fleet::{Claim, ClaimStatus, FleetLimiter, Membership};
-use crate::pipeline::admission::{ConcurrencyLimiter, Permit, Waiter, too_long};
+use crate::fleet::{Ask, Claim, ClaimStatus, FleetLimiter, Membership};
+use crate::pipeline::Call;
+use crate::pipeline::admission::{Waiter, too_long};
 use crate::policy::quota::Unit;
 use crate::policy::settings::LimitSettings;
-
-/// The fleet's queue is first come, first served. So this member's clients take turns for this many places in it.
-const PLACES: u32 = 8;
+use crate::{Error, Priority};
 
 /// A deployment's concurrency and rates, as the whole fleet shares them.
 #[derive(Debug)]
@@ -21,7 +20,6 @@ pub(in crate::pipeline) struct FleetLimits {
     /// The rates, if other deployments on its quota share them.
     shared_rates: Option<Arc<dyn FleetLimiter>>,
     has_concurrency: bool,
-    places: ConcurrencyLimiter,
 }
 
 /// What the fleet has granted to one call.
@@ -55,7 +53,6 @@ impl FleetLimits {
             own: fleet.limiter(name, settings.concurrency, own_rates, settings.burst),
             shared_rates: quota.map(|quota| fleet.limiter(quota, None, rates, settings.burst)),
             has_concurrency: settings.concurrency.is_some(),
-            places: ConcurrencyLimiter::new(PLACES),
         }
     }
 
@@ -64,12 +61,6 @@ impl FleetLimits {
         claims: &mut Claims,
         waiter: &mut Waiter<'_>,
     ) -> Result<(), Error> {
-        let queued = self.own.queued() + self.shared_rates.as_ref().map_or(0, |limiter| limiter.queued());
-        let mut _place = None;
-        if queued > 0 && waiter.turn().0 != 0 {
-            self.places.acquire(waiter, waiter.room.saturating_sub(queued)).await?;
-            _place = Some(Permit(&self.places));
-        }
         if let Some(limiter) = &self.shared_rates {
             claims.shared_rates = claim(limiter, waiter).await?;
         }
@@ -79,10 +70,9 @@ impl FleetLimits {
     }
 
     /// The calls that wait for a permit, and for a rate. One queue serves for both, unless the rates are shared.
-    pub(in crate::pipeline) fn waiting(&self) -> (u32, u32) {
-        let (own, shared) =
-            (self.own.queued(), self.shared_rates.as_ref().map_or(0, |limiter| limiter.queued()));
-        let own = own + self.places.waiting();
+    pub(in crate::pipeline) fn waiting(&self, down_to: Priority) -> (u32, u32) {
+        let own = self.own.queued(down_to);
+        let shared = self.shared_rates.as_ref().map_or(0, |limiter| limiter.queued(down_to));
         if self.has_concurrency { (own, shared) } else { (0, own + shared) }
     }
 
@@ -100,11 +90,9 @@ async fn claim(
     if !limiter.limits_traffic() {
         return Ok(None);
     }
-    if let queued @ 1.. = limiter.queued() {
-        check_room(waiter, queued)?;
-    }
-
-    let (claim, mut statuses) = limiter.clone().claim(call.size.quota_cost(), call.gives_up_at, waiter.now);
+    let Call { turn, arrived, gives_up_at, .. } = *call;
+    let ask = Ask { cost: call.size.quota_cost(), turn, arrived, gives_up_at, room: waiter.room };
+    let (claim, mut statuses) = limiter.clone().claim(ask, waiter.now);
     // The round trip is not time in a queue, so it does not send the call to a fallback.
     let _ = timeout_at(call.deadline, statuses.changed()).await;
     waiter.woke();
@@ -112,15 +100,11 @@ async fn claim(
         let status = *statuses.borrow_and_update();
         match status {
             ClaimStatus::Granted => return Ok(Some(claim)),
-            ClaimStatus::Asked => {}
-            ClaimStatus::Queued { wait, ahead } => check_room(waiter, ahead)
-                .map_err(|full| if wait.is_zero() { full } else { full.with_retry_after(wait) })?,
+            ClaimStatus::Asked | ClaimStatus::Queued(_) => {}
+            ClaimStatus::Shed(Duration::ZERO) => return Err(waiter.queue_is_full()),
+            ClaimStatus::Shed(wait) => return Err(waiter.queue_is_full().with_retry_after(wait)),
             ClaimStatus::Late(wait) => return Err(too_long(wait, "the rate that the fleet shares")),
         }
         waiter.queue(statuses.changed()).await?.map_err(Error::other)?;
     }
-}
-
-fn check_room(waiter: &Waiter<'_>, ahead: u32) -> Result<(), Error> {
-    if ahead < waiter.room { Ok(()) } else { Err(waiter.queue_is_full()) }
 }

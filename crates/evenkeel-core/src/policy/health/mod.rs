@@ -5,6 +5,7 @@
 
 mod breaker;
 mod harm;
+mod headroom;
 mod late;
 mod learn;
 mod limit;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub(crate) use headroom::LearnedHeadroom;
 pub(crate) use late::{Lateness, Patience};
 pub(crate) use outage::{Symptom, most_probes};
 pub(crate) use standing::{Access, Grant, Standing, Troubled};

@@ -76,13 +76,15 @@ impl Meter {
         self.learned.as_ref().map_or(cost.of(self.unit), |learned| learned.charge(self.unit, cost))
     }
 
-    fn seconds_until_room(&self, ahead: Cost, cost: Cost) -> f64 {
+    fn seconds_until_room(&self, ahead: Cost, cost: Cost, spare: f64) -> f64 {
         let need = match &self.learned {
             Some(learned) => learned.need(self.unit, cost, &self.bucket),
             None => cost.of(self.unit),
         };
         // A call larger than the whole allowance goes once that is full.
-        self.bucket.seconds_until(self.charge(ahead) + need.min(self.bucket.capacity))
+        self.bucket.seconds_until(
+            self.charge(ahead) + (need + spare * self.bucket.capacity).min(self.bucket.capacity),
+        )
     }
 }
 
@@ -112,20 +114,25 @@ impl Quota {
         Self { meters: limits.into_iter().map(meter).collect(), ..Self::default() }
     }
 
-    /// How long until `cost` fits, behind all that is reserved and `queued`.
-    pub(crate) fn wait(&mut self, mut queued: Cost, cost: Cost, now: Instant) -> Duration {
+    /// How long until `cost` fits, behind all that is reserved and `queued`, and leaves a `spare` share of each
+    /// allowance.
+    pub(crate) fn wait(&mut self, mut queued: Cost, cost: Cost, spare: f64, now: Instant) -> Duration {
         if self.meters.is_empty() {
             return Duration::ZERO;
         }
         queued += self.reserved;
-        seconds(self.meters_at(now).map(|meter| meter.seconds_until_room(queued, cost)).fold(0.0, f64::max))
+        seconds(
+            self.meters_at(now)
+                .map(|meter| meter.seconds_until_room(queued, cost, spare))
+                .fold(0.0, f64::max),
+        )
     }
 
     /// Whether it is learned, and has room for another request, so that any wait is for tokens.
     pub(crate) fn lacks_only_tokens(&self) -> bool {
         let has_room = |meter: &Meter| {
             meter.unit != Unit::Requests
-                || meter.seconds_until_room(self.reserved, Cost::request(0, 0, 0)) <= 0.0
+                || meter.seconds_until_room(self.reserved, Cost::request(0, 0, 0), 0.0) <= 0.0
         };
         self.is_learned() && self.meters.iter().all(has_room)
     }
@@ -211,9 +218,9 @@ mod tests {
     fn a_call_larger_than_the_allowance_goes_once_it_is_full_and_is_paid_for_after() {
         let now = Instant::now();
         let mut quota = Quota::fixed([(Unit::Tokens, 6000)], SECOND, now);
-        assert_eq!(quota.wait(Cost::default(), tokens(500), now), Duration::ZERO);
+        assert_eq!(quota.wait(Cost::default(), tokens(500), 0.0, now), Duration::ZERO);
         spend(&mut quota, tokens(500), now);
-        assert_eq!(quota.wait(Cost::default(), tokens(100), now), 5 * SECOND);
+        assert_eq!(quota.wait(Cost::default(), tokens(100), 0.0, now), 5 * SECOND);
     }
 
     #[test]
@@ -221,11 +228,11 @@ mod tests {
         let now = Instant::now();
         let mut quota = Quota::fixed([(Unit::Tokens, 6000)], 10 * SECOND, now);
         quota.reserve(tokens(1000));
-        assert_eq!(quota.wait(Cost::default(), tokens(300), now), 3 * SECOND);
+        assert_eq!(quota.wait(Cost::default(), tokens(300), 0.0, now), 3 * SECOND);
         quota.refund(tokens(1000));
         spend(&mut quota, tokens(1000), now);
         quota.settle(tokens(1000), 800, now);
-        assert_eq!(quota.wait(Cost::default(), tokens(300), now), SECOND);
+        assert_eq!(quota.wait(Cost::default(), tokens(300), 0.0, now), SECOND);
     }
 
     proptest! {
@@ -241,7 +248,7 @@ mod tests {
             let mut quota = Quota::fixed([(Unit::Tokens, per_minute)], burst * SECOND, start);
             let (mut now, mut total) = (start, 0);
             for size in sizes {
-                now += quota.wait(Cost::default(), tokens(size), now);
+                now += quota.wait(Cost::default(), tokens(size), 0.0, now);
                 spend(&mut quota, tokens(size), now);
                 total += size;
                 let allowed = (now - start + burst * SECOND).as_secs_f64() * per_minute as f64 / 60.0;

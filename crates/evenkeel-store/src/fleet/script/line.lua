@@ -1,6 +1,8 @@
--- A deployment's line: one queue for the whole fleet, served in order as permits and rates allow.
+-- A deployment's line: one queue for the whole fleet, served in turn as permits and rates allow.
 
 local UNITS = { 'requests', 'tokens' }
+-- As in `policy/priority.rs`: low claims leave one part in PARTS, for so long after any other claim.
+local PARTS, HEADROOM_MS = 5, 300000
 local lines = {}
 
 local function open_buckets(key, terms)
@@ -26,6 +28,7 @@ local function open_line(terms)
     local rates = prefix .. 'rates:' .. name
     lines[name] = {
       queue = prefix .. 'queue:' .. name, leases = prefix .. 'leases:' .. name,
+      turns = prefix .. 'turns:' .. name, headroom = prefix .. 'headroom:' .. name,
       rates = rates, buckets = open_buckets(rates, terms),
     }
   end
@@ -39,17 +42,24 @@ local function change_rates(line, field, amounts, sign)
   end
 end
 
-local function rate_wait(line, cost, is_last)
-  local wait = 0
+local function leaves_room(line, claim)
+  return claim.is_low and redis.call('EXISTS', line.headroom) == 1
+end
+
+-- `ahead` is the share of the queue that goes before the claim.
+local function rate_wait(line, claim, ahead)
+  local wait, spare = 0, leaves_room(line, claim) and 1 / PARTS or 0
   for unit, bucket in pairs(line.buckets) do
     -- A call larger than the whole allowance goes once that is full.
-    local short = (is_last and bucket.queued or 0) + math.min(cost[unit], bucket.capacity) - bucket.level
+    local need = math.min(claim.cost[unit] + spare * bucket.capacity, bucket.capacity)
+    local short = ahead * bucket.queued + need - bucket.level
     if short > 1e-6 then wait = math.max(wait, short / bucket.per_ms) end
   end
   return wait
 end
 
-local function has_permit(line, limit)
+local function has_permit(line, claim)
+  local limit = claim.terms.concurrency
   if limit == 0 then return true end
   -- After an outage, members that are not back yet are still using their shares.
   local expected = tonumber(redis.call('HGET', REGROUPING, 'expected'))
@@ -57,6 +67,7 @@ local function has_permit(line, limit)
     local back = redis.call('HLEN', REGROUPING) - 1
     limit = math.max(1, math.floor(limit * math.min(1, back / expected)))
   end
+  if leaves_room(line, claim) then limit = math.max(1, limit - math.ceil(limit / PARTS)) end
   redis.call('ZREMRANGEBYSCORE', line.leases, '-inf', now)
   return redis.call('ZCARD', line.leases) < limit
 end
@@ -89,13 +100,15 @@ end
 local function remove_claim(line, claim)
   redis.call('HDEL', member_key(claim.member), whole(claim.id))
   redis.call('ZREM', line.leases, entry_of(claim.member, claim.id))
-  return not dequeue(line, claim)
+  if not dequeue(line, claim) then return true end
+  return_turn(line, claim)
+  return false
 end
 
 -- Lets the first claim go, or drops it. False if it must wait.
-local function serve_first(line, claim)
-  if not has_permit(line, claim.terms.concurrency) then return false end
-  local wait = rate_wait(line, claim.cost)
+local function serve_first(line, claim, score)
+  if not has_permit(line, claim) then return false end
+  local wait = rate_wait(line, claim, 0)
   -- The server has no timers, so the member at the front keeps the time.
   local news = wait > 0 and { news = 'wake', line = claim.terms.line, in_ms = wait }
     or { news = 'granted', line = claim.terms.line, id = claim.id }
@@ -103,6 +116,7 @@ local function serve_first(line, claim)
   if is_heard and news.news == 'wake' then return false end
   if is_heard then
     dequeue(line, claim)
+    note_served(line, claim, score)
     change_rates(line, 'level', claim.cost, -1)
     start_claim(line, claim)
   else
@@ -113,12 +127,12 @@ end
 
 local function serve(line)
   while true do
-    local entry = redis.call('ZRANGE', line.queue, 0, 0)[1]
+    local entry, score = unpack(redis.call('ZRANGE', line.queue, 0, 0, 'WITHSCORES'))
     if not entry then break end
     local claim = find_claim(string.match(entry, '^(.*):(%d+)$'))
     if not claim then
       redis.call('ZREM', line.queue, entry)
-    elseif not serve_first(line, claim) then
+    elseif not serve_first(line, claim, score) then
       return
     end
   end
@@ -139,6 +153,7 @@ local function close_lines()
       reply({ news = 'levels', line = name, levels = levels })
     end
     keep(line.queue)
+    keep(line.turns)
     keep(line.leases)
   end
 end
@@ -146,13 +161,20 @@ end
 function steps.ask(step)
   local claim = step.claim
   local line, entry = open_line(claim.terms), entry_of(me, claim.id)
-  local wait = rate_wait(line, claim.cost, true)
+  if step.is_low then claim.is_low = true else redis.call('SET', line.headroom, 1, 'PX', HEADROOM_MS) end
+  local score, ahead, length = first_score(claim), 0, redis.call('ZCARD', line.queue)
+  if length > 0 then
+    claim.client, claim.stride = step.client, math.floor(STRIDE / step.weight)
+    score = next_turn(line, claim)
+    ahead = redis.call('ZCOUNT', line.queue, '-inf', whole(score)) / length
+  end
+  local wait = rate_wait(line, claim, ahead)
   local news = { news = 'late', line = claim.terms.line, id = claim.id, wait_ms = wait }
   if wait > step.patience_ms then return reply(news) end
 
   store_claim(claim)
-  local last = redis.call('ZRANGE', line.queue, -1, -1, 'WITHSCORES')[2] or 0
-  redis.call('ZADD', line.queue, last + 1, entry)
+  if claim.stride then redis.call('ZADD', line.turns, whole(score), lane_of(claim, claim.client)) end
+  redis.call('ZADD', line.queue, whole(score), entry)
   change_rates(line, 'queued', claim.cost, 1)
   serve(line)
   news.news = 'queued'
