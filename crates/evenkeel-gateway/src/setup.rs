@@ -24,9 +24,7 @@ impl Setup {
 
         let mut runtime = previous.map(|previous| previous.runtime.clone()).unwrap_or_default();
         let observer = previous.map(|previous| previous.observer.clone()).unwrap_or_default();
-        let requests = observer.requests.clone();
-        let base =
-            Router::builder().on_event(observer.listener()).on_report(move |report| requests.add(report));
+        let base = Router::builder().on_event(observer.listener()).on_report(observer.reporter());
         let router = runtime.load(&config, base, transport)?;
         if !config.file.clients.is_empty() {
             observer.keep_clients_apart();

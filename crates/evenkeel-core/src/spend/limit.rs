@@ -69,6 +69,11 @@ impl SpendLimit {
         self.account().totals.lock().limit.map_or(f64::INFINITY, dollars)
     }
 
+    /// The period after which it starts again.
+    pub fn period(&self) -> Period {
+        self.account().totals.lock().per()
+    }
+
     /// What finished attempts have cost in this period, in US dollars. A background job that has not been seen to
     /// end, and a call of a process that was killed, count at what they reserved.
     pub fn spent(&self) -> f64 {

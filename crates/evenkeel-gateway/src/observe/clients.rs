@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use evenkeel::router::Router;
 use parking_lot::Mutex;
 
 use super::activity::Activity;
+use super::budget::Budget;
 use super::sums::Traffic;
 
 #[derive(Default)]
@@ -20,8 +22,7 @@ pub(super) struct Clients {
 pub(super) struct ClientSnapshot {
     pub(super) name: String,
     pub(super) total: Traffic,
-    /// Its own limit, and what counts toward that in this period, in US dollars.
-    pub(super) spend_limit: Option<(f64, f64)>,
+    pub(super) spend_limit: Option<Budget>,
 }
 
 impl Clients {
@@ -39,13 +40,15 @@ impl Clients {
         by_name.get_mut(name).map(work)
     }
 
-    pub(super) fn snapshot(&self, name: &str, router: &Router) -> ClientSnapshot {
+    pub(super) fn snapshot(&self, name: &str, router: &Router, uptime: Duration) -> ClientSnapshot {
         let limit = router.client(name).and_then(|client| client.spend_limit().cloned());
-        let total = self.update(Some(name), |activity| activity.total).unwrap_or_default();
+        let (total, refusal) = self
+            .update(Some(name), |activity| (activity.total, activity.refused_by_own_limit))
+            .unwrap_or_default();
         ClientSnapshot {
             name: name.to_owned(),
             total,
-            spend_limit: limit.map(|limit| (limit.limit(), limit.spent())),
+            spend_limit: limit.map(|limit| Budget::new(&limit, refusal, uptime)),
         }
     }
 }

@@ -63,9 +63,9 @@ impl Snapshot {
         out.counter("client_spend", "US dollars spent for a named client, waste included.",
             each(|one| only(one.total.bill.used_dollars + one.total.bill.wasted_dollars)))?;
         out.gauge("client_spend_limit_dollars", "A named client's spend limit for each period.",
-            each(|one| one.spend_limit.map(|(limit, _)| only(limit)).unwrap_or_default()))?;
+            each(|one| one.spend_limit.as_ref().map(|limit| only(limit.dollars)).unwrap_or_default()))?;
         out.gauge("client_period_spend_dollars", "What counts toward that limit in this period.",
-            each(|one| one.spend_limit.map(|(_, spent)| only(spent)).unwrap_or_default()))
+            each(|one| one.spend_limit.as_ref().map(|limit| only(limit.spent)).unwrap_or_default()))
     }
 
     #[rustfmt::skip]
@@ -109,11 +109,11 @@ impl Snapshot {
 
         let limit = self.spend_limit.as_ref();
         out.gauge("spend_limit_dollars", "The spend limit for each period.",
-            limit.map(|limit| only(limit.limit())).unwrap_or_default())?;
+            limit.map(|limit| only(limit.dollars)).unwrap_or_default())?;
         out.gauge("period_spend_dollars", "What counts toward the spend limit in this period.",
-            limit.map(|limit| only(limit.spent())).unwrap_or_default())?;
+            limit.map(|limit| only(limit.spent)).unwrap_or_default())?;
         out.gauge("spend_limit_used_up", "1 while the spend limit leaves no room for calls.",
-            limit.map(|limit| only(self.is_used_up(limit).into())).unwrap_or_default())
+            limit.map(|limit| only(limit.used_up.into())).unwrap_or_default())
     }
 
     #[rustfmt::skip]

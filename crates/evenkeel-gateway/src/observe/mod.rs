@@ -4,6 +4,7 @@
 //! and the metrics and the status are two views of it.
 
 mod activity;
+mod budget;
 mod calls;
 mod clients;
 mod condition;
@@ -27,7 +28,7 @@ use std::sync::Arc;
 use evenkeel::router::Router;
 use evenkeel::{ErrorKind, Event, Fleet};
 use evenkeel_config::{Config, Runtime};
-use evenkeel_core::SpendLimit;
+use evenkeel_router::RequestReport;
 use parking_lot::Mutex;
 
 pub use line_queue::{LineOutput, LineQueue};
@@ -35,6 +36,7 @@ pub use metrics::METRICS_TYPE;
 pub use page::PageFile;
 
 use crate::auth::Identity;
+use budget::Budget;
 use clients::{ClientSnapshot, Clients};
 use condition::Condition;
 use requests::Requests;
@@ -52,7 +54,7 @@ pub struct Observer {
 pub struct Snapshot {
     stats: Stats,
     deployments: Vec<Condition>,
-    spend_limit: Option<SpendLimit>,
+    spend_limit: Option<Budget>,
     fleet: Option<Fleet>,
     clients: Vec<ClientSnapshot>,
     /// The viewer is one client among others, so nothing may be shown that another client's requests went into.
@@ -69,6 +71,22 @@ impl Observer {
             if let Event::Attempt { client, .. } | Event::Request { client, .. } = event {
                 clients.update(*client, |activity| activity.note(event, stats.uptime));
             }
+        }
+    }
+
+    /// Receives the record of each request that has ended.
+    pub(crate) fn reporter(&self) -> impl Fn(Box<RequestReport>) + Send + Sync + 'static {
+        let observer = self.clone();
+        move |request| {
+            for attempt in activity::stalled_attempts(&request) {
+                let stats = &mut *observer.stats.lock();
+                stats.activity.note_stall(&request, attempt, stats.uptime);
+                let client = request.client.as_deref();
+                observer
+                    .clients
+                    .update(client, |activity| activity.note_stall(&request, attempt, stats.uptime));
+            }
+            observer.requests.add(request);
         }
     }
 
@@ -103,8 +121,6 @@ impl Observer {
             stats.activity = activity;
         }
         let is_visible = |name: &&String| matches!(viewer, Identity::Admin) || own == Some(name.as_str());
-        let clients =
-            config.file.clients.keys().filter(is_visible).map(|name| self.clients.snapshot(name, router));
         // Prometheus sees no increase in a series that starts above zero, so each one is exported from the start.
         let mut routes: Vec<_> = config.routes().map(|(model, _)| model.as_str()).collect();
         if routes.is_empty() {
@@ -112,34 +128,24 @@ impl Observer {
         }
         stats.open(routes, config.deployments().map(|(name, _)| name.as_str()));
 
+        let names = config.file.clients.keys().filter(is_visible);
+        let clients = names.map(|name| self.clients.snapshot(name, router, stats.uptime)).collect();
+        let overall_limit = runtime.overall_limit.as_ref().filter(|_| !is_for_one_client);
+        let spend_limit = overall_limit
+            .map(|limit| Budget::new(limit, stats.activity.refused_by_overall_limit, stats.uptime));
+
         let statuses = router.status().into_iter();
         let mut deployments: Vec<_> = statuses.map(|status| Condition::new(status, &stats, config)).collect();
         takeover::mark(&mut deployments, &stats, config);
         Snapshot {
             deployments,
             stats,
-            spend_limit: runtime.overall_limit.clone().filter(|_| !is_for_one_client),
-            clients: clients.collect(),
+            spend_limit,
+            clients,
             is_for_one_client,
             dropped_log_lines: self.requests.dropped_lines(),
             fleet: runtime.fleet.clone(),
         }
-    }
-}
-
-impl Snapshot {
-    /// A call is refused if it might not fit, so a limit is used up a little before all of it is spent.
-    fn is_used_up(&self, limit: &SpendLimit) -> bool {
-        const LATELY: std::time::Duration = std::time::Duration::from_secs(30);
-        const NEARLY_ALL: f64 = 0.9;
-        let (share, now) = (limit.spent() / limit.limit(), self.stats.uptime);
-        let refuses = self.stats.over_budget.as_ref().is_some_and(|refusal| {
-            let since = now.saturating_sub(refusal.start);
-            let refuses_all =
-                since < LATELY && !self.deployments.iter().any(|one| one.answered_within(since));
-            refusal.contains(&now) && (share >= NEARLY_ALL || refuses_all)
-        });
-        share >= 1.0 || refuses
     }
 }
 

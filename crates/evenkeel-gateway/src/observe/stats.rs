@@ -1,11 +1,9 @@
 //! Adds up the router's events. Every map key comes from the config except model names, whose number is capped.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::time::Duration;
 
 use evenkeel::{BreakerState, CacheUse, ErrorKind, Event, Outcome, Usage};
-use evenkeel_core::error::Culprit;
 use tokio::time::Instant;
 
 use super::activity::Activity;
@@ -29,8 +27,6 @@ pub(super) struct Stats {
     pub(super) routes: ByName<RouteStats>,
     pub(super) deployments: ByName<DeploymentStats>,
     pub(super) activity: Activity,
-    /// From the last request that the spend limit refused, to when it was told to come back.
-    pub(super) over_budget: Option<Range<Duration>>,
 }
 
 #[derive(Clone, Default)]
@@ -68,7 +64,6 @@ impl Default for Stats {
             routes: ByName::new(),
             deployments: ByName::new(),
             activity: Activity::default(),
-            over_budget: None,
         }
     }
 }
@@ -126,20 +121,10 @@ impl Stats {
                         stats.duration.add(elapsed);
                     }
                 });
-                match outcome {
-                    Outcome::Answered if was_rescued && cache == CacheUse::Miss => {
-                        edit(&mut self.routes, route, |stats| {
-                            edit(&mut stats.rescuers, deployment, |at| *at = self.uptime);
-                        });
-                    }
-                    Outcome::Failed(error)
-                        if error.kind() == ErrorKind::BudgetExceeded
-                            && error.culprit() != Culprit::Client =>
-                    {
-                        let until = self.uptime.saturating_add(error.retry_after().unwrap_or_default());
-                        self.over_budget = Some(self.uptime..until);
-                    }
-                    _ => {}
+                if was_rescued && cache == CacheUse::Miss {
+                    edit(&mut self.routes, route, |stats| {
+                        edit(&mut stats.rescuers, deployment, |at| *at = self.uptime);
+                    });
                 }
             }
             _ => {}

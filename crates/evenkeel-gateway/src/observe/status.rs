@@ -19,16 +19,14 @@ impl Snapshot {
         let stats = &self.stats;
         let mut recent = Traffic::default();
         stats.activity.history.steps().iter().for_each(|step| recent.add(step));
-        let (spend_limit, fleet) = (self.spend_limit.as_ref(), self.fleet.as_ref());
+        let fleet = self.fleet.as_ref();
         let mut status = json!({
             "version": env!("CARGO_PKG_VERSION"),
             "uptime_seconds": seconds(stats.uptime),
             "draining": is_draining,
             "total": stats.activity.total,
             "recent": recent,
-            "spend_limit": spend_limit.map(|limit| {
-                json!({ "dollars": limit.limit(), "spent": limit.spent(), "used_up": self.is_used_up(limit) })
-            }),
+            "spend_limit": self.spend_limit,
             "fleet": fleet.map(|fleet| json!({ "connected": fleet.is_connected(), "members": fleet.members() })),
             "deployments": self.deployments.iter().map(|one| deployment(one, self.is_for_one_client)).collect::<Value>(),
             "clients": self.clients.iter().map(|one| (&*one.name, client(one))).collect::<Value>(),
@@ -49,8 +47,7 @@ impl Snapshot {
 
 fn client(client: &ClientSnapshot) -> Value {
     let mut sums = json!(client.total);
-    sums["spend_limit"] =
-        json!(client.spend_limit.map(|(dollars, spent)| json!({ "dollars": dollars, "spent": spent })));
+    sums["spend_limit"] = json!(client.spend_limit);
     sums
 }
 
