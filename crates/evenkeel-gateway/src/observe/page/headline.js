@@ -1,6 +1,6 @@
 // Sums up the status in the page's first lines: the worst thing that is going on, and whether callers notice.
 
-import { count, counted, dollars, listed } from "./words.js";
+import { clock, count, counted, dollars, listed } from "./words.js";
 
 const LATELY_SECONDS = 30;
 /** Some callers always hang up, as when a reader stops a stream. This share of them is news. */
@@ -19,6 +19,8 @@ export const STATES = {
   pending: { tone: "idle" },
   idle: { tone: "idle" },
 };
+
+export const PERIODS = { hour: "Hourly", day: "Daily", week: "Weekly", month: "Monthly" };
 
 /** The `tone`, `title` and `detail` of the worst trouble, with the `others` behind it. */
 export function headline(status) {
@@ -54,24 +56,35 @@ function whatCallersSaw({ answered, failed, gaveUp, ended }) {
 }
 
 /** From the worst. A deployment's trouble is red only if it reaches callers. */
-function troubles({ deployments, spend_limit: limit, fleet }, callersNotice) {
+function troubles({ deployments, spend_limit: limit, clients, fleet }, callersNotice) {
   const ofDeployments = Object.entries(STATES).flatMap(([state, { tone, words }]) => {
     const found = deployments.filter((one) => one.state === state);
     if (!words || found.length === 0) return [];
     const isCovered = !callersNotice && found.every((one) => one.taken_over_by.length > 0);
     return [{ tone: isCovered ? "warn" : tone, title: sentence(found, words) }];
   });
-  const usedUp = limit?.used_up && {
-    tone: "bad",
-    title: "The spend limit is used up",
-    detail: `${dollars(limit.spent)} of ${dollars(limit.dollars)} is spent, and calls that do not fit are refused.`,
-  };
+  const usedUp = limit?.used_up && { tone: "bad", title: "The spend limit is used up", detail: untilWhen(limit) };
+  const spenders = Object.keys(clients).filter((name) => clients[name].spend_limit?.used_up);
+  // To a client, its own budget is the worst news. To an admin it is one team's trouble.
+  const isOnlyClient = Object.keys(clients).length === 1;
+  const budgets = spenders.length > 0 && { tone: isOnlyClient ? "bad" : "warn", ...usedUpBy(spenders, clients) };
   const cutOff = fleet?.connected === false && {
     tone: "warn",
     title: "The fleet's Redis cannot be reached",
     detail: "Until Redis is back, this gateway uses only its own share of each limit.",
   };
-  return [usedUp, ...ofDeployments, cutOff].filter(Boolean);
+  return [usedUp, isOnlyClient && budgets, ...ofDeployments, cutOff, !isOnlyClient && budgets].filter(Boolean);
+}
+
+function usedUpBy(names, clients) {
+  if (names.length > 1) return { title: `${names.length > 3 ? `${names.length} clients` : listed(names)} have used up their budgets` };
+  const limit = clients[names[0]].spend_limit;
+  return { title: `The ${PERIODS[limit.per].toLowerCase()} budget of ${names[0]} is used up`, detail: untilWhen(limit) };
+}
+
+function untilWhen(limit) {
+  const reset = clock((Date.parse(limit.resets_at) - Date.now()) / 1000);
+  return `${dollars(limit.spent)} of ${dollars(limit.dollars)} is spent ${limit.per === "day" ? "today" : `this ${limit.per}`}. Calls that do not fit are refused until ${reset}.`;
 }
 
 function sentence(found, words) {

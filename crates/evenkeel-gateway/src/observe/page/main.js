@@ -5,9 +5,12 @@ import { byId, fill, hasSelection, html } from "./dom.js";
 import { headline } from "./headline.js";
 import * as requests from "./requests.js";
 import * as sections from "./sections.js";
+import * as usage from "./usage.js";
 import { clock, span } from "./words.js";
 
 const EVERY_MS = 2000;
+/** The ledger is on a disk or in Redis, so it is read less often. */
+const USAGE_EVERY_MS = 30000;
 const TIMEOUT_MS = 10000;
 const KEY = "evenkeel-key";
 
@@ -16,6 +19,7 @@ let latest = null;
 let timer;
 /** Counts the polls, so that a slow one cannot undo a later one. */
 let polls = 0;
+let usageDue = 0;
 
 function draw() {
   const { status, isStale } = latest;
@@ -61,6 +65,8 @@ function lock(wasRefused) {
   sessionStorage.removeItem(KEY);
   latest = null;
   requests.forget();
+  usage.forget();
+  usageDue = 0;
   show("Locked", "idle");
   byId("refused").hidden = !wasRefused;
   byId("key").focus();
@@ -72,7 +78,7 @@ async function ask(path, key) {
     const reply = await fetch(path, { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
     const body = await reply.json();
     if (reply.ok) return { body };
-    return { needsKey: reply.status === 401, problem: `The gateway says: ${body.error.message}.` };
+    return { needsKey: reply.status === 401, isAbsent: reply.status === 404, problem: `The gateway says: ${body.error.message}.` };
   } catch {
     return { problem: "The gateway does not answer." };
   }
@@ -92,6 +98,7 @@ async function poll() {
     latest = { status, time: clock(0) };
     show("Live", "good");
     findRequests();
+    if (Date.now() >= usageDue) findUsage();
   }
   if (latest) draw();
 }
@@ -99,8 +106,24 @@ async function poll() {
 async function findRequests() {
   const query = requests.query();
   const { body, needsKey, problem } = await ask(`requests?${query}`, sessionStorage.getItem(KEY));
-  if (body && query === requests.query()) requests.draw(body.requests, query);
-  else if (problem) requests.refuse(problem, needsKey && (() => lock(false)));
+  if (!latest || query !== requests.query()) return;
+  if (body) requests.draw(body.requests, query, latest.status);
+  else requests.refuse(problem, needsKey && (() => lock(false)));
+}
+
+async function findUsage() {
+  usageDue = Date.now() + USAGE_EVERY_MS;
+  const [query, key] = [usage.query(), sessionStorage.getItem(KEY)];
+  const { body, isAbsent, problem } = await ask(`usage?${query}`, key);
+  if (!latest || query !== usage.query() || key !== sessionStorage.getItem(KEY)) return;
+  if (body) usage.draw(body);
+  else if (isAbsent) usage.forget();
+  else usage.say(problem);
+}
+
+function searchAgain() {
+  requests.askForFewRows();
+  findRequests();
 }
 
 function pollIfWatched() {
@@ -109,7 +132,14 @@ function pollIfWatched() {
 
 byId("charts").append(...charts.map((chart) => chart.node));
 byId("period").addEventListener("change", draw);
-byId("search").addEventListener("input", findRequests);
+byId("search").addEventListener("input", searchAgain);
+// The event comes before the form is emptied.
+byId("search").addEventListener("reset", () => setTimeout(searchAgain));
+byId("more").addEventListener("click", () => {
+  requests.askForMoreRows();
+  findRequests();
+});
+byId("usage-of").addEventListener("input", findUsage);
 byId("search").addEventListener("submit", (event) => event.preventDefault());
 byId("unlock").addEventListener("submit", (event) => {
   event.preventDefault();

@@ -25,6 +25,7 @@ impl PageFile {
             "/main.js" => (SCRIPT, include_str!("main.js")),
             "/sections.js" => (SCRIPT, include_str!("sections.js")),
             "/requests.js" => (SCRIPT, include_str!("requests.js")),
+            "/usage.js" => (SCRIPT, include_str!("usage.js")),
             "/timeline.js" => (SCRIPT, include_str!("timeline.js")),
             "/headline.js" => (SCRIPT, include_str!("headline.js")),
             "/charts.js" => (SCRIPT, include_str!("charts.js")),

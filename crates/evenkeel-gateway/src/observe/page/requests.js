@@ -2,19 +2,25 @@
 
 import { byId, fill, hasSelection, html } from "./dom.js";
 import { timeline } from "./timeline.js";
-import { dollars, latency } from "./words.js";
+import { clock, count, dollars, latency, listed } from "./words.js";
 
 const AROUND_MS = 3 * 60 * 1000;
 const DAY_MS = 24 * 3600 * 1000;
-const LISTED = 20;
+const FIRST_ROWS = 20;
+const MORE_ROWS = 100;
+/** The most that the gateway lists. */
+const MOST_ROWS = 1000;
 
 const list = byId("requests");
 let shown = { requests: [], query: null };
+let limit = FIRST_ROWS;
 
 /** The search form, as the query of `/_evenkeel/requests`. */
 export function query() {
-  const { show, around, request, client } = Object.fromEntries(new FormData(byId("search")));
-  const pairs = { limit: LISTED, id: request.trim(), client: client.trim() };
+  const { show, around, request, client, model } = Object.fromEntries(new FormData(byId("search")));
+  // An id names its request, so a filter that was left set must not hide it.
+  if (request.trim()) return new URLSearchParams({ limit, id: request.trim() }).toString();
+  const pairs = { limit, client: client.trim(), model: model.trim() };
   // Someone who gives a time is looking for what stood out then.
   if (show === "slowest" || around) pairs.sort = "slowest";
   if (show === "failed" || show === "rescued") pairs.only = show;
@@ -26,29 +32,62 @@ export function query() {
   return new URLSearchParams(Object.entries(pairs).filter(([, value]) => value)).toString();
 }
 
-export function draw(requests, asked) {
-  // The rows hold still while one is about to be clicked or copied.
-  if (asked === shown.query && shown.requests.length > 0 && (isPointedAt() || hasSelection(list))) return;
+export function askForFewRows() {
+  limit = FIRST_ROWS;
+}
+
+export function askForMoreRows() {
+  limit = Math.min(MOST_ROWS, limit + Math.max(MORE_ROWS, limit));
+}
+
+export function draw(requests, asked, status) {
+  if (asked === shown.query && holdsStill()) return;
   shown = { requests, query: asked };
-  const none = asked === `limit=${LISTED}` ? "No request has ended yet." : "No recent request matches.";
-  fill(list, ...(requests.length > 0 ? requests.map(row) : [html("li.empty.quiet", none)]));
+  const search = new URLSearchParams(asked);
+  const note = requests.length === 0 ? whyNone(search, status) : requests.length === MOST_ROWS && `These are the first ${count(MOST_ROWS)}. Narrow the search to see others.`;
+  fill(list, ...requests.map(row), note && html("li.empty.quiet", note));
+  byId("more").hidden = requests.length < limit || limit === MOST_ROWS;
+  byId("clear").hidden = search.size === 1;
+  sayIfStill();
+}
+
+function whyNone(search, { uptime_seconds: uptime, fleet }) {
+  const names = { id: "id", since: "time", only: "outcome", client: "client", model: "model" };
+  const filters = Object.keys(names).filter((key) => search.has(key)).map((key) => names[key]);
+  if (filters.length === 0) return "No request has ended yet.";
+  if (Date.parse(search.get("until")) < Date.now() - uptime * 1000) {
+    return `That time is before this gateway started, at ${clock(-uptime)}. The access log has older requests.`;
+  }
+  const elsewhere = fleet?.members > 1 ? " Each gateway of the fleet lists only its own." : "";
+  return `No recent request matches that ${listed(filters)}. One that is still running is listed when it ends.${elsewhere}`;
 }
 
 /** Says why there is no list. `askForKey` is given if a key would open it. */
 export function refuse(problem, askForKey) {
   if (shown.problem === problem) return;
   shown = { requests: [], query: null, problem };
+  byId("more").hidden = true;
   const button = askForKey && html("button.link", "Enter a key");
   if (button) button.addEventListener("click", askForKey);
   fill(list, html("li.empty.quiet", html("span", `${problem} `, button)));
 }
 
 export function forget() {
-  draw([], null);
+  shown = { requests: [], query: null };
+  list.replaceChildren();
+  sayIfStill();
   byId("timeline").hidden = true;
 }
 
-const isPointedAt = () => matchMedia("(hover: hover)").matches && list.matches(":hover");
+/** A row must not change while it is about to be clicked, opened with a key, or copied. */
+function holdsStill() {
+  const isPointedAt = matchMedia("(hover: hover)").matches && list.matches(":hover");
+  return shown.requests.length > 0 && (isPointedAt || list.matches(":focus-within") || hasSelection(list));
+}
+
+function sayIfStill() {
+  byId("still").hidden = !holdsStill();
+}
 
 function row(request) {
   const { time, client, model, error, rescued, seconds, cost } = request;
@@ -75,3 +114,5 @@ list.addEventListener("click", (event) => {
   byId("timeline").hidden = false;
   byId("timeline").scrollIntoView({ block: "nearest" });
 });
+["pointerenter", "pointerleave", "focusin", "focusout"].forEach((type) => list.addEventListener(type, () => setTimeout(sayIfStill)));
+document.addEventListener("selectionchange", sayIfStill);

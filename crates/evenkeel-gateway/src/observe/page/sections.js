@@ -2,7 +2,7 @@
 
 import { strip } from "./charts.js";
 import { html } from "./dom.js";
-import { STATES } from "./headline.js";
+import { PERIODS, STATES } from "./headline.js";
 import { ago, brief, clock, count, counted, dollars, listed, share, span } from "./words.js";
 
 export function totals(sums, limit) {
@@ -80,6 +80,13 @@ function troubled({ model, state, class: requests, forwarded_key: isOneCallers }
   return html("span.scope", html("code", model || "any model"), differs, requests && ` (${requests})`, isOneCallers && " for one caller's key");
 }
 
+/** Tokens with no price are not free, so they are never shown as $0.00. */
+export function spending({ used_dollars: used, wasted_dollars: wasted, unpriced_tokens: unpriced }) {
+  const paid = (used + wasted > 0 || !unpriced) && `${dollars(used + wasted)} spent`;
+  const [first, ...rest] = [paid, wasted > 0 && `${dollars(wasted)} wasted`, unpriced > 0 && `${counted(unpriced, "token")} with no price`].filter(Boolean);
+  return html("span", first, rest.length > 0 && html("span.quiet", `, ${rest.join(", ")}`));
+}
+
 const MOST_CLIENTS = 20;
 
 export function clients(byName) {
@@ -91,8 +98,8 @@ export function clients(byName) {
       "li",
       html("h3", name),
       html("span", counted(sums.requests, "request"), sums.failed > 0 && html("span.quiet", `, ${count(sums.failed)} failed`)),
-      html("span", `${dollars(spent(sums))} spent`, sums.wasted_dollars > 0 && html("span.quiet", `, ${dollars(sums.wasted_dollars)} wasted`)),
-      limit ? meter("Budget", limit.dollars - limit.spent, limit.dollars, dollars) : html("span.quiet", "No budget"),
+      spending(sums),
+      limit ? meter(`${PERIODS[limit.per]} budget`, limit.dollars - limit.spent, limit.dollars, dollars) : html("span.quiet", "No budget"),
     );
   });
   const more = all.length - rows.length;

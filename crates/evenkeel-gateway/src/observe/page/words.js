@@ -35,6 +35,6 @@ export const ago = (seconds) => (seconds < 2 ? "just now" : `${span(seconds)} ag
 
 /** The time on the reader's clock, `seconds` from now. */
 export function clock(seconds) {
-  const day = seconds > 12 * 3600 ? { dateStyle: "medium" } : {};
-  return new Date(Date.now() + seconds * 1000).toLocaleString([], { timeStyle: "medium", ...day });
+  const day = Math.abs(seconds) > 12 * 3600 ? { dateStyle: "medium" } : {};
+  return new Date(Math.round(Date.now() / 1000 + seconds) * 1000).toLocaleString([], { timeStyle: "medium", ...day });
 }
