@@ -9,7 +9,6 @@ use http::{Request, StatusCode, Uri};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpSocket;
 use tokio::time::{Instant, timeout_at};
 use tower_service::Service;
@@ -20,17 +19,12 @@ use crate::http1::Http1Connection;
 use crate::http2::Http2Connection;
 use crate::origin::{Origin, host_and_port, is_https};
 use crate::pool::{Checkout, Connection};
-use crate::socket::CoalescingSocket;
+use crate::socket::{CoalescingSocket, Socket};
 use crate::tls::Tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A model can think in silence for longer than a NAT remembers a quiet connection.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
-
-pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
-
-pub type Socket = Box<dyn Duplex>;
 
 pub struct Dialer {
     tcp: HttpConnector,

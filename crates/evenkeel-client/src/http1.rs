@@ -20,9 +20,9 @@ use hyper::client::conn::http1::{Builder, Connection, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::task::unconstrained;
 
-use crate::dial::Socket;
 use crate::failure::ConnectionError;
 use crate::origin::Origin;
+use crate::socket::Socket;
 use crate::socket::yield_once;
 
 /// Bounds a reply's headers, and what one connection reads ahead of its caller.

@@ -17,9 +17,9 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::dial::Socket;
 use crate::failure::ConnectionError;
 use crate::origin::Origin;
+use crate::socket::Socket;
 
 /// A connection that died in silence would swallow every call and its retries, so a quiet one is pinged.
 const PING_AFTER: Duration = Duration::from_secs(20);

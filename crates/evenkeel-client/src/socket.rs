@@ -11,6 +11,11 @@ use tokio::net::TcpStream;
 
 use crate::descriptors::Claim;
 
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+pub type Socket = Box<dyn Duplex>;
+
 /// Up to this size, copying a message's pieces together costs less than `writev` adds to `send`.
 const LARGEST_JOINED: usize = 4096;
 

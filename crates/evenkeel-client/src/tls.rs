@@ -12,7 +12,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::descriptors;
-use crate::dial::Socket;
+use crate::socket::Socket;
 use crate::trust::Verifier;
 
 pub struct Tls {

@@ -27,7 +27,7 @@ pub use runtime::Runtime;
 pub use values::Api;
 
 use file::{Deployment, File, Route};
-use source::Source;
+use source::ConfigText;
 
 const DEMO: &str = r#"
 preset = "interactive"
@@ -41,7 +41,7 @@ price = { input = 2.50, output = 10.00 }
 /// A config whose policies are sound. It holds no state, and keys and files are read only when a [`Runtime`] loads it.
 pub struct Config {
     pub file: File,
-    source: Source,
+    source: ConfigText,
     /// Relative paths in the file start here.
     folder: PathBuf,
     /// The deployments' names and the routes' models, in the order of the file.
@@ -67,7 +67,7 @@ impl Config {
             ..Deployment::default()
         };
         let file = File { deployments: [("upstream".into(), deployment)].into(), ..File::default() };
-        let source = Source { name: "--upstream".into(), text: String::new() };
+        let source = ConfigText { name: "--upstream".into(), text: String::new() };
         Self::checked(file, source, (vec!["upstream".into()], Vec::new()))
     }
 
@@ -78,12 +78,12 @@ impl Config {
 
     pub fn parse(name: &str, text: String) -> anyhow::Result<Self> {
         let file = toml_file::parse(name, &text)?;
-        let source = Source { name: name.into(), text };
+        let source = ConfigText { name: name.into(), text };
         let order = (source.order_of("deployments"), source.order_of("routes"));
         Self::checked(file, source, order)
     }
 
-    fn checked(file: File, source: Source, order: (Vec<String>, Vec<String>)) -> anyhow::Result<Self> {
+    fn checked(file: File, source: ConfigText, order: (Vec<String>, Vec<String>)) -> anyhow::Result<Self> {
         let config = Self { file, source, folder: PathBuf::new(), order, is_demo: false, private_key: None };
         config.check()?;
         config.check_clients()?;

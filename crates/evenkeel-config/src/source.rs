@@ -25,12 +25,12 @@ const RENAMED: [(&str, &str, &str); 14] = [
 ];
 
 /// A config's name and text. One that comes from flags has no text.
-pub struct Source {
+pub struct ConfigText {
     pub name: String,
     pub text: String,
 }
 
-impl Source {
+impl ConfigText {
     /// An error that reads ``NAME, line 3: `retry.delay` PROBLEM``.
     pub fn wrong(&self, path: &[&str], problem: impl std::fmt::Display) -> anyhow::Error {
         let nearest = (1..=path.len()).rev().find_map(|depth| self.offset_of(&path[..depth]));

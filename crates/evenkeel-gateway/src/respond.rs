@@ -56,7 +56,8 @@ impl Gateway {
         caller.enter(Phase::Answering);
         // The router consumes the request. This copy is enough to format an error in the request's API.
         let ((mut line, ()), id) = (Request::new(()).into_parts(), RequestId::random());
-        (line.method, line.uri) = (request.method().clone(), request.uri().clone());
+        line.method = request.method().clone();
+        line.uri = request.uri().clone();
         let mut answer = pin!(self.answer(request, id, caller, surplus));
         let mut response = poll_fn(|cx| match answer.as_mut().poll(cx) {
             Poll::Pending if self.is_out_of_time.load(Relaxed) => {
@@ -112,7 +113,9 @@ impl Gateway {
                 let (trace, request) = (CallersTrace::of(&head.headers), Request::from_parts(head, body));
                 let response = trace.around(pin!(self.call(&setup, request, &identity, options))).await;
                 if !response.status().is_success() {
-                    response.extensions().get().inspect(|error| self.note_shortage(error));
+                    if let Some(error) = response.extensions().get() {
+                        self.note_shortage(error);
+                    }
                 }
                 yield_once().await;
                 response

@@ -54,7 +54,8 @@ impl ResponseBody {
 
     /// If the format has no error event, this breaks the connection, which no client mistakes for a normal end.
     fn cut(&mut self) -> Result<Frame<Bytes>, Error> {
-        (self.body, self.is_flowing) = (Bytes::new().into(), false);
+        self.body = Bytes::new().into();
+        self.is_flowing = false;
         let error = Error::new(ErrorKind::Overloaded, OUT_OF_TIME);
         self.error_event.map(|event| Frame::data(event.report(&error, self.id))).ok_or(error)
     }

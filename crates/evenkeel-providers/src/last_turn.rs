@@ -41,7 +41,9 @@ fn turn(message: &RawValue) -> Option<bool> {
         return Some(message.get().starts_with('"'));
     };
     let mut has_result = is_result(message);
-    content.or(parts).inspect(|parts| items(parts, |part| has_result |= is_result(part)));
+    if let Some(parts) = content.or(parts) {
+        items(parts, |part| has_result |= is_result(part));
+    }
     match plain_text(role) {
         Some("system" | "developer") => None,
         None | Some("user") => Some(!has_result),

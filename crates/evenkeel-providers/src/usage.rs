@@ -230,9 +230,10 @@ pub(super) fn whole(number: &RawValue) -> Option<u64> {
 
 fn add(sum: &mut Usage, step: Usage) {
     let add = |sum: u64, more: u64| (sum + more).min(8 * MOST_TOKENS as u64);
-    (sum.input, sum.output) = (add(sum.input, step.input), add(sum.output, step.output));
-    (sum.cache_read, sum.cache_write) =
-        (add(sum.cache_read, step.cache_read), add(sum.cache_write, step.cache_write));
+    sum.input = add(sum.input, step.input);
+    sum.output = add(sum.output, step.output);
+    sum.cache_read = add(sum.cache_read, step.cache_read);
+    sum.cache_write = add(sum.cache_write, step.cache_write);
     sum.extras.add(Extra::LongCacheWrite, step.extras.get(Extra::LongCacheWrite));
 }
 

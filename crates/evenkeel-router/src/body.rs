@@ -9,6 +9,8 @@ use http_body::{Frame, SizeHint};
 
 use evenkeel_core::{Error, ErrorKind};
 
+pub(crate) const LARGEST_REPLY: usize = 64 << 20;
+
 /// The body of a reply, whole or streamed. Dropping it hangs up on the provider.
 pub struct Body(Repr);
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::cache::Store;
+use super::cache::CacheStore;
 use super::clients::client;
 use super::resources::Resources;
 use super::response::report::{Reporter, RequestReport};
@@ -174,7 +174,7 @@ impl RouterBuilder {
                 previous.filter(|old| gives_same_answers(old, &table)).and_then(|old| old.cache.clone());
             table.cache = Some(match kept {
                 Some(kept) if kept.settings == cache => kept,
-                _ => Store::new(cache, table.resources.memory.clone())?,
+                _ => CacheStore::new(cache, table.resources.memory.clone())?,
             });
         }
         Ok(CheckedRouter(table))

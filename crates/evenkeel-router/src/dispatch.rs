@@ -5,70 +5,22 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderMap, StatusCode};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
+use super::answer::{Head, ProviderResponse, RouteFailure};
 use super::handover::Running;
 use super::response::refusal_log;
 use super::stream::resume::Resumption;
-use super::stream::verdict::Verdict;
 use super::upstream::attempt::Reply;
 use super::upstream::outbound::Outbounds;
 use super::upstream::{Upstream, translation};
-use super::{Body, ParsedRequest, Router, money};
+use super::{ParsedRequest, Router, money};
 use evenkeel_core::boxed::boxed;
 use evenkeel_core::pipeline::{Delivery, Plan, Prepared, Progress, RequestId, Scope, drive};
 use evenkeel_core::policy::request::{Hedging, Terms};
 use evenkeel_core::{CacheUse, Error};
-
-/// A provider's success. If its body is cut, that ends with the error.
-#[derive(Debug)]
-pub(crate) struct ProviderResponse {
-    pub(super) head: Head,
-    pub(super) body: Body,
-}
-
-impl ProviderResponse {
-    /// JSON that the router has made itself. `deployment` is empty if it stands in for none.
-    pub(super) fn of_our_own(deployment: Arc<str>, json: String) -> Self {
-        let head = Head {
-            status: StatusCode::OK,
-            headers: HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]),
-            deployment,
-            is_fallback: false,
-            is_events: false,
-            verdict: Verdict::Unchecked,
-            cache: CacheUse::Miss,
-        };
-        Self { head, body: json.into() }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Head {
-    pub(super) status: StatusCode,
-    pub(super) headers: HeaderMap,
-    pub(super) deployment: Arc<str>,
-    pub(super) is_fallback: bool,
-    /// Whether the body is events in the grammar of the request's API.
-    pub(super) is_events: bool,
-    pub(super) verdict: Verdict,
-    pub(super) cache: CacheUse,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct RouteFailure {
-    pub(super) error: Error,
-    pub(super) deployment: Option<Arc<str>>,
-}
-
-impl From<Error> for RouteFailure {
-    fn from(error: Error) -> Self {
-        Self { error, deployment: None }
-    }
-}
 
 impl Router {
     pub(super) async fn answer(&self, parsed: Box<ParsedRequest>) -> Result<ProviderResponse, RouteFailure> {
@@ -172,13 +124,13 @@ impl Router {
                 parsed.timeout
             },
             patience: parsed.patience,
-            pool_size: route.equals(&parsed.candidates).max(1),
+            pool_size: route.pool_size(&parsed.candidates).max(1),
             spill_after: route.settings.spill_after,
             hedging: if parsed.options.only_step.is_some() { Hedging::Off } else { route.settings.hedging },
             is_replayable: parsed.is_replayable,
             can_outlive: true,
             tries_once: parsed.options.tries_once,
-            fails_fast: parsed.options.has_planned_answer || parsed.may_be_estimated,
+            fails_fast: parsed.options.fails_fast || parsed.may_be_estimated,
         };
         let mut plan = Plan::new(&scopes, terms, parsed.class, parsed.size);
         plan.started = Instant::now();
@@ -239,7 +191,7 @@ impl Router {
         let body = reply.into_body(attempt_guard);
         let body = if hides_usage { money::hide_usage(body) } else { body };
         let is_fallback =
-            index > 0 && index >= self.table.routes.all[parsed.route].equals(&parsed.candidates);
+            index > 0 && index >= self.table.routes.all[parsed.route].pool_size(&parsed.candidates);
         let head =
             Head { status, headers, deployment, is_fallback, is_events, verdict, cache: CacheUse::Miss };
         Ok(ProviderResponse { head, body })

@@ -11,7 +11,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::ParsedRequest;
-use super::dispatch::{ProviderResponse, RouteFailure};
+use super::answer::{ProviderResponse, RouteFailure};
 use evenkeel_core::pipeline::RequestContext;
 use evenkeel_core::time::{Short, after};
 use evenkeel_core::{Error, ErrorKind};

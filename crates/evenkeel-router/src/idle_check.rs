@@ -13,10 +13,11 @@ use http::Request;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tokio::time::{Instant, timeout};
 
+use crate::body::LARGEST_REPLY;
 use crate::inbound::options::CallOptions;
 use crate::memory::ReplyRoom;
 use crate::upstream::Upstream;
-use crate::upstream::attempt::{LARGEST_REPLY, http_error};
+use crate::upstream::attempt::http_error;
 use crate::upstream::document::DocumentReader;
 use crate::upstream::outbound::Outbounds;
 use crate::{ParsedRequest, Router};

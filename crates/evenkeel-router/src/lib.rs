@@ -7,6 +7,7 @@
     reason = "programs use this through the `evenkeel` crate"
 )]
 
+mod answer;
 mod body;
 mod builder;
 mod cache;

@@ -32,7 +32,8 @@ impl Resources {
     /// The same limits, on what the `previous` router's calls are still using.
     pub(crate) fn succeeding(mut self, previous: Option<&Self>) -> Self {
         if let Some(previous) = previous {
-            (self.memory, self.threads) = (previous.memory.clone(), previous.threads.clone());
+            self.memory = previous.memory.clone();
+            self.threads = previous.threads.clone();
         }
         self
     }

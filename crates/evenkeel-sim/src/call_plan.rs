@@ -293,7 +293,8 @@ impl CallPlan {
     }
 
     fn refuse(&mut self, outcome: Outcome, retry_after: Option<Duration>) {
-        (self.outcome, self.retry_after) = (outcome, retry_after);
+        self.outcome = outcome;
+        self.retry_after = retry_after;
         let may_be_retried_at_once = match outcome {
             Outcome::Fault(Fault::RateLimited) => retry_after.is_none_or(|wait| wait.is_zero()),
             _ => outcome != Outcome::TooLarge,
@@ -302,9 +303,12 @@ impl CallPlan {
     }
 
     fn fail_after(&mut self, latency: Duration) {
-        (self.latency, self.generation, self.pause) = (latency, Duration::ZERO, Duration::ZERO);
+        self.latency = latency;
+        self.generation = Duration::ZERO;
+        self.pause = Duration::ZERO;
         if self.outcome == Outcome::Fault(Fault::Empty) {
-            (self.output_tokens, self.capped) = (0, false);
+            self.output_tokens = 0;
+            self.capped = false;
         }
     }
 }

@@ -121,7 +121,9 @@ impl Provider {
         match plan.outcome {
             Outcome::Fault(Fault::ConnectHang) => plan.latency = connect_timeout.unwrap_or(CONNECT_TIMEOUT),
             Outcome::Fault(Fault::Empty) => {
-                (mock_request.input_tokens, mock_request.inputs, mock_request.structured) = (0, 0, None);
+                mock_request.input_tokens = 0;
+                mock_request.inputs = 0;
+                mock_request.structured = None;
             }
             _ => {}
         }

@@ -18,7 +18,7 @@ use super::env_files::EnvFiles;
 use super::private_gateway::{LOG_LEVEL, PrivateGateway};
 use super::providers::variable;
 use super::sdks::{self, SDKS, Sdk};
-use super::serve::{Source, host};
+use super::serve::{ConfigChoice, host};
 use crate::logging::Format;
 
 const EXAMPLES: &str = "\
@@ -37,7 +37,7 @@ command gets in the SDKs' key variables. The exit code is the command's.";
 #[command(after_help = EXAMPLES, mut_group("Source", |group| group.required(false)))]
 pub struct Args {
     #[command(flatten)]
-    source: Source,
+    source: ConfigChoice,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,

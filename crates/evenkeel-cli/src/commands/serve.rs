@@ -37,7 +37,7 @@ SIGHUP reloads the config and reopens the access log. SIGTERM or Ctrl-C lets cal
 /// Where a gateway's config comes from.
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
-pub struct Source {
+pub struct ConfigChoice {
     /// The config file
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -49,7 +49,7 @@ pub struct Source {
     pub demo: bool,
 }
 
-impl Source {
+impl ConfigChoice {
     pub fn load(&self) -> anyhow::Result<Config> {
         match (&self.config, &self.upstream) {
             (Some(path), _) => Config::load(path),
@@ -91,7 +91,7 @@ pub fn host<T>(
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    source: Source,
+    source: ConfigChoice,
     /// The address to listen on; port 0 picks a free one [default: the config's, or 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,

@@ -64,7 +64,8 @@ pub async fn sign(
     }
     // Other headers stay unsigned, since a proxy on the way may change them.
     let (mut signed, ()) = Request::new(()).into_parts();
-    (signed.method, signed.uri) = (request.method().clone(), request.uri().clone());
+    signed.method = request.method().clone();
+    signed.uri = request.uri().clone();
     for (name, value) in request.headers() {
         if name == CONTENT_TYPE || name.as_str().starts_with("x-amz-") {
             signed.headers.insert(name, value.clone());

@@ -34,10 +34,10 @@ pub struct Issued<T> {
 
 pub struct Cache<T> {
     cloud: &'static str,
-    state: Mutex<State<T>>,
+    state: Mutex<Contents<T>>,
 }
 
-struct State<T> {
+struct Contents<T> {
     held: Option<Held<T>>,
     /// Why the last fetch failed, and the pause that followed.
     failure: Option<(String, Duration)>,
@@ -61,7 +61,7 @@ struct Fetch {
 impl<T: Clone + Send + 'static> Cache<T> {
     pub fn new(cloud: &'static str) -> Arc<Self> {
         let now = Instant::now();
-        let state = State { held: None, failure: None, fetch: None, last_fetch: now, next_fetch: now };
+        let state = Contents { held: None, failure: None, fetch: None, last_fetch: now, next_fetch: now };
         Arc::new(Self { cloud, state: Mutex::new(state) })
     }
 
@@ -107,10 +107,13 @@ impl<T: Clone + Send + 'static> Cache<T> {
             Err(_) => Err(anyhow!("the search for credentials broke off")),
         };
         let (mut state, now) = (self.state.lock(), Instant::now());
-        (state.fetch, state.last_fetch) = (None, now);
+        state.fetch = None;
+        state.last_fetch = now;
         match outcome {
             Ok((held, renew_after)) => {
-                (state.held, state.failure, state.next_fetch) = (Some(held), None, now + renew_after);
+                state.held = Some(held);
+                state.failure = None;
+                state.next_fetch = now + renew_after;
             }
             Err(cause) => {
                 // Only the outermost message is shown. A parser's error below it may quote a secret.
@@ -118,7 +121,8 @@ impl<T: Clone + Send + 'static> Cache<T> {
                 tracing::warn!("cannot sign in to {}: {}", self.cloud, cause.escape_debug());
                 let pause = state.failure.as_ref().map_or(SHORTEST_PAUSE, |(_, pause)| *pause * 2);
                 let pause = pause.min(LONGEST_PAUSE);
-                (state.failure, state.next_fetch) = (Some((cause, pause)), now + pause);
+                state.failure = Some((cause, pause));
+                state.next_fetch = now + pause;
             }
         }
     }

@@ -28,7 +28,7 @@ pub use wait::parse_duration;
 const MAX_MESSAGE_CHARS: usize = 500;
 
 /// What a failed reply means.
-pub(crate) struct Verdict {
+pub(crate) struct Classification {
     pub kind: ErrorKind,
     /// The least time to wait, if the provider named one.
     pub wait: Option<Duration>,
@@ -39,7 +39,12 @@ pub(crate) struct Verdict {
 }
 
 /// Classifies a reply that is not a 2xx, or a 2xx body or stream event that holds no answer.
-pub(crate) fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8], now: SystemTime) -> Verdict {
+pub(crate) fn classify(
+    status: StatusCode,
+    headers: &HeaderMap,
+    body: &[u8],
+    now: SystemTime,
+) -> Classification {
     let envelope = Envelope::read(status, headers, body);
     let wait = wait::find(headers, &envelope, now);
     let (rule, kind) = rules::first_match(&Evidence::new(status, headers, &envelope, wait));
@@ -52,13 +57,13 @@ pub(crate) fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8], now
         // A gateway's own message ("Provider returned error") says little without the one inside it.
         (messages, _) => messages.join("; ").chars().take(MAX_MESSAGE_CHARS).collect(),
     };
-    Verdict { kind, wait, rule, message }
+    Classification { kind, wait, rule, message }
 }
 
 /// The error for a failed reply, which it keeps so that it can be passed on, less any secret of ours.
 pub fn failure(status: StatusCode, headers: HeaderMap, body: Bytes, now: SystemTime) -> Error {
     let (headers, body) = crate::secrets::blank_reply(headers, body);
-    let Verdict { kind, wait, message, .. } = classify(status, &headers, &body, now);
+    let Classification { kind, wait, message, .. } = classify(status, &headers, &body, now);
     let forbids_retry = headers.get("x-should-retry").is_some_and(|value| value == "false");
     let error = Error::new(kind, message).with_status(status.as_u16()).with_reply(headers, body);
     let error = if forbids_retry { error.forbidding_retry() } else { error };

@@ -11,7 +11,7 @@ use crate::ErrorKind::*;
 /// Sun, 06 Nov 1994 08:49:37 GMT.
 const NOW: Duration = Duration::from_secs(784_111_777);
 
-fn read(status: u16, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Verdict {
+fn read(status: u16, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Classification {
     let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
     let status = StatusCode::from_u16(status).unwrap();
     classify(status, &headers.collect(), body.as_ref(), SystemTime::UNIX_EPOCH + NOW)
@@ -25,7 +25,7 @@ fn coded(code: &str) -> String {
     json!({"type": "error", "error": {"type": code, "message": "No."}}).to_string()
 }
 
-fn wait_ms(verdict: &Verdict) -> Option<u64> {
+fn wait_ms(verdict: &Classification) -> Option<u64> {
     verdict.wait.map(|wait| (wait.as_secs_f64() * 1000.0).round() as u64)
 }
 
@@ -47,7 +47,7 @@ impl Recorded {
     }
 
     /// Of a stream, the classifier is given the event that failed, which is the last.
-    fn verdict(&self) -> Verdict {
+    fn verdict(&self) -> Classification {
         let mut events = self.body.lines().filter_map(|line| line.strip_prefix("data: "));
         let body = if self.stream { events.rfind(|data| *data != "[DONE]").unwrap() } else { &self.body };
         let headers: Vec<_> = self.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
@@ -56,7 +56,7 @@ impl Recorded {
 }
 
 /// Made-up replies for what no recorded one shows, each with the row that must decide it.
-fn examples() -> Vec<(&'static str, ErrorKind, Verdict)> {
+fn examples() -> Vec<(&'static str, ErrorKind, Classification)> {
     let plain = |status, body: String| read(status, &[], body);
     let in_flight = json!({"error": {"metadata": {"limit_source": "openrouter_in_flight_budget"}}});
     let long_id = json!({"error": {"code": "string_above_max_length",

@@ -11,7 +11,7 @@ use std::time::Duration;
 pub use config::ConfigError;
 pub use kind::{ErrorKind, Recovery};
 
-type Source = dyn std::error::Error + Send + Sync;
+type Cause = dyn std::error::Error + Send + Sync;
 
 /// A failed call. It is one pointer wide and cheap to clone.
 ///
@@ -34,7 +34,7 @@ pub struct Error(Arc<Inner>);
 struct Inner {
     kind: ErrorKind,
     message: Cow<'static, str>,
-    source: Option<Arc<Source>>,
+    source: Option<Arc<Cause>>,
     status: Option<u16>,
     retry_after: Option<Duration>,
     attempts: u32,
@@ -103,7 +103,7 @@ impl Error {
     }
 
     /// Wraps any error as [`ErrorKind::Other`], which is never retried.
-    pub fn other(error: impl Into<Box<Source>>) -> Self {
+    pub fn other(error: impl Into<Box<Cause>>) -> Self {
         let error = error.into();
         Self::new(ErrorKind::Other, error.to_string()).with_source(error)
     }
@@ -122,7 +122,7 @@ impl Error {
 
     /// Keeps the underlying error, for [`source`](std::error::Error::source).
     #[must_use]
-    pub fn with_source(self, source: impl Into<Box<Source>>) -> Self {
+    pub fn with_source(self, source: impl Into<Box<Cause>>) -> Self {
         self.edit(|inner| inner.source = Some(source.into().into()))
     }
 

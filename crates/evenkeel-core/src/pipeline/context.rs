@@ -77,7 +77,8 @@ impl RequestContext {
     pub(super) fn begin_attempt(&self, deployment: &Arc<str>, queued: Duration, sent: Instant) -> u32 {
         let mut totals = self.totals.lock();
         let place = totals.attempts;
-        (totals.attempts, totals.queued) = (place + 1, totals.queued + queued);
+        totals.attempts = place + 1;
+        totals.queued = totals.queued + queued;
         if self.id.is_some() && (place as usize) < MOST_RECORDED {
             let mut attempts = self.attempts.lock();
             // Most requests make one attempt, and their records are kept for a long time.

@@ -125,7 +125,8 @@ impl Totals {
         self.as_of = self.as_of.max(now);
         if now >= self.seen.ends && (is_alone || self.home.is_none()) {
             self.seen = Seen { ends: self.per.around(now).end, counted: self.own, ..Seen::default() };
-            (self.unsettled, self.pledged) = (0, 0);
+            self.unsettled = 0;
+            self.pledged = 0;
             self.pledges.clear();
         }
     }
@@ -249,7 +250,8 @@ impl Totals {
     pub(super) fn hear(&mut self, ledger: u64, report: &Report, standing: Standing) {
         let Some(home) = self.home.as_mut().filter(|home| home.ledger == ledger) else { return };
         home.is_read = true;
-        (self.held_by_others, self.unsettled) = (standing.held_by_others, standing.unsettled);
+        self.held_by_others = standing.held_by_others;
+        self.unsettled = standing.unsettled;
         if self.seen == report.seen {
             self.seen = standing.seen;
         } else {

@@ -195,7 +195,9 @@ impl Reservation {
             let mut totals = limit.account().totals.lock();
             totals.advance(unix_seconds(now), false);
             totals.settle(self.amount, cost);
-            job.inspect(|&job| totals.pledge(job, self.amount.saturating_sub(cost)));
+            if let Some(job) = job {
+                totals.pledge(job, self.amount.saturating_sub(cost));
+            }
             drop(totals);
             limit.changed();
         }

@@ -84,7 +84,9 @@ impl Queue {
             let is_due = |account: &Arc<Account>| {
                 place == 0 || idle.contains(&place) || account.totals.lock().is_active()
             };
-            self.accounts[place].upgrade().filter(is_due).inspect(|account| self.push(account));
+            if let Some(account) = self.accounts[place].upgrade().filter(is_due) {
+                self.push(&account);
+            }
         }
     }
 }
@@ -164,7 +166,8 @@ impl Shared {
         queue.begun += 1;
         batch.number = queue.begun;
         if batch.usage.is_empty() {
-            (batch.usage, batch.usage_number) = (take(&mut queue.usage), batch.number);
+            batch.usage = take(&mut queue.usage);
+            batch.usage_number = batch.number;
         }
         if batch.notes.len() < MOST_QUEUED {
             batch.notes.append(&mut queue.notes);

@@ -94,7 +94,7 @@ impl AsyncJobs {
         let Some(call) = can_be_queued(setup, &request) else {
             return setup.router.serve(request, options).await;
         };
-        options.has_planned_answer = true;
+        options.fails_fast = true;
         let response = setup.router.serve(request.clone(), options).await;
         let Some(error) = response.extensions().get().filter(|error| can_wait(&call, error)) else {
             return response;

@@ -10,14 +10,14 @@ const LONGEST_FLUSH: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub struct LineQueue {
-    state: Mutex<State>,
+    state: Mutex<Unwritten>,
     most_bytes: usize,
     has_lines: Condvar,
     is_written: Condvar,
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct Unwritten {
     lines: Vec<u8>,
     /// Since the thread last took the lines, and ever.
     dropped: (u64, u64),
@@ -64,7 +64,7 @@ impl LineQueue {
 
     /// Waits for the lines to be written, but not for long.
     pub fn flush(&self) {
-        let is_busy = |state: &mut State| state.is_writing || !state.lines.is_empty();
+        let is_busy = |state: &mut Unwritten| state.is_writing || !state.lines.is_empty();
         self.is_written.wait_while_for(&mut self.state.lock(), is_busy, LONGEST_FLUSH);
     }
 

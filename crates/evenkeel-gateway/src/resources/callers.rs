@@ -99,7 +99,8 @@ impl Callers {
         let mut stalled = Vec::new();
         for progress in register.connected.values_mut() {
             if !progress.is_stalled() {
-                (progress.moved, progress.at) = (progress.caller.moved.load(Relaxed), now);
+                progress.moved = progress.caller.moved.load(Relaxed);
+                progress.at = now;
             } else if now - progress.at >= STALL {
                 stalled.push(progress.clone());
             }

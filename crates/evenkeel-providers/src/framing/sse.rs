@@ -82,7 +82,8 @@ pub fn events(block: &[u8]) -> impl Iterator<Item = Event<'_>> {
             }
         }
         if let Some(data) = error {
-            (event.data, event.is_bare) = (Cow::Borrowed(data), true);
+            event.data = Cow::Borrowed(data);
+            event.is_bare = true;
         }
         event.span = start..at;
         (at > start).then_some(event)

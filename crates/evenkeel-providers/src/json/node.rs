@@ -57,7 +57,8 @@ impl<'a> Document<'a> {
                 }
                 b'}' | b']' => {
                     if let Some(index) = open.pop() {
-                        (spans[index].end, spans[index].next) = (at as u32, spans.len() as u32);
+                        spans[index].end = at as u32;
+                        spans[index].next = spans.len() as u32;
                     }
                     continue;
                 }

@@ -33,7 +33,8 @@ impl EchoFilter {
             return self.finish();
         }
         let Some(rest) = held.get(expected.len()..).map(str::to_owned) else { return String::new() };
-        (self.expected, self.held) = (None, String::new());
+        self.expected = None;
+        self.held = String::new();
         self.without_tail(&rest)
     }
 

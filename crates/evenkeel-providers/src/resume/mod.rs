@@ -120,7 +120,8 @@ impl Transcript {
             let is_one_token = text.len() <= 16 && !text.trim().contains(' ');
             self.tokens += if is_one_token { 1 } else { text_tokens(text.len()) };
             self.text += &text;
-            (self.last_text_event, self.is_in_text) = (event, true);
+            self.last_text_event = event;
+            self.is_in_text = true;
         }
         self.is_in_text &= part == Part::Nothing;
         self.is_past_resuming |=
@@ -204,8 +205,12 @@ impl Transcript {
         let count = |event: &Value, pointer| event.pointer(pointer).and_then(Value::as_u64);
         let prefix = self.prefix_tokens;
         let moved = count(event, input).map_or(prefix, |tokens| tokens.min(prefix));
-        count(event, input).inspect(|tokens| set(event, input, tokens - moved));
-        count(event, output).inspect(|tokens| set(event, output, tokens.saturating_add(moved)));
+        if let Some(tokens) = count(event, input) {
+            set(event, input, tokens - moved);
+        }
+        if let Some(tokens) = count(event, output) {
+            set(event, output, tokens.saturating_add(moved));
+        }
     }
 }
 

@@ -165,7 +165,9 @@ impl Reader {
     }
 
     fn end(&mut self) {
-        (self.has_finish, self.open_choices, self.asked_choices) = (true, 0, 0);
+        self.has_finish = true;
+        self.open_choices = 0;
+        self.asked_choices = 0;
     }
 
     /// Notes that the body has ended cleanly, which is the only end that a stream in an unknown format has.

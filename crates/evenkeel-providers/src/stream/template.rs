@@ -40,7 +40,8 @@ impl EventTemplate {
         for (hole, is_token) in &self.holes {
             event = event.strip_prefix(&self.event[at..hole.start])?;
             let value = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_slice(event)).ok()?;
-            (event, at) = (&event[span(event, value).end..], hole.end);
+            event = &event[span(event, value).end..];
+            at = hole.end;
             token = token.or(is_token.then_some(value));
         }
         token.filter(|token| event == &self.event[at..] && token.get() != "null")

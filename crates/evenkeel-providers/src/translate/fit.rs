@@ -3,7 +3,7 @@
 
 use super::models::Model;
 use super::omissions::{Omissions, Refusal};
-use super::request::{Format, Media, Part, Request, Role, Source};
+use super::request::{Format, Media, MediaSource, Part, Request, Role};
 use super::stop::{LONGEST_SEQUENCE, MOST_SEQUENCES};
 use crate::api::Api;
 use crate::json::text::Text;
@@ -60,8 +60,8 @@ fn fit_parts(parts: &mut Vec<Part<'_>>, api: Api, omissions: &mut Omissions<'_>)
 /// The name under which a file blocks, if the API does not take it.
 fn refused_as<'a>(media: &'a Media<'_>, api: Api) -> Option<&'a str> {
     match (api, &media.source) {
-        (Api::Chat, Source::Url(_)) if media.is_pdf => Some("file_url"),
-        (Api::Messages, Source::Base64 { mime, .. })
+        (Api::Chat, MediaSource::Url(_)) if media.is_pdf => Some("file_url"),
+        (Api::Messages, MediaSource::Base64 { mime, .. })
             if !media.is_pdf && !MESSAGES_IMAGES.contains(&&**mime) =>
         {
             Some(mime)

@@ -102,7 +102,8 @@ fn prepare_tools(
         omissions.block(choice.field)?;
     }
     if request.tools.is_empty() {
-        (request.choice, request.one_call) = (None, None);
+        request.choice = None;
+        request.one_call = None;
     }
     for tool in &mut request.tools {
         names.make_valid(&mut tool.name, tool.is_free_form);
@@ -143,7 +144,8 @@ fn pair_results(turns: &mut [Turn<'_>], names: &mut Names, mut ids: CallIds) -> 
                 };
                 match waiting.get_mut(&result.id).and_then(|calls| calls.pop_front()) {
                     Some((place, id, name)) => {
-                        (result.id, result.name) = (id, name);
+                        result.id = id;
+                        result.name = name;
                         results.push((place, Part::Result(result)));
                     }
                     // Its call was trimmed from the history, or stands further back. What it says is kept.

@@ -168,12 +168,12 @@ pub(crate) const PDF: &str = "application/pdf";
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Media<'a> {
     pub(crate) is_pdf: bool,
-    pub(crate) source: Source<'a>,
+    pub(crate) source: MediaSource<'a>,
     pub(crate) filename: Option<Text<'a>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Source<'a> {
+pub(crate) enum MediaSource<'a> {
     Base64 { mime: String, data: Text<'a> },
     Url(Text<'a>),
 }
@@ -192,7 +192,7 @@ impl<'a> Media<'a> {
         if mime != PDF && !mime.strip_prefix("image/").is_some_and(is_word) {
             return omissions.block(&mime).map(|()| None);
         }
-        Ok(Some(Self { is_pdf: mime == PDF, source: Source::Base64 { mime, data }, filename: None }))
+        Ok(Some(Self { is_pdf: mime == PDF, source: MediaSource::Base64 { mime, data }, filename: None }))
     }
 
     /// Reads a data URL or a web address. A file may also be bare base64.
@@ -203,7 +203,7 @@ impl<'a> Media<'a> {
     ) -> Result<Option<Self>, Refusal> {
         let written = url.keyword()?;
         if written.starts_with("http:") || written.starts_with("https:") {
-            return Ok(Some(Self { is_pdf, source: Source::Url(url.text()?), filename: None }));
+            return Ok(Some(Self { is_pdf, source: MediaSource::Url(url.text()?), filename: None }));
         }
         match written.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
             Some((mime, data)) => Self::inline(&Text::escaped(mime).decode(), Text::escaped(data), omissions),
@@ -222,8 +222,10 @@ impl<'a> Media<'a> {
 
     pub(crate) fn url(&self) -> Json<'_> {
         match &self.source {
-            Source::Base64 { mime, data } => Json::Pieces(vec!["data:", mime, ";base64,", data.as_escaped()]),
-            Source::Url(url) => url.into(),
+            MediaSource::Base64 { mime, data } => {
+                Json::Pieces(vec!["data:", mime, ";base64,", data.as_escaped()])
+            }
+            MediaSource::Url(url) => url.into(),
         }
     }
 

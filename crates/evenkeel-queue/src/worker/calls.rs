@@ -122,7 +122,8 @@ impl Worker {
                     match reading {
                         Reading::Settled(outcome) => self.settle(&row, outcome),
                         Reading::Repair(body) => {
-                            (row.line.body, row.repairs) = (body, row.repairs + 1);
+                            row.line.body = body;
+                            row.repairs = row.repairs + 1;
                             self.ended.push((row.number, Disposition::Repaired(row)));
                         }
                     }

@@ -10,9 +10,9 @@ use futures_util::future::{BoxFuture, Shared, WeakShared};
 use parking_lot::Mutex;
 use tracing::Instrument;
 
-use super::Store;
+use super::CacheStore;
 use super::tee::Tee;
-use crate::dispatch::{Head, ProviderResponse, RouteFailure};
+use crate::answer::{Head, ProviderResponse, RouteFailure};
 use crate::{Body, ParsedRequest};
 use evenkeel_core::pipeline::RequestContext;
 use evenkeel_core::{CacheUse, ErrorKind};
@@ -25,7 +25,7 @@ struct FlightKey {
     timeout: Option<Duration>,
     priority: evenkeel_core::Priority,
     tries_once: bool,
-    has_planned_answer: bool,
+    fails_fast: bool,
 }
 
 type SharedCall = BoxFuture<'static, Result<(Head, SharedBody), SharedFailure>>;
@@ -55,7 +55,7 @@ pub(super) struct SharedFailure {
 
 /// A flight's place on the board. While it lives, others can join.
 pub(super) struct Registration {
-    store: Arc<Store>,
+    store: Arc<CacheStore>,
     key: FlightKey,
     number: u64,
     /// The request caps its own output, so an answer that the cap cuts is all that it asks for.
@@ -84,7 +84,7 @@ impl Drop for Registration {
 }
 
 pub(super) async fn join<F>(
-    store: &Arc<Store>,
+    store: &Arc<CacheStore>,
     key: u128,
     parsed: Box<ParsedRequest>,
     ask: impl Fn(Box<ParsedRequest>) -> F,
@@ -97,7 +97,7 @@ where
         timeout: parsed.timeout,
         priority: parsed.priority,
         tries_once: parsed.options.tries_once,
-        has_planned_answer: parsed.options.has_planned_answer,
+        fails_fast: parsed.options.fails_fast,
     };
     let (flight, unused_request) = {
         let mut in_flight = store.flights.0.lock();
@@ -131,7 +131,9 @@ where
             ask(parsed).await
         }
         (Err(SharedFailure { failure, was_denied }), unused_request) => {
-            unused_request.inspect(|parsed| parsed.context.totals.lock().was_denied |= was_denied);
+            if let Some(parsed) = &unused_request {
+                parsed.context.totals.lock().was_denied |= was_denied;
+            }
             Err(failure)
         }
     }

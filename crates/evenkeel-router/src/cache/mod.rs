@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::ParsedRequest;
-use super::dispatch::{Head, ProviderResponse, RouteFailure};
+use super::answer::{Head, ProviderResponse, RouteFailure};
 use super::memory::MemoryBudget;
 use evenkeel_core::error::Recovery;
 use evenkeel_core::{CacheUse, ConfigError};
@@ -49,7 +49,7 @@ impl Cache {
     }
 }
 
-pub(crate) struct Store {
+pub(crate) struct CacheStore {
     pub(super) settings: Cache,
     entries: Mutex<quick_cache::unsync::Cache<u128, Arc<Entry>, BySize>>,
     flights: flight::Flights,
@@ -74,7 +74,7 @@ impl quick_cache::Weighter<u128, Arc<Entry>> for BySize {
     }
 }
 
-impl Store {
+impl CacheStore {
     pub(super) fn new(settings: Cache, memory: Arc<MemoryBudget>) -> Result<Arc<Self>, ConfigError> {
         if settings.max_size < 1024 {
             return Err(ConfigError::new("max_size", "must be at least 1KiB"));
@@ -102,7 +102,7 @@ impl Store {
             return Ok(fresh);
         }
         let oldest = self.settings.ttl.saturating_add(self.settings.stale_if_error);
-        parsed.options.has_planned_answer |= self.find(key, oldest, CacheUse::Stale).is_some();
+        parsed.options.fails_fast |= self.find(key, oldest, CacheUse::Stale).is_some();
         flight::join(self, key, parsed, ask).await.or_else(|failure| {
             let is_outage = Recovery::of(failure.error.kind()).comes_with_time();
             let may_stand_in = is_outage && !context.totals.lock().was_denied;

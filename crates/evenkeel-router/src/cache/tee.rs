@@ -9,17 +9,17 @@ use parking_lot::Mutex;
 
 use super::flight::{Flight, Registration};
 use crate::Body;
+use crate::answer::Head;
 use crate::body::{Chunks, PolledChunk};
-use crate::dispatch::Head;
 use crate::memory::{Hold, UNCOUNTED_REPLY};
 use evenkeel_core::{Error, ErrorKind};
 
 /// A longer stream is not cached, and a reader that falls this far behind is cut off. The limit is lower if memory is short.
 const MOST_KEPT: usize = 16 << 20;
 
-pub(super) struct Tee(Mutex<State>);
+pub(super) struct Tee(Mutex<Recording>);
 
-struct State {
+struct Recording {
     source: Result<Body, Option<Error>>,
     head: Head,
     /// Goes once the stream is stored, has failed or has lost its start.
@@ -35,7 +35,7 @@ struct State {
 impl Tee {
     pub(super) fn new(source: Body, head: Head, hold: Hold, registration: Registration) -> Arc<Self> {
         let (chunks, waiting) = Default::default();
-        let state = State {
+        let state = Recording {
             source: Ok(source),
             head,
             registration: Some(registration),
@@ -53,7 +53,7 @@ impl Tee {
     }
 }
 
-impl State {
+impl Recording {
     fn advance(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let Ok(source) = &mut self.source else { return Poll::Ready(()) };
         let Poll::Ready(next) = source.poll_data(cx) else {
@@ -83,8 +83,9 @@ impl State {
         while self.size + chunk.len() > most
             && let Some(oldest) = self.chunks.pop_front()
         {
-            (self.size, self.forgotten, self.registration) =
-                (self.size - oldest.len(), self.forgotten + 1, None);
+            self.size = self.size - oldest.len();
+            self.forgotten = self.forgotten + 1;
+            self.registration = None;
         }
         self.size += chunk.len();
         self.chunks.push_back(chunk);

@@ -33,7 +33,7 @@ pub struct CallOptions {
     /// It is a test of this one step of a route, which nothing else may answer or finish.
     pub only_step: Option<StepId>,
     /// The caller has something to fall back on, so it does not wait for an outage to end.
-    pub has_planned_answer: bool,
+    pub fails_fast: bool,
     /// A held stream is never opened early, so every attempt starts before the response does.
     pub skips_keep_alives: bool,
     /// The prompt counts as this many tokens longer, so that a simulation need not write it out.

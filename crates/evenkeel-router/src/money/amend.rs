@@ -84,7 +84,8 @@ impl Amendments {
                 self.cap = Some((MAX_COMPLETION_TOKENS, cap))
             }
             _ if self.asks_for_usage && error.kind() == ErrorKind::InvalidRequest => {
-                (self.asks_for_usage, self.has_dropped_usage) = (false, true);
+                self.asks_for_usage = false;
+                self.has_dropped_usage = true;
             }
             _ => return false,
         }

@@ -11,7 +11,7 @@ use http::header::{CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use tokio::time::timeout;
 
-use super::dispatch::{ProviderResponse, RouteFailure};
+use super::answer::{ProviderResponse, RouteFailure};
 use super::upstream::headers;
 use super::{Body, RequestRecord};
 use evenkeel_core::pipeline::RequestId;
@@ -201,7 +201,8 @@ fn with_evenkeel_headers<B>(
         headers.insert("x-evenkeel-max-tokens", cap.into());
     }
     let mut response = Response::new(body);
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
     if record.wants_receipt {
         let receipt =
             Receipt { attempts: sums.attempts, usage: sums.usage, cost: cost.map(dollars), granted_cap };

@@ -7,10 +7,10 @@ use tokio::time::Instant;
 use tracing::Span;
 
 use super::report::{RequestReport, shortened};
-use crate::dispatch::Head;
+use crate::answer::Head;
 use crate::inbound::options::CallOptions;
 use crate::response::relay::CutReport;
-use crate::stream::verdict::Verdict;
+use crate::stream::verdict::AnswerEnding;
 use crate::{ParsedRequest, Table};
 use evenkeel_core::error::Culprit;
 use evenkeel_core::pipeline::{RequestContext, RequestEnd, RequestId, span};
@@ -37,7 +37,7 @@ pub(crate) struct RequestRecord {
     pub(crate) cut_report: CutReport,
     is_fallback: bool,
     pub(super) is_replayable: bool,
-    verdict: Verdict,
+    verdict: AnswerEnding,
     pub(super) report: Option<Box<RequestReport>>,
     /// `None` until it ends, and if the caller hangs up first.
     pub(crate) result: Option<Result<(), Error>>,
@@ -70,7 +70,7 @@ impl RequestRecord {
             cut_report: CutReport::Event,
             is_fallback: false,
             is_replayable: false,
-            verdict: Verdict::Unchecked,
+            verdict: AnswerEnding::Unchecked,
             result: None,
         }
     }
@@ -201,12 +201,14 @@ impl Drop for RequestRecord {
 
         if let (Some(mut report), Some(reporter)) = (self.report.take(), &self.table.reporter) {
             (report.client, report.route) = (client.map(|client| client.name.clone()), route.cloned());
-            (report.elapsed, report.queued) = (elapsed, sums.queued);
+            report.elapsed = elapsed;
+            report.queued = sums.queued;
             report.queued_for = queued_for;
-            (report.error, report.was_rescued) = (outcome.error_name(), was_rescued);
+            report.error = outcome.error_name();
+            report.was_rescued = was_rescued;
             let prefix = sums.prefix_tokens.min(sums.usage.input);
-            (report.input_tokens, report.output_tokens) =
-                (sums.usage.input - prefix, sums.usage.output.saturating_add(prefix));
+            report.input_tokens = sums.usage.input - prefix;
+            report.output_tokens = sums.usage.output.saturating_add(prefix);
             report.cost = sums.cost.map(dollars).or((sums.attempts == 0).then_some(0.0));
             report.attempts = std::mem::take(&mut self.context.attempts.lock());
             let failed = report.attempts.iter_mut().filter(|attempt| attempt.error.is_some());

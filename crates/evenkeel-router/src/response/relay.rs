@@ -10,8 +10,8 @@ use futures_util::future::BoxFuture;
 use http_body::SizeHint;
 use tokio::time::{Instant, Sleep, sleep};
 
+use crate::answer::{ProviderResponse, RouteFailure};
 use crate::body::{Chunks, PolledChunk};
-use crate::dispatch::{ProviderResponse, RouteFailure};
 use crate::{Body, RequestRecord};
 use evenkeel_core::time::after;
 use evenkeel_core::{Error, ErrorKind};

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 
 use super::table::Table;
-use crate::dispatch::{ProviderResponse, RouteFailure};
+use crate::answer::{ProviderResponse, RouteFailure};
+use crate::body::LARGEST_REPLY;
 use crate::memory::ReplyRoom;
-use crate::upstream::attempt::LARGEST_REPLY;
 use crate::upstream::document::DocumentReader;
 use crate::{ParsedRequest, RequestRecord, Router};
 use evenkeel_core::ErrorKind;
@@ -49,7 +49,7 @@ impl Router {
         let (dialect, client) = (parsed.endpoint.dialect, parsed.context.client.clone());
         if let Some(name) = self.table.route_looked_up(&parsed) {
             parsed.route(&self.table, record)?;
-            parsed.options.has_planned_answer = true;
+            parsed.options.fails_fast = true;
             return match self.answer(parsed).await {
                 // The name may be an alias, which no provider knows.
                 Err(failure) if failure.error.kind() != ErrorKind::Auth => {
@@ -60,19 +60,17 @@ impl Router {
         }
         let (mut deployment, mut theirs) = ("".into(), Bytes::new());
         if self.table.routes.named("*").is_some() && parsed.route(&self.table, record).is_ok() {
-            parsed.options.has_planned_answer = true;
+            parsed.options.fails_fast = true;
             match self.answer(parsed).await {
                 Ok(ProviderResponse { head, body }) => {
-                    (deployment, theirs) = (
-                        head.deployment,
-                        DocumentReader::new(
-                            body,
-                            LARGEST_REPLY,
-                            ReplyRoom::new(&self.table.resources.memory),
-                        )
-                        .whole()
-                        .await?,
-                    );
+                    deployment = head.deployment;
+                    theirs = DocumentReader::new(
+                        body,
+                        LARGEST_REPLY,
+                        ReplyRoom::new(&self.table.resources.memory),
+                    )
+                    .whole()
+                    .await?;
                 }
                 // Callers list the models to test their key.
                 Err(failure) if failure.error.kind() == ErrorKind::Auth => return Err(failure),

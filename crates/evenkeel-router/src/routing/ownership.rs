@@ -11,9 +11,9 @@ use tokio::time::timeout;
 
 use super::affinity::key;
 use super::table::Table;
-use crate::dispatch::{ProviderResponse, RouteFailure};
+use crate::answer::{ProviderResponse, RouteFailure};
+use crate::body::LARGEST_REPLY;
 use crate::memory::ReplyRoom;
-use crate::upstream::attempt::LARGEST_REPLY;
 use crate::upstream::document::DocumentReader;
 use crate::{Body, ParsedRequest, Router};
 use evenkeel_core::error::{Culprit, blame};
@@ -252,10 +252,12 @@ impl Router {
 /// Another GET like `parsed`, on the same route.
 fn copy(parsed: &ParsedRequest) -> Result<Box<ParsedRequest>, Error> {
     let mut request = Request::new(Bytes::new());
-    (*request.uri_mut(), *request.headers_mut()) = (parsed.uri.clone(), parsed.headers.clone());
+    *request.uri_mut() = parsed.uri.clone();
+    *request.headers_mut() = parsed.headers.clone();
     let call = (parsed.endpoint.clone(), parsed.options.clone());
     let mut copy = ParsedRequest::unrouted(request, call, parsed.arrived, parsed.context.clone())?;
-    (copy.route, copy.candidates) = (parsed.route, parsed.candidates.clone());
+    copy.route = parsed.route;
+    copy.candidates = parsed.candidates.clone();
     Ok(copy)
 }
 

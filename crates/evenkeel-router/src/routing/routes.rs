@@ -110,7 +110,7 @@ impl ResolvedRoute {
     }
 
     /// How many of the first `candidates` are members of one step.
-    pub(crate) fn equals(&self, candidates: &[usize]) -> usize {
+    pub(crate) fn pool_size(&self, candidates: &[usize]) -> usize {
         if self.steps.len() == self.step_of.len() {
             return 1;
         }

@@ -8,7 +8,7 @@ use http::Method;
 use super::model_list::model_looked_up;
 use super::routes::{ResolvedRoute, Routes};
 use crate::ParsedRequest;
-use crate::cache::Store;
+use crate::cache::CacheStore;
 use crate::resources::Resources;
 use crate::response::report::Reporter;
 use crate::runtime::Runtime;
@@ -29,7 +29,7 @@ pub(crate) struct Table {
     pub(crate) places: BTreeMap<Arc<str>, usize>,
     pub(crate) routes: Routes,
     pub(crate) clients: BTreeMap<Arc<str>, Arc<Client>>,
-    pub(crate) cache: Option<Arc<Store>>,
+    pub(crate) cache: Option<Arc<CacheStore>>,
     pub(crate) ledger: Ledger,
     /// Whether each day's usage goes into the ledger.
     pub(crate) records_usage: bool,

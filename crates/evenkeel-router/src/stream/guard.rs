@@ -9,11 +9,10 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
 
-use super::verdict::Verdict;
-use crate::body::{ChunkBuffer, too_large};
+use super::verdict::AnswerEnding;
+use crate::body::{ChunkBuffer, LARGEST_REPLY, too_large};
 use crate::memory::ReplyRoom;
 use crate::routing::affinity::Affinity;
-use crate::upstream::attempt::LARGEST_REPLY;
 use crate::upstream::document::botched;
 use crate::upstream::translation::StreamTranslator;
 use crate::{Body, Commit};
@@ -51,7 +50,7 @@ pub(crate) struct Guard {
     pub(crate) translator: Option<Box<StreamTranslator>>,
     pub(crate) has_started: bool,
     pub(crate) has_ended: bool,
-    pub(crate) verdict: Verdict,
+    pub(crate) verdict: AnswerEnding,
     target: Arc<Target>,
     estimate: Usage,
     affinity: Option<Affinity>,
@@ -80,7 +79,7 @@ impl Guard {
             translator: None,
             has_started: false,
             has_ended: false,
-            verdict: Verdict::Due(Arc::default()),
+            verdict: AnswerEnding::Due(Arc::default()),
             target: scope.target.clone(),
             estimate,
             affinity,
@@ -185,7 +184,8 @@ impl Guard {
         if !self.has_ended
             && let Err(error) = ready!(self.room.poll_fit(kept, cx))
         {
-            (self.source, self.failure) = (None, Some(error));
+            self.source = None;
+            self.failure = Some(error);
             return Poll::Ready(());
         }
         let Some(mut translator) = self.translator.take() else { return self.poll_events(cx, headers) };
@@ -201,7 +201,9 @@ impl Guard {
         }
         self.ready.push(out.into());
         if let Err(error) = result {
-            (self.source, self.has_ended, self.failure) = (None, false, Some(error));
+            self.source = None;
+            self.has_ended = false;
+            self.failure = Some(error);
         }
         // The provider's own error event is in another API, so the caller gets ours in its place.
         self.failure = self.failure.take().map(|error| error.with_event(None));
@@ -270,7 +272,9 @@ impl Guard {
         if !is_torn {
             self.ready.push(rest);
         }
-        (self.source, self.has_started, self.has_ended) = (None, true, true);
+        self.source = None;
+        self.has_started = true;
+        self.has_ended = true;
         Ok(())
     }
 
@@ -291,7 +295,9 @@ impl Guard {
             let error = match self.read(&event) {
                 EventKind::Quiet => continue,
                 sign @ (EventKind::Progress | EventKind::End) => {
-                    (has_progress, self.has_started, self.has_ended) = (true, true, sign == EventKind::End);
+                    has_progress = true;
+                    self.has_started = true;
+                    self.has_ended = sign == EventKind::End;
                     if self.has_ended { break } else { continue }
                 }
                 EventKind::Garbled => {

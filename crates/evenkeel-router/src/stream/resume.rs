@@ -9,9 +9,9 @@ use bytes::Bytes;
 use http::Request;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::verdict::Verdict;
+use super::verdict::AnswerEnding;
+use crate::answer::ProviderResponse;
 use crate::body::{Chunks, PolledChunk};
-use crate::dispatch::ProviderResponse;
 use crate::inbound::options::CallOptions;
 use crate::memory::{Hold, UNCOUNTED_REPLY};
 use crate::response::relay::Answering;
@@ -56,8 +56,9 @@ impl Resumption {
             && !parsed.is_resumption;
         let grammar = parsed.endpoint.grammar().filter(|_| is_possible)?;
         let mut request = Request::new(parsed.body.clone());
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (parsed.method.clone(), parsed.uri.clone(), parsed.headers.clone());
+        *request.method_mut() = parsed.method.clone();
+        *request.uri_mut() = parsed.uri.clone();
+        *request.headers_mut() = parsed.headers.clone();
         Some(Box::new(Self {
             router: router.clone(),
             request,
@@ -78,7 +79,7 @@ impl Resumption {
             return ProviderResponse { head, body };
         }
         let (stage, deployment) = (Stage::Flowing(body, None), head.deployment.clone());
-        let (verdict, later_verdict) = (head.verdict.clone(), Verdict::Unchecked);
+        let (verdict, later_verdict) = (head.verdict.clone(), AnswerEnding::Unchecked);
         let body =
             ResumingBody { resumption: self, stage, deployment, resumptions: 0, verdict, later_verdict };
         ProviderResponse { head, body: Body::from_chunks(body) }
@@ -100,7 +101,8 @@ impl Resumption {
         let (request, call) =
             (self.request.clone().map(|_| body), (self.endpoint.clone(), self.options.clone()));
         let mut parsed = ParsedRequest::unrouted(request, call, Instant::now(), self.context.clone()).ok()?;
-        (parsed.is_resumption, parsed.route) = (true, self.route);
+        parsed.is_resumption = true;
+        parsed.route = self.route;
         parsed.candidates = table.candidates(&parsed).ok()?;
         parsed.candidates.retain(|&index| table.upstreams[index].resume_with.is_some());
         parsed.candidates.sort_by_key(|&index| table.upstreams[index].name() == cut);
@@ -124,8 +126,8 @@ struct ResumingBody {
     deployment: Arc<str>,
     resumptions: u32,
     /// The caller's answer ends as a later stream does, once that has been joined to it.
-    verdict: Verdict,
-    later_verdict: Verdict,
+    verdict: AnswerEnding,
+    later_verdict: AnswerEnding,
 }
 
 enum Stage {
@@ -149,7 +151,9 @@ impl ResumingBody {
                 Stage::Over => return Poll::Ready(None),
                 Stage::Flowing(body, later) => match (ready!(body.poll_data(cx)), later) {
                     (None, _) => {
-                        self.later_verdict.get().inspect(|&ending| self.verdict.set(ending));
+                        if let Some(ending) = self.later_verdict.get() {
+                            self.verdict.set(ending);
+                        }
                         return Poll::Ready(None);
                     }
                     (Some(Ok(events)), None) => {
@@ -193,7 +197,8 @@ impl ResumingBody {
                         let echo = resumption.transcript.resume(resumption.speaks_messages(&head.deployment));
                         resumption.context.totals.lock().prefix_tokens = resumption.transcript.prefix_tokens;
                         *resumption.context.resumed_at.lock() = Some(head.deployment.clone());
-                        (self.deployment, self.later_verdict) = (head.deployment, head.verdict);
+                        self.deployment = head.deployment;
+                        self.later_verdict = head.verdict;
                         Stage::Flowing(body, Some((echo, cut.clone())))
                     }
                     Poll::Ready(_) => return Poll::Ready(Some(Err(cut.clone()))),

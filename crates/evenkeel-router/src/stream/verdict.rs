@@ -6,7 +6,7 @@ use evenkeel_providers::ending::Ending;
 
 /// How an answer ends, once that is known.
 #[derive(Clone, Debug, Default)]
-pub(crate) enum Verdict {
+pub(crate) enum AnswerEnding {
     #[default]
     Unchecked,
     Known(Ending),
@@ -14,7 +14,7 @@ pub(crate) enum Verdict {
     Due(Arc<OnceLock<Ending>>),
 }
 
-impl Verdict {
+impl AnswerEnding {
     pub(crate) fn get(&self) -> Option<Ending> {
         match self {
             Self::Unchecked => None,

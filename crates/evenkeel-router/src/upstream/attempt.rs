@@ -13,14 +13,15 @@ use super::empty::EmptyAnswers;
 use super::outbound::Outbound;
 use super::shape::{Shape, shape, sniff};
 use super::unpack::unpack;
-use crate::dispatch::{Head, ProviderResponse};
+use crate::answer::{Head, ProviderResponse};
+use crate::body::LARGEST_REPLY;
 use crate::memory::ReplyRoom;
 use crate::money::Background;
 use crate::response::report::provider_request_id;
 use crate::routing::affinity::Affinity;
 use crate::stream::body::{OpaqueBody, StreamBody};
 use crate::stream::guard::Guard;
-use crate::stream::verdict::Verdict;
+use crate::stream::verdict::AnswerEnding;
 use crate::{Body, Commit, ParsedRequest, Router};
 use evenkeel_core::classify::failure;
 use evenkeel_core::error::{Culprit, blame};
@@ -33,7 +34,6 @@ use evenkeel_providers::framing::Framing;
 use evenkeel_providers::reply::{self, NoAnswer};
 use evenkeel_providers::stream::Reader;
 
-pub(crate) const LARGEST_REPLY: usize = 64 << 20;
 /// A full batch of large vectors, written out as text, is about 130 MB.
 const LARGEST_EMBEDDINGS: usize = 256 << 20;
 /// How long after its headers the body of an HTTP error is waited for.
@@ -70,11 +70,11 @@ impl Reply {
         matches!(self, Self::Events { has_grammar: true, .. } | Self::Whole { is_events: true, .. })
     }
 
-    pub(crate) fn verdict(&self) -> Verdict {
+    pub(crate) fn verdict(&self) -> AnswerEnding {
         match self {
-            Self::Whole { ending, .. } => Verdict::Known(*ending),
+            Self::Whole { ending, .. } => AnswerEnding::Known(*ending),
             Self::Events { guard, .. } => guard.verdict.clone(),
-            Self::Padded(_) | Self::Opaque(_) => Verdict::Unchecked,
+            Self::Padded(_) | Self::Opaque(_) => AnswerEnding::Unchecked,
         }
     }
 
@@ -121,8 +121,8 @@ pub(crate) async fn attempt(
     })?;
     scope.observe(&headers, sent.mark);
     parsed.context.note_attempt(sent.place, |attempt| {
-        (attempt.status, attempt.provider_request_id) =
-            (Some(status.as_u16()), provider_request_id(&headers));
+        attempt.status = Some(status.as_u16());
+        attempt.provider_request_id = provider_request_id(&headers);
     });
     let room = ReplyRoom::new(&router.table.resources.memory);
     let body = if parsed.method == Method::HEAD { body } else { unpack(&mut headers, body) };
@@ -162,7 +162,7 @@ pub(crate) async fn attempt(
                 deployment: scope.target.name.clone(),
                 is_fallback: false,
                 is_events,
-                verdict: Verdict::Known(Ending::Empty),
+                verdict: AnswerEnding::Known(Ending::Empty),
                 cache: CacheUse::Miss,
             };
             ProviderResponse { head, body: bytes.clone().into() }
@@ -237,7 +237,9 @@ pub(crate) async fn attempt(
             let usage = usage_or(stated, parsed.estimate());
             progress.0.lock().usage =
                 (stated.is_some() || outbound.endpoint.purpose == Purpose::Media).then_some(usage);
-            affinity.inspect(|affinity| affinity.note(&bytes));
+            if let Some(affinity) = &affinity {
+                affinity.note(&bytes);
+            }
             // A job that has only just been started has no ending yet.
             let ending = if background.is_some() { Ending::Whole } else { answer.ending };
             let is_empty = ending == Ending::Empty && answer.states_no_output;

@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 
 use crate::ParsedRequest;
-use crate::dispatch::ProviderResponse;
+use crate::answer::ProviderResponse;
 use evenkeel_core::error::{Culprit, blame};
 use evenkeel_core::{Error, ErrorKind};
 use evenkeel_providers::last_turn;

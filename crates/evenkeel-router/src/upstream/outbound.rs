@@ -88,7 +88,8 @@ impl Outbound {
             let lost =
                 || Error::new(ErrorKind::InvalidRequest, "the unfinished answer cannot be sent in this API");
             let marked = resources.memory.count(marked.ok_or_else(lost)?)?;
-            (plain.payload, body) = (Payload::new(marked.clone(), parsed.is_replayable), Some(marked));
+            plain.payload = Payload::new(marked.clone(), parsed.is_replayable);
+            body = Some(marked);
         }
         match &upstream.cloud {
             Some(cloud) => {
@@ -188,8 +189,9 @@ impl Outbound {
     pub(crate) async fn request(&self, upstream: &Upstream, parsed: &ParsedRequest) -> Request<Payload> {
         upstream.refresh_key().await;
         let mut request = Request::new(self.payload.clone());
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (parsed.method.clone(), self.uri.clone(), self.headers(upstream, parsed));
+        *request.method_mut() = parsed.method.clone();
+        *request.uri_mut() = self.uri.clone();
+        *request.headers_mut() = self.headers(upstream, parsed);
         if let Some(cloud) = &self.cloud {
             cloud.finish(&mut request);
         }

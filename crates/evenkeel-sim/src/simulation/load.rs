@@ -161,7 +161,8 @@ impl Requests {
         let odd_padding = &PADDED_TOKEN[..padding % PADDED_TOKEN.len()];
         let body = [&template.opening, open, number, odd_padding, close, &template.rest].concat();
         let mut request = Request::new(body.into());
-        (*request.method_mut(), *request.uri_mut()) = (Method::POST, template.uri.clone());
+        *request.method_mut() = Method::POST;
+        *request.uri_mut() = template.uri.clone();
         let options = CallOptions::of(request.extensions_mut());
         options.omitted_tokens = (padding / PADDED_TOKEN.len()) as u64;
         options.client = client.map_or(0, |client| u64::from(client) + 1);

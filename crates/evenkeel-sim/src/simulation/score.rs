@@ -19,21 +19,21 @@ pub const GAVE_UP: &str = "caller_gave_up";
 
 pub struct Scorer {
     step: Duration,
-    steps: Vec<Step>,
+    steps: Vec<Interval>,
     errors: BTreeMap<String, u64>,
     calls: Vec<u64>,
     waste: Waste,
     spend: Option<f64>,
     unpriced_tokens: u64,
     /// The requests that arrived after the timeline's end.
-    late: Step,
-    clients: Vec<(String, Step)>,
+    late: Interval,
+    clients: Vec<(String, Interval)>,
     #[cfg(test)]
     pub log: Vec<Ended>,
 }
 
 #[derive(Clone, Default)]
-struct Step {
+struct Interval {
     /// Of the requests that arrived in this step.
     millis: Vec<u32>,
     answered: u64,
@@ -130,16 +130,16 @@ impl Scorer {
         let calls = vec![0; deployments];
         Self {
             step: step_for(load.duration.0),
-            steps: vec![Step { calls: calls.clone(), ..Step::default() }; MAX_STEPS],
+            steps: vec![Interval { calls: calls.clone(), ..Interval::default() }; MAX_STEPS],
             errors: BTreeMap::new(),
             calls,
             waste: Waste::default(),
             spend: None,
             unpriced_tokens: 0,
-            late: Step::default(),
+            late: Interval::default(),
             #[cfg(test)]
             log: Vec::new(),
-            clients: load.clients.keys().map(|name| (name.clone(), Step::default())).collect(),
+            clients: load.clients.keys().map(|name| (name.clone(), Interval::default())).collect(),
         }
     }
 
@@ -188,7 +188,7 @@ impl Scorer {
         let mut millis: Vec<u32> = all().flat_map(|step| &step.millis).copied().collect();
         let requests = millis.len() as f64;
         let answered: u64 = all().map(|step| step.answered).sum();
-        let busy = |step: &Step| !step.millis.is_empty() || step.calls.iter().any(|&calls| calls > 0);
+        let busy = |step: &Interval| !step.millis.is_empty() || step.calls.iter().any(|&calls| calls > 0);
         let length = self.steps.iter().rposition(busy).map_or(0, |last| last + 1);
         let seconds = self.step.as_secs_f64();
         Score {
@@ -212,7 +212,7 @@ impl Scorer {
         }
     }
 
-    fn step_at(&mut self, time: Duration) -> Option<&mut Step> {
+    fn step_at(&mut self, time: Duration) -> Option<&mut Interval> {
         self.steps.get_mut((time.as_secs() / self.step.as_secs()) as usize)
     }
 }
@@ -222,7 +222,7 @@ fn known(dollars: Option<f64>, unpriced_tokens: u64) -> Option<f64> {
     dollars.map(rounded).filter(|&dollars| dollars > 0.0 || unpriced_tokens == 0)
 }
 
-impl Step {
+impl Interval {
     fn add(&mut self, took: Duration, is_answered: bool) {
         self.millis.push(u32::try_from(took.as_millis()).unwrap_or(u32::MAX));
         self.answered += u64::from(is_answered);

@@ -203,7 +203,8 @@ fn copy_table(
                 "table" if attributes(element)?.get("tableType").is_none_or(|kind| kind == "worksheet") => {
                     let adjoins = |top, right| top == area.rows.start && right + 1 == area.columns.start;
                     if let Some(wider) = widened(element, area, adjoins)? {
-                        (x, is_ours) = (prefix(element), true);
+                        x = prefix(element);
+                        is_ours = true;
                         *element = wider;
                     }
                 }

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 
 use super::ledger::encode;
-use super::store::{RunId, State};
+use super::store::{CallState, RunId};
 use super::{Ledger, LedgerError, ToolCall, ToolKey};
 use crate::{Backoff, Error, retry};
 
@@ -48,11 +48,13 @@ impl Ledger {
         let is_first = loop {
             match self.store.read(&call.key).await? {
                 None if self.store.start(call, id, self.lease).await? => break true,
-                Some(State::Done(result)) => return decode(&call.key, &result),
-                Some(State::Unknown) if !call.idempotent => {
+                Some(CallState::Done(result)) => return decode(&call.key, &result),
+                Some(CallState::Unknown) if !call.idempotent => {
                     return Err(LedgerError::OutcomeUnknown(call.key.clone()));
                 }
-                Some(State::Unknown) if self.store.restart(&call.key, id, self.lease).await? => break false,
+                Some(CallState::Unknown) if self.store.restart(&call.key, id, self.lease).await? => {
+                    break false;
+                }
                 _ => {
                     polls = polls.saturating_add(1);
                     sleep(POLL.wait(polls, MAX_POLL, fastrand::f64())).await;

@@ -70,7 +70,8 @@ impl Paste {
 impl Transport for Paste {
     fn send(&self, _: Request<Payload>) -> Sending<'_> {
         let mut response = Response::new(Body::from(self.body.clone()));
-        (*response.status_mut(), *response.headers_mut()) = (self.status, self.headers.clone());
+        *response.status_mut() = self.status;
+        *response.headers_mut() = self.headers.clone();
         // curl keeps this header after it has unpacked the body.
         response.headers_mut().remove(CONTENT_ENCODING);
         Box::pin(async { Ok(response) })

@@ -9,7 +9,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use serde::Deserialize;
 use tempfile::NamedTempFile;
 
-use super::{Request, Source, json_config};
+use super::{GivenConfig, Request, json_config};
 use crate::commands::Cli;
 use crate::commands::providers::Provider;
 
@@ -26,16 +26,16 @@ impl Batch {
     pub(super) fn run(&self, request: &Request) -> anyhow::Result<ExitCode> {
         let (mut key_variable, mut file) = (self.api_key_env.as_deref(), None);
         let provider = match request.source()? {
-            Source::Upstream(url) => {
+            GivenConfig::Upstream(url) => {
                 key_variable = key_variable.or_else(|| Provider::at(&url)?.key_variable());
                 format!("--upstream={url}")
             }
-            Source::File(path) => format!("--config={path}"),
-            Source::Object(text) => {
+            GivenConfig::File(path) => format!("--config={path}"),
+            GivenConfig::Object(text) => {
                 let saved = save(&text).context("cannot save the config to a temporary file")?;
                 format!("--config={}", file.insert(saved).path().display())
             }
-            Source::Demo => "--demo".into(),
+            GivenConfig::Demo => "--demo".into(),
         };
         let words = ["evenkeel".into(), "batch".into()].into_iter().chain(self.arguments.iter().cloned());
         let words = words.chain([provider]).chain(key_variable.map(|name| format!("--api-key-env={name}")));

@@ -43,7 +43,7 @@ struct Request {
     batch: Option<batch::Batch>,
 }
 
-enum Source {
+enum GivenConfig {
     Upstream(String),
     File(String),
     /// A config that was given as an object, now as TOML.
@@ -66,10 +66,10 @@ pub fn run() -> anyhow::Result<ExitCode> {
 
 async fn serve(request: &Request) -> anyhow::Result<ExitCode> {
     let config = match request.source()? {
-        Source::Upstream(url) => Config::upstream(&url, None),
-        Source::File(path) => Config::load(Path::new(&path)),
-        Source::Object(text) => Config::parse(json_config::NAME, text),
-        Source::Demo => Config::demo(),
+        GivenConfig::Upstream(url) => Config::upstream(&url, None),
+        GivenConfig::File(path) => Config::load(Path::new(&path)),
+        GivenConfig::Object(text) => Config::parse(json_config::NAME, text),
+        GivenConfig::Demo => Config::demo(),
     };
     let gateway = PrivateGateway::open(config?).await?;
     // Some tools send Ctrl-C to every descendant, whatever its session.
@@ -88,21 +88,21 @@ fn reply(message: &Value) -> io::Result<()> {
 }
 
 impl Request {
-    fn source(&self) -> anyhow::Result<Source> {
+    fn source(&self) -> anyhow::Result<GivenConfig> {
         let is_demo = match &self.demo {
             None => false,
             Some(demo) => demo.as_bool().context("`demo` must be true or false")?,
         };
         Ok(match (&self.upstream, &self.config, is_demo) {
             (Some(url), None, false) => {
-                Source::Upstream(url.as_str().context("`upstream` must be a URL, as a string")?.into())
+                GivenConfig::Upstream(url.as_str().context("`upstream` must be a URL, as a string")?.into())
             }
             (None, Some(config), false) => match serde_json::from_str(config.get())? {
-                Value::String(path) => Source::File(path),
-                Value::Object(_) => Source::Object(json_config::to_toml(config)?),
+                Value::String(path) => GivenConfig::File(path),
+                Value::Object(_) => GivenConfig::Object(json_config::to_toml(config)?),
                 _ => bail!("`config` must be the path of a config file, or an object with the same keys"),
             },
-            (None, None, true) => Source::Demo,
+            (None, None, true) => GivenConfig::Demo,
             _ => bail!("give exactly one of `upstream`, `config` and `demo`"),
         })
     }

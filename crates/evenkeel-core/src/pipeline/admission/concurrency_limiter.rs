@@ -15,17 +15,17 @@ use crate::policy::priority::{Headroom, Priority};
 /// A semaphore whose size can change. When its queue is full, it drops a low call, or else one of the client
 /// with the most waiting.
 #[derive(Debug, Default)]
-pub(in crate::pipeline) struct ConcurrencyLimiter(Mutex<State>);
+pub(in crate::pipeline) struct ConcurrencyLimiter(Mutex<Permits>);
 
 #[derive(Debug, Default)]
-struct State {
+struct Permits {
     limit: u32,
     taken: u32,
     headroom: Headroom,
     queue: FairQueue<oneshot::Sender<()>>,
 }
 
-impl State {
+impl Permits {
     #[inline]
     fn hand_out(&mut self) {
         while let Some((front, _)) = self.queue.front()

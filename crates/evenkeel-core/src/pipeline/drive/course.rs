@@ -18,7 +18,7 @@ use crate::{Error, ErrorKind};
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 
 /// What the driver does next.
-pub(super) enum Step<'a> {
+pub(super) enum Next<'a> {
     Start(Order, Option<Promise<'a>>),
     Cancel(u32),
     Wait(Instant),
@@ -129,17 +129,17 @@ impl<'a> Course<'a> {
         self.machine.as_ref().is_some_and(|machine| machine.keeps(id, winner.id))
     }
 
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Step<'a> {
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Next<'a> {
         let now = Instant::now();
         let step = self.next_step(cx, now);
         match step {
-            Step::Start(order, _) if order.purpose != Purpose::Copy && !order.is_hedge => {
+            Next::Start(order, _) if order.purpose != Purpose::Copy && !order.is_hedge => {
                 self.unsent = Some(order)
             }
-            Step::Start(..) => {}
-            Step::Cancel(id) => self.stop_waiting_for(id),
-            Step::Wait(_) => self.note_wait(self.wait(now)),
-            Step::Fail(..) => self.note_wait(None),
+            Next::Start(..) => {}
+            Next::Cancel(id) => self.stop_waiting_for(id),
+            Next::Wait(_) => self.note_wait(self.wait(now)),
+            Next::Fail(..) => self.note_wait(None),
         }
         step
     }
@@ -174,7 +174,7 @@ impl<'a> Course<'a> {
         }
     }
 
-    fn next_step(&mut self, cx: &mut Context<'_>, now: Instant) -> Step<'a> {
+    fn next_step(&mut self, cx: &mut Context<'_>, now: Instant) -> Next<'a> {
         let plan = self.plan;
         if let Some((order, sent)) = self.first {
             let quiet_until = match (sent, plan.terms.hedging) {
@@ -195,7 +195,7 @@ impl<'a> Course<'a> {
                     Some(promise) => {
                         let order = self.machine().take_turn(place, now);
                         self.report(Some(order), now);
-                        return Step::Start(order, Some(promise));
+                        return Next::Start(order, Some(promise));
                     }
                     None if plan.standing(place, now).access >= Access::Down => {
                         self.machine().shed(place, plan.refusal(place, now))
@@ -204,7 +204,7 @@ impl<'a> Course<'a> {
                 }
             }
             if let Some(until) = self.quiet_until.filter(|&until| now < until) {
-                return Step::Wait(until);
+                return Next::Wait(until);
             }
             match self.machine().poll(plan, now) {
                 Action::Start(order) => {
@@ -212,9 +212,9 @@ impl<'a> Course<'a> {
                         self.leave_queue();
                     }
                     self.report(Some(order), now);
-                    return Step::Start(order, None);
+                    return Next::Start(order, None);
                 }
-                Action::Cancel(id) => return Step::Cancel(id),
+                Action::Cancel(id) => return Next::Cancel(id),
                 Action::Wait { until, queue } => {
                     self.report(None, now);
                     self.quiet_until = Some(until.max(after(now, Duration::from_millis(1))));
@@ -226,8 +226,10 @@ impl<'a> Course<'a> {
                 }
                 Action::Fail(place, error) => {
                     let waited = self.machine().waited(now);
-                    plan.context.inspect(|context| context.totals.lock().queued += waited);
-                    return Step::Fail(place, error);
+                    if let Some(context) = plan.context {
+                        context.totals.lock().queued += waited;
+                    }
+                    return Next::Fail(place, error);
                 }
             }
         }

@@ -16,7 +16,7 @@ use super::{AttemptGuard, Progress, Sent};
 use crate::Error;
 use crate::policy::request::Order;
 use attempt::{Attempt, Polled};
-use course::{Course, Step};
+use course::{Course, Next};
 pub use plan::{Plan, Prepared};
 
 /// An answer with the guard that holds its permits until it has been read, or the failure to pass on.
@@ -81,7 +81,7 @@ pub async fn drive<R, T, Preparing, Sending>(
                 }
             } else {
                 match course.poll(cx) {
-                    Step::Start(order, place) => {
+                    Next::Start(order, place) => {
                         if first.is_live() {
                             others.push(Box::pin(Attempt::none()));
                         }
@@ -95,20 +95,20 @@ pub async fn drive<R, T, Preparing, Sending>(
                         }
                         continue;
                     }
-                    Step::Cancel(id) => {
+                    Next::Cancel(id) => {
                         for attempt in once(first.as_mut()).chain(others.iter_mut().map(Pin::as_mut)) {
                             attempt.cancel_if(id);
                         }
                         continue;
                     }
-                    Step::Fail(place, error) => {
+                    Next::Fail(place, error) => {
                         for attempt in once(first.as_mut()).chain(others.iter_mut().map(Pin::as_mut)) {
                             attempt.lose(|_| false);
                         }
                         deliver.take().into_iter().for_each(|deliver| deliver(place, Err(error.clone())));
                         return Poll::Ready(());
                     }
-                    Step::Wait(until) => wake_at = earlier(wake_at, Some(until)),
+                    Next::Wait(until) => wake_at = earlier(wake_at, Some(until)),
                 }
             }
             if winner.is_none() && poll_timer(timer.as_mut(), wake_at, cx).is_pending() {

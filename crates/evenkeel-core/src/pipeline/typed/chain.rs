@@ -84,7 +84,8 @@ impl Fallback {
     /// Starts a call with options, such as its size or timeout, or starts a stream.
     pub fn request(&self) -> Request<'_> {
         let mut request = Request::new(&self.scopes);
-        (request.spill_after, request.hedging) = (self.spill_after, self.hedging);
+        request.spill_after = self.spill_after;
+        request.hedging = self.hedging;
         request
     }
 }

@@ -168,7 +168,8 @@ impl Learned {
             return;
         };
         if (reading.full_at - anchor.full_at).as_secs_f64() > ROUNDING {
-            (self.is_window, self.anchor) = (false, Some(reading));
+            self.is_window = false;
+            self.anchor = Some(reading);
             return;
         }
         let expected = anchor.remaining + (reading.at - anchor.at).as_secs_f64() * anchor.per_second;

@@ -26,7 +26,9 @@ pub(crate) struct Requests {
 
 impl Requests {
     pub(crate) fn add(&self, report: Box<RequestReport>) {
-        self.log.get().inspect(|log| log.write(&report));
+        if let Some(log) = self.log.get() {
+            log.write(&report);
+        }
         // What this pushes out is freed after the lock is.
         let _oldest = self.recent.lock().add(report);
     }
@@ -43,7 +45,9 @@ impl Requests {
     }
 
     pub(crate) fn flush(&self) {
-        self.log.get().inspect(|log| log.flush());
+        if let Some(log) = self.log.get() {
+            log.flush();
+        }
     }
 
     pub(super) fn dropped_lines(&self) -> u64 {

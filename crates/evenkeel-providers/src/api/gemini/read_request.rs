@@ -9,7 +9,7 @@ use crate::json::node::{Document, Node};
 use crate::json::text::Text;
 use crate::translate::omissions::{Omissions, Refusal};
 use crate::translate::request::{
-    Arguments, Call, Choice, Effort, Format, Level, Media, Name, PDF, Part, Request, Role, Source, Tool,
+    Arguments, Call, Choice, Effort, Format, Level, Media, MediaSource, Name, PDF, Part, Request, Role, Tool,
     ToolResult, setting,
 };
 
@@ -263,7 +263,7 @@ fn read_media<'a>(part: Node<'a>, omissions: &mut Omissions<'_>) -> Result<Optio
             return omissions.block("fileData").map(|()| None);
         }
         return Ok(Some(
-            Media { is_pdf: mime == PDF, source: Source::Url(uri.text()?), filename: None }.into_part(),
+            Media { is_pdf: mime == PDF, source: MediaSource::Url(uri.text()?), filename: None }.into_part(),
         ));
     }
     let inline = field(part, "inlineData");

@@ -4,7 +4,7 @@ use crate::json::build::{Add, Json, object};
 use crate::translate::models::{Model, Reasoning};
 use crate::translate::omissions::{Omissions, Refusal};
 use crate::translate::request::{
-    Choice, Format, Level, Media, PDF, Part, Request, Role, Source, ToolResult, clamped,
+    Choice, Format, Level, Media, MediaSource, PDF, Part, Request, Role, ToolResult, clamped,
 };
 
 /// What Google takes in place of a signature on a call that Gemini did not make.
@@ -146,7 +146,7 @@ fn write_user(parts: &[Part<'_>], has_ids: bool, model: &Model, add: Add<'_>) {
 }
 
 fn fits_in_result(media: &Media<'_>, model: &Model) -> bool {
-    model.takes_media_in_results && matches!(media.source, Source::Base64 { .. })
+    model.takes_media_in_results && matches!(media.source, MediaSource::Base64 { .. })
 }
 
 fn write_result<'a>(result: &'a ToolResult<'a>, has_ids: bool, model: &Model) -> Json<'a> {
@@ -163,8 +163,10 @@ fn write_result<'a>(result: &'a ToolResult<'a>, has_ids: bool, model: &Model) ->
 
 fn write_media<'a>(media: &'a Media<'a>) -> Json<'a> {
     match &media.source {
-        Source::Base64 { mime, data } => object! { "inlineData": object! { "mimeType": mime, "data": data } },
-        Source::Url(url) => {
+        MediaSource::Base64 { mime, data } => {
+            object! { "inlineData": object! { "mimeType": mime, "data": data } }
+        }
+        MediaSource::Url(url) => {
             // A type is needed, and the address is all there is to tell it by.
             let path = url.as_escaped().split(['?', '#']).next().unwrap_or_default().to_ascii_lowercase();
             let mime = match path.rsplit('.').next() {

@@ -4,7 +4,7 @@ use crate::json::node::Node;
 use crate::json::text::Text;
 use crate::translate::omissions::{Omissions, Refusal};
 use crate::translate::request::{
-    Arguments, Call, Choice, Effort, Format, Level, Media, Name, Part, Request, Role, Source, Tool,
+    Arguments, Call, Choice, Effort, Format, Level, Media, MediaSource, Name, Part, Request, Role, Tool,
     ToolResult, setting,
 };
 
@@ -209,7 +209,7 @@ fn read_media<'a>(
             parts.extend(media.map(Media::into_part));
         }
         "url" => parts.push(
-            Media { is_pdf, source: Source::Url(source.at("url").text()?), filename: None }.into_part(),
+            Media { is_pdf, source: MediaSource::Url(source.at("url").text()?), filename: None }.into_part(),
         ),
         "text" => parts.push(Part::Text(source.at("data").text()?)),
         "content" => parts.extend(read_content(source.at("content"), None, omissions)?),

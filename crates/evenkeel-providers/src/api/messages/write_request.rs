@@ -3,7 +3,9 @@
 use crate::json::build::{Json, object};
 use crate::translate::models::{Model, Reasoning};
 use crate::translate::omissions::{Omissions, Refusal};
-use crate::translate::request::{Choice, Format, Level, Media, Part, Request, Role, Source, Turn, clamped};
+use crate::translate::request::{
+    Choice, Format, Level, Media, MediaSource, Part, Request, Role, Turn, clamped,
+};
 use crate::translate::schema::{Strictness, is_not_an_object};
 
 /// This API needs a cap, and thinking counts toward it, so a low one can leave no room for text.
@@ -191,8 +193,8 @@ fn write_block<'a>(part: &'a Part<'a>) -> Json<'a> {
 
 fn write_media<'a>(media: &'a Media<'a>) -> Json<'a> {
     let source = match &media.source {
-        Source::Url(url) => object! { "type": "url", "url": url },
-        Source::Base64 { mime, data } => object! { "type": "base64", "media_type": mime, "data": data },
+        MediaSource::Url(url) => object! { "type": "url", "url": url },
+        MediaSource::Base64 { mime, data } => object! { "type": "base64", "media_type": mime, "data": data },
     };
     object! { "type": if media.is_pdf { "document" } else { "image" }, "source": source }
 }

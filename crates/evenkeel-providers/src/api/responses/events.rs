@@ -184,7 +184,8 @@ impl WriteEvents for EventWriter {
     }
 
     fn open(&mut self, reply: &Reply, index: usize, out: &mut String) {
-        (self.item_id, self.has_part) = (item_id(reply, index), false);
+        self.item_id = item_id(reply, index);
+        self.has_part = false;
         let item = write_item(reply, index, self.item_id.clone(), false);
         self.event("response.output_item.added", ("item", item), Some(index), out);
     }

@@ -4,7 +4,7 @@ use crate::api::openai::{write_format, write_function, write_level};
 use crate::json::build::{Add, Json, object};
 use crate::translate::models::{Model, Reasoning};
 use crate::translate::omissions::{Omissions, Refusal};
-use crate::translate::request::{Choice, Level, Part, Request, Role, Source, clamped};
+use crate::translate::request::{Choice, Level, MediaSource, Part, Request, Role, clamped};
 
 const LEAST_CAP: u64 = 16;
 
@@ -90,8 +90,8 @@ fn write_part<'a>(part: &'a Part<'a>) -> Json<'a> {
             _ if !media.is_pdf => {
                 object! { "type": "input_image", "image_url": media.url(), "detail": "auto" }
             }
-            Source::Url(url) => object! { "type": "input_file", "file_url": url },
-            Source::Base64 { .. } => {
+            MediaSource::Url(url) => object! { "type": "input_file", "file_url": url },
+            MediaSource::Base64 { .. } => {
                 object! { "type": "input_file", "filename": media.filename(), "file_data": media.url() }
             }
         },

@@ -2,7 +2,9 @@
 
 use proptest::prelude::*;
 
-use super::super::request::{Arguments, Call, Media, Name, Part, Request, Role, Source, ToolResult, setting};
+use super::super::request::{
+    Arguments, Call, Media, MediaSource, Name, Part, Request, Role, ToolResult, setting,
+};
 use super::*;
 use crate::json::text::Text;
 
@@ -29,7 +31,7 @@ proptest! {
                 user.push(Part::Result(Box::new(ToolResult::new(id.into(), vec![Part::Text(Text::plain(heard))]))));
             }
             user.push(Part::Text(Text::plain(heard)));
-            let source = Source::Base64 { mime: "image/png".into(), data: Text::plain("+/8=") };
+            let source = MediaSource::Base64 { mime: "image/png".into(), data: Text::plain("+/8=") };
             user.extend(has_image.then_some(Media { is_pdf: false, source, filename: None }.into_part()));
             neutral.say(Role::Assistant, assistant);
             neutral.say(Role::User, user);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{RunId, State, Step, Store};
+use super::{CallState, RunId, Store, StoreFuture};
 use crate::tools::{LedgerError, ToolCall, ToolKey, UnknownOutcome};
 
 const MAX_ENTRIES: usize = 1_000_000;
@@ -51,7 +51,7 @@ impl Entry {
     }
 }
 
-fn done<'a, T: Send + 'a>(value: T) -> Step<'a, T> {
+fn done<'a, T: Send + 'a>(value: T) -> StoreFuture<'a, T> {
     Box::pin(ready(Ok(value)))
 }
 
@@ -67,13 +67,13 @@ impl Memory {
 }
 
 impl Store for Memory {
-    fn read<'a>(&'a self, key: &'a ToolKey) -> Step<'a, Option<State>> {
+    fn read<'a>(&'a self, key: &'a ToolKey) -> StoreFuture<'a, Option<CallState>> {
         done(self.0.lock().get(key).map(|entry| {
-            State::new(entry.finished.as_ref().map(|(result, _)| result.clone()), entry.is_leased())
+            CallState::new(entry.finished.as_ref().map(|(result, _)| result.clone()), entry.is_leased())
         }))
     }
 
-    fn start<'a>(&'a self, call: &'a ToolCall, run: RunId, lease: Duration) -> Step<'a, bool> {
+    fn start<'a>(&'a self, call: &'a ToolCall, run: RunId, lease: Duration) -> StoreFuture<'a, bool> {
         let mut entries = self.0.lock();
         if entries.contains_key(&call.key) {
             return done(false);
@@ -87,38 +87,38 @@ impl Store for Memory {
         done(true)
     }
 
-    fn restart<'a>(&'a self, key: &'a ToolKey, run: RunId, lease: Duration) -> Step<'a, bool> {
+    fn restart<'a>(&'a self, key: &'a ToolKey, run: RunId, lease: Duration) -> StoreFuture<'a, bool> {
         done(self.update(key, Entry::is_unknown, |entry| entry.lease_to(run, lease)))
     }
 
-    fn renew<'a>(&'a self, key: &'a ToolKey, run: RunId, lease: Duration) -> Step<'a, ()> {
+    fn renew<'a>(&'a self, key: &'a ToolKey, run: RunId, lease: Duration) -> StoreFuture<'a, ()> {
         self.update(key, |entry| entry.is_held_by(run), |entry| entry.lease_to(run, lease));
         done(())
     }
 
-    fn abandon<'a>(&'a self, key: &'a ToolKey, run: RunId) -> Step<'a, ()> {
+    fn abandon<'a>(&'a self, key: &'a ToolKey, run: RunId) -> StoreFuture<'a, ()> {
         self.update(key, |entry| entry.is_held_by(run), |entry| entry.holder = None);
         done(())
     }
 
-    fn release<'a>(&'a self, key: &'a ToolKey, run: RunId) -> Step<'a, ()> {
+    fn release<'a>(&'a self, key: &'a ToolKey, run: RunId) -> StoreFuture<'a, ()> {
         self.remove(key, |entry| entry.is_held_by(run));
         done(())
     }
 
-    fn finish<'a>(&'a self, call: &'a ToolCall, result: &'a str) -> Step<'a, ()> {
+    fn finish<'a>(&'a self, call: &'a ToolCall, result: &'a str) -> StoreFuture<'a, ()> {
         self.0.lock().entry(call.key.clone()).or_insert_with(|| Entry::new(call)).finish(result);
         done(())
     }
 
-    fn settle<'a>(&'a self, key: &'a ToolKey, result: Option<&'a str>) -> Step<'a, bool> {
+    fn settle<'a>(&'a self, key: &'a ToolKey, result: Option<&'a str>) -> StoreFuture<'a, bool> {
         done(match result {
             Some(result) => self.update(key, Entry::is_unknown, |entry| entry.finish(result)),
             None => self.remove(key, Entry::is_unknown),
         })
     }
 
-    fn unknown(&self, limit: u16) -> Step<'_, Vec<UnknownOutcome>> {
+    fn unknown(&self, limit: u16) -> StoreFuture<'_, Vec<UnknownOutcome>> {
         let (entries, now) = (self.0.lock(), Instant::now());
         let unknown = entries.values().filter(|entry| entry.is_unknown()).map(|entry| {
             let ToolCall { key, operation, tool, subject, .. } = entry.call.clone();
@@ -130,7 +130,7 @@ impl Store for Memory {
         done(unknown)
     }
 
-    fn expire(&self, age: Duration) -> Step<'_, u64> {
+    fn expire(&self, age: Duration) -> StoreFuture<'_, u64> {
         let mut entries = self.0.lock();
         let before = entries.len();
         entries.retain(|_, entry| entry.finished.as_ref().is_none_or(|(_, at)| at.elapsed() < age));

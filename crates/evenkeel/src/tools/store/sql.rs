@@ -6,7 +6,7 @@ use futures_util::TryFutureExt;
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::{Any, AssertSqlSafe, Row};
 
-use super::{RunId, State, Step, Store};
+use super::{CallState, RunId, Store, StoreFuture};
 use crate::tools::{LedgerError, ToolCall, ToolKey, UnknownOutcome};
 use evenkeel_store::sql::{Address, Database, Migration, PoolSettings, Schema};
 
@@ -76,16 +76,16 @@ fn millis(duration: Duration) -> i64 {
 }
 
 impl Store for Sql {
-    fn read<'a>(&'a self, key: &'a ToolKey) -> Step<'a, Option<State>> {
+    fn read<'a>(&'a self, key: &'a ToolKey) -> StoreFuture<'a, Option<CallState>> {
         let sql = "SELECT result, leased_until - NOW AS lease_left FROM evenkeel_tool_calls WHERE key = $1";
         Box::pin(async move {
             let rows = self.rows(self.query(sql).bind(key.as_str())).await?;
             let Some(row) = rows.first() else { return Ok(None) };
-            Ok(Some(State::new(column(row, "result")?, column::<i64>(row, "lease_left")? > 0)))
+            Ok(Some(CallState::new(column(row, "result")?, column::<i64>(row, "lease_left")? > 0)))
         })
     }
 
-    fn start<'a>(&'a self, call: &'a ToolCall, run: RunId, lease: Duration) -> Step<'a, bool> {
+    fn start<'a>(&'a self, call: &'a ToolCall, run: RunId, lease: Duration) -> StoreFuture<'a, bool> {
         let sql =
             "INSERT INTO evenkeel_tool_calls (key, operation, tool, subject, started_at, run, leased_until)
                    VALUES ($1, $2, $3, $4, NOW, $5, NOW + $6) ON CONFLICT (key) DO NOTHING";
@@ -102,7 +102,7 @@ impl Store for Sql {
         Box::pin(added.map_ok(|rows| rows > 0))
     }
 
-    fn restart<'a>(&'a self, key: &'a ToolKey, run: RunId, lease: Duration) -> Step<'a, bool> {
+    fn restart<'a>(&'a self, key: &'a ToolKey, run: RunId, lease: Duration) -> StoreFuture<'a, bool> {
         let sql = "UPDATE evenkeel_tool_calls SET run = $2, leased_until = NOW + $3
                    WHERE key = $1 AND result IS NULL AND leased_until <= NOW";
         Box::pin(
@@ -111,22 +111,22 @@ impl Store for Sql {
         )
     }
 
-    fn renew<'a>(&'a self, key: &'a ToolKey, run: RunId, lease: Duration) -> Step<'a, ()> {
+    fn renew<'a>(&'a self, key: &'a ToolKey, run: RunId, lease: Duration) -> StoreFuture<'a, ()> {
         let sql = "UPDATE evenkeel_tool_calls SET leased_until = NOW + $3 WHERE key = $1 AND run = $2";
         Box::pin(self.change(self.query(sql).bind(key.as_str()).bind(run).bind(millis(lease))).map_ok(drop))
     }
 
-    fn abandon<'a>(&'a self, key: &'a ToolKey, run: RunId) -> Step<'a, ()> {
+    fn abandon<'a>(&'a self, key: &'a ToolKey, run: RunId) -> StoreFuture<'a, ()> {
         let sql = "UPDATE evenkeel_tool_calls SET run = NULL, leased_until = 0 WHERE key = $1 AND run = $2";
         Box::pin(self.change(self.query(sql).bind(key.as_str()).bind(run)).map_ok(drop))
     }
 
-    fn release<'a>(&'a self, key: &'a ToolKey, run: RunId) -> Step<'a, ()> {
+    fn release<'a>(&'a self, key: &'a ToolKey, run: RunId) -> StoreFuture<'a, ()> {
         let sql = "DELETE FROM evenkeel_tool_calls WHERE key = $1 AND run = $2 AND result IS NULL";
         Box::pin(self.change(self.query(sql).bind(key.as_str()).bind(run)).map_ok(drop))
     }
 
-    fn finish<'a>(&'a self, call: &'a ToolCall, result: &'a str) -> Step<'a, ()> {
+    fn finish<'a>(&'a self, call: &'a ToolCall, result: &'a str) -> StoreFuture<'a, ()> {
         let sql = "INSERT INTO evenkeel_tool_calls
                        (key, operation, tool, subject, started_at, leased_until, result, finished_at)
                    VALUES ($1, $2, $3, $4, NOW, 0, $5, NOW)
@@ -146,7 +146,7 @@ impl Store for Sql {
         )
     }
 
-    fn settle<'a>(&'a self, key: &'a ToolKey, result: Option<&'a str>) -> Step<'a, bool> {
+    fn settle<'a>(&'a self, key: &'a ToolKey, result: Option<&'a str>) -> StoreFuture<'a, bool> {
         let Some(result) = result else {
             let sql =
                 "DELETE FROM evenkeel_tool_calls WHERE key = $1 AND result IS NULL AND leased_until <= NOW";
@@ -157,7 +157,7 @@ impl Store for Sql {
         Box::pin(self.change(self.query(sql).bind(key.as_str()).bind(result)).map_ok(|rows| rows > 0))
     }
 
-    fn unknown(&self, limit: u16) -> Step<'_, Vec<UnknownOutcome>> {
+    fn unknown(&self, limit: u16) -> StoreFuture<'_, Vec<UnknownOutcome>> {
         let sql = "SELECT key, operation, tool, subject, NOW - started_at AS age FROM evenkeel_tool_calls
                    WHERE finished_at IS NULL AND leased_until <= NOW ORDER BY started_at, key LIMIT $1";
         Box::pin(async move {
@@ -175,7 +175,7 @@ impl Store for Sql {
         })
     }
 
-    fn expire(&self, age: Duration) -> Step<'_, u64> {
+    fn expire(&self, age: Duration) -> StoreFuture<'_, u64> {
         let sql = "DELETE FROM evenkeel_tool_calls WHERE finished_at <= NOW - $1";
         Box::pin(self.change(self.query(sql).bind(millis(age))))
     }
