@@ -12,9 +12,11 @@ _SOME_ROWS_FAILED = 1
 _PROGRESS = re.compile(r"[\d,]+ of [\d,]+ ")
 
 
-def run_batch(provider: Mapping[str, object], batch: Mapping[str, object], words: Mapping[str, str]) -> None:
+def run_batch(
+    provider: Mapping[str, object], batch: Mapping[str, object], words: Mapping[str, str], is_quiet: bool
+) -> None:
     """Raises with all that the binary said, unless the job ran to its end. `words` are replaced in what it says."""
-    screen = _Screen(words)
+    screen = _Screen(words, is_quiet)
     process = spawn({**provider, "batch": {**batch, "is_watched": screen.is_watched}}, stderr=subprocess.STDOUT)
     try:
         try:
@@ -36,8 +38,9 @@ def run_batch(provider: Mapping[str, object], batch: Mapping[str, object], words
 class _Screen:
     """Python's own standard error, which in a notebook is the cell's output."""
 
-    def __init__(self, words: Mapping[str, str]) -> None:
+    def __init__(self, words: Mapping[str, str], is_quiet: bool) -> None:
         self._words = words
+        self._is_quiet = is_quiet
         self._pattern = re.compile("|".join(rf"{re.escape(word)}(?![\w-])" for word in words))
         self.is_watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
         self.said: list[str] = []
@@ -60,5 +63,5 @@ class _Screen:
             line = line[: shutil.get_terminal_size().columns - 1]
         text = f"\r{line:{self._drawn}}" if self._drawn else line
         self._drawn = len(line) if is_passing else 0
-        if sys.stderr:
+        if sys.stderr and not self._is_quiet:
             print(text, end="" if is_passing else "\n", file=sys.stderr, flush=True)

@@ -27,7 +27,7 @@ class Call:
 
 
 class Provider(ThreadingHTTPServer):
-    """Serves Chat Completions. `answer` gives the text of each answer, or the status of a failure."""
+    """Serves Chat Completions and embeddings. `answer` gives the text of each answer, or the status of a failure."""
 
     request_queue_size = 1024
 
@@ -51,7 +51,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.calls.append(call)
         answer = self.server.answer(call)
         choice = {"index": 0, "message": {"role": "assistant", "content": answer}, "finish_reason": "stop"}
-        reply = {"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 5}}
+        reply: dict[str, object] = {"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 5}}
+        if self.path.endswith("/embeddings"):
+            reply = {"data": [{"embedding": [len(text), 0.5]} for text in call.body["input"]]}
         status = answer if isinstance(answer, int) else 200
         body = json.dumps(reply if status == 200 else {"error": {"message": "Refused"}}).encode()
         self.send_response_only(status)

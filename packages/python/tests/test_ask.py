@@ -158,8 +158,8 @@ def test_a_mistake_is_named_before_any_call(provider: Provider) -> None:
     for prompt, fields, cause in mistakes:
         with pytest.raises(evenkeel.EvenkeelError, match=cause):
             evenkeel.ask(table, model="gpt-4o", prompt=prompt, fields=fields, upstream=provider.url)
-    with pytest.raises(TypeError, match="not list"):
-        evenkeel.ask([{"text": "a"}], model="gpt-4o", prompt="{{text}}", upstream=provider.url)
+    with pytest.raises(TypeError, match="not dict"):
+        evenkeel.ask({"text": ["a"]}, model="gpt-4o", prompt="{{text}}", upstream=provider.url)
     assert not provider.calls
 
 
