@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use evenkeel_tables::json::{Members, quoted};
 use evenkeel_tables::text::MAX_LINE_BYTES;
 use evenkeel_tables::warning::Occurrences;
-use evenkeel_tables::{Cell, Row, Table, TableOptions, WholeFile, ensure_distinct};
+use evenkeel_tables::{Cell, Inputs, Row, Table, TableOptions, WholeFile, ensure_distinct};
 use serde_json::Value;
 
 use crate::jsonl::Format;
@@ -34,19 +34,22 @@ pub fn make(options: &TableOptions, recipe: &Recipe, id_column: Option<&str>, ou
     let prompts = recipe.prompts();
     let mut columns: Vec<_> = prompts.columns().collect();
     let placeholders = columns.len();
+    ensure!(placeholders > 0, evenkeel_tables::NO_INPUTS);
     columns.extend(id_column);
 
     let (mut file, mut ids) = (WholeFile::create(output)?, HashSet::new());
     overwrite::refuse_unless(output, holds_requests)?;
     let (mut gaps, mut trimmed) = (Occurrences::default(), Occurrences::default());
-    // Exports of a database often end in `.txt`, or in nothing.
-    let format =
-        evenkeel_tables::Format::of(path).unwrap_or(evenkeel_tables::Format::Delimited { separator: b',' });
-    let table = Table::open(options, format, &columns, file.folder())?;
+    let table = Table::open(options, &Inputs { text: columns.clone(), ..Inputs::default() }, file.folder())?;
+    ensure!(
+        table.input_names().count() == columns.len(),
+        "{} is a folder of images or PDFs, which only `evenkeel batch ask` sends",
+        path.display()
+    );
     let (mut empty, mut number, mut last) = (Occurrences::default(), 0, 0);
     let mut write = |row: &Row| {
         number += row.blank_lines_above + 1;
-        let cells = table.wanted_cells(row)?.unwrap_or_default();
+        let cells = table.input_cells(row)?.map(|cells| cells.text).unwrap_or_default();
         // As in a row of totals or of units.
         if cells.iter().take(placeholders).all(|cell| cell.trim().is_empty()) {
             if !row.cells.iter().all(Cell::is_blank) {

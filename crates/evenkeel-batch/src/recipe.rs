@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 pub use evenkeel_providers::endpoint::Api;
 use evenkeel_providers::json::edit::Object;
-use evenkeel_providers::prompt::{self, Prompt};
+use evenkeel_providers::prompt::{self, Conversation, Prompt};
 use evenkeel_tables::json::compact;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -12,6 +12,8 @@ use crate::template::Template;
 
 /// For a Messages request to a model whose highest cap is not known.
 const OTHER_MODELS_CAP: u32 = 32_000;
+/// Where the APIs keep what is said.
+const SPEECH_FIELDS: [&str; 4] = ["messages", "input", "system", "instructions"];
 
 /// A field of the request, and the JSON of its value.
 #[derive(Clone)]
@@ -20,6 +22,7 @@ pub struct Setting {
     pub json: String,
 }
 
+#[derive(Clone)]
 pub struct Recipe {
     pub api: Api,
     pub model: String,
@@ -78,12 +81,35 @@ impl Recipe {
         Prompts { prompt: Template::parse(&self.prompt), system: self.system.as_deref().map(Template::parse) }
     }
 
-    /// The request's JSON. Its keys are sorted, so the order of `--set` options changes nothing.
+    pub fn url(&self) -> String {
+        prompt::path(self.api, &self.model)
+    }
+
+    /// The request's JSON.
     pub fn body(&self, prompt: &str, system: Option<&str>) -> String {
-        let request =
-            Prompt { model: &self.model, system, text: prompt, cap: self.max_tokens.map(u64::from) }
-                .request(self.api);
-        let Some(mut body) = Object::read(request.as_bytes()) else { return request };
+        self.with_settings(&self.bare(prompt, system), None)
+    }
+
+    /// The same for more than a prompt, or else why the API cannot take that.
+    pub fn body_of(&self, conversation: &Conversation<'_>) -> Result<String, String> {
+        Ok(self.with_settings(&self.bare("", None), Some(&conversation.request(self.api)?)))
+    }
+
+    fn bare(&self, text: &str, system: Option<&str>) -> String {
+        Prompt { model: &self.model, system, text, cap: self.max_tokens.map(u64::from) }.request(self.api)
+    }
+
+    /// Of a `conversation`'s request it takes only what is said, since the rest is what suits a translated call. The
+    /// keys are sorted, so the order of `--set` options changes nothing.
+    fn with_settings(&self, bare: &str, conversation: Option<&str>) -> String {
+        let Some(mut body) = Object::read(bare.as_bytes()) else { return bare.to_owned() };
+        if let Some(conversation) = conversation.and_then(|json| Object::read(json.as_bytes())) {
+            for key in SPEECH_FIELDS {
+                if let Some(json) = conversation.get(key) {
+                    body.set_json(key, json.to_owned());
+                }
+            }
+        }
         for Setting { key, json } in &self.settings {
             body.remove(key);
             if json != "null" {
@@ -92,10 +118,6 @@ impl Recipe {
         }
         body.sort();
         body.finish()
-    }
-
-    pub fn url(&self) -> String {
-        prompt::path(self.api, &self.model)
     }
 }
 

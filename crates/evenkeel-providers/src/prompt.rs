@@ -1,8 +1,11 @@
-//! One prompt and its answer in any API, for code that makes requests of its own.
+//! A prompt or a conversation, and its answer, in any API, for code that makes requests of its own.
 
-use crate::api::Api;
+use crate::api::{Api, Chat, ReadRequest};
 use crate::json::node::{Document, Node};
+use crate::json::text::Text;
 use crate::translate::models::Model;
+use crate::translate::omissions::{Omissions, Refusal};
+use crate::translate::request::{Media, MediaSource, PDF, Part, Request, Role};
 
 pub struct Prompt<'a> {
     pub model: &'a str,
@@ -17,6 +20,71 @@ impl Prompt<'_> {
     pub fn request(&self, api: Api) -> String {
         let embedding = || crate::json::build::object! { "model": self.model, "input": self.text };
         api.text().map_or_else(embedding, |api| api.write_prompt(self)).finish()
+    }
+}
+
+/// More than one prompt: earlier turns, images and PDFs.
+pub struct Conversation<'a> {
+    pub model: &'a str,
+    pub system: Option<&'a str>,
+    /// The earlier turns, as a list of Chat Completions messages in JSON.
+    pub history: Option<&'a str>,
+    /// They open the user's last turn.
+    pub files: Vec<File<'a>>,
+    /// It ends that turn, unless it is blank.
+    pub text: &'a str,
+}
+
+pub enum File<'a> {
+    Base64 { mime: &'a str, data: &'a str },
+    Url { url: &'a str, is_pdf: bool },
+}
+
+impl Conversation<'_> {
+    /// The JSON of a request in which the turns are as they were given, or else why the API cannot take them.
+    pub fn request(&self, api: Api) -> Result<String, String> {
+        if api == Api::Chat && self.files.iter().any(|file| matches!(file, File::Url { is_pdf: true, .. })) {
+            return Err("Chat Completions takes a PDF only as a file, and the Responses and Messages APIs take its URL".into());
+        }
+        self.write(api).map_err(|refusal| match refusal {
+            Refusal::Blocked(name) => format!("`{name}` cannot be sent in a conversation"),
+            Refusal::Malformed { field, problem } => format!("`{field}` {problem}"),
+        })
+    }
+
+    fn write(&self, api: Api) -> Result<String, Refusal> {
+        let writer = api.text().ok_or_else(|| Refusal::Blocked(api.as_str().to_owned()))?;
+        let history = format!(r#"{{"messages":{}}}"#, self.history.unwrap_or("[]"));
+        let (history, mut omissions) = (Document::parse(history.as_bytes())?, Omissions::new(&[]));
+        let mut request: Request<'_> = Chat.read_request(history.root(), &mut omissions)?;
+        request.system.splice(..0, self.system.map(Text::plain).filter(|text| !text.is_blank()));
+
+        let mut parts: Vec<_> = self.files.iter().map(File::part).collect();
+        let has_text = !self.text.trim().is_empty();
+        parts.extend(has_text.then(|| Part::Text(Text::plain(self.text))));
+        match request.turns.last_mut() {
+            // Files with no words of their own belong to the question before them.
+            Some(last) if !has_text && last.role == Role::User => last.parts.append(&mut parts),
+            _ if !parts.is_empty() => request.say(Role::User, parts),
+            Some(_) => {}
+            None => {
+                return Err(Refusal::malformed("messages", "must hold a message that is not the system's"));
+            }
+        }
+        let model = Model::of(api, self.model);
+        Ok(writer.write_request(&request, self.model, &model, &mut omissions)?.finish())
+    }
+}
+
+impl<'a> File<'a> {
+    fn part(&self) -> Part<'a> {
+        let (is_pdf, source) = match *self {
+            Self::Base64 { mime, data } => {
+                (mime == PDF, MediaSource::Base64 { mime: mime.into(), data: Text::plain(data) })
+            }
+            Self::Url { url, is_pdf } => (is_pdf, MediaSource::Url(Text::plain(url))),
+        };
+        Media { is_pdf, source, filename: None }.into_part()
     }
 }
 

@@ -31,6 +31,8 @@ pub enum Cell {
     Json(String),
     /// A value with bytes in it that are not text. They are in base64, which no model can read.
     Binary(Box<Cell>),
+    /// An embedding.
+    Vector(Vec<f32>),
 }
 
 impl Cell {
@@ -101,6 +103,12 @@ impl Cell {
         Some(items.into_iter().map(Self::from_json).collect())
     }
 
+    /// About how much memory it takes.
+    pub(crate) fn size(&self) -> usize {
+        size_of::<Self>()
+            + if let Self::Vector(numbers) = self { size_of_val(&numbers[..]) } else { self.text().len() }
+    }
+
     pub fn is_blank(&self) -> bool {
         match self {
             Self::Empty | Self::Absent => true,
@@ -127,6 +135,7 @@ impl Cell {
             Self::Duration(duration) => in_words(*duration).into(),
             Self::Binary(encoded) => encoded.text(),
             Self::Time(time) => time.to_string().into(),
+            Self::Vector(numbers) => serde_json::to_string(numbers).unwrap_or_default().into(),
         }
     }
 
@@ -135,7 +144,9 @@ impl Cell {
             Self::Empty | Self::Absent => "null".into(),
             // JSON has no NaN and no infinity.
             Self::Number(number) if !number.ends_with(|c: char| c.is_ascii_digit()) => quoted(number).into(),
-            Self::Integer(_) | Self::Number(_) | Self::Boolean(_) | Self::Json(_) => self.text(),
+            Self::Integer(_) | Self::Number(_) | Self::Boolean(_) | Self::Json(_) | Self::Vector(_) => {
+                self.text()
+            }
             Self::Binary(encoded) => encoded.json(),
             _ => quoted(&self.text()).into(),
         }

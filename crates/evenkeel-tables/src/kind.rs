@@ -16,6 +16,8 @@ pub enum Kind {
     Date,
     DateTime,
     Time,
+    /// A list of 32-bit floats.
+    Vector,
     /// Values that share no type but text.
     Mixed,
 }
@@ -41,6 +43,7 @@ impl Kind {
             Cell::Date(_) => Self::Date,
             Cell::DateTime(_) => Self::DateTime,
             Cell::Time(_) => Self::Time,
+            Cell::Vector(_) => Self::Vector,
         }
     }
 

@@ -1,16 +1,19 @@
-//! Tables in five formats, read and written a row at a time.
+//! Tables in files and folders, read and written a row at a time.
 //!
 //! This crate is part of the `evenkeel` binary. Its API may change in any release.
 #![allow(missing_docs, missing_debug_implementations, reason = "only the binary uses this crate")]
 
 mod cell;
 mod csv_writer;
+mod format;
 mod formula;
 mod guard;
 mod header;
 pub mod json;
 mod kind;
+pub mod media;
 mod read;
+mod span;
 #[cfg(test)]
 mod tests;
 pub mod text;
@@ -21,33 +24,30 @@ mod write;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 pub use encoding_rs::Encoding;
 
 use crate::text::Source;
 pub use cell::Cell;
 pub use csv_writer::CsvWriter;
+pub use format::{Format, ensure_known_format};
 use formula::inert;
 use guard::guarded;
 pub use kind::{Column, Kind};
-use read::Reader;
+use read::folder::FILE_COLUMN;
+use read::{Opened, Reader};
 pub use whole_file::{WholeFile, ensure_distinct};
-pub use write::Layout;
+pub use write::{Additions, Layout};
 
 const MAX_ROWS: i64 = 50_000_000;
 /// As many as a worksheet has.
 const MAX_COLUMNS: usize = 16_384;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Delimited { separator: u8 },
-    Jsonl,
-    Xlsx,
-    Parquet,
-}
+pub const NO_INPUTS: &str = "the prompt names no {{column}}, so every request would be the same. Put a column's name in \
+                         double braces where its cell should go";
 
 /// How to read a table that is text.
 #[derive(Clone, Default)]
@@ -66,7 +66,23 @@ pub struct TableOptions {
     pub text: TextOptions,
 }
 
+/// The columns that go into a request.
 #[derive(Default)]
+pub struct Inputs<'a> {
+    /// Those whose cells become text.
+    pub text: Vec<&'a str>,
+    /// Those whose cells are taken as they are. A folder of images and PDFs adds its own.
+    pub raw: Vec<&'a str>,
+}
+
+/// A row's cell for each of the [`Inputs`].
+pub struct InputCells<'r> {
+    /// As a person sees them.
+    pub text: Vec<Cow<'r, str>>,
+    pub raw: Vec<&'r Cell>,
+}
+
+#[derive(Clone, Default)]
 pub struct Row {
     /// The line or the row that people would look for.
     pub number: u64,
@@ -78,33 +94,17 @@ pub struct Row {
     pub blank_lines_above: i64,
 }
 
-/// A copy of the user's file, so that they can edit theirs while a job runs.
 pub struct Table {
     source: Source,
     format: Format,
     reader: Reader,
     names: Vec<String>,
-    /// Where the columns are that were asked for.
+    /// Where the inputs are.
     wanted: Vec<usize>,
+    /// How many of those, from the first, become text.
+    text_inputs: usize,
     /// Whether a space follows each separator, as in `id, text`.
     is_spaced: bool,
-}
-
-impl Format {
-    pub fn of(path: &Path) -> Result<Self> {
-        Ok(match &*path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase() {
-            "csv" => Self::Delimited { separator: b',' },
-            "tsv" => Self::Delimited { separator: b'\t' },
-            "jsonl" | read::frame::ENDING => Self::Jsonl,
-            "xlsx" => Self::Xlsx,
-            "parquet" => Self::Parquet,
-            _ => bail!(
-                "{} is not in a format that evenkeel knows. A table's name must end in .csv, .tsv, .xlsx, \
-                 .parquet or .jsonl",
-                path.display()
-            ),
-        })
-    }
 }
 
 pub fn encoding(name: &str) -> Result<&'static Encoding> {
@@ -117,25 +117,60 @@ pub fn encoding(name: &str) -> Result<&'static Encoding> {
 }
 
 impl Table {
-    /// Finds the header, which must have all the `columns`. The copy is kept in `folder`.
-    pub fn open(options: &TableOptions, format: Format, columns: &[&str], folder: &Path) -> Result<Self> {
-        let path = &options.table;
+    /// Finds the header, which must have all the `inputs`. A working copy is kept in the folder `scratch`.
+    pub fn open(options: &TableOptions, inputs: &Inputs<'_>, scratch: &Path) -> Result<Self> {
+        let (path, mut columns) = (&options.table, [&inputs.text[..], &inputs.raw].concat());
+        let is_folder = path.is_dir();
+        ensure!(is_folder || !columns.is_empty(), NO_INPUTS);
         ensure!(
-            options.sheet.is_none() || format == Format::Xlsx,
+            options.sheet.is_none() || Format::of_input(path).is_some_and(Format::is_workbook),
             "--sheet applies only to an .xlsx file. Remove it"
         );
-        let source = Source::open(path, options.text.encoding)?.snapshot(folder)?;
-        let (reader, names) =
-            guarded(|| damaged(&source), || Reader::open(&source, format, options, columns))?;
+        let open = || match is_folder {
+            true => read::open_folder(path, &columns, scratch),
+            false => read::open_file(options, &columns, scratch),
+        };
+        let Opened { source, format, reader, names } = guarded(|| damaged(path), open)?;
+        if is_folder && format != Format::Parquet && header::position(&inputs.raw, FILE_COLUMN).is_none() {
+            columns.push(FILE_COLUMN);
+        }
+        ensure!(!columns.is_empty(), NO_INPUTS);
         ensure!(names.len() <= MAX_COLUMNS, "{} has more than {MAX_COLUMNS} columns", path.display());
-        let wanted = header::locate(path, &names, columns)?;
+        let wanted = header::locate(path, &names, &columns)?;
         let is_spaced = matches!(format, Format::Delimited { .. })
             && names.iter().skip(1).all(|name| name.starts_with(' '));
-        Ok(Self { source, format, reader, names, wanted, is_spaced })
+        Ok(Self { source, format, reader, names, wanted, text_inputs: inputs.text.len(), is_spaced })
     }
 
-    /// The cells of the columns that were asked for, as a person sees them. `None` if they are all blank.
-    pub fn wanted_cells<'r>(&self, row: &'r Row) -> Result<Option<Vec<Cow<'r, str>>>> {
+    /// The names of the inputs, as the table spells them.
+    pub fn input_names(&self) -> impl Iterator<Item = &str> {
+        self.wanted.iter().map(|&index| self.names[index].trim())
+    }
+
+    /// Refuses an output that would be taken for a part of this table the next time.
+    pub fn ensure_outside(&self, output: &Path) -> Result<()> {
+        let folders =
+            [&self.source.path, &std::path::absolute(output)?.with_file_name("")].map(|it| it.canonicalize());
+        let is_inside = matches!(folders, [Ok(table), Ok(output)] if output.starts_with(&table));
+        ensure!(
+            !(is_inside
+                && self.format == Format::Parquet
+                && Format::of_input(output) == Some(Format::Parquet)),
+            "{} would become a part of the table. Put --output outside that folder",
+            output.display()
+        );
+        Ok(())
+    }
+
+    /// All that the table's cells depend on, for a digest.
+    pub fn content(&self) -> Result<impl Read + use<>> {
+        let sheet = self.reader.sheet().map(|sheet| &sheet.name);
+        let header = format!("{:?} {sheet:?} {:?}", self.format, self.names);
+        Ok(std::io::Cursor::new(header).chain(self.source.bytes()?))
+    }
+
+    /// `None` if the row's inputs are all blank.
+    pub fn input_cells<'r>(&self, row: &'r Row) -> Result<Option<InputCells<'r>>> {
         let cell = |index: usize| row.cells.get(index).unwrap_or(&Cell::Empty);
         if self.wanted.iter().all(|&index| cell(index).is_blank()) {
             return Ok(None);
@@ -144,7 +179,7 @@ impl Table {
             ensure!(
                 !cell(index).is_file(),
                 "the column {:?} holds an image or other data that is not text, and a prompt can only be text. Leave \
-                 that column out of the prompt",
+                 that column out of the prompt, and to send its images or PDFs, name it with --attach",
                 self.names[index]
             );
             if let (true, Cell::Text(text)) = (self.is_spaced && index > 0, cell(index)) {
@@ -153,15 +188,14 @@ impl Table {
             let shown = row.formats.get(&index).and_then(|code| read::shown(cell(index).float()?, code));
             Ok(shown.map_or_else(|| cell(index).text(), Cow::Owned))
         };
-        self.wanted.iter().map(text).collect::<Result<_>>().map(Some)
+        let (texts, others) = self.wanted.split_at(self.text_inputs);
+        let raw = others.iter().map(|&index| cell(index)).collect();
+        Ok(Some(InputCells { text: texts.iter().map(text).collect::<Result<_>>()?, raw }))
     }
 
     /// Words such as `line 7`.
     pub fn place(&self, number: u64) -> String {
-        match self.format {
-            Format::Delimited { .. } | Format::Jsonl => format!("line {number}"),
-            Format::Xlsx | Format::Parquet => format!("row {number}"),
-        }
+        self.format.place(number)
     }
 
     /// Hands over each row, and gives the warnings about them.
@@ -169,7 +203,7 @@ impl Table {
         self.read(None, each)
     }
 
-    /// Hands over each row, with at least the columns that were asked for.
+    /// Hands over each row, with at least the cells of the inputs.
     pub fn for_each_wanted(&self, each: impl FnMut(Row) -> Result<()>) -> Result<Vec<String>> {
         self.read(Some(&self.wanted), each)
     }
@@ -186,10 +220,10 @@ impl Table {
             );
             each(row)
         };
-        guarded(|| damaged(&self.source), || self.reader.for_each(&self.source, only, &mut counted))
+        guarded(|| damaged(&self.source.path), || self.reader.for_each(&self.source, only, &mut counted))
     }
 }
 
-fn damaged(source: &Source) -> String {
-    format!("cannot read {}, which may be damaged", source.path.display())
+fn damaged(path: &Path) -> String {
+    format!("cannot read {}, which may be damaged", path.display())
 }

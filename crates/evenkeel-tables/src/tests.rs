@@ -19,14 +19,24 @@ fn convert(
     let (table, output) = (folder.path().join(name), folder.path().join(format!("out.{ending}")));
     std::fs::write(&table, input)?;
     let options = TableOptions { table, sheet: sheet.map(str::to_owned), text: TextOptions::default() };
-    let table = Table::open(&options, Format::of(&options.table)?, &["text"], folder.path())?;
+    extend(options, &output, added, 1)
+}
+
+fn text_input() -> Inputs<'static> {
+    Inputs { text: vec!["text"], ..Inputs::default() }
+}
+
+fn extend(options: TableOptions, output: &Path, added: &str, repeats: usize) -> Result<(Vec<u8>, String)> {
+    let table = Table::open(&options, &text_input(), output.parent().unwrap())?;
+    let (format, columns) = (Format::of_output(output)?, vec![Column::new(added, Kind::Integer)]);
     let layout =
-        Layout::plan(&table, Format::of(&output)?, vec![Column::new(added, Kind::Integer)], |_| Ok(()))?;
+        Layout::plan(&table, Additions { format, columns, repeats, inspects_whole_rows: false }, |_| Ok(()))?;
     // The user can go on editing their file.
-    std::fs::write(&options.table, "changed")?;
-    let (mut file, mut numbers) = (WholeFile::create(&output)?, 1..);
-    layout
-        .write(&table, &output, &mut file, &mut || Ok(Vec::from_iter(numbers.next().map(Cell::Integer))))?;
+    if options.table.is_file() {
+        std::fs::write(&options.table, "changed")?;
+    }
+    let (mut file, mut numbers) = (WholeFile::create(output)?, 1..);
+    layout.write(&table, output, &mut file, &mut || Ok(Vec::from_iter(numbers.next().map(Cell::Integer))))?;
     file.finish()?;
     Ok((std::fs::read(output)?, layout.warnings.join("\n")))
 }
@@ -208,11 +218,10 @@ fn a_prompt_has_the_value_that_a_person_sees() {
         let options =
             TableOptions { table: folder.path().join(name), sheet: None, text: TextOptions::default() };
         std::fs::write(&options.table, input).unwrap();
-        let table =
-            Table::open(&options, Format::of(&options.table).unwrap(), &["text"], folder.path()).unwrap();
+        let table = Table::open(&options, &text_input(), folder.path()).unwrap();
         let mut prompts = Vec::new();
         let keep = |row| {
-            prompts.extend(table.wanted_cells(&row)?.map(|cells| cells.concat()));
+            prompts.extend(table.input_cells(&row)?.map(|cells| cells.text.concat()));
             Ok(())
         };
         table.for_each_wanted(keep).unwrap();
@@ -280,11 +289,92 @@ fn a_table_that_cannot_be_read_or_written_is_refused_with_the_cause() {
         ("in.xlsx", &mistaken, "csv", "no column \"text\"; its columns are \"id\""),
         ("in.csv", b"text\n", "csv", "no rows below its header"),
         ("in.jsonl", b"{\"text\":1,\"text\":2}", "csv", "line 1: it has the key \"text\" twice"),
-        ("in.jsonl", b"{\"text\": -Infinity}", "csv", "has NaN or Infinity"),
+        ("in.json", br#"[{"text":1}, 2]"#, "csv", "row 2: it is not a JSON object"),
+        ("in.json", br#"[{"text":1}, {"text":2}"#, "csv", "is cut short"),
+        ("in.json", br#"[{"text":1}, {"text":2 3}]"#, "csv", "row 2: bad JSON"),
+        ("in.csv.gz", b"text\na\n", "csv", "is not compressed with gzip"),
+        ("in.csv.gz", &gzip(b"text\na\nb\n")[..20], "csv", "cut short"),
+        ("in.csv", b"text\na\n", "xlsm", "End --output in .xlsx"),
         ("in.jsonl", b"[{\"text\":1}]", "csv", "line 1: it is not a whole JSON object"),
         ("in.jsonl", b"{\"text\":\"\xe9\"}", "csv", "--encoding"),
     ] {
         let message = refusal(name, input, ending);
         assert!(message.contains(cause), "{message}");
     }
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn each_way_to_save_json_or_to_compress_a_table_reads_like_the_plain_one() {
+    let lines = br#"{"text": "NaN \"}]", "x": NaN}
+                    {"text": "b", "x": [-Infinity, NaN]}"#;
+    let list = br#"[ {"text": "NaN \"}]",
+                      "x": NaN}, {"text": "b", "x": [-Infinity, NaN]} ]"#;
+    let columns = br#"{"text": {"0": "NaN \"}]", "1": "b"}, "x": {"0": NaN, "1": [-Infinity, null]}}"#;
+    let expected = "text,x,n\n\"NaN \"\"}]\",,1\nb,\"[\"\"-inf\"\",null]\",2\n";
+    let in_two_members = [gzip(&lines[..9]), gzip(&lines[9..])].concat();
+    for (name, input) in [
+        ("in.ndjson", &lines[..]),
+        ("in.json", lines),
+        ("in.json", list),
+        ("in.json", columns),
+        ("in.JSON.GZ", &gzip(list)),
+        ("in.jsonl.gz", &in_two_members),
+    ] {
+        assert_eq!(text(name, input, "csv"), expected, "{name}");
+    }
+    assert_eq!(text("in.json", br#"{"text": {"7": "a"}}"#, "csv"), "text,index,n\na,7,1\n");
+}
+
+#[test]
+fn a_folder_of_parquet_files_is_one_table_whose_rows_can_repeat() {
+    let folder = tempfile::tempdir().unwrap();
+    let table = folder.path().join("parts");
+    let put = |name: &str, rows: &str| {
+        std::fs::create_dir_all(table.join(name).parent().unwrap()).unwrap();
+        let (part, _) = convert("in.jsonl", rows.as_bytes(), "parquet", "m", None).unwrap();
+        std::fs::write(table.join(name), part).unwrap();
+    };
+    let read_back = |output: &str, repeats| {
+        let options = TableOptions { table: table.clone(), sheet: None, text: TextOptions::default() };
+        let (output, _) = extend(options, &folder.path().join(output), "k", repeats).unwrap();
+        text("in.parquet", &output, "csv")
+    };
+    put("year=2026/city=K%C3%B6ln/0.parquet", r#"{"text":"b","tags":[3]}"#);
+    put("year=2025/city=__HIVE_DEFAULT_PARTITION__/0.parquet", r#"{"text":"a","tags":[1,null]}"#);
+    put("_temporary/0.parquet", r#"{"text":"unfinished"}"#);
+    let (header, a, b) = ("text,tags,m,year,city,k,n", r#"a,"[1,null]",1,2025,"#, "b,[3],1,2026,Köln");
+    assert_eq!(read_back("1.parquet", 1), format!("{header}\n{a},1,1\n{b},2,2\n"));
+    assert_eq!(read_back("2.parquet", 2), format!("{header}\n{a},1,1\n{a},2,2\n{b},3,3\n{b},4,4\n"));
+
+    put("year=2027/city=007/0.parquet", r#"{"note":"new","text":"c"}"#);
+    assert!(read_back("3.parquet", 1).ends_with("b,[3],1,,2026,Köln,2,2\nc,,1,new,2027,007,3,3\n"));
+}
+
+#[test]
+fn a_formula_with_no_result_matters_only_in_an_input() {
+    let with_formula = |column| {
+        let saved = workbook(|sheet| {
+            sheet.write_row(0, 0, ["text", "length"])?.write_row(1, 0, ["a", "b"])?;
+            sheet.write(1, column, Formula::new("=1+1"))
+        })
+        .save_to_buffer();
+        // As openpyxl saves every formula.
+        let mut saved = zip::ZipArchive::new(Cursor::new(saved.unwrap())).unwrap();
+        let mut unsaved = zip::ZipWriter::new(Cursor::new(Vec::new()));
+        for index in 0..saved.len() {
+            let part = saved.by_index(index).unwrap();
+            unsaved.start_file(part.name().unwrap(), zip::write::SimpleFileOptions::default()).unwrap();
+            let xml = std::io::read_to_string(part).unwrap().replace("</f><v>0</v>", "</f><v></v>");
+            unsaved.write_all(xml.as_bytes()).unwrap();
+        }
+        convert("in.xlsx", unsaved.finish().unwrap().get_ref(), "csv", "n", None)
+    };
+    assert!(with_formula(0).unwrap_err().to_string().contains("A2: its formula has no saved result"));
+    assert!(with_formula(1).unwrap().1.contains("no result was saved for 1 formula (first: B2)"));
 }

@@ -1,23 +1,34 @@
 //! Opening the files that people hand in.
 
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
 
 /// The longest row of a table, and the longest request.
 pub const MAX_LINE_BYTES: usize = 64 << 20;
+/// A compressed table may unpack to this much, however small it is.
+const ALWAYS_UNPACKED: u64 = 256 << 20;
+/// Past that, it may grow this many times, which is far more than real tables do.
+const MOST_GROWTH: u64 = 200;
+const MAX_UNPACKED: u64 = 4 << 30;
+
 /// Formats that people take for text: how each starts, its name, and what to do about it.
 const NOT_TEXT: [(&[u8], &str, &str); 5] = [
     (b"PK\x03\x04", "a workbook (.xlsx or .ods) or another zip archive", SAVE_AS),
     (b"\xd0\xcf\x11\xe0", "an Excel workbook (.xls, or one with a password)", SAVE_AS),
     (b"PAR1\x15", "a Parquet file", "to have it read as a table, end its name in .parquet"),
     (b"SQLite format 3\0", "a SQLite database", "name the file of requests or the table"),
-    (b"\x1f\x8b", "compressed with gzip", "unpack it first"),
+    (
+        b"\x1f\x8b",
+        "compressed with gzip",
+        "unpack it first, or if it is a table, end its name in .csv.gz or .jsonl.gz",
+    ),
 ];
 const SAVE_AS: &str = "save the sheet as \"CSV UTF-8\", or as a table whose name ends in .xlsx";
 pub const NOT_UNICODE: &str =
@@ -43,15 +54,46 @@ impl Source {
         Ok(Self { path: path.to_owned(), file, encoding: encoding.filter(|&encoding| encoding != UTF_8) })
     }
 
-    /// A copy in `folder` that has no name, and so is gone when the process is.
+    /// What `write` makes of the file or folder at `path`. It is kept in `folder` with no name, and so is gone when
+    /// the process is.
+    pub(crate) fn assemble(
+        path: &Path,
+        folder: &Path,
+        write: impl FnOnce(&mut File) -> Result<()>,
+    ) -> Result<Self> {
+        let cannot_copy =
+            || format!("cannot make a working copy of {} in {}", path.display(), folder.display());
+        let mut copy = tempfile::tempfile_in(folder).with_context(cannot_copy)?;
+        write(&mut copy)
+            .map_err(|error| if error.is::<io::Error>() { error.context(cannot_copy()) } else { error })?;
+        Ok(Self { path: path.to_owned(), file: Arc::new(copy), encoding: None })
+    }
+
     pub fn snapshot(self, folder: &Path) -> Result<Self> {
-        let mut original = self.bytes()?;
-        let copy = tempfile::tempfile_in(folder)
-            .and_then(|mut copy| std::io::copy(&mut original, &mut copy).map(|_| copy));
-        let copy = copy.with_context(|| {
-            format!("cannot make a working copy of {} in {}", self.path.display(), folder.display())
+        let copy =
+            Self::assemble(&self.path, folder, |copy| Ok(io::copy(&mut self.bytes()?, copy).map(drop)?))?;
+        Ok(Self { file: copy.file, ..self })
+    }
+
+    /// A copy of what a gzip file holds.
+    pub(crate) fn unpacked(self, folder: &Path) -> Result<Self> {
+        let (packed, path) = (self.bytes()?, self.path.display());
+        let most = packed.metadata()?.len().saturating_mul(MOST_GROWTH).clamp(ALWAYS_UNPACKED, MAX_UNPACKED);
+        let copy = Self::assemble(&self.path, folder, |copy| {
+            let mut text = io::BufReader::with_capacity(1 << 18, MultiGzDecoder::new(packed).take(most + 1));
+            let size = io::copy(&mut text, copy).map_err(|error| match error.raw_os_error() {
+                Some(_) => error.into(),
+                None => anyhow!("{path} is not compressed with gzip, or is damaged or cut short ({error})"),
+            })?;
+            ensure!(
+                size <= most,
+                "{path} unpacks to more than {} MiB, which is the limit for a compressed table of its size. If it \
+                 really is a table, unpack it first",
+                most >> 20
+            );
+            Ok(())
         })?;
-        Ok(Self { file: Arc::new(copy), ..self })
+        Ok(Self { file: copy.file, ..self })
     }
 
     pub fn bytes(&self) -> Result<File> {
@@ -92,6 +134,6 @@ pub fn read(path: &Path, most_bytes: u64) -> Result<String> {
         .with_context(|| format!("{} is not UTF-8 text: save it in that encoding", path.display()))
 }
 
-fn cannot_read(path: &Path) -> String {
+pub(crate) fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }

@@ -1,23 +1,25 @@
 //! `batch embed`: many rows in each call, and a vector for each row.
 
-use std::borrow::Cow;
-
 use anyhow::Result;
 use evenkeel::{Error, ErrorKind};
+use evenkeel_providers::endpoint::Api;
 use evenkeel_providers::prompt::path;
-use evenkeel_queue::store::{Key, Lease, Line, Outcome, Spent};
+use evenkeel_queue::store::{Identity, Key, Lease, Line, Outcome, Spent};
 use evenkeel_queue::worker::{Reading, Task};
-use evenkeel_tables::json::{compact, object, quoted};
-use evenkeel_tables::{Cell, Column, Kind};
+use evenkeel_tables::json::{object, quoted};
+use evenkeel_tables::{Cell, Column, InputCells, Inputs, Kind};
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
+use super::query::Request;
+use super::stored::{Answer, Usage};
 use super::{Query, Stored};
-use crate::recipe::{Api, Setting};
+use crate::recipe::Setting;
 
 /// A row's line holds only its text, as a JSON string.
 pub struct Embed {
     column: String,
+    model: String,
+    url: String,
     /// The request up to its list of texts.
     opening: String,
     rows_per_call: usize,
@@ -33,45 +35,59 @@ impl Embed {
         );
         let mut opening = object(members);
         opening.pop();
-        Ok(Self { column: column.trim().into(), opening: opening + ",\"input\":[", rows_per_call })
+        Ok(Self {
+            column: column.trim().into(),
+            model: model.into(),
+            url: path(Api::Embeddings, model),
+            opening: opening + ",\"input\":[",
+            rows_per_call,
+        })
+    }
+
+    fn line(&self, body: Vec<u8>) -> Line {
+        Line { url: self.url.clone(), body: body.into(), ..Line::default() }
+    }
+
+    /// `texts` are JSON strings.
+    fn call(&self, texts: &[&[u8]]) -> Line {
+        self.line([self.opening.as_bytes(), &texts.join(&b','), b"]}"].concat())
     }
 }
 
 impl Query for Embed {
-    fn inputs(&self) -> Vec<&str> {
-        vec![&self.column]
+    fn inputs(&self) -> Inputs<'_> {
+        Inputs { text: vec![&self.column], ..Inputs::default() }
     }
 
     fn columns(&self) -> Vec<Column> {
-        vec![Column { name: "embedding".into(), kind: Kind::Number, is_list: true }]
+        vec![Column::new("embedding", Kind::Vector)]
     }
 
     fn identity(&self) -> Key {
         Key::of([self.opening.as_bytes(), self.column.as_bytes()])
     }
 
-    fn line(&self, cells: &[Cow<'_, str>], is_wanted: bool) -> (Key, Option<Line>) {
-        let key = Key::of([&*path(Api::Embeddings, ""), &self.opening, &cells[0]].map(str::as_bytes));
-        (
-            key,
-            is_wanted.then(|| Line {
-                url: path(Api::Embeddings, ""),
-                body: quoted(&cells[0]).into(),
-                ..Line::default()
-            }),
-        )
+    fn models(&self) -> Vec<(String, Line)> {
+        vec![(self.model.clone(), self.call(&[b"\"text\""]))]
+    }
+
+    fn requests(&self, cells: &InputCells<'_>, is_selected: bool) -> Result<Vec<Request>> {
+        let text = &*cells.text[0];
+        let key = Key::of([&*self.url, &self.opening, text].map(str::as_bytes));
+        let line = is_selected.then(|| self.line(quoted(text).into_bytes()));
+        Ok(vec![Request { identity: Identity { key, aliases: Vec::new(), variant: 0 }, line }])
     }
 
     fn likely_answer_tokens(&self) -> f64 {
         0.0
     }
 
-    fn has_long_answers(&self) -> bool {
+    fn gives_vectors(&self) -> bool {
         true
     }
 
-    fn cells(&self, answer: &RawValue) -> Result<Vec<Cell>> {
-        Ok(vec![Cell::Json(answer.get().to_owned())])
+    fn cells(&self, stored: &Stored<'_>) -> Result<Vec<Cell>> {
+        Ok(vec![Cell::Vector(stored.vector()?)])
     }
 }
 
@@ -81,22 +97,18 @@ impl Task for Embed {
     }
 
     fn request(&self, rows: &[&Line]) -> Result<Line, Box<Outcome>> {
-        let texts: Vec<_> = rows.iter().map(|row| &row.body[..]).collect();
-        let body = [self.opening.as_bytes(), &texts.join(&b','), b"]}"].concat();
-        Ok(Line { url: path(Api::Embeddings, ""), body: body.into(), ..Line::default() })
+        Ok(self.call(&Vec::from_iter(rows.iter().map(|row| &row.body[..]))))
     }
 
     fn read(&self, rows: &[Lease], reply: Outcome, spent: Spent) -> Result<Vec<Reading>, Error> {
         #[derive(Deserialize)]
-        struct Vectors<'a> {
-            #[serde(borrow)]
-            data: Vec<Vector<'a>>,
+        struct Vectors {
+            data: Vec<Vector>,
         }
         #[derive(Deserialize)]
-        struct Vector<'a> {
+        struct Vector {
             index: Option<usize>,
-            #[serde(borrow)]
-            embedding: &'a RawValue,
+            embedding: Vec<f32>,
         }
 
         let unsound = || {
@@ -105,31 +117,28 @@ impl Task for Embed {
                 "the reply does not have one list of numbers for each text",
             )
         };
-        let data = serde_json::from_slice::<Vectors>(&reply.body).map_err(|_| unsound())?.data;
+        let mut vectors = serde_json::from_slice::<Vectors>(&reply.body).map_err(|_| unsound())?.data;
         // Some servers leave out an index of 0, and some all of them.
-        let has_indices = data.iter().any(|vector| vector.index.is_some());
-        let place = |(place, vector): (usize, Vector<'_>)| {
-            (if has_indices { vector.index.unwrap_or(0) } else { place }, compact(vector.embedding.get()))
+        let has_indices = vectors.iter().any(|vector| vector.index.is_some());
+        vectors.sort_by_key(|vector| vector.index);
+        let is_sound = |(place, Vector { index, embedding }): (usize, &Vector)| {
+            (!has_indices || index.unwrap_or(0) == place)
+                && !embedding.is_empty()
+                && embedding.iter().all(|number| number.is_finite())
         };
-        let mut vectors: Vec<_> = data.into_iter().enumerate().map(place).collect();
-        vectors.sort_by_key(|(index, _)| *index);
-        let is_numbers =
-            |json: &str| serde_json::from_str::<Vec<f64>>(json).is_ok_and(|numbers| !numbers.is_empty());
-        if !vectors.iter().map(|(index, _)| *index).eq(0..rows.len())
-            || !vectors.iter().all(|(_, json)| is_numbers(json))
-        {
+        if vectors.len() != rows.len() || !vectors.iter().enumerate().all(is_sound) {
             return Err(unsound());
         }
         let all_bytes: usize = rows.iter().map(|row| row.line.body.len()).sum();
-        let reading = |(row, (_, vector)): (&Lease, (usize, String))| {
+        let reading = |(row, vector): (&Lease, Vector)| {
             let bytes = row.line.body.len();
-            let input_tokens = (spent.input_tokens as f64 * bytes as f64 / all_bytes as f64).round() as i64;
-            Reading::Settled(Stored::outcome(
-                &vector,
-                bytes,
-                Spent { input_tokens, ..Spent::default() },
-                &reply,
-            ))
+            let share = |whole: i64| (whole as f64 * bytes as f64 / all_bytes as f64).round() as i64;
+            let usage = Usage {
+                input_tokens: share(spent.input_tokens),
+                output_tokens: 0,
+                nanodollars: share(spent.nanodollars),
+            };
+            Reading::Settled(Stored::outcome(Answer::Vector(&vector.embedding), bytes, usage, &reply))
         };
         Ok(rows.iter().zip(vectors).map(reading).collect())
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use boon::{Compiler, Schemas, SchemeUrlLoader, ValidationError};
 use evenkeel::output::Validator;
 use evenkeel_tables::json::{Members, compact, object, quoted};
@@ -18,7 +18,7 @@ const MAX_FIELDS: usize = 500;
 const MAX_PROBLEMS: usize = 10;
 /// A `$ref` can lead back to itself.
 const MAX_DEPTH: usize = 8;
-const TYPES: &str = "text, integer, number, boolean, or choices split by bars, as in 'mood:glad|sad'";
+const TYPES: &str = "text, integer, number, boolean, a range of integers as in score:1..5, or choices split by bars, as in 'mood:glad|sad'";
 
 /// One `--field`.
 #[derive(Clone)]
@@ -55,6 +55,9 @@ impl Field {
         let schema = match kind.trim() {
             "text" => r#"{"type":"string"}"#.to_owned(),
             kind @ ("integer" | "number" | "boolean") => format!(r#"{{"type":"{kind}"}}"#),
+            schema if schema.starts_with('{') && serde_json::from_str::<Value>(schema).is_ok() => {
+                compact(schema)
+            }
             choices if choices.contains('|') => {
                 let choices: Vec<_> = choices.split('|').map(str::trim).collect();
                 let is_sound = |(index, choice): (usize, &&str)| {
@@ -63,10 +66,20 @@ impl Field {
                 ensure!(choices.iter().enumerate().all(is_sound), "a choice is empty, or is listed twice");
                 format!(r#"{{"type":"string","enum":{}}}"#, Value::from(choices))
             }
-            other => bail!("{other:?} is not a type. Use {TYPES}"),
+            other => {
+                let (least, most) =
+                    bounds(other).with_context(|| format!("{other:?} is not a type. Use {TYPES}"))?;
+                ensure!(least <= most, "the lower bound must come first, as in {most}..{least}");
+                format!(r#"{{"type":"integer","minimum":{least},"maximum":{most}}}"#)
+            }
         };
         Ok(Self { name: name.trim().to_owned(), schema })
     }
+}
+
+fn bounds(range: &str) -> Option<(i64, i64)> {
+    let (least, most) = range.split_once("..")?;
+    least.trim().parse().ok().zip(most.trim().parse().ok())
 }
 
 impl Shape {
@@ -273,9 +286,14 @@ mod tests {
             let message = format!("{:#}", Shape::of(schema).err().unwrap());
             assert!(message.contains(words), "{message}");
         }
-        for (field, words) in
-            [("a", "NAME:TYPE"), ("a:int", "not a type"), ("a:x||y", "empty"), (":text", "empty")]
-        {
+        for (field, words) in [
+            ("a", "NAME:TYPE"),
+            ("a:int", "not a type"),
+            ("a:x||y", "empty"),
+            (":text", "empty"),
+            ("a:5..1", "1..5"),
+            ("a:0..0.5", "not a type"),
+        ] {
             assert!(Field::parse(field).err().unwrap().to_string().contains(words), "{field}");
         }
     }

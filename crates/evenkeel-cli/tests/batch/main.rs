@@ -3,6 +3,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "helpers fail the test")]
 
 mod async_jobs;
+mod attachments;
 mod bench;
 mod cost_cap;
 mod faults;

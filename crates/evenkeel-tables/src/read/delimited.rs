@@ -37,7 +37,7 @@ impl Delimited {
         ensure!(is_small, "{} is larger than 4 GiB. Split it into smaller tables", path.display());
         ensure!(
             !is_json(source)?,
-            "{} is JSON or JSONL, not a CSV or TSV table. To have it read as a table, end its name in .jsonl. \
+            "{} is JSON or JSONL, not a CSV or TSV table. To have it read as a table, end its name in .json. \
              If its lines are requests already, give it to `evenkeel batch run`",
             path.display()
         );

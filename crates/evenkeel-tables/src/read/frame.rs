@@ -8,8 +8,6 @@ use serde_json::value::RawValue;
 
 use crate::{Cell, time};
 
-/// The ending of a file of such values, which is otherwise JSONL.
-pub const ENDING: &str = "evenkeel-frame";
 const MAX_DEPTH: usize = 64;
 
 /// Times are in nanoseconds.

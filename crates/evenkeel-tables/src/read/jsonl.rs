@@ -1,5 +1,6 @@
 //! Reads a table that has a JSON object on each line.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read};
 
@@ -10,15 +11,18 @@ use crate::json::Members;
 use crate::json::describe;
 use crate::text::MAX_LINE_BYTES;
 use crate::text::{NOT_UNICODE, Source};
-use crate::{Cell, MAX_COLUMNS, Row};
+use crate::{Cell, Format, MAX_COLUMNS, Row};
 
-/// The column of each key that any row has, in the order that they first appear.
-pub struct Keys(HashMap<String, usize>);
+pub struct Keys {
+    /// The column of each key that any row has, in the order that they first appear.
+    columns: HashMap<String, usize>,
+    format: Format,
+}
 
 impl Keys {
-    pub fn find(source: &Source) -> Result<(Self, Vec<String>)> {
+    pub fn find(source: &Source, format: Format) -> Result<(Self, Vec<String>)> {
         let (mut columns, mut names) = (HashMap::new(), Vec::new());
-        for_each_object(source, |_, members| {
+        for_each_object(source, format, |_, members| {
             for (key, _) in members.0 {
                 if !columns.contains_key(&key) {
                     columns.insert(key.clone(), names.len());
@@ -33,19 +37,20 @@ impl Keys {
             Ok(())
         })?;
         ensure!(!names.is_empty(), "{} is empty", source.path.display());
-        Ok((Self(columns), names))
+        Ok((Self { columns, format }, names))
     }
 
     pub fn for_each(&self, source: &Source, each: Each<'_>) -> Result<()> {
-        let is_frame = source.path.extension().is_some_and(|ending| ending == frame::ENDING);
-        for_each_object(source, |number, members| {
-            let mut cells = vec![Cell::Absent; self.0.len()];
+        let is_frame = self.format == Format::Frame;
+        for_each_object(source, self.format, |number, members| {
+            let mut cells = vec![Cell::Absent; self.columns.len()];
             for (key, value) in members.0 {
-                let Some(&column) = self.0.get(&key) else { continue };
+                let Some(&column) = self.columns.get(&key) else { continue };
                 ensure!(
                     cells[column] == Cell::Absent,
-                    "{}, line {number}: it has the key {key:?} twice. Remove one",
-                    source.path.display()
+                    "{}, {}: it has the key {key:?} twice. Remove one",
+                    source.path.display(),
+                    self.format.place(number)
                 );
                 let cell = if is_frame { frame::cell(value) } else { Some(Cell::from_json(value)) };
                 cells[column] =
@@ -56,7 +61,11 @@ impl Keys {
     }
 }
 
-fn for_each_object(source: &Source, mut each: impl FnMut(u64, Members<'_>) -> Result<()>) -> Result<()> {
+fn for_each_object(
+    source: &Source,
+    format: Format,
+    mut each: impl FnMut(u64, Members<'_>) -> Result<()>,
+) -> Result<()> {
     let (mut reader, mut line) = (BufReader::with_capacity(1 << 16, source.text()?), Vec::new());
     let path = source.path.display();
     for number in 1.. {
@@ -65,34 +74,46 @@ fn for_each_object(source: &Source, mut each: impl FnMut(u64, Members<'_>) -> Re
         if read.with_context(|| format!("cannot read {path}"))? == 0 {
             break;
         }
-        if let Some(members) = parse(&line).with_context(|| format!("{path}, line {number}"))? {
-            each(number, members)?;
+        let place = || format!("{path}, {}", format.place(number));
+        let text = text_of(&line).with_context(place)?;
+        if !text.is_empty() {
+            each(number, Members::parse(&text).map_err(|error| describe(error, "row")).with_context(place)?)?;
         }
     }
     Ok(())
 }
 
-/// `None` for a blank line.
-fn parse(line: &[u8]) -> Result<Option<Members<'_>>> {
+fn text_of(line: &[u8]) -> Result<Cow<'_, str>> {
     ensure!(line.len() <= MAX_LINE_BYTES, "it is longer than 64 MiB, which is the limit for one row");
     let text = str::from_utf8(line).map_err(|_| anyhow!("it is not UTF-8 text. {NOT_UNICODE}"))?;
     // Files that were joined end to end have a byte order mark at each seam.
     let text = text.trim_start_matches('\u{feff}').trim();
-    if text.is_empty() {
-        return Ok(None);
-    }
     ensure!(
-        text.starts_with('{') && text != "{",
-        "it is not a whole JSON object, and each line must be one row. `jq -c '.[]'` makes that of an array, and \
-         `jq -c .` of indented objects"
+        text.is_empty() || (text.starts_with('{') && text != "{"),
+        "it is not a whole JSON object, and each line must be one row. If the file is a list, or its objects are \
+         indented, end its name in .json"
     );
-    Members::parse(text).map(Some).map_err(|error| match text.get(error.column().saturating_sub(1)..) {
-        Some(rest) if rest.starts_with("NaN") || rest.starts_with("Infinity") => {
-            anyhow!(
-                "it has NaN or Infinity at character {}, which JSON does not allow. Write null in its place",
-                error.column()
-            )
+    Ok(without_nan(text))
+}
+
+/// Python writes `NaN` and `Infinity`, which JSON lacks. They become what a float of another format would.
+pub fn without_nan(json: &str) -> Cow<'_, str> {
+    const WORDS: [(&str, &str); 3] = [("NaN", "null"), ("Infinity", r#""inf""#), ("-Infinity", r#""-inf""#)];
+    if !json.contains("NaN") && !json.contains("Infinity") {
+        return json.into();
+    }
+    let (mut mended, mut copied) = (String::new(), 0);
+    let (mut in_string, mut is_escaped) = (false, false);
+    for (at, c) in json.char_indices() {
+        in_string ^= c == '"' && !is_escaped;
+        is_escaped = c == '\\' && !is_escaped;
+        if !in_string
+            && at >= copied
+            && let Some((word, replacement)) = WORDS.iter().find(|(word, _)| json[at..].starts_with(word))
+        {
+            mended.extend([&json[copied..at], replacement]);
+            copied = at + word.len();
         }
-        _ => describe(error, "row"),
-    })
+    }
+    (mended + &json[copied..]).into()
 }

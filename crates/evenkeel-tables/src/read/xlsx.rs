@@ -100,7 +100,8 @@ impl Sheet {
         let mut above = Occurrences::default();
         numbers.iter().for_each(|number| above.add(1, || format!("row {number}")));
         sheet.losses.extend(above.warning("row", |rows| format!("left out {rows} above the header.")));
-        sheet.survey(source, &mut workbook)?;
+        let wanted: Vec<_> = columns.iter().filter_map(|name| header::position(&names, name)).collect();
+        sheet.survey(source, &mut workbook, &wanted)?;
         names.resize(sheet.width, String::new());
         // A link is often the only place where its address is.
         let link_names: Vec<_> =
@@ -111,8 +112,8 @@ impl Sheet {
     }
 
     /// Looks at every cell from the header down, for formulas, links and the table's edges.
-    fn survey(&mut self, source: &Source, workbook: &mut Workbook) -> Result<()> {
-        let path = source.path.display();
+    fn survey(&mut self, source: &Source, workbook: &mut Workbook, wanted: &[usize]) -> Result<()> {
+        let (path, mut unsaved) = (source.path.display(), Occurrences::default());
         let (mut formulas, mut left, mut right, mut bottom) = (Occurrences::default(), u32::MAX, 0, 0);
         let mut cells =
             workbook.worksheet_cells_reader(&self.name).map_err(|error| damaged(source, error))?;
@@ -123,13 +124,15 @@ impl Sheet {
             if u64::from(row) + 1 < self.header {
                 continue;
             }
+            let lacks_result = cell.formula.is_some() && is_empty;
+            unsaved.add(lacks_result.into(), || address(cell.pos));
             ensure!(
-                cell.formula.is_none() || !is_empty,
+                !lacks_result || !wanted.contains(&(column as usize)),
                 "{path}, cell {}: its formula has no saved result. Open the file in a spreadsheet and save it, which \
                  works the formulas out",
                 address(cell.pos)
             );
-            formulas.add(cell.formula.is_some().into(), || address(cell.pos));
+            formulas.add((cell.formula.is_some() && !is_empty).into(), || address(cell.pos));
             if let Some(XlsxFormulaMetadata::Normal { formula }) = &cell.formula
                 && let Some((address, rest)) =
                     formula.strip_prefix("HYPERLINK(\"").and_then(|rest| rest.split_once('"'))
@@ -174,6 +177,9 @@ impl Sheet {
         self.merges.iter().rev().for_each(|merge| merged.add(1, || address(merge.start)));
         self.losses.extend(formulas.warning("formula", |cells| {
             format!("the saved results of {cells} are used, and the output has those in their place. Output in .xlsx keeps the formulas.")
+        }));
+        self.losses.extend(unsaved.warning("formula", |cells| {
+            format!("no result was saved for {cells}, so the output has an empty cell there. Output in .xlsx keeps the formulas.")
         }));
         self.warnings.extend(merged.warning("merged cell", |cells| {
             format!("the value of {cells} is repeated in each row that it spans.")
@@ -294,7 +300,7 @@ fn check_size(source: &Source) -> Result<()> {
 }
 
 fn damaged(source: &Source, cause: impl std::fmt::Display) -> anyhow::Error {
-    anyhow!("{}: {cause}", crate::damaged(source))
+    anyhow!("{}: {cause}", crate::damaged(&source.path))
 }
 
 /// `B7`.

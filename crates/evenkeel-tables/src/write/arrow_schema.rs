@@ -53,10 +53,13 @@ fn field(column: &Column) -> Field {
         Kind::Number => {
             Type::FloatingPoint(Box::new(ipc::FloatingPoint { precision: ipc::Precision::Double }))
         }
+        Kind::Vector => {
+            Type::FloatingPoint(Box::new(ipc::FloatingPoint { precision: ipc::Precision::Single }))
+        }
         Kind::Boolean => Type::Bool(Box::new(ipc::Bool {})),
         _ => Type::Utf8(Box::new(ipc::Utf8 {})),
     };
-    match column.is_list {
+    match column.is_list || column.kind == Kind::Vector {
         true => {
             field(&column.name, Type::List(Box::new(ipc::List {})), vec![field("element", kind, Vec::new())])
         }

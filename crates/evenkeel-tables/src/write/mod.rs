@@ -3,6 +3,7 @@
 pub(super) mod arrow_schema;
 mod parquet;
 mod parquet_column;
+mod parquet_copy;
 mod text;
 mod workbook;
 mod workbook_parts;
@@ -14,16 +15,31 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{Cell, Column, Format, Kind, Row, Table, guarded, header};
 use crate::WholeFile;
+use crate::read::Reader;
 use crate::warning::Occurrences;
 
 /// Gives the new cells of the next row.
 type NewCells<'a> = &'a mut dyn FnMut() -> Result<Vec<Cell>>;
+
+/// What is to be made of a table.
+pub struct Additions {
+    pub format: Format,
+    pub columns: Vec<Column>,
+    /// How many rows of the output each row of the table gives.
+    pub repeats: usize,
+    /// Whether the inspection needs every cell of a row, and not only the wanted ones.
+    pub inspects_whole_rows: bool,
+}
 
 /// The columns of the output.
 pub struct Layout {
     format: Format,
     old: Vec<Column>,
     new: Vec<Column>,
+    repeats: usize,
+    /// Whether the output is the table's own file with more columns, so that its cells are not written again.
+    is_copied: bool,
+    /// Of the table.
     pub rows: i64,
     pub warnings: Vec<String>,
 }
@@ -32,23 +48,35 @@ impl Layout {
     /// Reads the whole table, and shows each row to `inspect`. What passes this can be written.
     pub fn plan(
         table: &Table,
-        format: Format,
-        new: Vec<Column>,
+        additions: Additions,
         mut inspect: impl FnMut(&Row) -> Result<()>,
     ) -> Result<Self> {
+        let Additions { format, columns: new, repeats, inspects_whole_rows } = additions;
         let path = table.source.path.display();
         for Column { name, .. } in &new {
             if let Some(index) = header::position(&table.names, name) {
                 bail!(
-                    "{path} already has a column {:?}, and the output would add {name:?}. Rename one of them \
-                     (--error-column renames `error`)",
+                    "{path} already has a column {:?}, and the output would add {name:?}. Rename one of them, or \
+                     give the new columns a --prefix (--error-column renames just `error`)",
                     table.names[index].trim()
                 );
             }
         }
+        let is_copied = format == table.format
+            && match &table.reader {
+                Reader::Parquet(dataset) => dataset.is_uniform,
+                // Formulas and links name their rows, which repeats would move.
+                Reader::Xlsx(_) => repeats == 1,
+                Reader::Delimited(_) | Reader::Jsonl(_) => false,
+            };
+        ensure!(
+            is_copied || format != Format::Xlsm,
+            "only a copy of an .xlsm workbook, with one answer for each row, can keep its macros. End --output in .xlsx"
+        );
         let mut old: Vec<_> = table.names.iter().map(|name| Column::new(name, Kind::Empty)).collect();
-        let (is_copied, mut rows) = (table.format == Format::Parquet && format == Format::Parquet, 0);
-        let mut warnings = table.read(is_copied.then_some(&table.wanted), |row| {
+        let needs_all = inspects_whole_rows || !(is_copied || format == Format::Frame);
+        let mut rows = 0;
+        let mut warnings = table.read((!needs_all).then_some(&table.wanted), |row| {
             rows += 1;
             for (column, cell) in old.iter_mut().zip(&row.cells) {
                 // Only Parquet needs the type of a list's items.
@@ -57,12 +85,21 @@ impl Layout {
                     false => column.kind = column.kind.with(Kind::of(cell)),
                 }
             }
-            let fits = if format == Format::Xlsx { xlsx::check_row(rows, &row.cells) } else { Ok(()) };
+            let fits = if format.is_workbook() {
+                xlsx::check_row(rows * repeats as i64, &row.cells)
+            } else {
+                Ok(())
+            };
             fits.and_then(|()| inspect(&row)).with_context(|| format!("{path}, {}", table.place(row.number)))
         })?;
         ensure!(rows > 0, "{path} has no rows below its header");
+        ensure!(
+            rows * repeats as i64 <= super::MAX_ROWS,
+            "the output would have more than {} rows. Ask for fewer models or samples, or split the table",
+            super::MAX_ROWS
+        );
 
-        if matches!(table.format, Format::Delimited { .. } | Format::Xlsx) {
+        if matches!(table.format, Format::Delimited { .. } | Format::Xlsx | Format::Xlsm) {
             // A spreadsheet saves the columns that were once in use, too.
             while old.pop_if(|column| column.name.trim().is_empty() && column.kind == Kind::Empty).is_some() {
             }
@@ -81,19 +118,34 @@ impl Layout {
         }
         let mut width = old.len();
         match table.reader.sheet() {
-            Some(sheet) if format == Format::Xlsx => {
+            Some(sheet) if is_copied => {
                 workbook_parts::Parts::find(&table.source, &sheet.name)?;
                 width = sheet.free_column;
             }
+            Some(_) if format.is_workbook() => warnings.push(format!(
+                "warning: the output is a new workbook that has the table's values, without the formulas, styles, \
+                 macros and other worksheets of {path}."
+            )),
             Some(sheet) => warnings.extend_from_slice(&sheet.losses),
             None => {}
         }
         // One more column may have to say which model answered.
         ensure!(
-            format != Format::Xlsx || width + new.len() < super::MAX_COLUMNS,
+            !format.is_workbook() || width + new.len() < super::MAX_COLUMNS,
             "the output would have more columns than a worksheet. Choose another format"
         );
-        Ok(Self { format, old, new, rows, warnings })
+        let layout = Self { format, old, new, repeats, is_copied, rows, warnings };
+        if let (true, Reader::Parquet(dataset)) = (is_copied, &table.reader) {
+            guarded(
+                || format!("cannot copy {path}"),
+                || parquet_copy::check(&layout, dataset).context(path.to_string()),
+            )?;
+        }
+        Ok(layout)
+    }
+
+    pub fn output_rows(&self) -> i64 {
+        self.rows * self.repeats as i64
     }
 
     /// Adds a column of text, whose name is numbered if it is taken.
@@ -104,7 +156,7 @@ impl Layout {
 
     /// Whether the format can hold these cells whole.
     pub fn holds(&self, cells: &[Cell]) -> bool {
-        self.format != Format::Xlsx || xlsx::check_row(0, cells).is_ok()
+        !self.format.is_workbook() || xlsx::check_row(0, cells).is_ok()
     }
 
     /// Gives a warning for each way in which a cell had to be changed.
@@ -115,17 +167,23 @@ impl Layout {
         file: &mut WholeFile,
         new_cells: NewCells<'_>,
     ) -> Result<Vec<String>> {
-        let write = || match self.format {
-            Format::Delimited { separator } => text::delimited(self, table, separator, file, new_cells),
-            Format::Jsonl => text::jsonl(self, table, file, new_cells).map(|()| Vec::new()),
-            Format::Xlsx => match table.reader.sheet() {
-                Some(sheet) => workbook::extend(self, table, sheet, file, new_cells).map(|()| Vec::new()),
-                None => xlsx::write(self, table, file, new_cells).map(|()| Vec::new()),
-            },
-            Format::Parquet if table.format == Format::Parquet => {
-                parquet::extend(self, table, file, new_cells).map(|()| Vec::new())
+        let write = || {
+            match (self.format, &table.reader) {
+                (Format::Delimited { separator }, _) => {
+                    return text::delimited(self, table, separator, file, new_cells);
+                }
+                (_, Reader::Xlsx(sheet)) if self.is_copied => {
+                    workbook::extend(self, table, sheet, file, new_cells)?
+                }
+                (_, Reader::Parquet(dataset)) if self.is_copied => {
+                    parquet_copy::extend(self, dataset, file, new_cells)?
+                }
+                (Format::Xlsx | Format::Xlsm, _) => xlsx::write(self, table, file, new_cells)?,
+                (Format::Parquet, _) => parquet::write(self, table, file, new_cells)?,
+                (Format::Jsonl | Format::Json, _) => text::jsonl(self, table, file, new_cells)?,
+                (Format::Frame, _) => text::frame(self, file, new_cells)?,
             }
-            Format::Parquet => parquet::write(self, table, file, new_cells).map(|()| Vec::new()),
+            Ok(Vec::new())
         };
         guarded(|| format!("cannot write {}", path.display()), write)
     }
@@ -134,7 +192,7 @@ impl Layout {
         self.old.iter().chain(&self.new)
     }
 
-    /// Hands over each row with a cell for every column of the output.
+    /// Hands over each row of the output, with a cell for every column.
     fn for_each(
         &self,
         table: &Table,
@@ -143,6 +201,11 @@ impl Layout {
     ) -> Result<()> {
         let whole = |mut row: Row| {
             row.cells.resize(self.old.len(), Cell::Empty);
+            for _ in 1..self.repeats {
+                let mut copy = row.clone();
+                copy.cells.extend(new_cells()?);
+                each(copy)?;
+            }
             row.cells.extend(new_cells()?);
             each(row)
         };

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use jiff::civil::{self, DateTime};
 use parquet::basic::{LogicalType, Repetition, TimeUnit, Type as Physical};
-use parquet::column::writer::ColumnWriter;
-use parquet::data_type::ByteArray;
+use parquet::column::writer::{ColumnWriter, ColumnWriterImpl};
+use parquet::data_type::{ByteArray, FloatType};
 use parquet::schema::types::{Type, TypePtr};
 
 use crate::time::EPOCH;
@@ -17,14 +17,16 @@ pub fn field(column: &Column) -> Result<TypePtr> {
         Kind::Empty | Kind::Text | Kind::Mixed => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
         Kind::Integer | Kind::LargeInteger => (Physical::INT64, None),
         Kind::Number => (Physical::DOUBLE, None),
+        Kind::Vector => (Physical::FLOAT, None),
         Kind::Boolean => (Physical::BOOLEAN, None),
         Kind::Date => (Physical::INT32, Some(LogicalType::Date)),
         Kind::DateTime => (Physical::INT64, Some(LogicalType::timestamp(false, TimeUnit::MICROS))),
         Kind::Time => (Physical::INT64, Some(LogicalType::time(false, TimeUnit::MICROS))),
     };
-    let value = Type::primitive_type_builder(if column.is_list { "element" } else { &column.name }, physical);
+    let is_list = column.is_list || column.kind == Kind::Vector;
+    let value = Type::primitive_type_builder(if is_list { "element" } else { &column.name }, physical);
     let value = Arc::new(value.with_logical_type(logical).with_repetition(Repetition::OPTIONAL).build()?);
-    if !column.is_list {
+    if !is_list {
         return Ok(value);
     }
     let items = Type::group_type_builder("list")
@@ -37,6 +39,9 @@ pub fn field(column: &Column) -> Result<TypePtr> {
 
 /// Writes the cell at `index` of each row.
 pub fn write(writer: &mut ColumnWriter<'_>, column: &Column, rows: &[Vec<Cell>], index: usize) -> Result<()> {
+    if let ColumnWriter::FloatColumnWriter(writer) = writer {
+        return rows.iter().try_for_each(|row| write_vector(writer, &row[index]));
+    }
     for rows in rows.chunks(if column.is_list { 64 } else { 1024 }) {
         let lists: Vec<_> = rows.iter().filter(|_| column.is_list).map(|row| row[index].items()).collect();
         // A definition level counts the parts of a value's path that are there. Repetition level 0 starts a row.
@@ -58,6 +63,18 @@ pub fn write(writer: &mut ColumnWriter<'_>, column: &Column, rows: &[Vec<Cell>],
         }
         write_values(writer, &values, &defined, column.is_list.then_some(&repeated))?;
     }
+    Ok(())
+}
+
+fn write_vector(writer: &mut ColumnWriterImpl<'_, FloatType>, cell: &Cell) -> Result<()> {
+    match cell {
+        Cell::Vector(numbers) if !numbers.is_empty() => {
+            let mut repeated = vec![1; numbers.len()];
+            repeated[0] = 0;
+            writer.write_batch(numbers, Some(&vec![3; numbers.len()]), Some(&repeated))?
+        }
+        _ => writer.write_batch(&[], Some(&[0]), Some(&[0]))?,
+    };
     Ok(())
 }
 

@@ -39,8 +39,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let recipe = self.recipe.read(self.api)?;
-        let made = make(&self.table.options(), &recipe, self.id_column.as_deref(), &self.output)?;
+        anyhow::ensure!(self.recipe.has_prompt(), "give --prompt or --prompt-file");
+        let [recipe] = &self.recipe.read(self.api)?[..] else {
+            anyhow::bail!("a file of requests has one --model. To compare several, use `evenkeel batch ask`");
+        };
+        let made = make(&self.table.options(), recipe, self.id_column.as_deref(), &self.output)?;
         made.warnings.iter().for_each(|warning| eprintln!("{warning}"));
         let requests = counted(made.requests, "request");
         let file = shell_word(&self.output.to_string_lossy());

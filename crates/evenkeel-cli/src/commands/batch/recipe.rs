@@ -10,16 +10,15 @@ use evenkeel_tables::text;
 const MAX_PROMPT_FILE: u64 = 16 << 20;
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("question").required(true))]
 pub struct RecipeArgs {
-    /// The model that each request names
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    model: String,
+    /// The model that each request names; for `ask`, can be repeated to ask every row of each
+    #[arg(long = "model", value_name = "NAME", required = true, value_parser = NonEmptyStringValueParser::new())]
+    models: Vec<String>,
     /// The prompt, in which {{column}} stands for the row's cell
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, group = "question")]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: Option<String>,
     /// A text file that holds the prompt
-    #[arg(long, value_name = "FILE", group = "question")]
+    #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
     prompt_file: Option<PathBuf>,
     /// A system prompt, which can name columns too
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -33,8 +32,13 @@ pub struct RecipeArgs {
 }
 
 impl RecipeArgs {
-    pub fn read(&self, api: Api) -> Result<Recipe> {
-        let prompt = match &self.prompt_file {
+    pub fn has_prompt(&self) -> bool {
+        self.prompt.is_some() || self.prompt_file.is_some()
+    }
+
+    /// One for each model.
+    pub fn read(&self, api: Api) -> Result<Vec<Recipe>> {
+        let prompt: String = match &self.prompt_file {
             // However an editor ends its lines, the requests are the same.
             Some(path) => {
                 text::read(path, MAX_PROMPT_FILE)?.replace("\r\n", "\n").trim_end_matches('\n').into()
@@ -45,19 +49,15 @@ impl RecipeArgs {
             api != Api::Embeddings || (self.system.is_none() && self.max_tokens.is_none()),
             "--system and --max-tokens do not apply to --api embeddings. Remove them"
         );
-        let recipe = Recipe {
+        let recipe = |model: &String| Recipe {
             api,
-            model: self.model.clone(),
-            prompt,
+            model: model.clone(),
+            prompt: prompt.clone(),
             system: self.system.clone(),
             // Anthropic refuses a request without a cap.
-            max_tokens: self.max_tokens.or_else(|| (api == Api::Messages).then(|| messages_cap(&self.model))),
+            max_tokens: self.max_tokens.or_else(|| (api == Api::Messages).then(|| messages_cap(model))),
             settings: self.settings.clone(),
         };
-        ensure!(
-            recipe.prompts().columns().next().is_some(),
-            "the prompt names no {{{{column}}}}, so every request would be the same. Put a column's name in double braces where its cell should go"
-        );
-        Ok(recipe)
+        Ok(self.models.iter().map(recipe).collect())
     }
 }
