@@ -14,12 +14,15 @@ use memchr::memmem;
 use parking_lot::RwLock;
 
 const BLANK: &[u8] = b"[redacted]";
-/// Anything shorter is a placeholder, such as `EMPTY` or `ollama`, and is an ordinary word in an error.
+/// Anything shorter may stand in a text by chance, so it is blanked only as a word of its own.
 const SHORTEST: usize = 7;
 /// A quotation that is cut short is blanked if it has this much of a secret's start.
 const TELLING_START: usize = 20;
 /// A secret that has been replaced may still be good, and a call that was sent with it may still be running.
 const MOST_REPLACED: usize = 256;
+
+const SECRET_WORDS: [&str; 9] =
+    ["auth", "key", "token", "secret", "cookie", "password", "credential", "jwt", "oidc"];
 
 /// Oldest first. Those that no [`Secret`] shares have been replaced.
 static KNOWN: RwLock<Vec<Arc<[u8]>>> = RwLock::new(Vec::new());
@@ -34,7 +37,7 @@ impl Secret {
     /// A key, a token or a password.
     pub fn new(text: &str) -> Self {
         let text: Arc<[u8]> = text.as_bytes().into();
-        if text.len() < SHORTEST {
+        if text.is_empty() {
             return Self { _shared: text };
         }
         let mut known = KNOWN.write();
@@ -78,12 +81,10 @@ pub fn may_carry_key(name: &str) -> bool {
 
 /// As [`may_carry_key`], for a name in lower case.
 pub fn is_secret_name(name: &str) -> bool {
-    const WORDS: [&str; 9] =
-        ["auth", "key", "token", "secret", "cookie", "password", "credential", "jwt", "oidc"];
     // Most of a call's headers are these.
     let is_usual = ["x-stainless-", "accept", "content-"].iter().any(|start| name.starts_with(start));
     let is_providers_own = || name.contains("idempotency") || name.ends_with("cache-key");
-    !is_usual && WORDS.iter().any(|word| name.contains(word)) && !is_providers_own()
+    !is_usual && SECRET_WORDS.iter().any(|word| name.contains(word)) && !is_providers_own()
 }
 
 /// A provider's failed reply, with no secret in it. A compressed body cannot be checked, so it is left out.
@@ -98,7 +99,7 @@ pub(crate) fn blank_reply(mut headers: HeaderMap, body: Bytes) -> (HeaderMap, By
 }
 
 pub fn blank_headers(headers: &mut HeaderMap) {
-    for value in headers.values_mut().filter(|value| value.len() >= SHORTEST) {
+    for value in headers.values_mut() {
         let blanked = blank(Bytes::copy_from_slice(value.as_bytes()));
         *value = HeaderValue::from_maybe_shared(blanked).unwrap_or(HeaderValue::from_static(""));
     }
@@ -128,14 +129,38 @@ pub fn blank(text: Bytes) -> Bytes {
 /// Where any of `secrets` stands in `text`, in order of their starts.
 fn find<'a>(text: &[u8], secrets: impl Iterator<Item = &'a [u8]>) -> Vec<Range<usize>> {
     let mut found = Vec::new();
-    for secret in secrets.filter(|secret| secret.len() >= SHORTEST) {
+    for secret in secrets.filter(|secret| !secret.is_empty()) {
         for start in memmem::find_iter(text, &secret[..secret.len().min(TELLING_START)]) {
             let length = text[start..].iter().zip(secret).take_while(|(one, other)| one == other).count();
-            found.push(start..start + length);
+            let (before, after) = (&text[..start], &text[start + length..]);
+            if secret.len() >= SHORTEST || is_quotation(before, secret, after) {
+                found.push(start..start + length);
+            }
         }
     }
     found.sort_by_key(|range| range.start);
     found
+}
+
+/// Whether a short secret is meant between `before` and `after`. One that could be an ordinary word or number, as the
+/// placeholder `ollama` is, must follow a word such as "key", or a quotation mark.
+fn is_quotation(before: &[u8], secret: &[u8], after: &[u8]) -> bool {
+    const NEAR: usize = 40;
+    let joins = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+    let is_word = !before.last().is_some_and(joins) && !after.first().is_some_and(joins);
+    let near = &before[before.len().saturating_sub(NEAR)..];
+    // Names and numbers must stay, or the error would no longer be JSON.
+    let is_structure = after.starts_with(b"\":") || near.trim_ascii_end().ends_with(b"\":");
+    let is_ordinary = secret.iter().all(u8::is_ascii_alphabetic) || secret.iter().all(u8::is_ascii_digit);
+    let is_introduced = || {
+        let near = String::from_utf8_lossy(near).to_ascii_lowercase();
+        // A word in another of the error's fields says nothing of this one.
+        let field = near.rsplit(",\"").next().unwrap_or_default();
+        field.ends_with(['\'', '`'])
+            || field.contains("bearer")
+            || SECRET_WORDS.iter().any(|word| field.contains(word))
+    };
+    is_word && !is_structure && (!is_ordinary || is_introduced())
 }
 
 fn replace(text: Bytes, ranges: Vec<Range<usize>>) -> Bytes {
@@ -217,6 +242,24 @@ mod tests {
         ] {
             let text = format!(r#"{{"message":"100% \"{quoted}\" at ollama, 2025-01-01\n{quoted}"}}"#);
             assert_eq!(blank(text.clone().into()), text.replace(quoted, "[redacted]"));
+        }
+    }
+
+    #[test]
+    fn a_short_secret_is_blanked_where_it_is_meant() {
+        let _held = ["s3cr3t", "hunter", "4071"].map(Secret::new);
+        for text in [
+            "<s3cr3t> is suspended",
+            "Incorrect API key provided: <hunter>.",
+            "Consumer '<hunter>' is suspended",
+            r#"{"headers":{"authorization":"Bearer <4071>"}}"#,
+            r#"{"key":4071,"token hunter":1,"message":"no key","type":"hunter"}"#,
+            "The hunter wrote 4071 tokens of s3cr3ts",
+        ] {
+            let expected = ["<s3cr3t>", "<hunter>", "<4071>"]
+                .iter()
+                .fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"));
+            assert_eq!(blank(text.replace(['<', '>'], "").into()), expected);
         }
     }
 }
