@@ -9,6 +9,7 @@ use super::ids::IdRule;
 use super::mark::{SignedReasoning, digest, wrap_id};
 use super::reply::{Block, Event, Finish, Head, Kind, Reply, ToolCall, WriteEvents, unusable};
 use super::request::FREE_FORM_ARGUMENT;
+use super::sources::Sources;
 use super::stop::StopScanner;
 use crate::json::node::Document;
 use crate::json::text::Text;
@@ -38,6 +39,7 @@ pub(super) struct Assembler {
     progress: Vec<Progress>,
     ids: HashSet<String>,
     pub(super) bytes: usize,
+    pub(super) sources: Sources,
     stops: Option<StopScanner>,
     /// A call has been left out, because the caller allows only one.
     has_extra_call: bool,
@@ -50,6 +52,7 @@ impl Assembler {
     pub(super) fn new(context: Arc<Context>) -> Self {
         Self {
             stops: StopScanner::new(&context.enforced.stops),
+            sources: Sources::default(),
             has_extra_call: false,
             reply: Reply { echo: context.echo.clone(), ..Reply::default() },
             is_commentary: false,
@@ -77,6 +80,7 @@ impl Assembler {
             Event::Usage(usage) => self.reply.usage = usage,
             Event::End => {
                 self.start(Head::default());
+                self.cite()?;
                 self.reply.finish.get_or_insert(Finish::Stop);
                 (0..self.progress.len()).for_each(|index| self.end_block(index));
                 self.has_ended = true;
@@ -97,13 +101,7 @@ impl Assembler {
             // It would spoil the JSON.
             Event::Text(_) if self.is_commentary && self.context.wants_json => {}
             Event::Text(text) => self.add_answer(&text),
-            Event::Foreign(kind) => {
-                let kind: String = kind.chars().take(64).collect();
-                // Another attempt would be paid for, and would end in the same way.
-                return Err(unusable(&format!("it holds `{kind}`, which would be lost"))
-                    .forbidding_retry()
-                    .skipping_deployment());
-            }
+            Event::Foreign(kind) => return Err(lost(kind)),
             Event::Call { .. } if self.context.enforced.is_one_call && !self.ids.is_empty() => {
                 self.has_extra_call = true
             }
@@ -121,7 +119,7 @@ impl Assembler {
             }
             Event::Finish(finish) => self.reply.finish = Some(finish),
         }
-        if self.bytes > MAX_BYTES || self.progress.len() > MAX_BLOCKS {
+        if self.bytes + self.sources.list.len() > MAX_BYTES || self.progress.len() > MAX_BLOCKS {
             return Err(unusable("it holds more than 64 MiB or 4,096 blocks"));
         }
         Ok(())
@@ -182,6 +180,21 @@ impl Assembler {
             self.reply.stop_sequence = Some(self.context.enforced.stops[found].clone());
             self.reply.finish = Some(Finish::Stop);
         }
+    }
+
+    /// Lists the sources after the text. An answer in JSON has no place for them.
+    fn cite(&mut self) -> Result<(), Error> {
+        let Sources { list, are_searched, .. } = std::mem::take(&mut self.sources);
+        let Some(block) = self.reply.blocks.iter().find(|block| block.kind == Kind::Text && !list.is_empty())
+        else {
+            return Ok(());
+        };
+        if !crate::json::is_json(block.text.decode().as_bytes()) {
+            self.add_text(Kind::Text, &Text::plain(&format!("\n\nSources:{list}")));
+        } else if are_searched {
+            return Err(lost("citations"));
+        }
+        Ok(())
     }
 
     fn seal(&mut self, seal: SignedReasoning) {
@@ -269,6 +282,11 @@ impl Assembler {
             self.cursor = (index + 1, None);
         }
     }
+}
+
+/// Another attempt would be paid for, and would end in the same way.
+fn lost(kind: &str) -> Error {
+    unusable(&format!("it holds `{kind:.64}`, which would be lost")).forbidding_retry().skipping_deployment()
 }
 
 fn free_form_input(arguments: &Text<'_>) -> Option<Text<'static>> {

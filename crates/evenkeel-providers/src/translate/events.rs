@@ -76,6 +76,7 @@ impl StreamTranslator {
         } else {
             let document = parse_reply(&event.data)?;
             check_for_error(document.root())?;
+            self.assembler.sources.read(document.root());
             let mut events = Vec::new();
             self.reader.read(str::from_utf8(event.name).unwrap_or_default(), document.root(), &mut events)?;
             events.into_iter().try_for_each(|event| self.assembler.take(event))?;

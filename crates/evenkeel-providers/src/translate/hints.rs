@@ -25,12 +25,15 @@ const HINTS: &[&str] = &[
     "anthropic_beta", "anthropic_version", "betas",
 ];
 
-/// Numbers and switches that do more than tune.
+/// The words in the name of a number or a switch that does more than tune: it limits, counts, allows or selects.
 #[rustfmt::skip]
 const CONSTRAINTS: &[&str] = &[
-    "add_generation_prompt", "best_of", "max_new_tokens", "max_tokens", "max_completion_tokens", "max_output_tokens", "min_tokens", "n",
-    "n_predict", "n_probs", "num_predict", "prompt_logprobs", "skip_special_tokens", "truncate_prompt_tokens",
+    "add", "allow", "allowed", "best", "budget", "count", "id", "keep", "length", "limit", "log", "logging", "logprobs", "max", "min",
+    "n", "num", "parallel", "retain", "safe", "save", "share", "skip", "tokens", "train", "training", "truncate", "use", "version",
 ];
+/// Samplers whose names have such a word.
+const SAMPLERS: &[&str] =
+    &["length_penalty", "min_p", "no_repeat_ngram_size", "repeat_last_n", "top_n_sigma", "use_beam_search"];
 
 /// Objects that only hold more fields.
 const HOLDERS: &[&str] = &["chat_template_kwargs", "extra_body"];
@@ -38,7 +41,7 @@ const HOLDERS: &[&str] = &["chat_template_kwargs", "extra_body"];
 /// Whether a field that the target has no place for can go.
 ///
 /// A field that we do not know may be a grammar, a list of choices, a document or a place to search. Only a number, such
-/// as a penalty, and a feature that is switched off cannot be.
+/// as a penalty, and a feature that is switched off cannot be, and those too block if their name sounds like a rule.
 pub(super) fn is_hint(name: &str, value: Node<'_>) -> bool {
     let is_among = |names: &[&str]| names.iter().any(|known| is_same_name(known, name));
     if is_among(HOLDERS) && value.is_object() {
@@ -47,7 +50,15 @@ pub(super) fn is_hint(name: &str, value: Node<'_>) -> bool {
     let only_tunes = value.is_number() || value.raw() == "false";
     is_among(HINTS)
         || name.to_ascii_lowercase().contains("metadata")
-        || (only_tunes && !is_among(CONSTRAINTS))
+        || (only_tunes && (is_among(SAMPLERS) || !is_constraint(name)))
+}
+
+fn is_constraint(name: &str) -> bool {
+    let snake_case = name.chars().flat_map(|c| c.is_ascii_uppercase().then_some('_').into_iter().chain([c]));
+    String::from_iter(snake_case)
+        .to_ascii_lowercase()
+        .split(['_', '-'])
+        .any(|word| CONSTRAINTS.contains(&word))
 }
 
 pub(super) fn says_nothing(value: Node<'_>) -> bool {

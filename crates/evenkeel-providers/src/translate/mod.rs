@@ -29,6 +29,7 @@ pub(super) mod omissions;
 pub(super) mod reply;
 pub(super) mod request;
 pub(super) mod schema;
+mod sources;
 mod stop;
 #[cfg(test)]
 mod tests;
@@ -181,6 +182,7 @@ fn read_reply(context: &Arc<Context>, body: &[u8]) -> Result<reply::Reply, Error
     check_for_error(body)?;
     context.target.read_reply(body, &mut events)?;
     let mut assembler = Assembler::new(Arc::clone(context));
+    assembler.sources.read(body);
     events.into_iter().chain([Event::End]).try_for_each(|event| assembler.take(event))?;
     Ok(assembler.reply)
 }

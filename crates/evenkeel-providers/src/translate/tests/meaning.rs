@@ -18,6 +18,9 @@ fn a_field_that_is_not_known_to_be_a_hint_blocks_wherever_it_stands() {
         (Chat, Gemini, json!({"guided_regex": "a+"}), "guided_regex"),
         (Chat, Gemini, json!({"enable_search": true}), "enable_search"),
         (Chat, Gemini, json!({"min_tokens": 50}), "min_tokens"),
+        (Chat, Gemini, json!({"max_gen_len": 50}), "max_gen_len"),
+        (Chat, Gemini, json!({"allow_fallbacks": false}), "allow_fallbacks"),
+        (Gemini, Chat, json!({"promptVersion": 3}), "promptVersion"),
         (Chat, Responses, json!({"logit_bias": {"9642": 100}}), "logit_bias"),
         (Chat, Responses, json!({"extra_body": {"grammar": "root ::= x"}}), "extra_body"),
         (Chat, Gemini, json!({"response_format": {"type": "json_object", "schema": {"a": 1}}}), "schema"),
@@ -105,6 +108,36 @@ fn a_reply_with_content_that_would_be_lost_fails_and_is_not_asked_for_again() {
 }
 
 #[test]
+fn a_replys_sources_are_listed_after_its_text_or_it_fails() {
+    let source = json!({"url": "https://a.example", "title": "A"});
+    let chunks = json!({"groundingChunks": [{"web": {"uri": "https://a.example", "title": "A"}}]});
+    for (text, expected) in [("Yes.", Some("Yes.\n\nSources:\n[1] A: https://a.example")), ("{}", None)] {
+        let message = json!({"content": text, "annotations": [{"url_citation": source}]});
+        let part = json!({"type": "text", "text": text, "annotations": [source], "citations": [source]});
+        for (to, body) in [
+            (Chat, json!({"choices": [{"message": message}], "citations": ["https://a.example"]})),
+            (Responses, json!({"status": "completed", "output": [{"type": "message", "content": [part]}]})),
+            (Messages, json!({"content": [part]})),
+            (
+                Gemini,
+                json!({"candidates": [{"content": {"parts": [{"text": text}]}, "groundingMetadata": chunks}]}),
+            ),
+        ] {
+            let (from, at) =
+                if to == Chat { (Messages, "/content/0/text") } else { (Chat, "/choices/0/message/content") };
+            let answer =
+                reply(&context(from, to), body.to_string().as_bytes()).ok().map(|answer| parse(&answer));
+            assert_eq!(answer.as_ref().and_then(|answer| answer.pointer(at)?.as_str()), expected, "{body}");
+        }
+    }
+    let (mut translator, mut out) = (StreamTranslator::new(context(Messages, Chat)), String::new());
+    let mut event = chat_delta(json!({"content": "Yes."}), Some("stop"));
+    event["citations"] = json!(["https://a.example"]);
+    translator.push(format!("data: {event}\n\ndata: [DONE]\n\n").as_bytes(), &mut out).unwrap();
+    assert!(out.contains(r"Sources:\n[1] https://a.example"), "{out}");
+}
+
+#[test]
 fn gemini_is_held_to_one_call_at_a_time() {
     let fields =
         json!({"tools": [{"type": "function", "function": {"name": "f"}}], "parallel_tool_calls": false});
@@ -138,8 +171,8 @@ proptest! {
         let text: String = events.iter().filter_map(|event| event["delta"]["text"].as_str()).collect();
         prop_assert_eq!(text, whole.split(&stop).next().unwrap());
         let ending = match whole.contains(&stop) {
-            true => json!({"stop_reason": "stop_sequence", "stop_sequence": stop}),
-            false => json!({"stop_reason": "max_tokens", "stop_sequence": null}),
+            true => json!({"stop_reason": "stop_sequence", "stop_sequence": stop, "stop_details": null, "container": null}),
+            false => json!({"stop_reason": "max_tokens", "stop_sequence": null, "stop_details": null, "container": null}),
         };
         prop_assert_eq!(&events[events.len() - 2]["delta"], &ending);
     }
