@@ -16,6 +16,7 @@ mod source;
 mod state_path;
 mod steps;
 pub mod toml_file;
+mod usage;
 mod values;
 
 use std::net::SocketAddr;
@@ -24,6 +25,7 @@ use std::path::{Path, PathBuf};
 pub use access::{Access, ClientKeys, read_key_file};
 pub use build::NullTransport;
 pub use runtime::Runtime;
+pub use usage::UsageSource;
 pub use values::Api;
 
 use file::{Deployment, File, Route};

@@ -8,6 +8,7 @@ use evenkeel::{ConfigError, Fleet, Period, SharedQuota};
 use evenkeel_core::SpendLimit;
 use evenkeel_core::fleet::Membership;
 use evenkeel_core::spend::Ledger;
+use evenkeel_core::spend::store::Nowhere;
 use evenkeel_store::state_file::StateFile;
 
 use crate::Config;
@@ -45,9 +46,8 @@ impl Runtime {
         if let Some(previous) = &self.router {
             base = base.replacing(previous);
         }
-        let ledger = next.fleet.as_ref().map_or(&next.state_file, Membership::ledger).clone();
-        let records_usage = config.file.spend.is_some() || !config.file.clients.is_empty();
-        let builder = config.builder(base.ledger(ledger, records_usage), &mut next, true)?;
+        let builder =
+            config.builder(base.ledger(next.ledger().clone(), config.records_usage()), &mut next, true)?;
         let checked = builder.check().map_err(|error| config.source.explain(&error))?;
         next.keep_totals().map_err(|problem| config.source.wrong(&["spend", "file"], problem))?;
 
@@ -57,6 +57,10 @@ impl Runtime {
         let router = checked.start(transport);
         *self = Self { router: Some(router.clone()), ..next };
         Ok(router)
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        self.fleet.as_ref().map_or(&self.state_file, Membership::ledger)
     }
 
     /// Whether any call is waiting for money that running calls have reserved.
@@ -98,7 +102,7 @@ impl Runtime {
             self.state_file = match &path {
                 StatePath::Named(path) => Ledger::new(StateFile::new(path)),
                 StatePath::Default(path) => Ledger::new(StateFile::new(path).making_folder()),
-                StatePath::Nowhere => Ledger::default(),
+                StatePath::Nowhere => Ledger::new(Nowhere),
             };
             self.state_path = Some(path);
         }

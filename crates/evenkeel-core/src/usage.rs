@@ -83,10 +83,12 @@ pub enum Tier {
 pub struct Extras {
     counts: [u32; Extra::Pages as usize + 1],
     pub tier: Option<Tier>,
+    /// The provider has stated no tokens, so these are our guess.
+    pub is_estimate: bool,
 }
 
 impl Extras {
-    pub(crate) const NONE: Self = Self { counts: [0; _], tier: None };
+    pub(crate) const NONE: Self = Self { counts: [0; _], tier: None, is_estimate: false };
 
     pub fn get(&self, extra: Extra) -> u64 {
         self.counts[extra as usize].into()

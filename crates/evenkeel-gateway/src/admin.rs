@@ -21,6 +21,7 @@ pub(super) enum AdminRoute<'a> {
     Ready,
     Metrics,
     Status,
+    Usage,
     Requests,
     Request {
         id: &'a str,
@@ -55,6 +56,7 @@ impl<'a> AdminRoute<'a> {
             "/readyz" => Self::Ready,
             "/metrics" => Self::Metrics,
             "/_evenkeel/status" => Self::Status,
+            "/_evenkeel/usage" => Self::Usage,
             "/_evenkeel/requests" => Self::Requests,
             "/_evenkeel" => Self::PageWithoutSlash,
             _ => {
@@ -95,6 +97,11 @@ impl<'a> AdminRoute<'a> {
                     request.uri.query().is_some_and(|query| query.split('&').any(|key| key == "history"));
                 let status = setup.snapshot(&viewer).status(gateway.is_draining.load(Relaxed), with_history);
                 Ok(reply("application/json", status.to_string()))
+            }
+            Self::Usage => {
+                let viewer = reader(setup, request).await?;
+                let report = crate::usage::report(setup, &viewer, request.uri.query().unwrap_or_default());
+                Ok(reply("application/json", report.await?))
             }
             Self::Requests => {
                 let viewer = reader(setup, request).await?;

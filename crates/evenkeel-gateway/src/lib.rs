@@ -15,6 +15,7 @@ mod respond;
 mod response_body;
 mod server;
 mod setup;
+mod usage;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};

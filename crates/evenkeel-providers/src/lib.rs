@@ -8,6 +8,7 @@
 )]
 
 mod api;
+pub mod batch_usage;
 pub mod dialect;
 pub mod ending;
 pub mod endpoint;
@@ -24,4 +25,5 @@ pub mod resume;
 pub mod stored;
 pub mod stream;
 pub mod translate;
+pub mod unseen;
 mod usage;

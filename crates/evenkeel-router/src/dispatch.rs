@@ -114,7 +114,7 @@ impl Router {
         let (table, route) = (&self.table, &self.table.routes.all[parsed.route]);
         let upstream = |index: usize| &table.upstreams[parsed.candidates[index]];
         let scopes = self.scopes(&parsed);
-        money::prepare(table, &parsed, &scopes);
+        money::prepare(table, &parsed, &scopes).await;
         let terms = Terms {
             arrived: parsed.arrived,
             // The SDK's timeout for one try does not end a call that its retry can take over.

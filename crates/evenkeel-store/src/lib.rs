@@ -8,3 +8,4 @@ pub mod fleet;
 pub mod sql;
 #[cfg(feature = "sqlite")]
 pub mod state_file;
+pub mod usage;

@@ -10,7 +10,9 @@ use evenkeel::router::{Body, Deployment, Payload, Router, Sending, Transport};
 use evenkeel::{Error, ErrorKind, Fleet, Period, Pipeline, Price, SpendLimit, Usage};
 use evenkeel_core::fleet::Membership;
 use evenkeel_core::spend::Ledger;
+use evenkeel_core::spend::unix_seconds;
 use evenkeel_store::state_file::{StateFile, keep_in_file};
+use evenkeel_store::usage::{Options, Query, UsageReport};
 use evenkeel_testkit::Redis;
 use futures_util::future::join_all;
 use http::{Request, Response};
@@ -149,14 +151,41 @@ async fn a_job_that_one_process_starts_is_paid_for_once_through_others_and_is_in
             assert_eq!(limit.spent(), spent);
         }
     }
-    let mut file = SqliteConnection::connect(&format!("sqlite:{}", path.display())).await.unwrap();
-    let read = "SELECT concat_ws(' ', deployment, model, calls, input_tokens, output_tokens, used) FROM evenkeel_state_usage";
-    assert_eq!(
-        sqlx::query_scalar::<_, String>(read).fetch_all(&mut file).await.unwrap(),
-        ["main m 1 100 30 30000000000"]
-    );
-    let day = redis.command(&["KEYS", "*usage:*"]);
-    assert_eq!(redis.command(&["HGETALL", &day]), "[null,\"main\",\"m\"]\n1 100 0 30 30000000000 0 0");
+    let fleet = Fleet::builder(redis.url()).build().unwrap();
+    for by in ["deployment,model", "day"] {
+        let options = Options { by: Some(by.into()), ..Options::default() };
+        let now = unix_seconds(evenkeel_core::time::wall_clock());
+        let mut reports = [(); 2].map(|()| UsageReport::new(Query::new(&options, now).unwrap()));
+        StateFile::new(&path).read_usage(&mut reports[0]).await.unwrap();
+        fleet.read_usage(&mut reports[1]).await.unwrap();
+        for report in reports {
+            let rows: Vec<_> = report.rows().map(|row| serde_json::to_string(&row.sums()).unwrap()).collect();
+            assert_eq!(rows, ["[1,100,0,30,30.0,0.0,0]"], "{by}");
+        }
+    }
+    for key in redis.command(&["KEYS", "*usage:*"]).lines() {
+        let days = redis.command(&["TTL", key]).parse::<u64>().unwrap() / 86_400;
+        assert!((400..=431).contains(&days), "{key} is kept for {days} days");
+    }
+}
+
+#[tokio::test]
+async fn usage_is_read_from_a_stored_file_and_no_file_is_made_or_changed() {
+    let (_folder, path) = place();
+    let read = async |by: &str| {
+        let options = Options { by: Some(by.into()), ..Options::default() };
+        let mut report = UsageReport::new(Query::new(&options, 113_411 * 86_400).unwrap());
+        StateFile::new(&path).read_usage(&mut report).await.unwrap();
+        Vec::from_iter(report.rows().map(|row| row.values.join(" ")))
+    };
+    assert!(read("model").await.is_empty() && !path.exists());
+    let earlier = include_str!("fixtures/spend-v2.jsonl");
+    std::fs::write(&path, earlier).unwrap();
+    assert!(read("model").await.is_empty() && std::fs::read_to_string(&path).unwrap() == earlier);
+    std::fs::remove_file(&path).unwrap();
+    run_sql(&path, include_str!("fixtures/state-v3.sql")).await;
+    assert_eq!(read("model,client").await, ["gpt-4o search"]);
+    assert_eq!(read("day,deployment").await, ["2280-07-05 openai"]);
 }
 
 #[tokio::test]

@@ -13,6 +13,7 @@ mod run;
 mod sdks;
 mod serve;
 mod simulate;
+mod usage;
 mod watch;
 mod wrapper;
 
@@ -47,6 +48,7 @@ enum Command {
     Run(run::Args),
     Batch(batch::Args),
     Check(check::Args),
+    Usage(usage::Args),
     Explain(explain::Args),
     Simulate(simulate::Args),
     Mock(mock::Args),
@@ -69,6 +71,7 @@ impl Cli {
             Command::Run(args) => args.run(),
             Command::Batch(args) => args.run(),
             Command::Check(args) => args.run(),
+            Command::Usage(args) => args.run(),
             Command::Explain(args) => args.run(),
             Command::Simulate(args) => args.run(),
             Command::Mock(args) => args.run(),

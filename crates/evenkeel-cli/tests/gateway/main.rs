@@ -18,5 +18,6 @@ mod requests;
 mod resources;
 mod run;
 mod traces;
+mod usage;
 mod wire;
 mod wrapper;

@@ -64,9 +64,8 @@ impl AttemptGuard {
 
         let target = &scope.target;
         target.live.in_flight.fetch_add(1, Relaxed);
-        let place = plan
-            .context
-            .map_or(0, |context| context.begin_attempt(&target.name, now - admission.arrived, now));
+        let place =
+            plan.context.map_or(0, |context| context.begin_attempt(scope, now - admission.arrived, now));
         let span = span::attempt(scope, number, is_hedge);
         let (settings, is_stream) = (&target.settings, plan.class.is_stream);
         let limit = if is_stream { settings.first_token } else { settings.attempt };
@@ -256,7 +255,7 @@ impl AttemptGuard {
 
         let (target, size) = (&scope.target, self.admission.size);
         target.live.in_flight.fetch_sub(1, Relaxed);
-        let usage = billed(size, self.notes, outcome, self.admission.funds.as_deref());
+        let usage = billed(scope, size, self.notes, outcome, self.admission.funds.as_deref_mut());
         // An answer that came second reached nobody, so it is waste.
         let outcome =
             if self.has_lost && matches!(outcome, Outcome::Answered) { Outcome::Cancelled } else { outcome };

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::client::ClientPermit;
-use super::{Client, Outcome};
+use super::{Client, Outcome, Scope};
 use crate::Usage;
 use crate::spend::Nanos;
 
@@ -61,6 +61,8 @@ pub struct Totals {
 #[allow(missing_docs, reason = "reachable only through `internal`")]
 pub struct AttemptRecord {
     pub deployment: Arc<str>,
+    /// The name that was sent to the deployment.
+    pub model: Arc<str>,
     /// How long it waited, up to the moment that it was `sent`.
     pub queued: Duration,
     pub sent: Instant,
@@ -74,7 +76,7 @@ pub struct AttemptRecord {
 
 impl RequestContext {
     /// Returns the attempt's place among the request's.
-    pub(super) fn begin_attempt(&self, deployment: &Arc<str>, queued: Duration, sent: Instant) -> u32 {
+    pub(super) fn begin_attempt(&self, scope: &Scope, queued: Duration, sent: Instant) -> u32 {
         let mut totals = self.totals.lock();
         let place = totals.attempts;
         totals.attempts = place + 1;
@@ -84,7 +86,8 @@ impl RequestContext {
             // Most requests make one attempt, and their records are kept for a long time.
             attempts.reserve_exact(1);
             attempts.push(AttemptRecord {
-                deployment: deployment.clone(),
+                deployment: scope.target.name.clone(),
+                model: scope.model.clone(),
                 queued,
                 sent,
                 first_token: None,

@@ -52,7 +52,7 @@ impl KeyOwner {
 #[derive(Debug)]
 pub struct Scope {
     pub target: Arc<Target>,
-    pub model: Box<str>,
+    pub model: Arc<str>,
     pub owner: KeyOwner,
     pub(super) account: Arc<Account>,
     pub(super) learned: Arc<FlaggedMutex<Learned>>,

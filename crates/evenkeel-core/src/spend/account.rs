@@ -46,6 +46,8 @@ pub(super) struct Account {
     pub(super) totals: Mutex<Totals>,
     /// Calls that wait for money take this in turn, so that only the first is woken when some is `freed`.
     pub(super) turn: tokio::sync::Mutex<()>,
+    /// Low calls wait here first, so that only one of them is ever ahead of another call.
+    pub(super) low_turn: tokio::sync::Mutex<()>,
     pub(super) freed: Notify,
     /// Whether its ledger's next batch has it already.
     pub(super) is_queued: AtomicBool,
@@ -113,6 +115,7 @@ impl Account {
         Arc::new(Self {
             totals: Mutex::new(totals),
             turn: tokio::sync::Mutex::default(),
+            low_turn: tokio::sync::Mutex::default(),
             freed: Notify::new(),
             is_queued: false.into(),
         })

@@ -11,12 +11,14 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::account::Account;
-use super::store::{OTHER_MODELS, UsageKey, UsageSums};
+use super::store::{NOTE_DAYS, Note, OTHER_MODELS, UsageKey, UsageSums};
 use super::sync::{Lookup, Shared};
 use super::{Payer, Period, Store};
 
 /// The most notes, and rows of usage, that wait for a store that is down.
 pub(super) const MOST_QUEUED: usize = 100_000;
+/// Callers choose the names of models, and a store's size must not be up to them.
+const LONGEST_MODEL: usize = 200;
 /// How long a request waits for a note to be read or written.
 const NOTE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a start waits for the store, which may have a large file to check.
@@ -84,7 +86,7 @@ impl Ledger {
         self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
     }
 
-    pub(super) fn is_shared_by_fleet(&self) -> bool {
+    pub fn is_shared_by_fleet(&self) -> bool {
         self.0.as_ref().is_some_and(|handle| handle.sharers.is_some())
     }
 
@@ -178,6 +180,9 @@ impl Ledger {
 
     pub(crate) fn record_usage(&self, mut key: UsageKey, sums: UsageSums) {
         let Some(handle) = &self.0 else { return };
+        if key.model.len() > LONGEST_MODEL {
+            key.model = key.model[..key.model.floor_char_boundary(LONGEST_MODEL)].into();
+        }
         let mut queue = handle.shared.queue.lock();
         if queue.usage.len() >= MOST_QUEUED && !queue.usage.contains_key(&key) {
             key.model = OTHER_MODELS.into();
@@ -193,10 +198,14 @@ impl Ledger {
 
     /// Stores `text` unless the key has one, or with `None` deletes it. It does not wait.
     pub fn write_note(&self, key: u128, text: Option<String>) {
+        self.queue_note(Note { key, text, days: NOTE_DAYS });
+    }
+
+    fn queue_note(&self, note: Note) {
         let Some(handle) = &self.0 else { return };
         let mut queue = handle.shared.queue.lock();
         if queue.notes.len() < MOST_QUEUED {
-            queue.notes.push((key, text));
+            queue.notes.push(note);
         }
         drop(queue);
         self.wake();
@@ -223,11 +232,11 @@ impl Ledger {
     }
 
     /// Notes where `id` was made, without waiting. The first record of an id stands.
-    pub fn record_origin(&self, id: u128, origin: Origin) {
+    pub fn record_origin(&self, id: u128, origin: Origin, days: u64) {
         if self.keeps_anything() {
             // A client's name has no line break.
             let text = format!("{}\n{}", origin.owner.as_deref().unwrap_or_default(), origin.deployment);
-            self.write_note(id, Some(text));
+            self.queue_note(Note { key: id, text: Some(text), days });
         }
     }
 

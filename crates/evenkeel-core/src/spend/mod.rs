@@ -6,9 +6,9 @@
 mod account;
 #[cfg(feature = "prices")]
 pub(crate) mod guess;
-mod largest_answer;
 mod ledger;
 mod limit;
+pub(crate) mod models;
 mod period;
 mod price;
 mod reservation;
@@ -18,7 +18,6 @@ mod sync;
 pub(crate) mod table;
 
 pub use account::Payer;
-pub(crate) use largest_answer::largest_answer;
 pub use ledger::Ledger;
 pub use ledger::Origin;
 pub use limit::SpendLimit;

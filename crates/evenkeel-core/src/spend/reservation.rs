@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use super::account::Totals;
 use super::ledger::Link;
 use super::{Nanos, SpendLimit, unix_seconds};
-use crate::Error;
+use crate::{Error, Priority};
 
 /// What a call may cost.
 #[derive(Clone, Copy, Debug, Default)]
@@ -75,6 +75,7 @@ impl Limits {
     pub(crate) async fn reserve(
         &self,
         quote: Quote,
+        priority: Priority,
         now: impl Fn() -> SystemTime,
     ) -> Result<Reservation, Error> {
         let mut turn = None;
@@ -84,11 +85,13 @@ impl Limits {
                 Err(place) => place,
             };
             let Some(account) = self.0[place].as_ref().map(SpendLimit::account) else { continue };
-            if turn.as_ref().is_some_and(|(held, _)| *held == place) {
+            if turn.as_ref().is_some_and(|(held, _, _)| *held == place) {
                 account.freed.notified().await;
             } else {
                 drop(turn.take());
-                turn = Some((place, account.turn.lock().await));
+                let low_turn =
+                    if priority == Priority::Low { Some(account.low_turn.lock().await) } else { None };
+                turn = Some((place, account.turn.lock().await, low_turn));
             }
         }
     }

@@ -5,16 +5,18 @@
 //! off.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Nanos, Payer, Period};
+use super::{DAY, Nanos, Payer, Period};
 
 /// How long the totals of a day are kept.
 pub const USAGE_DAYS: u64 = 400;
-/// How long a note is kept.
+/// How long a note is kept, and one about something that a provider keeps until it is deleted.
 pub const NOTE_DAYS: u64 = 45;
+pub const LASTING_DAYS: u64 = 3650;
 /// Stands for the models of a day that has too many.
 pub const OTHER_MODELS: &str = "(other)";
 
@@ -48,6 +50,20 @@ pub trait Store: Send + 'static {
     }
 }
 
+/// Stands in where there is no place for a ledger, so that nothing that needs one goes on without it.
+#[derive(Debug)]
+pub struct Nowhere;
+
+impl Store for Nowhere {
+    fn name(&self) -> String {
+        "the state file".into()
+    }
+
+    fn exchange<'a>(&'a mut self, _: &'a Batch) -> Exchanging<'a> {
+        Box::pin(async { Err("has nowhere to be kept; set HOME, or `file` under [spend]".into()) })
+    }
+}
+
 /// All that a process has for the store, and wants from it.
 #[derive(Debug, Default)]
 pub struct Batch {
@@ -58,10 +74,17 @@ pub struct Batch {
     /// The number of the first batch that had this `usage`.
     pub usage_number: u64,
     pub usage: BTreeMap<UsageKey, UsageSums>,
-    /// A text is stored unless its key has one already. No text deletes the key.
-    pub notes: Vec<(u128, Option<String>)>,
+    pub notes: Vec<Note>,
     /// The keys of notes to read, after those are written.
     pub lookups: Vec<u128>,
+}
+
+#[derive(Debug)]
+pub struct Note {
+    pub key: u128,
+    /// It is stored unless the key has one already. No text deletes the key.
+    pub text: Option<String>,
+    pub days: u64,
 }
 
 /// One process's part in one limit.
@@ -125,6 +148,33 @@ pub struct UsageKey {
     pub model: Box<str>,
 }
 
+/// The day or the month that stored usage is the total of. Keeping months too makes a report on a year quick.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Days {
+    pub first: u64,
+    pub last: u64,
+}
+
+impl Days {
+    pub fn one(day: u64) -> Self {
+        Self { first: day, last: day }
+    }
+
+    pub fn month_of(day: u64) -> Self {
+        let month = Period::Month.around(day * DAY);
+        Self { first: month.start / DAY, last: month.end / DAY - 1 }
+    }
+
+    /// The totals that a day's usage is added to.
+    pub fn holding(day: u64) -> [Self; 2] {
+        [Self::one(day), Self::month_of(day)]
+    }
+
+    pub fn range(self) -> RangeInclusive<u64> {
+        self.first..=self.last
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct UsageSums {
     pub(crate) calls: u64,
@@ -144,8 +194,13 @@ impl UsageSums {
             .map(|sum| sum.min(super::MOST_NANOS))
     }
 
-    pub(super) fn add(&mut self, more: Self) {
-        self.calls += more.calls;
+    pub fn from_columns(columns: [u64; 7]) -> Self {
+        let [calls, input_tokens, cached_tokens, output_tokens, used, wasted, unpriced_tokens] = columns;
+        Self { calls, input_tokens, cached_tokens, output_tokens, used, wasted, unpriced_tokens }
+    }
+
+    pub fn add(&mut self, more: Self) {
+        self.calls = self.calls.saturating_add(more.calls);
         self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
         self.cached_tokens = self.cached_tokens.saturating_add(more.cached_tokens);
         self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use super::Store;
 use super::account::Account;
 use super::ledger::MOST_QUEUED;
-use super::store::{Batch, Reply, UsageKey, UsageSums};
+use super::store::{Batch, Note, Reply, UsageKey, UsageSums};
 
 /// How often holds are renewed, totals are read again, and a store that is down is tried.
 const HEARTBEAT: Duration = Duration::from_millis(250);
@@ -48,7 +48,7 @@ pub(super) struct Queue {
     pub(super) accounts: Vec<Weak<Account>>,
     changed: Vec<Arc<Account>>,
     pub(super) usage: BTreeMap<UsageKey, UsageSums>,
-    pub(super) notes: Vec<(u128, Option<String>)>,
+    pub(super) notes: Vec<Note>,
     pub(super) lookups: Vec<Lookup>,
     /// The number of the last batch that has been taken from here.
     pub(super) begun: u64,

@@ -49,6 +49,16 @@ pub(super) fn token_price(model: &str, provider: &str, now: SystemTime) -> Optio
     Some(price)
 }
 
+/// The most tokens of input that the model takes.
+pub(crate) fn context_window(model: &str, base_url: Option<&str>, now: SystemTime) -> Option<u64> {
+    let found = look_up(model, base_url, Usage::new(1000, 0), now)?;
+    let provider =
+        genai_prices::Calculator::bundled().providers().find(|one| one.id() == found.provider_id)?;
+    let window = provider.models().find(|one| one.id() == found.model_id)?.context_window()?;
+    // The table rounds some down.
+    Some(window + window / 20)
+}
+
 pub(super) fn models_of(provider: &str) -> impl Iterator<Item = &'static str> {
     let listed = genai_prices::Calculator::bundled().providers().find(|listed| listed.id() == provider);
     listed.into_iter().flat_map(|listed| listed.models()).map(|model| model.id())

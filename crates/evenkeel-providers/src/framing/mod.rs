@@ -2,6 +2,7 @@
 
 pub mod eventstream;
 pub(crate) mod multipart;
+pub mod raw;
 pub mod sse;
 pub(crate) mod values;
 

@@ -21,6 +21,8 @@ struct Names<'a> {
     id: Field<'a>,
     name: Field<'a>,
     filename: Field<'a>,
+    run_id: Field<'a>,
+    thread_id: Field<'a>,
 }
 
 /// The id of a stored thing. Gemini calls it a `name`.
@@ -29,9 +31,14 @@ pub fn id_of(thing: &[u8]) -> Option<String> {
     read(names.id.or(names.name))
 }
 
-/// The batch whose results a file holds. OpenAI tells that only in the file's name.
-pub fn batch_of(file: &[u8]) -> Option<String> {
-    let name: String = read(object::<Names<'_>>(file).ok()?.filename)?;
+/// What a thing came out of: the thread of what a run has made, or the batch whose results a file holds.
+pub fn source_of(thing: &[u8]) -> Option<String> {
+    let names: Names<'_> = object(thing).ok()?;
+    if is_set(names.run_id) {
+        return read(names.thread_id);
+    }
+    // OpenAI tells that only in the file's name.
+    let name: String = read(names.filename)?;
     let batch = name.strip_suffix("_output.jsonl").or(name.strip_suffix("_error.jsonl"))?;
     batch.starts_with("batch_").then(|| batch.to_owned())
 }

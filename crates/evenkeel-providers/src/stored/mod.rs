@@ -2,9 +2,10 @@
 //! replies give it out.
 
 pub mod listing;
-mod scan;
+pub(crate) mod scan;
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 
 use bytes::Bytes;
 use memchr::memmem;
@@ -58,7 +59,7 @@ const PATH_WORDS: &str = "assistants audio batches cachedContents cancel chat ch
     skills threads upload uploads vector_stores versions videos";
 
 /// The table of stored state. `owner` is the key of the enclosing object, or for an item of `input` its `type`.
-fn state(owner: &[u8], key: &[u8], value: &[u8]) -> Option<State> {
+pub(crate) fn state(owner: &[u8], key: &[u8], value: &[u8]) -> Option<State> {
     let has = |part: &str| memmem::find(value, part.as_bytes()).is_some();
     Some(match (owner, key) {
         // OpenAI.
@@ -123,7 +124,8 @@ pub fn named_in(body: &Bytes, endpoint: &Endpoint) -> Vec<(State, Bytes)> {
             let (owner, key) = (unescaped(owner), unescaped(key));
             // These calls are too many for the table, and all name what they work on alike.
             let is_id = is_other && owner.is_empty() && is_id_field(&key) && *key != *b"custom_id";
-            let state = state(&owner, &key, value).or(is_id.then_some(State::Item));
+            let is_tuned = is_other && *key == *b"model" && is_fine_tuned(&unescaped(value));
+            let state = state(&owner, &key, value).or((is_id || is_tuned).then_some(State::Item));
             named.extend(state.map(|state| (state, body.slice_ref(value))));
         });
     };
@@ -134,6 +136,19 @@ pub fn named_in(body: &Bytes, endpoint: &Endpoint) -> Vec<(State, Bytes)> {
         lines.filter(|line| line.trim_ascii_start().starts_with(b"{")).for_each(read);
     }
     named
+}
+
+/// Whether a model's name is one that OpenAI, Azure or Mistral gives to a fine-tuned model.
+pub fn is_fine_tuned(model: &[u8]) -> bool {
+    model.starts_with(b"ft:") || memmem::find(model, b".ft-").is_some()
+}
+
+/// The fine-tuned model that a request runs, reads or deletes. `model` is the one that it runs.
+pub fn fine_tuned_in(path: &str, model: Option<&str>) -> Option<String> {
+    let is_googles = path.contains("/tunedModels/") || path.contains("/endpoints/");
+    let in_path = || Some(percent_decode_str(path.rsplit_once("/models/")?.1).decode_utf8_lossy());
+    let name = model.map(Cow::from).or_else(in_path)?;
+    (is_googles || is_fine_tuned(name.as_bytes())).then(|| name.into())
 }
 
 fn is_id_field(name: &[u8]) -> bool {
@@ -173,10 +188,19 @@ pub fn ids_in_form<'a>(peek: &RequestFields, body: &'a [u8]) -> impl Iterator<It
 
 /// Calls `note` with all the state that a reply or an event gives out. `is_kept` says that the answer itself is.
 pub fn given_in(reply: &[u8], is_kept: bool, mut note: impl FnMut(Given, State, &[u8])) {
+    let of_run = LazyCell::new(|| is_of_run(reply));
     strings(reply, |owner, key, value| {
         let given = match (owner, key) {
             (b"" | b"response" | b"interaction" | b"message" | b"file", b"id") if is_kept => Given::Itself,
+            // Gemini answers with the operation that is making the model.
+            (b"", b"name") if is_kept && value.starts_with(b"tunedModels/") => {
+                let model = value.split(|&byte| byte == b'/').nth(1).unwrap_or_default();
+                return note(Given::Itself, State::Stored, model);
+            }
             (b"" | b"file", b"name") if is_kept && value.contains(&b'/') => Given::Itself,
+            // A run makes its own thread if it is given none, and the files in its messages.
+            (b"", b"thread_id") if is_kept => Given::Itself,
+            _ if is_kept && is_made_by_run(owner, key) && *of_run => Given::Itself,
             (b"output" | b"item", b"id") if is_kept => Given::Part,
             (b"container" | b"audio", b"id") | (b"output" | b"item", b"container_id") => Given::Part,
             (b"execution_output", b"file_id") => Given::Part,
@@ -190,13 +214,31 @@ pub fn given_in(reply: &[u8], is_kept: bool, mut note: impl FnMut(Given, State, 
     });
 }
 
-/// The files that a job has put out, which no call to the provider made.
+fn is_made_by_run(owner: &[u8], key: &[u8]) -> bool {
+    key == b"file_id" && matches!(owner, b"image_file" | b"file_path" | b"image")
+}
+
+/// Whether a run wrote a message or a step. A user's own message may show any file.
+fn is_of_run(json: &[u8]) -> bool {
+    let mut is_of_run = false;
+    strings(json, |owner, key, value| {
+        is_of_run |=
+            owner.is_empty() && (key == b"run_id" || (key == b"object" && value.ends_with(b".delta")));
+    });
+    is_of_run
+}
+
+/// The files and models that a job has put out, which no call to the provider made.
 pub fn results_in(job: &[u8]) -> Vec<&[u8]> {
     let mut results = Vec::new();
+    let of_run = LazyCell::new(|| is_of_run(job));
     strings(job, |owner, key, value| {
-        let is_result =
-            matches!(key, b"output_file_id" | b"error_file_id" | b"result_files" | b"responsesFile");
-        results.extend((is_result || (owner == b"video" && key == b"uri")).then_some(value));
+        let is_result = match (owner, key) {
+            (_, b"output_file_id" | b"error_file_id" | b"result_files" | b"responsesFile") => true,
+            (_, b"fine_tuned_model") | (b"tunedModel", b"model" | b"endpoint") | (b"video", b"uri") => true,
+            _ => is_made_by_run(owner, key) && *of_run,
+        };
+        results.extend(is_result.then_some(value));
     });
     results
 }
@@ -210,13 +252,15 @@ pub fn identity(state: State, value: &[u8]) -> Vec<u8> {
         // Gemini names one file as `files/abc`, by a URL such as `…/files/abc:download?alt=media`, and by `abc`.
         name = name.split(|byte| b"?#".contains(byte)).next().unwrap_or(name);
         name = name.strip_suffix(b":download").unwrap_or(name);
+        // A model's checkpoints go with it.
+        name = memmem::find(name, b"ckpt-step-").map_or(name, |at| &name[..at]);
         name = name.rsplit(|&byte| byte == b'/').find(|part| !part.is_empty()).unwrap_or(name);
     }
     name.iter().copied().filter(u8::is_ascii_alphanumeric).collect()
 }
 
 /// What a JSON string, without its quotes, stands for.
-fn unescaped(text: &[u8]) -> Cow<'_, [u8]> {
+pub(crate) fn unescaped(text: &[u8]) -> Cow<'_, [u8]> {
     if !text.contains(&b'\\') {
         return text.into();
     }

@@ -38,7 +38,7 @@ struct Frame<'a> {
 }
 
 /// Calls `visit` with the owner, key and value of each string in `json`, but for those in free-form data.
-pub(super) fn strings<'a>(json: &'a [u8], mut visit: impl FnMut(&[u8], &[u8], &'a [u8])) {
+pub(crate) fn strings<'a>(json: &'a [u8], mut visit: impl FnMut(&[u8], &[u8], &'a [u8])) {
     let mut open: Vec<Frame<'a>> = Vec::with_capacity(8);
     // How many of the brackets that are open are being skipped.
     let (mut at, mut skipped) = (0, 0_usize);

@@ -205,7 +205,9 @@ impl ParsedRequest {
 
     /// What an answer is billed for if it states no usage.
     pub(crate) fn estimate(&self) -> Usage {
-        self.size.typical().with_extras(self.peek.extras)
+        let mut estimate = self.size.typical().with_extras(self.peek.extras);
+        estimate.extras.is_estimate = true;
+        estimate
     }
 
     pub(crate) fn is_cacheable(&self) -> bool {

@@ -1,6 +1,6 @@
-//! The two things that a spend limit adds to a request: the cap that the money allows, and a Chat stream's request for
-//! its usage.
+//! What a spend limit adds to a request: the caps that the money allows, and a Chat stream's request for its usage.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -40,6 +40,7 @@ pub(super) fn cap_path(endpoint: &Endpoint, path: &str, model: &str) -> Option<&
 #[derive(Clone, Copy, Default)]
 pub(super) struct Amendments {
     cap: Option<(&'static str, u32)>,
+    run_cap: Option<NonZeroU32>,
     asks_for_usage: bool,
     has_dropped_usage: bool,
 }
@@ -48,10 +49,10 @@ impl Amendments {
     pub(super) fn due(scope: &Scope, parsed: &ParsedRequest, outbound: &Outbound, sent: &Sent) -> Self {
         let Some(grant) = sent.grant else { return Self::default() };
         let path = if outbound.translation.is_some() { "" } else { parsed.uri.path() };
-        let cap =
-            |cap: std::num::NonZeroU32| Some((cap_path(&outbound.endpoint, path, &scope.model)?, cap.get()));
+        let cap = |cap: NonZeroU32| Some((cap_path(&outbound.endpoint, path, &scope.model)?, cap.get()));
         Self {
             cap: grant.output_cap.and_then(cap),
+            run_cap: grant.run_cap.filter(|_| outbound.translation.is_none()),
             asks_for_usage: outbound.translation.is_none()
                 && !scope.billing.refuses_stream_options.load(Relaxed)
                 && lacks_usage(parsed),
@@ -60,7 +61,7 @@ impl Amendments {
     }
 
     pub(super) fn is_empty(self) -> bool {
-        self.cap.is_none() && !self.asks_for_usage
+        self.cap.is_none() && self.run_cap.is_none() && !self.asks_for_usage
     }
 
     pub(super) fn applied_to(self, router: &Router) -> Router {
@@ -117,6 +118,9 @@ impl Amending {
             // A translation may have put in a lower cap of its own.
             let lower = body.get(path).and_then(|old| old.parse().ok()).filter(|old| (1..cap).contains(old));
             body.set(path, lower.unwrap_or(cap));
+        }
+        if let Some(runs) = self.amendments.run_cap {
+            body.set("max_tool_calls", runs.get());
         }
         if self.amendments.asks_for_usage {
             body.set("stream_options.include_usage", true);

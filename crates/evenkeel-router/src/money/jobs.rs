@@ -13,7 +13,7 @@ use crate::{ParsedRequest, Table};
 use evenkeel_core::Usage;
 use evenkeel_core::lru::Lru;
 use evenkeel_core::pipeline::KeyOwner;
-use evenkeel_core::pipeline::billing::JobPart;
+use evenkeel_core::pipeline::billing::{Bill, JobPart};
 use evenkeel_core::pipeline::{AttemptGuard, Scope, Target};
 use evenkeel_core::spend::Ledger;
 
@@ -32,7 +32,7 @@ impl Default for Jobs {
 /// This is its note in the ledger too.
 #[derive(Deserialize, Serialize)]
 pub(super) struct Job {
-    model: Box<str>,
+    pub(super) model: Box<str>,
     /// The tokens that the call that started it was billed for.
     input: u64,
     output: u64,
@@ -41,6 +41,10 @@ pub(super) struct Job {
 }
 
 impl Job {
+    pub(super) fn new(model: &str, billed: Usage) -> Self {
+        Self { model: model.into(), input: billed.input, output: billed.output, has_stopped: false.into() }
+    }
+
     /// A job that has failed or been cancelled may never state its usage.
     pub(super) fn note_status(&self, reply: &[u8]) {
         #[derive(Deserialize)]
@@ -56,23 +60,51 @@ fn key(id: &str) -> u128 {
     digest([b"background job", id.as_bytes()])
 }
 
-/// The unpaid job that a request polls. If the ledger cannot be read, a later poll pays.
-pub(super) async fn recall(table: &Table, parsed: &ParsedRequest) -> Option<Arc<Job>> {
-    parsed.endpoint.grammar().filter(|_| parsed.endpoint.polls_job)?;
-    let key = key(parsed.uri.path().trim_end_matches('/').trim_end_matches("/cancel").rsplit('/').next()?);
-    let known = table.runtime.jobs.0.lock().get(key);
-    let is_stored = table.records_usage && !matches!(known, Some(None));
-    let Some(Ok(mut notes)) = (if is_stored { Some(table.ledger.read_notes(&[key]).await) } else { None })
-    else {
-        return known.flatten();
-    };
-    // With no note, another process has paid.
-    let stored = notes.pop().flatten().and_then(|note| serde_json::from_str(&note).ok()).map(Arc::new);
-    let mut jobs = table.runtime.jobs.0.lock();
-    if !matches!(jobs.get(key), Some(None)) && (stored.is_some() || known.is_some()) {
-        jobs.insert(key, stored);
+impl Jobs {
+    pub(super) fn start(&self, key: u128, job: Job, ledger: &Ledger) {
+        ledger.write_note(key, serde_json::to_string(&job).ok());
+        self.0.lock().insert(key, Some(Arc::new(job)));
     }
-    jobs.get(key).flatten()
+
+    /// The job, if it is unpaid. If the ledger cannot be read, a later poll pays.
+    pub(super) async fn recall(&self, key: u128, ledger: &Ledger) -> Option<Arc<Job>> {
+        let known = self.0.lock().get(key);
+        if matches!(known, Some(None)) || !ledger.keeps_anything() {
+            return known.flatten();
+        }
+        let Ok(mut notes) = ledger.read_notes(&[key]).await else { return known.flatten() };
+        // With no note, another process has paid.
+        let stored = notes.pop().flatten().and_then(|note| serde_json::from_str(&note).ok()).map(Arc::new);
+        let mut jobs = self.0.lock();
+        if !matches!(jobs.get(key), Some(None)) && (stored.is_some() || known.is_some()) {
+            jobs.insert(key, stored);
+        }
+        jobs.get(key).flatten()
+    }
+
+    /// Marks a job as paid, and gives it unless it was paid already.
+    pub(super) fn end(&self, key: u128, ledger: &Ledger) -> Option<Arc<Job>> {
+        let mut jobs = self.0.lock();
+        let job = jobs.get(key).flatten()?;
+        jobs.insert(key, None);
+        drop(jobs);
+        ledger.write_note(key, None);
+        Some(job)
+    }
+}
+
+impl Table {
+    /// Where jobs are noted. If no usage is kept, they are known only in memory.
+    pub(super) fn usage_ledger(&self) -> Ledger {
+        if self.records_usage { self.ledger.clone() } else { Ledger::default() }
+    }
+}
+
+/// The unpaid job that a request polls.
+pub(super) async fn polled(table: &Table, parsed: &ParsedRequest) -> Option<Arc<Job>> {
+    parsed.endpoint.grammar().filter(|_| parsed.endpoint.polls_job)?;
+    let id = parsed.uri.path().trim_end_matches('/').trim_end_matches("/cancel").rsplit('/').next()?;
+    table.runtime.jobs.recall(key(id), &table.usage_ledger()).await
 }
 
 /// A request's part in a background job.
@@ -88,7 +120,7 @@ impl Background {
         let polls = parsed.endpoint.polls_job;
         (polls || (parsed.peek.is_background && parsed.endpoint.is_model_call())).then(|| Self {
             jobs: table.runtime.jobs.clone(),
-            ledger: if table.records_usage { table.ledger.clone() } else { Ledger::default() },
+            ledger: table.usage_ledger(),
             polled: polls.then(|| upstream.target.clone()),
         })
     }
@@ -103,7 +135,8 @@ impl Background {
                 let is_reserved = attempt_guard.funds().is_some_and(|funds| funds.is_under_limit());
                 let billed = if is_reserved { Usage::new(usage.input, 0) } else { usage };
                 attempt_guard.set_usage(billed);
-                Some(self.start(key(id), &attempt_guard.scope().model, billed))
+                self.jobs.start(key(id), Job::new(&attempt_guard.scope().model, billed), &self.ledger);
+                Some(JobPart::Starts(key(id)))
             }
         };
         if let Some(funds) = attempt_guard.funds() {
@@ -111,25 +144,10 @@ impl Background {
         }
     }
 
-    fn start(&self, key: u128, model: &str, billed: Usage) -> JobPart {
-        let job = Job {
-            model: model.into(),
-            input: billed.input,
-            output: billed.output,
-            has_stopped: false.into(),
-        };
-        self.ledger.write_note(key, serde_json::to_string(&job).ok());
-        self.jobs.0.lock().insert(key, Some(Arc::new(job)));
-        JobPart::Starts(key)
-    }
-
     fn end(&self, key: u128, target: &Arc<Target>, stated: Option<Usage>) -> Option<JobPart> {
-        let mut jobs = self.jobs.0.lock();
-        let job = jobs.get(key).flatten().filter(|job| stated.is_some() || job.has_stopped.load(Relaxed))?;
-        jobs.insert(key, None);
-        drop(jobs);
-        self.ledger.write_note(key, None);
-
+        let known = self.jobs.0.lock().get(key).flatten();
+        known.filter(|job| stated.is_some() || job.has_stopped.load(Relaxed))?;
+        let job = self.jobs.end(key, &self.ledger)?;
         let (scope, all) =
             (Scope::new(target.clone(), &job.model, KeyOwner::Deployment), stated.unwrap_or_default());
         let paid = scope.cost(Usage::new(job.input, job.output));
@@ -137,6 +155,6 @@ impl Background {
         usage.input = all.input.saturating_sub(job.input);
         usage.output = all.output.saturating_sub(job.output);
         let cost = scope.cost(all).zip(paid).map(|(all, paid)| all.saturating_sub(paid));
-        Some(JobPart::Ends { job: key, model: job.model.clone(), usage, cost })
+        Some(JobPart::Ends(key, Bill { model: job.model.clone(), calls: 0, usage, cost }))
     }
 }

@@ -3,24 +3,20 @@
 use serde::Deserialize;
 
 use super::amend::cap_path;
-use crate::ParsedRequest;
+use super::batches;
+use crate::resources::LONG_SCAN;
+use crate::{ParsedRequest, Table};
 use evenkeel_core::pipeline::billing::Terms;
 use evenkeel_core::usage::{Extra, Tier};
-use evenkeel_providers::endpoint::{Purpose, after_version};
+use evenkeel_providers::endpoint::{Api, Purpose, after_version};
 use evenkeel_providers::json::{Field, read};
-use evenkeel_providers::stored::State;
+use evenkeel_providers::unseen::Unseen;
 
 /// The tokens of the largest image, or of some minutes of speech.
 const LARGEST_MEDIUM: u64 = 8192;
-/// How often a hosted search is taken to run for one answer.
-const SEARCHES: u64 = 20;
 
-/// The ends of paths that start paid work of a size that neither the request nor the reply tells.
-const UNBOUNDED: [&str; 14] = [
-    "batches",
-    "batch/jobs",
-    ":batchGenerateContent",
-    ":asyncBatchEmbedContent",
+/// The ends of paths besides batches' that start paid work of a size that neither the request nor the reply tells.
+const UNBOUNDED: [&str; 10] = [
     "batchPredictionJobs",
     "model-invocation-job",
     "async-invoke",
@@ -43,9 +39,8 @@ struct Fields<'a> {
     speed: Field<'a>,
     #[serde(borrow, alias = "generationConfig")]
     generation_config: Field<'a>,
-    tools: Field<'a>,
-    web_search_options: Field<'a>,
-    mcp_servers: Field<'a>,
+    store: Field<'a>,
+    modalities: Field<'a>,
 }
 
 #[derive(Deserialize)]
@@ -54,7 +49,7 @@ struct GenerationConfig {
     candidate_count: f64,
 }
 
-pub(super) fn of(parsed: &ParsedRequest) -> Terms {
+pub(crate) async fn of(table: &Table, parsed: &ParsedRequest) -> Terms {
     let endpoint = &parsed.endpoint;
     if !endpoint.is_model_call() {
         let path = after_version(parsed.uri.path()).trim_end_matches('/');
@@ -62,7 +57,12 @@ pub(super) fn of(parsed: &ParsedRequest) -> Terms {
             path.strip_suffix(end)
                 .is_some_and(|rest| rest.is_empty() || rest.ends_with('/') || end.starts_with(':'))
         };
-        return Terms { is_unbounded: endpoint.may_spend && UNBOUNDED.iter().any(ends_with), ..Terms::PLAIN };
+        let is_sized = endpoint.grammar().is_some() || ends_with(&"cachedContents");
+        return Terms {
+            is_unbounded: endpoint.may_spend && UNBOUNDED.iter().chain(&batches::STARTS).any(ends_with),
+            is_sized,
+            ..Terms::PLAIN
+        };
     }
     let fields: Fields<'_> = serde_json::from_slice(&parsed.body).unwrap_or_default();
     let config =
@@ -70,6 +70,7 @@ pub(super) fn of(parsed: &ParsedRequest) -> Terms {
     let counts =
         [read::<f64>(fields.n), read::<f64>(fields.best_of), config.map(|config| config.candidate_count)];
     let choices = counts.into_iter().flatten().fold(1.0, f64::max).min(1e6) as u64;
+    let counted_choices = read::<f64>(fields.n).unwrap_or(1.0).clamp(1.0, 1e6) as u64;
 
     let mut extras = parsed.peek.extras;
     extras.tier =
@@ -78,24 +79,38 @@ pub(super) fn of(parsed: &ParsedRequest) -> Terms {
             (Some("priority"), _) => Some(Tier::Priority),
             _ => None,
         };
-    let has_tool = |names: &[&str]| {
-        fields.tools.is_some_and(|tools| names.iter().any(|name| tools.get().contains(name)))
+    let asks_for = |medium: &str| {
+        let wishes = [fields.modalities, fields.generation_config].into_iter().flatten();
+        wishes.map(|raw| raw.get().to_ascii_lowercase()).any(|wish| wish.contains(medium))
     };
-    let searches = fields.web_search_options.is_some()
-        || has_tool(&["\"web_search", "\"google_search", "\"googleSearch"]);
-    extras.add(Extra::WebSearches, if searches { SEARCHES } else { 0 });
-    let reads_more = ["\"file_search", "\"web_fetch", "\"code_", "\"mcp\"", "\"urlContext", "\"url_context"];
-    let is_media = endpoint.purpose == Purpose::Media;
+    let output_kind = [("\"audio\"", Extra::OutputAudio), ("\"image\"", Extra::OutputImage)]
+        .into_iter()
+        .find_map(|(medium, kind)| asks_for(medium).then_some(kind));
+
+    let body = parsed.body.clone();
+    let unseen = table.resources.run(body.len() > LONG_SCAN, move || Unseen::in_request(&body)).await;
+    let unseen = unseen.unwrap_or_else(|_| Unseen { tokens: u64::MAX, ..Unseen::default() });
+    let stored = table.runtime.affinities.sizes.sum(&unseen.sized, &table.ledger).await;
+    let keeps_long = parsed.peek.has_cache_control && memchr::memmem::find(&parsed.body, b"\"1h\"").is_some();
+    let is_kept = endpoint.api == Some(Api::Responses) || endpoint.is_interaction();
     Terms {
-        choices,
-        counted_choices: read::<f64>(fields.n).unwrap_or(1.0).clamp(1.0, 1e6) as u64,
-        largest_answer: is_media.then_some(LARGEST_MEDIUM),
+        // A completion may have a list of prompts.
+        choices: choices.saturating_mul((u64::from(parsed.peek.choices) / counted_choices).max(1)),
+        counted_choices,
+        largest_answer: (endpoint.purpose == Purpose::Media).then_some(LARGEST_MEDIUM),
         takes_cap: cap_path(endpoint, parsed.uri.path(), "").is_some(),
-        has_hidden_input: searches
-            || has_tool(&reads_more)
-            || fields.mcp_servers.is_some()
-            || parsed.named().iter().any(|(state, _)| *state == State::Stored),
+        hidden_input: unseen.tokens.saturating_add(stored.unwrap_or(u64::MAX)),
+        images: unseen.images,
+        tool_runs: unseen.tool_runs,
+        takes_run_cap: endpoint.api == Some(Api::Responses) && !unseen.states_tool_runs,
+        searches: unseen.searches,
+        input_kind: unseen
+            .has_audio
+            .then_some(Extra::InputAudio)
+            .or(keeps_long.then_some(Extra::LongCacheWrite)),
+        output_kind,
         extras,
+        is_sized: is_kept && fields.store.is_none_or(|store| store.get() != "false"),
         ..Terms::PLAIN
     }
 }

@@ -107,7 +107,9 @@ pub(crate) fn failure(
     if let Some(failures) = error.failures().and_then(|list| HeaderValue::from_str(list).ok()) {
         headers.insert("x-evenkeel-failures", failures);
     }
-    if let Some(wait) = error.retry_after() {
+    // Codex would sleep in silence until a spend limit resets. The message has the date.
+    let is_worth_waiting = |wait: &Duration| error.kind() != ErrorKind::BudgetExceeded || wait.as_secs() <= 1;
+    if let Some(wait) = error.retry_after().filter(is_worth_waiting) {
         let millis = u64::try_from(wait.as_micros().div_ceil(1000)).unwrap_or(u64::MAX);
         headers.insert("retry-after-ms", millis.into());
         let is_in_seconds = |value: &HeaderValue| {

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::ownership::{ids_named, owner};
+use crate::money::Sizes;
 use crate::upstream::Upstream;
 use crate::upstream::key::digest;
 use crate::{ParsedRequest, Table};
 use evenkeel_core::lru::Lru;
+use evenkeel_core::spend::store::{LASTING_DAYS, NOTE_DAYS};
 use evenkeel_core::spend::{Ledger, Origin};
 use evenkeel_providers::endpoint::{Api, Purpose};
 use evenkeel_providers::stored::{Given, State, given_in, identity};
@@ -22,6 +24,7 @@ pub(crate) struct AffinityTable {
     origins: Arc<Mutex<Lru<u128, Origin>>>,
     /// The deployment that last gave out anything else. It steers requests, and says nothing of an owner.
     seen_at: Arc<Mutex<Lru<u128, Arc<str>>>>,
+    pub(crate) sizes: Sizes,
 }
 
 impl Default for AffinityTable {
@@ -29,6 +32,7 @@ impl Default for AffinityTable {
         Self {
             origins: Arc::new(Mutex::new(Lru::new(MOST_STORED_IDS))),
             seen_at: Arc::new(Mutex::new(Lru::new(MOST_STORED_IDS))),
+            sizes: Sizes::default(),
         }
     }
 }
@@ -51,11 +55,11 @@ impl AffinityTable {
     }
 
     /// False if it has an origin already, which stands.
-    pub(super) fn record(&self, key: u128, origin: Origin, ledger: &Ledger) -> bool {
+    pub(super) fn record(&self, key: u128, origin: Origin, ledger: &Ledger, days: u64) -> bool {
         let is_new = self.origin(key).is_none();
         if is_new {
             self.learn(key, origin.clone());
-            ledger.record_origin(key, origin);
+            ledger.record_origin(key, origin, days);
         }
         is_new
     }
@@ -78,6 +82,8 @@ pub(crate) struct Affinity {
     is_post: bool,
     /// There is one deployment and no client, so only the id of a response matters, and only to fetch it.
     is_alone: bool,
+    /// It is under a spend limit, and the provider keeps what it makes.
+    is_sized: bool,
 }
 
 impl Affinity {
@@ -87,7 +93,8 @@ impl Affinity {
         let is_response = endpoint.api == Some(Api::Responses);
         let may_hold_state =
             matches!(endpoint.purpose, Purpose::Generate | Purpose::Other) || endpoint.starts_job;
-        (may_hold_state && (!is_alone || (is_response && upstream.holds_key))).then(|| Self {
+        let is_sized = parsed.context.billing.terms.get().is_some_and(|terms| terms.is_sized);
+        (may_hold_state && (!is_alone || is_sized || (is_response && upstream.holds_key))).then(|| Self {
             affinities: table.runtime.affinities.clone(),
             ledger: table.ledger.clone(),
             origin: Origin {
@@ -103,11 +110,17 @@ impl Affinity {
             is_model_call: endpoint.is_model_call(),
             is_post: parsed.method == http::Method::POST,
             is_alone,
+            is_sized,
         })
     }
 
     /// Reads a whole reply, or one event.
     pub(crate) fn note(&self, json: &[u8]) {
+        if self.is_sized {
+            self.affinities.sizes.note(json, &self.ledger);
+        }
+        // A provider deletes a model's answers after a month, and keeps the rest.
+        let days = if self.is_model_call { NOTE_DAYS } else { LASTING_DAYS };
         given_in(json, self.is_kept, |given, state, value| {
             let matters = !self.is_alone || given == Given::Itself;
             let Some(key) = matters.then(|| key(state, value)).flatten() else { return };
@@ -118,7 +131,7 @@ impl Affinity {
             };
             let is_recorded = is_made
                 && self.named.binary_search(&key).is_err()
-                && self.affinities.record(key, self.origin.clone(), &self.ledger);
+                && self.affinities.record(key, self.origin.clone(), &self.ledger, days);
             if !is_recorded && !self.is_alone {
                 self.affinities.seen_at.lock().insert(key, self.origin.deployment.clone());
             }

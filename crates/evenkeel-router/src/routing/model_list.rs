@@ -61,7 +61,11 @@ impl Router {
         let (mut deployment, mut theirs) = ("".into(), Bytes::new());
         if self.table.routes.named("*").is_some() && parsed.route(&self.table, record).is_ok() {
             parsed.options.fails_fast = true;
-            match self.answer(parsed).await {
+            let answer = match self.table.guards_answer(&parsed) {
+                true => self.answer_about_stored(parsed).await,
+                false => self.answer(parsed).await,
+            };
+            match answer {
                 Ok(ProviderResponse { head, body }) => {
                     deployment = head.deployment;
                     theirs = DocumentReader::new(

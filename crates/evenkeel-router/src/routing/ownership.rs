@@ -19,11 +19,12 @@ use crate::{Body, ParsedRequest, Router};
 use evenkeel_core::error::{Culprit, blame};
 use evenkeel_core::secrets::{blank, blank_headers};
 use evenkeel_core::spend::Origin;
+use evenkeel_core::spend::store::LASTING_DAYS;
 use evenkeel_core::{Error, ErrorKind};
-use evenkeel_providers::endpoint::{Api, after_version};
-use evenkeel_providers::stored::listing::{Page, batch_of, id_of};
+use evenkeel_providers::endpoint::{Api, Purpose, after_version};
+use evenkeel_providers::stored::listing::{Page, id_of, source_of};
 use evenkeel_providers::stored::{
-    State, ids_in_form, ids_in_path, ids_in_query, is_about_stored, results_in,
+    State, fine_tuned_in, ids_in_form, ids_in_path, ids_in_query, is_about_stored, is_fine_tuned, results_in,
 };
 
 /// A batch's input file has at most 50,000 requests, each of which may name a few files.
@@ -48,6 +49,9 @@ pub(super) fn ids_named(parsed: &ParsedRequest) -> Vec<u128> {
     let (endpoint, path) = (&parsed.endpoint, parsed.uri.path());
     let mut ids = if is_about_stored(endpoint, path) { ids_in_path(path) } else { Vec::new() };
     ids.extend(parsed.uri.query().into_iter().flat_map(ids_in_query));
+    if parsed.options.client != 0 {
+        ids.extend(fine_tuned_in(path, parsed.model()));
+    }
     let in_body = parsed.named().iter().filter(|(state, _)| state.is_id()).map(|(_, value)| &value[..]);
     let ids = ids.iter().map(String::as_bytes).chain(in_body).chain(ids_in_form(&parsed.peek, &parsed.body));
     let mut keys: Vec<_> = ids.filter_map(|id| key(State::Stored, id)).collect();
@@ -95,8 +99,14 @@ impl Table {
         }
         let client = owner(parsed);
         let origins = match self.origins(&ids).await {
-            // With no client to keep out, the record would only have steered reasoning that any deployment may take.
-            Err(_) if client.is_none() && names_only_reasoning(parsed) => return Ok(()),
+            // With no client to keep out, the record would only have steered the request. That is worth a refusal only
+            // if another replica may know better.
+            Err(_)
+                if client.is_none()
+                    && (names_only_reasoning(parsed) || !self.ledger.is_shared_by_fleet()) =>
+            {
+                return Ok(());
+            }
             origins => origins?,
         };
         if origins.iter().flatten().any(|origin| is_anothers(origin, client.as_deref())) {
@@ -121,12 +131,7 @@ impl Table {
             return Ok(origins);
         }
         let asked: Vec<_> = unknown.iter().map(|&place| ids[place]).collect();
-        let found = match self.ledger.keeps_anything() || self.clients.is_empty() {
-            true => self.ledger.origins(&asked).await.map_err(|cause| cause.to_string()),
-            // A client may have made it before a restart.
-            false => Err("it has nowhere to be kept; set HOME, or `file` under [spend]".into()),
-        };
-        let found = found.map_err(|cause| {
+        let found = self.ledger.origins(&asked).await.map_err(|cause| {
             let message = format!("the record of who stored what cannot be read: {cause}");
             blame(Error::new(ErrorKind::Overloaded, message).with_status(503), Culprit::Host)
         })?;
@@ -138,10 +143,16 @@ impl Table {
     }
 
     /// Whether `client` may see each of `things`. What a job has put out is noted as its maker's.
-    async fn review(&self, things: &[&[u8]], client: Option<&str>) -> Result<Vec<bool>, Error> {
+    async fn review(
+        &self,
+        things: &[&[u8]],
+        client: Option<&str>,
+        are_models: bool,
+    ) -> Result<Vec<bool>, Error> {
         let (mut ids, mut places) = (Vec::new(), Vec::new());
         for (place, thing) in things.iter().enumerate() {
-            for id in [id_of(thing), batch_of(thing)].into_iter().flatten() {
+            let may_be_owned = |id: &String| !are_models || is_fine_tuned(id.as_bytes());
+            for id in [id_of(thing), source_of(thing)].into_iter().flatten().filter(may_be_owned) {
                 ids.extend(key(State::Stored, id.as_bytes()));
                 places.resize(ids.len(), place);
             }
@@ -155,7 +166,7 @@ impl Table {
             let Some(origin) = origin else { continue };
             is_visible[place] &= !is_anothers(&origin, client);
             for id in results_in(things[place]).into_iter().filter_map(|id| key(State::Stored, id)) {
-                self.runtime.affinities.record(id, origin.clone(), &self.ledger);
+                self.runtime.affinities.record(id, origin.clone(), &self.ledger, LASTING_DAYS);
             }
         }
         Ok(is_visible)
@@ -165,7 +176,10 @@ impl Table {
     pub(crate) fn guards_answer(&self, parsed: &ParsedRequest) -> bool {
         let endpoint = &parsed.endpoint;
         let may_store = endpoint.api == Some(Api::Responses) || endpoint.starts_job;
-        (may_store && self.needs_origins(parsed)) || is_about_stored(endpoint, parsed.uri.path())
+        let lists_models = endpoint.purpose == Purpose::ListModels && parsed.options.client != 0;
+        (may_store && self.needs_origins(parsed))
+            || lists_models
+            || is_about_stored(endpoint, parsed.uri.path())
     }
 }
 
@@ -203,7 +217,7 @@ impl Router {
 
     /// Reads a thing or a list. SDKs take an empty page for the end, so one that has been emptied is passed over.
     async fn read_stored(&self, mut parsed: Box<ParsedRequest>) -> Result<ProviderResponse, RouteFailure> {
-        let client = owner(&parsed);
+        let (client, are_models) = (owner(&parsed), !is_about_stored(&parsed.endpoint, parsed.uri.path()));
         for _ in 0..MOST_PAGES {
             let mut next = copy(&parsed)?;
             let ProviderResponse { head, body } = self.answer(parsed).await?;
@@ -219,11 +233,11 @@ impl Router {
                 return Err(Error::new(ErrorKind::InvalidResponse, message).into());
             }
             let Some(page) = Page::read(&json) else {
-                self.table.review(&[&json], None).await?;
+                self.table.review(&[&json], None, are_models).await?;
                 return Ok(ProviderResponse { head, body: json.into() });
             };
             let things: Vec<_> = page.items.iter().map(|item| item.get().as_bytes()).collect();
-            let is_visible = self.table.review(&things, client.as_deref()).await?;
+            let is_visible = self.table.review(&things, client.as_deref(), are_models).await?;
             let kept: Vec<_> = page
                 .items
                 .iter()

@@ -3,5 +3,6 @@
 pub(crate) mod body;
 pub mod error_event;
 pub(crate) mod guard;
+pub(crate) mod raw;
 pub mod resume;
 pub(crate) mod verdict;

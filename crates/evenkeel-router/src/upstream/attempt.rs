@@ -85,6 +85,9 @@ impl Reply {
                 if let Some(news) = job {
                     news.background.settle(&news.id, news.usage, news.is_final, &mut attempt_guard);
                 }
+                if let Some(funds) = attempt_guard.funds() {
+                    funds.reply_bytes = Some(bytes.len());
+                }
                 attempt_guard.answered();
                 bytes.into()
             }
@@ -149,6 +152,9 @@ pub(crate) async fn attempt(
         Shape::InDoubt => Box::pin(sniff(body, outbound, &mut headers)).await?,
         shape => (shape, body),
     };
+    let is_raw = outbound.endpoint.purpose == Purpose::Media
+        && matches!(shape, Shape::Other | Shape::Events(Framing::Values));
+    let body = if is_raw { Box::pin(crate::stream::raw::checked(body, &headers)).await? } else { body };
     let (affinity, background) =
         (Affinity::of(&router.table, upstream, parsed), Background::of(&router.table, upstream, parsed));
     // A translated answer carries its state in marks, and nothing of it is stored for the caller to name.

@@ -11,7 +11,7 @@ pub(crate) mod key_file;
 pub(crate) mod outbound;
 pub(crate) mod shape;
 pub(crate) mod translation;
-mod unpack;
+pub(crate) mod unpack;
 pub(crate) mod url;
 
 use std::sync::Arc;

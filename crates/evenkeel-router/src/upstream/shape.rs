@@ -41,7 +41,11 @@ pub(crate) fn shape(
             && (parsed.method == Method::POST || endpoint.polls_job);
         return Ok(match () {
             () if is_packed || parsed.method == Method::HEAD => Shape::Other,
-            () if is("text/event-stream") && endpoint.grammar().is_some() => Shape::Events(Framing::Sse),
+            () if is("text/event-stream")
+                && (endpoint.grammar().is_some() || parsed.method == Method::POST) =>
+            {
+                Shape::Events(Framing::Sse)
+            }
             () if is_read => Shape::Document,
             () => Shape::Other,
         });

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::Member;
 use super::server::{REPLY_TIMEOUT, Script};
+use evenkeel_core::spend::DAY;
 use evenkeel_core::spend::store::{
-    Batch, Exchanging, NOTE_DAYS, OTHER_MODELS, Reply, Report, Seen, Standing, Store, USAGE_DAYS,
+    Batch, Days, Exchanging, OTHER_MODELS, Reply, Report, Seen, Standing, Store, USAGE_DAYS,
 };
 
 const SCRIPT: &str = concat!(include_str!("script/start.lua"), include_str!("script/ledger.lua"));
@@ -54,17 +55,23 @@ impl RedisStore {
                 "pledges": Vec::from_iter(pledges.iter().map(|(job, amount)| json!([hex(job), amount]))),
             })
         };
-        let usage = batch.usage.iter().map(|(key, sums)| {
+        let usage = batch.usage.iter().flat_map(|(key, sums)| {
             let row = |model: &str| json!([key.client.as_deref(), &*key.deployment, model]).to_string();
-            json!({ "day": key.day, "row": row(&key.model), "other": row(OTHER_MODELS), "sums": sums.columns() })
+            Days::holding(key.day).map(|days| {
+                json!({
+                    "key": super::usage::key(days),
+                    "expires": (days.last + USAGE_DAYS + 1) * DAY,
+                    "row": row(&key.model),
+                    "other": row(OTHER_MODELS),
+                    "sums": sums.columns(),
+                })
+            })
         });
         json!({
             "reports": Vec::from_iter(batch.reports.iter().map(report)),
             "usage": Vec::from_iter(usage),
             "usage_number": batch.usage_number,
-            "usage_days": USAGE_DAYS,
-            "notes": Vec::from_iter(batch.notes.iter().map(|(key, text)| json!([hex(key), text]))),
-            "note_days": NOTE_DAYS,
+            "notes": Vec::from_iter(batch.notes.iter().map(|note| json!([hex(&note.key), note.text, note.days]))),
             "lookups": Vec::from_iter(batch.lookups.iter().map(hex)),
         })
     }

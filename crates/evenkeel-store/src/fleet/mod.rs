@@ -14,6 +14,7 @@ mod pool;
 mod protocol;
 mod server;
 mod sync;
+mod usage;
 
 use std::fmt;
 use std::sync::Arc;

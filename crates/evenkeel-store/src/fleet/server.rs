@@ -104,7 +104,10 @@ impl Server {
         Ok(Script { hash: hash.map_err(trouble)?, connection })
     }
 
-    async fn connect(&self, config: AsyncConnectionConfig) -> Result<MultiplexedConnection, ServerError> {
+    pub(super) async fn connect(
+        &self,
+        config: AsyncConnectionConfig,
+    ) -> Result<MultiplexedConnection, ServerError> {
         if matches!(self.client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
             // The client takes the process's default, and rustls panics if it has none and two to choose from.
             #[allow(deprecated, reason = "ring builds with a C compiler alone")]
@@ -188,7 +191,7 @@ fn parse(text: &[u8]) -> Result<Update, ServerError> {
     serde_json::from_slice(text).map_err(|_| "it sent a message that is not evenkeel's".into())
 }
 
-fn trouble(error: RedisError) -> ServerError {
+pub(super) fn trouble(error: RedisError) -> ServerError {
     match error.code() {
         _ if error.is_timeout() => "it did not answer in time".into(),
         Some("WRONGPASS" | "NOAUTH") => "it refused the user or password, or needs one".into(),

@@ -2,6 +2,7 @@
 
 mod legacy;
 mod open;
+mod usage;
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use std::pin::Pin;
 use sqlx::{AnyConnection, Connection, Executor, Result, Row, query};
 
 use evenkeel_core::spend::store::{
-    Batch, Exchanging, HOLD_LASTS, NOTE_DAYS, Reply, Report, Seen, Standing, Store, USAGE_DAYS,
+    Batch, Days, Exchanging, HOLD_LASTS, Note, Reply, Report, Seen, Standing, Store, USAGE_DAYS,
 };
 use evenkeel_core::spend::{DAY, Ledger, MOST_NANOS, Nanos, Period, unix_seconds};
 use evenkeel_core::{ConfigError, SpendLimit};
@@ -60,16 +61,6 @@ impl StateFile {
     async fn apply(&mut self, batch: &Batch) -> Result<Reply, String> {
         let opened = match self.opened.take() {
             Some(opened) => opened,
-            // Where there is no file there are no notes, so a file that cannot be made stops nothing but a limit.
-            None if batch.reports.is_empty() && !self.path.exists() => {
-                let has_news = !batch.usage.is_empty() || !batch.notes.is_empty();
-                match if has_news { self.open_or_warn().await } else { None } {
-                    Some(opened) => opened,
-                    None => {
-                        return Ok(Reply { standings: Vec::new(), notes: vec![None; batch.lookups.len()] });
-                    }
-                }
-            }
             None => self.open().await?,
         };
         let (connection, now) = (&mut self.opened.insert(opened).connection, now());
@@ -83,23 +74,15 @@ impl StateFile {
         reply.map_err(|cause| format!("cannot be written: {cause}"))
     }
 
-    async fn open(&mut self) -> Result<Opened, String> {
-        if let Some(folder) = self.path.parent().filter(|_| self.makes_folder) {
+    async fn open(&self) -> Result<Opened, String> {
+        let Some(folder) = self.path.parent().filter(|_| self.makes_folder) else {
+            return open::open(&self.path).await;
+        };
+        let opened = async {
             std::fs::create_dir_all(folder).map_err(unusable)?;
-        }
-        open::open(&self.path).await
-    }
-
-    async fn open_or_warn(&mut self) -> Option<Opened> {
-        let opened = self.open().await;
-        if let (Err(cause), 0) = (&opened, self.pruned_at) {
-            tracing::warn!(
-                "{} {cause}; usage and stored ids are not kept, until `[spend] file` is set",
-                self.name()
-            );
-            self.pruned_at = 1;
-        }
-        opened.ok()
+            open::open(&self.path).await
+        };
+        opened.await.map_err(|cause| format!("{cause} (`file` under [spend] names another)"))
     }
 }
 
@@ -159,23 +142,26 @@ async fn transact(
     }
     for (key, sums) in &batch.usage {
         let add = query(
-            "INSERT INTO evenkeel_state_usage VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
-             ON CONFLICT DO UPDATE SET calls = calls + $5, input_tokens = input_tokens + $6,
-                 cached_tokens = cached_tokens + $7, output_tokens = output_tokens + $8, used = used + $9,
-                 wasted = wasted + $10, unpriced_tokens = unpriced_tokens + $11",
+            "INSERT INTO evenkeel_state_usage VALUES
+                 ($11, $12, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10), ($13, $14, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+             ON CONFLICT DO UPDATE SET calls = calls + $4, input_tokens = input_tokens + $5,
+                 cached_tokens = cached_tokens + $6, output_tokens = output_tokens + $7, used = used + $8,
+                 wasted = wasted + $9, unpriced_tokens = unpriced_tokens + $10",
         );
-        let add = add.bind(stored(key.day)).bind(key.client.as_deref().unwrap_or_default());
-        let add = add.bind(&*key.deployment).bind(&*key.model);
-        connection.execute(sums.columns().into_iter().fold(add, |add, sum| add.bind(stored(sum)))).await?;
+        let add =
+            add.bind(key.client.as_deref().unwrap_or_default()).bind(&*key.deployment).bind(&*key.model);
+        let days = Days::holding(key.day).into_iter().flat_map(|days| [days.first, days.last]);
+        let numbers = sums.columns().into_iter().chain(days);
+        connection.execute(numbers.fold(add, |add, number| add.bind(stored(number)))).await?;
     }
-    for (key, text) in &batch.notes {
+    for Note { key, text, days } in &batch.notes {
         let key = key.to_be_bytes().to_vec();
         let write = match text {
             None => query("DELETE FROM evenkeel_state_notes WHERE key = $1").bind(key),
             Some(text) => query("INSERT OR IGNORE INTO evenkeel_state_notes VALUES ($1, $2, $3)")
                 .bind(key)
                 .bind(text.as_str())
-                .bind(stored(now + NOTE_DAYS * DAY)),
+                .bind(stored(now + days * DAY)),
         };
         connection.execute(write).await?;
     }
@@ -189,7 +175,7 @@ async fn transact(
             "DELETE FROM evenkeel_state_notes WHERE key IN
                  (SELECT key FROM evenkeel_state_notes WHERE expires < $1 LIMIT 50000);
              DELETE FROM evenkeel_state_holds WHERE expires < $1 - 32 * 86400;
-             DELETE FROM evenkeel_state_usage WHERE day < $1 / 86400 - $2",
+             DELETE FROM evenkeel_state_usage WHERE last_day < $1 / 86400 - $2",
         );
         connection.execute(prune.bind(stored(now)).bind(stored(USAGE_DAYS))).await?;
     }

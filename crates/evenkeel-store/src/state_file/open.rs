@@ -73,10 +73,29 @@ async fn lock_and_check(path: &Path, lock: &File) -> Result<bool, String> {
 /// Refuses what [`open`] would, and changes nothing.
 pub(super) async fn check(path: &Path) -> Result<(), String> {
     refuse_unless_file(path)?;
-    match read_legacy(path)? {
-        Some(_) => Ok(()),
-        None => check_database(path).await,
+    match check_database(path).await {
+        Err(cause) => or_legacy(path, cause),
+        checked => checked,
     }
+}
+
+/// A connection that changes nothing, unless the file has no tables yet.
+pub(super) async fn existing(path: &Path) -> Result<Option<AnyConnection>, String> {
+    if !path.try_exists().map_err(unusable)? {
+        return Ok(None);
+    }
+    refuse_unless_file(path)?;
+    let database = Database::new(Address::Sqlite(path), &SCHEMA).map_err(unusable)?;
+    match database.version().await {
+        Ok(None) => Ok(None),
+        Ok(Some(_)) => database.connect().await.map(Some).map_err(refusal),
+        Err(error) => or_legacy(path, refusal(error)).map(|()| None),
+    }
+}
+
+/// SQLite must have refused the file first. To open and close one that this process uses would drop SQLite's locks.
+fn or_legacy(path: &Path, cause: String) -> Result<(), String> {
+    read_legacy(path)?.map(drop).ok_or(cause)
 }
 
 /// Opening a pipe would wait for ever.

@@ -20,9 +20,10 @@ CREATE TABLE evenkeel_state_holds (
     PRIMARY KEY (client, holder)
 ) WITHOUT ROWID;
 
--- `day` is in UTC, from 1 January 1970.
+-- The totals of each day, and again of each month. Days are in UTC, from 1 January 1970.
 CREATE TABLE evenkeel_state_usage (
-    day BIGINT NOT NULL,
+    first_day BIGINT NOT NULL,
+    last_day BIGINT NOT NULL,
     client TEXT NOT NULL,
     deployment TEXT NOT NULL,
     model TEXT NOT NULL,
@@ -33,10 +34,10 @@ CREATE TABLE evenkeel_state_usage (
     used BIGINT NOT NULL,
     wasted BIGINT NOT NULL,
     unpriced_tokens BIGINT NOT NULL,
-    PRIMARY KEY (day, client, deployment, model)
+    PRIMARY KEY (last_day, first_day, client, deployment, model)
 ) WITHOUT ROWID;
 
--- Who made each thing that a provider stores, and what is owed for each background job, by a hash of its id.
+-- Who made each thing that a provider stores, how large it is, and what is owed for each job, by a hash of its id.
 CREATE TABLE evenkeel_state_notes (
     key BLOB NOT NULL PRIMARY KEY,
     note TEXT NOT NULL,

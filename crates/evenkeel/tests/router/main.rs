@@ -22,6 +22,7 @@ mod pools;
 mod principles;
 mod priority;
 mod quota;
+mod reservations;
 mod resume;
 mod routing;
 mod script;

@@ -190,3 +190,21 @@ async fn a_batchs_results_are_fetched_through_the_callers_own_base_url() {
         assert_eq!(ask(&router, get(path)).await.body, body("/v1"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_raw_answer_is_retried_if_it_is_empty_and_broken_if_it_shows_a_cut() {
+    let wav = "RIFF\x28\0\0\0WAVEfmt 0123456789abcdef0123456789abcdef";
+    let list = r#"[{"piece":"a"},{"piece":"b"}]"#;
+    for (path, kind, whole, cut_at) in [
+        ("/v1/audio/speech", "audio/wav", wav, 40),
+        ("/v1/projects/p/locations/l/endpoints/7:streamRawPredict", "application/json", list, 14),
+        ("/v1/projects/p/locations/l/endpoints/7:streamRawPredict", "application/octet-stream", list, 14),
+    ] {
+        let answer = |body| reply(200, body).header("content-type", kind);
+        let (router, _) = alone(&[answer(""), answer(whole), answer(&whole[..cut_at])]);
+        let got = ask(&router, post(path, r#"{"model":"m"}"#)).await;
+        assert_eq!((&*got.body, got.is_broken), (whole, false));
+        let got = ask(&router, post(path, r#"{"model":"m"}"#)).await;
+        assert!(got.is_broken || got.status != 200, "{kind}: {got:?}");
+    }
+}

@@ -163,11 +163,47 @@ async fn a_maker_needs_no_allowed_path_to_fetch_or_cancel_its_response() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_named_clients_and_nowhere_for_the_record_an_unknown_id_is_refused() {
-    let alice = evenkeel::router::NamedClient::new("alice");
-    let (router, _) = scripted(over([open_account()]).client(alice), &[&[reply(200, RESPONSE)]]);
-    send(&router, ALICE, respond("")).await;
-    assert_eq!(send(&router, ALICE, get("/v1/responses/resp_1")).await.status, 200);
-    let got = send(&router, ALICE, get("/v1/responses/resp_2")).await;
-    assert!(got.status == 503 && got.body.contains("`file` under [spend]"), "{got:?}");
+async fn a_fine_tuned_model_belongs_to_the_maker_of_its_job() {
+    let model = "ft:gpt-4o:acme::9a";
+    let done = format!(r#"{{"id":"ftjob-1","fine_tuned_model":"{model}"}}"#);
+    let list = format!(r#"{{"data":[{{"id":"gpt-4o"}},{{"id":"{model}"}}]}}"#);
+    let steps = [reply(200, r#"{"id":"ftjob-1"}"#), reply(200, &done), reply(200, &list), ok()];
+    let (router, _) = scripted(over([open_account()]), &[&steps]);
+    send(&router, ALICE, post("/v1/fine_tuning/jobs", "{}")).await;
+    send(&router, ALICE, get("/v1/fine_tuning/jobs/ftjob-1")).await;
+    assert_eq!(send(&router, BOB, get("/v1/models")).await.body, r#"{"data":[{"id":"gpt-4o"}]}"#);
+    for request in [
+        post("/v1/chat/completions", format!(r#"{{"model":"{model}"}}"#)),
+        post("/v1/chat/completions", format!(r#"{{"model":"{model}:ckpt-step-40"}}"#)),
+        post("/v1/fine_tuning/jobs", format!(r#"{{"model":"{model}"}}"#)),
+        post("/v1/files", upload("file", &format!(r#"{{"body":{{"model":"{model}"}}}}"#))),
+        Request::delete(format!("/v1/models/{}", model.replace(':', "%3A"))).body(Bytes::new()).unwrap(),
+    ] {
+        for (client, status) in [(BOB, 404), (ALICE, 200)] {
+            assert_eq!(send(&router, client, request.clone()).await.status, status, "{request:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_run_makes_is_owned_whether_it_streams_or_not() {
+    let run = r#"{"id":"run_1","thread_id":"thread_1"}"#;
+    let image = r#""content":[{"image_file":{"file_id":"file-1"}}]"#;
+    let stream = format!(
+        "event: thread.run.created\ndata: {run}\n\n\
+         event: thread.message.delta\ndata: {{\"id\":\"msg_1\",\"object\":\"thread.message.delta\",\"delta\":{{{image}}}}}\n\n\
+         event: done\ndata: [DONE]\n\n"
+    );
+    let messages =
+        format!(r#"{{"data":[{{"id":"msg_1","run_id":"run_1","thread_id":"thread_1",{image}}}]}}"#);
+    for (first, body, then) in [(events([text(&stream)]), &*stream, "{}"), (reply(200, run), run, &messages)]
+    {
+        let (router, _) = scripted(over([open_account()]), &[&[first, reply(200, then)]]);
+        let asked = format!(r#"{{"stream":{}}}"#, body != run);
+        assert_eq!(send(&router, ALICE, post("/v1/threads/runs", asked)).await.body, body);
+        send(&router, ALICE, get("/v1/threads/thread_1/messages")).await;
+        for path in ["/v1/threads/thread_1", "/v1/files/file-1/content"] {
+            assert_eq!(send(&router, BOB, get(path)).await.status, 404, "{path} after {body}");
+        }
+    }
 }

@@ -26,7 +26,7 @@ fn large() -> http::Request<bytes::Bytes> {
 async fn what_the_provider_read_is_waste_and_a_refusal_is_free() {
     for (failure, cost) in [
         (server_error(), "3"),
-        (hang(), "4"),
+        (hang(), "3"),
         (reset(), "3"),
         (rate_limited(1), "2"),
         (unreachable(), "2"),
@@ -69,11 +69,13 @@ async fn a_streams_usage_is_read_in_every_grammar() {
 async fn the_limit_holds_under_concurrent_calls_until_the_period_ends() {
     let (router, providers) = limited(11.0, &[ok().after(1000)]);
     ask_together(&router, (0..50).map(|_| large())).await;
-    assert_eq!(providers.calls().len(), 5);
+    // Each costs $2, and may cost $5.
+    assert_eq!(providers.calls().len(), 4);
 
     let got = ask(&router, large()).await;
-    assert_eq!((got.status, got.kind(), got.header("retry-after")), (429, "budget_exceeded", "43196"));
-    sleep(secs(43_196)).await;
+    assert_eq!((got.status, got.kind(), got.header("retry-after")), (429, "budget_exceeded", ""));
+    assert!(got.body.contains("resets on 2026-01-06 at 00:00 UTC"), "{got:?}");
+    sleep(secs(43_200)).await;
     assert_eq!(ask(&router, large()).await.status, 200);
 }
 

@@ -1,6 +1,7 @@
 //! Joins calls to money. An attempt that [`is_metered`] gets its [`Funds`] last in admission, and its guard has them
 //! [`settle`]d once.
 
+mod bounds;
 mod price;
 
 use std::num::NonZeroU32;
@@ -8,20 +9,18 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use super::admission::Waiter;
 use super::call::Notes;
 use super::{Call, Outcome, RequestContext, Scope, Size};
 use crate::spend::store::{UsageKey, UsageSums};
-use crate::spend::{DAY, Ledger, Limits, Nanos, Reservation, unix_seconds};
-use crate::usage::Extras;
+use crate::spend::{DAY, Ledger, Limits, Nanos, Quote, Reservation, unix_seconds};
 use crate::{Error, ErrorKind, SpendLimit, Usage};
-use price::Bounds;
+pub use bounds::Terms;
+use bounds::{Bounds, Unsettled, densest};
 pub(crate) use price::ScopeBilling;
-
-/// How fast a model that says nothing is taken to be writing or reasoning, in tokens a second.
-const UNSEEN_PACE: f64 = 200.0;
 
 /// The money side of one request to a router.
 #[derive(Debug, Default)]
@@ -32,6 +31,8 @@ pub struct RequestBilling {
     pub usage_ledger: OnceLock<Ledger>,
     /// Set only if they are not the default.
     pub terms: OnceLock<Box<Terms>>,
+    /// What the reply has shown a provider's batch to have used, which the attempt then accounts for.
+    pub owed: Mutex<Vec<Bill>>,
     /// The cap that the last attempt to be answered was given, or zero.
     granted_cap: AtomicU32,
 }
@@ -41,43 +42,35 @@ impl RequestBilling {
         Self { job_limit, ..Self::default() }
     }
 
+    pub fn is_of_job(&self) -> bool {
+        self.job_limit.is_some()
+    }
+
     /// The cap that a spend limit put on the answer.
     pub fn granted_cap(&self) -> Option<u32> {
         Some(self.granted_cap.load(Relaxed)).filter(|&cap| cap > 0)
     }
 }
 
-/// What decides a request's highest cost, besides its size.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Terms {
-    /// How many answers it asks for.
-    pub choices: u64,
-    /// How many of those the request's size has multiplied its cap by.
-    pub counted_choices: u64,
-    /// In place of the model's, for what is not text.
-    pub largest_answer: Option<u64>,
-    /// Whether a cap can be put on it.
-    pub takes_cap: bool,
-    /// The provider adds to the prompt, from what it stores or from its own tools.
-    pub has_hidden_input: bool,
-    pub extras: Extras,
-    /// It starts paid work whose size the request does not tell, as a provider's batch does.
-    pub is_unbounded: bool,
-    /// It may bring the bill of a background job, or leave one running.
-    pub concerns_job: bool,
+/// What some calls to one model have used.
+#[derive(Debug)]
+pub struct Bill {
+    pub model: Box<str>,
+    pub calls: u64,
+    pub usage: Usage,
+    /// `None` if the price is not known.
+    pub cost: Option<Nanos>,
 }
 
-impl Terms {
-    pub const PLAIN: Self = Self {
-        choices: 1,
-        counted_choices: 1,
-        largest_answer: None,
-        takes_cap: true,
-        has_hidden_input: false,
-        extras: Extras::NONE,
-        is_unbounded: false,
-        concerns_job: false,
-    };
+impl Bill {
+    pub fn add(&mut self, calls: u64, usage: Usage, cost: Option<Nanos>) {
+        self.calls += calls;
+        self.usage.input = self.usage.input.saturating_add(usage.input);
+        self.usage.output = self.usage.output.saturating_add(usage.output);
+        self.usage.cache_read = self.usage.cache_read.saturating_add(usage.cache_read);
+        self.usage.cache_write = self.usage.cache_write.saturating_add(usage.cache_write);
+        self.cost = cost.map(|cost| cost.saturating_add(self.cost.unwrap_or(0))).or(self.cost);
+    }
 }
 
 /// What a spend limit asks of the attempt that it has let go.
@@ -85,6 +78,8 @@ impl Terms {
 pub struct SpendGrant {
     /// For each of its answers, if it has no cap of its own and the money does not cover the largest.
     pub output_cap: Option<NonZeroU32>,
+    /// On the runs of the provider's own tools, in the same way.
+    pub run_cap: Option<NonZeroU32>,
 }
 
 /// What pays for one attempt. Dropping it frees the money.
@@ -92,8 +87,12 @@ pub struct SpendGrant {
 pub struct Funds {
     reservation: Reservation,
     pub(super) grant: Option<SpendGrant>,
-    /// What an answer that states no usage cannot be above.
-    most_output: u64,
+    /// Set with `grant`.
+    bounds: Option<Bounds>,
+    /// The size of its reply, if that has come whole.
+    pub reply_bytes: Option<usize>,
+    /// What the limits count, if the provider has not said what it will bill.
+    most_cost: Nanos,
     granted: Instant,
     is_free: bool,
     pub job: Option<JobPart>,
@@ -105,7 +104,7 @@ pub enum JobPart {
     /// The job runs on, so the rest of the reservation stays.
     Starts(u128),
     /// The attempt is free in itself, but has found the job finished, and pays what is still owed.
-    Ends { job: u128, model: Box<str>, usage: Usage, cost: Option<Nanos> },
+    Ends(u128, Bill),
 }
 
 /// Whether anything keeps count of what the call costs.
@@ -185,66 +184,75 @@ pub(super) async fn try_reserve(waiter: &mut Waiter<'_>) -> Result<Option<Box<Fu
     let (scope, call) = (waiter.scope, waiter.call);
     let limits = limits(scope, call);
     if costs_nothing(scope, call.size) || !limits.are_binding() {
-        let (reservation, is_free) = (limits.without_reserving(), call.size.is_free);
-        return Ok(Some(Box::new(Funds {
-            reservation,
-            grant: None,
-            most_output: u64::MAX,
-            granted: waiter.now,
-            is_free,
-            job: None,
-        })));
+        return Ok(Some(Box::new(Funds::new(limits.without_reserving(), call.size.is_free, waiter.now))));
     }
-    let bounds = bounds(scope, call)?;
-    let reservation = limits.try_reserve(bounds.quote, scope.target.env.date()).await?;
+    let (bounds, quote) = quote(scope, call)?;
+    let reservation = limits.try_reserve(quote, scope.target.env.date()).await?;
     // A ledger that is slow has held the call as a queue would.
     if Instant::now() > waiter.now + Duration::from_millis(10) {
         waiter.woke();
     }
-    Ok(reservation.map(|reservation| Funds::new(reservation, &bounds)))
+    Ok(reservation.map(|reservation| Funds::under_limit(reservation, scope, bounds, quote)))
 }
 
 /// Waits for money until the deadline. A lack of it is no reason to change the model, so the call does not spill.
 pub(super) async fn reserve(waiter: &mut Waiter<'_>) -> Result<Box<Funds>, Error> {
     let (scope, call) = (waiter.scope, waiter.call);
-    let (limits, bounds) = (limits(scope, call), bounds(scope, call)?);
-    let reserved = timeout_at(call.deadline, limits.reserve(bounds.quote, || scope.target.env.date())).await;
+    let (limits, (bounds, quote)) = (limits(scope, call), quote(scope, call)?);
+    let reserved =
+        timeout_at(call.deadline, limits.reserve(quote, call.turn.priority, || scope.target.env.date()))
+            .await;
     waiter.woke();
     let late = |_| {
         let message = "the call reached its deadline while running calls had reserved what is left under the spend \
                        limit; a cap on their output would let more run at once";
         Error::new(ErrorKind::QueueFull, message).with_retry_after(Duration::from_secs(1))
     };
-    Ok(Funds::new(reserved.map_err(late)??, &bounds))
+    Ok(Funds::under_limit(reserved.map_err(late)??, scope, bounds, quote))
 }
 
-fn bounds(scope: &Scope, call: &Call<'_>) -> Result<Bounds, Error> {
+fn quote(scope: &Scope, call: &Call<'_>) -> Result<(Bounds, Quote), Error> {
     scope.warn_of_guessed_price();
-    Bounds::of(scope, call.size, terms(call), call.context.is_some()).ok_or_else(|| unpriced(scope))
+    let bounds = Bounds::of(scope, call.size, terms(call), call.context.is_some());
+    Ok((bounds, bounds.quote(scope).ok_or_else(|| unpriced(scope))?))
 }
 
 impl Funds {
-    fn new(reservation: Reservation, bounds: &Bounds) -> Box<Self> {
-        let output_cap = bounds.cap_for(reservation.amount());
-        let most_output = output_cap.map_or(bounds.most_output, |cap| cap.get().into());
-        Box::new(Self {
+    fn new(reservation: Reservation, is_free: bool, granted: Instant) -> Self {
+        Self {
             reservation,
-            grant: Some(SpendGrant { output_cap }),
-            most_output,
-            granted: Instant::now(),
-            is_free: false,
+            grant: None,
+            bounds: None,
+            reply_bytes: None,
+            most_cost: 0,
+            granted,
+            is_free,
             job: None,
-        })
+        }
     }
 
-    /// A provider bills what it wrote before it was hung up on, and never says how much. A limit assumes the worst.
-    fn with_unseen_output(&self, usage: Usage, first_token: Option<Instant>) -> Usage {
-        if self.grant.is_none() || (first_token.is_none() && usage.output > 0) {
-            return usage;
-        }
-        let silence = first_token.unwrap_or_else(Instant::now) - self.granted;
-        let unseen = ((silence.as_secs_f64() * UNSEEN_PACE) as u64).min(self.most_output);
-        Usage { output: usage.output.max(unseen), ..usage }
+    fn under_limit(reservation: Reservation, scope: &Scope, mut bounds: Bounds, quote: Quote) -> Box<Self> {
+        let grant = Some(bounds.fit(scope, quote, reservation.amount()));
+        Box::new(Self { grant, bounds: Some(bounds), ..Self::new(reservation, false, Instant::now()) })
+    }
+
+    /// A limit assumes the worst of a call whose provider has given no final count. Reports keep to the estimate.
+    fn assume_the_worst(&mut self, scope: &Scope, notes: Notes, was_cut: bool) {
+        let is_stream = notes.first_token.is_some();
+        let is_final =
+            |usage: Usage| !usage.extras.is_estimate && (!was_cut || (!is_stream && usage.output > 0));
+        let Some(bounds) = self.bounds.filter(|_| self.job.is_none() && !notes.usage.is_some_and(is_final))
+        else {
+            return;
+        };
+        let streamed = notes.usage.filter(|_| is_stream).map(|usage| densest(usage.output));
+        let call = Unsettled {
+            usage: notes.usage,
+            most_seen: streamed.or(self.reply_bytes.map(|bytes| bytes as u64)),
+            cut_after: was_cut.then(|| self.granted.elapsed()),
+        };
+        self.most_cost =
+            scope.cost(bounds.most_used(scope, &call)).unwrap_or(0).min(self.reservation.amount());
     }
 
     pub fn is_under_limit(&self) -> bool {
@@ -252,32 +260,41 @@ impl Funds {
     }
 }
 
-/// The tokens that the provider will charge for.
-pub(super) fn billed(size: Size, notes: Notes, outcome: Outcome<'_>, funds: Option<&Funds>) -> Usage {
+/// The tokens that the provider will charge for, as far as they are known.
+pub(super) fn billed(
+    scope: &Scope,
+    size: Size,
+    notes: Notes,
+    outcome: Outcome<'_>,
+    funds: Option<&mut Funds>,
+) -> Usage {
     use ErrorKind::{InvalidResponse, Network, ServerError, Timeout};
-    let read = notes.usage.unwrap_or(Usage::new(size.input, 0));
-    let abandoned = || funds.map_or(read, |funds| funds.with_unseen_output(read, notes.first_token));
-    match outcome {
-        _ if size.is_free => Usage::default(),
-        Outcome::Answered => notes.usage.unwrap_or_else(|| {
-            Usage::new(
-                size.input,
-                size.typical().output.min(funds.map_or(u64::MAX, |funds| funds.most_output)),
-            )
-        }),
-        Outcome::Cancelled => abandoned(),
-        Outcome::Failed(error) => {
-            let was_read = matches!(error.kind(), ServerError | Timeout | Network | InvalidResponse)
-                && !error.is_unsent()
-                && !matches!(error.status(), Some(400..500));
-            let was_read = was_read || notes.first_token.is_some();
-            match was_read {
-                true if error.kind() == Timeout && error.status().is_none() => abandoned(),
-                true => read,
-                false => Usage::default(),
-            }
+    let mut usage = notes.usage.unwrap_or(Usage::new(size.input, 0));
+    usage.extras.is_estimate = false;
+    let was_cut = match outcome {
+        _ if size.is_free => return Usage::default(),
+        Outcome::Answered => false,
+        Outcome::Cancelled => true,
+        Outcome::Failed(_) if notes.first_token.is_some() => true,
+        Outcome::Failed(error) if error.is_unsent() || matches!(error.status(), Some(400..500)) => {
+            return Usage::default();
         }
+        Outcome::Failed(error) => match error.kind() {
+            Timeout if error.status().is_none() => true,
+            ServerError | Timeout | Network | InvalidResponse => return usage,
+            _ => return Usage::default(),
+        },
+    };
+    let bounds = funds.as_ref().and_then(|funds| funds.bounds.as_ref());
+    if notes.usage.is_none() && !was_cut {
+        usage.output = size.typical().output.min(bounds.map_or(u64::MAX, Bounds::most_output));
     }
+    // A program's own call that reports nothing has an answer that we cannot see the size of.
+    if let Some(funds) = funds.filter(|funds| was_cut || notes.usage.is_some() || funds.reply_bytes.is_some())
+    {
+        funds.assume_the_worst(scope, notes, was_cut);
+    }
+    usage
 }
 
 /// Charges an attempt that was billed for `usage`. Gives the usage and cost to report, and any job's model.
@@ -288,37 +305,50 @@ pub(super) fn settle(
     usage: Usage,
     outcome: Outcome<'_>,
 ) -> (Usage, Option<Nanos>, Option<Box<str>>) {
-    let own_cost = if funds.is_free { None } else { scope.cost(usage) };
-    let (job, usage, cost, model) = match funds.job {
-        None => (None, usage, own_cost, None),
-        Some(JobPart::Starts(job)) => (Some(job), usage, own_cost, None),
-        Some(JobPart::Ends { job, model, usage, cost }) => (Some(job), usage, cost, Some(model)),
+    let (now, is_used) = (scope.target.env.date(), matches!(outcome, Outcome::Answered));
+    let record = |model: &str, calls, usage: Usage, cost| {
+        let Some((context, ledger)) =
+            context.and_then(|context| Some((context, context.billing.usage_ledger.get()?)))
+        else {
+            return;
+        };
+        if usage != Usage::default() {
+            let client = context.client.as_ref().map(|client| client.name.clone());
+            let (day, deployment) = (unix_seconds(now) / DAY, scope.target.name.clone());
+            let key = UsageKey { day, client, deployment, model: model.into() };
+            ledger.record_usage(key, sums(calls, usage, cost, is_used));
+        }
     };
-    let now = scope.target.env.date();
-    if let Some(context) = context {
-        let is_used = matches!(outcome, Outcome::Answered);
-        if is_used {
-            let cap = funds.grant.and_then(|grant| grant.output_cap);
-            context.billing.granted_cap.store(cap.map_or(0, NonZeroU32::get), Relaxed);
-        }
-        if let Some(ledger) = context.billing.usage_ledger.get().filter(|_| usage != Usage::default()) {
-            let key = UsageKey {
-                day: unix_seconds(now) / DAY,
-                client: context.client.as_ref().map(|client| client.name.clone()),
-                deployment: scope.target.name.clone(),
-                model: model.as_ref().unwrap_or(&scope.model).clone(),
-            };
-            ledger
-                .record_usage(key, UsageSums { calls: model.is_none().into(), ..sums(usage, cost, is_used) });
-        }
+    if let Some(context) = context.filter(|_| is_used) {
+        let cap = funds.grant.and_then(|grant| grant.output_cap);
+        context.billing.granted_cap.store(cap.map_or(0, NonZeroU32::get), Relaxed);
     }
-    funds.reservation.settle(cost.unwrap_or(0), job, now);
+    let (job, owed) = match (funds.job, context) {
+        (Some(JobPart::Starts(job)), _) => (Some(job), Vec::new()),
+        (Some(JobPart::Ends(job, bill)), _) => (Some(job), vec![bill]),
+        (None, Some(context)) if funds.is_free => (None, std::mem::take(&mut *context.billing.owed.lock())),
+        (None, _) => (None, Vec::new()),
+    };
+    owed.iter().for_each(|bill| record(&bill.model, bill.calls, bill.usage, bill.cost));
+    let sum = owed.into_iter().reduce(|mut sum, bill| {
+        sum.add(bill.calls, bill.usage, bill.cost);
+        sum
+    });
+    let (usage, cost, model) = match sum {
+        Some(bill) => (bill.usage, bill.cost, Some(bill.model)),
+        None => {
+            let cost = if funds.is_free { None } else { scope.cost(usage) };
+            record(&scope.model, 1, usage, cost);
+            (usage, cost, None)
+        }
+    };
+    funds.reservation.settle(cost.unwrap_or(0).max(funds.most_cost), job, now);
     (usage, cost, model)
 }
 
-fn sums(usage: Usage, cost: Option<Nanos>, is_used: bool) -> UsageSums {
+fn sums(calls: u64, usage: Usage, cost: Option<Nanos>, is_used: bool) -> UsageSums {
     UsageSums {
-        calls: 1,
+        calls,
         input_tokens: usage.input,
         cached_tokens: usage.cache_read,
         output_tokens: usage.output,

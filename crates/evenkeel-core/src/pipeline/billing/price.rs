@@ -1,23 +1,18 @@
-//! What tokens cost at a scope, and the most that a call can cost there.
+//! What tokens cost at a scope.
 
-use std::num::NonZeroU32;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::Terms;
-use crate::pipeline::{Scope, Size};
-use crate::spend::{Nanos, Quote, largest_answer};
+use crate::pipeline::Scope;
+use crate::spend::Nanos;
+use crate::spend::models::LARGEST_WINDOW;
 use crate::{Price, Usage};
-
-/// The lowest cap that is granted. OpenAI's Responses API takes none lower.
-const SMALLEST_CAP: u64 = 16;
-/// What a provider is taken to add to a prompt from what it stores, or from its own tools.
-const HIDDEN_INPUT: u64 = 200_000;
 
 /// What billing has learned of a scope.
 #[derive(Debug, Default)]
 pub struct ScopeBilling {
     price: OnceLock<Option<KnownPrice>>,
+    context_window: OnceLock<Option<u64>>,
     has_warned: AtomicBool,
     /// It answers a Chat stream only if that does not ask for its usage.
     pub refuses_stream_options: AtomicBool,
@@ -68,6 +63,18 @@ impl Scope {
         }
     }
 
+    pub(super) fn context_window(&self) -> u64 {
+        #[cfg(feature = "prices")]
+        self.billing.context_window.get_or_init(|| {
+            crate::spend::table::context_window(
+                &self.model,
+                self.target.base_url.as_deref(),
+                self.target.env.date(),
+            )
+        });
+        self.billing.context_window.get().copied().flatten().unwrap_or(LARGEST_WINDOW)
+    }
+
     fn known_price(&self) -> Option<&KnownPrice> {
         let set = || self.target.settings.price.map(|price| KnownPrice { price, is_guess: false });
         self.billing.price.get_or_init(|| set().or_else(|| self.listed_price())).as_ref()
@@ -87,48 +94,5 @@ impl Scope {
     #[cfg(not(feature = "prices"))]
     fn listed_price(&self) -> Option<KnownPrice> {
         None
-    }
-}
-
-/// The range of what one call may cost.
-pub(super) struct Bounds {
-    pub(super) quote: Quote,
-    /// In tokens, over all its answers.
-    pub(super) most_output: u64,
-    /// For a call that may be given a cap: the cost of its input, and that with the model's largest answers.
-    uncapped: Option<(Nanos, Nanos)>,
-    largest_answer: u64,
-}
-
-impl Bounds {
-    /// `is_estimate` says that the input was only judged by its bytes. `None` if the price is not known.
-    pub(super) fn of(scope: &Scope, size: Size, terms: &Terms, is_estimate: bool) -> Option<Self> {
-        let cost = |input, output| {
-            let usage = Usage { extras: terms.extras, ..Usage::new(input, output) };
-            Some(scope.cost(usage)?.max(scope.cost(usage.with_cache_write(input))?))
-        };
-        // The estimate is a token for four bytes. Dense text has twice as many, and no text over one for each byte.
-        let (dense, most) =
-            if is_estimate { (size.input * 2, size.input * 4) } else { (size.input, size.input) };
-        let most = most.saturating_add(if terms.has_hidden_input { HIDDEN_INPUT } else { 0 });
-        let largest_answer = terms.largest_answer.unwrap_or_else(|| largest_answer(&scope.model));
-        let each = size.output_cap.map_or(largest_answer, |cap| cap / terms.counted_choices);
-        let output = each.saturating_mul(terms.choices);
-
-        let mut quote = Quote { least: cost(dense, output)?, most: cost(most, output)? };
-        let mut uncapped = None;
-        if size.output_cap.is_none() && terms.takes_cap {
-            uncapped = Some((cost(dense, 0)?, quote.least));
-            quote.least = cost(dense, SMALLEST_CAP * terms.choices)?;
-        }
-        Some(Self { quote, most_output: output, uncapped, largest_answer })
-    }
-
-    /// The tokens of each answer that `amount` pays for, unless it pays for the largest.
-    pub(super) fn cap_for(&self, amount: Nanos) -> Option<NonZeroU32> {
-        let (input, whole) = self.uncapped.filter(|&(input, whole)| amount < whole && input < whole)?;
-        let tokens = u128::from(amount.saturating_sub(input)) * u128::from(self.largest_answer)
-            / u128::from(whole - input);
-        NonZeroU32::new(tokens.max(SMALLEST_CAP.into()) as u32)
     }
 }

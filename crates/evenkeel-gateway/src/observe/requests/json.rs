@@ -34,6 +34,7 @@ pub(super) struct RequestJson<'a> {
 #[derive(Serialize)]
 struct AttemptJson<'a> {
     deployment: &'a str,
+    model: Option<&'a str>,
     /// From the request's arrival to the sending.
     start_seconds: f64,
     queued_seconds: f64,
@@ -78,6 +79,7 @@ fn rfc3339<S: Serializer>(time: &SystemTime, out: S) -> Result<S::Ok, S::Error> 
 fn attempts<'a, S: Serializer>(report: &&'a RequestReport, out: S) -> Result<S::Ok, S::Error> {
     out.collect_seq(report.attempts.iter().map(|attempt: &'a AttemptRecord| AttemptJson {
         deployment: &attempt.deployment,
+        model: Some(&*attempt.model).filter(|model| !model.is_empty()),
         start_seconds: seconds(attempt.sent - report.arrived),
         queued_seconds: seconds(attempt.queued),
         seconds: seconds(attempt.ended.unwrap_or(report.arrived + report.elapsed) - attempt.sent),

@@ -107,17 +107,17 @@ local function settle(report)
   return { total.ends, total.born, total.spent, counted, held_by_others, number_at(total.key, 'pledged') }
 end
 
--- A day's rows past this many have their models counted together.
+-- A hash's rows past this many have their models counted together, so that only the config can make it larger.
 local MOST_ROWS = 20000
 
--- A day is a hash from a row's client, deployment and model to its sums, which have spaces between them.
-local function add_usage(usage, days_kept)
-  local key, row = prefix .. 'usage:' .. whole(usage.day), usage.row
+-- A day or a month is a hash from a row's client, deployment and model to its sums, which have spaces between them.
+local function add_usage(usage)
+  local key, row = prefix .. usage.key, usage.row
   if redis.call('HLEN', key) >= MOST_ROWS and redis.call('HEXISTS', key, row) == 0 then row = usage.other end
   local stored, sums = string.gmatch(redis.call('HGET', key, row) or '', '%d+'), {}
   for column, more in ipairs(usage.sums) do sums[column] = whole((stored() or 0) + more) end
   redis.call('HSET', key, row, table.concat(sums, ' '))
-  redis.call('EXPIREAT', key, whole((usage.day + days_kept + 1) * DAY))
+  redis.call('EXPIREAT', key, whole(usage.expires))
 end
 
 -- A stalled server may run a batch long after its sender gave up on it and sent the same again.
@@ -127,7 +127,7 @@ redis.call('HSET', last, 'batch', whole(session))
 keep(last, DAY * 1000)
 if batch.usage_number > number_at(last, 'usage') then
   redis.call('HSET', last, 'usage', whole(batch.usage_number))
-  for _, usage in ipairs(batch.usage) do add_usage(usage, batch.usage_days) end
+  for _, usage in ipairs(batch.usage) do add_usage(usage) end
 end
 
 local standings, notes = {}, {}
@@ -137,7 +137,7 @@ for _, note in ipairs(batch.notes) do
   if note[2] == cjson.null then
     redis.call('DEL', key)
   else
-    redis.call('SET', key, note[2], 'NX', 'EX', whole(batch.note_days * DAY))
+    redis.call('SET', key, note[2], 'NX', 'EX', whole(note[3] * DAY))
   end
 end
 for place, key in ipairs(batch.lookups) do notes[place] = redis.call('GET', prefix .. 'note:' .. key) end
