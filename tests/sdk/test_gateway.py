@@ -187,3 +187,11 @@ def test_the_gateways_own_refusals_raise_the_sdks_own_errors(
     app = App(bench.serve("answer", policy=policy), stream, model="gpt-4o", prompt="hi " * 500)
     assert cause in refusal(dialect, app, status)
     assert not bench.provider.calls
+
+
+@pytest.mark.parametrize("target", ["chat", "responses", "messages", "gemini"])
+def test_a_translated_reply_passes_the_sdks_strict_validation(
+    bench: Bench, dialect: Dialect, stream: bool, target: str
+) -> None:
+    url = bench.serve("answer", deployment=f'translate_to = "{target}"')
+    assert dialect(App(url, stream)) == ANSWER
