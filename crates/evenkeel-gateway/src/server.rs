@@ -18,6 +18,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::connection::{self, Surplus};
+use crate::observe::idle_checks;
 use crate::{Gateway, eviction};
 
 const BACKLOG: u32 = 4096;
@@ -56,6 +57,7 @@ pub async fn serve(
         () = async { stop.await; drain(gateway, &places.permits, most).await } => {}
         never = eviction::run(gateway) => match never {},
         never = watch_key_files(gateway) => match never {},
+        never = idle_checks::run(gateway) => match never {},
         never = accept(gateway, listener, &places, shares.surplus) => match never {},
     }
     refusal_log::flush();

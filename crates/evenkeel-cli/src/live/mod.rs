@@ -35,12 +35,12 @@ pub async fn check(config: &Config, models: &[String]) -> anyhow::Result<Report>
     let router = runtime.load(config, builder, crate::wiring::connect(config, Default::default())?)?;
 
     let subjects = plan::subjects(&router, models);
-    let mut by_deployment = BTreeMap::<_, Vec<_>>::new();
+    let mut by_server = BTreeMap::<_, Vec<_>>::new();
     for subject in &subjects {
-        by_deployment.entry(&subject.deployment).or_default().push(subject);
+        by_server.entry(&subject.base_url).or_default().push(subject);
     }
-    // Side by side, but one call at a time at each, so that no limit of a provider's is met.
-    let tested = join_all(by_deployment.into_values().map(|subjects| test_in_turn(&router, subjects))).await;
+    // Each server gets one call at a time, so that no limit of a provider's is met.
+    let tested = join_all(by_server.into_values().map(|subjects| test_in_turn(&router, subjects))).await;
     runtime.close().await;
 
     let mut rows: Vec<_> = tested.into_iter().flatten().collect();
@@ -64,8 +64,7 @@ fn add_costs_to(bill: Arc<Mutex<Bill>>) -> impl Fn(&Event<'_>) + Send + Sync + '
 async fn test_in_turn(router: &Router, subjects: Vec<&Subject>) -> Vec<Row> {
     let mut rows: Vec<Row> = Vec::new();
     for subject in subjects {
-        let same =
-            rows.iter().find(|row| row.subject.model == subject.model && row.subject.api == subject.api);
+        let same = rows.iter().find(|row| row.subject.gets_the_same_calls_as(subject));
         let mut results = same.map(|row| row.results.clone()).unwrap_or_default();
         if same.is_none() {
             for &test in subject.tests() {

@@ -14,6 +14,7 @@ pub struct Subject {
     pub place: usize,
     pub route: String,
     pub deployment: Arc<str>,
+    pub base_url: String,
     pub step: StepId,
     /// The model that the request names, which the step may replace.
     pub asked_for: String,
@@ -33,6 +34,10 @@ pub enum Untried {
 }
 
 impl Subject {
+    pub fn gets_the_same_calls_as(&self, other: &Self) -> bool {
+        self.deployment == other.deployment && self.model == other.model && self.api == other.api
+    }
+
     pub fn tests(&self) -> &'static [Test] {
         if self.api == Api::Embeddings { &[Test::Text] } else { &Test::ALL }
     }
@@ -58,6 +63,7 @@ pub fn subjects(router: &Router, models: &[String]) -> Vec<Subject> {
                     place: subjects.len(),
                     route: route.name.clone(),
                     deployment: step.name.clone(),
+                    base_url: step.base_url.clone(),
                     step: step.id,
                     asked_for: named.cloned().unwrap_or_else(|| route.name.replace('*', "any")),
                     model: model.cloned(),

@@ -2,12 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::process::evenkeel;
+use crate::process::{Gateway, evenkeel, until};
 use crate::provider::{ANSWER, Provider, SERVER_ERROR};
 
 const KEY: (&str, &str) = ("KEY", "sk-made-up-0123456789");
 const BAD_KEY: (u16, &str) =
     (401, r#"{"error":{"message":"Incorrect API key provided: sk-made-up-0123456789"}}"#);
+const LIST: (u16, &str) = (200, r#"{"data":[]}"#);
 const STREAM: (u16, &str) = (
     200,
     "data: {\"choices\":[{\"delta\":{\"content\":\"Hi\"},\"finish_reason\":\"stop\"}]}\n\ndata: [DONE]\n\n",
@@ -82,4 +83,37 @@ async fn no_retry_fallback_cache_or_resumption_hides_a_failure_and_a_model_is_pa
     let (_, table) = live(&config, &[]).await;
     assert_eq!(table.matches("auth (HTTP 401): Incorrect API key").count(), 1, "{table}");
     assert!(table.contains("Fix: Give it a valid key") && table.contains("8 not tested"), "{table}");
+}
+
+async fn status(gateway: &Gateway, name: &str) -> Value {
+    let status = gateway.get("/_evenkeel/status", &[]).await.json();
+    status["deployments"].as_array().unwrap().iter().find(|one| one["name"] == name).unwrap().clone()
+}
+
+#[tokio::test]
+async fn an_idle_deployment_with_a_dead_key_is_down_until_a_check_or_a_call_succeeds() {
+    let (used, unused) =
+        (Provider::start(&[BAD_KEY, ANSWER]).await, Provider::start(&[BAD_KEY, BAD_KEY, LIST]).await);
+    let off = Provider::start(&[BAD_KEY]).await;
+    let checked = |provider: &Provider, name, every| {
+        format!(
+            "{}apis = ['chat']\napi_key_env = 'KEY'\ncheck_every = '{every}'\n",
+            provider.deployment(name)
+        )
+    };
+    let config =
+        [checked(&used, "used", "2s"), checked(&unused, "unused", "1s"), checked(&off, "off", "0s")].concat();
+    let gateway = Gateway::start(&config, &[KEY]).await;
+    let becomes = async |name, state| {
+        until(state, async || Some(status(&gateway, name).await).filter(|status| status["state"] == state))
+            .await
+    };
+    assert_eq!(becomes("used", "down").await["reason"], "It rejects its API key (HTTP 401).");
+    assert_eq!(gateway.chat(&[]).await.status, 200);
+    assert_eq!(status(&gateway, "used").await["state"], "healthy");
+
+    gateway.logs("up again").await;
+    becomes("unused", "idle").await;
+    assert_eq!(gateway.log().matches("the idle deployment is down").count(), 2, "{}", gateway.log());
+    assert!(off.calls().is_empty() && !gateway.log().contains(KEY.1));
 }

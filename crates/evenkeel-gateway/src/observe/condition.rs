@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use evenkeel_config::Config;
 use evenkeel_core::pipeline::{DeploymentStatus, QuotaStatus};
+use evenkeel_core::policy::health::verdict::{HealthState, Verdict};
 
 use super::calls::{CallLog, CallersChoose};
 use super::stats::Stats;
@@ -22,7 +23,12 @@ pub(super) struct Condition {
 }
 
 impl Condition {
-    pub(super) fn new(status: DeploymentStatus, stats: &Stats, config: &Config) -> Self {
+    pub(super) fn new(mut status: DeploymentStatus, stats: &Stats, config: &Config) -> Self {
+        let failed_check = stats.deployments.get(&*status.name).and_then(|stats| stats.failed_check.clone());
+        if failed_check.is_some() && status.verdict.state < HealthState::Down {
+            status.verdict =
+                Verdict { state: HealthState::Down, reason: failed_check, class: None, wait: None };
+        }
         let own = config.file.deployments.get(&*status.name);
         let choices = own.map(|own| CallersChoose { key: own.forward_key, model: own.model.is_none() });
         Self {

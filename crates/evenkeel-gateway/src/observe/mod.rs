@@ -11,6 +11,7 @@ mod condition;
 mod failures;
 mod histogram;
 mod history;
+pub(crate) mod idle_checks;
 mod line_queue;
 mod metrics;
 mod page;

@@ -54,6 +54,10 @@ pub(super) struct DeploymentStats {
     pub(super) retry_wait: Histogram,
     pub(super) bills: ByName<Bill>,
     pub(super) calls: CallLog,
+    /// When its last call or idle check ended.
+    pub(super) last_contact: Duration,
+    /// Why an idle check found it down, if nothing has succeeded since.
+    pub(super) failed_check: Option<String>,
 }
 
 impl Default for Stats {
@@ -167,7 +171,9 @@ impl DeploymentStats {
         *self.attempts.entry(ending).or_default() += 1;
         if ending == Ending::Answered {
             self.duration.add(attempt.elapsed);
+            self.failed_check = None;
         }
+        self.last_contact = uptime;
         self.calls.add(attempt, uptime);
     }
 

@@ -13,13 +13,13 @@ use super::verdict::AnswerEnding;
 use crate::body::{ChunkBuffer, LARGEST_REPLY, too_large};
 use crate::memory::ReplyRoom;
 use crate::routing::affinity::Affinity;
-use crate::upstream::document::botched;
 use crate::upstream::translation::StreamTranslator;
 use crate::{Body, Commit};
 use evenkeel_core::classify::failure;
 use evenkeel_core::pipeline::{Gaps, Progress, Scope, Target, Watchdog};
 use evenkeel_core::{Error, ErrorKind, Usage};
 use evenkeel_providers::ending::Ending;
+use evenkeel_providers::ending::botched_error;
 use evenkeel_providers::endpoint::Api;
 use evenkeel_providers::framing::{Framer, Framing, sse};
 use evenkeel_providers::stream::{EventKind, Grammar, Reader};
@@ -258,7 +258,7 @@ impl Guard {
         if let Some(event) = self.framing.first(&rest)? {
             match self.read(&event) {
                 EventKind::Failure => return Err(self.provider_failure(&event, None, headers)),
-                EventKind::Botched(reason) => return Err(botched(reason)),
+                EventKind::Botched(reason) => return Err(botched_error(reason)),
                 kind => is_torn = matches!(kind, EventKind::Garbled | EventKind::Cut),
             }
         }
@@ -304,7 +304,7 @@ impl Guard {
                     Error::new(ErrorKind::InvalidResponse, "the provider sent a stream event that is garbled")
                 }
                 EventKind::Cut => cut(),
-                EventKind::Botched(reason) => botched(reason),
+                EventKind::Botched(reason) => botched_error(reason),
                 EventKind::Failure if !self.has_grammar() => {
                     // Gemini's SDK expects a blocked prompt as an item of its list.
                     let is_list = self.reader.grammar.and_then(Grammar::text_api) == Some(Api::Gemini);

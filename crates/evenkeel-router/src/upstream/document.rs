@@ -20,6 +20,7 @@ use crate::{Body, ParsedRequest};
 use evenkeel_core::classify::failure;
 use evenkeel_core::pipeline::AttemptGuard;
 use evenkeel_core::{Error, ErrorKind, Usage};
+use evenkeel_providers::ending::botched_error;
 use evenkeel_providers::endpoint::Endpoint;
 use evenkeel_providers::reply::{self, NoAnswer, ParsedReply};
 
@@ -98,12 +99,8 @@ pub(crate) async fn read_answer<'a>(
 pub(crate) fn no_answer(why: NoAnswer, head: (StatusCode, HeaderMap), body: Bytes, now: SystemTime) -> Error {
     match why {
         NoAnswer::Unexplained => failure(head.0, head.1, body, now),
-        NoAnswer::Botched(reason, _) => botched(reason),
+        NoAnswer::Botched(reason, _) => botched_error(reason),
     }
-}
-
-pub(crate) fn botched(reason: &str) -> Error {
-    Error::new(ErrorKind::InvalidResponse, format!("the model gave no answer, and finished with {reason}"))
 }
 
 /// What was stated, with the estimate for a call that states no tokens.

@@ -34,7 +34,7 @@ const FIXED: [(&str, &str); 4] = [
     ("service_tier", r#""default""#),
 ];
 
-pub(crate) fn settings(request: Node<'_>) -> Echo {
+pub(super) fn settings(request: Node<'_>) -> Echo {
     let asked = |name| request.at(name).given().filter(|value| value.raw().len() <= LARGEST_SETTING);
     let as_asked = AS_ASKED.map(|(name, default)| {
         (name, asked(name).map_or(Cow::Borrowed(default), |value| value.raw().to_owned().into()))

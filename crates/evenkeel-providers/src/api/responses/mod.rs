@@ -1,5 +1,6 @@
 //! OpenAI's Responses.
 
+mod echo;
 mod events;
 mod read_request;
 mod reply;

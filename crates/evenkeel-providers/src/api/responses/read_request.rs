@@ -16,7 +16,7 @@ impl crate::api::ReadRequest for super::Responses {
         body: Node<'a>,
         omissions: &mut Omissions<'_>,
     ) -> Result<Request<'a>, Refusal> {
-        let mut request = Request { echo: super::reply::echo::settings(body), ..Request::default() };
+        let mut request = Request { echo: super::echo::settings(body), ..Request::default() };
         let (mut input, mut choice) = (None, None);
         for (name, value) in omissions.fields(body)? {
             match name {

@@ -1,8 +1,5 @@
 //! Reads and writes a whole Responses reply, and the parts that its stream shares.
 
-#[path = "echo.rs"]
-pub(super) mod echo;
-
 use crate::json::build::{Json, object};
 use crate::json::node::Node;
 use crate::json::text::Text;
