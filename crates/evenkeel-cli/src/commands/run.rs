@@ -34,7 +34,7 @@ command gets in the SDKs' key variables. The exit code is the command's.";
 
 /// Run a command with a gateway of its own, and point the official SDKs at it
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES, mut_group("Source", |group| group.required(false)))]
+#[command(after_help = EXAMPLES, mut_group("ConfigChoice", |group| group.required(false)))]
 pub struct Args {
     #[command(flatten)]
     source: ConfigChoice,
