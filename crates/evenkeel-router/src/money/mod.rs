@@ -57,7 +57,7 @@ pub(super) fn attempt<'a>(
     Either::Right(Box::pin(async move {
         let polled = jobs::polled(&router.table, parsed).await;
         loop {
-            let router = amendments.applied_to(router);
+            let router = if amendments.is_empty() { router.clone() } else { amendments.applied_to(router) };
             match attempt::attempt(
                 &router,
                 upstream,

@@ -61,9 +61,10 @@ async fn as_a_probe_it_frees_the_slot() {
 
 #[tokio::test(start_paused = true)]
 async fn it_pays_for_what_the_model_could_have_written_by_then_and_frees_the_rest() {
-    let ((limit, pipeline), llm) = (metered(1003.0), Llm::new([Hang, Answer]));
-    hang_up_after(1, pipeline.request().tokens(3).max_output_tokens(1000).call(|_| llm.complete())).await;
-    assert_eq!(limit.spent(), 203.0);
+    let ((limit, pipeline), llm) = (metered(9003.0), Llm::new([Hang, Answer]));
+    hang_up_after(1, pipeline.request().tokens(3).max_output_tokens(9000).call(|_| llm.complete())).await;
+    // One second, and five more until the provider notices.
+    assert_eq!(limit.spent(), 3003.0);
     buy(&pipeline, &llm).await.unwrap();
 }
 

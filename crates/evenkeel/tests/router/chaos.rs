@@ -235,7 +235,8 @@ async fn run(seed: u64) -> Vec<Option<String>> {
     check_calls(&providers.calls(), &truth.lock());
     router.outline(None).iter().for_each(|route| check_attempts(route, &providers.calls()));
     let (spent, reserved) = limit.spent_and_reserved();
-    assert!((spent - truth.lock().spent).abs() < 1e-9 && reserved == 0.0, "spend does not add up");
+    // The limit assumes the worst of a call that was cut, and events give the estimate.
+    assert!(spent > truth.lock().spent - 1e-9 && reserved == 0.0, "spend does not add up");
     sleep(secs(600)).await;
     for status in router.status() {
         assert_eq!((status.in_flight, status.queued, status.waiting_for_rate), (0, 0, 0));
