@@ -15,7 +15,7 @@ pub enum UsageSource {
 }
 
 impl Config {
-    pub(super) fn records_usage(&self) -> bool {
+    pub fn records_usage(&self) -> bool {
         self.file.spend.is_some() || !self.file.clients.is_empty()
     }
 

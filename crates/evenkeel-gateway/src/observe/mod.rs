@@ -60,6 +60,7 @@ pub struct Snapshot {
     clients: Vec<ClientSnapshot>,
     /// The viewer is one client among others, so nothing may be shown that another client's requests went into.
     is_for_one_client: bool,
+    records_usage: bool,
     dropped_log_lines: u64,
 }
 
@@ -144,6 +145,7 @@ impl Observer {
             spend_limit,
             clients,
             is_for_one_client,
+            records_usage: config.records_usage(),
             dropped_log_lines: self.requests.dropped_lines(),
             fleet: runtime.fleet.clone(),
         }

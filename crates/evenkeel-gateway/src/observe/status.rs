@@ -27,6 +27,7 @@ impl Snapshot {
             "total": stats.activity.total,
             "recent": recent,
             "spend_limit": self.spend_limit,
+            "records_usage": self.records_usage,
             "fleet": fleet.map(|fleet| json!({ "connected": fleet.is_connected(), "members": fleet.members() })),
             "deployments": self.deployments.iter().map(|one| deployment(one, self.is_for_one_client)).collect::<Value>(),
             "clients": self.clients.iter().map(|one| (&*one.name, client(one))).collect::<Value>(),

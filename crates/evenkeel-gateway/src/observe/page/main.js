@@ -78,7 +78,7 @@ async function ask(path, key) {
     const reply = await fetch(path, { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
     const body = await reply.json();
     if (reply.ok) return { body };
-    return { needsKey: reply.status === 401, isAbsent: reply.status === 404, problem: `The gateway says: ${body.error.message}.` };
+    return { needsKey: reply.status === 401, problem: `The gateway says: ${body.error.message}.` };
   } catch {
     return { problem: "The gateway does not answer." };
   }
@@ -98,7 +98,8 @@ async function poll() {
     latest = { status, time: clock(0) };
     show("Live", "good");
     findRequests();
-    if (Date.now() >= usageDue) findUsage();
+    if (!status.records_usage) usage.forget();
+    else if (Date.now() >= usageDue) findUsage();
   }
   if (latest) draw();
 }
@@ -114,10 +115,9 @@ async function findRequests() {
 async function findUsage() {
   usageDue = Date.now() + USAGE_EVERY_MS;
   const [query, key] = [usage.query(), sessionStorage.getItem(KEY)];
-  const { body, isAbsent, problem } = await ask(`usage?${query}`, key);
+  const { body, problem } = await ask(`usage?${query}`, key);
   if (!latest || query !== usage.query() || key !== sessionStorage.getItem(KEY)) return;
   if (body) usage.draw(body);
-  else if (isAbsent) usage.forget();
   else usage.say(problem);
 }
 

@@ -28,15 +28,15 @@ function offerMonths() {
 }
 
 export function draw({ by, rows, total }) {
+  if (rows.length === 0) return say("Nothing was billed in this month.");
   const cost = (sums) => sums.used_dollars + sums.wasted_dollars;
   const sorted = by.includes("day") ? rows : rows.toSorted((a, b) => cost(b) - cost(a) || b.calls - a.calls);
   const more = rows.length - MOST_ROWS;
-  if (rows.length === 0) return say("Nothing was billed in this month.");
   byId("ledger").hidden = false;
   fill(
     byId("usage"),
-    line("li.total", [html("b", "Total")], total),
-    ...sorted.slice(0, MOST_ROWS).map((row) => line("li", by.map((key) => name(key, row[key])), row)),
+    line([html("b", "Total")], total),
+    ...sorted.slice(0, MOST_ROWS).map((row) => line(by.map((key) => name(key, row[key])), row)),
     more > 0 && html("li.empty.quiet", `${counted(more, "more row")} cost less. `, html("code", "evenkeel usage"), " lists them all."),
   );
 }
@@ -56,10 +56,10 @@ function name(key, value) {
   return value === null ? html("span.quiet", "No named client") : html("b", value);
 }
 
-function line(selector, names, sums) {
+function line(names, sums) {
   const cached = sums.cached_tokens > 0 ? ` (${count(sums.cached_tokens)} cached)` : "";
   return html(
-    selector,
+    "li",
     html("span.names", ...names),
     html("span", counted(sums.calls, "call")),
     html("span.quiet", `${counted(sums.input_tokens, "token")} in${cached}, ${count(sums.output_tokens)} out`),
