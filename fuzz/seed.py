@@ -38,6 +38,15 @@ CONVERSATIONS = [
     '{"role":"model","parts":[{"functionCall":{"name":"f","args":{}}}]},'
     '{"parts":[{"functionResponse":{"name":"f","response":{}}}]}]}',
 ]
+BATCHES = [
+    '{"custom_id":"a","response":{"status_code":200,"request_id":"q","body":{"choices":[]}},"error":null}\n'
+    '{"custom_id":"b","response":null,"error":{"code":"batch_expired"}}\n',
+    '{"custom_id":"a","result":{"type":"succeeded","message":{}}}\n{"custom_id":"b","result":{"type":"canceled"}}\n'
+    '{"custom_id":"c","result":{"type":"errored","error":{"error":{"type":"api_error"}}}}',
+    '{"id":"b","status":"failed","output_file_id":"f","errors":{"data":[{"code":"token_limit_exceeded",'
+    '"message":"Limit: 2,000 enqueued"}]}}',
+    '{"id":"b","processing_status":"ended","created_at":"2030-01-01T00:00:00Z","request_counts":{"succeeded":1}}',
+]
 QUOTA = (
     "200\nx-ratelimit-limit-tokens: 60\nx-ratelimit-remaining-tokens: 0\nx-ratelimit-reset-tokens: 1m0s\n"
     "anthropic-ratelimit-requests-remaining: 1\nanthropic-ratelimit-requests-reset: 2030-01-01T00:00:00Z\n\n"
@@ -63,6 +72,7 @@ def main() -> None:
         "translate_request": [chr(api + 4 * to) + text for api, text in enumerate(CONVERSATIONS) for to in range(4)],
         "translate_stream": [chr(api + 4 * to) + text for api, text in enumerate(STREAMS) for to in range(3)],
         "reply": [QUOTA, *recorded_replies()],
+        "batch_results": [f"a{text}" for text in BATCHES],
         "batch_lines": ["\n".join((CRATES / "evenkeel-cli/samples/reviews.jsonl").read_text().splitlines()[:2])],
     }
     for target, texts in seeds.items():

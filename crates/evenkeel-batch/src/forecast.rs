@@ -42,6 +42,7 @@ struct Load {
     input_tokens: f64,
     output_tokens: f64,
     cost: f64,
+    batch_cost: f64,
     /// If every answer reached its cap.
     greatest_cost: f64,
     unpriced: i64,
@@ -91,6 +92,7 @@ impl<'a> Forecast<'a> {
             load.input_tokens += input;
             load.output_tokens += output;
             load.cost += cost;
+            load.batch_cost += if estimate.is_flex { cost } else { cost / 2.0 };
             load.greatest_cost += greatest;
             load.unpriced += i64::from(estimate.typical_cost.is_none());
             load.uncapped += i64::from(estimate.output_cap.is_none());
@@ -118,7 +120,8 @@ impl<'a> Forecast<'a> {
         self.used().map(|(_, load)| part(load)).sum()
     }
 
-    pub fn describe(&self, policy: &Policy) -> String {
+    /// `within` is the time that the job has, if it is to go in batches.
+    pub fn describe(&self, policy: &Policy, within: Option<Duration>) -> String {
         if self.lines == 0 {
             return "Rows    0\nNothing is left to ask.".to_owned();
         }
@@ -130,13 +133,22 @@ impl<'a> Forecast<'a> {
             _ => "",
         };
         let (input, output) = (self.sum(|load| load.input_tokens), self.sum(|load| load.output_tokens));
+        let (time, reason) = self.time(policy);
+        let (mut cost, mut time) = (self.cost(), format!("about {}, {reason}", span(time)));
+        if let Some(within) = within {
+            time = format!("{} at most. Ordinary calls would take {time}", span(within));
+            if self.sum(|load| load.unpriced) < self.lines {
+                cost = format!(
+                    "about {} in batches. Ordinary calls would cost {cost}",
+                    money(self.sum(|load| load.batch_cost))
+                );
+            }
+        }
         format!(
-            "Rows    {}\nTokens  about {} in, {} out{basis}\nCost    {}\nTime    {}",
+            "Rows    {}\nTokens  about {} in, {} out{basis}\nCost    {cost}\nTime    {time}",
             count(self.lines),
             count(input as i64),
             count(output as i64),
-            self.cost(),
-            self.time(policy),
         )
     }
 
@@ -162,8 +174,13 @@ impl<'a> Forecast<'a> {
         }
     }
 
-    /// The slowest of all limits sets the time.
-    fn time(&self, policy: &Policy) -> String {
+    /// What ordinary calls take for each row, when as many are made at once as may be.
+    pub fn time_per_row(&self, policy: &Policy) -> Duration {
+        self.time(policy).0.div_f64(self.lines.max(1) as f64)
+    }
+
+    /// The slowest of all limits sets the time. It is given in words too.
+    fn time(&self, policy: &Policy) -> (Duration, String) {
         let limits = self.used().flat_map(|(deployment, load)| {
             let settings = deployment.settings;
             // An allowance of `burst` is there at the start.
@@ -185,7 +202,7 @@ impl<'a> Forecast<'a> {
             ]
         });
         let (seconds, reason) = limits.flatten().max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
-        format!("about {}, {reason}", span(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)))
+        (Duration::try_from_secs_f64(seconds.clamp(0.0, 1e12)).unwrap_or_default(), reason)
     }
 }
 

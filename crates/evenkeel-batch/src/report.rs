@@ -49,7 +49,8 @@ impl Report {
             "done": self.job.totals.answered,
             "dead": self.job.totals.dead,
             "pending": self.pending(),
-            "leased": self.backlog.leased,
+            "submitted": self.backlog.submitted,
+        "leased": self.backlog.leased,
             "delayed": self.backlog.delayed,
             "dead_by_kind": counts(true),
             "done_by_flaw": counts(false),
@@ -73,7 +74,11 @@ impl fmt::Display for Report {
         if self.pending() > 0 {
             write!(f, ", {} to go", count(self.pending()))?;
         }
-        let parts = [(left.leased, "leased to a worker"), (left.delayed, "waiting to be tried again")];
+        let parts = [
+            (left.submitted, "submitted to a Batch API"),
+            (left.leased, "leased to a worker"),
+            (left.delayed, "waiting to be tried again"),
+        ];
         let parts = parts.iter().filter(|(lines, _)| *lines > 0);
         let parts: Vec<_> = parts.map(|(lines, state)| format!("{} {state}", count(*lines))).collect();
         if !parts.is_empty() {

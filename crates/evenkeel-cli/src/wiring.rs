@@ -6,12 +6,12 @@ use evenkeel::router::Transport;
 use evenkeel_client::{Client, Hooks};
 use evenkeel_config::Config;
 use evenkeel_gateway::observe::traces::Traced;
-use evenkeel_sim::{Provider, Scenario};
+use evenkeel_sim::{Provider, Scenario, WithBatches};
 
 /// The network, or for the demo the simulated provider.
 pub fn connect(config: &Config, hooks: Hooks) -> anyhow::Result<Arc<dyn Transport>> {
     if config.is_demo {
-        return Ok(Arc::new(Provider::new(&Scenario::demo(), 0, fastrand::u64(..))));
+        return Ok(Arc::new(WithBatches::new(Provider::new(&Scenario::demo(), 0, fastrand::u64(..)))));
     }
     Ok(Arc::new(Traced(client(config)?.with_hooks(hooks))))
 }

@@ -9,6 +9,7 @@
 
 mod api;
 pub mod batch_usage;
+pub mod batches;
 pub mod dialect;
 pub mod ending;
 pub mod endpoint;

@@ -5,4 +5,5 @@
 
 pub mod sources;
 pub mod store;
+pub mod within;
 pub mod worker;

@@ -5,7 +5,7 @@ use evenkeel::router::Router;
 use evenkeel_config::Config;
 use evenkeel_router::Destination;
 
-use crate::store::{Line, Origin};
+use crate::store::{BatchTarget, Line, Origin};
 use crate::worker::request;
 
 /// The deployments on one request's route.
@@ -17,7 +17,21 @@ pub struct Sources {
 }
 
 fn source(destination: &Destination) -> String {
-    format!("{:?} at {}", destination.model, destination.base_url)
+    source_name(&destination.model, &destination.base_url)
+}
+
+fn source_name(model: &str, base_url: &str) -> String {
+    format!("{model:?} at {base_url}")
+}
+
+impl Origin {
+    pub(crate) fn first_choice(model: &str, base_url: &str) -> Self {
+        Self {
+            source: source_name(model, base_url),
+            in_place_of: String::new(),
+            answered_by: model.replace('\0', " "),
+        }
+    }
 }
 
 impl Sources {
@@ -41,6 +55,17 @@ impl Sources {
             self.first_choices().filter(|first| unrenamed.iter().any(|name| **name == *first.deployment));
         self.old_names = unnamed.map(|first| format!("the input's model at {}", first.base_url)).collect();
         self
+    }
+
+    /// Where `--within` sends the request, or else the name of the deployment that has no Batch API for it.
+    pub fn batch_target(&self) -> Result<BatchTarget, &str> {
+        let first = self.route.first().ok_or("")?;
+        Ok(BatchTarget {
+            deployment: first.deployment.to_string(),
+            base_url: first.base_url.clone(),
+            model: first.model.clone(),
+            url: first.batch_url.ok_or(&*first.deployment)?.into(),
+        })
     }
 
     /// One deployment, or the members of a pool.

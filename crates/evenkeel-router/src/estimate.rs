@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use evenkeel_core::spend::dollars;
+use evenkeel_core::usage::Tier;
 use evenkeel_core::{Error, Usage};
 use evenkeel_providers::endpoint::Endpoint;
 use http::Request;
@@ -28,6 +29,8 @@ pub struct Estimate {
     pub typical_cost: Option<f64>,
     /// The cost of the input and the whole cap.
     pub declared_cost: Option<f64>,
+    /// Whether those costs are of the flex tier, which a batch does not halve again.
+    pub is_flex: bool,
     /// Whether it has no side effects.
     pub is_replayable: bool,
     /// Whether it asks for a stream.
@@ -49,14 +52,19 @@ impl Router {
         parsed.route = self.table.route_for(&parsed)?;
         let candidates = self.table.candidates(&parsed)?;
         let scope = self.table.upstreams[candidates[0]].scope(&parsed);
+        let cost = |mut usage: Usage| {
+            usage.extras.tier = parsed.peek.is_flex.then_some(Tier::Flex);
+            scope.cost(usage).map(dollars)
+        };
         Ok(Estimate {
             deployment: scope.target.name.clone(),
             api: parsed.endpoint.api,
             model: parsed.model().map(Into::into),
             typical: parsed.size.typical(),
             output_cap: parsed.size.output_cap,
-            typical_cost: scope.cost(parsed.size.typical()).map(dollars),
-            declared_cost: scope.cost(parsed.size.declared()).map(dollars),
+            typical_cost: cost(parsed.size.typical()),
+            declared_cost: cost(parsed.size.declared()),
+            is_flex: parsed.peek.is_flex,
             is_replayable: parsed.is_replayable,
             streams: parsed.streams,
             is_model_call: parsed.endpoint.is_model_call(),

@@ -8,12 +8,14 @@
 )]
 
 mod answer;
+mod batch_account;
 mod body;
 mod builder;
 mod cache;
 mod clients;
 mod dispatch;
 mod estimate;
+mod file_body;
 mod handover;
 mod idle_check;
 mod inbound;
@@ -35,6 +37,7 @@ use evenkeel_core::boxed::boxed;
 use http::{Request, Response};
 use tracing::Instrument;
 
+pub use batch_account::{BatchAccount, BatchRow};
 pub use body::Body;
 pub use builder::{CheckedRouter, RouterBuilder, SIMULATED_DEPLOYMENT};
 pub use cache::Cache;

@@ -11,6 +11,7 @@ use http::{Request, Response};
 use http_body::{Frame, SizeHint};
 
 use super::Body;
+use crate::file_body::FileBody;
 use evenkeel_core::Error;
 
 /// The future that a [`Transport`] returns.
@@ -31,6 +32,8 @@ pub trait Transport: Send + Sync + 'static {
 pub struct Payload {
     /// The caller's bytes before the model's name, the new name, and the rest.
     pub(super) pieces: [Bytes; 3],
+    /// What follows them.
+    file: Option<Box<FileBody>>,
     replayable: bool,
     pub(super) connect_timeout: Option<Duration>,
     pub(super) needs_new_connection: bool,
@@ -42,8 +45,15 @@ impl Payload {
         Self::spliced([bytes, Bytes::new(), Bytes::new()], replayable)
     }
 
+    /// A body that is never held in memory, for a request that must not be sent twice.
+    #[doc(hidden)]
+    pub fn from_file(file: std::fs::File) -> std::io::Result<Self> {
+        let length = file.metadata()?.len();
+        Ok(Self { file: Some(Box::new(FileBody::new(file, length))), ..Self::new(Bytes::new(), false) })
+    }
+
     pub(super) fn spliced(pieces: [Bytes; 3], replayable: bool) -> Self {
-        Self { pieces, replayable, connect_timeout: None, needs_new_connection: false }
+        Self { pieces, file: None, replayable, connect_timeout: None, needs_new_connection: false }
     }
 
     /// Whether the request has no side effects, so that it may be sent again if a pooled connection turns
@@ -66,6 +76,9 @@ impl Payload {
 
     /// The whole body. This copies only if the model's name was replaced.
     pub fn into_bytes(self) -> Bytes {
+        if let Some(file) = self.file {
+            return file.flatten().collect();
+        }
         match self.pieces {
             [whole, name, rest] if name.is_empty() && rest.is_empty() => whole,
             pieces => pieces.concat().into(),
@@ -73,7 +86,7 @@ impl Payload {
     }
 
     fn len(&self) -> usize {
-        self.pieces.iter().map(Bytes::len).sum()
+        self.pieces.iter().map(Bytes::len).sum::<usize>() + self.file.as_ref().map_or(0, |file| file.left())
     }
 }
 
@@ -85,8 +98,9 @@ impl http_body::Body for Payload {
         self: Pin<&mut Self>,
         _: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let next = self.get_mut().pieces.iter_mut().find(|piece| !piece.is_empty());
-        Poll::Ready(next.map(|piece| Ok(Frame::data(std::mem::take(piece)))))
+        let Self { pieces, file, .. } = self.get_mut();
+        let next = pieces.iter_mut().find(|piece| !piece.is_empty()).map(std::mem::take);
+        Poll::Ready(next.or_else(|| file.as_mut()?.next()).map(|piece| Ok(Frame::data(piece))))
     }
 
     fn is_end_stream(&self) -> bool {

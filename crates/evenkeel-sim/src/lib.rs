@@ -3,6 +3,7 @@
 //! This crate is part of the `evenkeel` binary. Its API may change in any release.
 #![allow(missing_docs, missing_debug_implementations, reason = "only the binary uses this crate")]
 
+mod batches;
 mod built_in;
 mod call_plan;
 mod capacity;
@@ -22,6 +23,7 @@ mod structured;
 mod tests;
 mod values;
 
+pub use batches::WithBatches;
 pub use built_in::catalogue;
 pub use mock::Mock;
 pub use provider::Provider;

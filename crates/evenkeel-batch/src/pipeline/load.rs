@@ -1,10 +1,11 @@
 //! Gives each row its line in the store, and queues those that have to be asked.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use evenkeel_display::count;
-use evenkeel_queue::store::{Revision, Standing, Wanted};
+use evenkeel_queue::store::{BatchTarget, Revision, Standing, Wanted};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Pipeline, RowMap, Slot, Source};
@@ -23,6 +24,10 @@ pub struct Loaded {
     pub counts: Counts,
     /// The source of an earlier answer that no longer counts, and who is asked in its place.
     pub other_source: Option<(String, String)>,
+    /// Where `--within` sends the rows that are to be asked.
+    pub batch_targets: BTreeSet<BatchTarget>,
+    /// A deployment that it cannot send them to.
+    pub lacks_batch_api: Option<String>,
 }
 
 /// Of rows.
@@ -63,7 +68,13 @@ impl Pipeline<'_> {
     ) -> Result<Loaded> {
         let (sender, mut groups) = mpsc::channel(2);
         let reading = tokio::task::spawn_blocking(move || read(&*source, &sender));
-        let mut loaded = Loaded { row_map, counts: Counts::default(), other_source: None };
+        let mut loaded = Loaded {
+            row_map,
+            counts: Counts::default(),
+            other_source: None,
+            batch_targets: BTreeSet::new(),
+            lacks_batch_api: None,
+        };
         while let Some((rows, _stored)) = groups.recv().await {
             let outline = |row: &Wanted| {
                 (row.is_selected, row.sources.clone(), forecast.as_ref().and_then(|_| row.line.clone()))
@@ -86,6 +97,12 @@ impl Pipeline<'_> {
                     Standing::Answered => loaded.counts.answered += 1,
                     Standing::Dead => loaded.counts.dead += 1,
                     Standing::Queued | Standing::Unasked => {}
+                }
+                if placed.is_to_ask && self.runner.within.is_some() {
+                    match sources.batch_target() {
+                        Ok(target) => _ = loaded.batch_targets.insert(target),
+                        Err(deployment) => loaded.lacks_batch_api = Some(deployment.into()),
+                    }
                 }
                 if let Some(earlier) = placed.other_source {
                     loaded.other_source.get_or_insert_with(|| (earlier, sources.to_string()));

@@ -3,6 +3,7 @@
 //! A [`Source`] gives a request for each row. `load` finds those that have a result already and queues the others, a
 //! worker drains the queue, and `save` hands each row's result to a [`Sink`]. No stage holds all the rows.
 
+mod drain;
 mod load;
 pub(crate) mod overwrite;
 mod row_map;
@@ -12,11 +13,12 @@ mod unchanged;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use evenkeel_display::{counted, harmless};
 use evenkeel_queue::store::{Identity, Job, Line, Location, Reuse, Revision, Store, Terms, Totals, Wanted};
-use evenkeel_queue::worker::{Ending, Policy, Task, Trial, Worker};
+use evenkeel_queue::worker::{Ending, Policy, Task};
 use evenkeel_tables::WholeFile;
 
 use crate::exit;
@@ -137,22 +139,31 @@ impl Pipeline<'_> {
         let loaded =
             self.load(&mut revision, source, RowMap::beside(sink.paths()[0])?, forecast.as_mut()).await?;
         self.tell_changes(&revision, &loaded)?;
-        if let Some(forecast) = forecast {
+        if let Some(forecast) = forecast.as_ref().filter(|_| runner.dry_run) {
+            if let Some(deployment) = &loaded.lacks_batch_api {
+                runner.say(format!(
+                    "warning: `{deployment}` has no Batch API for these rows, so --within would stop the job."
+                ));
+            }
             let skipped =
                 loaded.counts.skipped().map(|rows| format!("\nNot counted: {rows}.")).unwrap_or_default();
-            runner.console.print(&(forecast.describe(&plan.policy) + &skipped))?;
+            runner.console.print(&(forecast.describe(&plan.policy, runner.within) + &skipped))?;
             return Ok(0);
         }
         let job = if plan.only_writes { revision.commit_borrowed().await } else { revision.commit().await };
         let job = job.map_err(|error| store.blame(error))?;
-        Ok(self.work(&job, loaded, sink).await.unwrap_or_else(|error| runner.paused(&error, &plan.resume)))
+        let time_per_row = forecast.map(|forecast| forecast.time_per_row(&plan.policy)).unwrap_or_default();
+        Ok(self
+            .work(&job, loaded, time_per_row, sink)
+            .await
+            .unwrap_or_else(|error| runner.paused(&error, &plan.resume)))
     }
 
-    /// An empty forecast, if this is a dry run.
+    /// An empty forecast, for a dry run or a job with a deadline.
     async fn forecast(&self, source: &dyn Source) -> Result<Option<Forecast<'_>>> {
         let Self { runner, plan, store } = self;
         store.claim(&plan.name.full, &plan.name.short).await?;
-        if !runner.dry_run {
+        if !runner.dry_run && runner.within.is_none() {
             return Ok(None);
         }
         // Answers to an earlier prompt tell nothing of this one's.
@@ -222,40 +233,27 @@ impl Pipeline<'_> {
     async fn work(
         &self,
         job: &Job,
-        Loaded { row_map, counts, .. }: Loaded,
+        loaded: Loaded,
+        time_per_row: Duration,
         sink: Box<dyn Sink>,
     ) -> Result<u8> {
-        let Self { runner, plan, store } = self;
+        let Self { runner, plan, .. } = self;
+        let counts = &loaded.counts;
         let skipped = counts.skipped().map(|rows| format!(" ({rows})")).unwrap_or_default();
         runner.say(format!(
             "{} to ask{skipped}. Progress is saved in {}",
             counted(counts.to_ask, "row"),
             runner.store
         ));
-        if counts.to_ask == 0 {
-            return self.conclude(job, Ending::Drained, row_map, sink).await;
+        if plan.only_writes {
+            return self.conclude(job, Ending::Drained, loaded.row_map, sink).await;
         }
-        let mut worker = Worker::new(store.clone(), runner.router.clone(), plan.policy, job.clone())
-            .with_task(plan.task.clone());
-        // Rows that are sent again beside others that were answered are expected to fail alike.
-        let has_worked = counts.answered > 0;
-        if plan.has_trial && !(has_worked && runner.redrive) {
-            worker = worker.with_trial(Trial::new(has_worked));
-        }
-        if let Some(dollars) = runner.max_cost {
-            worker = worker.with_cost_cap(dollars);
-        }
+        let folder = WholeFile::create(sink.paths()[0])?.folder().to_owned();
         let mut stop = runner.console.stop_requests()?;
-        let presence = store.announce(worker.id());
-        let goal = job.totals.answered + job.totals.dead + counts.to_ask;
-        let ending = worker.run(stop.clone(), runner.console.progress(&runner.router, goal)).await?;
-        drop(presence);
-        if let Ending::Hopeless(_) = ending {
-            store.forget_repairs(job.id).await.map_err(|error| store.blame(error))?;
-        }
+        let ending = self.drain(job, &loaded, time_per_row, &folder, stop.clone()).await?;
         stop.mark_unchanged();
         tokio::select! {
-            code = self.conclude(job, ending, row_map, sink) => code,
+            code = self.conclude(job, ending, loaded.row_map, sink) => code,
             Ok(()) = stop.changed() => Ok(runner.stopped(&plan.resume)),
         }
     }

@@ -2,12 +2,13 @@
 
 use std::fmt::Display;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use evenkeel::router::Router;
 use evenkeel::{Error, ErrorKind};
 use evenkeel_config::Config;
-use evenkeel_display::{harmless, money, span};
+use evenkeel_display::{counted, harmless, money, span};
 use evenkeel_queue::sources::Sources;
 use evenkeel_queue::store::{Line, Location};
 use evenkeel_queue::worker::{CommonFailure, Ending, LONGEST_WAIT, Stop, View};
@@ -37,6 +38,8 @@ pub struct Runner {
     pub store: Location,
     /// In US dollars, over all the job's runs.
     pub max_cost: Option<f64>,
+    /// The time in which to be done, through a Batch API.
+    pub within: Option<Duration>,
     pub redrive: bool,
     pub dry_run: bool,
 }
@@ -85,6 +88,12 @@ impl Runner {
     pub(crate) fn explain(&self, ending: &Ending, report: &Report, resume: &str) -> Option<u8> {
         // A row with side effects fails instead of waiting.
         let reassurance = if report.job.totals.dead == 0 { "No rows were marked as failed. " } else { "" };
+        if report.backlog.submitted > 0 {
+            let rows = counted(report.backlog.submitted, "row");
+            self.say(format!(
+                "The provider goes on with {rows} in its batches, which the next run collects."
+            ));
+        }
         match ending {
             Ending::Drained => return None,
             Ending::Stopped => return Some(self.stopped(resume)),
@@ -104,6 +113,7 @@ impl Runner {
                 money(report.job.totals.spent.dollars()),
                 money(*next as f64 / 1e9),
             )),
+            Ending::Unfinished(cause) => self.say(format!("Paused, because {cause}.\n{reassurance}Resume with{resume}")),
             Ending::Hopeless(CommonFailure { rows, kind, message }) => self.say(format!(
                 "Paused, because every row so far ({rows}) has failed with {kind}: {}\nNone of them was marked as \
                  failed. Fix the cause and run the command again. If only those rows are at fault, add --keep-going.",

@@ -4,6 +4,7 @@
 
 mod async_jobs;
 mod attachments;
+mod batch_api;
 mod bench;
 mod cost_cap;
 mod faults;
@@ -14,3 +15,4 @@ mod overwriting;
 mod provider;
 mod reuse;
 mod tables;
+mod within;

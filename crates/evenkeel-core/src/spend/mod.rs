@@ -10,6 +10,7 @@ mod ledger;
 mod limit;
 pub(crate) mod models;
 mod period;
+mod pledge;
 mod price;
 mod reservation;
 pub mod store;

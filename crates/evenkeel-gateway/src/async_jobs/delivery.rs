@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
-use evenkeel_queue::store::Job;
+use evenkeel_queue::store::{Job, WorkerId};
 use evenkeel_queue::worker::{Ending, Policy, Stop, Worker};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -80,7 +80,8 @@ async fn deliver(gateway: &Gateway, async_jobs: &AsyncJobs, lane: &Job, lanes: u
     let mut policy = Policy::new(&setup.config, &setup.router.status(), LARGEST_BODY as u64)?.unattended();
     policy.widest = policy.widest.div_ceil(lanes);
     policy.bytes_in_hand /= lanes;
-    let worker = Worker::new(async_jobs.store.clone(), setup.router.clone(), policy, lane.clone());
+    let worker =
+        Worker::new(async_jobs.store.clone(), setup.router.clone(), policy, lane.clone(), WorkerId::random());
     let (stop, stopping) = watch::channel(Stop::No);
     let check = |_| {
         if gateway.is_draining.load(Relaxed)

@@ -72,10 +72,15 @@ impl JobLedger {
         hold.bind(millis(HOLD_LASTS)).execute(transaction.connection()).await?;
         let spent: i64 =
             sql(count).bind(self.job.0).bind(new).fetch_one(transaction.connection()).await?.try_get(0)?;
+        let batches = sql(
+            "SELECT CAST(coalesce(sum(held), 0) AS BIGINT) FROM evenkeel_batch_submissions WHERE job = $1",
+        );
+        let submitted: i64 =
+            batches.bind(self.job.0).fetch_one(transaction.connection()).await?.try_get(0)?;
         transaction.commit().await?;
 
         let seen = Seen { ends: u64::MAX, born: 1, spent: spent.try_into()?, counted: report.own };
-        Ok(Standing { seen, held_by_others: held_by_others.try_into()?, unsettled: 0 })
+        Ok(Standing { seen, held_by_others: held_by_others.try_into()?, unsettled: submitted.try_into()? })
     }
 }
 

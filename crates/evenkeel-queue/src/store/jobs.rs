@@ -84,6 +84,16 @@ impl Totals {
 }
 
 impl Spent {
+    /// Capped, so that a provider's wild count cannot overflow the job's totals.
+    pub(crate) fn of(usage: evenkeel::Usage, dollars: Option<f64>) -> Self {
+        let tokens = |count: u64| count.min(u32::MAX.into()) as i64;
+        Self {
+            input_tokens: tokens(usage.input),
+            output_tokens: tokens(usage.output),
+            nanodollars: (dollars.unwrap_or(0.0).min(1e4) * 1e9).round() as i64,
+        }
+    }
+
     pub fn add(&mut self, more: Self) {
         self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);

@@ -13,6 +13,7 @@ mod requests;
 mod results;
 mod revision;
 mod schema;
+mod submissions;
 #[cfg(test)]
 mod tests;
 
@@ -31,6 +32,7 @@ pub use queue::{Backlog, DeliveryCounts, Disposition, Exchange, Exchanged, Lease
 pub use requests::{Identity, Key, Standing};
 pub use results::{Origin, Outcome, ProblemCount, Settled};
 pub use revision::{Placed, Reuse, Revision, TABLE_DIGEST, Terms, Wanted};
+pub use submissions::{BatchTarget, Collection, Deadline, Stage, Submission, Submissions};
 
 const CHECK_STORE: &str = "Give --store the store that `evenkeel batch run` named when it started";
 

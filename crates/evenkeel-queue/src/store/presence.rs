@@ -64,6 +64,8 @@ impl Store {
             let mut transaction = self.write().await?;
             let release = sql("UPDATE evenkeel_batch_queue SET worker = 0, due = 0 WHERE worker = $1");
             release.bind(worker).execute(transaction.connection()).await?;
+            let release = sql("UPDATE evenkeel_batch_deadlines SET due = 0 WHERE worker = $1");
+            release.bind(worker).execute(transaction.connection()).await?;
             transaction.commit().await?;
             let _ = fs::remove_file(entry.path());
         }

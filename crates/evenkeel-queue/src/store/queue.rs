@@ -89,7 +89,10 @@ pub struct Exchanged {
 /// The rows that are not settled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Backlog {
+    /// Without those that are `submitted`.
     pub lines: i64,
+    /// Those that a provider's Batch API has.
+    pub submitted: i64,
     pub leased: i64,
     /// Those that wait for a later delivery.
     pub delayed: i64,
@@ -124,15 +127,25 @@ impl Store {
     /// leased, and its cost has a receipt.
     pub async fn exchange(&self, exchange: &Exchange) -> Result<Exchanged> {
         let mut transaction = self.write().await?;
-        let spent = self.uncounted(&mut transaction, exchange).await?;
-        let (answered, dead) = self.settle(&mut transaction, exchange).await?;
-        self.defer(&mut transaction, exchange).await?;
-        self.repair(&mut transaction, exchange).await?;
-        self.renew(&mut transaction, exchange).await?;
-        let started = self.start(&mut transaction, exchange).await?;
-        let leases = self.lease(&mut transaction, exchange).await?;
+        let exchanged = self.exchange_in(&mut transaction, exchange).await?;
+        transaction.commit().await?;
+        Ok(exchanged)
+    }
+
+    pub(super) async fn exchange_in(
+        &self,
+        transaction: &mut Transaction,
+        exchange: &Exchange,
+    ) -> Result<Exchanged> {
+        let spent = self.uncounted(transaction, exchange).await?;
+        let (answered, dead) = self.settle(transaction, exchange).await?;
+        self.repair(transaction, exchange).await?;
+        self.defer(transaction, exchange).await?;
+        self.renew(transaction, exchange).await?;
+        let started = self.start(transaction, exchange).await?;
+        let leases = self.lease(transaction, exchange).await?;
         if exchange.want > 0 && exchange.first_line == 0 {
-            self.fail_interrupted(&mut transaction, exchange.job, exchange.worker).await?;
+            self.fail_interrupted(transaction, exchange.job, exchange.worker).await?;
         }
 
         // Last, because every worker of the job needs this row.
@@ -149,7 +162,6 @@ impl Store {
             rows.first()
                 .ok_or_else(|| anyhow::anyhow!("the job was deleted from it while it was running"))?,
         )?;
-        transaction.commit().await?;
         Ok(Exchanged { leases, started, totals })
     }
 
@@ -170,7 +182,11 @@ impl Store {
         Ok(if is_new { exchange.spent } else { Spent::default() })
     }
 
-    async fn settle(&self, transaction: &mut Transaction, exchange: &Exchange) -> Result<(i64, i64)> {
+    pub(super) async fn settle(
+        &self,
+        transaction: &mut Transaction,
+        exchange: &Exchange,
+    ) -> Result<(i64, i64)> {
         let mut outcomes: Vec<_> = (exchange.ended.iter())
             .filter_map(|(number, disposition)| match disposition {
                 Disposition::Settled(outcome) => Some((*number, outcome)),
@@ -332,6 +348,16 @@ impl Store {
                 },
             );
         }
+        self.read_leases(transaction, exchange.job, records).await
+    }
+
+    /// What is to be sent for each of these lines.
+    pub(super) async fn read_leases(
+        &self,
+        transaction: &mut Transaction,
+        job: JobId,
+        records: BTreeMap<i64, DeliveryCounts>,
+    ) -> Result<Vec<Lease>> {
         if records.is_empty() {
             return Ok(Vec::new());
         }
@@ -343,7 +369,7 @@ impl Store {
              WHERE job = $1 AND {} ORDER BY line",
             self.dialect.line_is_listed()
         );
-        let select = sql(select).bind(exchange.job.0).bind(self.dialect.list(records.keys().copied()));
+        let select = sql(select).bind(job.0).bind(self.dialect.list(records.keys().copied()));
         let mut leases = Vec::with_capacity(records.len());
         let mut rows = select.fetch(transaction.connection());
         while let Some(row) = rows.try_next().await? {
@@ -371,9 +397,11 @@ impl Store {
     pub async fn backlog(&self, job: JobId) -> Result<Backlog> {
         let now = self.dialect.now();
         let select = format!(
-            "SELECT count(*) AS lines, count(*) FILTER (WHERE worker <> 0 AND due > {now}) AS leased,
+            "SELECT count(*) FILTER (WHERE worker >= 0) AS lines, count(*) FILTER (WHERE worker < 0 AND unwanted = 0) AS submitted,
+                 count(*) FILTER (WHERE worker > 0 AND due > {now}) AS leased,
                  count(*) FILTER (WHERE worker = 0 AND due > {now}) AS delayed,
-                 count(*) FILTER (WHERE strikes > 0) AS with_row_refusals, coalesce(min(due), 0) - {now} AS next_in
+                 count(*) FILTER (WHERE strikes > 0 AND worker >= 0) AS with_row_refusals,
+                 coalesce(min(due) FILTER (WHERE worker >= 0), 0) - {now} AS next_in
              FROM evenkeel_batch_queue WHERE job = $1"
         );
         let mut transaction = self.read().await?;
@@ -381,6 +409,7 @@ impl Store {
         transaction.commit().await?;
         Ok(Backlog {
             lines: row.try_get("lines")?,
+            submitted: row.try_get("submitted")?,
             leased: row.try_get("leased")?,
             delayed: row.try_get("delayed")?,
             with_row_refusals: row.try_get("with_row_refusals")?,

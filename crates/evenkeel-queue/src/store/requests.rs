@@ -51,6 +51,7 @@ pub(super) struct Match {
     pub variant: i64,
     /// Its job was replaced, as `--update` did in version 1 of the store.
     pub is_orphan: bool,
+    pub is_submitted: bool,
     pub standing: Standing,
     pub origin: Origin,
 }
@@ -112,12 +113,14 @@ impl Store {
         keys: impl Iterator<Item = Key>,
     ) -> Result<Vec<Match>> {
         let select = format!(
-            "SELECT high, low, k.job, k.line, cap, coalesce(j.job, -1) AS owner, coalesce(r.source, '') AS source,
+            "SELECT high, low, k.job, k.line, cap, coalesce(j.job, -1) AS owner, coalesce(r.source, s.source, '') AS source,
+                 coalesce(s.submission, 0) AS submission,
                  coalesce(r.in_place_of, '') AS in_place_of, '' AS answered_by,
                  CAST(CASE WHEN r.kind = '' THEN 3 WHEN r.kind <> '' THEN 2 WHEN q.line >= 0 THEN 1 ELSE 0 END AS BIGINT) AS standing
              FROM evenkeel_batch_keys k LEFT JOIN evenkeel_batch_jobs j ON j.job = k.job
                  LEFT JOIN evenkeel_batch_results r ON r.job = k.job AND r.line = k.line
                  LEFT JOIN evenkeel_batch_queue q ON q.job = k.job AND q.line = k.line
+                 LEFT JOIN evenkeel_batch_submissions s ON s.submission = q.worker
              WHERE {}",
             self.dialect.pick("high IN (SELECT value FROM json_each($1))", "high = ANY(CAST($1 AS BIGINT[]))")
         );
@@ -132,6 +135,7 @@ impl Store {
                 job: JobId(row.try_get("job")?),
                 line: row.try_get("line")?,
                 variant: row.try_get("cap")?,
+                is_submitted: row.try_get::<i64, _>("submission")? < 0,
                 is_orphan: row.try_get::<i64, _>("owner")? < 0,
                 standing: match row.try_get::<i64, _>("standing")? {
                     3 => Standing::Answered,

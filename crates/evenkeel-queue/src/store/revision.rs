@@ -9,6 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use bit_set::BitSet;
 
+use super::dialect::QueueSql;
 use super::jobs::numbers;
 use super::requests::{Identity, Match, Registrations, Standing};
 use super::{Job, JobId, Line, Store, Transaction, WorkerId, sql};
@@ -162,10 +163,10 @@ impl Revision<'_> {
             let is_own = found.job == self.job.id;
             let is_answered = found.standing == Standing::Answered;
             if !row.sources.accepts(&found.origin) {
-                if is_own && is_answered {
+                if is_own && (is_answered || found.is_submitted) {
                     known.other_source = Some(found.origin.source.clone());
                 }
-            } else if !is_answered && found.variant != *variant {
+            } else if !is_answered && !found.is_submitted && found.variant != *variant {
                 continue;
             } else if is_own && found.key == *key {
                 if is_answered || !matches!(known.own, Some((_, Standing::Answered))) {
@@ -253,14 +254,17 @@ impl Revision<'_> {
 
     async fn remove_unwanted(&mut self) -> Result<()> {
         let (store, job) = (self.store, self.job.id);
-        let is_leased = format!("AND worker <> 0 AND due > {}", store.dialect.now());
+        let now = store.dialect.now();
+        let is_batching =
+            format!("EXISTS (SELECT 1 FROM evenkeel_batch_deadlines d WHERE d.job = $1 AND d.due > {now})");
+        let is_leased = format!("AND ((worker > 0 AND due > {now}) OR (unwanted = 0 AND {is_batching}))");
         // Their answers would be paid for and thrown away.
         ensure!(
             self.lines_in("queue", &is_leased).await?.is_subset(&self.to_ask),
             "another run is asking other rows of its job {:?}. Let that run end, or give --job another name",
             self.job.name
         );
-        let queued = self.lines_in("queue", "").await?;
+        let queued = self.lines_in("queue", "AND worker >= 0").await?;
         let dead = self.lines_in("results", "AND kind <> ''").await?;
         for (table, all, kept) in [("queue", queued, &self.to_ask), ("results", dead, &self.present)] {
             let mut unwanted = all.difference(kept).map(|line| line as i64).peekable();
@@ -270,6 +274,14 @@ impl Revision<'_> {
                 store.delete(&mut self.transaction, "repairs", job, &lines).await?;
             }
         }
+        // A submitted row stays until its batch has ended, since it may be paid for.
+        let submitted = self.lines_in("queue", "AND worker < 0").await?;
+        let unwanted = store.dialect.list(submitted.difference(&self.to_ask).map(|line| line as i64));
+        let is_unwanted = format!("CASE WHEN {} THEN 1 ELSE 0 END", store.dialect.line_is_listed());
+        let mark = format!(
+            "UPDATE evenkeel_batch_queue SET unwanted = {is_unwanted} WHERE job = $1 AND worker < 0 AND unwanted <> {is_unwanted}"
+        );
+        sql(mark).bind(job.0).bind(unwanted).execute(self.transaction.connection()).await?;
         Ok(())
     }
 

@@ -184,7 +184,14 @@ async fn a_deferred_line_comes_back_after_its_wait_with_its_record(location: &Lo
     let backlog = worker.store.backlog(worker.job).await.unwrap();
     assert_eq!(
         backlog,
-        Backlog { lines: 3, leased: 1, delayed: 1, with_row_refusals: 2, next_in: Duration::ZERO }
+        Backlog {
+            lines: 3,
+            submitted: 0,
+            leased: 1,
+            delayed: 1,
+            with_row_refusals: 2,
+            next_in: Duration::ZERO
+        }
     );
     let leases = worker.store.exchange(&Exchange { want: 3, ..worker.nothing() }).await.unwrap().leases;
     let leases: Vec<_> =

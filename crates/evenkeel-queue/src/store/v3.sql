@@ -18,3 +18,29 @@ UPDATE evenkeel_batch_lines SET client = rtrim(substr(headers, {find}('
 x-evenkeel-client: ') + 19), '
 ') WHERE headers LIKE 'x-evenkeel-client: %' OR headers LIKE '%
 x-evenkeel-client: %';
+
+-- The deadline that `--within` gave a job. `worker` looks after the job's batches until `due`.
+CREATE TABLE evenkeel_batch_deadlines (
+    job BIGINT NOT NULL PRIMARY KEY,
+    began BIGINT NOT NULL,
+    allowed BIGINT NOT NULL,
+    micros_per_row BIGINT NOT NULL,
+    is_calling BIGINT NOT NULL DEFAULT 0,
+    worker BIGINT NOT NULL DEFAULT 0,
+    due BIGINT NOT NULL DEFAULT 0
+);
+
+-- A batch at a provider. `record` is the JSON of a `Submission`, and `held` is the money that is still set aside for it.
+-- Its id is negative, and is the `worker` of its rows in the queue.
+CREATE TABLE evenkeel_batch_submissions (
+    submission BIGINT NOT NULL PRIMARY KEY,
+    job BIGINT NOT NULL,
+    source TEXT NOT NULL,
+    held BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+
+-- How many batches have left the row without a result.
+ALTER TABLE evenkeel_batch_queue ADD batches BIGINT NOT NULL DEFAULT 0;
+-- 1 for a submitted row that the input no longer has.
+ALTER TABLE evenkeel_batch_queue ADD unwanted BIGINT NOT NULL DEFAULT 0;

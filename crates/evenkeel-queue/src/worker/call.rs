@@ -195,7 +195,7 @@ async fn send(router: &Router, line: &Line, job_limit: SpendLimit, departure: De
         // The router's own words are in the message, and are not passed off as the provider's reply.
         (Some(error), _) | (None, Err(error)) => failure(error, Outcome::default()),
     };
-    (reply, spent(receipt))
+    (reply, Spent::of(receipt.usage, receipt.cost))
 }
 
 async fn read(response: Response<Body>) -> Result<Outcome, Error> {
@@ -219,16 +219,6 @@ async fn read(response: Response<Body>) -> Result<Outcome, Error> {
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
-}
-
-/// Capped, so that a provider's wild count cannot overflow the job's totals.
-fn spent(receipt: Receipt) -> Spent {
-    let tokens = |count: u64| count.min(u32::MAX.into()) as i64;
-    Spent {
-        input_tokens: tokens(receipt.usage.input),
-        output_tokens: tokens(receipt.usage.output),
-        nanodollars: (receipt.cost.unwrap_or(0.0).min(1e4) * 1e9).round() as i64,
-    }
 }
 
 #[cfg(test)]

@@ -30,9 +30,12 @@ use calls::EndedCall;
 use cost_cap::JobCost;
 pub use policy::Policy;
 use redelivery::RedeliveryPolicy;
+pub(crate) use redelivery::is_account_fault;
 pub use redelivery::{LONGEST_DEFERRAL, LONGEST_WAIT};
 use store_sync::SyncResult;
+pub(crate) use store_sync::persist;
 pub use task::{Reading, Task, Verbatim};
+pub(crate) use trial::TRIAL_ROWS;
 pub use trial::{CommonFailure, Trial};
 
 /// How often progress is reported, and an empty queue is looked at again.
@@ -58,11 +61,26 @@ pub enum Ending {
     },
     /// The first rows all failed in the same way.
     Hopeless(CommonFailure),
+    /// The rows that go through a Batch API cannot be finished, for this reason.
+    Unfinished(String),
     Stopped,
 }
 
+impl Ending {
+    pub fn no_batch_api(deployment: &str, cause: &str) -> Self {
+        Self::Unfinished(format!(
+            "`{deployment}` has no Batch API that evenkeel speaks ({}). --within needs OpenAI's or Anthropic's. To make \
+             ordinary calls, leave it out",
+            evenkeel_display::harmless(cause)
+        ))
+    }
+}
+
 /// What a worker knows at one moment.
+#[derive(Default)]
 pub struct View {
+    /// Set while the run waits for a Batch API.
+    pub batches: Option<crate::within::BatchView>,
     pub totals: Totals,
     pub open_calls: usize,
     /// Known while nothing can be leased.
@@ -122,13 +140,13 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(store: Arc<Store>, router: Router, policy: Policy, job: Job) -> Self {
+    pub fn new(store: Arc<Store>, router: Router, policy: Policy, job: Job, id: WorkerId) -> Self {
         let now = Instant::now();
         Self {
             store,
             router,
             policy,
-            id: WorkerId::random(),
+            id,
             job,
             redelivery: RedeliveryPolicy::new(policy),
             task: Arc::new(Verbatim),
@@ -163,10 +181,6 @@ impl Worker {
 
     pub fn with_trial(self, trial: Trial) -> Self {
         Self { trial: Some(trial), ..self }
-    }
-
-    pub fn id(&self) -> WorkerId {
-        self.id
     }
 
     /// An error is the store's. Nothing is lost by it: the leases run out, and the job resumes.
@@ -323,6 +337,7 @@ impl Worker {
 
     fn view(&self) -> View {
         View {
+            batches: None,
             totals: self.job.totals,
             open_calls: self.calls.len(),
             backlog: self.unleasable,

@@ -17,14 +17,14 @@ const LONGEST_UNATTENDED_BACKOFF: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Clone, Copy)]
 pub struct Policy {
-    pub(super) visibility_timeout: Duration,
+    pub(crate) visibility_timeout: Duration,
     pub(super) max_deliveries: i64,
     /// The sum of the deployments' `concurrency`, if each has one.
     pub(super) concurrency: Option<usize>,
     pub widest: usize,
     /// No more rows are leased while those in hand take this much memory.
     pub bytes_in_hand: usize,
-    pub(super) has_fallback: bool,
+    pub(crate) has_fallback: bool,
     is_unattended: bool,
     settings: Settings,
 }

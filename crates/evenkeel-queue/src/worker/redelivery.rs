@@ -131,7 +131,10 @@ impl RedeliveryPolicy {
             latest: error.clone(),
             account_fault: None,
         });
-        streak.latest = error.clone();
+        // Our own breaker only repeats what an earlier call found.
+        if error.attempts() > 0 || streak.latest.attempts() == 0 {
+            streak.latest = error.clone();
+        }
         if delivery.call > streak.last_call_of_round {
             streak.last_call_of_round = self.calls;
             streak.rounds = streak.rounds.saturating_add(1);

@@ -31,7 +31,7 @@ pub async fn sync(store: Arc<Store>, sent: Exchange) -> Result<SyncResult> {
     Ok(SyncResult { sent, got, backlog })
 }
 
-async fn persist<T, Fut: Future<Output = Result<T>>>(store: &Store, ask: impl Fn() -> Fut) -> Result<T> {
+pub async fn persist<T, Fut: Future<Output = Result<T>>>(store: &Store, ask: impl Fn() -> Fut) -> Result<T> {
     let attempt = || async {
         let silent = |_| Err(anyhow!("it did not answer for {} s", ATTEMPT_TIMEOUT.as_secs()));
         let answer = timeout(ATTEMPT_TIMEOUT, ask()).await.unwrap_or_else(silent);

@@ -19,6 +19,18 @@ pub struct CommonFailure {
     pub message: String,
 }
 
+impl CommonFailure {
+    /// A provider's message can quote a row, and the part that all of them share cannot.
+    pub(crate) fn shared_start(first: &str, others: impl Iterator<Item = String>) -> String {
+        let mut message = first.to_owned();
+        for other in others {
+            message =
+                message.chars().zip(other.chars()).take_while(|(a, b)| a == b).map(|(c, _)| c).collect();
+        }
+        if message.len() < first.len() { message + "..." } else { message }
+    }
+}
+
 impl Trial {
     pub fn new(has_worked: bool) -> Self {
         Self { has_worked, failed: Vec::new() }
@@ -33,15 +45,9 @@ impl Trial {
 
     pub(super) fn common_failure(&self) -> Option<CommonFailure> {
         let (.., first) = self.failed.first()?;
-        // A provider's message can quote a row, and the part that all of them share cannot.
-        let mut message = first.message.clone();
-        for (.., other) in self.failed.iter().filter(|_| first.status != 200) {
-            let shared = message.chars().zip(other.message.chars()).take_while(|(a, b)| a == b);
-            message = shared.map(|(c, _)| c).collect();
-        }
-        if message.len() < first.message.len() {
-            message += "...";
-        }
+        let others =
+            self.failed.iter().filter(|_| first.status != 200).map(|(.., other)| other.message.clone());
+        let message = CommonFailure::shared_start(&first.message, others);
         Some(CommonFailure { rows: self.failed.len(), kind: first.kind.clone(), message })
     }
 }

@@ -83,6 +83,8 @@ pub struct Destination {
     /// The model that it would be asked for.
     pub model: String,
     pub is_fallback: bool,
+    /// What its Batch API would call the endpoint, if it has one that we speak.
+    pub batch_url: Option<&'static str>,
 }
 
 impl Router {
@@ -143,7 +145,13 @@ impl Router {
                     && found.first().is_some_and(|first| first.model != model);
                 if (upstream.serves(&parsed.endpoint) || upstream.translates(&parsed)) && !mixes_vectors {
                     let (deployment, base_url) = (upstream.target.name.clone(), upstream.base_url.shown());
-                    found.push(Destination { deployment, base_url, model: model.to_owned(), is_fallback });
+                    found.push(Destination {
+                        deployment,
+                        base_url,
+                        model: model.to_owned(),
+                        is_fallback,
+                        batch_url: upstream.batch_url(&parsed),
+                    });
                 }
             }
         }

@@ -10,6 +10,7 @@ use evenkeel::router::Router;
 use evenkeel::{BreakerState, ErrorKind};
 use evenkeel_core::pipeline::DeploymentStatus;
 use evenkeel_display::{count, counted, harmless, money, span};
+use evenkeel_queue::within::BatchView;
 use evenkeel_queue::worker::View;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::time::Instant;
@@ -75,7 +76,8 @@ impl Progress {
             count(self.goal),
             count(view.totals.dead)
         );
-        let rate = self.rate(now, settled);
+        // A batch's answers come all at once, and so have no rate.
+        let rate = if view.batches.is_some() { 0.0 } else { self.rate(now, settled) };
         figures += &match rate {
             0.0 => String::new(),
             ..1.0 => format!(", {:.1}/min", rate * 60.0),
@@ -95,7 +97,9 @@ impl Progress {
             self.bar.set_prefix(figures);
             self.bar.set_message(doing);
         } else if is_news || now >= self.line_at || PRINTS_EVERY_UPDATE.load(Relaxed) {
-            self.line_at = now + LINE_EVERY;
+            // A wait of hours would fill a log.
+            let waits_long = view.batches.as_ref().is_some_and(|batches| batches.gives_up_in > 10 * MEMORY);
+            self.line_at = now + if waits_long { MEMORY } else { LINE_EVERY };
             say(format_args!("{figures}; {doing}"));
         }
     }
@@ -118,6 +122,9 @@ pub fn say(words: impl std::fmt::Display) {
 
 /// What the run is doing, or why it is waiting.
 fn doing(view: &View, deployments: &[DeploymentStatus], addresses: &Addresses) -> String {
+    if let Some(batches) = &view.batches {
+        return waiting_for(batches, view.is_stopping);
+    }
     let in_flight = deployments.iter().map(|deployment| i64::from(deployment.in_flight)).sum();
     let calls = format!("{} in flight", counted(in_flight, "call"));
     if view.is_stopping {
@@ -125,7 +132,7 @@ fn doing(view: &View, deployments: &[DeploymentStatus], addresses: &Addresses) -
     }
     match deployments
         .iter()
-        .find_map(|deployment| limit_in_force(deployment, addresses))
+        .find_map(|deployment| limit_in_force(deployment, addresses, view))
         .or_else(|| idle_reason(view))
     {
         Some(reason) if in_flight == 0 => format!("waiting: {reason}"),
@@ -134,17 +141,39 @@ fn doing(view: &View, deployments: &[DeploymentStatus], addresses: &Addresses) -
     }
 }
 
+/// What a provider is doing with the job's batches.
+fn waiting_for(batches: &BatchView, is_stopping: bool) -> String {
+    if is_stopping {
+        return "stopping, and leaving the batches running; press Ctrl-C again to stop at once".into();
+    }
+    let mut words = format!("{} submitted", counted(batches.submitted as i64, "row"));
+    if batches.answered > 0 {
+        words += &format!(", {} answered there", count(batches.answered as i64));
+    }
+    match &batches.trouble {
+        Some(trouble) => words += &format!("; the Batch API is failing ({})", harmless(trouble)),
+        None if batches.status.is_empty() => {}
+        None => words += &format!("; batch {}", batches.status.replace('_', " ")),
+    }
+    match batches.gives_up_in {
+        Duration::ZERO => words + "; what is late gets ordinary calls",
+        left => words + &format!("; waiting {} more at most", span(left)),
+    }
+}
+
 /// What holds calls to this deployment back.
-fn limit_in_force(deployment: &DeploymentStatus, addresses: &Addresses) -> Option<String> {
+fn limit_in_force(deployment: &DeploymentStatus, addresses: &Addresses, view: &View) -> Option<String> {
     let name = &deployment.name;
     let address = addresses.get(name)?;
+    let cause =
+        view.refusal.as_ref().map(|error| format!(" ({})", harmless(&error.summary()))).unwrap_or_default();
     let learned = deployment.scopes.iter().find_map(|scope| match (scope.state, scope.wait, scope.pause) {
         (BreakerState::Parked, Some(wait), _) => Some(format!("`{name}` is out of quota for {}", span(wait))),
         (BreakerState::Open, Some(wait), _) => {
-            Some(format!("`{name}` at {address} is failing; next try in {}", span(wait)))
+            Some(format!("`{name}` at {address} is failing{cause}; next try in {}", span(wait)))
         }
         (BreakerState::Open | BreakerState::HalfOpen, None, _) => {
-            Some(format!("`{name}` at {address} is failing"))
+            Some(format!("`{name}` at {address} is failing{cause}"))
         }
         (_, _, Some(pause)) => Some(format!("`{name}` asked for a pause, which ends in {}", span(pause))),
         _ if scope.waiting_for_quota > 0 => Some(format!("staying within the quota that `{name}` reports")),

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use evenkeel_batch::pipeline::Runner;
@@ -32,6 +33,9 @@ pub struct QueueArgs {
     /// Pause the job before its cost, over all its runs, would pass this many US dollars
     #[arg(long, value_name = "DOLLARS", value_parser = dollars)]
     max_cost: Option<f64>,
+    /// Use the provider's Batch API at half price, and finish what is late with ordinary calls within this time, such as 8h
+    #[arg(long, value_name = "DURATION", value_parser = time_allowed)]
+    within: Option<Duration>,
     /// Send the rows that failed in an earlier run again
     #[arg(long)]
     redrive: bool,
@@ -43,6 +47,12 @@ pub struct QueueArgs {
 fn dollars(text: &str) -> Result<f64, &'static str> {
     let dollars = text.trim_start_matches('$').parse().ok().filter(|dollars| (0.0..=1e9).contains(dollars));
     dollars.ok_or("give a number of US dollars, such as 2.50")
+}
+
+fn time_allowed(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(28 * 86_400);
+    let time = humantime::parse_duration(text).ok().filter(|time| allowed.contains(time));
+    time.ok_or("give a time from 1s to 28d, with its unit, such as 8h or 90m")
 }
 
 impl QueueArgs {
@@ -71,9 +81,9 @@ impl QueueArgs {
         let store = store.unwrap_or_else(|| Location::File(output.with_extension("queue.db")));
         // Each open call takes a descriptor, and the usual soft limit is 256 or 1024.
         let _ = rlimit::increase_nofile_limit(u64::MAX);
-        let Self { max_cost, redrive, dry_run, .. } = *self;
+        let Self { max_cost, within, redrive, dry_run, .. } = *self;
         let runner =
-            Runner { console: Box::new(Terminal), config, router, store, max_cost, redrive, dry_run };
+            Runner { console: Box::new(Terminal), config, router, store, max_cost, within, redrive, dry_run };
         let code = work(&runner).await;
         runtime.close().await;
         Ok(code?.into())

@@ -1,6 +1,7 @@
 //! Joins calls to money. An attempt that [`is_metered`] gets its [`Funds`] last in admission, and its guard has them
 //! [`settle`]d once.
 
+mod batches;
 mod bounds;
 mod price;
 
