@@ -13,24 +13,38 @@ fn says(status: u16, message: &str) -> Step {
 #[tokio::test(start_paused = true)]
 async fn an_idle_check_calls_a_deployment_down_only_on_proof() {
     let list = || reply(200, r#"{"data":[]}"#);
-    let anthropics = reply(404, r#"{"type":"error","error":{"type":"not_found_error","message":"model: small"}}"#);
-    let (bad_key, no_path) = (says(401, "Incorrect API key provided"), says(404, "Cannot GET /v1/models/small"));
+    let anthropics =
+        reply(404, r#"{"type":"error","error":{"type":"not_found_error","message":"model: small"}}"#);
+    let (bad_key, no_path) =
+        (says(401, "Incorrect API key provided"), says(404, "Cannot GET /v1/models/small"));
     let chat: &[Api] = &[Api::Chat];
     for (apis, steps, expected) in [
         (chat, vec![list()], "reachable"),
         (chat, vec![unreachable()], "cannot be reached: refused"),
         (chat, vec![bad_key.clone()], "rejects its API key"),
-        (&[Api::Gemini], vec![says(400, "API key not valid. Please pass a valid API key.")], "rejects its API key"),
+        (
+            &[Api::Gemini],
+            vec![says(400, "API key not valid. Please pass a valid API key.")],
+            "rejects its API key",
+        ),
         (&[], vec![bad_key.clone()], "rejects its API key"),
         (&[], vec![bad_key, list()], "reachable"),
-        (chat, vec![says(401, "You have insufficient permissions. Missing scopes: api.model.read")], "reachable"),
+        (
+            chat,
+            vec![says(401, "You have insufficient permissions. Missing scopes: api.model.read")],
+            "reachable",
+        ),
         (chat, vec![says(403, "Forbidden")], "reachable"),
         (chat, vec![says(404, "Not Found")], "reachable"),
         (chat, vec![server_error()], "inconclusive"),
         (chat, vec![hang()], "inconclusive"),
         (chat, vec![list(), says(404, "The model 'small' does not exist")], "\"small\" does not exist"),
         (&[Api::Messages], vec![list(), anthropics], "\"small\" does not exist"),
-        (&[Api::Gemini], vec![list(), says(404, "models/small is not found for API version v1beta")], "does not exist"),
+        (
+            &[Api::Gemini],
+            vec![list(), says(404, "models/small is not found for API version v1beta")],
+            "does not exist",
+        ),
         (chat, vec![list(), no_path], "reachable"),
         (chat, vec![list(), says(404, "Not Found")], "reachable"),
     ] {
@@ -43,7 +57,8 @@ async fn an_idle_check_calls_a_deployment_down_only_on_proof() {
         };
         assert!(found.contains(expected), "{found} after {steps:?}");
         for call in providers.calls() {
-            let keys = call.request.headers().values().filter(|value| value.as_bytes().ends_with(b"0123456789"));
+            let keys =
+                call.request.headers().values().filter(|value| value.as_bytes().ends_with(b"0123456789"));
             assert_eq!((call.request.method().as_str(), keys.count()), ("GET", 1));
         }
     }
@@ -76,12 +91,18 @@ async fn a_refusal_of_flex_holds_back_only_flex_calls() {
 
 #[tokio::test(start_paused = true)]
 async fn an_answer_that_its_provider_voids_is_a_failure() {
-    let wrong_schema = r#"{"content":[{"type":"text","text":"{"}],"stop_reason":"schema_enforcement_failed"}"#;
-    let restricted = r#"{"candidates":[{"content":{"parts":[{"text":"H"}]},"finishReason":"PUP_LIMITED_DISABLED"}]}"#;
+    let wrong_schema =
+        r#"{"content":[{"type":"text","text":"{"}],"stop_reason":"schema_enforcement_failed"}"#;
+    let restricted =
+        r#"{"candidates":[{"content":{"parts":[{"text":"H"}]},"finishReason":"PUP_LIMITED_DISABLED"}]}"#;
     for (path, step, kind) in [
         ("/v1/messages", reply(200, wrong_schema), "invalid_response"),
         ("/v1beta/models/m:generateContent", reply(200, restricted), "auth"),
-        ("/v1beta/models/m:streamGenerateContent?alt=sse", events([text(format!("data: {restricted}\n\n"))]), "auth"),
+        (
+            "/v1beta/models/m:streamGenerateContent?alt=sse",
+            events([text(format!("data: {restricted}\n\n"))]),
+            "auth",
+        ),
     ] {
         assert_eq!(ask(&alone(&[step]).0, post(path, r#"{"model":"m"}"#)).await.kind(), kind, "{path}");
     }

@@ -4,6 +4,7 @@
 
 mod adaptive;
 mod answers;
+mod backups;
 mod bills;
 mod cache;
 mod calls;
