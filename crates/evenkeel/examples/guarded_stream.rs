@@ -23,7 +23,7 @@ fn part(chunk: &Chunk) -> Part {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Error> {
-    let pipeline = Pipeline::builder("gpt-4o")
+    let pipeline = Pipeline::builder("gpt-6.1-sol")
         .adaptive(true)
         .first_token_timeout(Duration::from_millis(300))
         .idle_timeout(Duration::from_millis(300))

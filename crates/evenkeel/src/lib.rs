@@ -12,7 +12,7 @@
 //! let text = retry(|| complete("hello")).await?;
 //!
 //! // For a service: one pipeline for each model, shared by every task.
-//! let pipeline = Pipeline::builder("gpt-4o").total_timeout(Duration::from_secs(45)).concurrency(8, 32).build()?;
+//! let pipeline = Pipeline::builder("gpt-6.1-sol").total_timeout(Duration::from_secs(45)).concurrency(8, 32).build()?;
 //! let text = pipeline.call(|| complete("hello")).await?;
 //! # assert_eq!(text, "HELLO"); Ok(()) }
 //! ```

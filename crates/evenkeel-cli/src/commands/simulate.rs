@@ -15,7 +15,7 @@ const EXAMPLES: &str = "\
 Examples:
   evenkeel simulate --config evenkeel.toml --scenario brownout
   evenkeel simulate --config evenkeel.toml --scenario incident.toml --report incident.html
-  evenkeel simulate --config evenkeel.toml --scenario squeeze --model gpt-4o-mini --seed 7 --json
+  evenkeel simulate --config evenkeel.toml --scenario squeeze --model gpt-6-luna --seed 7 --json
   evenkeel simulate --config evenkeel.toml --scenario random --runs 1000
   evenkeel simulate --scenario random --seed 7
 

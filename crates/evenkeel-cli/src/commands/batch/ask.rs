@@ -14,12 +14,12 @@ use crate::commands::simulate::api_parser;
 
 const EXAMPLES: &str = "\
 Examples:
-  evenkeel batch ask reviews.csv --output labelled.csv --demo --model gpt-4o-mini \\
+  evenkeel batch ask reviews.csv --output labelled.csv --demo --model gpt-6-luna \\
       --prompt 'Rate this review of {{product}}: {{text}}' \\
       --field 'sentiment:positive|neutral|negative' --field score:1..5
-  evenkeel batch ask scans/ --output totals.csv --demo --model gpt-4o-mini \\
+  evenkeel batch ask scans/ --output totals.csv --demo --model gpt-6-luna \\
       --prompt 'Read this receipt.' --field total:number
-  evenkeel batch ask tickets.xlsx --output sorted.xlsx --model gpt-4o-mini --prompt-file prompt.txt \\
+  evenkeel batch ask tickets.xlsx --output sorted.xlsx --model gpt-6-luna --prompt-file prompt.txt \\
       --schema ticket.json --upstream https://api.openai.com/v1 --api-key-env OPENAI_API_KEY --max-cost 5
 
 The same command resumes a job. After you change the table, it asks only for what is new.

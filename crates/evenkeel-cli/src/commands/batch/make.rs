@@ -13,7 +13,7 @@ use crate::commands::simulate::api_parser;
 
 const EXAMPLES: &str = "\
 Examples:
-  evenkeel batch make reviews.csv --model gpt-4o-mini --output in.jsonl \\
+  evenkeel batch make reviews.csv --model gpt-6-luna --output in.jsonl \\
       --prompt 'Is this review of {{product}} happy? Answer yes or no. {{text}}'
   evenkeel batch make pages.csv --api embeddings --model text-embedding-3-small \\
       --prompt '{{body}}' --id-column url --output in.jsonl";

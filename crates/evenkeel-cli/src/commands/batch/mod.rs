@@ -19,10 +19,10 @@ const LARGEST_KEPT_KIB: std::ffi::c_long = 1024;
 
 const EXAMPLES: &str = "\
 Examples:
-  evenkeel batch ask reviews.csv --demo --model gpt-4o-mini --prompt 'Is this happy? {{text}}' \\
+  evenkeel batch ask reviews.csv --demo --model gpt-6-luna --prompt 'Is this happy? {{text}}' \\
       --field happy:boolean --output labelled.csv
   evenkeel batch run --demo --output answers.jsonl
-  evenkeel batch make reviews.csv --model gpt-4o-mini --prompt 'Is this happy? {{text}}' --output in.jsonl
+  evenkeel batch make reviews.csv --model gpt-6-luna --prompt 'Is this happy? {{text}}' --output in.jsonl
   evenkeel batch run in.jsonl --config evenkeel.toml --output answers.csv
   evenkeel batch status --store answers.queue.db";
 
