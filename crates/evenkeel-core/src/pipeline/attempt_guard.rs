@@ -57,7 +57,15 @@ impl AttemptGuard {
     ) -> Option<&'a mut Self> {
         let (scope, now) = (&admission.scope, admission.granted);
         let Order { number, purpose, is_hedge, failures, refused_at, .. } = *order;
-        let entry = Entry { class: plan.class, arrived: plan.terms.arrived, purpose, failures, refused_at };
+        let entry = Entry {
+            class: plan.class,
+            arrived: plan.terms.arrived,
+            purpose,
+            failures,
+            refused_at,
+            patience: plan.terms.patience,
+            is_backup: order.place >= plan.terms.pool_size,
+        };
         let is_first = number == 1 && !is_hedge;
         let (ticket, parking) =
             scope.enter(&entry, plan.priority, grant, is_first.then_some(admission.size.input), now)?;

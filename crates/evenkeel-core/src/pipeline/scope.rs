@@ -17,7 +17,7 @@ use crate::policy::budget::RetryBudget;
 use crate::policy::class::Class;
 use crate::policy::gate::{self, Pass};
 use crate::policy::health::{
-    Access, Change, Entry, Grant, Health, Purpose, Standing, Symptom, Ticket, Troubled,
+    Access, Change, Entry, Grant, Health, Purpose, Severity, Standing, Symptom, Ticket, Troubled,
 };
 use crate::policy::priority::Priority;
 use crate::time::{Short, after};
@@ -162,6 +162,7 @@ impl Scope {
                 let retry_after = wait.unwrap_or_default();
                 let parked = Troubled {
                     symptom: Symptom::NoCredit,
+                    severity: Severity::All,
                     next_probe,
                     has_copy_out: true,
                     delays_probes: true,
@@ -289,8 +290,9 @@ impl Scope {
         if let Some(wait) = named.filter(|_| error.is_some_and(|error| error.culprit() == Culprit::FlexTier))
         {
             self.account.pause_flex(wait, now);
-        } else if let Some(wait) =
-            named.filter(|&wait| wait <= BRIEF_WAIT && error.is_some_and(Error::is_retryable))
+        } else if let Some(wait) = named.filter(|_| error.is_some_and(Error::is_retryable))
+            && self.learned.lock().health.heeds_pause(now)
+            && wait <= BRIEF_WAIT
         {
             self.account.pause(after(now, wait));
             self.share_pause(now);

@@ -16,12 +16,23 @@ use crate::time::after;
 const RELAPSE: Duration = Duration::from_secs(30);
 /// A class that went down this shortly before the whole deployment did was the first sign of that.
 const SAME_OUTAGE: Duration = Duration::from_secs(10);
+/// How much more of a backlog is let in when the provider has said when to come back.
+const NAMED_RETURN: f32 = 4.0;
+/// How many pauses in a row are taken on trust.
+const PAUSES_HEEDED: u32 = 2;
 
 impl Health {
     /// Records that it has called a request invalid, and that no other deployment has agreed.
     pub(crate) fn rebut(&mut self, class: Class, settings: &Settings, now: Instant) {
-        let entry =
-            super::Entry { class, arrived: now, purpose: Purpose::Answer, failures: 0, refused_at: None };
+        let entry = super::Entry {
+            class,
+            arrived: now,
+            purpose: Purpose::Answer,
+            failures: 0,
+            refused_at: None,
+            patience: None,
+            is_backup: false,
+        };
         let slot = self.slot(class);
         self.recent_failures = Some((self.recent_failures(now) + 1.0, now));
         self.strike(&Ticket::new(self.sent, slot, &entry, now), Symptom::Rejects, None, settings, now);
@@ -87,6 +98,16 @@ impl Health {
         if let Some(outage) = self.whole.outage.filter(|outage| outage.is_certain && is_shared) {
             self.changes.push(Change::StillDown(outage.next_probe));
         }
+    }
+
+    /// Whether a brief wait that the provider has just named should hold back every call. Pauses that keep coming
+    /// while other calls are being served do not help, so they then bind only the requests that got them.
+    pub(crate) fn heeds_pause(&mut self, now: Instant) -> bool {
+        let count = match self.pauses.filter(|&(_, at)| now - at < RELAPSE) {
+            Some((count, at)) if self.newest_answered <= Some(at) => count,
+            earlier => self.pauses.insert((earlier.map_or(1, |(count, _)| count + 1), now)).0,
+        };
+        count <= PAUSES_HEEDED || self.busy <= 1
     }
 
     /// A breaker with thresholds counts every attempt, opens when they are passed, and stays open for a fixed time.
@@ -178,7 +199,15 @@ impl Health {
         for (outage, class) in own.into_iter().chain(whole) {
             self.changes.push(Change::Recovered(class));
             let reopened = outage.reopened(now).filter(|_| outage.is_certain);
-            self.recovery = Some(self.recovery_at(reopened.unwrap_or(now)));
+            let mut recovery = self.recovery_at(reopened.unwrap_or(now));
+            // A provider that has named the time expects everyone back then.
+            if outage.named_until.is_some() {
+                recovery.calls *= NAMED_RETURN;
+            }
+            // The answer of a call from before the failures is no recovery, so their return is no relapse.
+            if ticket.sent >= outage.since || reopened.is_some() {
+                self.recovery = Some(recovery);
+            }
             if outage.symptom == Symptom::BreakerOpen {
                 self.results.clear();
                 self.recovery = None;

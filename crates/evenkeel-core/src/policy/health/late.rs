@@ -134,7 +134,12 @@ impl Health {
         let allowed = allowed * (1 << minutes.min(6));
         // Until a race has shown that calls do hang, they are called late one by one, since all may just be long.
         let may_be_first = is_wary || is_down || own.next_scout.is_none_or(|at| now >= at);
-        if silence < allowed || !may_be_first {
+        // Alone, the SDK would send it again now. That is in vain only where most answers take as long.
+        let has_outlasted_try = patience.caller.is_some_and(|wait| {
+            let is_unusual = waits.typical().is_some_and(|typical| typical < wait * 2 / 3);
+            is_unusual && now - ticket.sent >= wait && silence > wait / 2
+        });
+        if (silence < allowed || !may_be_first) && !has_outlasted_try {
             let soon = after(now, (silence / 32).max(Duration::from_millis(200)));
             let due = after(ticket.moved_up, allowed);
             return Lateness::NotYet(if due > now { due.min(soon) } else { soon });

@@ -16,6 +16,8 @@ use crate::time::after;
 
 /// A call that is dropped sooner than this says nothing about its deployment.
 const SHORTEST_SILENCE: Duration = Duration::from_millis(500);
+/// The seconds that one failure counts for at most.
+const MOST_WASTE: f32 = 4.0;
 const FAILURE_HALF_LIFE: Duration = Duration::from_secs(5);
 /// A request that is refused more often than this may be refused for its content, so it only lowers a limit that binds.
 const STUBBORN: u32 = 4;
@@ -24,13 +26,23 @@ impl ClassHealth {
     /// One failure, however slow, is not enough to move traffic.
     #[inline]
     pub(super) fn waste_time(&mut self, time: Duration, now: Instant) {
-        self.waste = (self.waste + (time.as_secs_f32().min(4.0) - self.waste) / 5.0).max(1e-6);
+        self.waste = (self.waste + (time.as_secs_f32().min(MOST_WASTE) - self.waste) / 5.0).max(1e-6);
         if self.waste < 0.5 {
             self.costly = None;
         } else if self.waste > 1.0 {
             self.costly.get_or_insert_with(|| Trouble::new(Symptom::Costly, Duration::ZERO, now)).last_news =
                 now;
         }
+    }
+
+    pub(super) fn wastes_most_calls(&self) -> bool {
+        self.waste > 0.6 * MOST_WASTE
+    }
+
+    /// A call that has outlasted its caller's patience has wasted all that there was.
+    fn miss_caller(&mut self, now: Instant) {
+        self.waste_time(Duration::MAX, now);
+        self.costly.iter_mut().for_each(|costly| costly.symptom = Symptom::TooSlow);
     }
 }
 
@@ -58,15 +70,21 @@ impl Health {
         }
         own.waits.note(now - ticket.sent);
         own.suspects = 0;
-        own.limit.answer(own.running + own.promised, now);
-        own.waste_time(Duration::ZERO, now);
+        own.limit.answer(own.running + own.promised, self.usual_load, now);
         if ticket.late_at.is_some() {
             // Races that were lost to it show that it was slow, if it turns out to crawl.
             own.crawls += own.record.streak.requests;
-            own.waste = 0.0;
-            own.costly = None;
         }
-        own.costly.iter_mut().for_each(|costly| costly.next_probe = now);
+        if now - ticket.sent > ticket.patience {
+            own.miss_caller(now);
+        } else {
+            let is_too_slow = own.costly.is_some_and(|costly| costly.symptom == Symptom::TooSlow);
+            if ticket.late_at.is_some() && !is_too_slow {
+                own.waste = 0.0;
+            }
+            own.waste_time(Duration::ZERO, now);
+            own.costly.iter_mut().for_each(|costly| costly.next_probe = now);
+        }
         own.record.streak.answer();
         self.whole.streak.answer();
         if self.whole.outage.is_some() || own.record.outage.is_some() {
@@ -134,7 +152,7 @@ impl Health {
                     && own.pace.crawls(pace(ticket, output, now))
                     && now - ticket.sent > SHORTEST_LATE
                 {
-                    self.crawl(ticket.slot, settings, now);
+                    self.crawl(ticket, settings, now);
                 }
             }
             Observation::Abandoned(_) => self.go_unanswered(ticket, true, settings, now),
@@ -162,10 +180,11 @@ impl Health {
                 own.pace.note(pace);
             }
             if crawls {
-                return self.crawl(ticket.slot, settings, now);
+                return self.crawl(ticket, settings, now);
             }
         }
         own.crawls = 0;
+        self.newest_clean = self.newest_clean.max(Some(ticket.sent));
         if own.record.harm.serve_well(class.is_stream, now) {
             self.changes.push(Change::Recovered(Some(class)));
         }
@@ -175,7 +194,12 @@ impl Health {
         }
     }
 
-    fn crawl(&mut self, slot: usize, settings: &Settings, now: Instant) {
+    fn crawl(&mut self, ticket: &Ticket, settings: &Settings, now: Instant) {
+        // Of calls that are sent together the slowest end last, which makes no run.
+        if self.newest_clean >= Some(ticket.sent) {
+            return;
+        }
+        let slot = ticket.slot;
         self.classes[slot].crawls += 1;
         let crawling = self.classes.iter().filter(|own| own.crawls > 0);
         let is_whole = crawling.clone().count() > 1;
@@ -193,6 +217,15 @@ impl Health {
         }
         let own = &mut self.classes[ticket.slot];
         let is_known = own.waits.is_known();
+        // A caller who leaves before most answers come may only have changed its mind.
+        let has_waited_enough = silence
+            >= ticket.patience.saturating_sub(SHORTEST_SILENCE).max(SHORTEST_SILENCE)
+            || (is_known && silence > own.waits.above_usual(0.5).max(SHORTEST_LATE))
+            || (!is_known && ticket.is_backup && silence > SHORTEST_LATE / 2);
+        let had_its_chance = ticket.sent - ticket.arrived < silence / 2;
+        if has_caller_left && had_its_chance && has_waited_enough && settings.avoids_harm() {
+            own.miss_caller(now);
+        }
         // Where callers often give up, the slowest answer that is seen is just short of their patience.
         let longest_normal = if is_known {
             (own.waits.slowest() * 5 / 4).max(SHORTEST_LATE)
@@ -252,7 +285,8 @@ impl Health {
         if ticket.late_at.is_none() && settings.avoids_harm() {
             self.classes[ticket.slot].waste_time(took, now);
         }
-        if let Some(symptom) = symptom {
+        // A later call's answer is newer evidence than this failure.
+        if let Some(symptom) = symptom.filter(|_| !self.is_overtaken(ticket)) {
             self.strike(ticket, symptom, fault.named_wait, settings, now);
         }
     }

@@ -109,12 +109,16 @@ impl Limit {
     }
 
     #[inline]
-    pub(super) fn answer(&mut self, taken: u32, now: Instant) {
+    pub(super) fn answer(&mut self, taken: u32, usual_load: f32, now: Instant) {
         self.refusals = self.refusals.saturating_sub(1);
         self.timeouts = self.timeouts.saturating_sub(1);
         let Some(learned) = &mut self.learned else { return };
         if learned.held_until > learned.dry_since {
             learned.gap = (learned.held_until - learned.dry_since).min(LONGEST_HOLD);
+        }
+        // So long with no answer was an outage more than a limit.
+        if now - learned.dry_since > EASING && learned.halved_at.is_none() {
+            learned.calls = learned.calls.max(usual_load);
         }
         learned.dry_since = now;
         learned.calls += if now < learned.grows_from { 0.1 / learned.calls } else { 0.5 };

@@ -23,7 +23,7 @@ use tokio::time::Instant;
 pub(crate) use headroom::LearnedHeadroom;
 pub(crate) use late::{Lateness, Patience};
 pub(crate) use outage::{Symptom, most_probes};
-pub(crate) use standing::{Access, Grant, Standing, Troubled};
+pub(crate) use standing::{Access, Grant, Severity, Standing, Troubled};
 pub(crate) use times::SHORTEST_LATE;
 
 use super::class::Class;
@@ -69,6 +69,10 @@ pub(crate) struct Health {
     last_fault: Option<(Fault, Instant)>,
     /// A count of failures that fades, and when it was taken.
     recent_failures: Option<(f32, Instant)>,
+    /// How many waits it has lately named with answers between them, and when the last of those was.
+    pauses: Option<(u32, Instant)>,
+    /// When the newest call was sent whose answer came at the usual pace.
+    newest_clean: Option<Instant>,
     changes: Vec<Change>,
 }
 
@@ -160,6 +164,10 @@ pub(crate) struct Entry {
     pub(crate) failures: u32,
     /// When that last happened, if it was only refused.
     pub(crate) refused_at: Option<Instant>,
+    /// How long its caller waits for one try.
+    pub(crate) patience: Option<Duration>,
+    /// The deployment is not one of its route's first choices.
+    pub(crate) is_backup: bool,
 }
 
 /// One running call, as the model follows it.
@@ -170,6 +178,9 @@ pub(crate) struct Ticket {
     sent: Instant,
     purpose: Purpose,
     failures: u32,
+    arrived: Instant,
+    patience: Duration,
+    is_backup: bool,
     is_repeat: bool,
     is_trial: bool,
     /// The deployment cuts streams, so this one should be held back until it is whole.
@@ -194,6 +205,9 @@ impl Ticket {
             sent: now,
             purpose: entry.purpose,
             failures: entry.failures,
+            patience: entry.patience.unwrap_or(Duration::MAX),
+            arrived: entry.arrived,
+            is_backup: entry.is_backup,
             is_repeat: false,
             is_trial: false,
             should_hold: false,
@@ -228,6 +242,8 @@ impl Health {
             results: Window::new(window(settings)),
             last_fault: None,
             recent_failures: None,
+            pauses: None,
+            newest_clean: None,
             changes: Vec::new(),
         }
     }

@@ -11,6 +11,7 @@ use crate::time::after;
 pub(crate) const STRIKES: u32 = 3;
 const STRIKES_TO_HOLD: u32 = 5;
 const SHORTEST_PROBE_GAP: Duration = Duration::from_millis(250);
+const LONGEST_BILLED_GAP: Duration = Duration::from_secs(60);
 const LONGEST_PROBE_GAP: Duration = Duration::from_secs(4);
 
 /// What is wrong with a deployment.
@@ -32,6 +33,8 @@ pub(crate) enum Symptom {
     Slow,
     /// Its failures waste over a second for each request.
     Costly,
+    /// Its callers often stop waiting before it answers.
+    TooSlow,
 }
 
 impl Symptom {
@@ -47,7 +50,7 @@ impl Symptom {
 
     /// Whether a caller who is sent as a probe could be kept waiting by it.
     pub(super) fn delays_probes(self) -> bool {
-        matches!(self, Self::Stalled | Self::Slow | Self::Costly)
+        matches!(self, Self::Stalled | Self::Slow | Self::Costly | Self::TooSlow)
     }
 
     /// Completes a sentence about the deployment.
@@ -65,6 +68,7 @@ impl Symptom {
             Self::CutStreams => "has cut several streams short",
             Self::Slow => "answers much more slowly than usual",
             Self::Costly => "fails often, and takes long to do so",
+            Self::TooSlow => "often takes longer than its callers wait",
         }
     }
 }
@@ -172,7 +176,11 @@ impl Trouble {
         let age = now - self.since;
         let gap = (if is_copy || self.symptom.is_misconfiguration() { age } else { age / 4 })
             .clamp(SHORTEST_PROBE_GAP, LONGEST_PROBE_GAP);
-        self.next_probe = after(now, gap);
+        // It does answer, so each of these is billed.
+        let is_billed =
+            is_copy && matches!(self.symptom, Symptom::Slow | Symptom::TooSlow | Symptom::CutStreams);
+        self.next_probe =
+            after(now, if is_billed { gap.max((age / 16).min(LONGEST_BILLED_GAP)) } else { gap });
         for worth_a_try in [Some(self.last_chance), self.named_until].into_iter().flatten() {
             if now < worth_a_try {
                 self.next_probe = self.next_probe.min(worth_a_try);

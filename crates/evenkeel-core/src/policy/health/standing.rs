@@ -40,6 +40,8 @@ pub(crate) struct Standing {
     pub(crate) is_serving: bool,
     pub(crate) is_idle: bool,
     pub(crate) last_answer: Option<Instant>,
+    /// When it last turned a call away for lack of room.
+    pub(crate) last_refusal: Option<Instant>,
     /// How long the request's class usually waits there.
     pub(crate) usual_wait: Option<Duration>,
 }
@@ -47,15 +49,22 @@ pub(crate) struct Standing {
 impl Standing {
     /// Whether it is well, or at least has trouble that is not an outage.
     pub(crate) fn still_answers(&self) -> bool {
-        self.trouble.is_none_or(|trouble| {
-            matches!(trouble.symptom, Symptom::CutStreams | Symptom::Slow | Symptom::Costly)
-        })
+        self.trouble.is_none_or(|trouble| trouble.severity < Severity::All)
     }
+}
+
+/// How many of its calls a troubled deployment fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Severity {
+    Mild,
+    Most,
+    All,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Troubled {
     pub(crate) symptom: Symptom,
+    pub(crate) severity: Severity,
     /// `None` while its one probe is out.
     pub(crate) next_probe: Option<Instant>,
     pub(crate) has_copy_out: bool,
@@ -87,8 +96,16 @@ impl Health {
                 Symptom::BreakerOpen => trouble.next_probe - now,
                 _ => (trouble.next_probe.max(trouble.named_until.unwrap_or(now)) - now).max(WHILE_PROBING),
             };
+            let severity = match trouble.symptom {
+                Symptom::Costly | Symptom::TooSlow if own.is_some_and(|own| own.wastes_most_calls()) => {
+                    Severity::Most
+                }
+                Symptom::Costly | Symptom::TooSlow | Symptom::CutStreams | Symptom::Slow => Severity::Mild,
+                _ => Severity::All,
+            };
             Troubled {
                 symptom: trouble.symptom,
+                severity,
                 next_probe: (!is_waiting_for_probe).then_some(trouble.next_probe),
                 has_copy_out: self.has_copy_out,
                 delays_probes: trouble.symptom.delays_probes() || trouble.time_to_fail > super::SHORTEST_LATE,
@@ -106,6 +123,7 @@ impl Health {
             is_serving: self.is_serving(now),
             is_idle: self.busy == 0,
             last_answer: self.last_answer,
+            last_refusal: self.last_fault.filter(|(fault, _)| fault.is_refusal()).map(|(_, at)| at),
             usual_wait: own.and_then(|own| own.waits.typical()),
         }
     }

@@ -43,7 +43,15 @@ impl Model {
 
     fn send(&mut self, class: Class, purpose: Purpose, failures: u32) -> Option<Ticket> {
         self.health.enter(
-            &Entry { class, arrived: self.now, purpose, failures, refused_at: None },
+            &Entry {
+                class,
+                arrived: self.now,
+                purpose,
+                failures,
+                refused_at: None,
+                patience: None,
+                is_backup: false,
+            },
             None,
             self.now,
         )

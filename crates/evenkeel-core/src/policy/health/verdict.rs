@@ -110,13 +110,15 @@ impl Health {
                 _ if class.is_some() => Degraded,
                 Symptom::Stalled => Stalled,
                 Symptom::Slow => Slow,
-                Symptom::CutStreams | Symptom::Costly => Degraded,
+                Symptom::CutStreams | Symptom::Costly | Symptom::TooSlow => Degraded,
                 _ => Down,
             };
             let wait = Some(trouble.next_probe.max(trouble.named_until.unwrap_or(now)) - now)
                 .filter(|wait| !wait.is_zero());
-            let is_about_errors =
-                matches!(trouble.symptom, Symptom::Errors | Symptom::BreakerOpen | Symptom::Costly);
+            let is_about_errors = matches!(
+                trouble.symptom,
+                Symptom::Errors | Symptom::BreakerOpen | Symptom::Costly | Symptom::TooSlow
+            );
             let cause = cause(self.last_fault.filter(|_| is_about_errors));
             let reason = match class {
                 Some(class) => format!("For {class}, it {}{cause}.", trouble.symptom.describe()),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Action, Attempt, Hedging, Machine, Order, Route};
-use crate::policy::health::{Access, Purpose, SHORTEST_LATE, Standing, Symptom};
+use crate::policy::health::{Access, Purpose, SHORTEST_LATE, Severity, Standing, Symptom};
 use crate::time::after;
 
 /// How often a request that is waiting looks at its route again.
@@ -26,14 +26,14 @@ struct Candidate {
     standing: Standing,
     /// When the request could next be sent there, and as what. `None` while it could only queue.
     start: Option<(Instant, Purpose)>,
-    /// It is troubled, or has kept the request queueing, so any other comes first.
-    is_avoided: bool,
+    /// Set if it is troubled, or has kept the request queueing, so that any other comes first.
+    avoidance: Option<Severity>,
     round: u32,
 }
 
 impl Candidate {
-    fn rank(&self) -> (bool, u32, usize) {
-        (self.is_avoided, self.round, self.place)
+    fn rank(&self) -> (bool, u32, Option<Severity>, usize) {
+        (self.avoidance.is_some(), self.round, self.avoidance, self.place)
     }
 
     fn is_ready(&self, now: Instant) -> bool {
@@ -46,6 +46,9 @@ impl Machine {
     pub(crate) fn poll(&mut self, route: &impl Route, now: Instant) -> Action {
         if self.final_at.is_some() {
             return self.give_up(route, now);
+        }
+        if let Some(id) = self.cancel_hog(route, now) {
+            return Action::Cancel(id);
         }
         let mut candidates = self.candidates(route, now);
         if let Some(copy) = self.copy(&candidates, route, now) {
@@ -187,14 +190,12 @@ impl Machine {
                 standing.access < Access::Down || (standing.access == Access::Down && can_wait);
             if not_before < last_start && (is_worth_waiting || is_probe_due || self.may_copy(&standing)) {
                 // One that still answers is better than a backup that is far slower.
-                let is_far_quicker = standing
-                    .usual_wait
-                    .zip(quickest_well)
-                    .is_some_and(|(own, other)| other > 3 * own + SHORTEST_LATE);
+                let is_far_quicker = is_far_quicker(standing.usual_wait, quickest_well);
                 let is_chosen_anyway =
                     (is_probe_due && has_backup) || (standing.still_answers() && is_far_quicker);
-                let is_avoided = visit.has_spilled || (standing.trouble.is_some() && !is_chosen_anyway);
-                candidates.push(Candidate { place, standing, start, is_avoided, round: visit.strikes / 2 });
+                let severity = standing.trouble.filter(|_| !is_chosen_anyway).map(|trouble| trouble.severity);
+                let avoidance = severity.or(visit.has_spilled.then_some(Severity::Mild));
+                candidates.push(Candidate { place, standing, start, avoidance, round: visit.strikes / 2 });
             }
         }
         candidates.sort_by_key(Candidate::rank);
@@ -204,7 +205,7 @@ impl Machine {
     fn may_copy(&self, standing: &Standing) -> bool {
         self.terms.can_outlive
             && self.terms.may_race()
-            && standing.trouble.is_some()
+            && standing.trouble.is_some_and(|trouble| trouble.symptom != Symptom::Costly)
             && self.serving().next().is_some()
     }
 
@@ -221,6 +222,8 @@ impl Machine {
             }
             true if trouble.symptom == Symptom::NoCredit => return None,
             true if !self.terms.is_replayable => STALE_WITH_BACKUP,
+            // Most calls are answered there, so copies would mostly be paid for in vain.
+            true if trouble.symptom == Symptom::Costly && self.terms.may_race() => Duration::ZERO,
             true if self.terms.can_outlive && self.terms.may_race() => return None,
             _ if !self.terms.is_replayable => STALE_ALONE,
             true if trouble.delays_probes && !self.terms.may_race() => STALE_ALONE,
@@ -249,6 +252,30 @@ impl Machine {
         Some(self.order(place, Purpose::Copy, true, now))
     }
 
+    /// Gives up a call that is hopelessly late, if it takes up a place that another attempt needs.
+    fn cancel_hog(&mut self, route: &impl Route, now: Instant) -> Option<u32> {
+        let is_hog = |late: &&Attempt| {
+            let place = late.order.place;
+            let age = late.sent.zip(late.late_at).map(|(sent, late_at)| (now - sent, late_at - sent));
+            let is_in_the_way = || {
+                self.serving().any(|other| other.order.place == place && other.sent.is_none())
+                    || (route.standing(place, now).last_refusal > late.late_at)
+            };
+            !late.is_guess
+                && age.is_some_and(|(age, late_after)| age > late_after * HOPELESSLY_LATE)
+                && is_in_the_way()
+        };
+        let Order { id, place, .. } = self.serving().find(is_hog)?.order;
+        self.attempts.retain(|attempt| attempt.order.id != id);
+        // The request may have been refused for the room that it took up itself.
+        let visit = &mut self.visits[place];
+        if visit.refusals > 0 {
+            visit.is_ruled_out = false;
+            visit.not_before = None;
+        }
+        Some(id)
+    }
+
     /// An attempt that waits for admission leaves for a deployment that has room, after `spill_after`.
     fn while_queued(
         &mut self,
@@ -258,17 +285,6 @@ impl Machine {
         now: Instant,
     ) -> Action {
         let Order { id, place, since, .. } = queued.order;
-        let is_stuck = |late: &&Attempt| {
-            let age = late.sent.zip(late.late_at).map(|(sent, late_at)| (now - sent, late_at - sent));
-            late.order.place == place
-                && !late.is_guess
-                && age.is_some_and(|(age, late_after)| age > late_after * HOPELESSLY_LATE)
-        };
-        let stuck = self.serving().find(is_stuck).map(|stuck| stuck.order.id);
-        if let Some(stuck) = stuck {
-            self.attempts.retain(|attempt| attempt.order.id != stuck);
-            return Action::Cancel(stuck);
-        }
         let has_gone_down =
             queued.order.purpose == Purpose::Answer && route.standing(place, now).access >= Access::Down;
         let has_room = |other: &Candidate| {
@@ -336,10 +352,18 @@ impl Machine {
         }
         let is_late = self.serving().all(|attempt| attempt.late_at.is_some());
         let is_guess = self.serving().filter(|attempt| attempt.is_guess).count() > 1;
+        let there = route.standing(last.order.place, now);
+        let is_poor_bet = |other: &Standing| {
+            other.trouble.is_none()
+                && (there.trouble.is_some_and(|trouble| trouble.symptom == Symptom::TooSlow)
+                    || is_far_quicker(other.usual_wait, there.usual_wait))
+        };
         candidates.retain_mut(|candidate| {
             let Candidate { place, standing, .. } = *candidate;
             // A backup must not cost an answer, so the request also goes back when a better choice would have answered by now.
-            let is_overdue = || route.late_after(place).is_some_and(|late| now - last_sent >= late);
+            let is_overdue = || {
+                is_poor_bet(&standing) || route.late_after(place).is_some_and(|late| now - last_sent >= late)
+            };
             let is_expected_there =
                 self.serving().any(|attempt| attempt.order.place == place && attempt.late_at.is_none());
             let goes_back =
@@ -391,6 +415,7 @@ impl Machine {
             None => {
                 now < spills_at
                     && best.standing.access == Access::Full
+                    && !(best.standing.is_shaky && best.standing.is_idle)
                     && self.visits[best.place].not_before <= Some(spills_at)
             }
         };
@@ -415,4 +440,8 @@ impl Machine {
             && self.visits[place].made <= route.settings(place).free_retries;
         is_free || !chosen.is_ready(now) || route.take_retry(slow, now)
     }
+}
+
+fn is_far_quicker(wait: Option<Duration>, other: Option<Duration>) -> bool {
+    wait.zip(other).is_some_and(|(wait, other)| other > 3 * wait + SHORTEST_LATE)
 }
