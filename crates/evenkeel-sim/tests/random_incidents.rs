@@ -4,7 +4,7 @@ use evenkeel_sim::Search;
 
 const RUNS: u64 = 200;
 /// The manual's page on simulation says what kinds of incident these are. Take a seed out when it is mended.
-const STILL_BROKEN: [u64; 8] = [19, 23, 33, 91, 108, 127, 157, 184];
+const STILL_BROKEN: [u64; 7] = [19, 23, 33, 91, 108, 127, 157];
 
 #[test]
 fn the_default_settings_keep_the_four_rules() {
@@ -12,4 +12,20 @@ fn the_default_settings_keep_the_four_rules() {
     let newly_broken: Vec<_> =
         findings.broken_seeds.iter().filter(|seed| !STILL_BROKEN.contains(seed)).collect();
     assert!(newly_broken.is_empty(), "{findings}\n\nNewly broken seeds: {newly_broken:?}");
+}
+
+#[test]
+fn mended_incidents_stay_mended() {
+    let mended = [
+        (100_273, "callers give up on a slow first choice"),
+        (100_490, "the backup is too slow for the callers"),
+        (100_197, "a limit on calls at once names a wait for each refusal"),
+        (100_641, "the slowest answers of a burst end last"),
+        (100_715, "a provider names the end of its outage"),
+        (252, "a hung call takes up the provider's only place"),
+    ];
+    for (seed, incident) in mended {
+        let trial = Search::default().play(seed).unwrap();
+        assert!(trial.holds, "{incident}: {trial}");
+    }
 }

@@ -23,7 +23,7 @@ async fn failures_that_will_not_pass_are_not_repeated() {
 
 #[tokio::test(start_paused = true)]
 async fn each_attempt_is_timed_afresh_and_the_last_gets_what_is_left_of_the_total() {
-    let pipeline = policy("main").max_attempts(9).total_timeout(secs(25)).attempt_timeout(secs(10));
+    let pipeline = fixed("main").max_attempts(9).total_timeout(secs(25)).attempt_timeout(secs(10));
     let (pipeline, llm, mut seen) = (pipeline.build().unwrap(), Llm::new([Hang]), Vec::new());
     let result = pipeline.request().call(|attempt| {
         seen.push((attempt.number(), attempt.time_left()));
@@ -45,7 +45,7 @@ async fn a_requests_timeout_can_only_shorten_the_total() {
 
 #[tokio::test(start_paused = true)]
 async fn a_backoff_that_would_outlast_the_deadline_is_not_slept() {
-    let pipeline = policy("main").total_timeout(secs(5)).build().unwrap();
+    let pipeline = fixed("main").total_timeout(secs(5)).build().unwrap();
     let llm = Llm::new([FailIn(4, ServerError)]);
     assert_eq!((failure(llm.through(&pipeline).await), llm.now()), ((ServerError, 1), 4));
 }
@@ -85,14 +85,14 @@ async fn a_named_wait_that_is_too_long_is_passed_on_and_keeps_others_away_once_t
 #[tokio::test(start_paused = true)]
 async fn a_named_wait_of_zero_makes_no_hot_loop() {
     let llm = Llm::new([Wait(RateLimited, 0)]);
-    llm.through(&policy("main").build().unwrap()).await.unwrap_err();
+    llm.through(&fixed("main").build().unwrap()).await.unwrap_err();
     assert_eq!(llm.starts(), [0, 1, 2]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_budget_bounds_only_retries_that_add_load() {
     for (step, retries) in [(Fail(ServerError), 20 + 10), (Unreachable, 200), (Wait(RateLimited, 2), 200)] {
-        let pipeline = policy("main").breaker(false).retry_budget(0.2).build().unwrap();
+        let pipeline = fixed("main").breaker(false).retry_budget(0.2).build().unwrap();
         let llm = Llm::new([step]);
         join_all((0..100).map(|_| llm.through(&pipeline))).await;
         assert_eq!(llm.calls(), 100 + retries, "{step:?}");
@@ -104,7 +104,7 @@ async fn a_call_with_side_effects_is_repeated_only_if_it_was_not_processed() {
     let cases =
         [(Unreachable, 3), (Wait(RateLimited, 1), 3), (Fail(Network), 1), (Fail(ServerError), 1), (Hang, 1)];
     for (step, calls) in cases {
-        let (pipeline, llm) = (policy("main").attempt_timeout(secs(5)).build().unwrap(), Llm::new([step]));
+        let (pipeline, llm) = (fixed("main").attempt_timeout(secs(5)).build().unwrap(), Llm::new([step]));
         pipeline.request().replayable(false).call(|_| llm.complete()).await.unwrap_err();
         assert_eq!(llm.calls(), calls, "{step:?}");
     }

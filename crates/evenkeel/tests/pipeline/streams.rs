@@ -54,7 +54,10 @@ async fn anything_before_the_first_token_is_retried_unseen() {
         let stream = open(&timed().build().unwrap(), &[first, "_hi$"]).await.unwrap();
         assert_eq!(read(stream).await, ("_hi$".into(), None), "{first}");
     }
-    assert_eq!(failure(open(&timed().build().unwrap(), &["!", "....", "_"]).await), (InvalidResponse, 3));
+    assert_eq!(
+        failure(open(&timed().max_attempts(3).build().unwrap(), &["!", "....", "_"]).await),
+        (InvalidResponse, 3)
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -11,9 +11,14 @@ pub const fn secs(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
-/// Three attempts, exactly a second apart.
+/// The settings that users get.
 pub fn policy(name: &str) -> PipelineBuilder {
-    Pipeline::builder(name).max_attempts(3).backoff(Backoff::constant(secs(1)).jitter(false))
+    Pipeline::builder(name)
+}
+
+/// Three attempts, exactly a second apart, for tests that count calls and seconds.
+pub fn fixed(name: &str) -> PipelineBuilder {
+    policy(name).max_attempts(3).backoff(Backoff::constant(secs(1)).jitter(false))
 }
 
 pub fn once() -> PipelineBuilder {

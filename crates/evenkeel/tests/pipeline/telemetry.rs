@@ -30,7 +30,7 @@ fn heard(policy: PipelineBuilder, lines: &Lines) -> evenkeel::Pipeline {
 #[tokio::test(start_paused = true)]
 async fn each_attempt_retry_and_change_of_state_is_one_event() {
     let lines = Lines::default();
-    let pipeline = policy("main").price(Price::new(1e6, 1e6)).min_throughput(2).break_duration(secs(5));
+    let pipeline = fixed("main").price(Price::new(1e6, 1e6)).min_throughput(2).break_duration(secs(5));
     let pipeline = heard(pipeline.requests_per_minute(6).burst(secs(20)), &lines);
     let llm = Llm::new([FailIn(2, ServerError), Fail(Overloaded), AnswerIn(3)]);
     llm.sized(&pipeline, 10).await.unwrap_err();
@@ -72,7 +72,7 @@ async fn the_request_and_each_attempt_are_spans_around_the_operation() {
     let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let _guard = tracing::subscriber::set_default(subscriber.finish());
 
-    let (pipeline, llm) = (policy("main").build().unwrap(), &Llm::new([Fail(Overloaded), Answer]));
+    let (pipeline, llm) = (fixed("main").build().unwrap(), &Llm::new([Fail(Overloaded), Answer]));
     let call = pipeline.request().call(|attempt| async move {
         tracing::info!("inside");
         llm.complete().await.map(|()| attempt.report_usage(Usage::new(12, 34)))

@@ -265,14 +265,8 @@ impl Machine {
                 && age.is_some_and(|(age, late_after)| age > late_after * HOPELESSLY_LATE)
                 && is_in_the_way()
         };
-        let Order { id, place, .. } = self.serving().find(is_hog)?.order;
+        let id = self.serving().find(is_hog)?.order.id;
         self.attempts.retain(|attempt| attempt.order.id != id);
-        // The request may have been refused for the room that it took up itself.
-        let visit = &mut self.visits[place];
-        if visit.refusals > 0 {
-            visit.is_ruled_out = false;
-            visit.not_before = None;
-        }
         Some(id)
     }
 

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use tokio::time::Instant;
 
 use super::{Action, Event, Hedging, Machine, Order, Route, Terms};
-use crate::policy::health::{Access, Purpose, Standing, Symptom, Troubled};
+use crate::policy::health::{Access, Purpose, Severity, Standing, Symptom, Troubled};
 use crate::policy::settings::{MOST_FREE_REFUSALS, Settings};
 use crate::{Backoff, Error, ErrorKind, Pipeline};
 
@@ -76,7 +76,8 @@ fn standing(rng: &mut Rng, now: Instant) -> Standing {
     let access =
         [Access::Open, Access::Open, Access::Open, Access::Full, Access::Down, Access::Shut][rng.usize(..6)];
     let trouble = (access >= Access::Down || rng.u8(..4) == 0).then(|| Troubled {
-        symptom: [Symptom::Errors, Symptom::Stalled, Symptom::CutStreams][rng.usize(..3)],
+        symptom: [Symptom::Errors, Symptom::Stalled, Symptom::TooSlow, Symptom::Costly][rng.usize(..4)],
+        severity: [Severity::Mild, Severity::Most, Severity::All][rng.usize(..3)],
         next_probe: Some(now + millis(rng, 500) - Duration::from_millis(400)),
         has_copy_out: rng.bool(),
         delays_probes: rng.bool(),
@@ -93,6 +94,7 @@ fn standing(rng: &mut Rng, now: Instant) -> Standing {
         is_serving: rng.bool(),
         is_idle: rng.bool(),
         last_answer: rng.bool().then_some(now),
+        last_refusal: rng.bool().then_some(now),
         usual_wait: Some(millis(rng, 9000)),
     }
 }
