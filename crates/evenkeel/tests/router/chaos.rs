@@ -177,8 +177,8 @@ fn check_calls(calls: &[Call], truth: &Truth) {
             );
         }
         if let Some((heard, ends)) = named.filter(|&(heard, _)| call.closed >= Some(heard)) {
-            let id = |call: &Call| call.request.headers().get("x-request-id").cloned();
-            let mut retries = calls.iter().filter(|next| next.host() == call.host() && id(next) == id(call));
+            let mut retries =
+                calls.iter().filter(|next| next.host() == call.host() && next.text() == call.text());
             let early = retries.find(|next| heard < next.at && next.at < ends);
             assert!(early.is_none(), "a named wait was undercut: {call:?} {early:?}");
         }

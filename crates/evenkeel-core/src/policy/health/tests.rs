@@ -223,6 +223,7 @@ fn nothing_leaks_or_grows_and_answers_end_every_trouble() {
         assert!(health.classes.iter().all(|own| own.running == 0 && !own.has_witness), "seed {seed}");
 
         for class in health.classes.iter().map(|own| own.class).collect::<Vec<_>>() {
+            model.pass(60.0);
             for _ in 0..100 {
                 model.pass(5.0);
                 let ticket = model.send(class, Purpose::Probe, 0).unwrap();
