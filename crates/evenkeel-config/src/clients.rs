@@ -3,7 +3,7 @@
 use evenkeel::router::NamedClient;
 
 use crate::file::Client;
-use crate::policy::Set;
+use crate::policy::{Set, overrides};
 use crate::{Config, Runtime};
 
 const MOST_CLIENTS: usize = 10_000;
@@ -36,6 +36,7 @@ impl Config {
             .map_err(|error| self.source.wrong(&["clients", name, "spend", "limit"], error.problem()))?;
         Ok(NamedClient::new(name)
             .priority(own.priority.into())
+            .overrides(overrides(&own.streams, &own.timeouts))
             .set(own.routes.as_ref(), NamedClient::routes)
             .set(own.concurrency, NamedClient::concurrency)
             .set(own.requests_per_minute, NamedClient::requests_per_minute)

@@ -157,6 +157,10 @@ pub struct Route {
     pub deployments: Vec<Step>,
     pub spill_after: Option<Span>,
     pub hedge_after: Option<SpanOrOff>,
+    #[serde(default)]
+    pub streams: Streams,
+    #[serde(default)]
+    pub timeouts: Timeouts,
 }
 
 impl Route {
@@ -177,6 +181,8 @@ pub struct Client {
     pub tokens_per_minute: Option<u64>,
     pub weight: Option<u32>,
     pub priority: Priority,
+    pub streams: Streams,
+    pub timeouts: Timeouts,
     pub spend: Option<ClientSpend>,
 }
 

@@ -27,6 +27,7 @@ pub use build::NullTransport;
 pub use runtime::Runtime;
 pub use usage::UsageSource;
 pub use values::Api;
+pub use values::Commit;
 
 use file::{Deployment, File, Route};
 use source::ConfigText;
@@ -97,6 +98,16 @@ impl Config {
     /// Takes `--listen` over the file's address.
     pub fn listening_on(mut self, address: Option<SocketAddr>) -> Self {
         self.file.server.listen = address.unwrap_or(self.file.server.listen);
+        self
+    }
+
+    /// Takes `--commit` over all that the file says. A gateway for one program has no named clients.
+    pub fn committing_at(mut self, commit: Option<Commit>) -> Self {
+        let routes = self.file.routes.values_mut().map(|route| &mut route.streams);
+        let deployments = self.file.deployments.values_mut().map(|own| &mut own.streams);
+        for streams in routes.chain(deployments) {
+            streams.commit = commit.or(streams.commit);
+        }
         self
     }
 

@@ -1,6 +1,6 @@
 //! Lays a deployment's own settings over the file's, and hands them to the library's builders.
 
-use evenkeel::router::{Cache, Deployment, Route};
+use evenkeel::router::{Cache, Deployment, Overrides, Route};
 use evenkeel::{Backoff, Pipeline, PipelineBuilder, Price};
 
 use crate::file::{self, File};
@@ -100,15 +100,25 @@ pub(super) fn deployment(file: &File, own: &file::Deployment, policy: PipelineBu
     own.headers.iter().fold(deployment, |deployment, (name, value)| deployment.header(name, value))
 }
 
+pub(super) fn overrides(streams: &file::Streams, timeouts: &file::Timeouts) -> Overrides {
+    Overrides::default()
+        .set(streams.commit.map(Into::into), Overrides::commit)
+        .span(streams.keepalive, |own, every| own.keep_alive(Some(every).filter(|every| !every.is_zero())))
+        .span(timeouts.total, Overrides::total_timeout)
+        .span(timeouts.attempt, Overrides::attempt_timeout)
+        .span(timeouts.first_token, Overrides::first_token_timeout)
+        .span(timeouts.idle, Overrides::idle_timeout)
+}
+
 pub(super) fn route(model: &str, route: &file::Route) -> Route {
     let steps = route.deployments.iter().map(|step| step.0.clone()).collect();
-    Route::of_steps(model, steps).span(route.spill_after, Route::spill_after).set(
-        route.hedge_after,
-        |route, hedge| match hedge.0 {
+    Route::of_steps(model, steps)
+        .overrides(overrides(&route.streams, &route.timeouts))
+        .span(route.spill_after, Route::spill_after)
+        .set(route.hedge_after, |route, hedge| match hedge.0 {
             Some(wait) => route.hedge_after(wait.0),
             None => route.no_hedging(),
-        },
-    )
+        })
 }
 
 pub(super) fn cache(cache: &file::Cache) -> Cache {

@@ -42,25 +42,21 @@ impl ConfigText {
     /// The library's refusal, in the file's own terms.
     pub fn explain(&self, error: &ConfigError) -> anyhow::Error {
         let problem = error.problem().replace("`total_timeout`", "`total`");
-        match (error.client(), error.setting()) {
-            (Some(name), "name") => return self.wrong(&["clients", name], problem),
-            (Some(name), setting) => return self.wrong(&["clients", name, setting], problem),
-            _ => {}
-        }
-        let renamed = RENAMED.iter().find(|(setting, ..)| *setting == error.setting());
-        let path = match (error.deployment(), error.route(), renamed) {
-            (Some(name), _, Some(&(_, section, key)))
-                if self.offset_of(&["deployments", name, section, key]).is_some() =>
-            {
-                vec!["deployments", name, section, key]
-            }
-            (.., Some(&(_, section, key))) => vec![section, key],
-            (Some(name), ..) if error.setting() == "name" => vec!["deployments", name],
-            (Some(name), ..) if error.setting() == "api_key" => vec!["deployments", name, "api_key_env"],
-            (Some(name), ..) => vec!["deployments", name, error.setting()],
-            (_, Some(name), _) => vec!["routes", name, error.setting()],
-            _ => vec![error.setting()],
+        let parts =
+            [("deployments", error.deployment()), ("routes", error.route()), ("clients", error.client())];
+        let part: Vec<_> =
+            parts.into_iter().filter_map(|(table, name)| Some([table, name?])).flatten().collect();
+        let key = match (RENAMED.iter().find(|(setting, ..)| *setting == error.setting()), error.setting()) {
+            (Some(&(_, section, key)), _) => vec![section, key],
+            (None, "name") => Vec::new(),
+            (None, "api_key") => vec!["api_key_env"],
+            (None, setting) => vec![setting],
         };
+        let mut path = [&part[..], &key].concat();
+        // A deployment takes from the top of the file what it does not set itself.
+        if key.len() == 2 && self.offset_of(&path).is_none() {
+            path = key;
+        }
         self.wrong(&path, problem)
     }
 

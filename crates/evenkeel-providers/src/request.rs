@@ -39,6 +39,8 @@ pub struct RequestFields {
     pub is_background: bool,
     /// It asks the provider to keep an answer that it otherwise would not.
     pub stores: bool,
+    /// It asks the provider not to keep an answer that it otherwise would.
+    pub declines_storage: bool,
     /// It may hold a mark that a translated reply left.
     pub may_have_marks: bool,
     /// It marks a part of its prompt for the provider to cache.
@@ -137,6 +139,7 @@ fn read_top_level(body: &Abridged<'_>) -> Result<RequestFields, String> {
         effort: effort(&top),
         is_flex: is(top.service_tier, "flex"),
         is_background: is_set(top.background),
+        declines_storage: top.store.is_some_and(|raw| raw.get() == "false"),
         stores: is_set(top.store) || is_set(top.thread),
         may_have_marks: MARK_FINDER.find(&body.json).is_some(),
         has_cache_control: CACHE_CONTROL_FINDER.find(&body.json).is_some(),

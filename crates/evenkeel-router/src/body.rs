@@ -136,6 +136,12 @@ impl ChunkBuffer {
         self.only.len() + self.joined.len()
     }
 
+    /// All that it holds, which it goes on holding.
+    pub(super) fn peek(&mut self) -> Bytes {
+        self.only = self.take();
+        self.only.clone()
+    }
+
     pub(super) fn take(&mut self) -> Bytes {
         let Self { only, joined } = std::mem::take(self);
         if joined.is_empty() { only } else { joined.freeze() }

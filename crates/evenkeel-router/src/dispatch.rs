@@ -91,6 +91,7 @@ impl Router {
         let terms = Terms { timeout: parsed.timeout, ..Terms::new(parsed.arrived) };
         let mut plan = Plan::new(&scopes, terms, parsed.class, parsed.size);
         plan.priority = parsed.priority;
+        plan.set_timeouts(parsed.overrides.timeouts);
         let permit = client.wait_turn(&plan).await;
         context.totals.lock().queued += parsed.arrived.elapsed();
         let permit = Box::new(permit?);
@@ -136,6 +137,7 @@ impl Router {
         plan.started = Instant::now();
         plan.client = parsed.options.client;
         plan.priority = parsed.priority;
+        plan.set_timeouts(parsed.overrides.timeouts);
         plan.can_hold = parsed.streams && parsed.can_be_held(table);
         plan.context = Some(&parsed.context);
         let outbounds = Outbounds::new(scopes.len());

@@ -44,6 +44,7 @@ pub use cache::Cache;
 pub use clients::client_hash;
 pub use estimate::Estimate;
 pub use evenkeel_core::pipeline::NamedClient;
+pub use evenkeel_core::policy::overrides::{Commit, Overrides};
 pub use evenkeel_providers::endpoint::Api;
 pub use evenkeel_providers::resume::ResumeWith;
 pub use idle_check::Finding;
@@ -59,7 +60,7 @@ pub use stream::error_event::ErrorEvent;
 pub use stream::resume::MOST_RESUMPTIONS;
 pub use transport::{Payload, Sending, Transport};
 pub use upstream::cloud::{Cloud, SignIn};
-pub use upstream::deployment::{Commit, Deployment};
+pub use upstream::deployment::Deployment;
 pub use upstream::headers::headers_for_provider;
 pub use upstream::key::without_keys;
 
@@ -68,6 +69,7 @@ use evenkeel_providers::endpoint::Endpoint;
 use inbound::request::ParsedRequest;
 use response::record::RequestRecord;
 use routing::table::Table;
+use stream::held::HeldStream;
 
 /// Routes, fallback, hedging, the cache and every deployment's pipeline. Clones share all state.
 #[derive(Clone)]
@@ -139,9 +141,10 @@ impl Router {
         }
         match parsed.keep_alive(&self.table).filter(|_| !parsed.options.skips_keep_alives) {
             Some(every) => {
-                let router = self.clone();
+                parsed.held = HeldStream::of(&parsed, &self.table);
+                let (router, held) = (self.clone(), parsed.held.clone());
                 let answering = boxed(|| async move { router.answer(parsed).await }.instrument(span));
-                response::with_keep_alives(answering, every, record).await
+                response::with_keep_alives(answering, every, held, record).await
             }
             None if self.table.guards_answer(&parsed) => {
                 response::with(Box::pin(self.answer_about_stored(parsed).instrument(span)).await, record)

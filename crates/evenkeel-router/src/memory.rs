@@ -189,17 +189,19 @@ impl AsRef<[u8]> for CountedBytes {
 /// Room for what one attempt has read and not yet passed on. A reply that finds none is read no further until there is some.
 pub(crate) struct ReplyRoom {
     hold: Hold,
+    /// It is a held stream. Thousands may be kept for minutes, so less of each goes uncounted.
+    pub(crate) is_long_lived: bool,
     waiting: Option<BoxFuture<'static, Result<Hold, Error>>>,
 }
 
 impl ReplyRoom {
     pub(crate) fn new(budget: &Arc<MemoryBudget>) -> Self {
-        Self { hold: budget.hold(), waiting: None }
+        Self { hold: budget.hold(), is_long_lived: false, waiting: None }
     }
 
     /// Ready once there is room for the bytes that are `kept`.
     pub(crate) fn poll_fit(&mut self, kept: usize, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        if kept <= UNCOUNTED_REPLY {
+        if kept <= if self.is_long_lived { UNCOUNTED_REQUEST } else { UNCOUNTED_REPLY } {
             self.waiting = None;
             self.hold.set(0);
         } else if self.waiting.is_none() && !self.hold.grow_or_overdraw(kept) {

@@ -34,6 +34,6 @@
 //! ```
 
 pub use evenkeel_router::{
-    Api, Body, Cache, Cloud, Commit, Deployment, Member, NamedClient, Payload, ResumeWith, Route, Router,
-    RouterBuilder, Sending, SignIn, Transport,
+    Api, Body, Cache, Cloud, Commit, Deployment, Member, NamedClient, Overrides, Payload, ResumeWith, Route,
+    Router, RouterBuilder, Sending, SignIn, Transport,
 };

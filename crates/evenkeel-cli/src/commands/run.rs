@@ -7,7 +7,8 @@ use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
 
 use anyhow::Context;
-use evenkeel_config::Config;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use evenkeel_config::{Commit, Config};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use rustix::process::{Pid, Signal, kill_process};
@@ -25,7 +26,7 @@ const EXAMPLES: &str = "\
 Examples:
   evenkeel run -- python app.py
   evenkeel run --config evenkeel.toml -- python app.py
-  evenkeel run --upstream https://api.anthropic.com -- claude
+  evenkeel run --upstream https://api.anthropic.com --commit end -- claude
 
 The command gets OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL. With no option, each
 SDK's calls go where they would have gone. --upstream leaves alone an SDK of another API that has its
@@ -38,6 +39,9 @@ command gets in the SDKs' key variables. The exit code is the command's.";
 pub struct Args {
     #[command(flatten)]
     source: ConfigChoice,
+    /// When streams reach the command; with `end` they are held until whole, so that a cut is retried unseen
+    #[arg(long, value_name = "WHEN", value_parser = commit())]
+    commit: Option<Commit>,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -88,7 +92,7 @@ impl Args {
         avoid_proxies(command.args(arguments));
         for (config, sdks) in self.plan()? {
             let keys = Keys::of(&config);
-            let gateway = PrivateGateway::open(config).await?;
+            let gateway = PrivateGateway::open(config.committing_at(self.commit)).await?;
             command.envs(sdks.iter().map(|sdk| (sdk.url_variable(), sdk.base_url(&gateway.url))));
             keys.give(gateway.key.as_deref(), &sdks, &mut command);
             gateways.push(gateway);
@@ -112,6 +116,11 @@ impl Args {
         let code = status.code().or(status.signal().map(|number| 128 + number));
         Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX))
     }
+}
+
+fn commit() -> impl TypedValueParser<Value = Commit> {
+    let words = PossibleValuesParser::new(["first_token", "end"]);
+    words.map(|word| if word == "end" { Commit::End } else { Commit::FirstToken })
 }
 
 /// Waits for the command, and passes SIGTERM and SIGHUP on to it.

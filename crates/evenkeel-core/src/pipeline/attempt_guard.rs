@@ -15,7 +15,8 @@ use crate::policy::class::Class;
 use crate::policy::gate::Pass;
 use crate::policy::health::{Entry, Grant, Lateness, Patience, Purpose, SHORTEST_LATE, Ticket};
 use crate::policy::observation::{Fault, Observation, Output};
-use crate::policy::request::Order;
+use crate::policy::request::{Order, Route};
+use crate::policy::settings::Settings;
 use crate::spend::{Nanos, dollars};
 use crate::time::after;
 use crate::{Error, ErrorKind, Priority, Usage};
@@ -29,7 +30,7 @@ pub struct AttemptGuard {
     sent: Sent,
     /// When its request arrived.
     arrived: Instant,
-    /// The attempt timeout that applies, whether or not the deadline comes first.
+    /// The attempt timeout that applies, or the deployment's own if that is longer, whenever the deadline comes.
     limit: Duration,
     notes: Notes,
     progress: Option<Arc<Progress>>,
@@ -75,9 +76,12 @@ impl AttemptGuard {
         let place =
             plan.context.map_or(0, |context| context.begin_attempt(scope, now - admission.arrived, now));
         let span = span::attempt(scope, number, is_hedge);
-        let (settings, is_stream) = (&target.settings, plan.class.is_stream);
-        let limit = if is_stream { settings.first_token } else { settings.attempt };
-        let limit = settings.stretch(limit, plan.terms.timeout.max(plan.terms.patience));
+        let (settings, is_stream) = (plan.settings(order.place), plan.class.is_stream);
+        let limit_under = |settings: &Settings| {
+            let limit = if is_stream { settings.first_token } else { settings.attempt };
+            settings.stretch(limit, plan.terms.timeout.max(plan.terms.patience))
+        };
+        let limit = limit_under(settings);
         let sent = Sent {
             number,
             place,
@@ -85,18 +89,19 @@ impl AttemptGuard {
             due: after(now, limit).min(admission.deadline),
             holds_stream: ticket.should_hold && (plan.can_hold || purpose == Purpose::Copy),
             stall_after: ticket.stall_after,
+            idle: settings.idle,
             connect_timeout: (order.can_move && settings.races).then_some(SHORTEST_LATE),
             needs_new_connection: order.met_silence,
             grant: admission.funds.as_ref().and_then(|funds| funds.grant),
             mark: admission.send(),
         };
         Some(slot.insert(Self {
+            limit: limit.max(limit_under(&plan.scopes[order.place].target.settings)),
             admission,
             ticket,
             parking,
             sent,
             arrived: plan.terms.arrived,
-            limit,
             notes: Notes::default(),
             progress,
             context: plan.context.cloned(),
@@ -111,7 +116,7 @@ impl AttemptGuard {
     }
 
     #[inline]
-    pub(crate) fn sent(&self) -> Sent {
+    pub fn sent(&self) -> Sent {
         self.sent
     }
 
@@ -133,9 +138,11 @@ impl AttemptGuard {
     #[inline]
     pub(super) fn absorb(&mut self) {
         if let Some(progress) = &self.progress {
-            let Notes { usage, first_token, gaps, is_unanswered } = std::mem::take(&mut *progress.0.lock());
+            let Notes { usage, first_token, last_token, gaps, is_unanswered } =
+                std::mem::take(&mut *progress.0.lock());
             self.notes.usage = usage.or(self.notes.usage);
             self.notes.first_token = self.notes.first_token.or(first_token);
+            self.notes.last_token = last_token.or(self.notes.last_token);
             self.notes.gaps = gaps.or(self.notes.gaps);
             self.notes.is_unanswered |= is_unanswered;
         }
@@ -182,6 +189,11 @@ impl AttemptGuard {
         let gaps = self.notes.gaps.unwrap_or_default();
         self.note_gaps(gaps);
         Some(!gaps.is_stalled)
+    }
+
+    /// Since when its provider has written none of the answer.
+    pub(super) fn silent_since(&self) -> Instant {
+        self.notes.last_token.unwrap_or(self.sent.at)
     }
 
     /// Whether it has become late. `None` if it was already.
@@ -286,7 +298,10 @@ impl AttemptGuard {
         };
         // A caller with a short deadline says no more about the provider than one who hangs up.
         let had_time = || now - self.sent.at >= self.limit / 2;
-        let is_impatient = || now >= self.sent.due && !had_time() && !self.ticket.has_begun();
+        let is_impatient = || match self.ticket.has_begun() {
+            false => now >= self.sent.due && !had_time(),
+            true => self.sent.idle < self.scope().target.settings.idle / 2 && !self.ticket.has_stalled(),
+        };
         match outcome {
             Outcome::Answered => Observation::Answered(output),
             Outcome::Failed(error) if error.kind() == ErrorKind::Timeout && is_impatient() => {

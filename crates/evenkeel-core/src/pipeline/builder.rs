@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{Env, Event, Pipeline, Preset, Settings, SharedQuota, Target};
 use crate::fleet::Membership;
+use crate::policy::overrides::Timeouts;
 use crate::policy::settings::{BreakerSettings, LimitSettings, QUICK_ATTEMPTS, Thresholds};
 use crate::{Backoff, ConfigError, Price, SpendLimit};
 
@@ -21,17 +22,14 @@ pub struct PipelineBuilder {
     /// Other deployments of its router draw on its quota and set a rate.
     pub(super) shares_rates: bool,
     pub(super) fleet: Option<Arc<dyn Membership>>,
-    chosen: Overrides,
+    chosen: Chosen,
 }
 
 /// The values that were set by hand.
 #[derive(Clone, Copy, Debug, Default)]
-struct Overrides {
+struct Chosen {
     preset: Option<Preset>,
-    total: Option<Duration>,
-    attempt: Option<Duration>,
-    first_token: Option<Duration>,
-    idle: Option<Duration>,
+    timeouts: Timeouts,
     max_attempts: Option<u32>,
     backoff: Option<Backoff>,
     max_delay: Option<Duration>,
@@ -52,7 +50,7 @@ struct Overrides {
     wait_out: Option<Duration>,
 }
 
-impl Overrides {
+impl Chosen {
     /// Fixed thresholds apply if any of them is set, or if nothing is to be learned.
     fn breaker(&self, preset: Preset, is_adaptive: bool) -> BreakerSettings {
         let usual = preset.thresholds();
@@ -83,7 +81,7 @@ impl PipelineBuilder {
             spend: None,
             shares_rates: false,
             fleet: None,
-            chosen: Overrides::default(),
+            chosen: Chosen::default(),
         }
     }
 
@@ -128,25 +126,25 @@ impl PipelineBuilder {
 
     /// The time limit for a whole call, including queues and waits. For a stream it runs until the first token.
     pub fn total_timeout(mut self, limit: Duration) -> Self {
-        self.chosen.total = Some(limit);
+        self.chosen.timeouts.total = Some(limit);
         self
     }
 
     /// The time limit for one attempt, from sending to its last byte.
     pub fn attempt_timeout(mut self, limit: Duration) -> Self {
-        self.chosen.attempt = Some(limit);
+        self.chosen.timeouts.attempt = Some(limit);
         self
     }
 
     /// The time limit for one attempt at a stream to give its first token. The default is the attempt timeout.
     pub fn first_token_timeout(mut self, limit: Duration) -> Self {
-        self.chosen.first_token = Some(limit);
+        self.chosen.timeouts.first_token = Some(limit);
         self
     }
 
     /// The longest gap that is allowed between a stream's tokens.
     pub fn idle_timeout(mut self, limit: Duration) -> Self {
-        self.chosen.idle = Some(limit);
+        self.chosen.timeouts.idle = Some(limit);
         self
     }
 
@@ -283,8 +281,6 @@ impl PipelineBuilder {
     pub(crate) fn settings(&self) -> Result<Settings, ConfigError> {
         let chosen = self.chosen;
         let preset = chosen.preset.unwrap_or_default().settings();
-        let total = chosen.total.unwrap_or(preset.total);
-        let attempt = chosen.attempt.unwrap_or(preset.attempt.min(total));
         let max_delay = chosen.max_delay.unwrap_or(preset.max_delay);
         let is_adaptive = chosen.adaptive.unwrap_or(true);
         let caps_attempts = chosen.max_attempts.is_some() || !is_adaptive;
@@ -298,10 +294,7 @@ impl PipelineBuilder {
             backoff: chosen.backoff.unwrap_or(Backoff::exponential(preset.backoff.delay.min(max_delay))),
             max_delay,
             retry_budget: chosen.retry_budget.unwrap_or(preset.retry_budget),
-            total,
-            attempt,
-            first_token: chosen.first_token.unwrap_or(attempt),
-            idle: chosen.idle.unwrap_or(preset.idle),
+            chosen_timeouts: chosen.timeouts,
             breaker: chosen.breaker(chosen.preset.unwrap_or_default(), is_adaptive),
             concurrency: chosen.concurrency,
             queue: chosen.queue.unwrap_or(preset.queue),
@@ -312,11 +305,12 @@ impl PipelineBuilder {
             caps_attempts,
             keeps_backoff,
             free_retries: if is_adaptive && chosen.retry_budget.is_none() { preset.free_retries } else { 0 },
-            stretches: preset.stretches && chosen.total.or(chosen.attempt).or(chosen.first_token).is_none(),
             finds_limit: chosen.adaptive_concurrency.unwrap_or(is_adaptive),
             races: is_adaptive,
             races_closures: chosen.adaptive == Some(true),
+            ..preset
         };
+        let settings = settings.with_timeouts(Timeouts::default());
         settings.check().map(|()| settings)
     }
 }

@@ -92,6 +92,8 @@ pub struct Sent {
     pub holds_stream: bool,
     /// The silence after which its stream counts as stalled, though it is not cut.
     pub stall_after: Duration,
+    /// The silence after which it is cut.
+    pub idle: Duration,
     pub connect_timeout: Option<Duration>,
     /// An earlier attempt has had no reply, which may be its connection's fault.
     pub needs_new_connection: bool,
@@ -105,6 +107,8 @@ pub struct Progress(pub Mutex<Notes>);
 pub struct Notes {
     pub usage: Option<Usage>,
     pub first_token: Option<Instant>,
+    /// Of a stream that is held back.
+    pub last_token: Option<Instant>,
     pub gaps: Option<Gaps>,
     /// Its reply is passed on before any of the answer has come.
     pub is_unanswered: bool,

@@ -13,6 +13,7 @@ use super::billing::check_limits;
 use super::{Plan, Preset, Size};
 use crate::error::{Culprit, blame};
 use crate::fleet::Membership;
+use crate::policy::overrides::Overrides;
 use crate::policy::request::Route;
 use crate::policy::settings::{LimitSettings, within};
 use crate::{ConfigError, Error, ErrorKind, Priority, SpendLimit, Usage};
@@ -28,6 +29,7 @@ pub struct NamedClient {
     limits: LimitSettings,
     weight: u32,
     priority: Priority,
+    overrides: Overrides,
     budget: Option<SpendLimit>,
     fleet: Option<Arc<dyn Membership>>,
 }
@@ -42,6 +44,7 @@ impl NamedClient {
             limits,
             weight: 1,
             priority: Priority::Normal,
+            overrides: Overrides::default(),
             budget: None,
             fleet: None,
         }
@@ -77,6 +80,11 @@ impl NamedClient {
         Self { priority, ..self }
     }
 
+    /// How its streams are delivered, and its timeouts.
+    pub fn overrides(self, overrides: Overrides) -> Self {
+        Self { overrides, ..self }
+    }
+
     /// Counts each of its attempts against `limit`, beside any limit of the deployment's.
     pub fn spend_limit(self, limit: &SpendLimit) -> Self {
         Self { budget: Some(limit.clone()), ..self }
@@ -96,6 +104,7 @@ pub struct Client {
     pub id: u64,
     pub(super) weight: u32,
     pub priority: Priority,
+    pub overrides: Overrides,
     routes: Option<BTreeSet<String>>,
     limits: Limits,
     budget: Option<SpendLimit>,
@@ -103,19 +112,20 @@ pub struct Client {
 
 impl Client {
     pub fn new(settings: NamedClient, id: u64, limiters: &Limiters) -> Result<Self, ConfigError> {
-        let NamedClient { name, routes, limits, weight, priority, budget, fleet } = settings;
+        let NamedClient { name, routes, limits, weight, priority, overrides, budget, fleet } = settings;
         if !(1..=64).contains(&name.len()) || name.contains(char::is_control) {
             return Err(ConfigError::new("name", "must have a name of 1 to 64 bytes, on one line"));
         }
         within("weight", weight, 1, 100)?;
         limits.check()?;
+        overrides.check()?;
         // No deployment's name has that dot.
         let key = format!("client\u{b7}{name}");
         let limits = match &fleet {
             Some(fleet) => Limits::shared(&key, None, limits, fleet),
             None => Limits::local(&key, None, limits, Some(limiters)),
         };
-        Ok(Self { name, id, weight, priority, routes, limits, budget })
+        Ok(Self { name, id, weight, priority, overrides, routes, limits, budget })
     }
 
     /// Puts its limits into force, once the whole config is known to be valid.
@@ -130,10 +140,6 @@ impl Client {
 
     pub fn may_use(&self, route: &str) -> bool {
         self.routes.as_ref().is_none_or(|routes| routes.contains(route))
-    }
-
-    pub fn env(&self) -> super::Env {
-        super::Env::default()
     }
 
     pub fn limits_traffic(&self) -> bool {

@@ -7,6 +7,7 @@ pub mod fair_queue;
 pub(crate) mod gate;
 pub mod health;
 pub(crate) mod observation;
+pub mod overrides;
 pub(crate) mod parking;
 pub mod pool;
 pub mod priority;

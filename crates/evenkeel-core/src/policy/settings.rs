@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::health::most_probes;
+use super::overrides::Timeouts;
 use crate::time::Short;
 use crate::{Backoff, ConfigError, Price};
 
@@ -43,6 +44,9 @@ pub struct Settings {
     pub attempt: Duration,
     pub first_token: Duration,
     pub idle: Duration,
+    /// What those four were worked out from.
+    pub preset: Preset,
+    pub chosen_timeouts: Timeouts,
     pub breaker: BreakerSettings,
     pub concurrency: Option<u32>,
     pub queue: u32,
@@ -102,6 +106,8 @@ impl Preset {
             attempt,
             first_token: attempt,
             idle,
+            preset: self,
+            chosen_timeouts: Timeouts::default(),
             breaker: BreakerSettings { enabled: true, wait_out, thresholds: None },
             concurrency: None,
             queue: DEFAULT_QUEUE,
@@ -152,6 +158,22 @@ impl LimitSettings {
 }
 
 impl Settings {
+    /// Lays `nearer` timeouts over its own, key by key. Those that neither sets are made to fit.
+    pub fn with_timeouts(self, nearer: Timeouts) -> Self {
+        let (preset, chosen) = (self.preset.settings(), nearer.or(self.chosen_timeouts));
+        let longest_attempt = nearer.attempt.max(nearer.first_token).unwrap_or_default();
+        let total = chosen.total.unwrap_or(preset.total.max(longest_attempt));
+        let attempt = chosen.attempt.unwrap_or(preset.attempt.min(total));
+        Self {
+            total,
+            attempt,
+            first_token: chosen.first_token.unwrap_or(attempt),
+            idle: chosen.idle.unwrap_or(preset.idle),
+            stretches: preset.stretches && chosen.total.or(chosen.attempt).or(chosen.first_token).is_none(),
+            ..self
+        }
+    }
+
     pub(crate) fn limits(&self) -> LimitSettings {
         let Self { concurrency, queue, requests_per_minute, tokens_per_minute, burst, .. } = *self;
         LimitSettings { concurrency, queue, requests_per_minute, tokens_per_minute, burst }
@@ -259,7 +281,12 @@ pub(crate) fn within<T: PartialOrd + std::fmt::Display>(
     Err(ConfigError::new(name, format!("is {value}, but must be from {least} to {most}")))
 }
 
-fn no_longer(name: &'static str, span: Duration, bound: &str, most: Duration) -> Result<(), ConfigError> {
+pub(super) fn no_longer(
+    name: &'static str,
+    span: Duration,
+    bound: &str,
+    most: Duration,
+) -> Result<(), ConfigError> {
     if span <= most {
         return Ok(());
     }

@@ -2,6 +2,7 @@
 
 mod error_events;
 pub(super) mod events;
+pub mod signs;
 mod template;
 mod tool_calls;
 
@@ -36,6 +37,11 @@ pub trait Grammar: std::fmt::Debug + Sync {
     /// Bytes that keep a connection busy, and that the SDK skips.
     fn keep_alive(&self) -> &'static str {
         ": keep-alive\n\n"
+    }
+
+    /// What can stand in for a held stream that begins with `first_events`, if the API has any such event.
+    fn signs_of_life(&self, _first_events: &[u8]) -> Option<Box<dyn signs::SignsOfLife>> {
+        None
     }
 
     /// Whether the SDK looks for an error in such an event.

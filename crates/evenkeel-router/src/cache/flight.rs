@@ -24,6 +24,7 @@ struct FlightKey {
     request: u128,
     timeout: Option<Duration>,
     priority: evenkeel_core::Priority,
+    commit: Option<crate::Commit>,
     tries_once: bool,
     fails_fast: bool,
 }
@@ -96,6 +97,7 @@ where
         request: key,
         timeout: parsed.timeout,
         priority: parsed.priority,
+        commit: parsed.overrides.commit,
         tries_once: parsed.options.tries_once,
         fails_fast: parsed.options.fails_fast,
     };

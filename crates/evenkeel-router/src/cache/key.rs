@@ -34,6 +34,7 @@ fn is_incidental(name: &str) -> bool {
         "transfer-encoding",
         "user-agent",
         "via",
+        "x-evenkeel-commit",
         "x-evenkeel-priority",
         "x-evenkeel-timeout",
         "x-goog-api-client",

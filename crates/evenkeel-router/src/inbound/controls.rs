@@ -8,6 +8,7 @@ use evenkeel_core::{Error, Priority};
 use http::{HeaderMap, HeaderValue};
 
 use super::request::invalid;
+use crate::Commit;
 
 #[derive(Default)]
 pub(super) struct Controls {
@@ -16,6 +17,7 @@ pub(super) struct Controls {
     pub(super) each: Option<Duration>,
     pub(super) sdk_retries: Option<u32>,
     pub(super) priority: Priority,
+    pub(super) commit: Option<Commit>,
 }
 
 impl Controls {
@@ -24,6 +26,7 @@ impl Controls {
         let mut own = Self::default();
         for (name, value) in headers {
             match name.as_str() {
+                "x-evenkeel-commit" => own.commit = Some(commit(value)?),
                 "x-evenkeel-priority" => own.priority = own.priority.max(priority(value)?),
                 "x-evenkeel-timeout" => own.whole = shorter(own.whole, Some(own_timeout(value)?)),
                 "x-server-timeout" if !streams => own.whole = shorter(own.whole, sdk_timeout(value)),
@@ -37,6 +40,14 @@ impl Controls {
             }
         }
         Ok(own)
+    }
+}
+
+fn commit(value: &HeaderValue) -> Result<Commit, Error> {
+    match &*value.as_bytes().to_ascii_lowercase() {
+        b"end" => Ok(Commit::End),
+        b"first_token" => Ok(Commit::FirstToken),
+        _ => Err(invalid("`x-evenkeel-commit` must be `end` or `first_token`")),
     }
 }
 

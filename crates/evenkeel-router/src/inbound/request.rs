@@ -13,8 +13,10 @@ use super::controls::Controls;
 use super::decompress::unpack;
 use super::options::CallOptions;
 use crate::resources::LONG_SCAN;
+use crate::stream::held::HeldStream;
 use crate::upstream::empty::EmptyAnswers;
 use crate::upstream::url::check_path;
+use crate::{Commit, Overrides};
 use crate::{RequestRecord, Table};
 use evenkeel_core::pipeline::{RequestContext, Size};
 use evenkeel_core::policy::class::Class;
@@ -43,6 +45,9 @@ pub(crate) struct ParsedRequest {
     pub(crate) is_replayable: bool,
     pub(crate) options: CallOptions,
     pub(crate) priority: Priority,
+    /// Its own and its client's, and once it is routed its route's.
+    pub(crate) overrides: Overrides,
+    pub(crate) held: Option<Arc<HeldStream>>,
     pub(crate) arrived: Instant,
     pub(crate) timeout: Option<Duration>,
     /// Set if `timeout` is only an SDK's limit on each read. It holds any limit on the whole call.
@@ -98,6 +103,11 @@ impl ParsedRequest {
         table.resources.run(true, read).await?
     }
 
+    pub(crate) fn set_route(&mut self, route: usize, table: &Table) {
+        self.route = route;
+        self.overrides = self.overrides.or(&table.routes.all[route].settings.overrides);
+    }
+
     /// Finds its route, and the deployments there that may take it.
     pub(crate) fn route(&mut self, table: &Table, record: &mut RequestRecord) -> Result<(), Error> {
         if let Some(step) = self.options.only_step {
@@ -105,7 +115,7 @@ impl ParsedRequest {
             self.candidates = vec![step.upstream];
             return Ok(());
         }
-        self.route = table.route_for(self)?;
+        self.set_route(table.route_for(self)?, table);
         record.route = Some(self.route);
         self.candidates = table.candidates(self)?;
         self.may_be_estimated = self.endpoint.purpose == Purpose::Inspect
@@ -147,9 +157,11 @@ impl ParsedRequest {
             is_free: !is_billed,
             may_spend: endpoint.may_spend,
         };
-        let Controls { whole, each: patience, sdk_retries, priority } =
+        let Controls { whole, each: patience, sdk_retries, priority, commit } =
             Controls::read(&head.headers, streams)?;
         let lowest = context.client.as_ref().map_or(priority, |client| client.priority.max(priority));
+        let mut overrides = context.client.as_ref().map(|client| client.overrides).unwrap_or_default();
+        overrides.commit = commit.or(overrides.commit);
         // A limit on each read says nothing of how long a stream may take.
         let each = patience.filter(|_| !streams);
         let mut class = Class::new(streams, size.input, size.output_cap);
@@ -162,6 +174,8 @@ impl ParsedRequest {
         Ok(Box::new(Self {
             is_replayable: (is_model_call && !peek.has_side_effects && !starts_job)
                 || matches!(head.method, Method::GET | Method::HEAD),
+            overrides,
+            held: None,
             priority: lowest.max(options.priority),
             options,
             timeout: whole.into_iter().chain(each).min(),
@@ -238,7 +252,10 @@ impl ParsedRequest {
     /// How long its reply may be held back in silence.
     pub(crate) fn keep_alive(&self, table: &Table) -> Option<Duration> {
         let each = self.candidates.iter().filter_map(|&index| table.upstreams[index].keep_alive);
-        each.min().filter(|_| self.wants_events)
+        let every = self.overrides.keep_alive.unwrap_or_else(|| each.min()).filter(|_| self.wants_events)?;
+        // A caller who asks for a held stream must not time out on it.
+        let patience = self.patience.filter(|_| self.overrides.commit == Some(Commit::End));
+        Some(patience.map_or(every, |patience| every.min(patience / 2).max(Duration::from_millis(1))))
     }
 }
 

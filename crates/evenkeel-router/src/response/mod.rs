@@ -5,6 +5,7 @@ pub mod refusal_log;
 pub mod relay;
 pub mod report;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
@@ -12,6 +13,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use tokio::time::timeout;
 
 use super::answer::{ProviderResponse, RouteFailure};
+use super::stream::held::HeldStream;
 use super::upstream::headers;
 use super::{Body, RequestRecord};
 use evenkeel_core::pipeline::RequestId;
@@ -66,6 +68,7 @@ pub(crate) fn with(
 pub(crate) async fn with_keep_alives(
     mut answering: Answering,
     every: Duration,
+    held: Option<Arc<HeldStream>>,
     mut record: RequestRecord,
 ) -> Response<Body> {
     if let Ok(result) = timeout(every, &mut answering).await {
@@ -74,7 +77,7 @@ pub(crate) async fn with_keep_alives(
     let headers = [(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache")];
     let headers = headers.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))).collect();
     with_evenkeel_headers(StatusCode::OK, headers, (), &mut record, false)
-        .map(|()| Body::from_chunks(Relay::waiting(answering, every, record)))
+        .map(|()| Body::from_chunks(Relay::waiting(answering, every, held, record)))
 }
 
 pub(crate) fn failure(

@@ -2,6 +2,7 @@
 //! for a cut an error event that its SDK will raise on.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use crate::answer::{ProviderResponse, RouteFailure};
 use crate::body::{Chunks, PolledChunk};
+use crate::stream::held::HeldStream;
 use crate::{Body, RequestRecord};
 use evenkeel_core::time::after;
 use evenkeel_core::{Error, ErrorKind};
@@ -42,6 +44,7 @@ enum Stage {
         answering: Answering,
         timer: Pin<Box<Sleep>>,
         every: Duration,
+        held: Option<Arc<HeldStream>>,
     },
     Flowing(Body),
     /// The error itself is next.
@@ -55,24 +58,29 @@ impl Relay {
         Self { stage: Stage::Flowing(body), is_events, record }
     }
 
-    pub(crate) fn waiting(answering: Answering, every: Duration, record: RequestRecord) -> Self {
+    pub(crate) fn waiting(
+        answering: Answering,
+        every: Duration,
+        held: Option<Arc<HeldStream>>,
+        record: RequestRecord,
+    ) -> Self {
         let timer = Box::pin(sleep(Duration::ZERO));
-        Self { stage: Stage::Waiting { answering, timer, every }, is_events: true, record }
+        Self { stage: Stage::Waiting { answering, timer, every, held }, is_events: true, record }
     }
 
     fn poll_next(&mut self, cx: &mut Context<'_>) -> PolledChunk {
         match &mut self.stage {
             Stage::Over | Stage::Failing(_) => Poll::Ready(None),
             Stage::Flowing(body) => body.poll_data(cx),
-            Stage::Waiting { answering, timer, every } => match answering.as_mut().poll(cx) {
+            Stage::Waiting { answering, timer, every, held } => match answering.as_mut().poll(cx) {
                 Poll::Pending => {
                     ready!(timer.as_mut().poll(cx));
                     timer.as_mut().reset(after(Instant::now(), *every));
-                    Poll::Ready(
-                        self.record
-                            .grammar
-                            .map(|grammar| Ok(Bytes::from_static(grammar.keep_alive().as_bytes()))),
-                    )
+                    let comment = self
+                        .record
+                        .grammar
+                        .map(|grammar| Bytes::from_static(grammar.keep_alive().as_bytes()));
+                    Poll::Ready(held.as_ref().and_then(|held| held.next_sign()).or(comment).map(Ok))
                 }
                 Poll::Ready(Err(RouteFailure { error, deployment })) => {
                     self.record.deployment = deployment;
@@ -80,7 +88,10 @@ impl Relay {
                 }
                 Poll::Ready(Ok(ProviderResponse { head, body })) => {
                     self.record.answered_by(&head);
-                    self.stage = Stage::Flowing(body);
+                    self.stage = Stage::Flowing(match held {
+                        Some(held) => held.join(body),
+                        None => body,
+                    });
                     if head.is_events {
                         return self.poll_next(cx);
                     }

@@ -110,7 +110,7 @@ impl Router {
                     name: target.name.clone(),
                     step: resolved.step_of.get(&index).copied().unwrap_or_default(),
                     can_resume: upstream.resume_with.is_some(),
-                    settings: target.settings,
+                    settings: target.settings.with_timeouts(route.overrides.timeouts),
                     base_url: upstream.base_url.shown(),
                     model: model.map(str::to_owned),
                     translate_to: upstream.translation.api,

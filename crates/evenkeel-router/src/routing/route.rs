@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use evenkeel_core::policy::overrides::Overrides;
 use evenkeel_core::policy::request::{Hedging, SPILL_AFTER};
 
 /// The deployments that serve one model, in order of preference.
@@ -13,6 +14,7 @@ pub struct Route {
     pub(crate) steps: Vec<Vec<Member>>,
     pub(crate) spill_after: Duration,
     pub(crate) hedging: Hedging,
+    pub(crate) overrides: Overrides,
 }
 
 /// A deployment on a route. A name alone converts into one.
@@ -58,7 +60,13 @@ impl Route {
 
     #[doc(hidden)]
     pub fn of_steps(model: impl Into<String>, steps: Vec<Vec<Member>>) -> Self {
-        Self { model: model.into(), steps, spill_after: SPILL_AFTER, hedging: Hedging::default() }
+        Self {
+            model: model.into(),
+            steps,
+            spill_after: SPILL_AFTER,
+            hedging: Hedging::default(),
+            overrides: Overrides::default(),
+        }
     }
 
     /// If a call would wait longer than this (for a retry, a rate limit or a free slot), it goes to the next
@@ -73,6 +81,11 @@ impl Route {
     pub fn hedge_after(mut self, wait: Duration) -> Self {
         self.hedging = Hedging::After(wait);
         self
+    }
+
+    /// How its streams are delivered, and its timeouts.
+    pub fn overrides(self, overrides: Overrides) -> Self {
+        Self { overrides, ..self }
     }
 
     /// Never starts a second attempt beside a slow one.

@@ -79,6 +79,7 @@ impl ResolvedRoute {
                 "must be above zero, or every call would be sent twice",
             ));
         }
+        route.overrides.check()?;
         if route.steps.is_empty() {
             return Err(wrong("is empty; name at least one".into()));
         }

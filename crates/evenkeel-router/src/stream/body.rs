@@ -83,7 +83,7 @@ pub(crate) struct OpaqueBody {
 impl OpaqueBody {
     pub(crate) fn new(body: Body, mut attempt_guard: AttemptGuard) -> Self {
         attempt_guard.flows();
-        let watchdog = Watchdog::new(attempt_guard.scope().target.settings.idle, std::time::Duration::MAX);
+        let watchdog = Watchdog::new(attempt_guard.sent().idle, std::time::Duration::MAX);
         let mut piped = Self { running: Some((body, attempt_guard)), watchdog };
         piped.end_if_read(false);
         piped
@@ -106,7 +106,7 @@ impl Chunks for OpaqueBody {
             Poll::Ready(next) => next,
             Poll::Pending => Some(Err(ready!(self.watchdog.poll_expired(cx)))),
         };
-        self.watchdog.restart(attempt_guard.scope().target.settings.idle);
+        self.watchdog.restart(attempt_guard.sent().idle);
         match &next {
             Some(Err(error)) => {
                 self.running.take().into_iter().for_each(|(_, attempt_guard)| attempt_guard.failed(error))

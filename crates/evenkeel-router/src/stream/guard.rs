@@ -9,6 +9,7 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
 
+use super::held::HeldStream;
 use super::verdict::AnswerEnding;
 use crate::body::{ChunkBuffer, LARGEST_REPLY, too_large};
 use crate::memory::ReplyRoom;
@@ -46,6 +47,9 @@ pub(crate) struct Guard {
     /// Until the first token, the driver's timeout runs in its place.
     watchdog: Option<Watchdog>,
     pub(crate) stall_after: Duration,
+    pub(crate) idle: Duration,
+    /// How many chunks have had some of the answer.
+    tokens: u64,
     /// Turns the checked events into the caller's API.
     pub(crate) translator: Option<Box<StreamTranslator>>,
     pub(crate) has_started: bool,
@@ -76,6 +80,8 @@ impl Guard {
             failure: None,
             watchdog: None,
             stall_after: Duration::MAX,
+            idle: scope.target.settings.idle,
+            tokens: 0,
             translator: None,
             has_started: false,
             has_ended: false,
@@ -111,8 +117,11 @@ impl Guard {
         commit: Commit,
         headers: &HeaderMap,
         progress: &Progress,
+        held: Option<&HeldStream>,
     ) -> Result<(), Error> {
+        self.room.is_long_lived = commit == Commit::End;
         loop {
+            let tokens = self.tokens;
             poll_fn(|cx| {
                 let polled = self.poll_source(cx, headers);
                 progress.0.lock().gaps = self.gaps();
@@ -129,11 +138,22 @@ impl Guard {
                     return Ok(());
                 }
             }
+            if self.tokens > tokens {
+                notes.last_token = Some(Instant::now());
+                if let Some(held) = held.filter(|_| commit == Commit::End) {
+                    if tokens == 0 {
+                        held.begin(&self.ready.peek());
+                    }
+                    held.note_token();
+                }
+            }
             let limit = if self.has_started { LARGEST_REPLY } else { LARGEST_PREAMBLE };
             match self.failure.take() {
                 Some(error) => return Err(error),
                 None if self.ready.len() > limit => {
-                    return Err(too_large("the part that is held back", limit));
+                    // Another attempt at an answer this long would be paid for, and fail alike.
+                    let error = too_large("the part of the stream that is held back", limit);
+                    return Err(if self.has_started { error.forbidding_retry() } else { error });
                 }
                 None if self.has_ended => return Ok(()),
                 None => {}
@@ -149,11 +169,7 @@ impl Guard {
 
     /// All the events of a held stream that has ended with nothing in it, if its usage says so too.
     pub(crate) fn if_empty(&mut self) -> Option<Bytes> {
-        (self.verdict.get() == Some(Ending::Empty) && self.reader.states_no_output).then(|| {
-            let events = self.ready.take();
-            self.ready.push(events.clone());
-            events
-        })
+        (self.verdict.get() == Some(Ending::Empty) && self.reader.states_no_output).then(|| self.ready.peek())
     }
 
     /// The next checked events, or the failure after the last of them.
@@ -325,11 +341,12 @@ impl Guard {
         }
         self.ready.push(block);
         if has_progress {
+            self.tokens += 1;
             // An answer that is whole does not wait on a connection that stays open.
             let gap = match self.has_ended || (self.reader.is_whole() && !self.reader.goes_past_finish) {
                 true if self.has_ended || self.reader.has_usage() => GRACE,
-                true => USAGE_GRACE.min(self.target.settings.idle),
-                false => self.target.settings.idle,
+                true => USAGE_GRACE.min(self.idle),
+                false => self.idle,
             };
             self.watchdog.get_or_insert_with(|| Watchdog::new(gap, self.stall_after)).restart(gap);
         } else if let Some(watchdog) = &mut self.watchdog {

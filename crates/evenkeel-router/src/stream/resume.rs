@@ -102,7 +102,7 @@ impl Resumption {
             (self.request.clone().map(|_| body), (self.endpoint.clone(), self.options.clone()));
         let mut parsed = ParsedRequest::unrouted(request, call, Instant::now(), self.context.clone()).ok()?;
         parsed.is_resumption = true;
-        parsed.route = self.route;
+        parsed.set_route(self.route, table);
         parsed.candidates = table.candidates(&parsed).ok()?;
         parsed.candidates.retain(|&index| table.upstreams[index].resume_with.is_some());
         parsed.candidates.sort_by_key(|&index| table.upstreams[index].name() == cut);

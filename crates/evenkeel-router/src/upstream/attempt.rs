@@ -185,19 +185,21 @@ pub(crate) async fn attempt(
             let mut guard =
                 Box::new(Guard::new(body, framing, reader, scope, parsed.estimate(), affinity, room));
             guard.stall_after = sent.stall_after;
+            guard.idle = sent.idle;
             if let Some(translation) = translation {
                 let translator = translation.stream();
                 translation.label(&mut headers, translator.content_type());
                 guard.translator = Some(translator);
             }
             // A background job is never started again, and its caller needs the id that is in the preamble.
-            let commit = if sent.holds_stream { Commit::End } else { upstream.commit };
+            let usual = if sent.holds_stream { Commit::End } else { upstream.commit };
+            let commit = parsed.overrides.commit.unwrap_or(usual);
             match if background.is_some() { Commit::Headers } else { commit } {
                 Commit::Headers => {
                     progress.0.lock().is_unanswered = true;
                     guard.expect_first_token(sent.due);
                 }
-                commit => guard.hold(commit, &headers, &progress).await?,
+                commit => guard.hold(commit, &headers, &progress, parsed.held.as_deref()).await?,
             }
             // Gemini's stream is a JSON list unless the caller asks for events.
             let is_list = translation.is_some() && parsed.streams && !parsed.wants_events;
@@ -298,7 +300,7 @@ fn padding_times(parsed: &ParsedRequest, scope: &Scope, sent: &Sent) -> Option<(
     let read = parsed
         .read_timeout
         .filter(|_| parsed.endpoint.is_model_call() && !parsed.options.skips_keep_alives)?;
-    let settings = &scope.target.settings;
+    let settings = scope.target.settings.with_timeouts(parsed.overrides.timeouts);
     let total = read.whole.map_or(settings.total, |whole| whole.min(settings.total));
     let due = after(parsed.arrived, total).min(after(sent.at, settings.attempt));
     (after(parsed.arrived, read.each) < due).then(|| (after(parsed.arrived, read.each / 4 * 3), due))

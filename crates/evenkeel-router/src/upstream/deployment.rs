@@ -8,20 +8,8 @@ use secrecy::SecretString;
 use super::cloud::{Cloud, CloudSettings};
 use crate::Api;
 use evenkeel_core::PipelineBuilder;
+use evenkeel_core::policy::overrides::Commit;
 use evenkeel_providers::resume::ResumeWith;
-
-/// When the caller starts to receive a stream. Until then a failure is retried unseen; after it, never.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Commit {
-    /// At the provider's headers. Only HTTP errors are retried.
-    Headers,
-    /// At the first token. The preamble is held back.
-    #[default]
-    FirstToken,
-    /// When the answer is whole, so that any cut is retried. For agents and jobs.
-    End,
-}
 
 /// One place where models are served, and the policy for calling it.
 #[derive(Clone)]

@@ -32,8 +32,8 @@ async fn a_gate_has_the_name_that_version_1_gives_it() {
     let member = Member::join(&redis, policy()).await;
     member.fail(failure(QuotaExhausted)).await;
     let gates = || redis.command(&["ZRANGE", &format!("{PREFIX}gates"), "0", "-1"]);
-    until("the parking to be stored", || !gates().trim().is_empty()).await;
-    assert_eq!(gates().trim(), "75b70d5632081ead17edb2f7cc7fb961");
+    until("the parking and the headroom to be stored", || gates().lines().count() == 2).await;
+    assert!(gates().contains("75b70d5632081ead17edb2f7cc7fb961"));
 }
 
 #[tokio::test]

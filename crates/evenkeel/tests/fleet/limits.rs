@@ -52,7 +52,8 @@ async fn a_hang_up_or_a_deadline_gives_back_the_place_and_the_permit() {
     assert_eq!(refusal(hurried.await), Timeout);
     calls.iter().for_each(|call| call.abort());
     second.call().await.unwrap();
-    until("nothing to be left", || redis.command(&["KEYS", "*:main"]).is_empty()).await;
+    let [queue, leases] = ["queue", "leases"].map(|key| format!("{PREFIX}{key}:main"));
+    until("nothing to be left", || redis.command(&["EXISTS", &queue, &leases]) == "0").await;
 }
 
 #[tokio::test]

@@ -12,6 +12,7 @@ mod chaos;
 mod clients;
 mod clouds;
 mod grammar;
+mod held;
 mod media;
 mod memory;
 mod misreadings;

@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use pin_project_lite::pin_project;
 use tokio::time::Instant;
@@ -10,9 +11,13 @@ use tokio::time::Instant;
 use super::plan::{Admitted, Plan};
 use crate::pipeline::{AttemptGuard, Progress, Sent};
 use crate::policy::health::{Lateness, SHORTEST_LATE};
-use crate::policy::request::{Event, Hedging, Order};
+use crate::policy::request::{Event, Hedging, Order, Route};
 use crate::time::{Short, after};
 use crate::{Error, ErrorKind, Outcome};
+
+/// Keep-alives hide a stall from the caller, whose own patience is often five minutes. So a stream that has delivered
+/// nothing is raced after this long a silence, whatever has been learned.
+const LONGEST_SILENCE: Duration = Duration::from_secs(240);
 
 pin_project! {
     /// A place for one attempt at a time. Dropping it hangs up.
@@ -26,6 +31,7 @@ pin_project! {
         // When it is next checked for lateness and for its timeout.
         look_at: Option<Instant>,
         is_flowing: bool,
+        is_silent: bool,
     }
 }
 
@@ -40,7 +46,15 @@ pub(super) enum Polled<T> {
 impl<Admitting, Sending> Attempt<Admitting, Sending> {
     #[inline]
     pub(super) fn none() -> Self {
-        Self { admitting: None, sending: None, guard: None, order: None, look_at: None, is_flowing: false }
+        Self {
+            admitting: None,
+            sending: None,
+            guard: None,
+            order: None,
+            look_at: None,
+            is_flowing: false,
+            is_silent: false,
+        }
     }
 
     #[inline]
@@ -49,6 +63,7 @@ impl<Admitting, Sending> Attempt<Admitting, Sending> {
         this.admitting.set(Some(admitting));
         *this.order = Some(order);
         *this.is_flowing = false;
+        *this.is_silent = false;
     }
 
     /// The order that it was last started by.
@@ -129,6 +144,7 @@ impl<Admitting, Sending> Attempt<Admitting, Sending> {
         let result = match guard.span().in_scope(|| sending.poll(cx)) {
             Poll::Ready(result) => result,
             Poll::Pending => match self.as_mut().watch(plan) {
+                Ok(Polled::Pending(until)) if plan.class.is_stream => return self.watch_silence(until),
                 Ok(polled) => return polled,
                 Err(timeout) => Err(timeout),
             },
@@ -148,6 +164,19 @@ impl<Admitting, Sending> Attempt<Admitting, Sending> {
         }
     }
 
+    /// Reports each silence of a stream once. It would otherwise be looked at again at `look_at`.
+    fn watch_silence<T>(self: Pin<&mut Self>, look_at: Option<Instant>) -> Polled<T> {
+        let this = self.project();
+        let Some(guard) = this.guard else { return Polled::Pending(look_at) };
+        let silent_at = after(guard.silent_since(), LONGEST_SILENCE);
+        let was_silent = std::mem::replace(this.is_silent, Instant::now() >= silent_at);
+        match (was_silent, *this.is_silent) {
+            (_, false) => Polled::Pending(Some(look_at.map_or(silent_at, |at| at.min(silent_at)))),
+            (false, true) => Polled::Event(Event::Silent),
+            (true, true) => Polled::Pending(look_at),
+        }
+    }
+
     /// Looks at an attempt that has no result yet. The error is its timeout.
     fn watch<T>(mut self: Pin<&mut Self>, plan: &Plan<'_>) -> Result<Polled<T>, Error> {
         let place = self.order().place;
@@ -157,6 +186,7 @@ impl<Admitting, Sending> Attempt<Admitting, Sending> {
 
         // A stream that is held back has its own watchdog from its first token.
         if let Some(is_flowing) = guard.follow_held_stream() {
+            let is_flowing = is_flowing && guard.silent_since().elapsed() < LONGEST_SILENCE;
             if guard.has_lost() && !is_flowing {
                 self.stop();
                 return Ok(Polled::Pending(None));
@@ -178,7 +208,7 @@ impl<Admitting, Sending> Attempt<Admitting, Sending> {
         }
         if now >= sent.due {
             let awaited = if plan.class.is_stream { "first token" } else { "answer" };
-            let is_deadline = sent.due == plan.terms.deadline(&guard.scope().target.settings);
+            let is_deadline = sent.due == plan.terms.deadline(plan.settings(place));
             let cause = if is_deadline { ", when the deadline came" } else { "" };
             return Err(Error::new(
                 ErrorKind::Timeout,

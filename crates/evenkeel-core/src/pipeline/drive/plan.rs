@@ -14,6 +14,7 @@ use crate::pipeline::{Call, Progress, RequestContext, RequestId, Scope, Size};
 use crate::policy::class::Class;
 use crate::policy::fair_queue::Turn;
 use crate::policy::health::{Patience, Purpose, Standing};
+use crate::policy::overrides::Timeouts;
 use crate::policy::priority::Priority;
 use crate::policy::request::{Order, Route, Terms};
 use crate::policy::settings::Settings;
@@ -33,6 +34,8 @@ pub struct Plan<'a> {
     /// Its stream may be held back until it is whole.
     pub can_hold: bool,
     pub context: Option<&'a Arc<RequestContext>>,
+    /// Each place's settings, if the request has timeouts of its own.
+    own_settings: Option<Box<[Settings]>>,
     waits_for_money: AtomicBool,
 }
 
@@ -63,8 +66,16 @@ impl<'a> Plan<'a> {
             priority: Priority::Normal,
             can_hold: false,
             context: None,
+            own_settings: None,
             waits_for_money: false.into(),
         }
+    }
+
+    /// Lays the timeouts of the request's client and route over each deployment's.
+    #[inline]
+    pub fn set_timeouts(&mut self, timeouts: Timeouts) {
+        let each = self.scopes.iter().map(|scope| scope.target.settings.with_timeouts(timeouts));
+        self.own_settings = (timeouts != Timeouts::default()).then(|| each.collect());
     }
 
     pub(super) fn request_id(&self) -> Option<&'a str> {
@@ -106,7 +117,7 @@ impl<'a> Plan<'a> {
     ) -> Result<Admitted<R>, Error> {
         let prepared = prepare(order.place).await?;
         let scope = &self.scopes[order.place];
-        let deadline = self.terms.deadline(&scope.target.settings);
+        let deadline = self.terms.deadline(self.settings(order.place));
         let patience = match order.purpose {
             Purpose::Copy => Some(Duration::ZERO),
             _ => self
@@ -142,7 +153,7 @@ impl Route for Plan<'_> {
     }
 
     fn settings(&self, place: usize) -> &Settings {
-        &self.scopes[place].target.settings
+        self.own_settings.as_ref().map_or(&self.scopes[place].target.settings, |own| &own[place])
     }
 
     fn standing(&self, place: usize, now: Instant) -> Standing {

@@ -328,6 +328,9 @@ impl Machine {
         if self.serving().any(|attempt| attempt.is_flowing) {
             return Err(never);
         }
+        if self.serving().all(|attempt| attempt.is_silent) && route.settings(last.order.place).races {
+            return Ok(());
+        }
         if let Hedging::After(wait) = self.terms.hedging {
             let due = after(first.order.since.max(first_sent), wait);
             if self.extra_attempts > 0 || now < due {

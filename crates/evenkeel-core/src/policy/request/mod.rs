@@ -158,6 +158,8 @@ pub(crate) enum Event {
     Late {
         is_guess: bool,
     },
+    /// A stream has delivered nothing, and has been silent for so long that its caller would soon give up.
+    Silent,
     /// A stream that is held back has begun, or has gone on after a stall.
     Flowing,
     Failed(Error),
@@ -198,6 +200,7 @@ struct Attempt {
     late_at: Option<Instant>,
     is_guess: bool,
     is_flowing: bool,
+    is_silent: bool,
 }
 
 /// What the request has been through at one deployment.
@@ -240,7 +243,14 @@ impl Machine {
     /// Takes over a first attempt that the driver has started by itself.
     pub(crate) fn adopt(&mut self, order: Order) {
         self.started += 1;
-        self.attempts.push(Attempt { order, sent: None, late_at: None, is_guess: false, is_flowing: false });
+        self.attempts.push(Attempt {
+            order,
+            sent: None,
+            late_at: None,
+            is_guess: false,
+            is_flowing: false,
+            is_silent: false,
+        });
     }
 
     pub(crate) fn handle(&mut self, id: u32, event: Event, route: &impl Route, now: Instant) {
@@ -264,7 +274,13 @@ impl Machine {
                 visit.refused_at = None;
                 visit.met_silence = true;
             }
+            Event::Silent => {
+                attempt.is_silent = true;
+                visit.strikes += 2;
+                visit.met_silence = true;
+            }
             Event::Flowing => {
+                attempt.is_silent = false;
                 attempt.late_at = None;
                 attempt.is_flowing = true;
             }

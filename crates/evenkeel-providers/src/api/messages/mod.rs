@@ -4,6 +4,7 @@ mod events;
 mod read_request;
 mod reply;
 mod resume;
+mod signs;
 mod stream;
 mod strip;
 mod write_request;

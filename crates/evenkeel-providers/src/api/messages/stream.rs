@@ -8,6 +8,7 @@ use crate::ending::voids_answer;
 use crate::framing::sse;
 use crate::json::{Field, is, is_blank, is_set, object, plain_text};
 use crate::stream::events::Meaning;
+use crate::stream::signs::SignsOfLife;
 use crate::stream::{EventKind, Grammar, Reader, progress_if};
 use crate::usage::Stated;
 use evenkeel_core::ErrorKind;
@@ -48,6 +49,10 @@ struct Delta<'a> {
 impl Grammar for super::Messages {
     fn text_api(&self) -> Option<Api> {
         Some(Api::Messages)
+    }
+
+    fn signs_of_life(&self, first_events: &[u8]) -> Option<Box<dyn SignsOfLife>> {
+        Some(Box::new(super::signs::Signs::new(first_events)?))
     }
 
     fn read_event(&self, reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<EventKind> {

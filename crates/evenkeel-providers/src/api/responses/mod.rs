@@ -5,6 +5,7 @@ mod events;
 mod read_request;
 mod reply;
 pub(crate) mod resume;
+mod signs;
 mod stream;
 mod strip;
 mod write_request;

@@ -7,6 +7,7 @@ use crate::dialect::Dialect;
 use crate::ending::{Content, Ending};
 use crate::json::{Field, is, is_blank, is_set, object, plain_text};
 use crate::stream::events::Meaning;
+use crate::stream::signs::SignsOfLife;
 use crate::stream::{EventKind, Grammar, Reader, progress_if};
 use crate::usage::usage_beside;
 use evenkeel_core::ErrorKind;
@@ -44,6 +45,10 @@ struct Item<'a> {
 impl Grammar for super::Responses {
     fn text_api(&self) -> Option<Api> {
         Some(Api::Responses)
+    }
+
+    fn signs_of_life(&self, first_events: &[u8]) -> Option<Box<dyn SignsOfLife>> {
+        Some(Box::new(super::signs::Signs::new(first_events)?))
     }
 
     fn read_event(&self, reader: &mut Reader, name: &[u8], data: &[u8]) -> serde_json::Result<EventKind> {
