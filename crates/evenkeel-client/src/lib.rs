@@ -52,7 +52,7 @@ static SIGNER: LazyLock<Signer> = LazyLock::new(|| Signer::new(reqsign_core::OsE
 pub struct Client {
     dialer: Arc<Dialer>,
     proxies: Arc<Proxies>,
-    hooks: Hooks,
+    spare: Option<Arc<dyn SpareSockets>>,
     /// Only the config and the clouds' sign-in name hosts, so there are few.
     origins: Arc<RwLock<Origins>>,
 }
@@ -60,22 +60,15 @@ pub struct Client {
 /// By host and port, for HTTP and for HTTPS.
 type Origins = [BTreeMap<Box<str>, Arc<Origin>>; 2];
 
-/// Lets the program that owns the client free what calls need.
-#[derive(Clone, Copy)]
-pub struct Hooks {
-    /// Tries to close something when the process has no file descriptor left. True if it did.
-    pub free_descriptor: fn() -> futures_util::future::BoxFuture<'static, bool>,
-}
-
-impl Default for Hooks {
-    fn default() -> Self {
-        Self { free_descriptor: || Box::pin(async { false }) }
-    }
+/// Connections of the program's own, which it can give up when the process has no file descriptor left.
+pub trait SpareSockets: Send + Sync {
+    /// True if it closed one.
+    fn close_one(&self) -> futures_util::future::BoxFuture<'_, bool>;
 }
 
 impl Client {
-    pub fn with_hooks(self, hooks: Hooks) -> Self {
-        Self { hooks, ..self }
+    pub fn taking_from(self, spare: Option<Arc<dyn SpareSockets>>) -> Self {
+        Self { spare, ..self }
     }
 
     /// Trusts the system's roots and those in the PEM text `extra_ca`, and obeys `HTTPS_PROXY`, `HTTP_PROXY`,
@@ -88,7 +81,7 @@ impl Client {
         Ok(Self {
             dialer: Dialer::new(tls::Tls::new(extra_ca)?).into(),
             proxies: proxies.into(),
-            hooks: Hooks::default(),
+            spare: None,
             origins: Arc::default(),
         })
     }
@@ -152,7 +145,8 @@ impl Client {
                 }
                 continue;
             }
-            if !(self.hooks.free_descriptor)().await {
+            let Some(spare) = &self.spare else { return Err(failure) };
+            if !spare.close_one().await {
                 return Err(failure);
             }
         }

@@ -21,7 +21,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use evenkeel::router::Transport;
-use evenkeel_client::Hooks;
+use evenkeel_client::SpareSockets;
 use evenkeel_config::Config;
 use parking_lot::RwLock;
 
@@ -35,7 +35,7 @@ const OUT_OF_TIME: &str =
     "this gateway is shutting down, and the call did not finish within `drain_timeout`; send it again";
 
 /// Makes the transport for a config. It is called at the start and at each reload.
-pub type Connect = fn(&Config, Hooks) -> anyhow::Result<Arc<dyn Transport>>;
+pub type Connect = fn(&Config, Option<Arc<dyn SpareSockets>>) -> anyhow::Result<Arc<dyn Transport>>;
 
 pub struct Gateway {
     connect: Connect,
@@ -51,10 +51,11 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new(config: Config, connect: Connect) -> anyhow::Result<Arc<Self>> {
+        let callers = Arc::default();
         Ok(Arc::new(Self {
             connect,
-            callers: Arc::default(),
-            current: RwLock::new(Arc::new(Setup::new(config, connect, None)?)),
+            current: RwLock::new(Arc::new(Setup::new(config, connect, &callers, None)?)),
+            callers,
             async_jobs: OnceLock::new(),
             is_draining: false.into(),
             is_out_of_time: false.into(),
@@ -78,7 +79,7 @@ impl Gateway {
             old.config.file.fleet == config.file.fleet,
             "a reload cannot change `[fleet]`; restart the gateway"
         );
-        let setup = Arc::new(Setup::new(config, self.connect, Some(&old))?);
+        let setup = Arc::new(Setup::new(config, self.connect, &self.callers, Some(&old))?);
         *self.current.write() = setup;
         Ok(())
     }

@@ -1,11 +1,14 @@
 //! All that a reload replaces. A call keeps the setup that it began with.
 
+use std::sync::Arc;
+
 use evenkeel::router::Router;
 use evenkeel_config::{Config, Runtime};
 
+use crate::Connect;
 use crate::auth::{Authenticator, Identity};
 use crate::observe::{Observer, Snapshot};
-use crate::{Connect, resources};
+use crate::resources::Callers;
 
 pub(crate) struct Setup {
     pub(crate) config: Config,
@@ -16,11 +19,16 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn new(config: Config, connect: Connect, previous: Option<&Self>) -> anyhow::Result<Self> {
+    pub(crate) fn new(
+        config: Config,
+        connect: Connect,
+        callers: &Arc<Callers>,
+        previous: Option<&Self>,
+    ) -> anyhow::Result<Self> {
         // Whatever can be refused comes before anything that the running gateway would notice.
         let access = config.access()?;
         config.check_files()?;
-        let (access_log, transport) = (config.open_access_log()?, connect(&config, resources::CLIENT_HOOKS)?);
+        let (access_log, transport) = (config.open_access_log()?, connect(&config, Some(callers.clone()))?);
 
         let mut runtime = previous.map(|previous| previous.runtime.clone()).unwrap_or_default();
         let observer = previous.map(|previous| previous.observer.clone()).unwrap_or_default();

@@ -32,7 +32,7 @@ pub async fn check(config: &Config, models: &[String]) -> anyhow::Result<Report>
     let bill = Arc::new(Mutex::new(Bill::default()));
     let mut runtime = Runtime::default();
     let builder = Router::builder().on_event(add_costs_to(bill.clone()));
-    let router = runtime.load(config, builder, crate::wiring::connect(config, Default::default())?)?;
+    let router = runtime.load(config, builder, crate::wiring::connect(config, None)?)?;
 
     let subjects = plan::subjects(&router, models);
     let mut by_server = BTreeMap::<_, Vec<_>>::new();

@@ -10,6 +10,8 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use evenkeel_client::SpareSockets;
+use futures_util::future::BoxFuture;
 use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -20,10 +22,6 @@ const STALL: Duration = Duration::from_secs(10);
 const LEAST_PROGRESS: u64 = 16 << 10;
 /// An evicted connection closes the next time that its task runs.
 const LONGEST_EVICTION: Duration = Duration::from_millis(500);
-
-tokio::task_local! {
-    static CURRENT: Arc<Caller>;
-}
 
 #[derive(Clone, Copy)]
 pub enum Phase {
@@ -71,7 +69,7 @@ pub struct Caller {
 }
 
 impl Callers {
-    /// Runs a connection, during which its caller is the [current](Caller::current) one.
+    /// Runs a connection, whose caller is tracked until it ends.
     pub async fn track<F: Future>(self: &Arc<Self>, serve: impl FnOnce(Arc<Caller>) -> F) -> F::Output {
         let caller = Arc::new(Caller {
             callers: self.clone(),
@@ -85,7 +83,7 @@ impl Callers {
             gone: Semaphore::new(0),
         });
         let _entry = Registration::new(caller.clone());
-        CURRENT.scope(caller.clone(), serve(caller)).await
+        serve(caller).await
     }
 
     /// Wakes every connection, so that it checks the gateway's state again.
@@ -128,6 +126,12 @@ impl Callers {
     }
 }
 
+impl SpareSockets for Callers {
+    fn close_one(&self) -> BoxFuture<'_, bool> {
+        Box::pin(self.evict(|_| true))
+    }
+}
+
 impl LastProgress {
     fn is_stalled(&self) -> bool {
         let caller = &self.caller;
@@ -137,11 +141,6 @@ impl LastProgress {
 }
 
 impl Caller {
-    /// The caller on whose behalf this task runs, if there is one.
-    pub fn current() -> Option<Arc<Self>> {
-        CURRENT.try_with(Arc::clone).ok()
-    }
-
     pub fn enter(&self, phase: Phase) {
         if let Phase::Uploading = phase {
             self.is_buffering.store(false, Relaxed);

@@ -71,11 +71,7 @@ impl QueueArgs {
         let mut runtime = Runtime::default();
         let router = match self.dry_run {
             true => config.build(config.offline_router()?, NullTransport)?,
-            false => runtime.load(
-                &config,
-                Default::default(),
-                crate::wiring::connect(&config, Default::default())?,
-            )?,
+            false => runtime.load(&config, Default::default(), crate::wiring::connect(&config, None)?)?,
         };
         let store = self.store.clone().or_else(|| Location::configured(&config));
         let store = store.unwrap_or_else(|| Location::File(output.with_extension("queue.db")));
