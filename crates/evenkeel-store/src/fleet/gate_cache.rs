@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Fleet;
-use super::protocol::{Step, to_ms};
+use super::protocol::{Command, to_ms};
 use evenkeel_core::fleet::{Gate, GateSubscription};
 use evenkeel_core::lru::Lru;
 
@@ -32,8 +32,11 @@ struct Notice {
 }
 
 impl Notice {
-    fn step(&self, now: Instant) -> Step {
-        Step::Gate { gate: format!("{:032x}", self.key), left_ms: self.until.map(|until| to_ms(until - now)) }
+    fn step(&self, now: Instant) -> Command {
+        Command::Gate {
+            gate: format!("{:032x}", self.key),
+            left_ms: self.until.map(|until| to_ms(until - now)),
+        }
     }
 }
 
@@ -67,7 +70,7 @@ impl GateCache {
     }
 
     /// The notices that this member has published and that still apply.
-    pub(super) fn own_steps(&self, now: Instant) -> Vec<Step> {
+    pub(super) fn own_steps(&self, now: Instant) -> Vec<Command> {
         let notices = self.notices.lock();
         let current = notices.values().filter(|notice| notice.is_own && notice.until > Some(now));
         current.map(|notice| notice.step(now)).collect()

@@ -8,7 +8,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::pool::{LimiterState, Waiting};
-use super::protocol::{SharedLimits, Step, Update, from_ms};
+use super::protocol::{Command, SharedLimits, Update, from_ms};
 use evenkeel_core::fleet::ClaimStatus;
 use evenkeel_core::time::after;
 
@@ -32,7 +32,7 @@ pub(super) struct LocalState {
     pub(super) mode: Mode,
     pub(super) members: u32,
     pub(super) pools: BTreeMap<String, LimiterState>,
-    outbox: VecDeque<Step>,
+    outbox: VecDeque<Command>,
     last_number: u64,
     pub(super) has_steps: Arc<Notify>,
     pub(super) timers_changed: Arc<Notify>,
@@ -68,14 +68,14 @@ impl LocalState {
     }
 
     /// Without a connection the step is dropped, because joining again sends the whole state.
-    pub(super) fn send(&mut self, step: Step) {
+    pub(super) fn send(&mut self, step: Command) {
         if matches!(self.mode, Mode::Joining | Mode::Joined) {
             self.outbox.push_back(step);
             self.has_steps.notify_one();
         }
     }
 
-    pub(super) fn next_batch(&mut self) -> Option<Vec<Step>> {
+    pub(super) fn next_batch(&mut self) -> Option<Vec<Command>> {
         let size = self.outbox.len().min(MOST_STEPS);
         (size > 0).then(|| self.outbox.drain(..size).collect())
     }
@@ -108,7 +108,7 @@ impl LocalState {
             pool.serve_alone(self.members, now);
             self.timers_changed.notify_one();
         }
-        self.send(Step::Release { id, unused });
+        self.send(Command::Release { id, unused });
     }
 
     pub(super) fn hear(&mut self, update: Update, now: Instant) {
@@ -147,14 +147,14 @@ impl LocalState {
     }
 
     pub(super) fn beat(&mut self, renews: bool) {
-        self.outbox.push_back(Step::Beat);
+        self.outbox.push_back(Command::Beat);
         self.outbox.extend(self.pools.values().filter_map(|pool| pool.renew(renews)));
     }
 
     /// Sends the server the whole state, which it may have lost: `gates`, running calls, then waiting calls.
-    pub(super) fn join(&mut self, gates: Vec<Step>, now: Instant) {
+    pub(super) fn join(&mut self, gates: Vec<Command>, now: Instant) {
         self.set_mode(Mode::Joining);
-        self.outbox.push_back(Step::Join { members: self.members });
+        self.outbox.push_back(Command::Join { members: self.members });
         self.outbox.extend(gates);
         self.outbox.extend(self.pools.values_mut().flat_map(|pool| pool.restate(now)));
         self.outbox.extend(self.pools.values().flat_map(|pool| pool.ask_again(now)));
@@ -162,7 +162,7 @@ impl LocalState {
 
     pub(super) fn leave(&mut self) {
         self.set_mode(Mode::Leaving);
-        self.outbox.push_back(Step::Leave);
+        self.outbox.push_back(Command::Leave);
     }
 
     pub(super) fn go_alone(&mut self, now: Instant) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::protocol::{Amounts, ClaimRequest, SharedLimits, Step, to_ms};
+use super::protocol::{Amounts, ClaimRequest, Command, SharedLimits, to_ms};
 use evenkeel_core::fleet::{Ask, ClaimStatus};
 use evenkeel_core::policy::fair_queue::{FairQueue, Place};
 use evenkeel_core::policy::priority::{Headroom, Priority};
@@ -23,9 +23,9 @@ pub(super) struct Waiting {
 }
 
 impl Waiting {
-    pub(super) fn step(&self, now: Instant) -> Step {
+    pub(super) fn step(&self, now: Instant) -> Command {
         let Ask { turn, gives_up_at, .. } = self.ask;
-        Step::Ask {
+        Command::Ask {
             claim: self.want.clone(),
             patience_ms: to_ms(gives_up_at - now),
             client: format!("{:x}", turn.client),
@@ -141,23 +141,23 @@ impl LimiterState {
         self.buckets.iter_mut().enumerate().filter_map(|(unit, bucket)| Some((unit, bucket.as_mut()?)))
     }
 
-    pub(super) fn renew(&self, renews: bool) -> Option<Step> {
+    pub(super) fn renew(&self, renews: bool) -> Option<Command> {
         let renew: Vec<_> = if renews { self.running.keys().copied().collect() } else { Vec::new() };
         let first_waiting = self.waiting.keys().next().copied();
-        (first_waiting.is_some() || !renew.is_empty()).then(|| Step::Tend {
+        (first_waiting.is_some() || !renew.is_empty()).then(|| Command::Tend {
             terms: self.terms.clone(),
             renew,
             first_waiting,
         })
     }
 
-    pub(super) fn restate(&mut self, now: Instant) -> Vec<Step> {
+    pub(super) fn restate(&mut self, now: Instant) -> Vec<Command> {
         let levels = self.levels(now).map(|bucket| bucket.map_or(0.0, |(level, _)| level));
-        let running = self.running.values().map(|want| Step::Resume { claim: want.clone() });
-        running.chain([Step::Drain { terms: self.terms.clone(), levels }]).collect()
+        let running = self.running.values().map(|want| Command::Resume { claim: want.clone() });
+        running.chain([Command::Drain { terms: self.terms.clone(), levels }]).collect()
     }
 
-    pub(super) fn ask_again(&self, now: Instant) -> impl Iterator<Item = Step> {
+    pub(super) fn ask_again(&self, now: Instant) -> impl Iterator<Item = Command> {
         self.waiting.values().map(move |waiting| waiting.step(now))
     }
 

@@ -38,7 +38,7 @@ pub(super) struct ClaimRequest {
 
 #[derive(Debug, Serialize)]
 #[serde(tag = "step", rename_all = "snake_case")]
-pub(super) enum Step {
+pub(super) enum Command {
     /// Starts a session, and drops the claims of the last. `members` is how many there were then.
     Join {
         members: u32,

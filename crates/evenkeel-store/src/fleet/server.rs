@@ -12,7 +12,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::sync::mpsc;
 
-use super::protocol::{SCRIPT, Step, Update, VERSION, to_ms};
+use super::protocol::{Command, SCRIPT, Update, VERSION, to_ms};
 use evenkeel_core::ConfigError;
 
 /// A server that takes longer to answer counts as down.
@@ -161,7 +161,7 @@ impl Session {
     /// Runs `steps`. Batches reach the server in the order in which their futures are first polled.
     pub(super) fn run(
         &self,
-        steps: Vec<Step>,
+        steps: Vec<Command>,
     ) -> impl Future<Output = Result<Vec<Update>, ServerError>> + use<> {
         let (mut connection, mut command) = (self.connection.clone(), self.command.clone());
         // Without this, tokio's task budget could hold one batch back and let the next overtake it.
