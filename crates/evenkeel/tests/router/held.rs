@@ -80,6 +80,7 @@ async fn timeouts_merge_key_by_key_and_a_short_one_is_not_held_against_the_deplo
 async fn a_held_response_opens_once_under_one_id_unless_it_is_stored() {
     let second =
         RESPONSES.whole().replace("resp_9", "resp_2").replace(r#"{"usage""#, r#"{"id":"resp_2","usage""#);
+    let second = second.replace(r#"{"type""#, r#"{"sequence_number":0,"type""#);
     for (store, signs, id) in [("false", 2, "resp_9"), ("true", 0, "resp_2"), ("null", 0, "resp_2")] {
         let (router, _) = alone(&[writes(RESPONSES, 40, [Piece::Reset]), events([text(&second)])]);
         let request = post(RESPONSES.path, format!(r#"{{"model":"m","stream":true,"store":{store}}}"#));

@@ -41,21 +41,25 @@ impl SignsOfLife for Signs {
     }
 
     fn rewrite(&mut self, event: &sse::Event<'_>, out: &mut Vec<u8>) -> bool {
-        let Some(mut object) = Object::read(&event.data) else { return false };
-        let Some(name) = object.text("type").filter(|name| !name.contains(['\r', '\n'])) else {
-            return false;
-        };
+        let Some(object) = Object::read(&event.data) else { return false };
+        let Some(name) = object.text("type").filter(|name| !name.contains(['\r', '\n'])) else { return false };
         if name == "response.created" {
             return true;
         }
-        for path in ["response.id", "response_id"] {
-            if object.get(path).is_some() {
-                object.set_json(path, self.id.clone());
-            }
-        }
-        object.set("sequence_number", self.sent);
+        let number = self.sent.to_string();
         self.sent += 1;
-        write_event(&name, &object.finish(), out);
+        let mut edits: Vec<_> = [("sequence_number", &number), ("response.id", &self.id), ("response_id", &self.id)]
+            .into_iter()
+            .filter_map(|(path, new)| Some((object.get(path)?, new)))
+            .collect();
+        // From the end, so that the earlier places stay where they are. No other byte changes.
+        edits.sort_by_key(|(old, _)| std::cmp::Reverse(old.as_ptr()));
+        let mut json = String::from_utf8_lossy(&event.data).into_owned();
+        for (old, new) in edits {
+            let start = old.as_ptr().addr() - event.data.as_ptr().addr();
+            json.replace_range(start..start + old.len(), new);
+        }
+        write_event(&name, &json, out);
         true
     }
 }
