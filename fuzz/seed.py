@@ -64,10 +64,16 @@ def recorded_replies() -> list[str]:
     ]
 
 
+def recorded_refusals() -> list[str]:
+    lines = (CRATES / "evenkeel-providers/fixtures/refusals.tsv").read_text().splitlines()
+    return [line.split("\t")[2] for line in lines if "\t" in line]
+
+
 def main() -> None:
     errors = ['event: error\ndata: {"error":{"type":"overloaded_error"}}\n\n', '{"error":{"code":503}}']
     seeds = {
         "stream": [chr(28 + api) + text for api, stream in enumerate(STREAMS) for text in [stream, *errors]],
+        "refusal": [chr(choice) + said for said in recorded_refusals() for choice in range(6)],
         "request": REQUESTS,
         "translate_request": [chr(api + 4 * to) + text for api, text in enumerate(CONVERSATIONS) for to in range(4)],
         "translate_stream": [chr(api + 4 * to) + text for api, text in enumerate(STREAMS) for to in range(3)],

@@ -115,6 +115,7 @@ pub struct Deployment {
     pub apis: Option<Vec<Api>>,
     pub translate_to: Option<Api>,
     pub max_output_tokens: Option<u64>,
+    pub base_model: Option<String>,
     pub drop: Vec<String>,
     pub headers: BTreeMap<String, String>,
     pub weight: Option<u32>,

@@ -90,6 +90,7 @@ pub(super) fn deployment(file: &File, own: &file::Deployment, policy: PipelineBu
         .set(own.translate_to, Deployment::translate_to)
         .set(own.weight, Deployment::weight)
         .set(own.resume_with.map(Into::into), Deployment::resume_with)
+        .set(own.base_model.as_ref(), Deployment::base_model)
         .set(own.max_output_tokens, Deployment::max_output_tokens)
         .set(own.streams.commit.or(file.streams.commit).map(Into::into), Deployment::commit)
         .span(own.streams.keepalive.or(file.streams.keepalive), |deployment, every| {

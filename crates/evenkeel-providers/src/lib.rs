@@ -20,6 +20,7 @@ pub mod last_turn;
 pub mod model_list;
 pub mod opening;
 pub mod prompt;
+pub mod repair;
 pub mod reply;
 pub mod request;
 pub mod resume;

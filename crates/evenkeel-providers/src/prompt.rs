@@ -48,6 +48,7 @@ impl Conversation<'_> {
         }
         self.write(api).map_err(|refusal| match refusal {
             Refusal::Blocked(name) => format!("`{name}` cannot be sent in a conversation"),
+            Refusal::Unsuited(reason) => reason.to_owned(),
             Refusal::Malformed { field, problem } => format!("`{field}` {problem}"),
         })
     }

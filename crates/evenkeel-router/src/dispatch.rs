@@ -15,6 +15,7 @@ use super::response::refusal_log;
 use super::stream::resume::Resumption;
 use super::upstream::attempt::Reply;
 use super::upstream::outbound::Outbounds;
+use super::upstream::repairs::Visit;
 use super::upstream::{Upstream, translation};
 use super::{ParsedRequest, Router, money};
 use evenkeel_core::boxed::boxed;
@@ -143,19 +144,14 @@ impl Router {
         let outbounds = Outbounds::new(scopes.len());
         let (made, request) = (&outbounds, &*parsed);
         let prepare = |index: usize| async move {
-            let outbound = made.get(index, upstream(index), request, &table.resources).await;
+            let outbound = made.get(index, upstream(index), request, table).await;
             let outbound = outbound.map_err(|refusal| skip(request, upstream(index), &refusal))?;
             Ok(Prepared { size: outbound.size, progress: Some(Arc::default()), request: outbound })
         };
         let try_at = |index: usize, outbound, sent, progress: Option<Arc<Progress>>| {
-            money::attempt(
-                &self,
-                upstream(index),
-                &scopes[index],
-                (&parsed, outbound),
-                sent,
-                progress.unwrap_or_default(),
-            )
+            let (upstream, scope) = (upstream(index), &scopes[index]);
+            let visit = Visit { router: &self, upstream, scope, parsed: request, outbounds: made, index };
+            visit.attempt(outbound, sent, progress.unwrap_or_default())
         };
         drive(&plan, prepare, try_at, |index, delivery| {
             let outcome = self.deliver(&parsed, &outbounds, index, delivery);

@@ -110,7 +110,7 @@ impl Router {
         let context = options.take_context();
         let parsed = ParsedRequest::unrouted(request, (endpoint, options), Instant::now(), context)?;
         let resources = &self.table.resources;
-        let outbound = Outbounds::new(1).get(0, upstream, &parsed, resources).await?;
+        let outbound = Outbounds::new(1).get(0, upstream, &parsed, &self.table).await?;
         let sent = timeout(TIMEOUT, self.transport.send(outbound.request(upstream, &parsed).await)).await;
         let (head, body) = sent.map_err(|_| Error::new(ErrorKind::Timeout, "no reply"))??.into_parts();
         if head.status.is_success() {

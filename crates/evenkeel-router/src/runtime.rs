@@ -10,6 +10,7 @@ use crate::handover::Handovers;
 use crate::money::Jobs;
 use crate::routing::affinity::AffinityTable;
 use crate::upstream::Upstream;
+use crate::upstream::lessons::Lessons;
 
 #[derive(Default)]
 pub(crate) struct Runtime {
@@ -19,4 +20,5 @@ pub(crate) struct Runtime {
     pub(crate) affinities: AffinityTable,
     pub(crate) handovers: Handovers,
     pub(crate) jobs: Jobs,
+    pub(crate) lessons: Lessons,
 }

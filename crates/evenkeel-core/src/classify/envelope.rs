@@ -40,13 +40,25 @@ const FIELDS: &[(Role, &[&str])] = &[
     (Role::Message, &["message", "msg", "errormessage", "errormsg", "statusmsg", "blockreasonmessage"]),
     (Role::Message, &["error", "errors", "detail", "details", "title", "raw", "errordescription"]),
     (Role::Nested, &["response", "choices", "promptfeedback", "baseresp", "innererror"]),
-    (Role::Nested, &["metadata", "headers", "violations"]),
+    (Role::Nested, &["metadata", "headers", "violations", "fieldviolations", "upstreamerror"]),
     (Role::Hint, &["retrydelay", "retryafter", "retryafterms", "retryafterseconds", "resetsinseconds"]),
     (Role::Hint, &["quotaresetdelay", "resetseconds", "xratelimitreset"]),
 ];
 
 /// The fields that make a 2xx body an error. An answer has a `type` and a `status` too.
 const MARKS_OF_ERROR: &[&str] = &["error", "errors", "code", "blockreason", "statuscode"];
+
+/// The keys under which an error names the field of the request that it is about.
+const FIELD_NAMES: &[&str] = &["param", "parameter", "loc", "field", "path"];
+
+/// One thing that an error finds wrong with a request.
+#[derive(Clone, Debug, Default)]
+pub struct Complaint {
+    /// The path of the field, if the error's structure gives it.
+    pub field: String,
+    pub words: String,
+    pub code: String,
+}
 
 /// The parts of a reply that describe its failure, outermost first.
 #[derive(Default)]
@@ -59,6 +71,8 @@ pub(super) struct Envelope {
     pub messages: Vec<String>,
     /// Field names as in [`FIELDS`], with their values.
     pub hints: Vec<(&'static str, String)>,
+    /// Those that name their field.
+    pub complaints: Vec<Complaint>,
     visited: usize,
 }
 
@@ -123,12 +137,32 @@ impl Envelope {
             .collect();
         // A choice's `message` is the model's answer.
         let is_choice = fields.contains_key("index") || fields.contains_key("finishreason");
+        if !is_choice {
+            self.note_complaint(&fields);
+        }
         for &(role, names) in FIELDS {
             for &name in names.iter().filter(|&&name| !is_choice || name == "error") {
                 if let Some(value) = fields.get(name) {
                     self.value(value, (name, role), depth + 1);
                 }
             }
+        }
+    }
+
+    fn note_complaint(&mut self, fields: &BTreeMap<String, &RawValue>) {
+        let text = |names: &[&str]| {
+            let texts = names.iter().filter_map(|name| serde_json::from_str(fields.get(*name)?.get()).ok());
+            let mut text = texts.collect::<Vec<String>>().join(" ");
+            text.truncate(text.floor_char_boundary(MAX_MESSAGE_BYTES));
+            text
+        };
+        // A path may be a string or a list, and a reader of it skips the punctuation of either.
+        let paths = FIELD_NAMES.iter().filter_map(|name| Some(fields.get(*name)?.get()));
+        let mut paths =
+            paths.filter(|path| path.starts_with(['"', '[']) && (3..MAX_MESSAGE_BYTES).contains(&path.len()));
+        if let Some(path) = paths.next() {
+            let (words, code) = (text(&["message", "msg", "description"]), text(&["code", "type"]));
+            self.complaints.push(Complaint { field: path.to_owned(), words, code });
         }
     }
 

@@ -20,6 +20,7 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 
 use crate::{Error, ErrorKind};
+pub use envelope::Complaint;
 use envelope::Envelope;
 use matcher::Evidence;
 pub(crate) use quota::quota_readings;
@@ -79,6 +80,19 @@ pub fn rule(error: &Error) -> &'static str {
     error.reply().zip(status).map_or("stream-guard", |(reply, status)| {
         classify(status, &reply.headers, &reply.body, crate::time::wall_clock()).rule
     })
+}
+
+/// What the reply in `error` finds wrong with the request: first what names its field, and then its other messages.
+pub fn complaints(error: &Error) -> Vec<Complaint> {
+    let envelope =
+        Envelope::read(StatusCode::BAD_REQUEST, &HeaderMap::new(), error.body().unwrap_or_default());
+    let (mut all, code) = (envelope.complaints, envelope.codes.join(" "));
+    for words in envelope.messages {
+        if all.iter().all(|known| known.words.trim() != words) {
+            all.push(Complaint { field: String::new(), words, code: code.clone() });
+        }
+    }
+    all
 }
 
 impl Error {

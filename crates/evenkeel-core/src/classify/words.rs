@@ -154,6 +154,7 @@ pub(super) const NO_SUCH_MODEL: Phrases = &[
     r"(unknown|invalid|unsupported|no such) model\b|not a valid model|model (id|identifier|name) is invalid",
     "(^|requested |^the .*)model (is )?(disabled|not (supported|available))|no models? loaded",
     "(requested model|model id) .* (is not|isnt) (supported|available)",
+    r"supported (api )?model names are\b",
     "模型.*(不存在|已下线)",
 ];
 

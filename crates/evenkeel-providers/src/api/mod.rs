@@ -124,9 +124,12 @@ pub(crate) trait WriteRequest {
     ) -> Result<Json<'a>, Refusal>;
 }
 
+pub(crate) type IsForeign<'f> = &'f dyn Fn(Node<'_>) -> bool;
+
 pub(crate) trait Strip {
-    /// The request without what translated replies left in it, or `None` if it has none of that.
-    fn strip<'a>(&self, body: Node<'a>, model: &Model) -> Option<Json<'a>>;
+    /// The request without the reasoning whose signature or id `is_foreign`, and without the ids that translated
+    /// replies left in it. `None` if it has none of that.
+    fn strip<'a>(&self, body: Node<'a>, model: &Model, is_foreign: IsForeign<'_>) -> Option<Json<'a>>;
 }
 
 pub(crate) trait Replies {

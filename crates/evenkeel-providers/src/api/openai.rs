@@ -12,12 +12,14 @@ const STRICT: Strictness = Strictness {
     lacks: "",
     refuses: "allOf oneOf not if dependentRequired dependentSchemas patternProperties propertyNames uniqueItems contains \
               prefixItems minProperties",
+    formats: "date-time time date duration email hostname ipv4 ipv6 uuid",
+    takes_recursion: true,
 };
 
 /// A schema as it was written, which is strict only if it fits that mode as it is.
 pub(super) fn named_schema(schema: &str) -> Json<'_> {
     let value = |json: &str| serde_json::from_str::<serde_json::Value>(json).ok();
-    let is_strict = STRICT.adapt(schema).is_some_and(|strict| value(&strict) == value(schema));
+    let is_strict = STRICT.apply(schema).is_some_and(|strict| value(&strict.schema) == value(schema));
     object! { "name": "answer", "strict": is_strict, "schema": Json::raw(schema) }
 }
 
@@ -73,7 +75,7 @@ pub(super) fn write_format<'a>(
             omissions.block(format.field).map(|()| None)
         }
         Format::Schema { schema, is_strict, description } => {
-            let (schema, is_strict) = STRICT.apply_if(*is_strict, schema, omissions);
+            let (schema, is_strict) = STRICT.apply_if(*is_strict, schema, |_| true, omissions);
             let description = Json::from(description).unless_empty();
             let spec = object! { "name": "response", "description": description, "schema": schema, "strict": is_strict };
             Ok(Some(("json_schema", spec)))
@@ -83,7 +85,7 @@ pub(super) fn write_format<'a>(
 
 /// A function's members but for `strict`, and whether it is strict.
 pub(super) fn write_function<'a>(tool: &'a Tool<'a>, omissions: &mut Omissions<'_>) -> (Json<'a>, bool) {
-    let (schema, is_strict) = STRICT.apply_if(tool.is_strict, &tool.schema, omissions);
+    let (schema, is_strict) = STRICT.apply_if(tool.is_strict, &tool.schema, |_| true, omissions);
     let description = Json::from(&tool.description).unless_empty();
     (object! { "name": &tool.name.name, "description": description, "parameters": schema }, is_strict)
 }

@@ -83,6 +83,27 @@ impl<'a> Object<'a> {
         true
     }
 
+    /// Keeps the items of the list at `path` whose JSON `is_kept`. A list that this empties is removed.
+    pub fn retain(&mut self, path: &str, is_kept: impl Fn(&str) -> bool) {
+        let Some(list) = self.get(path).filter(|list| list.starts_with('[')) else { return };
+        let mut kept = String::new();
+        elements(list, |item| {
+            if is_kept(item.get()) {
+                kept.extend([if kept.is_empty() { "[" } else { "," }, item.get()]);
+            }
+        });
+        if kept.is_empty() {
+            self.remove(path);
+        } else {
+            self.set_json(path, kept + "]");
+        }
+    }
+
+    /// Each name, and its value's JSON.
+    pub fn members(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, json)| (&**name, &**json))
+    }
+
     pub fn sort(&mut self) {
         self.0.sort();
     }

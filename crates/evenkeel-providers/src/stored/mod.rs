@@ -24,20 +24,26 @@ pub enum State {
     Stored,
     /// Text that only its maker can decrypt.
     Encrypted,
-    /// A mark on reasoning that the request carries in full. One of unknown origin may be good anywhere.
+    /// Signed or encrypted reasoning, which a request can do without.
     Signed,
+    /// The id of such reasoning.
+    ReasoningItem,
     /// An id that the provider may or may not look up, so that it too may be good anywhere.
     Item,
 }
 
 impl State {
     pub fn is_id(self) -> bool {
-        matches!(self, Self::Stored | Self::Item)
+        matches!(self, Self::Stored | Self::Item | Self::ReasoningItem)
     }
 
     /// Whether a deployment that did not make it may still take it.
     pub fn may_travel(self) -> bool {
-        matches!(self, Self::Signed | Self::Item)
+        self.is_reasoning() || self == Self::Item
+    }
+
+    pub fn is_reasoning(self) -> bool {
+        matches!(self, Self::Signed | Self::ReasoningItem)
     }
 }
 
@@ -74,8 +80,10 @@ pub(crate) fn state(owner: &[u8], key: &[u8], value: &[u8]) -> Option<State> {
         ) => State::Stored,
         (_, b"file_id" | b"file_ids" | b"vector_store_ids" | b"container_id" | b"video_id") => State::Stored,
         (b"" | b"tools", b"container") if value != b"auto" => State::Stored,
+        (b"reasoning", b"encrypted_content") => State::Signed,
+        (b"reasoning", b"id") => State::ReasoningItem,
         (_, b"encrypted_content" | b"encrypted_edit_state") => State::Encrypted,
-        (b"reasoning" | b"image_generation_call", b"id") => State::Item,
+        (b"image_generation_call", b"id") => State::Item,
 
         // Mistral and xAI.
         (_, b"library_ids" | b"collection_ids") => State::Stored,
@@ -84,6 +92,7 @@ pub(crate) fn state(owner: &[u8], key: &[u8], value: &[u8]) -> Option<State> {
         (b"thread", b"previous_message_id") | (_, b"memory_store_id") => State::Stored,
         (_, b"skill_id") if value.starts_with(b"skill") => State::Stored,
         (_, b"encrypted_index" | b"encrypted_stdout") | (b"", b"fallback_credit_token") => State::Encrypted,
+        (b"compaction", b"signature") => State::Encrypted,
         (_, b"signature") | (b"redacted_thinking", b"data") => State::Signed,
 
         // Gemini. A URI may also be a public one, or in the caller's own bucket.

@@ -33,6 +33,8 @@ struct Frame<'a> {
     /// Members whose meaning depends on the `type`, which may come after them.
     id: &'a [u8],
     data: &'a [u8],
+    signature: &'a [u8],
+    encrypted_content: &'a [u8],
     /// It stands for the object only if there is no `id`.
     name: &'a [u8],
 }
@@ -59,6 +61,8 @@ pub(crate) fn strings<'a>(json: &'a [u8], mut visit: impl FnMut(&[u8], &[u8], &'
                     b"role" => frame.has_role = true,
                     b"id" => frame.id = text,
                     b"data" => frame.data = text,
+                    b"signature" => frame.signature = text,
+                    b"encrypted_content" => frame.encrypted_content = text,
                     b"name" => frame.name = text,
                     b"file_id" if frame.r#type.ends_with(b"execution_output") => {
                         visit(b"execution_output", b"file_id", text);
@@ -91,8 +95,13 @@ pub(crate) fn strings<'a>(json: &'a [u8], mut visit: impl FnMut(&[u8], &[u8], &'
                 } else if !frame.name.is_empty() {
                     visit(owner, b"name", frame.name);
                 }
-                if !frame.data.is_empty() {
-                    visit(frame.r#type, b"data", frame.data);
+                let sealed = [
+                    ("data", frame.data),
+                    ("signature", frame.signature),
+                    ("encrypted_content", frame.encrypted_content),
+                ];
+                for (key, value) in sealed.into_iter().filter(|(_, value)| !value.is_empty()) {
+                    visit(frame.r#type, key.as_bytes(), value);
                 }
             }
             _ => {}

@@ -3,13 +3,16 @@
 
 use super::models::Model;
 use super::omissions::{Omissions, Refusal};
-use super::request::{Format, Media, MediaSource, Part, Request, Role};
+use super::request::{Format, Media, MediaSource, Part, Request, Role, Turn};
+use super::schema::root_of_arguments;
 use super::stop::{LONGEST_SEQUENCE, MOST_SEQUENCES};
 use crate::api::Api;
 use crate::json::text::Text;
 
 /// Opens a result that has `is_error`.
 pub(super) const TOOL_FAILED: &str = "Error: the tool call failed.";
+const ASK_FOR_JSON: &str = "Reply in JSON.";
+const ASK_FOR_SCHEMA: &str = "Reply with one JSON object that fits this JSON Schema: ";
 const MESSAGES_IMAGES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 /// What the provider is not told, and its reply is held to.
@@ -37,8 +40,43 @@ pub(super) fn fit(
     {
         request.system.push(description.clone());
     }
+    if matches!(api, Api::Chat | Api::Responses) {
+        fit_format(request, api, model, omissions);
+    }
+    for tool in request.tools.iter_mut().filter(|_| api != Api::Gemini) {
+        if let Some(schema) = root_of_arguments(&tool.schema, api != Api::Messages, omissions) {
+            tool.schema = schema.into();
+        }
+    }
     let is_one_call = request.one_call.take_if(|_| api == Api::Gemini).is_some();
     Ok(Enforced { stops: take_stops(request, api, model, omissions)?, is_one_call })
+}
+
+/// OpenAI takes `json_object` only if the turns have the word "json" in them, and some servers take nothing stricter.
+fn fit_format(request: &mut Request<'_>, api: Api, model: &Model, omissions: &mut Omissions<'_>) {
+    let Some(format) = &mut request.format else { return };
+    if let Format::Schema { schema, description, .. } = &format.value {
+        if api == Api::Chat && !model.takes_schema {
+            omissions.drop(format.field);
+            request.system.push(description.clone());
+            request.system.push(Text::plain(&format!("{ASK_FOR_SCHEMA}{schema}")).into_owned());
+            format.value = Format::AnyJson;
+        }
+        return;
+    }
+    let system = request.system.iter().filter(|_| api == Api::Chat);
+    let mut texts = system.chain(request.turns.iter().flat_map(|turn| &turn.parts).filter_map(Part::text));
+    if texts
+        .any(|text| text.as_escaped().as_bytes().windows(4).any(|word| word.eq_ignore_ascii_case(b"json")))
+    {
+        return;
+    }
+    match api {
+        Api::Chat => request.system.push(Text::plain(ASK_FOR_JSON)),
+        _ => request
+            .turns
+            .insert(0, Turn { role: Role::User, parts: vec![Part::Text(Text::plain(ASK_FOR_JSON))] }),
+    }
 }
 
 fn fit_parts(parts: &mut Vec<Part<'_>>, api: Api, omissions: &mut Omissions<'_>) -> Result<(), Refusal> {

@@ -1,7 +1,7 @@
 //! Puts a request into the one shape that every writer expects.
 //!
 //! Afterwards roles alternate and no turn or text is empty. A user's turn opens with its tool results, in the order
-//! of their calls. Ids and names are valid for the target, and the only signed reasoning is the target's own.
+//! of their calls, and every call has one. Ids and names are valid for the target, and the only signed reasoning is the target's own.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,11 +9,14 @@ use super::fit::TOOL_FAILED;
 use super::ids::{CallIds, Declared, IdSet, Names};
 use super::models::Model;
 use super::omissions::{Omissions, Refusal};
-use super::request::{Arguments, Choice, Part, Request, Role, Turn};
+use super::request::{Arguments, Choice, Part, Request, Role, ToolResult, Turn};
 use crate::json::text::Text;
 
 /// Stands for a last turn with nothing in it, which Messages and Gemini refuse.
 const NOTHING_SAID: &str = "(empty)";
+
+/// Stands for the result of a call that the user broke in on. Most APIs refuse a call with none.
+const NO_RESULT: &str = "This call has no result: the conversation went on without it.";
 
 /// What the way back needs to know.
 #[derive(Debug, Default)]
@@ -26,11 +29,11 @@ pub(super) struct Renamed {
 pub(super) fn prepare(
     request: &mut Request<'_>,
     model: &Model,
-    issuer: &str,
+    issuers: &[String],
     omissions: &mut Omissions<'_>,
 ) -> Result<Renamed, Refusal> {
     request.system.retain(|text| !text.is_blank());
-    merge_turns(&mut request.turns, model, issuer);
+    merge_turns(&mut request.turns, model, issuers);
     if request.turns.last().is_some_and(|turn| turn.role == Role::Assistant) && !model.takes_prefill {
         omissions.block("prefill")?;
         request.turns.pop();
@@ -46,7 +49,7 @@ pub(super) fn prepare(
     Ok(Renamed { tools: names.changed, ids })
 }
 
-fn merge_turns(turns: &mut Vec<Turn<'_>>, model: &Model, issuer: &str) {
+fn merge_turns(turns: &mut Vec<Turn<'_>>, model: &Model, issuers: &[String]) {
     let last_role = turns.last().map(|turn| turn.role);
     let mut kept = 0;
     for index in 0..turns.len() {
@@ -54,7 +57,7 @@ fn merge_turns(turns: &mut Vec<Turn<'_>>, model: &Model, issuer: &str) {
         turn.parts.retain_mut(|part| match part {
             Part::Text(text) => !text.is_blank(),
             Part::Reasoning(text) => model.wants_reasoning_back && !text.is_empty(),
-            Part::Sealed(seal) => seal.issuer == issuer,
+            Part::Sealed(seal) => issuers.contains(&seal.issuer),
             Part::Result(result) => {
                 result.content.retain(|part| !part.text().is_some_and(Text::is_blank));
                 true
@@ -135,7 +138,7 @@ fn pair_results(turns: &mut [Turn<'_>], names: &mut Names, mut ids: CallIds) -> 
                     ));
                 }
             }
-        } else if turn.parts.iter().any(|part| part.result().is_some()) {
+        } else if !waiting.is_empty() || turn.parts.iter().any(|part| part.result().is_some()) {
             let (mut results, mut rest) = (Vec::new(), Vec::new());
             for part in std::mem::take(&mut turn.parts) {
                 let Part::Result(mut result) = part else {
@@ -155,6 +158,11 @@ fn pair_results(turns: &mut [Turn<'_>], names: &mut Names, mut ids: CallIds) -> 
                         rest.append(&mut result.content);
                     }
                 }
+            }
+            for (place, id, name) in std::mem::take(&mut waiting).into_values().flatten() {
+                let result =
+                    ToolResult { name, ..ToolResult::new(id, vec![Part::Text(Text::plain(NO_RESULT))]) };
+                results.push((place, Part::Result(Box::new(result))));
             }
             results.sort_by_key(|(place, _)| *place);
             turn.parts = results.into_iter().map(|(_, result)| result).chain(rest).collect();

@@ -11,11 +11,14 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::request::MARK;
 
+/// What Google takes in place of a signature on a call that Gemini did not make.
+pub(crate) const UNSIGNED: &str = "skip_thought_signature_validator";
+
 /// Reasoning as a provider signed or encrypted it. Only its issuer is ever sent it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct SignedReasoning {
-    /// A digest of the deployment's name and API.
+    /// A digest of what it is good for, which is mostly one deployment and API.
     pub(crate) issuer: String,
     pub(crate) signature: String,
     /// The id of the item or call that the signature belongs to.

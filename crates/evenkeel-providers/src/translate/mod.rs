@@ -68,14 +68,25 @@ pub struct Incoming<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Target<'a> {
     pub api: Api,
-    /// Signed reasoning goes back only to a deployment of the same name and API.
+    /// Signed reasoning goes back only to a deployment of the same name and API, unless it is Claude's.
     pub deployment: &'a str,
     /// The deployment's model or, if it has none, the one that the caller named.
     pub model: &'a str,
+    /// The model behind that name, if the operator has said.
+    pub base_model: Option<&'a str>,
     pub max_output_tokens: Option<u64>,
     pub drop: &'a [String],
     /// The operator has said that it goes on with an unfinished answer, whatever its model's name suggests.
     pub takes_prefill: bool,
+    pub left_out: LeftOut,
+}
+
+/// What a deployment has refused, and only translation can leave out.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LeftOut {
+    pub reasoning: bool,
+    /// We then cut the answer at them.
+    pub stops: bool,
 }
 
 #[derive(Debug)]
@@ -142,14 +153,25 @@ pub fn request(incoming: Incoming<'_>, target: Target<'_>) -> Result<Translated,
         (asked, _) => asked,
     };
 
-    let mut model = Model::of(target.api, target.model);
+    let mut model = Model::of(target.api, target.base_model.unwrap_or(target.model));
     // OpenAI's APIs take a last turn of the assistant's, but answer it with a new message.
     let starts_afresh = request.is_prefilled && matches!(target.api, Api::Chat | Api::Responses);
-    model.takes_prefill = target.takes_prefill || (model.takes_prefill && !starts_afresh);
+    model.takes_prefill =
+        target.takes_prefill || (model.takes_prefill && (model.takes_prefix || !starts_afresh));
+    if target.left_out.stops {
+        model.most_stops = 0;
+    }
     let issuer = mark::digest(&[target.deployment, target.api.as_str()], 12);
     let salt = format!("{issuer} {} {}", incoming.body.len(), request.turns.len());
     let enforced = fit::fit(&mut request, target.api, &model, &mut omissions)?;
-    let renamed = history::prepare(&mut request, &model, &issuer, &mut omissions)?;
+    let mut issuers = vec![issuer];
+    issuers.extend(model.is_claude.then(|| claude_issuer(&request, &model)));
+    let issuer = issuers.last().cloned().unwrap_or_default();
+    if target.left_out.reasoning {
+        issuers.clear();
+        omissions.drop("reasoning");
+    }
+    let renamed = history::prepare(&mut request, &model, &issuers, &mut omissions)?;
     let body = to.write_request(&request, target.model, &model, &mut omissions)?.finish();
 
     let (path, headers) = (to.path(target.model, request.stream), to.fields().headers);
@@ -168,6 +190,17 @@ pub fn request(incoming: Incoming<'_>, target: Target<'_>) -> Result<Translated,
         enforced,
     });
     Ok(Translated { path, body, headers, dropped: omissions.into_dropped(), context })
+}
+
+/// Claude's thinking is good at any deployment. The newer models refuse it once the system text or the tools have changed.
+fn claude_issuer(request: &request::Request<'_>, model: &Model) -> String {
+    let system = request.system.iter().map(|text| text.as_escaped());
+    let tools = request
+        .tools
+        .iter()
+        .flat_map(|tool| [&*tool.name.name, tool.description.as_escaped(), &*tool.schema]);
+    let bound = system.chain(tools).filter(|_| model.binds_reasoning);
+    mark::digest(&Vec::from_iter(["claude"].into_iter().chain(bound)), 12)
 }
 
 /// Translates the body of a successful reply. An error is a failure of the attempt, like any other bad reply.
@@ -232,13 +265,14 @@ pub fn error(caller: Api, error: &Error) -> (u16, String) {
     (status, Dialect::from(caller).envelope(status, code, &format!("{preface}{}", error.message())))
 }
 
-/// Removes what translated replies left in the history of a request that passes through to `model`. `None` means
-/// that the body is to be sent as it is.
-///
-/// A mark is made only for a caller of another API than the issuer's, so none is ever this deployment's own.
-pub fn strip(api: Api, model: &str, body: &[u8]) -> Option<String> {
+/// Takes out of a request that passes through to `model` what translated replies left in its history, and the
+/// reasoning whose signature or id `is_foreign`. `None` means that the body is to be sent as it is.
+pub fn strip(api: Api, model: &str, body: &[u8], is_foreign: &dyn Fn(&str) -> bool) -> Option<String> {
     let document = Document::parse(body).ok()?;
-    api.text()?.strip(document.root(), &Model::of(api, model)).map(|body| body.finish())
+    let must_go = |seal: Node<'_>| {
+        mark::is_mark(seal) || (seal.is_string() && seal.word() != mark::UNSIGNED && is_foreign(seal.word()))
+    };
+    api.text()?.strip(document.root(), &Model::of(api, model), &must_go).map(|body| body.finish())
 }
 
 /// The reply to a call that counts tokens, from our own estimate. Chat has no such call.

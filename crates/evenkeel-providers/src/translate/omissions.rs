@@ -19,6 +19,8 @@ const MAX_FIELDS: usize = 128;
 pub enum Refusal {
     /// This deployment cannot take the named field, tool or kind of content. Another may.
     Blocked(String),
+    /// This deployment's model cannot take the request, for this reason. Another may.
+    Unsuited(&'static str),
     /// The request is not valid in its own API.
     Malformed { field: String, problem: String },
 }
@@ -37,6 +39,7 @@ impl fmt::Display for Refusal {
                 "`{name}` cannot be translated to the deployment's API, and leaving it out could change the answer. \
                  Remove it from the request, or add it to the deployment's `drop` list."
             ),
+            Self::Unsuited(reason) => f.write_str(reason),
             Self::Malformed { field, problem } => write!(f, "The request's `{field}` {problem}."),
         }
     }
@@ -144,7 +147,7 @@ fn members_but<'n>(object: Node<'n>, read: &[&str]) -> impl Iterator<Item = (&'n
     object.members().filter(move |(name, _)| !is_read(name))
 }
 
-fn printable(name: &str) -> String {
+pub fn printable(name: &str) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() || "_-./".contains(c) { c } else { '?' };
     name.chars().take(MAX_NAME_CHARS).map(safe).collect()
 }

@@ -369,7 +369,7 @@ pub(crate) enum Format<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Level {
+pub enum Level {
     None,
     Minimal,
     Low,
@@ -391,6 +391,10 @@ const LEVELS: [(Level, &str, u64); 7] = [
 ];
 
 impl Level {
+    pub(crate) fn named(word: &str) -> Option<Self> {
+        LEVELS.iter().find(|(_, name, _)| name.eq_ignore_ascii_case(word)).map(|&(level, ..)| level)
+    }
+
     pub(crate) fn as_str(self) -> &'static str {
         LEVELS[self as usize].1
     }
@@ -425,11 +429,10 @@ impl Effort {
         level: Node<'_>,
         omissions: &mut Omissions<'_>,
     ) -> Result<Option<Setting<Self>>, Refusal> {
-        let word = level.keyword()?;
-        let found = LEVELS.iter().find(|(_, name, _)| name.eq_ignore_ascii_case(word));
+        let found = Level::named(level.keyword()?);
         if found.is_none() {
             omissions.drop(field);
         }
-        Ok(found.and_then(|(level, ..)| setting(field, Self::of_level(*level))))
+        Ok(found.and_then(|level| setting(field, Self::of_level(level))))
     }
 }

@@ -108,9 +108,8 @@ struct Amending {
 
 impl Amending {
     fn amend(&self, payload: &mut Payload) -> Result<(), Error> {
-        let (memory, bytes) = (&self.router.table.resources.memory, payload.clone().into_bytes());
-        let bytes =
-            if payload.pieces[0].len() == bytes.len() { bytes } else { memory.count(bytes.into())? };
+        let memory = &self.router.table.resources.memory;
+        let bytes = payload.joined(memory)?;
         let unreadable =
             || Error::new(ErrorKind::InvalidRequest, "the body must be an object of at most 1,024 fields");
         let mut body = Object::read(&bytes).ok_or_else(unreadable)?;

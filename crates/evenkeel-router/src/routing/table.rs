@@ -1,8 +1,9 @@
 //! Which deployments may take a request. A fallback must never be silently wrong.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::Method;
 
 use super::model_list::model_looked_up;
@@ -13,7 +14,7 @@ use crate::resources::Resources;
 use crate::response::report::Reporter;
 use crate::runtime::Runtime;
 use crate::upstream::Upstream;
-use crate::upstream::translation::is_mark;
+use crate::upstream::translation::{can_strip, is_mark};
 use evenkeel_core::error::{Culprit, blame};
 use evenkeel_core::pipeline::{Client, Env};
 use evenkeel_core::spend::Ledger;
@@ -152,19 +153,45 @@ impl Table {
         Ok(candidates)
     }
 
-    /// Sends stored or sealed state only to the deployment that made it. Deployments that translate stay, because
-    /// translation leaves out reasoning that is not theirs, and refuses any other state.
+    /// Sends stored state only to the deployment that made it, and reasoning there first. Deployments that translate
+    /// stay, because translation leaves out reasoning that is not theirs, and refuses any other state.
     fn keep_to_maker(&self, parsed: &ParsedRequest, candidates: &mut Vec<usize>) {
         let is_native = |index: &usize| self.upstreams[*index].serves(&parsed.endpoint);
         let Some(first) = candidates.iter().position(is_native) else { return };
-        let Some((maker, is_only_signed)) = self.maker_of_stored_state(parsed, candidates) else { return };
+        let Some((maker, is_only_reasoning)) = self.maker_of_stored_state(parsed, candidates) else { return };
         let maker = maker.unwrap_or(candidates[first]);
-        // Anthropic, Bedrock and Vertex all accept the signatures of Claude's thinking.
-        let is_claude = |index: usize| self.upstreams[index].model_for(parsed).contains("claude");
-        let is_portable = is_only_signed && parsed.endpoint.api == Some(Api::Messages) && is_claude(maker);
-        candidates
-            .retain(|index| *index != maker && (!is_native(index) || (is_portable && is_claude(*index))));
+        let may_move = is_only_reasoning && can_strip(parsed);
+        candidates.retain(|index| *index != maker && (may_move || !is_native(index)));
         candidates.insert(first, maker);
+    }
+
+    /// The signatures and ids of the request's reasoning that are known to be no good at `upstream`.
+    pub(crate) fn foreign_reasoning(&self, parsed: &ParsedRequest, upstream: &Upstream) -> BTreeSet<Bytes> {
+        if self.upstreams.len() == 1 || !can_strip(parsed) {
+            return BTreeSet::new();
+        }
+        // Anthropic, Bedrock and Vertex all accept the signatures of Claude's thinking.
+        let is_claude = |upstream: &Upstream| {
+            parsed.endpoint.api == Some(Api::Messages)
+                && upstream.serves(&parsed.endpoint)
+                && (upstream.cloud.is_some() || upstream.base_model_for(parsed).contains("claude"))
+        };
+        let is_portable_from = |name: &str| {
+            let on_route =
+                self.routes.all[parsed.route].by_deployment.get(name).map(|&index| &self.upstreams[index]);
+            is_claude(upstream) && on_route.or_else(|| self.upstream(name)).is_none_or(is_claude)
+        };
+        let is_foreign = |(state, value): &&(State, Bytes)| {
+            let maker = self.runtime.affinities.maker(*state, value);
+            maker.is_some_and(|name| &*name != upstream.name() && !is_portable_from(&name))
+        };
+        let reasoning =
+            || parsed.named().iter().filter(|(state, value)| state.is_reasoning() && !is_mark(value));
+        // A session that has never moved needs only these two looks.
+        if !reasoning().take(1).chain(reasoning().next_back()).any(|named| is_foreign(&named)) {
+            return BTreeSet::new();
+        }
+        reasoning().filter(is_foreign).map(|(_, value)| value.clone()).collect()
     }
 
     /// The deployment of that name, if it is in one of the route's pools and serves the request.
@@ -175,7 +202,7 @@ impl Table {
         (is_pooled && self.upstreams[index].serves(&parsed.endpoint)).then_some(index)
     }
 
-    /// `Some` if the request names stored state: where that was made if it is known, and whether it is all signatures.
+    /// `Some` if the request names stored state: where that was made if it is known, and whether it is all reasoning.
     fn maker_of_stored_state(
         &self,
         parsed: &ParsedRequest,
@@ -206,7 +233,7 @@ impl Table {
             named.find_map(|(state, value)| affinity(*state, value))
         };
         let known = newest(false).or_else(|| newest(true));
-        let is_only_signed = named().all(|(state, _)| state.may_travel());
-        (known.is_some() || !is_only_signed).then_some((known, is_only_signed))
+        let may_travel = named().all(|(state, _)| state.may_travel());
+        (known.is_some() || !may_travel).then(|| (known, named().all(|(state, _)| state.is_reasoning())))
     }
 }

@@ -20,6 +20,7 @@ pub struct Deployment {
     pub(crate) key: KeySource,
     pub(crate) auth_header: Option<String>,
     pub(crate) model: Option<String>,
+    pub(crate) base_model: Option<String>,
     pub(crate) headers: Vec<(String, SecretString)>,
     pub(crate) apis: Option<Vec<Api>>,
     pub(crate) translation: TranslationSettings,
@@ -57,6 +58,7 @@ impl Deployment {
             key: KeySource::None,
             auth_header: None,
             model: None,
+            base_model: None,
             headers: Vec::new(),
             apis: None,
             translation: TranslationSettings::default(),
@@ -99,9 +101,16 @@ impl Deployment {
         self
     }
 
-    /// Replaces the request's model, and no other byte.
+    /// Replaces the request's model. A setting that the new model refuses is changed too, and named in `x-evenkeel-dropped`.
     pub fn model(mut self, name: impl Into<String>) -> Self {
         self.model = Some(name.into());
+        self
+    }
+
+    /// Names the model behind a [`model`](Self::model) that does not say which it is, such as an Azure deployment's
+    /// name or a Bedrock ARN. Requests are then written to suit it. It is never sent.
+    pub fn base_model(mut self, name: impl Into<String>) -> Self {
+        self.base_model = Some(name.into());
         self
     }
 

@@ -8,7 +8,9 @@ pub(crate) mod empty;
 pub(crate) mod headers;
 pub(crate) mod key;
 pub(crate) mod key_file;
+pub(crate) mod lessons;
 pub(crate) mod outbound;
+pub(crate) mod repairs;
 pub(crate) mod shape;
 pub(crate) mod translation;
 pub(crate) mod unpack;
@@ -52,6 +54,7 @@ pub(crate) struct Upstream {
     _secrets: Vec<Secret>,
     pub(crate) auth_header: Option<HeaderName>,
     pub(crate) model: Option<String>,
+    base_model: Option<String>,
     pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
     pub(crate) apis: Option<Vec<Api>>,
     pub(crate) translation: deployment::TranslationSettings,
@@ -104,6 +107,7 @@ impl Upstream {
             _secrets: secrets,
             auth_header,
             model: deployment.model,
+            base_model: deployment.base_model,
             headers,
             apis: deployment.apis.or(deployment.translation.api.map(|api| vec![api])),
             translation: deployment.translation,
@@ -130,7 +134,7 @@ impl Upstream {
 
     /// The same deployment, for a step of a route that names its own model.
     pub(crate) fn with_model(&self, model: &str) -> Self {
-        Self { model: Some(model.to_owned()), ..self.clone() }
+        Self { model: Some(model.to_owned()), base_model: None, ..self.clone() }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -139,6 +143,7 @@ impl Upstream {
 
     pub(crate) fn answers_like(&self, other: &Self) -> bool {
         (&self.base_url, &self.model, &self.headers) == (&other.base_url, &other.model, &other.headers)
+            && self.base_model == other.base_model
             && (&self.translation, &self.apis, &self.cloud) == (&other.translation, &other.apis, &other.cloud)
     }
 
@@ -176,6 +181,11 @@ impl Upstream {
         let replacement =
             self.model.as_deref().filter(|_| parsed.model().is_some() || parsed.endpoint.is_text_call());
         replacement.or(parsed.model()).unwrap_or_default()
+    }
+
+    /// The name by which the table of models knows that model.
+    pub(crate) fn base_model_for<'a>(&'a self, parsed: &'a ParsedRequest) -> &'a str {
+        self.base_model.as_deref().unwrap_or_else(|| self.model_for(parsed))
     }
 
     pub(crate) fn scope(&self, parsed: &ParsedRequest) -> Arc<Scope> {
@@ -238,6 +248,12 @@ fn check(deployment: &Deployment) -> Result<(), ConfigError> {
     }
     if deployment.model.as_deref() == Some("") {
         return Err(ConfigError::new("model", "is empty; leave it out to keep the request's own"));
+    }
+    if deployment.base_model.is_some() && deployment.model.is_none() {
+        return Err(ConfigError::new(
+            "base_model",
+            "says which model is behind `model`; set that too, or remove it",
+        ));
     }
     if deployment.apis.as_ref().is_some_and(Vec::is_empty) {
         return Err(ConfigError::new("apis", "is empty; leave it out for all of them"));

@@ -3,21 +3,27 @@
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, Method, Request, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri};
 use parking_lot::Mutex;
 
 use super::cloud::{CloudCall, CloudUpstream, PlainCall};
 use super::key::callers_key;
-use super::translation::{self, Translation};
+use super::repairs::Repairs;
+use super::translation::{self, Stripped, Translation};
 use super::{Upstream, headers};
 use crate::resources::Resources;
-use crate::{ParsedRequest, Payload};
+use crate::{ParsedRequest, Payload, Table};
 use evenkeel_core::pipeline::Size;
 use evenkeel_core::{Error, ErrorKind};
 use evenkeel_providers::dialect::Dialect;
-use evenkeel_providers::endpoint::Endpoint;
+use evenkeel_providers::endpoint::{Endpoint, Purpose};
+use evenkeel_providers::repair::{Draft, Lesson, Repair, first_guess};
 use evenkeel_providers::request::{Format, RequestFields};
 use evenkeel_providers::resume::mark;
+use evenkeel_providers::translate::LeftOut;
+
+/// The most names that repairs add to `x-evenkeel-dropped`.
+const MOST_NAMES: usize = 48;
 
 /// The deployment's side of a request. Its reply is read by this, and never by the caller's endpoint.
 pub(crate) struct Outbound {
@@ -28,6 +34,14 @@ pub(crate) struct Outbound {
     pub(crate) size: Size,
     pub(crate) translation: Option<Arc<Translation>>,
     pub(crate) cloud: Option<Box<CloudCall>>,
+    /// Whether we wrote it, so that a refusal may be our fault and not the caller's.
+    pub(super) is_ours: bool,
+    /// Those that refusals of this request have led to.
+    pub(super) repairs: Repairs,
+    /// What it lacks of the caller's request, besides what translation has left out.
+    dropped: Vec<String>,
+    /// What `anthropic-beta` has, if that is not what the caller sent.
+    betas: Option<Vec<String>>,
     uri: Uri,
     key_header: HeaderName,
     payload: Payload,
@@ -42,6 +56,7 @@ struct Made {
     outbound: Weak<Outbound>,
     /// Kept, to put the deployment's failure in the caller's API.
     translation: Option<Arc<Translation>>,
+    repairs: Repairs,
 }
 
 impl Outbounds {
@@ -55,15 +70,24 @@ impl Outbounds {
         index: usize,
         upstream: &Upstream,
         parsed: &ParsedRequest,
-        resources: &Resources,
+        table: &Table,
     ) -> Result<Arc<Outbound>, Error> {
-        if let Some(in_use) = self.0.lock()[index].outbound.upgrade() {
-            return Ok(in_use);
-        }
-        let outbound = Arc::new(Outbound::new(upstream, parsed, resources).await?);
-        self.0.lock()[index] =
-            Made { outbound: Arc::downgrade(&outbound), translation: outbound.translation.clone() };
-        Ok(outbound)
+        let repairs = {
+            let made = &self.0.lock()[index];
+            if let Some(in_use) = made.outbound.upgrade() {
+                return Ok(in_use);
+            }
+            made.repairs.clone()
+        };
+        Ok(self.keep(index, Outbound::new(upstream, parsed, repairs, table).await?))
+    }
+
+    /// Later attempts at this deployment are sent this one, or one with the same repairs.
+    pub(super) fn keep(&self, index: usize, outbound: Outbound) -> Arc<Outbound> {
+        let outbound = Arc::new(outbound);
+        let (translation, repairs) = (outbound.translation.clone(), outbound.repairs.clone());
+        self.0.lock()[index] = Made { outbound: Arc::downgrade(&outbound), translation, repairs };
+        outbound
     }
 
     pub(crate) fn translation(&self, index: usize) -> Option<Arc<Translation>> {
@@ -72,12 +96,136 @@ impl Outbounds {
 }
 
 impl Outbound {
-    async fn new(upstream: &Upstream, parsed: &ParsedRequest, resources: &Resources) -> Result<Self, Error> {
-        let (mut plain, mut body) = if upstream.translates(parsed) {
-            Box::pin(Self::translated(upstream, parsed, resources)).await?
-        } else if parsed.peek.may_have_marks {
+    pub(super) async fn new(
+        upstream: &Upstream,
+        parsed: &ParsedRequest,
+        repairs: Repairs,
+        table: &Table,
+    ) -> Result<Self, Error> {
+        let mut left_out = LeftOut { reasoning: repairs.drops_reasoning, stops: false };
+        loop {
+            let mut outbound = Self::unrepaired(upstream, parsed, left_out, table).await?;
+            if !outbound.is_ours {
+                return Ok(Self { repairs, ..outbound });
+            }
+            let guesses = outbound.guesses(upstream, parsed)?;
+            let lessons = table.runtime.lessons.of(upstream, parsed, &outbound.endpoint);
+            let must_cut =
+                outbound.repair(&guesses, &lessons, &repairs, (upstream, parsed), &table.resources)?;
+            if !must_cut || left_out.stops {
+                return Ok(Self { repairs, ..outbound });
+            }
+            left_out.stops = true;
+        }
+    }
+
+    /// What the table of models says must change, where a model replaces one of another kind in the same API.
+    fn guesses(&self, upstream: &Upstream, parsed: &ParsedRequest) -> Result<Vec<Repair>, Error> {
+        let (asked, model) = (parsed.model().unwrap_or_default(), upstream.model_for(parsed));
+        let is_replaced =
+            self.translation.is_none() && asked != model && parsed.endpoint.purpose == Purpose::Generate;
+        match parsed.endpoint.api.filter(|_| is_replaced && translation::can_translate(parsed)) {
+            Some(api) => first_guess(api, asked, upstream.base_model_for(parsed), &parsed.body)
+                .map_err(|refusal| Error::new(ErrorKind::InvalidRequest, refusal.to_string())),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Makes the changes that were guessed, remembered and just learned, in that order. True if one of them is to
+    /// leave out the stop sequences.
+    fn repair(
+        &mut self,
+        guesses: &[Repair],
+        lessons: &[Lesson],
+        repairs: &Repairs,
+        (upstream, parsed): (&Upstream, &ParsedRequest),
+        resources: &Resources,
+    ) -> Result<bool, Error> {
+        if guesses.is_empty() && lessons.is_empty() && repairs.lessons.is_empty() {
+            return Ok(false);
+        }
+        let body = self.body(resources)?;
+        let Some(mut draft) = self.draft(&body, upstream, parsed) else { return Ok(false) };
+        let mut must_cut = false;
+        let mut apply = |draft: &mut Draft<'_>, repair: &Repair| {
+            must_cut |= draft.apply(repair) && *repair == Repair::CutAtStops
+        };
+        guesses.iter().for_each(|repair| apply(&mut draft, repair));
+        for lesson in lessons {
+            if lesson.holds_for(&draft) {
+                apply(&mut draft, &lesson.repair);
+            }
+        }
+        repairs.lessons.iter().for_each(|lesson| apply(&mut draft, &lesson.repair));
+        if !draft.changed.is_empty() {
+            self.set_body(draft.body.splice(&body), resources)?;
+            self.dropped.append(&mut draft.changed);
+            self.betas = Some(draft.betas);
+        }
+        Ok(must_cut)
+    }
+
+    /// The body in one piece.
+    pub(super) fn body(&self, resources: &Resources) -> Result<Bytes, Error> {
+        self.payload.joined(&resources.memory)
+    }
+
+    pub(super) fn draft<'b>(
+        &self,
+        body: &'b [u8],
+        upstream: &Upstream,
+        parsed: &ParsedRequest,
+    ) -> Option<Draft<'b>> {
+        Draft::new(self.endpoint.text_api(), body, &self.headers(upstream, parsed))
+    }
+
+    /// Only the middle piece is shared with a body that is already counted.
+    fn set_body(&mut self, [before, shared, after]: [Bytes; 3], resources: &Resources) -> Result<(), Error> {
+        self.payload.pieces =
+            [resources.memory.count(before.into())?, shared, resources.memory.count(after.into())?];
+        Ok(())
+    }
+
+    pub(super) fn sends_same_as(&self, other: &Self) -> bool {
+        let bytes = |outbound: &Self| outbound.payload.pieces.clone().into_iter().flatten();
+        self.betas == other.betas && bytes(self).eq(bytes(other))
+    }
+
+    /// Adds to a reply's `x-evenkeel-dropped` what its request lacked.
+    pub(super) fn name_dropped(&self, headers: &mut HeaderMap) {
+        if self.dropped.is_empty() {
+            return;
+        }
+        let known = headers.get(headers::DROPPED).and_then(|names| names.to_str().ok()).unwrap_or_default();
+        let mut names: Vec<_> = known.split_terminator(',').collect();
+        for name in self.dropped.iter().take(MOST_NAMES) {
+            if !names.contains(&&**name) {
+                names.push(name);
+            }
+        }
+        if let Ok(names) = HeaderValue::try_from(names.join(",")) {
+            headers.insert(headers::DROPPED, names);
+        }
+    }
+
+    async fn unrepaired(
+        upstream: &Upstream,
+        parsed: &ParsedRequest,
+        left_out: LeftOut,
+        table: &Table,
+    ) -> Result<Self, Error> {
+        let (resources, foreign) = (&table.resources, table.foreign_reasoning(parsed, upstream));
+        let (mut plain, mut body) = if upstream.translates(parsed) || left_out.stops {
+            let (mut translated, body) =
+                Box::pin(Self::translated(upstream, parsed, left_out, resources)).await?;
+            translated.dropped.extend((!foreign.is_empty()).then(|| "reasoning".to_owned()));
+            translated.dropped.extend(left_out.stops.then(|| "stop".to_owned()));
+            (translated, body)
+        } else if parsed.peek.may_have_marks || left_out.reasoning || !foreign.is_empty() {
+            let is_foreign = move |seal: &str| left_out.reasoning || foreign.contains(seal.as_bytes());
             let stripped =
-                Box::pin(translation::strip(parsed, upstream.model_for(parsed), resources)).await?;
+                Box::pin(translation::strip(parsed, upstream.base_model_for(parsed), is_foreign, resources))
+                    .await?;
             Self::passed_through(upstream, parsed, stripped)?
         } else {
             Self::passed_through(upstream, parsed, None)?
@@ -103,7 +251,7 @@ impl Outbound {
     fn passed_through(
         upstream: &Upstream,
         parsed: &ParsedRequest,
-        stripped: Option<(RequestFields, Bytes)>,
+        stripped: Option<Stripped>,
     ) -> Result<(Self, Option<Bytes>), Error> {
         let endpoint = parsed.endpoint.clone();
         let address = upstream.base_url.join(
@@ -113,9 +261,12 @@ impl Outbound {
             upstream.forwards_key(),
         );
         let address = address.ok_or_else(no_url)?;
+        let lost =
+            stripped.as_ref().filter(|stripped| stripped.has_lost_reasoning).map(|_| "reasoning".to_owned());
+        let is_replaced = upstream.model_for(parsed) != parsed.model().unwrap_or_default();
         let (payload, body) = match stripped {
             None => (payload(upstream, parsed, (&parsed.body, &parsed.peek), address.lost_model), None),
-            Some((fields, body)) => {
+            Some(Stripped { body, fields, .. }) => {
                 (payload(upstream, parsed, (&body, &fields), address.lost_model), Some(body))
             }
         };
@@ -125,6 +276,10 @@ impl Outbound {
             wants_events: parsed.wants_events,
             size: parsed.size,
             translation: None,
+            is_ours: is_replaced || parsed.is_resumption || parsed.options.only_step.is_some(),
+            repairs: Repairs::default(),
+            dropped: Vec::from_iter(lost),
+            betas: None,
             cloud: None,
             uri: address.uri,
             payload,
@@ -135,9 +290,10 @@ impl Outbound {
     async fn translated(
         upstream: &Upstream,
         parsed: &ParsedRequest,
+        left_out: LeftOut,
         resources: &Resources,
     ) -> Result<(Self, Option<Bytes>), Error> {
-        let (translation, path, body) = Translation::new(upstream, parsed, resources).await?;
+        let (translation, path, body) = Translation::new(upstream, parsed, left_out, resources).await?;
         let endpoint = Endpoint::of(&Method::POST, path.path(), &HeaderMap::new());
         let address = upstream.base_url.join(&path, &endpoint, None, false).ok_or_else(no_url)?;
         let most = upstream.translation.max_output_tokens.unwrap_or(u64::MAX);
@@ -152,6 +308,10 @@ impl Outbound {
             wants_events: parsed.streams,
             size,
             translation: Some(Arc::new(translation)),
+            is_ours: true,
+            repairs: Repairs::default(),
+            dropped: Vec::new(),
+            betas: None,
             cloud: None,
             uri: address.uri,
             payload: Payload::new(body.clone(), parsed.is_replayable),
@@ -177,11 +337,12 @@ impl Outbound {
             model: upstream.model_for(parsed),
             streams: parsed.streams,
         })?;
-        if let Some([before, shared, after]) = call.body.take() {
-            let pieces =
-                [resources.memory.count(before.into())?, shared, resources.memory.count(after.into())?];
-            self.payload = Payload::spliced(pieces, parsed.is_replayable);
+        if let Some(pieces) = call.body.take() {
+            self.set_body(pieces, resources)?;
         }
+        self.is_ours |= call.uri.is_some() || !call.dropped.is_empty();
+        self.dropped.append(&mut call.dropped);
+        self.betas = call.betas.take();
         Ok(Self { uri: call.uri.take().unwrap_or(self.uri), cloud: Some(Box::new(call)), ..self })
     }
 
@@ -213,7 +374,23 @@ impl Outbound {
         for (name, value) in &upstream.headers {
             headers.insert(name, value.clone());
         }
+        if let Some(betas) = &self.betas {
+            headers.remove("anthropic-beta");
+            if let Some(list) = HeaderValue::try_from(betas.join(",")).ok().filter(|list| !list.is_empty()) {
+                headers.insert("anthropic-beta", list);
+            }
+        }
         headers
+    }
+}
+
+impl Payload {
+    /// As [`into_bytes`](Self::into_bytes), with any copy counted.
+    pub(crate) fn joined(&self, memory: &Arc<crate::memory::MemoryBudget>) -> Result<Bytes, Error> {
+        match &self.pieces {
+            [whole, name, rest] if name.is_empty() && rest.is_empty() => Ok(whole.clone()),
+            pieces => memory.count(pieces.concat()),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Translation for one deployment. Without the `translate` feature, `no_translation.rs` takes this module's place.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
@@ -15,7 +16,7 @@ use crate::resources::Resources;
 use evenkeel_core::{Error, ErrorKind};
 use evenkeel_providers::endpoint::{Api, Endpoint, Purpose};
 use evenkeel_providers::request::{RequestFields, peek};
-use evenkeel_providers::translate::{self, Context, Incoming, Target};
+use evenkeel_providers::translate::{self, Context, Incoming, LeftOut, Target};
 
 pub(crate) use evenkeel_providers::translate::StreamTranslator;
 
@@ -54,19 +55,46 @@ pub(crate) fn is_mark(value: &[u8]) -> bool {
     value.starts_with(translate::mark::MARK.as_bytes())
 }
 
-/// The body of a request that is not translated, if it holds marks that must be taken out for `model`.
+/// Whether we know how to take the reasoning out of this request.
+pub(crate) fn can_strip(parsed: &ParsedRequest) -> bool {
+    let endpoint = &parsed.endpoint;
+    endpoint.api.is_some() && (endpoint.text_api().is_some() || endpoint.purpose == Purpose::Inspect)
+}
+
+/// A request that is not translated, after something has been taken out of its history.
+pub(crate) struct Stripped {
+    pub(crate) body: Bytes,
+    pub(crate) fields: RequestFields,
+    /// More than our own marks has gone.
+    pub(crate) has_lost_reasoning: bool,
+}
+
+/// Takes out our marks, and the reasoning whose signature or id `is_foreign`. `None` if there is none.
 pub(crate) async fn strip(
     parsed: &ParsedRequest,
     model: &str,
+    is_foreign: impl Fn(&str) -> bool + Send + 'static,
     resources: &Resources,
-) -> Result<Option<(RequestFields, Bytes)>, Error> {
-    let (Some(api), model) = (api_of(parsed), model.to_owned()) else { return Ok(None) };
-    let strip = move |body: &[u8]| match translate::strip(api, &model, body) {
-        Some(stripped) => Ok((Some(peek(stripped.as_bytes()).map_err(invalid)?), stripped)),
-        None => Ok((None, String::new())),
+) -> Result<Option<Stripped>, Error> {
+    let (Some(api), model) = (parsed.endpoint.api.filter(|_| can_strip(parsed)), model.to_owned()) else {
+        return Ok(None);
     };
-    let (fields, body) = rewrite(parsed.body.clone(), resources, strip).await?;
-    Ok(fields.map(|fields| (fields, body)))
+    let strip = move |body: &[u8]| {
+        let has_lost = Cell::new(false);
+        let is_lost = |seal: &str| {
+            let is_lost = is_foreign(seal);
+            has_lost.set(has_lost.get() || is_lost);
+            is_lost
+        };
+        match translate::strip(api, &model, body, &is_lost) {
+            Some(stripped) => {
+                Ok((Some((peek(stripped.as_bytes()).map_err(invalid)?, has_lost.get())), stripped))
+            }
+            None => Ok((None, String::new())),
+        }
+    };
+    let (found, body) = rewrite(parsed.body.clone(), resources, strip).await?;
+    Ok(found.map(|(fields, has_lost_reasoning)| Stripped { body, fields, has_lost_reasoning }))
 }
 
 /// Makes a new body from a request's. The memory for the work is set aside first, and the new body keeps its share.
@@ -94,16 +122,20 @@ pub(crate) fn count_tokens(parsed: &ParsedRequest) -> Option<String> {
 }
 
 impl Translation {
-    /// Returns it with the path and the body to send, or says why this deployment cannot take the request.
+    /// Returns it with the path and the body to send, or says why this deployment cannot take the request. One that
+    /// serves the request's own API gets it in that, which is how we come to cut its text at stop sequences.
     pub(crate) async fn new(
         upstream: &Upstream,
         parsed: &ParsedRequest,
+        left_out: LeftOut,
         resources: &Resources,
     ) -> Result<(Self, Uri, Bytes), Error> {
         let settings = &upstream.translation;
-        let (caller, api) = (api_of(parsed).zip(settings.api))
+        let api = if upstream.translates(parsed) { settings.api } else { parsed.endpoint.api };
+        let (caller, api) = (api_of(parsed).zip(api))
             .ok_or_else(|| invalid("this call has no counterpart in the deployment's API".into()))?;
         let (deployment, model) = (upstream.target.name.clone(), upstream.model_for(parsed).to_owned());
+        let base_model = upstream.base_model.clone();
         let (max_output_tokens, drop) = (settings.max_output_tokens, settings.drop.clone());
         let (path_streams, alt_sse, takes_prefill) =
             (parsed.endpoint.streams, parsed.wants_events, parsed.is_resumption);
@@ -114,9 +146,11 @@ impl Translation {
                 api,
                 deployment: &deployment,
                 model: &model,
+                base_model: base_model.as_deref(),
                 max_output_tokens,
                 drop: &drop,
                 takes_prefill,
+                left_out,
             };
             let mut translated =
                 translate::request(incoming, target).map_err(|refusal| invalid(refusal.to_string()))?;

@@ -25,6 +25,7 @@ mod principles;
 mod priority;
 mod quota;
 mod reservations;
+mod repairs;
 mod resume;
 mod routing;
 mod script;

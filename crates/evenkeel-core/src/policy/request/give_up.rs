@@ -59,7 +59,8 @@ impl Machine {
 /// What the caller can put right comes first, then what will pass, and last what only the operator can mend.
 fn usefulness(error: &Error, has_callers_key: bool) -> u8 {
     match Recovery::of(error.kind()) {
-        _ if error.skips_deployment() => 0,
+        // A provider has refused a request that we wrote, or else we could not write one.
+        _ if error.skips_deployment() => matches!(error.status(), Some(400 | 422)).into(),
         // Nothing has confirmed it, or it would have been final.
         _ if is_rejection(error) => 1,
         Recovery::Never | Recovery::WhenBudgetResets => 3,

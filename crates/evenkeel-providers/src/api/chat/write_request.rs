@@ -2,7 +2,7 @@
 
 use crate::api::openai::{write_format, write_function, write_level};
 use crate::json::build::{Add, Json, object};
-use crate::translate::models::Model;
+use crate::translate::models::{Model, NO_TOOLS_ON_CHAT, Off};
 use crate::translate::omissions::{Omissions, Refusal};
 use crate::translate::request::{Choice, Level, Media, Part, Request, Role, clamped};
 
@@ -21,10 +21,13 @@ impl crate::api::WriteRequest for super::Chat {
             if !request.system.is_empty() {
                 add(object! { "role": "system", "content": Json::paragraphs(&request.system) });
             }
-            for turn in &request.turns {
+            for (place, turn) in request.turns.iter().enumerate() {
+                let is_prefix = model.takes_prefix && place + 1 == request.turns.len();
                 match turn.role {
                     Role::User => write_user(&turn.parts, model, add),
-                    Role::Assistant => add(write_assistant(&turn.parts, model)),
+                    Role::Assistant => {
+                        add(write_assistant(&turn.parts, model).with("prefix", is_prefix.then_some(true)))
+                    }
                 }
             }
         });
@@ -42,17 +45,30 @@ impl crate::api::WriteRequest for super::Chat {
             .map(|(kind, spec)| object! { "type": kind, "json_schema": spec.unless_empty() });
 
         let mut level = write_level(request, model, omissions);
-        if !model.reasons_with_tools
-            && !request.tools.is_empty()
-            && level.replace(Level::None) > Some(Level::None)
+        if !model.reasons_with_tools && !request.tools.is_empty() {
+            if model.level(Level::None) != Some(Level::None) {
+                return Err(Refusal::Unsuited(NO_TOOLS_ON_CHAT));
+            }
+            if level.replace(Level::None) > Some(Level::None) {
+                omissions.discard(&request.effort);
+            }
+        }
+        // A model with a switch thinks unless it is told not to, and then refuses a forced tool.
+        let mut thinking = None;
+        if let Off::Switch(kind) = model.off
+            && (request.forces_a_tool() || request.level() == Some(Level::None))
         {
-            omissions.discard(&request.effort);
+            if request.level() > Some(Level::None) {
+                omissions.discard(&request.effort);
+            }
+            thinking = Some(object! { "type": kind });
+            level = None;
         }
         let samples = model.takes_sampling || level == Some(Level::None);
         omissions.discard(&request.top_k);
         // Servers that copy this API refuse fields that they do not know.
         omissions.discard(&request.cache_key);
-        let cap_field = model.cap_field;
+        let Model { cap_field, seed_field, .. } = *model;
         Ok(object! {
             "model": name,
             "messages": messages,
@@ -64,8 +80,9 @@ impl crate::api::WriteRequest for super::Chat {
             "stop": request.stop_list(),
             "temperature": clamped(&request.temperature, 2.0, samples, omissions),
             "top_p": clamped(&request.top_p, 1.0, samples, omissions),
-            "seed": request.seed.as_ref().map(|seed| Json::raw(seed.value)),
+            seed_field: request.seed.as_ref().map(|seed| Json::raw(seed.value)),
             "reasoning_effort": level.map(Level::as_str),
+            "thinking": thinking,
             "stream": request.stream.then_some(true),
             "stream_options": request.stream.then(|| object! { "include_usage": true }),
         })

@@ -1,10 +1,10 @@
 //! Reads and writes a whole Gemini reply. Each chunk of a stream has the same form.
 
-use super::write_request::UNSIGNED;
 use crate::json::build::{Json, object};
 use crate::json::node::Node;
 use crate::json::text::Text;
 use crate::translate::mark::SignedReasoning;
+use crate::translate::mark::UNSIGNED;
 use crate::translate::reply::{Block, Event, Finish, Head, Kind, Reply, Usage, unusable};
 use crate::translate::request::ReplyOptions;
 use evenkeel_core::Error;

@@ -1,14 +1,12 @@
 //! Writes the neutral form as a Gemini request.
 
 use crate::json::build::{Add, Json, object};
+use crate::translate::mark::UNSIGNED;
 use crate::translate::models::{Model, Reasoning};
 use crate::translate::omissions::{Omissions, Refusal};
 use crate::translate::request::{
     Choice, Format, Level, Media, MediaSource, PDF, Part, Request, Role, ToolResult, clamped,
 };
-
-/// What Google takes in place of a signature on a call that Gemini did not make.
-pub(super) const UNSIGNED: &str = "skip_thought_signature_validator";
 
 /// The model's name may be the caller's, so it is encoded to stay one segment of the path.
 pub(crate) fn path(model: &str, streams: bool) -> String {

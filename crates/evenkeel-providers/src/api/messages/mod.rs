@@ -40,7 +40,8 @@ impl TextApi for Messages {
     }
 
     fn write_schema(&self, schema: &str) -> (&'static str, String) {
-        let schema = write_request::STRICT.adapt(schema).map_or(Json::raw(schema), Json::raw);
+        let schema =
+            write_request::STRICT.apply(schema).map_or(Json::raw(schema), |strict| Json::raw(strict.schema));
         ("output_config.format", object! { "type": "json_schema", "schema": schema }.finish())
     }
 

@@ -1,18 +1,24 @@
-//! Takes our marks out of a Messages request that passes through.
+//! Takes our marks and other deployments' reasoning out of a Messages request that passes through.
 
+use crate::api::{IsForeign, Strip};
 use crate::json::build::Json;
 use crate::json::node::Node;
 use crate::translate::ids::CallIds;
 use crate::translate::mark::is_mark;
 use crate::translate::models::Model;
 
-impl crate::api::Strip for super::Messages {
-    fn strip<'a>(&self, body: Node<'a>, model: &Model) -> Option<Json<'a>> {
+impl Strip for super::Messages {
+    fn strip<'a>(&self, body: Node<'a>, model: &Model, is_foreign: IsForeign<'_>) -> Option<Json<'a>> {
+        let is_foreign_thinking = |block: Node<'_>| match block.at("type").word() {
+            "thinking" => is_foreign(block.at("signature")),
+            "redacted_thinking" => is_foreign(block.at("data")),
+            _ => false,
+        };
         let messages = body.at("messages");
         messages
             .items()
             .flat_map(blocks)
-            .find(|block| is_mark(block.at("signature")) || is_mark(block.at("id")))?;
+            .find(|block| is_foreign_thinking(*block) || is_mark(block.at("id")))?;
 
         let mut ids = CallIds::new(model.ids);
         let stripped = messages.items().map(|message| {
@@ -21,7 +27,7 @@ impl crate::api::Strip for super::Messages {
             }
             let content = Json::list(blocks(message).map(|block| {
                 match block.at("type").word() {
-                    "thinking" if is_mark(block.at("signature")) => Json::Absent,
+                    _ if is_foreign_thinking(block) => Json::Absent,
                     "tool_use" => {
                         Json::copy(block).with("id", ids.for_call(&block.at("id").string_or_empty()))
                     }
@@ -33,7 +39,9 @@ impl crate::api::Strip for super::Messages {
             if content.is_empty() { Json::Absent } else { Json::copy(message).with("content", content) }
         });
         let mut stripped = Json::copy(body).with("messages", Json::written(stripped));
-        if body.at("thinking").at("type").word() == "enabled" && !tool_loop_opens_with_thinking(messages) {
+        if body.at("thinking").at("type").word() == "enabled"
+            && !tool_loop_opens_with_thinking(messages, &is_foreign_thinking)
+        {
             stripped = stripped.with("thinking", Json::Absent);
             // An edit that clears thinking is refused when thinking is off.
             let management = body.at("context_management");
@@ -55,9 +63,8 @@ fn blocks(message: Node<'_>) -> impl Iterator<Item = Node<'_>> {
 }
 
 /// Whether manual thinking can stay on: either no tool loop is under way, or the provider's own thinking opens it.
-fn tool_loop_opens_with_thinking(messages: Node<'_>) -> bool {
-    let is_theirs =
-        |block: Node<'_>| block.at("type").word().ends_with("thinking") && !is_mark(block.at("signature"));
+fn tool_loop_opens_with_thinking(messages: Node<'_>, is_foreign: IsForeign<'_>) -> bool {
+    let is_theirs = |block: Node<'_>| block.at("type").word().ends_with("thinking") && !is_foreign(block);
     let (mut opens, mut has_results) = (None, false);
     for message in messages.items() {
         match message.at("role").word() {

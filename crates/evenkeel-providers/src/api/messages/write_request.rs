@@ -1,22 +1,28 @@
 //! Writes the neutral form as a Messages request.
 
 use crate::json::build::{Json, object};
-use crate::translate::models::{Model, Reasoning};
+use crate::translate::models::{Model, Off, Reasoning};
 use crate::translate::omissions::{Omissions, Refusal};
 use crate::translate::request::{
     Choice, Format, Level, Media, MediaSource, Part, Request, Role, Turn, clamped,
 };
-use crate::translate::schema::{Strictness, is_not_an_object};
+use crate::translate::schema::{Strictness, Tally, is_not_an_object};
 
 /// This API needs a cap, and thinking counts toward it, so a low one can leave no room for text.
 const DEFAULT_CAP: u64 = 32_000;
 const ASK_FOR_JSON: &str = "Reply with one JSON object and nothing else: no prose and no code fence.";
 
-pub(crate) const STRICT: Strictness = Strictness {
+/// What the strict schemas of one request may have in all, before Claude 5.6.
+const MOST_STRICT: Tally = Tally { schemas: 20, optional: 24, unions: 16 };
+
+pub(super) const STRICT: Strictness = Strictness {
     requires_every_property: false,
     lacks: "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength minItems maxItems \
-            uniqueItems minProperties maxProperties",
+            uniqueItems minProperties maxProperties prefixItems not contains minContains maxContains patternProperties \
+            propertyNames if then else dependentRequired dependentSchemas",
     refuses: "",
+    formats: "date-time time date duration email hostname uri ipv4 ipv6 uuid",
+    takes_recursion: false,
 };
 
 impl crate::api::WriteRequest for super::Messages {
@@ -27,7 +33,8 @@ impl crate::api::WriteRequest for super::Messages {
         model: &'a Model,
         omissions: &mut Omissions<'_>,
     ) -> Result<Json<'a>, Refusal> {
-        let format = write_format(request, omissions)?;
+        let mut used = Tally::default();
+        let format = write_format(request, &mut used, omissions)?;
         let asks_for_json = request.format.as_ref().is_some_and(|format| format.value == Format::AnyJson);
         let system = Json::lazy(move |add| {
             request.system.iter().for_each(|text| add(object! { "type": "text", "text": text }));
@@ -39,7 +46,12 @@ impl crate::api::WriteRequest for super::Messages {
             }
         });
         let tools = Json::list(request.tools.iter().map(|tool| {
-            let (schema, is_strict) = STRICT.apply_if(tool.is_strict, &tool.schema, omissions);
+            let (schema, is_strict) = STRICT.apply_if(
+                tool.is_strict,
+                &tool.schema,
+                |more| !model.limits_strict || take_room(&mut used, more),
+                omissions,
+            );
             object! {
                 "name": &tool.name.name,
                 "description": Json::from(&tool.description).unless_empty(),
@@ -66,15 +78,29 @@ impl crate::api::WriteRequest for super::Messages {
             "temperature": clamped(&request.temperature, 1.0, samples, omissions),
             "top_p": clamped(&request.top_p, 1.0, samples && request.temperature.is_none(), omissions),
             "top_k": omissions.carry(&request.top_k, samples).copied(),
-            // The other APIs cache without being asked. This marks the last block, wherever that is.
-            "cache_control": object! { "type": "ephemeral" },
             "stream": request.stream.then_some(true),
         })
     }
 }
 
+fn take_room(used: &mut Tally, more: Tally) -> bool {
+    let all = Tally {
+        schemas: used.schemas + more.schemas,
+        optional: used.optional + more.optional,
+        unions: used.unions + more.unions,
+    };
+    let fits = all.schemas <= MOST_STRICT.schemas
+        && all.optional <= MOST_STRICT.optional
+        && all.unions <= MOST_STRICT.unions;
+    if fits {
+        *used = all;
+    }
+    fits
+}
+
 fn write_format<'a>(
     request: &Request<'_>,
+    used: &mut Tally,
     omissions: &mut Omissions<'_>,
 ) -> Result<Option<Json<'a>>, Refusal> {
     let Some(format) = &request.format else { return Ok(None) };
@@ -83,8 +109,11 @@ fn write_format<'a>(
         omissions.drop(format.field);
         return Ok(None);
     };
-    match (!is_not_an_object(schema)).then(|| STRICT.apply(schema, omissions)).flatten() {
-        Some(schema) => Ok(Some(object! { "type": "json_schema", "schema": Json::raw(schema) })),
+    match (!is_not_an_object(schema)).then(|| STRICT.apply(schema)).flatten() {
+        Some(strict) => {
+            *used = Tally { schemas: 0, ..strict.tally };
+            Ok(Some(object! { "type": "json_schema", "schema": strict.send(omissions) }))
+        }
         None => omissions.block(format.field).map(|()| None),
     }
 }
@@ -101,18 +130,20 @@ fn write_choice<'a>(request: &'a Request<'a>) -> Option<Json<'a>> {
     Some(object! { "type": kind, "name": name, "disable_parallel_tool_use": one_call })
 }
 
-/// Thinking gives way to whatever it clashes with. It is never `disabled`, which several models refuse.
+/// Thinking gives way to whatever it clashes with. From Claude 5, a model thinks unless it is told not to.
 fn write_thinking(
     request: &Request<'_>,
     model: &Model,
     cap: u64,
     omissions: &mut Omissions<'_>,
 ) -> (Option<Json<'static>>, Option<Level>) {
-    let Some(effort) =
-        request.effort.as_ref().map(|effort| effort.value).filter(|effort| effort.level != Level::None)
-    else {
-        return (None, None);
-    };
+    let Some(effort) = request.effort.as_ref().map(|effort| effort.value) else { return (None, None) };
+    match model.off {
+        _ if effort.level != Level::None => {}
+        Off::ByDefault => return (None, None),
+        Off::Switch(kind) => return (Some(object! { "type": kind }), None),
+        Off::Never => return (None, Some(Level::Low)),
+    }
     let is_prefilled = request.turns.last().is_some_and(|turn| turn.role == Role::Assistant);
     // A quarter of the cap is kept for the answer.
     let room = cap - cap / 4;
@@ -144,26 +175,25 @@ fn tool_loop_opens_with_thinking(turns: &[Turn<'_>]) -> bool {
 }
 
 fn write_turn<'a>(turn: &'a Turn<'a>, is_last: bool) -> Json<'a> {
-    if turn.role == Role::User {
-        let content =
-            if let [Part::Text(text)] = &turn.parts[..] { text.into() } else { write_blocks(&turn.parts) };
-        return object! { "role": "user", "content": content };
-    }
     // A turn that has thinking must open with it, even if it was merged from several.
     let opening = turn.parts.iter().position(|part| matches!(part, Part::Sealed(_)));
     let blocks = Json::lazy(move |add| {
         let others = (0..turn.parts.len()).filter(|&place| Some(place) != opening);
         for place in opening.into_iter().chain(others) {
-            add(match &turn.parts[place] {
+            let ends_request = is_last && place + 1 == turn.parts.len();
+            let block = match &turn.parts[place] {
                 // A prefill may not end in whitespace.
-                Part::Text(text) if is_last && place + 1 == turn.parts.len() => {
+                Part::Text(text) if ends_request && turn.role == Role::Assistant => {
                     object! { "type": "text", "text": text.decode().trim_end().to_owned() }
                 }
                 part => write_block(part),
-            });
+            };
+            // The other APIs cache without being asked. Bedrock takes this mark only on a block.
+            let is_marked = ends_request && !matches!(turn.parts[place], Part::Sealed(_));
+            add(if is_marked { block.with("cache_control", object! { "type": "ephemeral" }) } else { block });
         }
     });
-    object! { "role": "assistant", "content": blocks }
+    object! { "role": if turn.role == Role::User { "user" } else { "assistant" }, "content": blocks }
 }
 
 fn write_blocks<'a>(parts: &'a [Part<'a>]) -> Json<'a> {

@@ -4,6 +4,7 @@ mod conversation;
 mod likeness;
 mod meaning;
 mod mistakes;
+mod models;
 mod properties;
 mod sizes;
 
@@ -21,7 +22,16 @@ fn target(api: Api) -> Target<'static> {
         Gemini => "gemini-3-flash-preview",
         _ => "house-model",
     };
-    Target { api, deployment: api.as_str(), model, max_output_tokens: None, drop: &[], takes_prefill: false }
+    Target {
+        api,
+        deployment: api.as_str(),
+        model,
+        max_output_tokens: None,
+        drop: &[],
+        takes_prefill: false,
+        base_model: None,
+        left_out: LeftOut::default(),
+    }
 }
 
 fn translate(api: Api, body: &Value, target: Target<'_>) -> Result<Translated, Refusal> {
@@ -29,6 +39,10 @@ fn translate(api: Api, body: &Value, target: Target<'_>) -> Result<Translated, R
         Incoming { api, body: body.to_string().as_bytes(), path_streams: false, alt_sse: true, date: DATE },
         target,
     )
+}
+
+fn strip(api: Api, model: &str, body: &[u8]) -> Option<String> {
+    super::strip(api, model, body, &|_| false)
 }
 
 fn parse(json: &str) -> Value {

@@ -39,11 +39,11 @@ proptest! {
         for api in APIS {
             let (model, omissions) = (Model::of(api, target(api).model), &mut Omissions::new(&[]));
             let mut before = neutral.clone();
-            history::prepare(&mut before, &model, "", omissions).unwrap();
+            history::prepare(&mut before, &model, &[], omissions).unwrap();
             let body = api.text().unwrap().write_request(&before, "m", &model, omissions).unwrap().finish();
             let document = Document::parse(body.as_bytes()).unwrap();
             let mut after = api.text().unwrap().read_request(document.root(), omissions).unwrap();
-            history::prepare(&mut after, &model, "", omissions).unwrap();
+            history::prepare(&mut after, &model, &[], omissions).unwrap();
             after.options = before.options;
             after.echo = before.echo.clone();
             prop_assert_eq!(after, before);

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue};
 
-use super::{CloudCall, PlainCall, betas, invalid};
+use super::{CloudCall, PlainCall, betas, claude, invalid};
 use crate::Body;
 use crate::body::{Chunks, PolledChunk};
 use evenkeel_core::{Error, ErrorKind};
@@ -29,12 +29,23 @@ pub(super) fn invoke(call: &PlainCall<'_>) -> Result<CloudCall, Error> {
         }
         body.remove(field);
     }
+    if body.find("tools.*.type", &|kind| kind.starts_with("\"web_search_")).is_some() {
+        return Err(invalid("Bedrock has no `web_search` tool"));
+    }
+    let mut dropped = claude::fit("Bedrock", &mut body)?;
+    dropped.extend(body.remove("speed").then(|| "speed".to_owned()));
     let is_older = OLDER_MODELS.iter().any(|part| call.model.contains(part));
     let version = call.later_version(&body).filter(|_| !is_older);
     body.set("anthropic_version", version.as_deref().unwrap_or(VERSION));
     body.remove("model");
     body.remove("stream");
-    let dropped = betas::move_to_body(call.headers, call.has_configured_betas, &mut body);
+    // A caller that has put betas in the body was written for Bedrock.
+    let in_body =
+        body.get("anthropic_beta").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+    let betas = betas::sift(call, betas::is_on_bedrock, in_body, &mut body, &mut dropped);
+    if !betas.is_empty() {
+        body.set("anthropic_beta", betas);
+    }
 
     let verb = if call.streams { "invoke-with-response-stream" } else { "invoke" };
     let uri = call.below(&format!("/model/{}/{verb}", call.model_segment()?), call.base_url.query())?;
@@ -44,11 +55,11 @@ pub(super) fn invoke(call: &PlainCall<'_>) -> Result<CloudCall, Error> {
         sign_in: None,
         is_invoke: true,
         dropped,
+        betas: Some(Vec::new()),
     })
 }
 
 pub(super) fn fit_headers(headers: &mut HeaderMap) {
-    headers.remove("anthropic-beta");
     headers.remove("anthropic-version");
     headers.insert(ACCEPT, JSON);
     headers.insert(CONTENT_TYPE, JSON);

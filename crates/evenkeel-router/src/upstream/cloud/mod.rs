@@ -5,16 +5,16 @@
 
 mod bedrock;
 mod betas;
+mod claude;
 mod vertex;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
+use http::{HeaderMap, HeaderName, Request, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::headers::DROPPED;
 use super::url::BaseUrl;
 use crate::upstream::deployment::KeySource;
 use crate::{Body, Deployment, Payload};
@@ -118,7 +118,9 @@ pub(crate) struct CloudCall {
     pub(crate) body: Option<[Bytes; 3]>,
     sign_in: Option<SignIn>,
     is_invoke: bool,
-    dropped: Vec<String>,
+    pub(crate) dropped: Vec<String>,
+    /// What `anthropic-beta` is to have instead.
+    pub(crate) betas: Option<Vec<String>>,
 }
 
 impl CloudUpstream {
@@ -196,9 +198,24 @@ impl CloudUpstream {
             (Wire::Invoke, Some(Api::Messages)) => bedrock::invoke(call)?,
             (Wire::Publishers, Some(Api::Messages)) => vertex::raw_predict(call)?,
             (Wire::Publishers, Some(Api::Gemini)) => vertex::gemini(call)?,
+            (Wire::Plain, Some(Api::Messages)) => self.plain_messages(call)?,
             _ => CloudCall::default(),
         };
         Ok(CloudCall { sign_in: self.sign_in.clone(), ..adapted })
+    }
+
+    /// Foundry and `bedrock-mantle` have Anthropic's own form, but not all that is in it.
+    fn plain_messages(&self, call: &PlainCall<'_>) -> Result<CloudCall, Error> {
+        let has_betas = self.cloud == Cloud::Bedrock && call.headers.contains_key("anthropic-beta");
+        if !has_betas && memchr::memmem::find(call.body, claude::BILLING_HEADER.as_bytes()).is_none() {
+            return Ok(CloudCall::default());
+        }
+        let mut body = call.members()?;
+        let mut dropped = Vec::from_iter(claude::drop_billing_block(&mut body));
+        let betas = has_betas
+            .then(|| betas::sift(call, betas::may_be_elsewhere, Vec::new(), &mut body, &mut dropped));
+        body.set("model", call.model);
+        Ok(CloudCall { body: Some(body.splice(call.body)), dropped, betas, ..CloudCall::default() })
     }
 }
 
@@ -213,12 +230,8 @@ impl CloudCall {
         }
     }
 
-    /// Makes a success look as the API's own would, and names what was left out of its request.
+    /// Makes a success look as the API's own would.
     pub(crate) fn reply(&self, headers: &mut HeaderMap, body: Body) -> Body {
-        if let Some(names) = HeaderValue::try_from(self.dropped.join(",")).ok().filter(|all| !all.is_empty())
-        {
-            headers.insert(DROPPED, names);
-        }
         if self.is_invoke { bedrock::unframe(headers, body) } else { body }
     }
 
