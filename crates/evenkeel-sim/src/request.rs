@@ -87,7 +87,7 @@ impl MockRequest {
             .get();
         let in_path = path.rsplit_once("/models/").and_then(|(_, rest)| rest.split(':').next());
         let model = fields.model.as_deref().or(in_path).unwrap_or("simulated");
-        let bytes = prompt.len() + fields.system.map_or(0, |system| system.get().len());
+        let bytes = billed_bytes(prompt) + fields.system.map_or(0, |system| system.get().len());
         let prompt_hash = hash_prompt(prompt.bytes());
         let formats =
             [&fields.response_format["json_schema"], &fields.text["format"], &fields.output_config["format"]];
@@ -112,6 +112,16 @@ impl MockRequest {
                 .map(|schema| crate::structured::answer(schema, prompt_hash).into()),
         })
     }
+}
+
+/// Providers bill an image by its pixels and not by its base64, so each file counts as a thousand tokens at most.
+fn billed_bytes(prompt: &str) -> usize {
+    const FILE_BYTES: usize = 4000;
+    if prompt.len() <= FILE_BYTES || !prompt.contains("base64") {
+        return prompt.len();
+    }
+    let files = prompt.split('"').filter(|piece| !piece.contains(' '));
+    prompt.len() - files.map(|file| file.len().saturating_sub(FILE_BYTES)).sum::<usize>()
 }
 
 /// A list of numbers is one tokenised text; any other list is several texts.

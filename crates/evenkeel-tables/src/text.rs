@@ -1,7 +1,7 @@
 //! Opening the files that people hand in.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -77,21 +77,8 @@ impl Source {
 
     /// A copy of what a gzip file holds.
     pub(crate) fn unpacked(self, folder: &Path) -> Result<Self> {
-        let (packed, path) = (self.bytes()?, self.path.display());
-        let most = packed.metadata()?.len().saturating_mul(MOST_GROWTH).clamp(ALWAYS_UNPACKED, MAX_UNPACKED);
         let copy = Self::assemble(&self.path, folder, |copy| {
-            let mut text = io::BufReader::with_capacity(1 << 18, MultiGzDecoder::new(packed).take(most + 1));
-            let size = io::copy(&mut text, copy).map_err(|error| match error.raw_os_error() {
-                Some(_) => error.into(),
-                None => anyhow!("{path} is not compressed with gzip, or is damaged or cut short ({error})"),
-            })?;
-            ensure!(
-                size <= most,
-                "{path} unpacks to more than {} MiB, which is the limit for a compressed table of its size. If it \
-                 really is a table, unpack it first",
-                most >> 20
-            );
-            Ok(())
+            unpack(self.bytes()?, &self.path, ALWAYS_UNPACKED, copy)
         })?;
         Ok(Self { file: copy.file, ..self })
     }
@@ -123,6 +110,30 @@ impl Source {
     }
 }
 
+/// The growth is checked as it goes, so a file that was made to fill the disk is refused soon after `always_allowed`.
+fn unpack(packed: File, path: &Path, always_allowed: u64, output: &mut impl Write) -> Result<()> {
+    let (path, mut text) = (path.display(), MultiGzDecoder::new(&packed));
+    let (mut block, mut size) = (vec![0; 1 << 18], 0);
+    loop {
+        let count = text.read(&mut block);
+        let count = count.map_err(|error| {
+            anyhow!("{path} is not compressed with gzip, or is damaged or cut short ({error})")
+        })?;
+        if count == 0 {
+            return Ok(());
+        }
+        size += count as u64;
+        ensure!(size <= MAX_UNPACKED, "{path} unpacks to more than 4 GiB. Split it into smaller tables");
+        ensure!(
+            size <= always_allowed || size / MOST_GROWTH <= (&packed).stream_position()?,
+            "{path} unpacks to more than {} MiB and {MOST_GROWTH} times its size, which is the limit for a compressed \
+             table. If it really is a table, unpack it first",
+            always_allowed >> 20
+        );
+        output.write_all(&block[..count])?;
+    }
+}
+
 /// A small file's text, such as a prompt.
 pub fn read(path: &Path, most_bytes: u64) -> Result<String> {
     let (file, mut text) = (File::open(path).with_context(|| cannot_read(path))?, Vec::new());
@@ -136,4 +147,20 @@ pub fn read(path: &Path, most_bytes: u64) -> Result<String> {
 
 pub(crate) fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_compressed_file_that_grows_too_much_is_refused_long_before_its_end() {
+        let mut member = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+        member.write_all(&vec![b'a'; 1 << 20]).unwrap();
+        let (mut bomb, mut written) = (tempfile::tempfile().unwrap(), Vec::new());
+        bomb.write_all(&member.finish().unwrap().repeat(3000)).unwrap();
+        bomb.rewind().unwrap();
+        let error = unpack(bomb, Path::new("in.csv.gz"), 1 << 20, &mut written).unwrap_err();
+        assert!(error.to_string().contains("200 times its size") && written.len() < 16 << 20, "{error}");
+    }
 }

@@ -108,6 +108,12 @@ impl Layout {
             }
         }
         if format == Format::Parquet && !is_copied {
+            if table.format == Format::Parquet {
+                warnings.push(format!(
+                    "warning: the files in {path} differ in their columns or types, so the output's types are worked \
+                     out from the values."
+                ));
+            }
             let mut mixed = Occurrences::default();
             old.iter().for_each(|column| {
                 mixed.add((column.kind == Kind::Mixed).into(), || format!("{:?}", column.name))

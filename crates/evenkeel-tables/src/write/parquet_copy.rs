@@ -22,7 +22,13 @@ use crate::{Cell, Column, Kind, WholeFile};
 const ROWS_AT_ONCE: usize = 256;
 
 /// Fails if the output could not describe the table's columns, as when one has a type that is newer than this program.
+/// Rows that repeat are copied value by value, so those must be within the limits too.
 pub fn check(layout: &Layout, dataset: &Dataset) -> Result<()> {
+    for part in dataset.parts.iter().filter(|_| layout.repeats > 1) {
+        for group in part.metadata()?.row_groups().iter().filter(|group| group.num_rows() > 0) {
+            Group::new(&part.content, group, &Vec::from_iter(0..group.num_columns()), &dataset.folder)?;
+        }
+    }
     let closing = open(layout, dataset, io::sink()).and_then(|writer| Ok(writer.close()?));
     closing
         .map(drop)

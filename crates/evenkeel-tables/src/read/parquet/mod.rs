@@ -50,7 +50,7 @@ pub struct Dataset {
     /// Whether all the files have the same columns, of the same types.
     pub is_uniform: bool,
     /// For temporary files.
-    folder: PathBuf,
+    pub folder: PathBuf,
 }
 
 impl Part {

@@ -2,12 +2,13 @@
 //!
 //! Parquet uses the block forms of Snappy and LZ4, which their crates decode only from one whole buffer into another.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 
 use parquet::basic::Compression;
 
-/// How far back a copy may reach. The usual encoders reach 64 KiB.
-const REACH: usize = 4 << 20;
+/// How much of the output stays in memory. The usual encoders copy from no further back.
+const REACH: usize = 64 << 10;
 const STEP: usize = 64 << 10;
 
 pub fn is_supported(compression: Compression) -> bool {
@@ -15,12 +16,7 @@ pub fn is_supported(compression: Compression) -> bool {
 }
 
 /// Fails unless the `input` unpacks to `size` bytes.
-pub fn unpack(
-    compression: Compression,
-    input: impl Read,
-    size: u64,
-    output: &mut impl Write,
-) -> io::Result<()> {
+pub fn unpack(compression: Compression, input: impl Read, size: u64, output: &mut File) -> io::Result<()> {
     let mut input = BufReader::with_capacity(STEP, input);
     let mut window = Window { recent: Vec::new(), left: size, output };
     match compression {
@@ -36,14 +32,14 @@ pub fn unpack(
 }
 
 /// The end of the output so far.
-struct Window<W> {
+struct Window<'a> {
     recent: Vec<u8>,
     /// The bytes that are still to come.
     left: u64,
-    output: W,
+    output: &'a mut File,
 }
 
-impl<W: Write> Window<W> {
+impl Window<'_> {
     fn literal(&mut self, input: &mut impl Read, length: u64) -> io::Result<()> {
         self.grow(length, STEP, |recent, count| {
             let start = recent.len();
@@ -54,14 +50,29 @@ impl<W: Write> Window<W> {
 
     /// A copy may be longer than its `distance`, and then repeats itself.
     fn copy(&mut self, distance: u64, length: u64) -> io::Result<()> {
-        if !(1..=self.recent.len().min(REACH) as u64).contains(&distance) {
+        if distance == 0 {
             return Err(damaged());
+        }
+        if distance > REACH.min(self.recent.len()) as u64 {
+            return self.copy_from_afar(distance, length);
         }
         self.grow(length, distance as usize, |recent, count| {
             let start = recent.len() - distance as usize;
             recent.extend_from_within(start..start + count);
             Ok(())
         })
+    }
+
+    /// Only Snappy reaches so far, and its copies are much shorter than their distance.
+    fn copy_from_afar(&mut self, distance: u64, length: u64) -> io::Result<()> {
+        let written = self.output.stream_position()?;
+        let start = (written + self.recent.len() as u64).checked_sub(distance).ok_or_else(damaged)?;
+        let mut bytes = Vec::new();
+        self.output.seek(SeekFrom::Start(start.min(written)))?;
+        let recent = &self.recent[start.saturating_sub(written) as usize..];
+        (&*self.output).chain(recent).take(length.min(REACH as u64)).read_to_end(&mut bytes)?;
+        self.output.seek(SeekFrom::End(0))?;
+        self.literal(&mut &bytes[..], length)
     }
 
     /// Has `add` append `length` bytes, at most a `step` at a time.
@@ -76,7 +87,7 @@ impl<W: Write> Window<W> {
             let count = length.min(step as u64);
             add(&mut self.recent, count as usize)?;
             length -= count;
-            if self.recent.len() > REACH * 3 / 2 {
+            if self.recent.len() > REACH * 8 {
                 let old = self.recent.len() - REACH;
                 self.output.write_all(&self.recent[..old])?;
                 self.recent.drain(..old);
@@ -86,7 +97,7 @@ impl<W: Write> Window<W> {
     }
 }
 
-fn snappy(input: &mut impl BufRead, window: &mut Window<impl Write>) -> io::Result<()> {
+fn snappy(input: &mut impl BufRead, window: &mut Window<'_>) -> io::Result<()> {
     varint(input)?;
     while window.left > 0 {
         let tag = number(input, 1)?;
@@ -104,7 +115,7 @@ fn snappy(input: &mut impl BufRead, window: &mut Window<impl Write>) -> io::Resu
     Ok(())
 }
 
-fn lz4<R: BufRead>(input: &mut R, window: &mut Window<impl Write>) -> io::Result<()> {
+fn lz4<R: BufRead>(input: &mut R, window: &mut Window<'_>) -> io::Result<()> {
     let length = |input: &mut R, first: u64| {
         let mut length = first;
         let mut goes_on = first == 15;
@@ -148,4 +159,26 @@ pub fn varint(input: &mut impl Read) -> io::Result<u64> {
 
 pub fn damaged() -> io::Error {
     io::Error::other("a page does not match its header")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Go's encoder writes such copies, and the one that the other tests use does not.
+    #[test]
+    fn a_snappy_copy_can_reach_back_to_the_start_of_a_large_page() {
+        let mut expected: Vec<u8> = (0..1_000_000_u32).map(|number| (number % 251) as u8).collect();
+        let mut packed = [&[0, 63 << 2][..], &999_999_u32.to_le_bytes(), &expected].concat();
+        for distance in [1_000_000_u32, 500_000, 70_000, 3] {
+            packed.push(9 << 2 | 3);
+            packed.extend(distance.to_le_bytes());
+            (0..10).for_each(|_| expected.push(expected[expected.len() - distance as usize]));
+        }
+        let (mut file, mut unpacked) = (tempfile::tempfile().unwrap(), Vec::new());
+        unpack(Compression::SNAPPY, &packed[..], expected.len() as u64, &mut file).unwrap();
+        file.rewind().unwrap();
+        file.read_to_end(&mut unpacked).unwrap();
+        assert!(unpacked == expected);
+    }
 }
