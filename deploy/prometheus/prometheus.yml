@@ -10,6 +10,6 @@ scrape_configs:
   - job_name: evenkeel
     static_configs:
       - targets: ["127.0.0.1:8080"]
-    # A gateway with `client_keys_env` needs one of those keys here too.
+    # A gateway with client keys needs a key from its `monitor_keys_env` here.
     # authorization:
     #   credentials_file: /etc/prometheus/evenkeel.key

@@ -43,7 +43,7 @@ def page(browser: Browser) -> Iterator[Page]:
         page = context.new_page()
         errors: list[str] = []
         page.on("pageerror", lambda error: errors.append(str(error)))
-        is_polled = re.compile(r"/(status|requests)\?").search
+        is_polled = re.compile(r"/(status|requests|usage)\?").search
         page.on("console", lambda line: is_polled(line.location["url"]) or errors.append(line.text))
         yield page
         assert errors == []

@@ -37,12 +37,12 @@ fleet.url = "redis://127.0.0.1:{redis_port}"
 
 [deployments.primary]
 base_url = "{mock}/2/v1"
-price = {{ input = 1000, output = 1000 }}
+price = {{ input = {price}, output = {price} }}
 
 [deployments.backup]
 base_url = "{mock}/v1"
 concurrency = 8
-price = {{ input = 1000, output = 1000 }}
+price = {{ input = {price}, output = {price} }}
 
 [routes.lonely]
 deployments = ["primary"]
@@ -87,10 +87,10 @@ def redis(folder: Path) -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def running(folder: Path, mock: str) -> Iterator[Gateway]:
+def running(folder: Path, mock: str, price: float = 1000) -> Iterator[Gateway]:
     config = folder / "evenkeel.toml"
     with redis(folder) as port:
-        config.write_text(CONFIG.format(mock=mock, redis_port=port))
+        config.write_text(CONFIG.format(mock=mock, redis_port=port, price=price))
         keys = {"CLIENTS": KEY, "ADMINS": ADMIN_KEY, "SEARCH": "ck-search", "SUPPORT": "ck-support"}
         with evenkeel("serve", "--config", config, **keys) as url:
             yield Gateway(url)

@@ -4,21 +4,18 @@ import json
 import re
 import subprocess
 import tomllib
-import urllib.request
 from pathlib import Path
 
 import kubernetes_validate
 import pytest
-import yaml
 
+from cluster import CONFIG_MAPS, DEPLOY, OBJECTS, README, pod_of
 from gateway import KEY, ROOT, Gateway
 from servers import EVENKEEL, evenkeel
 
-DEPLOY = ROOT / "deploy"
-ENV = {"EVENKEEL_KEYS": KEY, "OPENAI_API_KEY": "sk-stored"}
+ENV = {"EVENKEEL_KEYS": KEY, "MONITOR_KEY": "mk-prometheus", "OPENAI_API_KEY": "sk-stored"}
 UNIT = (DEPLOY / "systemd/evenkeel.service").read_text()
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
-OBJECTS = {one["kind"]: one for one in yaml.safe_load_all((DEPLOY / "kubernetes/evenkeel.yaml").read_text())}
 
 
 def install(config: str, arguments: list[str], folder: Path, mock: str) -> list[str]:
@@ -56,24 +53,26 @@ def test_the_images_command_runs_and_its_rust_is_ours(tmp_path: Path, mock: str)
     assert f"FROM rust:{rust}-" in DOCKERFILE
 
 
-@pytest.mark.parametrize("kind", OBJECTS)
-def test_kubernetes_objects_fit_their_schemas(kind: str) -> None:
-    kubernetes_validate.validate(OBJECTS[kind], "1.37", strict=True)
+@pytest.mark.parametrize(("kind", "name"), OBJECTS)
+def test_kubernetes_objects_fit_their_schemas(kind: str, name: str) -> None:
+    kubernetes_validate.validate(OBJECTS[kind, name], "1.37", strict=True)
 
 
-def test_the_pods_gateway_passes_its_probes_and_has_time_to_drain(tmp_path: Path, mock: str) -> None:
-    pod = OBJECTS["Deployment"]["spec"]["template"]["spec"]
-    [container], config = pod["containers"], OBJECTS["ConfigMap"]["data"]["evenkeel.toml"]
-    (tmp_path / "evenkeel-keys").mkdir()
-    (tmp_path / "evenkeel-keys/openai").write_text("sk-stored")
-    env = {variable["name"]: KEY for variable in container["env"]}
-    with evenkeel(*install(config, container["args"], tmp_path, mock), **env) as url:
-        assert Gateway(url).chat() == 200
-        for probe in ["livenessProbe", "readinessProbe"]:
-            with urllib.request.urlopen(url + container[probe]["httpGet"]["path"]) as reply:
-                assert reply.read() == b"ok\n"
+@pytest.mark.parametrize("name", [name for kind, name in OBJECTS if kind == "Service"])
+def test_each_service_leads_to_a_containers_port(name: str) -> None:
+    service = OBJECTS["Service", name]["spec"]
+    [port], [container] = service["ports"], pod_of(service["selector"]["app"])["containers"]
+    assert container["ports"] == [{"name": port["targetPort"], "containerPort": port["port"]}]
 
-    server = tomllib.loads(config)["server"]
-    assert server["listen"] == f"0.0.0.0:{container['ports'][0]['containerPort']}"
-    needed = container["lifecycle"]["preStop"]["sleep"]["seconds"] + int(server["drain_timeout"].removesuffix("s"))
-    assert pod["terminationGracePeriodSeconds"] > needed
+
+def test_the_pods_gateway_listens_on_its_containers_port() -> None:
+    port = pod_of("evenkeel")["containers"][0]["ports"][0]["containerPort"]
+    assert tomllib.loads(CONFIG_MAPS["evenkeel"]["evenkeel.toml"])["server"]["listen"] == f"0.0.0.0:{port}"
+
+
+def test_every_grace_period_covers_the_default_drain() -> None:
+    [minutes] = re.findall(r"`drain_timeout` \| (\d+)m ", (ROOT / "docs/reference/config.md").read_text())
+    pod = pod_of("evenkeel")
+    on_kubernetes = pod["terminationGracePeriodSeconds"] - pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"]
+    on_systemd, on_docker = map(int, re.findall(r"(?:TimeoutStopSec=|--stop-timeout )(\d+)", UNIT + README))
+    assert min(on_kubernetes, on_systemd, on_docker) > 60 * int(minutes)

@@ -10,8 +10,9 @@ import pytest
 from playwright.sync_api import Locator, Page, expect
 
 from gateway import Gateway
-from incident import BAD_KEY, Provider, burst, call, closed_port, traffic
+from incident import BAD_KEY, GOOD_KEY, Provider, burst, call, closed_port, traffic
 from servers import evenkeel
+from test_page import give_key
 
 Serve = Callable[..., str]
 CLASSIC = 'retry.max_attempts = 1\nbreaker = { min_throughput = 3, break_duration = "1s" }'
@@ -34,12 +35,14 @@ def serve(page: Page, tmp_path: Path) -> Iterator[Serve]:
     """Starts a gateway over `primary` and maybe `backup`, and opens its page. `own` is for each deployment."""
     with contextlib.ExitStack() as stack:
 
-        def start(*urls: str, top: str = "", own: str = "") -> str:
+        def start(*urls: str, top: str = "", own: str = "", key: str = "") -> str:
             named = zip(["primary", "backup"], urls, strict=False)
             tables = [f'[deployments.{name}]\nbase_url = "{url}"\n{own}' for name, url in named]
             (tmp_path / "evenkeel.toml").write_text("\n".join([top, *tables]))
-            gateway = stack.enter_context(evenkeel("serve", "--config", tmp_path / "evenkeel.toml"))
+            gateway = stack.enter_context(evenkeel("serve", "--config", tmp_path / "evenkeel.toml", TEAM=GOOD_KEY))
             page.goto(f"{gateway}/_evenkeel/")
+            if key:
+                give_key(page, key)
             expect(page.locator("#live")).to_have_text("Live")
             return gateway
 
@@ -174,6 +177,46 @@ def test_a_used_up_spend_limit_is_the_headline(page: Page, serve: Serve, primary
     assert "evenkeel_spend_limit_used_up 1" in metrics(url)
 
 
+def test_a_clients_used_up_budget_is_its_headline(page: Page, serve: Serve, primary: Provider) -> None:
+    team = 'clients.search = { key_env = "TEAM", spend = { limit = 1.5, per = "month" } }'
+    url = serve(primary.url, top=team, own="price = { input = 1000, output = 1000 }", key=GOOD_KEY)
+    assert [call(url) == 200 for _ in range(3)] == [True, True, False]
+    expect(headline(page)).to_have_text("The monthly budget of search is used up")
+    expect(page.locator("#verdict")).to_contain_text(re.compile(r"\$2.00 of \$1.50 is spent this month.* until .*\d:\d\d"))
+
+
+def test_tokens_with_no_price_are_not_shown_as_free(page: Page, serve: Serve, primary: Provider) -> None:
+    url = serve(primary.url, top='clients.search.key_env = "TEAM"', own='model = "home-made"', key=GOOD_KEY)
+    assert call(url) == 200
+    expect(page.locator("#clients")).to_contain_text("1,000 tokens with no price")
+    expect(page.locator("#clients")).not_to_contain_text("$")
+
+
+@pytest.mark.parametrize(
+    ("top", "own", "words"), [("", "concurrency = 1", "Queued for primary"), ("concurrency = 1", "", "Queued")]
+)
+def test_a_caller_who_gave_up_in_a_queue_has_that_on_its_time_line(
+    page: Page, serve: Serve, primary: Provider, top: str, own: str, words: str
+) -> None:
+    primary.mode = "hang"
+    url = serve(primary.url, top=f'[clients.search]\nkey_env = "TEAM"\n{top}', own=own, key=GOOD_KEY)
+    with traffic(url, 1):
+        expect(row(page, "primary")).to_contain_text(re.compile("1 (of 1 )?in flight"))
+        assert call(url, patience=1) is None
+        page.locator("#requests button").click()
+        expect(page.locator("#timeline .words")).to_have_text([words, "No provider was called: the caller gave up"])
+
+
+def test_a_hang_that_the_backup_covered_is_among_the_failures(
+    page: Page, serve: Serve, primary: Provider, backup: Provider
+) -> None:
+    url = serve(primary.url, backup.url)
+    assert burst(url, 30) == [200] * 30
+    primary.mode = "hang"
+    assert call(url) == 200
+    expect(page.locator("#failures li")).to_contain_text([re.compile("attempt.*primary.*another attempt answered")])
+
+
 def test_a_lost_redis_is_the_headline_until_something_worse_is(page: Page, serve: Serve, primary: Provider) -> None:
     with closed_port() as port:
         url = serve(primary.url, top=f'{CLASSIC}\nfleet.url = "redis://127.0.0.1:{port}"')
@@ -202,6 +245,7 @@ def test_one_callers_bad_key_is_not_the_providers_trouble(page: Page, serve: Ser
 def test_the_root_address_leads_to_the_page_and_is_no_request(page: Page, serve: Serve, primary: Provider) -> None:
     url = serve(primary.url)
     assert page.request.get(f"{url}/favicon.ico").ok
+    assert [page.request.get(f"{url}/{file}").status for file in ["robots.txt", "apple-touch-icon.png"]] == [200, 404]
     page.goto(url)
     expect(page).to_have_url(f"{url}/_evenkeel/")
     refresh(page)

@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from typing import Literal
 
 import pytest
 from playwright.sync_api import Locator, Page, expect
@@ -35,6 +36,7 @@ def test_the_demo_needs_no_key_and_the_page_asks_for_nothing_but_its_own_files(p
         page.goto(f"{url}/_evenkeel")
         expect(page.locator("#verdict")).to_contain_text("Waiting for the first call")
         expect(page.locator("#failures")).to_have_text("Nothing has failed.")
+        expect(page.locator("#ledger")).to_be_hidden()
         assert not re.search("NaN|undefined|null|Infinity", page.locator("body").inner_html())
         assert [one for one in asked if not one.startswith(f"{url}/_evenkeel")] == []
         assert json.loads(Gateway(url).send("/_evenkeel/status")[1])["total"]["requests"] == 0
@@ -121,6 +123,22 @@ def test_colours_follow_the_system(page: Page, gateway: Gateway) -> None:
     assert brightness("backgroundColor") < 50 < 200 < brightness("color")
     page.emulate_media(color_scheme="light")
     assert brightness("color") < 50 < 200 < brightness("backgroundColor")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_on_a_phone_every_word_is_readable_and_every_price_whole(
+    page: Page, tmp_path: Path, mock: str, scheme: Literal["light", "dark"]
+) -> None:
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.emulate_media(color_scheme=scheme)
+    with running(tmp_path, mock, price=0.037) as gateway:
+        search = Gateway(gateway.url, "ck-search")
+        assert [search.chat("w" * 80) for _ in range(3)] + [search.chat("lonely")] == [200, 200, 200, 500]
+        watch(page, gateway, ADMIN_KEY)
+        page.locator("#requests button").last.click()
+        expect(page.locator("#usage")).to_contain_text("Total")
+        assert page.evaluate((Path(__file__).parent / "unreadable.js").read_text()) == []
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_a_gateway_that_has_gone_does_not_look_well(page: Page, tmp_path: Path, mock: str) -> None:
