@@ -131,7 +131,7 @@ impl Router {
     }
 
     async fn outbound(&self, upstream: &Upstream, parsed: &ParsedRequest) -> Result<Arc<Outbound>, Error> {
-        Outbounds::new(1).get(0, upstream, parsed, &self.table.resources).await
+        Outbounds::new(1).get(0, upstream, parsed, &self.table).await
     }
 }
 

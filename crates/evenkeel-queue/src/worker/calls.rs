@@ -4,7 +4,7 @@ use evenkeel::{Error, ErrorKind};
 use tokio::time::Instant;
 
 use super::call::{self, Reply};
-use super::redelivery::{Delivery, Disposition};
+use super::redelivery::{Delivery, Verdict};
 use super::task::Reading;
 use super::trial::{TRIAL_ROWS, Trial};
 use super::{Ending, Worker, release};
@@ -145,7 +145,7 @@ impl Worker {
         may_repeat: bool,
     ) {
         match self.redelivery.failed(delivery, error, self.backlog, Instant::now()) {
-            Disposition::Again { wait, record } if may_repeat => {
+            Verdict::Again { wait, record } if may_repeat => {
                 self.ended
                     .extend(rows.iter().map(|row| (row.number, Disposition::Deferred { wait, record })));
             }

@@ -29,7 +29,7 @@ pub struct Delivery {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Disposition {
+pub enum Verdict {
     Dead,
     Again { wait: Duration, record: DeliveryCounts },
 }
@@ -84,7 +84,7 @@ impl RedeliveryPolicy {
         error: &Error,
         backlog: Option<Backlog>,
         now: Instant,
-    ) -> Disposition {
+    ) -> Verdict {
         let mut record = delivery.record;
         if is_refusal(error) {
             let is_row_specific = self.is_row_specific(delivery, error, backlog);
@@ -96,14 +96,14 @@ impl RedeliveryPolicy {
         }
         if record.deliveries > delivery.record.deliveries && record.deliveries >= self.policy.max_deliveries {
             self.refused.remove(&delivery.line);
-            return Disposition::Dead;
+            return Verdict::Dead;
         }
         if self.pause.is_some() && is_refusal(error) {
-            return Disposition::Again { wait: Duration::ZERO, record };
+            return Verdict::Again { wait: Duration::ZERO, record };
         }
         let backoff = self.policy.backoff(record.deliveries + record.row_refusals);
         let named = error.retry_after().unwrap_or_default();
-        Disposition::Again { wait: backoff.max(named.min(LONGEST_DEFERRAL)), record }
+        Verdict::Again { wait: backoff.max(named.min(LONGEST_DEFERRAL)), record }
     }
 
     /// Whether the provider refuses this row and not others, as some do to a prompt above their rate limit.

@@ -42,16 +42,19 @@ impl SignsOfLife for Signs {
 
     fn rewrite(&mut self, event: &sse::Event<'_>, out: &mut Vec<u8>) -> bool {
         let Some(object) = Object::read(&event.data) else { return false };
-        let Some(name) = object.text("type").filter(|name| !name.contains(['\r', '\n'])) else { return false };
+        let Some(name) = object.text("type").filter(|name| !name.contains(['\r', '\n'])) else {
+            return false;
+        };
         if name == "response.created" {
             return true;
         }
         let number = self.sent.to_string();
         self.sent += 1;
-        let mut edits: Vec<_> = [("sequence_number", &number), ("response.id", &self.id), ("response_id", &self.id)]
-            .into_iter()
-            .filter_map(|(path, new)| Some((object.get(path)?, new)))
-            .collect();
+        let mut edits: Vec<_> =
+            [("sequence_number", &number), ("response.id", &self.id), ("response_id", &self.id)]
+                .into_iter()
+                .filter_map(|(path, new)| Some((object.get(path)?, new)))
+                .collect();
         // From the end, so that the earlier places stay where they are. No other byte changes.
         edits.sort_by_key(|(old, _)| std::cmp::Reverse(old.as_ptr()));
         let mut json = String::from_utf8_lossy(&event.data).into_owned();
