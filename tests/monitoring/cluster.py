@@ -12,7 +12,6 @@ from typing import Any
 import yaml
 
 from gateway import ROOT
-from incident import closed_port
 
 DEPLOY = ROOT / "deploy"
 README = (DEPLOY / "README.md").read_text().replace("\\\n", "")
@@ -32,14 +31,9 @@ CONFIG_MAPS = {name: one["data"] for (kind, name), one in OBJECTS.items() if kin
 }
 
 
-def pod_of(name: str) -> Any:
+def pod_of(name: str) -> dict[str, Any]:
     workload = OBJECTS.get(("Deployment", name)) or OBJECTS["StatefulSet", name]
     return workload["spec"]["template"]["spec"]
-
-
-def free_port() -> int:
-    with closed_port() as port:
-        return port
 
 
 def until(is_so: Callable[[], object]) -> None:
@@ -52,7 +46,7 @@ def until(is_so: Callable[[], object]) -> None:
     raise AssertionError("it did not happen in a minute")
 
 
-def files_of(volume: Any) -> dict[str, str]:
+def files_of(volume: dict[str, Any]) -> dict[str, str]:
     if "configMap" in volume:
         return dict(CONFIG_MAPS[volume["configMap"]["name"]])
     if "secret" not in volume:

@@ -27,7 +27,7 @@ def gateway(tmp_path: Path, mock: str) -> Iterator[Gateway]:
         yield started
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def browser() -> Iterator[Browser]:
     """CHROMIUM names the browser if it is not `chromium` on the PATH."""
     path = shutil.which(os.environ.get("CHROMIUM", "chromium"))

@@ -76,9 +76,11 @@ class Gateway:
 @contextlib.contextmanager
 def redis(folder: Path) -> Iterator[int]:
     """The port of an empty Redis."""
-    with closed_port() as port:
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
+    command = ["redis-server", "--bind", "127.0.0.1", "--save", "", "--port"]
+    with (
+        closed_port() as port,
+        subprocess.Popen([*command, str(port)], cwd=folder, stdout=subprocess.PIPE, text=True) as server,
+    ):
         try:
             assert server.stdout and any("Ready to accept connections" in line for line in server.stdout)
             yield port

@@ -69,8 +69,9 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextlib.contextmanager
 def closed_port() -> Iterator[int]:
-    """A port that is ours and refuses connections."""
+    """A port that no other test is given. It refuses connections until a server is told to listen on it."""
     with socket.socket() as held:
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]
 

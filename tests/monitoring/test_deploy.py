@@ -73,6 +73,8 @@ def test_the_pods_gateway_listens_on_its_containers_port() -> None:
 def test_every_grace_period_covers_the_default_drain() -> None:
     [minutes] = re.findall(r"`drain_timeout` \| (\d+)m ", (ROOT / "docs/reference/config.md").read_text())
     pod = pod_of("evenkeel")
-    on_kubernetes = pod["terminationGracePeriodSeconds"] - pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"]
+    on_kubernetes = (
+        pod["terminationGracePeriodSeconds"] - pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"]
+    )
     on_systemd, on_docker = map(int, re.findall(r"(?:TimeoutStopSec=|--stop-timeout )(\d+)", UNIT + README))
     assert min(on_kubernetes, on_systemd, on_docker) > 60 * int(minutes)

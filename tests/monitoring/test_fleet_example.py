@@ -12,8 +12,9 @@ from typing import Any
 
 import pytest
 
-from cluster import OBJECTS, SECRETS, Container, container, free_port, pod_of, until
+from cluster import OBJECTS, SECRETS, Container, container, pod_of, until
 from gateway import Gateway
+from incident import closed_port
 from servers import EVENKEEL, evenkeel
 
 TEAMS = ["agents", "chat", "nightly"]
@@ -26,9 +27,12 @@ class Example:
     stack: contextlib.ExitStack
     folder: Path
     provider: str
-    redis_port: int = field(default_factory=free_port)
+    redis_port: int
     replicas: dict[str, Container] = field(default_factory=dict)
     """By their URLs."""
+
+    def new_address(self) -> str:
+        return f"127.0.0.1:{self.stack.enter_context(closed_port())}"
 
     def run(self, name: str, program: str, flags: list[str], root: str, local: dict[str, str]) -> Container:
         path = shutil.which(program)
@@ -42,7 +46,7 @@ class Example:
         return redis
 
     def start_replica(self) -> None:
-        address = f"127.0.0.1:{free_port()}"
+        address = self.new_address()
         redis_port = OBJECTS["Service", "evenkeel-redis"]["spec"]["ports"][0]["port"]
         local = {
             "https://api.openai.com": self.provider,
@@ -63,7 +67,7 @@ def wait_for_ok(url: str) -> None:
     until(lambda: Gateway(url).send("") == (200, "ok\n"))
 
 
-def read(url: str, path: str) -> Any:
+def read(url: str, path: str) -> dict[str, Any]:
     return json.loads(Gateway(url, KEYS["monitor"]).send(f"/_evenkeel/{path}")[1])
 
 
@@ -79,7 +83,7 @@ def example(tmp_path: Path) -> Iterator[Example]:
     (tmp_path / "scenario.toml").write_text(SLOW_ANSWERS)
     with contextlib.ExitStack() as stack:
         provider = stack.enter_context(evenkeel("mock", "--scenario", tmp_path / "scenario.toml"))
-        example = Example(stack, tmp_path, provider)
+        example = Example(stack, tmp_path, provider, stack.enter_context(closed_port()))
         example.start_redis()
         for _ in range(OBJECTS["Deployment", "evenkeel"]["spec"]["replicas"]):
             example.start_replica()
@@ -89,7 +93,7 @@ def example(tmp_path: Path) -> Iterator[Example]:
 def test_each_teams_calls_reach_the_ledger_the_access_logs_and_prometheus(example: Example) -> None:
     urls = list(example.replicas)
     until(lambda: [read(url, "status")["fleet"]["members"] for url in urls] == [3, 3, 3])
-    address = f"127.0.0.1:{free_port()}"
+    address = example.new_address()
     targets = json.dumps([url.removeprefix("http://") for url in urls])
     local = {
         "dns_sd_configs": "static_configs",

@@ -182,7 +182,9 @@ def test_a_clients_used_up_budget_is_its_headline(page: Page, serve: Serve, prim
     url = serve(primary.url, top=team, own="price = { input = 1000, output = 1000 }", key=GOOD_KEY)
     assert [call(url) == 200 for _ in range(3)] == [True, True, False]
     expect(headline(page)).to_have_text("The monthly budget of search is used up")
-    expect(page.locator("#verdict")).to_contain_text(re.compile(r"\$2.00 of \$1.50 is spent this month.* until .*\d:\d\d"))
+    expect(page.locator("#verdict")).to_contain_text(
+        re.compile(r"\$2.00 of \$1.50 is spent this month.* until .*\d:\d\d")
+    )
 
 
 def test_tokens_with_no_price_are_not_shown_as_free(page: Page, serve: Serve, primary: Provider) -> None:

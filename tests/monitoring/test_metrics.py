@@ -3,7 +3,6 @@
 import contextlib
 import json
 import re
-import socket
 import subprocess
 import time
 import urllib.error
@@ -16,6 +15,7 @@ import pytest
 import yaml
 
 from gateway import ADMIN_KEY, ROOT, Gateway
+from incident import closed_port
 
 PROMETHEUS = ROOT / "deploy/prometheus"
 MANUAL = (ROOT / "docs/reference/monitoring.md").read_text()
@@ -90,12 +90,11 @@ def prometheus(gateway: Gateway, tmp_path: Path) -> Iterator[str]:
     job["static_configs"][0]["targets"] = [gateway.url.removeprefix("http://")]
     job["authorization"] = {"credentials": ADMIN_KEY}
     (tmp_path / "prometheus.yml").write_text(yaml.dump(config))
-    # It does not say which port it was given, so one is found for it.
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
-    with subprocess.Popen(["prometheus", *flags], cwd=tmp_path) as process, contextlib.ExitStack() as stack:
-        stack.callback(process.kill)
+    with contextlib.ExitStack() as stack:
+        # It does not say which port it was given, so one is found for it.
+        address = f"127.0.0.1:{stack.enter_context(closed_port())}"
+        flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
+        stack.callback(stack.enter_context(subprocess.Popen(["prometheus", *flags], cwd=tmp_path)).kill)
         yield f"http://{address}"
 
 

@@ -106,7 +106,9 @@ def test_a_months_usage_is_shown_to_each_as_far_as_it_is_theirs(page: Page, team
     expect(page.locator("main img")).to_have_count(0)
     page.locator("#usage-of [name=by]").select_option("client")
     expect(names).to_have_text(["Total", "search", "No named client"])
-    expect(page.locator("#usage li").first).to_contain_text(re.compile(r"\d calls.* tokens in.*\$0\.\d+ spent, .* wasted"))
+    expect(page.locator("#usage li").first).to_contain_text(
+        re.compile(r"\d calls.* tokens in.*\$0\.\d+ spent, .* wasted")
+    )
     page.get_by_label("Month").select_option(index=13)
     expect(page.locator("#usage")).to_have_text("Nothing was billed in this month.")
 
