@@ -50,7 +50,7 @@ impl Report {
             "dead": self.job.totals.dead,
             "pending": self.pending(),
             "submitted": self.backlog.submitted,
-        "leased": self.backlog.leased,
+            "leased": self.backlog.leased,
             "delayed": self.backlog.delayed,
             "dead_by_kind": counts(true),
             "done_by_flaw": counts(false),

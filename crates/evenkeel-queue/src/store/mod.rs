@@ -1,6 +1,7 @@
 //! The durable queue, on SQLite or PostgreSQL. Both run the same statements; `dialect` has the differences.
 
 mod async_jobs;
+mod deadlines;
 mod dialect;
 mod holds;
 mod jobs;
@@ -25,6 +26,7 @@ use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, AssertSqlSafe, SqlSafeStr};
 
+pub use deadlines::Deadline;
 pub use holds::JobLedger;
 pub use jobs::{Job, JobId, Line, Spent, Totals};
 pub use location::Location;
@@ -32,7 +34,7 @@ pub use queue::{Backlog, DeliveryCounts, Disposition, Exchange, Exchanged, Lease
 pub use requests::{Identity, Key, Standing};
 pub use results::{Origin, Outcome, ProblemCount, Settled};
 pub use revision::{Placed, Reuse, Revision, TABLE_DIGEST, Terms, Wanted};
-pub use submissions::{BatchTarget, Collection, Deadline, Stage, Submission, Submissions};
+pub use submissions::{BatchTarget, Collection, Stage, Submission, Submissions};
 
 const CHECK_STORE: &str = "Give --store the store that `evenkeel batch run` named when it started";
 
