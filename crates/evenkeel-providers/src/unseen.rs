@@ -3,7 +3,8 @@
 use serde_json::value::RawValue;
 
 use crate::json::{Field, items, members, object, plain_text, read};
-use crate::stored::{State, scan::strings, state, unescaped};
+use crate::stored::scan::{SEALED_REASONING, strings};
+use crate::stored::{State, state, unescaped};
 
 /// Speech takes at least this many characters of base64 for each token.
 const AUDIO_BYTES_PER_TOKEN: usize = 25;
@@ -50,18 +51,16 @@ impl Unseen {
     fn read_content(&mut self, body: &[u8]) {
         let has = |word: &str| memchr::memmem::find(body, word.as_bytes()).is_some();
         // Anthropic and Bedrock give images and documents the same `source`.
-        let (mut sources, mut items, mut sealed) = (0, Vec::new(), 0);
+        let mut sources = 0;
         strings(body, |owner, key, value| {
             let (owner, key) = (unescaped(owner), unescaped(key));
             match (&*owner, &*key, state(&owner, &key, value)) {
                 (b"", b"previous_response_id" | b"previous_interaction_id", _)
                 | (b"", b"cachedContent" | b"cached_content", _) => self.sized.push(value.into()),
                 (_, _, Some(State::Stored)) => self.add(u64::MAX),
-                (_, _, Some(State::Item)) => items.push(value.into()),
-                (_, _, Some(kind)) => {
-                    sealed += usize::from(kind == State::Encrypted);
-                    self.add(value.len() as u64);
-                }
+                (SEALED_REASONING, b"id", _) => {}
+                (_, _, Some(State::Item | State::ReasoningItem)) => self.sized.push(value.into()),
+                (_, _, Some(State::Encrypted | State::Signed)) => self.add(value.len() as u64),
                 (_, b"image_url" | b"images", _) | (b"image_url", b"url", _) => self.images += 1,
                 (b"source", b"url" | b"bytes", _) => sources += 1,
                 (b"input_audio", b"format", _) => self.has_audio = true,
@@ -82,10 +81,6 @@ impl Unseen {
             self.add(u64::MAX);
         }
         self.images += sources;
-        // Reasoning that comes with its encrypted text is not looked up.
-        if items.len() > sealed {
-            self.sized.append(&mut items);
-        }
         if self.has_audio {
             self.add((body.len() / AUDIO_BYTES_PER_TOKEN) as u64);
         }

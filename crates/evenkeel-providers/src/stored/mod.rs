@@ -13,7 +13,7 @@ use percent_encoding::percent_decode_str;
 
 use super::endpoint::{Endpoint, Purpose, is_version};
 use super::request::{Format, RequestFields};
-use scan::strings;
+use scan::{SEALED_REASONING, strings};
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 const LONGEST_ID: usize = 1024;
@@ -81,7 +81,7 @@ pub(crate) fn state(owner: &[u8], key: &[u8], value: &[u8]) -> Option<State> {
         (_, b"file_id" | b"file_ids" | b"vector_store_ids" | b"container_id" | b"video_id") => State::Stored,
         (b"" | b"tools", b"container") if value != b"auto" => State::Stored,
         (b"reasoning", b"encrypted_content") => State::Signed,
-        (b"reasoning", b"id") => State::ReasoningItem,
+        (b"reasoning" | SEALED_REASONING, b"id") => State::ReasoningItem,
         (_, b"encrypted_content" | b"encrypted_edit_state") => State::Encrypted,
         (b"image_generation_call", b"id") => State::Item,
 

@@ -5,6 +5,9 @@ use crate::json::node::string_end;
 /// Nothing in any API is nested deeper. Whatever is, is not looked at.
 const DEEPEST: usize = 16;
 
+/// The owner of the id of reasoning that comes with its encrypted text, which a provider does not look up.
+pub(crate) const SEALED_REASONING: &[u8] = b"sealed_reasoning";
+
 /// Whether the object at this key is the caller's or the model's own data, in which no key means anything.
 fn is_free_form(key: &[u8], depth: usize) -> bool {
     match key {
@@ -87,6 +90,7 @@ pub(crate) fn strings<'a>(json: &'a [u8], mut visit: impl FnMut(&[u8], &[u8], &'
                 let owner = match (frame.owner, frame.r#type) {
                     (b"input", b"") if !frame.has_role => b"item_reference",
                     (_, b"file_id") => b"item_reference",
+                    (b"input", b"reasoning") if !frame.encrypted_content.is_empty() => SEALED_REASONING,
                     (b"input", r#type) if !r#type.is_empty() => r#type,
                     (owner, _) => owner,
                 };

@@ -262,7 +262,7 @@ async fn only_a_whole_answer_is_cached_and_an_unfinished_one_counts_as_failed() 
         ("length", false, true),
         ("content_filter", false, true),
         ("model_length", false, false),
-        ("schema_enforcement_failed", false, false),
+        ("server_timeout", false, false),
     ] {
         let document =
             json!({"choices": [{"message": {"content": "Hi"}, "finish_reason": reason}]}).to_string();

@@ -115,7 +115,7 @@ async fn betas_that_bedrock_lacks_are_dropped_with_their_fields_and_named() {
     assert_eq!((body(call), call.request.headers().get("anthropic-beta")), (expected, None));
     assert_eq!(
         got.header("x-evenkeel-dropped"),
-        "fast-mode-2026-02-01,prompt-caching-scope-2026-01-05,speed,system.*.cache_control.scope"
+        "system.*.cache_control.scope,speed,fast-mode-2026-02-01,prompt-caching-scope-2026-01-05"
     );
 
     let call = sent(on(Cloud::Bedrock, "").header("anthropic-beta", "brand-new"), messages("")).await;

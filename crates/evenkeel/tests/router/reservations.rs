@@ -27,11 +27,15 @@ async fn a_call_is_sent_only_if_all_that_it_may_read_is_paid_for() {
     let (chat, responses, messages) = ("/v1/chat/completions", "/v1/responses", "/v1/messages");
     let gemini = "/v1beta/models/m:generateContent";
     let dense = format!(r#""input":"{}""#, "9 ".repeat(5000));
+    let sealed =
+        format!(r#""input":[{{"type":"reasoning","id":"rs_1","encrypted_content":"{}"}}]"#, "x".repeat(500));
     for (path, fields, tokens) in [
         (responses, &*dense, 10_000),
         (responses, r#""previous_response_id":"resp_unknown""#, WINDOW),
         (responses, r#""conversation":"conv_1""#, WINDOW),
         (responses, r#""input":[{"type":"reasoning","id":"rs_unknown"}]"#, WINDOW),
+        (responses, r#""input":[{"type":"reasoning","id":"rs_unknown"},{"encrypted_content":"x"}]"#, WINDOW),
+        (responses, &*sealed, 500),
         (responses, r#""input":[{"role":"user","content":[{"file_url":"https://h/a.pdf"}]}]"#, WINDOW),
         (responses, r#""tools":[{"type":"mcp"}],"max_tool_calls":3"#, 300_000),
         (chat, r#""messages":[{"content":[{"image_url":{"url":"https://h/a.png"}}]}]"#, 12_000),

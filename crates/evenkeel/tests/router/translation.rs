@@ -112,10 +112,13 @@ async fn claudes_signatures_go_to_other_claudes_and_to_nothing_else() {
         {"role": "assistant", "content": [thinking, {"type": "text", "text": "Yes?"}]}, {"role": "user", "content": "more"}]});
     let deployments =
         [at("a"), at("b").model("other"), at("c").model("us.claude-x"), at("d").translate_to(Api::Chat)];
-    let (router, providers) =
-        scripted(over(deployments), &[&[signed, no_credit()], &[ok()], &[no_credit()], &[completion()]]);
+    let (router, providers) = scripted(
+        over(deployments),
+        &[&[signed, no_credit()], &[no_credit()], &[no_credit()], &[completion()]],
+    );
     ask(&router, messages_with(json!({}))).await;
     assert_eq!(ask(&router, messages_with(next_turn)).await.status, 200);
-    assert_eq!(providers.hosts(), "aacd");
-    assert!(!providers.calls()[3].text().contains("c2lnbmVk"));
+    assert_eq!(providers.hosts(), "aabcd");
+    let is_signed: Vec<_> = providers.calls().iter().map(|call| call.text().contains("c2lnbmVk")).collect();
+    assert_eq!(is_signed, [false, true, false, true, false]);
 }
