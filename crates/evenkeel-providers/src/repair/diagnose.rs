@@ -7,14 +7,16 @@ use super::draft::{Draft, Repair, level};
 use super::hints::{Hint, Kind, SYNONYMS};
 use super::lesson::{Lesson, Reach};
 use super::phrases::{
-    ABOUT_VALUE, ALLOWED, BESIDE, BETA, COUNTS_INPUT, ECHO, EXCLUSIVE, FIXED, LACKS, LOCATION, OUT_OF_RANGE,
-    REASONING, UNKNOWN,
+    ABOUT_VALUE, ALLOWED, BESIDE, BETA, BOUND, COUNTS_INPUT, ECHO, EXCLUSIVE, FAULTS, FIXED, LACKS, LOCATION,
+    NOISE, ONE_OF_TWO, OUT_OF_RANGE, REASONING, UNKNOWN,
 };
 use super::subject::{Fields, Sent, Subject, is_among, plain, words};
 use crate::translate::request::Level;
 
 /// Any more in one error are not read.
 const MOST_COMPLAINTS: usize = 32;
+/// A lesson keeps the names of its betas, so a longer list teaches none.
+const MOST_BETA_BYTES: usize = 2048;
 /// A smaller number in an error is no cap on tokens.
 const LEAST_CAP: u64 = 16;
 
@@ -40,7 +42,8 @@ pub fn diagnose(error: &Error, draft: &mut Draft<'_>) -> Vec<Lesson> {
     let mut found: Vec<(Repair, Reach, bool)> = Vec::new();
     for complaint in read(error) {
         if let Some((repair, reach)) = refused_betas(&complaint, draft) {
-            found.push((repair, reach, !callers_words.sound_like_an_error));
+            let is_small = draft.all_betas().iter().map(String::len).sum::<usize>() <= MOST_BETA_BYTES;
+            found.push((repair, reach, is_small && !callers_words.sound_like_an_error));
             continue;
         }
         let (subjects, names_others) = fields.refused(&complaint.field, &complaint.words);
@@ -50,10 +53,12 @@ pub fn diagnose(error: &Error, draft: &mut Draft<'_>) -> Vec<Lesson> {
             let said = format!("{} {}", complaint.words, complaint.code);
             let case = Case { subject, words: &complaint.words, said: &said, draft };
             let Some((repair, is_about_value)) = case.repair() else { continue };
+            let is_beside = BESIDE.are_in(&complaint.words);
             let reach = Reach {
                 value: is_about_value.then_some(subject.sent.hint),
                 reasoning: subject.sent.hint.kind == Kind::Sampling,
-                fields: (names_others && !UNKNOWN.are_in(&said)) || BESIDE.are_in(&complaint.words),
+                fields: (names_others && !UNKNOWN.are_in(&said)) || is_beside,
+                settings: is_beside && !ONE_OF_TWO.are_in(&complaint.words),
                 betas: true,
             };
             if found.iter().all(|(known, ..)| *known != repair) {
@@ -75,10 +80,15 @@ pub fn diagnose(error: &Error, draft: &mut Draft<'_>) -> Vec<Lesson> {
 /// The complaints in an error, with those that Python has printed into a message taken apart, and no quoted input.
 fn read(error: &Error) -> Vec<Complaint> {
     let mut all = Vec::new();
-    for complaint in complaints(error) {
+    for mut complaint in complaints(error) {
+        // Some servers put their whole message where the field's name belongs.
+        if complaint.field.starts_with('"') && complaint.field.matches(' ').count() > 2 {
+            complaint.words = std::mem::take(&mut complaint.field) + " " + &complaint.words;
+        }
+        complaint.words = NOISE.taken_from(&complaint.words);
         let text = &complaint.words;
-        let places: Vec<_> =
-            LOCATION.regex().captures_iter(text.as_bytes()).filter_map(|found| found.get(1)).collect();
+        let places = LOCATION.regex().captures_iter(text.as_bytes());
+        let places: Vec<_> = places.filter_map(|found| found.get(1).or(found.get(2))).collect();
         for (index, place) in places.iter().enumerate() {
             let end = places.get(index + 1).map_or(text.len(), |next| next.start());
             let (Some(field), Some(words)) = (text.get(place.range()), text.get(place.end()..end)) else {
@@ -105,7 +115,7 @@ struct CallersWords {
 
 impl CallersWords {
     fn of(fields: &Fields<'_>, draft: &Draft<'_>) -> Self {
-        let (mut texts, mut sound_like_an_error) = (Vec::new(), LACKS.are_in(&draft.all_betas().join(" ")));
+        let (mut texts, mut sound_like_an_error) = (Vec::new(), finds_fault(&draft.all_betas().join(" ")));
         // A model wrote its reasoning, and nothing is wrong with the words of it.
         for sent in fields.hints.iter().filter(|sent| !sent.path.starts_with("messages.*.reasoning")) {
             let all = std::cell::RefCell::new(String::new());
@@ -117,7 +127,7 @@ impl CallersWords {
             }
             let all = all.into_inner();
             // An escape can spell anything.
-            sound_like_an_error |= all.contains("\\u00") || LACKS.are_in(&all) || UNKNOWN.are_in(&all);
+            sound_like_an_error |= all.contains("\\u00") || finds_fault(&all);
             // The keys inside an object are the API's own, or else they are in the path of the error.
             let is_text =
                 !all.starts_with('{') || all.contains(' ') || sent.hint.name().ends_with("metadata");
@@ -136,6 +146,10 @@ impl CallersWords {
     }
 }
 
+fn finds_fault(text: &str) -> bool {
+    [&UNKNOWN, &LACKS, &FAULTS].iter().any(|phrases| phrases.are_in(text))
+}
+
 /// The betas that an error names, or all of them if it blames a beta and names none.
 fn refused_betas(complaint: &Complaint, draft: &Draft<'_>) -> Option<(Repair, Reach)> {
     let sent = draft.all_betas();
@@ -144,7 +158,7 @@ fn refused_betas(complaint: &Complaint, draft: &Draft<'_>) -> Option<(Repair, Re
         sent.iter().filter(|beta| words.iter().any(|word| word.text == *beta)).cloned().collect();
     let is_blamed = BETA.are_in(&complaint.words) || BETA.are_in(&complaint.field);
     if sent.is_empty()
-        || !(is_blamed || (LACKS.are_in(&complaint.words) && named.iter().any(|beta| beta.contains("-20"))))
+        || !(is_blamed || (finds_fault(&complaint.words) && named.iter().any(|beta| beta.contains("-20"))))
     {
         return None;
     }
@@ -170,11 +184,11 @@ impl Case<'_> {
         let drop = || Some((Repair::Drop(hint), self.is_about_value()));
         match hint.kind {
             Kind::Cap => self.lower_cap().or_else(|| self.rename()),
-            Kind::Stop => Some((Repair::CutAtStops, !self.lacks() || self.is_about_value())),
+            Kind::Stop => Some((Repair::CutAtStops, self.is_about_value())),
             Kind::Effort => self.move_effort().or_else(|| self.rename()).or_else(|| {
                 // A word that is no level is the caller's own mistake.
                 level(self.subject.sent.json)?;
-                Some((Repair::Drop(hint), !self.lacks() || self.is_about_value()))
+                drop()
             }),
             Kind::Budget => self.move_budget(),
             Kind::Sampling if FIXED.are_in(self.words) => Some((Repair::Drop(hint), false)),
@@ -191,31 +205,46 @@ impl Case<'_> {
     }
 
     fn lacks(&self) -> bool {
-        UNKNOWN.are_in(self.said) || LACKS.are_in(self.said)
+        finds_fault(self.said)
     }
 
+    /// True unless the words plainly refuse the field, whatever its value.
     fn is_about_value(&self) -> bool {
         let json = self.subject.sent.json;
         let inner = self.draft.body.text(&format!("{}.type", self.subject.sent.path));
         let value = inner.as_deref().unwrap_or(json.trim_matches('"'));
-        let is_quoted = || words(self.words).iter().any(|word| word.text.eq_ignore_ascii_case(value));
-        self.subject.is_partial
-            || (!UNKNOWN.are_in(self.said) && (ABOUT_VALUE.are_in(self.said) || is_quoted()))
+        let size = |text: &str| text.parse().ok().map(f64::abs);
+        let is_value = |text: &str| {
+            text.eq_ignore_ascii_case(value) || size(text).is_some_and(|it| Some(it) == size(value))
+        };
+        let may_be_value = || {
+            !LACKS.are_in(self.said)
+                || ABOUT_VALUE.are_in(self.said)
+                || OUT_OF_RANGE.are_in(self.words)
+                || words(self.words).iter().any(|word| is_value(word.text))
+        };
+        self.subject.is_partial || (!UNKNOWN.are_in(self.said) && may_be_value())
     }
 
     fn rename(&self) -> Option<(Repair, bool)> {
         let from = self.subject.sent.path;
-        let group = SYNONYMS.iter().find(|group| group.contains(&from)).filter(|_| self.lacks())?;
+        let group = SYNONYMS.iter().find(|group| group.contains(&from))?;
         let words = words(self.words);
-        let named = group.iter().find(|&&name| name != from && words.iter().any(|word| word.text == name));
-        // Chat's servers take one name for the cap or the other, and seldom say which.
-        let other = match from {
-            "max_completion_tokens" => Some("max_tokens"),
-            "max_tokens" if self.draft.is_chat => Some("max_completion_tokens"),
-            _ => None,
+        let is_named = |name: &str| words.iter().any(|word| word.text == name);
+        if OUT_OF_RANGE.are_in(self.words) {
+            return None;
+        }
+        if let Some(&to) = group.iter().find(|&&name| name != from && is_named(name)) {
+            return (self.lacks() || is_named(from)).then_some((Repair::Rename { from, to }, false));
+        }
+        // Chat's servers take one name for the cap or the other, and seldom say which. Some ignore the newer one, so a
+        // bad value is no reason to try that.
+        let to = match from {
+            "max_completion_tokens" if self.lacks() => "max_tokens",
+            "max_tokens" if self.draft.is_chat && !self.is_about_value() => "max_completion_tokens",
+            _ => return None,
         };
-        let to = named.copied().or(other).filter(|_| !OUT_OF_RANGE.are_in(self.words))?;
-        Some((Repair::Rename { from, to }, false))
+        Some((Repair::Rename { from, to }, self.is_about_value()))
     }
 
     /// The whole numbers in the words, but for a status and for parts of names.
@@ -225,7 +254,10 @@ impl Case<'_> {
             let is_status = place > 0 && is_among(words[place - 1].text, "code status http error");
             let is_in_name =
                 place > 0 && word.after == Some(':') && words[place - 1].text.contains(['-', '/']);
-            if word.after == Some('[') {
+            let range = ["0-", "1-", "0..", "1.."].iter().find_map(|start| word.text.strip_prefix(start));
+            if let Some(end) = range {
+                numbers.extend(end.parse::<u64>());
+            } else if word.after == Some('[') {
                 numbers.extend(word.text.split(',').filter_map(|part| part.parse::<u64>().ok()));
             } else if !is_status && !is_in_name && (place > 0 || word.text != "400") {
                 numbers.extend(word.text.trim_end_matches(".0").replace(',', "").parse::<u64>());
@@ -235,9 +267,14 @@ impl Case<'_> {
     }
 
     fn lower_cap(&self) -> Option<(Repair, bool)> {
-        let sent = self.subject.sent.json.parse::<f64>().ok()? as u64;
+        let sent = self.subject.sent.json.parse::<f64>().ok().filter(|cap| cap.fract() == 0.0)? as u64;
         let is_exclusive = u64::from(EXCLUSIVE.are_in(self.words));
-        if COUNTS_INPUT.are_in(self.words) || UNKNOWN.are_in(self.said) || self.words.contains("budget") {
+        let names_limit = OUT_OF_RANGE.are_in(self.said) || BOUND.are_in(self.words);
+        if !names_limit
+            || COUNTS_INPUT.are_in(self.words)
+            || UNKNOWN.are_in(self.said)
+            || self.words.contains("budget")
+        {
             return None;
         }
         let limits = self.numbers().into_iter().filter(|number| (LEAST_CAP..sent).contains(number));
@@ -252,8 +289,9 @@ impl Case<'_> {
         let listed = words(ALLOWED.split(self.words).1);
         let mut allowed: Vec<_> = listed
             .iter()
-            .filter(|word| word.text != "None")
-            .filter_map(|word| Level::named(word.text))
+            .flat_map(|word| word.text.split('/'))
+            .filter(|&word| word != "None")
+            .filter_map(Level::named)
             .collect();
         allowed.retain(|&level| level != sent);
         allowed.sort_unstable();
@@ -278,7 +316,7 @@ impl Case<'_> {
         // Anthropic takes no manual thinking without a budget.
         match path.strip_suffix(".budget_tokens").and_then(Hint::at) {
             Some(thinking) => self.lacks().then_some((Repair::Drop(thinking), true)),
-            None => Some((Repair::Drop(hint), !self.lacks() || self.is_about_value())),
+            None => Some((Repair::Drop(hint), self.is_about_value())),
         }
     }
 }

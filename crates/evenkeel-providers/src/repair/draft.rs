@@ -43,6 +43,8 @@ pub struct Draft<'a> {
     /// What has been changed, for `x-evenkeel-dropped`.
     pub changed: Vec<String>,
     pub(super) is_chat: bool,
+    /// In bytes, before any change.
+    pub(super) length: usize,
     pub(super) version: Option<http::HeaderValue>,
 }
 
@@ -54,6 +56,7 @@ impl<'a> Draft<'a> {
             betas: Self::betas_in(headers),
             changed: Vec::new(),
             is_chat: api == Some(Api::Chat),
+            length: body.len(),
             version,
         })
     }

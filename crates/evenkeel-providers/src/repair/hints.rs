@@ -51,6 +51,7 @@ const fn plain_if(paths: &'static str, only_if: Condition) -> Hint {
 
 const CAP: &str = "maxtokens maxcompletiontokens maxoutputtokens maxnewtokens maximumtokens maximumoutputtokens \
                    maxtokenstosample maxgenlen numpredict outputtokens completiontokens";
+const STOP: &str = "stop stopsequences stopsequence stopseqs stopwords stopstrings";
 const EFFORT: &str = "reasoningeffort effort thinkinglevel reasoninglevel think thinking reasoning";
 
 /// Of two that cannot be sent together, the later one goes.
@@ -61,8 +62,7 @@ pub(super) const HINTS: &[Hint] = {
     &[
         hint(Cap, "max_completion_tokens", CAP), hint(Cap, "max_tokens", CAP), hint(Cap, "max_output_tokens", CAP),
         hint(Cap, "generationConfig.maxOutputTokens", CAP),
-        hint(Stop, "stop", "stopsequences stopsequence"), hint(Stop, "stop_sequences", "stop stopsequence"),
-        hint(Stop, "generationConfig.stopSequences", "stop stopsequence"),
+        hint(Stop, "stop", STOP), hint(Stop, "stop_sequences", STOP), hint(Stop, "generationConfig.stopSequences", STOP),
 
         hint(Effort, "reasoning_effort", EFFORT), hint(Effort, "reasoning.effort", EFFORT),
         hint(Effort, "output_config.effort", "reasoningeffort"),
@@ -85,7 +85,7 @@ pub(super) const HINTS: &[Hint] = {
         hint(Plain, "seed generationConfig.seed", "randomseed"), hint(Plain, "random_seed", "seed"),
 
         // Price, speed and the provider's records.
-        hint(Plain, "service_tier serviceTier", "tier"), plain("speed"), plain("priority"), plain("prediction"), plain("store"),
+        hint(Plain, "service_tier serviceTier", "tier flex ultrafast"), plain("speed"), plain("priority"), plain("prediction"), plain("store"),
         plain("user"), plain("safety_identifier"), plain("metadata"), plain("client_metadata"), plain("labels"), plain("usage"),
         plain("diagnostics"), hint(Plain, "stream_options", "includeusage"), plain("stream_options.include_obfuscation"),
         // Without these, a history that is too long is refused and not cut.

@@ -3,7 +3,10 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::draft::{Draft, Repair};
-use super::hints::Hint;
+use super::hints::{Hint, Kind};
+
+/// Requests whose lengths differ by no more than this leave a model about the same room for its answer.
+const SAME_LENGTH: usize = 2048;
 
 /// What a later request must share with the one that was refused.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -14,6 +17,8 @@ pub(super) struct Reach {
     pub(super) reasoning: bool,
     /// Which fields it has, where one was refused beside another.
     pub(super) fields: bool,
+    /// Its sampling, effort and choice of tool, where one was refused only under some condition.
+    pub(super) settings: bool,
     /// Its betas and its version, which add fields and raise caps.
     pub(super) betas: bool,
 }
@@ -21,19 +26,23 @@ pub(super) struct Reach {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lesson {
     pub repair: Repair,
-    /// False if the words that led to it may have been the caller's own, quoted back.
+    /// False if the words that led to it may have been the caller's own, quoted back, or if it is too large to keep.
     pub is_trusted: bool,
     reach: Reach,
     fingerprint: u64,
+    shortest: usize,
 }
 
 impl Lesson {
     pub(super) fn new(repair: Repair, reach: Reach, refused: &Draft<'_>) -> Self {
-        Self { repair, is_trusted: true, reach, fingerprint: reach.fingerprint(refused) }
+        // A limit on the answer may be only what this prompt has left of the context window.
+        let is_cap = matches!(repair, Repair::LowerCap(_));
+        let shortest = if is_cap { refused.length.saturating_sub(SAME_LENGTH) } else { 0 };
+        Self { repair, is_trusted: true, reach, fingerprint: reach.fingerprint(refused), shortest }
     }
 
     pub fn holds_for(&self, draft: &Draft<'_>) -> bool {
-        self.reach.fingerprint(draft) == self.fingerprint
+        draft.length >= self.shortest && self.reach.fingerprint(draft) == self.fingerprint
     }
 }
 
@@ -47,6 +56,13 @@ impl Reach {
                 draft.body.members().map(|(name, json)| (name, json == "true")).collect();
             fields.sort_unstable();
             fields.hash(&mut hasher);
+        }
+        if self.settings {
+            draft
+                .each(Kind::Sampling)
+                .chain(draft.each(Kind::Effort))
+                .for_each(|sent| sent.hash(&mut hasher));
+            draft.body.get("tool_choice").hash(&mut hasher);
         }
         if self.betas {
             (draft.all_betas(), &draft.version, draft.body.get("anthropic_version")).hash(&mut hasher);

@@ -5,7 +5,7 @@ use super::hints::{HINTS, Hint, Kind};
 use super::phrases::{ALLOWED, ONE_OF_TWO, WORD};
 
 /// The word after one of these is the field that is refused.
-const LABELS: &str = "parameter parameters param params property field fields argument arguments supplied key keys name \
+const LABELS: &str = "parameter parameters param params property properties field fields argument arguments supplied key keys name \
                       option support unsupported unknown unrecognized";
 /// A word beside one of these is the subject of its sentence.
 const BEFORE_SUBJECT: &str = "invalid for remove";
@@ -26,8 +26,10 @@ pub(super) struct Word<'t> {
 
 pub(super) fn words(text: &str) -> Vec<Word<'_>> {
     let word = |found: regex::bytes::Match<'_>| {
-        let after = text[..found.start()].chars().next_back();
-        let is_quoted = after.is_some_and(|c| "'\"`[‘“".contains(c));
+        let before = &text[..found.start()];
+        let after = before.chars().next_back();
+        let is_argument = before.strip_suffix('(').is_some_and(|call| call.ends_with(char::is_alphabetic));
+        let is_quoted = is_argument || after.is_some_and(|c| "'\"`[‘“".contains(c));
         Word { text: &text[found.range()], after, is_quoted, has_colon: text[found.end()..].starts_with(':') }
     };
     WORD.regex().find_iter(text.as_bytes()).map(word).collect()
@@ -182,7 +184,7 @@ impl<'d> Fields<'d> {
 /// The keys of a path, without its indexes and what a server puts before them.
 fn segments(path: &str) -> Vec<String> {
     let keys =
-        path.split(['.', '[', ']', '/', ',']).map(plain).filter(|key| key.contains(char::is_alphabetic));
+        path.split(['.', '[', ']', '/', ',', '>']).map(plain).filter(|key| key.contains(char::is_alphabetic));
     keys.skip_while(|key| key == "body" || key.ends_with("request")).take(16).collect()
 }
 

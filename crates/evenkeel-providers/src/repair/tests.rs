@@ -33,8 +33,12 @@ fn each_recorded_refusal_gets_its_repair() {
     let mut wrong = Vec::new();
     for line in include_str!("../../fixtures/refusals.tsv").lines().filter(|line| line.contains('\t')) {
         let [api, sent, said, wanted] = line.split('\t').collect::<Vec<_>>()[..] else { panic!("{line}") };
-        let (after, _) = changed(Api::from_name(api).unwrap(), sent, |draft| diagnose(&error(said), draft));
-        if after != request(if wanted == "same" { sent } else { wanted }) {
+        let (after, lessons) =
+            changed(Api::from_name(api).unwrap(), sent, |draft| diagnose(&error(said), draft));
+        let cuts = lessons.iter().any(|lesson| lesson.repair == Repair::CutAtStops);
+        if after != request(if matches!(wanted, "same" | "cut") { sent } else { wanted })
+            || cuts != (wanted == "cut")
+        {
             wrong.push(format!("{said}\n  gave {after}"));
         }
     }
@@ -43,7 +47,18 @@ fn each_recorded_refusal_gets_its_repair() {
 
 #[test]
 fn a_lesson_holds_only_for_requests_that_would_be_refused_too() {
+    let long = |cap: u32, bytes| format!(r#""max_tokens":{cap},"system":"{}""#, "x".repeat(bytes));
     for (refused, said, alike, unlike) in [
+        (&*long(9000, 50_000), "max_tokens must be at most 312", &*long(500, 60_000), &*long(9000, 9000)),
+        (
+            r#""temperature":0,"top_p":0.9"#,
+            "top_p must be 1 when using greedy sampling",
+            r#""temperature":0,"top_p":0.9"#,
+            r#""temperature":0.7,"top_p":0.9"#,
+        ),
+        (r#""top_p":5"#, "Invalid parameter: top_p", r#""top_p":5"#, r#""top_p":0.5"#),
+        (r#""top_k":-3.0"#, "A top_k of -3 is not allowed", r#""top_k":-3.0"#, r#""top_k":3"#),
+        (r#""stop":["a","b"]"#, "len(stop) > 1 is not supported", r#""stop":["a","b"]"#, r#""stop":["a"]"#),
         (
             r#""service_tier":"flex""#,
             "service_tier `flex` is not available",
@@ -110,6 +125,14 @@ fn an_error_that_quotes_the_callers_words_teaches_nothing() {
 }
 
 #[test]
+fn a_huge_list_of_betas_is_repaired_and_not_kept() {
+    let fields = format!(r#""anthropic_beta":["{}"]"#, "b".repeat(3000));
+    let (after, lessons) =
+        changed(Api::Messages, &fields, |draft| diagnose(&error("invalid beta flag"), draft));
+    assert_eq!((after, lessons[0].is_trusted), (request(""), false));
+}
+
+#[test]
 fn refused_reasoning_is_told_from_a_refused_setting() {
     for (said, is_about_history) in [
         (r#"{"error":{"message":"No.","code":"invalid_encrypted_content"}}"#, true),
@@ -120,6 +143,9 @@ fn refused_reasoning_is_told_from_a_refused_setting() {
         ),
         ("Unable to submit request because Thought signature is not valid.", true),
         ("Item with id 'rs_01' not found. Items are not persisted when `store` is set to false.", true),
+        ("Corrupted thought signature.", true),
+        ("The encrypted content VPy0...8OA= could not be verified.", true),
+        ("reasoning `encrypted_content` was not issued to this caller", true),
         ("adaptive thinking is not supported on this model", false),
         ("The request signature we calculated does not match", false),
     ] {
