@@ -70,12 +70,13 @@ pub enum Extra {
     Pages,
 }
 
-/// The class of service that a call was given, whatever it asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The class of service that a call was given, whatever it asked for. The cheapest comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
     Flex,
     Priority,
     Fast,
+    Ultrafast,
 }
 
 /// The rest of what decides a call's price. Most calls have none of it.
@@ -83,12 +84,14 @@ pub enum Tier {
 pub struct Extras {
     counts: [u32; Extra::Pages as usize + 1],
     pub tier: Option<Tier>,
+    /// It ran in one country only, which costs more.
+    pub is_regional: bool,
     /// The provider has stated no tokens, so these are our guess.
     pub is_estimate: bool,
 }
 
 impl Extras {
-    pub(crate) const NONE: Self = Self { counts: [0; _], tier: None, is_estimate: false };
+    pub(crate) const NONE: Self = Self { counts: [0; _], tier: None, is_regional: false, is_estimate: false };
 
     pub fn get(&self, extra: Extra) -> u64 {
         self.counts[extra as usize].into()

@@ -28,4 +28,4 @@ pub mod stored;
 pub mod stream;
 pub mod translate;
 pub mod unseen;
-mod usage;
+pub mod usage;

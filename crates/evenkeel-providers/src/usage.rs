@@ -110,8 +110,14 @@ pub(super) fn tier(field: Field<'_>) -> Option<Tier> {
         "flex" | "ON_DEMAND_FLEX" => Some(Tier::Flex),
         "priority" | "ON_DEMAND_PRIORITY" => Some(Tier::Priority),
         "fast" => Some(Tier::Fast),
+        "ultrafast" => Some(Tier::Ultrafast),
         _ => None,
     }
+}
+
+/// Whether an `inference_geo` names a place.
+pub fn is_regional(field: Field<'_>) -> bool {
+    plain_text(field).is_some_and(|place| !matches!(place, "" | "global" | "not_available"))
 }
 
 /// The numbers of a usage object, as they were stated.
@@ -136,8 +142,9 @@ impl Stated {
         let mut stated = Self::default();
         members(object, |name, value| match name {
             "service_tier" | "serviceTier" | "trafficType" | "speed" => {
-                stated.extras.tier = stated.extras.tier.or(tier(Some(value)));
+                stated.extras.tier = stated.extras.tier.max(tier(Some(value)));
             }
+            "inference_geo" => stated.extras.is_regional = is_regional(Some(value)),
             "iterations" => stated.add_side_steps(value),
             _ => stated.note(name, value),
         });
@@ -193,6 +200,7 @@ impl Stated {
             self.extras.add(extra, later.extras.get(extra).saturating_sub(self.extras.get(extra)));
         }
         self.extras.tier = later.extras.tier.or(self.extras.tier);
+        self.extras.is_regional |= later.extras.is_regional;
         if later.side_steps != Usage::default() {
             self.side_steps = later.side_steps;
         }

@@ -20,6 +20,28 @@ pub(crate) fn nanos(model: &str, base_url: Option<&str>, usage: Usage, now: Syst
     look_up(model, base_url, usage, now).or_else(|| look_up(model, base_url, plain, now)).map(in_nanos)
 }
 
+/// What `usage` costs where `listed` gives its price, which may know nothing of its tier or its region. A dearer tier
+/// that `listed` prices like the standard one is counted at the most that any provider is known to charge for it.
+pub(crate) fn with_surcharges(model: &str, usage: Usage, listed: impl Fn(Usage) -> Nanos) -> Nanos {
+    let cost = listed(usage);
+    let mut factor = match usage.extras.tier {
+        // Anthropic's priority tier is paid for in advance.
+        Some(Tier::Priority) if model.contains("claude") => 1.0,
+        Some(Tier::Priority | Tier::Fast) => 2.5,
+        Some(Tier::Ultrafast) => 6.0,
+        Some(Tier::Flex) | None => 1.0,
+    };
+    let mut standard = usage;
+    standard.extras.tier = None;
+    if factor > 1.0 && listed(standard) < cost {
+        factor = 1.0;
+    }
+    if usage.extras.is_regional {
+        factor *= 1.1;
+    }
+    if factor > 1.0 { (cost as f64 * factor).round() as Nanos } else { cost }
+}
+
 /// The model's price for plain tokens in prompts up to [`FLAT_UP_TO`], so that most calls need no look-up.
 pub(crate) fn price(model: &str, base_url: Option<&str>, now: SystemTime) -> Option<Price> {
     let provider = look_up(model, base_url, Usage::new(1000, 0), now)?.provider_id;
@@ -78,6 +100,7 @@ fn look_up(model: &str, base_url: Option<&str>, usage: Usage, now: SystemTime) -
             Tier::Flex => "flex",
             Tier::Priority => "priority",
             Tier::Fast => "fast",
+            Tier::Ultrafast => "ultrafast",
         };
         request = request.with_price_context("service_tier", name);
     }

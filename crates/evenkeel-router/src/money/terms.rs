@@ -11,6 +11,7 @@ use evenkeel_core::usage::{Extra, Tier};
 use evenkeel_providers::endpoint::{Api, Purpose, after_version};
 use evenkeel_providers::json::{Field, read};
 use evenkeel_providers::unseen::Unseen;
+use evenkeel_providers::usage::is_regional;
 
 /// The tokens of the largest image, or of some minutes of speech.
 const LARGEST_MEDIUM: u64 = 8192;
@@ -37,6 +38,7 @@ struct Fields<'a> {
     #[serde(alias = "serviceTier")]
     service_tier: Field<'a>,
     speed: Field<'a>,
+    inference_geo: Field<'a>,
     #[serde(borrow, alias = "generationConfig")]
     generation_config: Field<'a>,
     store: Field<'a>,
@@ -75,10 +77,12 @@ pub(crate) async fn of(table: &Table, parsed: &ParsedRequest) -> Terms {
     let mut extras = parsed.peek.extras;
     extras.tier =
         match (read::<String>(fields.service_tier).as_deref(), read::<String>(fields.speed).as_deref()) {
+            (Some("ultrafast"), _) => Some(Tier::Ultrafast),
             (Some("fast"), _) | (_, Some("fast")) => Some(Tier::Fast),
             (Some("priority"), _) => Some(Tier::Priority),
             _ => None,
         };
+    extras.is_regional = is_regional(fields.inference_geo);
     let asks_for = |medium: &str| {
         let wishes = [fields.modalities, fields.generation_config].into_iter().flatten();
         wishes.map(|raw| raw.get().to_ascii_lowercase()).any(|wish| wish.contains(medium))

@@ -54,6 +54,17 @@ mod listed {
             (chat, "gpt-5", &format!(r#"{tokens},"service_tier":"default""#), "0.0225"),
             (chat, "gpt-5", &format!(r#"{tokens},"service_tier":"priority""#), "0.045"),
             (chat, "gpt-5", &format!(r#"{tokens},"service_tier":"flex""#), "0.01125"),
+            // What the table does not list is counted at the highest known surcharge.
+            (chat, "gpt-5", &format!(r#"{tokens},"service_tier":"ultrafast""#), "0.135"),
+            (messages, sonnet, r#""usage":{"input_tokens":10000,"service_tier":"priority"}"#, "0.03"),
+            (
+                messages,
+                sonnet,
+                r#""usage":{"input_tokens":10000,"service_tier":"priority","speed":"fast"}"#,
+                "0.075",
+            ),
+            (messages, sonnet, r#""usage":{"input_tokens":10000,"inference_geo":"us"}"#, "0.033"),
+            (messages, sonnet, r#""usage":{"input_tokens":10000,"inference_geo":"not_available"}"#, "0.03"),
             (
                 "/v1/responses",
                 "gpt-5",
@@ -81,6 +92,28 @@ mod listed {
         ] {
             let answer = reply(200, &format!(r#"{{"content":[],{fields}}}"#));
             assert_eq!(cost(path, &format!(r#"{{"model":"{model}"}}"#), answer).await, dollars, "{fields}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_surcharge_is_reserved_for_a_listed_model_and_for_a_newer_one() {
+        // 100,000 tokens cost $1 at the first one's price, and $1.50 at the second's.
+        for (model, dollars, field) in [
+            ("gpt-5", 5.9, r#""service_tier":"ultrafast""#),
+            ("claude-sonnet-4-5", 1.6, r#""inference_geo":"us""#),
+            ("claude-sonnet-9", 3.0, r#""speed":"fast""#),
+        ] {
+            for (field, calls) in [(r#""n":1"#, 1), (field, 0)] {
+                let limit = SpendLimit::new(dollars, Period::Day).unwrap();
+                let (router, providers) =
+                    scripted(over([tuned("a", |policy| policy.spend_limit(&limit))]), &[&[ok()]]);
+                ask(
+                    &router,
+                    post("/v1/messages", format!(r#"{{"model":"{model}","max_tokens":100000,{field}}}"#)),
+                )
+                .await;
+                assert_eq!(providers.calls().len(), calls, "{model} {field}");
+            }
         }
     }
 

@@ -30,14 +30,17 @@ impl Scope {
         let known = self.known_price()?;
         let price = known.price;
         #[cfg(feature = "prices")]
-        if self.target.settings.price.is_none() && !known.is_guess {
-            use crate::spend::table::{FLAT_UP_TO, nanos};
+        if self.target.settings.price.is_none() {
+            use crate::spend::table::{FLAT_UP_TO, nanos, with_surcharges};
             let is_flat = !price.varies && usage.input <= FLAT_UP_TO && usage.extras == Default::default();
             // A call that used nothing was refused, and so pays no fee either.
             if !is_flat && usage != Usage::default() {
-                let exact =
-                    nanos(&self.model, self.target.base_url.as_deref(), usage, self.target.env.date());
-                return exact.or(Some(price.nanos(usage)));
+                let (address, now) = (self.target.base_url.as_deref(), self.target.env.date());
+                let listed = |usage| {
+                    let exact = if known.is_guess { None } else { nanos(&self.model, address, usage, now) };
+                    exact.unwrap_or(price.nanos(usage))
+                };
+                return Some(with_surcharges(&self.model, usage, listed));
             }
         }
         Some(price.nanos(usage))
