@@ -19,7 +19,7 @@ use super::upstream::repairs::Visit;
 use super::upstream::{Upstream, translation};
 use super::{ParsedRequest, Router, money};
 use evenkeel_core::boxed::boxed;
-use evenkeel_core::pipeline::{Delivery, Plan, Prepared, Progress, RequestId, Scope, drive};
+use evenkeel_core::pipeline::{Delivery, Plan, Prepared, Progress, RequestId, Scope, Waiting, drive};
 use evenkeel_core::policy::request::{Hedging, Terms};
 use evenkeel_core::{CacheUse, Error};
 
@@ -93,7 +93,9 @@ impl Router {
         let mut plan = Plan::new(&scopes, terms, parsed.class, parsed.size);
         plan.priority = parsed.priority;
         plan.set_timeouts(parsed.overrides.timeouts);
+        *context.waiting.lock() = Some(Waiting { deployment: None, since: parsed.arrived });
         let permit = client.wait_turn(&plan).await;
+        *context.waiting.lock() = None;
         context.totals.lock().queued += parsed.arrived.elapsed();
         let permit = Box::new(permit?);
         if permit.has_waited {

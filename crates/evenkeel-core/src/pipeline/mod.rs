@@ -37,6 +37,7 @@ pub use client::{Client, NamedClient};
 pub use context::AttemptRecord;
 pub use context::RequestContext;
 pub use context::RequestId;
+pub use context::Waiting;
 pub use drive::Delivery;
 pub use drive::{Plan, Prepared, drive};
 pub use env::Env;
