@@ -26,6 +26,11 @@ pub(super) fn input_tokens(body: &[u8]) -> u64 {
     text_tokens(text_bytes) + files * TOKENS_PER_FILE
 }
 
+/// The length of a plain text with the same estimate as `body`.
+pub(super) fn bytes_paid_for(body: &[u8]) -> usize {
+    input_tokens(body) as usize * BYTES_PER_TOKEN
+}
+
 /// Some encoders write `/` as `\/`, and wrap lines with `\n`.
 fn is_base64(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/' | b'=' | b'-' | b'_' | b'\\')

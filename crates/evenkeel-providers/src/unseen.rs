@@ -2,6 +2,7 @@
 
 use serde_json::value::RawValue;
 
+use crate::estimate::bytes_paid_for;
 use crate::json::{Field, items, members, object, plain_text, read};
 use crate::stored::scan::{SEALED_REASONING, strings};
 use crate::stored::{State, state, unescaped};
@@ -52,9 +53,14 @@ impl Unseen {
         let has = |word: &str| memchr::memmem::find(body, word.as_bytes()).is_some();
         // Anthropic and Bedrock give images and documents the same `source`.
         let mut sources = 0;
+        let mut text_bytes = body.len();
         strings(body, |owner, key, value| {
             let (owner, key) = (unescaped(owner), unescaped(key));
-            match (&*owner, &*key, state(&owner, &key, value)) {
+            let state = state(&owner, &key, value);
+            if state.is_some() || holds_media(&owner, &key) {
+                text_bytes -= value.len();
+            }
+            match (&*owner, &*key, state) {
                 (b"", b"previous_response_id" | b"previous_interaction_id", _)
                 | (b"", b"cachedContent" | b"cached_content", _) => self.sized.push(value.into()),
                 (_, _, Some(State::Stored)) => self.add(u64::MAX),
@@ -77,6 +83,8 @@ impl Unseen {
                 _ => {}
             }
         });
+        // The estimate takes any long base64 for a file, but in a text or a tool's arguments it is billed as text.
+        self.add(text_bytes.saturating_sub(bytes_paid_for(body)) as u64);
         if sources > 0 && ["\"document\"", "\"video\"", "\"audio\""].into_iter().any(has) {
             self.add(u64::MAX);
         }
@@ -120,6 +128,15 @@ impl Unseen {
         }
         self.states_tool_runs = stated.is_some() || !has_open_ended;
         self.tool_runs = self.tool_runs.min(MOST_RUNS);
+    }
+}
+
+/// Whether the string at this key is a file's content or address. The owner of `data` is its object's type.
+fn holds_media(owner: &[u8], key: &[u8]) -> bool {
+    match key {
+        b"data" => owner != b"text",
+        b"bytes" | b"file_data" | b"images" | b"url" => true,
+        _ => key.ends_with(b"_url"),
     }
 }
 

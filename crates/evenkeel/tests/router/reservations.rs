@@ -29,8 +29,20 @@ async fn a_call_is_sent_only_if_all_that_it_may_read_is_paid_for() {
     let dense = format!(r#""input":"{}""#, "9 ".repeat(5000));
     let sealed =
         format!(r#""input":[{{"type":"reasoning","id":"rs_1","encrypted_content":"{}"}}]"#, "x".repeat(500));
+    let blob = "iVBORw0K".repeat(12_500);
+    let pasted = format!(r#""input":"What is wrong with <img src='data:image/png;base64,{blob}'>?""#);
+    let part = |part: String| format!(r#""messages":[{{"content":[{{{part}}}]}}]"#);
+    let argument = part(format!(r#""type":"tool_use","input":{{"data":"{blob}"}}"#));
+    let text_document = part(format!(r#""source":{{"type":"text","data":"{blob}"}}"#));
+    let image = part(format!(r#""image_url":{{"url":"data:image/png;base64,{blob}"}}"#));
+    let source = part(format!(r#""source":{{"type":"base64","media_type":"image/png","data":"{blob}"}}"#));
     for (path, fields, tokens) in [
         (responses, &*dense, 10_000),
+        (responses, &*pasted, 100_000),
+        (messages, &*argument, 100_000),
+        (messages, &*text_document, 100_000),
+        (chat, &*image, 16_000),
+        (messages, &*source, 16_000),
         (responses, r#""previous_response_id":"resp_unknown""#, WINDOW),
         (responses, r#""conversation":"conv_1""#, WINDOW),
         (responses, r#""input":[{"type":"reasoning","id":"rs_unknown"}]"#, WINDOW),
