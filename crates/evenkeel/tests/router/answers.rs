@@ -270,10 +270,15 @@ async fn only_a_whole_answer_is_cached_and_an_unfinished_one_counts_as_failed() 
         let flowing = events([text(CHAT.token), Piece::Wait(10), text(&stream)]);
         for (step, streams) in [(reply(200, &document), false), (flowing, true)] {
             let (router, providers, outcomes) = watched(&[&[step]]);
+            let mut calls = Vec::new();
             for _ in 0..2 {
-                assert!(ask(&router, question(CHAT.path, streams)).await.body.contains(reason));
+                let got = ask(&router, question(CHAT.path, streams)).await;
+                assert!(got.body.contains(reason), "{reason}: {got:?}");
+                calls.push(providers.calls().len());
             }
-            assert_eq!(providers.calls().len(), if is_cached { 1 } else { 2 }, "{reason}");
+            // An answer that its provider voids is also asked for again, unless it has begun to flow.
+            let is_retried = reason == "schema_enforcement_failed" && !streams;
+            assert_eq!((calls[0] > 1, calls[1] == calls[0]), (is_retried, is_cached), "{reason}");
             assert_eq!(*outcomes.lock(), [is_answered; 2], "{reason}");
         }
     }
