@@ -8,7 +8,6 @@
 )]
 
 mod api;
-pub mod batch_usage;
 pub mod batches;
 pub mod dialect;
 pub mod ending;

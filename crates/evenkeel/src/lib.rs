@@ -26,7 +26,7 @@
 //! | pace a poller or a reconnecting stream | [`RetryState`] | |
 //! | classify a provider's reply, and follow its rate-limit headers | `Error::from_response`, `Attempt::report_headers` | `http` |
 //! | do all of that for raw HTTP requests | `router::Router` | `router` |
-//! | fall back to a deployment that speaks another API | `router::Deployment::translate_to` | `translate` |
+//! | fall back to a deployment that speaks another API | `router::Deployment::translate_to` | `router` |
 //! | share limits, pauses and breakers between processes | `Fleet` | `fleet` |
 //! | read a reply into a checked type | `output::Validator` | `json` |
 //! | run a tool once, however often its turn is repeated | `tools::Ledger` | `json`, `sqlite` or `postgres` |

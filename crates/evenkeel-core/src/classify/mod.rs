@@ -6,7 +6,7 @@
 mod codes;
 mod envelope;
 mod matcher;
-mod quota;
+mod rate_limit_headers;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -23,7 +23,7 @@ use crate::{Error, ErrorKind};
 pub use envelope::Complaint;
 use envelope::Envelope;
 use matcher::Evidence;
-pub(crate) use quota::quota_readings;
+pub(crate) use rate_limit_headers::quota_readings;
 pub use wait::parse_duration;
 
 const MAX_MESSAGE_CHARS: usize = 500;

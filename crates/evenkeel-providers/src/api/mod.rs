@@ -53,7 +53,13 @@ impl Api {
 
     /// Its name in the config file and in headers.
     pub fn as_str(self) -> &'static str {
-        ["chat", "responses", "messages", "gemini", "embeddings"][self as usize]
+        match self {
+            Self::Chat => "chat",
+            Self::Responses => "responses",
+            Self::Messages => "messages",
+            Self::Gemini => "gemini",
+            Self::Embeddings => "embeddings",
+        }
     }
 
     /// The API that [`as_str`](Self::as_str) gives this name.

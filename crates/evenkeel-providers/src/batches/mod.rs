@@ -5,6 +5,7 @@ mod openai;
 mod results;
 #[cfg(test)]
 mod tests;
+pub mod usage;
 
 use std::io::{self, Write};
 

@@ -9,7 +9,7 @@ use evenkeel_core::Usage;
 use evenkeel_core::pipeline::billing::Bill;
 use evenkeel_core::pipeline::{KeyOwner, RequestContext, Scope, Target};
 use evenkeel_core::spend::Ledger;
-use evenkeel_providers::batch_usage::each_usage;
+use evenkeel_providers::batches::usage::each_usage;
 use evenkeel_providers::endpoint::Purpose;
 use evenkeel_providers::stored::listing::id_of;
 use evenkeel_providers::stored::{State, identity, ids_in_path, results_in};
