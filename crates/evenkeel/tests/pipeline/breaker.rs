@@ -78,7 +78,7 @@ async fn an_impatient_caller_does_not_open_it_on_everyone_else() {
 
 #[tokio::test(start_paused = true)]
 async fn each_attempt_counts_and_nobody_backs_off_for_an_open_breaker() {
-    let pipeline = policy("main").max_attempts(9).min_throughput(3).build().unwrap();
+    let pipeline = fixed("main").max_attempts(9).min_throughput(3).build().unwrap();
     let llm = Llm::new([Fail(ServerError)]);
     assert_eq!((failure(llm.through(&pipeline).await), llm.now()), ((CircuitOpen, 3), 2));
 }

@@ -263,6 +263,7 @@ async fn only_a_whole_answer_is_cached_and_an_unfinished_one_counts_as_failed() 
         ("content_filter", false, true),
         ("model_length", false, false),
         ("server_timeout", false, false),
+        ("schema_enforcement_failed", false, false),
     ] {
         let document =
             json!({"choices": [{"message": {"content": "Hi"}, "finish_reason": reason}]}).to_string();
