@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from batch_benchmark import PLAIN_REPLY, provider
+from batch_rig import PLAIN_REPLY, provider
 
 LIMIT = 8
 LEAST_USE = 0.9
