@@ -1,11 +1,10 @@
-"""Measures what the gateway costs, on loopback. docs/reference/performance.md has the method and the figures.
+"""Measures what the gateway costs, on loopback. docs/reference/measurements.md has the method and the figures.
 
-Run it on an idle Linux machine with two cores or more, nginx and wrk, after `cargo build --release`.
+Run it on an idle Linux machine with two cores or more, nginx, wrk and openssl, after `cargo build --release`.
 """
 
 import argparse
 import asyncio
-import contextlib
 import itertools
 import json
 import os
@@ -15,72 +14,99 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import median
-from urllib.request import Request, urlopen
 
-from gateway_rig import ANSWER, CHAT, OPENING, STREAM, Rig, Server, canned, request
+from gateway_rig import ANSWER, CHAT, MESSAGES_ANSWER, MESSAGES_STREAM, OPENING, STREAM, Rig, Server, canned, request
 
 ROUNDS = 5
+LOADS = {"1 KB prompt": (1_000, False), "120 KB prompt": (120_000, False), "short stream": (1_000, True)}
+
+
+def compare(rig: Rig, name: str, gateway: Server, peer_name: str, peer: Server, body: str) -> None:
+    """Prints the CPU for each call. The two take turns, so that a noisy moment hits both."""
+    rounds = [(rig.microseconds(gateway, body), rig.microseconds(peer, body)) for _ in range(ROUNDS)]
+    ours, theirs = map(median, zip(*rounds, strict=True))
+    print(f"{name}: {ours:.1f} us, {peer_name} {theirs:.1f} us, ratio {median(a / b for a, b in rounds):.2f}")
 
 
 def calls(rig: Rig) -> None:
-    """CPU for each call, beside nginx's. The two take turns, so that a noisy moment hits both."""
-    loads = {"1 KB prompt": (1_000, False), "120 KB prompt": (120_000, False), "short stream": (1_000, True)}
-    for name, (size, streams) in loads.items():
+    for name, (size, streams) in LOADS.items():
         with (
             rig.provider(STREAM if streams else ANSWER) as provider,
             rig.gateway(provider.port) as gateway,
             rig.plain_proxy(provider.port) as nginx,
         ):
-            body = request(size, streams)
-            rounds = [(rig.microseconds(gateway, body), rig.microseconds(nginx, body)) for _ in range(ROUNDS)]
-        ours, theirs = map(median, zip(*rounds, strict=True))
-        print(f"{name}: {ours:.1f} us, nginx {theirs:.1f} us, ratio {median(a / b for a, b in rounds):.2f}")
+            compare(rig, name, gateway, "nginx", nginx, request(size, streams))
 
 
-def company(rig: Rig, provider: int, clients: int, members: int) -> str:
-    """Config for named clients that each have every limit, the access log, and a pool if there are several members."""
-    limits = "concurrency = 1000\nrequests_per_minute = 100000000\nspend = { limit = 1000000 }\n"
-    os.environ.update({f"CLIENT_{n}": f"ck-{n}" for n in range(clients)})
+def tls(rig: Rig) -> None:
+    """The provider is reached over TLS 1.3: by the gateway with HTTP/2, and by nginx with HTTP/1.1, its only way."""
+    trust = f"[server]\nextra_ca_file = '{rig.certificate}'\n"
+    for name, (size, streams) in LOADS.items():
+        with (
+            rig.tls_provider(STREAM if streams else ANSWER, "HTTP/2.0") as ours,
+            rig.tls_provider(STREAM if streams else ANSWER, "HTTP/1.1") as theirs,
+            rig.gateway(ours.port, more=trust, scheme="https") as gateway,
+            rig.plain_proxy(theirs.port, "https") as nginx,
+        ):
+            compare(rig, name, gateway, "nginx", nginx, request(size, streams))
+
+
+def translated(rig: Rig) -> None:
+    """The gateway translates Chat Completions to Messages and back, and nginx only passes the bytes."""
+    for name, (size, streams) in LOADS.items():
+        with (
+            rig.provider(MESSAGES_STREAM if streams else MESSAGES_ANSWER) as provider,
+            rig.gateway(provider.port, more="translate_to = 'messages'\n") as gateway,
+            rig.plain_proxy(provider.port) as nginx,
+        ):
+            compare(rig, name, gateway, "nginx", nginx, request(size, streams))
+
+
+def pool(provider: int, members: int) -> str:
+    """Config for a pool of `main` and others like it."""
     names = ["main", *(f"other-{n}" for n in range(1, members))]
-    return "".join(
-        [
-            *(f"[deployments.{name}]\nbase_url = 'http://127.0.0.1:{provider}/v1'\n" for name in names[1:]),
-            *(f"[clients.team-{n}]\nkey_env = 'CLIENT_{n}'\n{limits}" for n in range(clients)),
-            f"[routes.'*']\ndeployments = [{names}]\n[server]\naccess_log = '{rig.folder}/access.jsonl'\n",
-        ]
-    )
+    others = "".join(f"[deployments.{name}]\nbase_url = 'http://127.0.0.1:{provider}/v1'\n" for name in names[1:])
+    return f"{others}[routes.'*']\ndeployments = [{names}]\n"
+
+
+def pools(rig: Rig) -> None:
+    with rig.provider(ANSWER) as provider, rig.gateway(provider.port) as plain:
+        for members in (8, 100):
+            with rig.gateway(provider.port, more=pool(provider.port, members)) as gateway:
+                compare(rig, f"a pool of {members}", gateway, "one deployment", plain, request(1_000))
+
+
+def clients(count: int, settings: str = "") -> str:
+    """Config for named clients, whose usage goes in the ledger."""
+    os.environ.update({f"CLIENT_{n}": f"ck-{n}" for n in range(count)})
+    return "".join(f"[clients.team-{n}]\nkey_env = 'CLIENT_{n}'\n{settings}" for n in range(count))
+
+
+def limited_clients(rig: Rig, count: int) -> str:
+    """Config for named clients that each have every limit, and the access log."""
+    limits = "concurrency = 1000\nrequests_per_minute = 100000000\nspend = { limit = 1000000 }\n"
+    return f"{clients(count, limits)}[server]\naccess_log = '{rig.folder}/access.jsonl'\n"
+
+
+def compare_with_default(rig: Rig, configs: dict[str, str]) -> None:
+    """Prints what each config adds to a 1 KB call: in CPU under load, and in time to one call after another."""
+    body = request(1_000)
+    with rig.provider(ANSWER) as provider, rig.gateway(provider.port) as plain:
+        for name, config in configs.items():
+            with rig.gateway(provider.port, more=config) as gateway:
+                compare(rig, name, gateway, "the default config", plain, body)
+                turns = [[1000 / rig.answered(one, body, 1) for one in (gateway, plain)] for _ in range(2)]
+                added, most = median(a - b for a, b in turns), rig.answered(gateway, body, 64)
+            print(f"{name}: {added:.2f} ms added to a call, and {most} calls a second")
 
 
 def teams(rig: Rig) -> None:
-    """What named clients, the access log and pools add to a 1 KB call."""
-    sizes = [(5, 1), (1000, 1), (5, 8), (1000, 100)]
-    with rig.provider(ANSWER) as provider, contextlib.ExitStack() as stack:
-        configs = ["", *(company(rig, provider.port, *size) for size in sizes)]
-        gateways = [stack.enter_context(rig.gateway(provider.port, more=config)) for config in configs]
-        rounds = [[rig.microseconds(gateway, request(1_000)) for gateway in gateways] for _ in range(ROUNDS)]
-    for at, (clients, members) in enumerate(sizes, 1):
-        cost, ratio = median(turn[at] for turn in rounds), median(turn[at] / turn[0] for turn in rounds)
-        print(f"clients: {clients}, deployments: {members}: {cost:.1f} us, {ratio:.2f} times the default config")
+    configs = {f"{count} named clients with the ledger": clients(count) for count in (5, 1000)}
+    compare_with_default(rig, configs | {"1000 with every limit and the access log": limited_clients(rig, 1000)})
 
 
 def limit(rig: Rig) -> None:
-    """What a spend limit in a state file adds to one call at a time, and how many calls a second it allows."""
-    script, seconds = f"wrk.body = [[{request(1_000)}]]", 2
-
-    def rate(gateway: Server, connections: int) -> float:
-        requests, errors = rig.load(gateway, script, seconds, connections)
-        if errors:
-            raise SystemExit(f"{errors} of {requests} calls failed")
-        return requests / seconds
-
-    with (
-        rig.provider(ANSWER) as provider,
-        rig.gateway(provider.port) as free,
-        rig.gateway(provider.port, more="[spend]\nlimit = 1000000\n") as limited,
-    ):
-        added = median(1000 / rate(limited, 1) - 1000 / rate(free, 1) for _ in range(ROUNDS))
-        most = median(rate(limited, 64) for _ in range(ROUNDS))
-    print(f"a spend limit adds {added:.2f} ms to a call, and allows {most:.0f} calls a second")
+    compare_with_default(rig, {"a spend limit in a state file": "[spend]\nlimit = 1000000\n"})
 
 
 def threads(rig: Rig) -> None:
@@ -137,12 +163,11 @@ def translation(rig: Rig) -> None:
     }
     for (shape, make), mebibytes in itertools.product(shapes.items(), (1, 10, 50)):
         messages = make(mebibytes << 20)
-        body = json.dumps({"model": "m", "max_tokens": 9, "messages": messages}, separators=(",", ":")).encode()
+        body = json.dumps({"model": "m", "max_tokens": 9, "messages": messages}, separators=(",", ":"))
         settings = "translate_to = 'chat'\nprice = { input = 1, output = 1 }\n"
         with rig.provider(ANSWER) as provider, rig.gateway(provider.port, more=settings) as gateway:
             idle, cpu = gateway.mebibytes(), gateway.cpu_seconds()
-            call = Request(f"http://127.0.0.1:{gateway.port}/v1/messages", body, {"content-type": "application/json"})
-            urlopen(call).close()
+            gateway.call("/v1/messages", body)
             grown, cpu = gateway.peak_mebibytes() - idle, gateway.cpu_seconds() - cpu
         print(f"{mebibytes} MiB in {shape}: {cpu * 1000:.0f} ms of CPU, {grown:.0f} MiB more at the peak")
 
@@ -222,8 +247,8 @@ def soak(rig: Rig) -> None:
     member = "forward_key = true\ntranslate_to = 'chat'\nresume_with = 'prefix'\nprice = { input = 1, output = 1 }\n"
 
     def settings(provider: int) -> str:
-        pooled = company(rig, provider, 50, 3).replace("/v1'\n", f"/v1'\n{member}")
-        racing = pooled.replace("[server]", "hedge_after = '10ms'\n[server]")
+        pooled = pool(provider, 3).replace("/v1'\n", f"/v1'\n{member}")
+        racing = f"{pooled}hedge_after = '10ms'\n{limited_clients(rig, 50)}"
         return f"{member}{racing}[retry]\ndelay = '1ms'\n[cache]\nmax_size = '16MiB'\n"
 
     with (
@@ -239,16 +264,20 @@ def soak(rig: Rig) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (calls, teams, limit, threads, bodies, translation, idle, streams, soak)}
+    usual = (calls, tls, translated, pools, teams, limit, threads, bodies, translation, idle, streams)
+    parts = {part.__name__: part for part in (*usual, soak)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=parts)
+    parser.add_argument("part", nargs="?", choices=parts, help="by default, all but soak")
     parser.add_argument("--binary", type=Path, default=Path("target/release/evenkeel"))
     arguments = parser.parse_args()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_STATE_HOME"] = folder
-        parts[arguments.part](Rig(arguments.binary, Path(folder)))
+        rig = Rig(arguments.binary, Path(folder))
+        for part in [parts[arguments.part]] if arguments.part else usual:
+            print(f"== {part.__name__}", flush=True)
+            part(rig)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The processes that the gateway's benchmark runs, and what can be read off them on Linux."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -11,10 +12,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 CHAT = "/v1/chat/completions"
 # Every call has a key, as an SDK's does.
-KEYED = 'wrk.headers["authorization"] = "Bearer ck-0"'
+KEY = "Bearer ck-0"
+KEYED = f'wrk.headers["authorization"] = "{KEY}"'
 
 
 def event(delta: dict[str, str], finish: str | None = None) -> str:
@@ -34,9 +37,34 @@ ANSWER = json.dumps(
 )
 
 
+def messages_event(kind: str, **fields: object) -> str:
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
+
+
+MESSAGE = {"id": "msg_1", "type": "message", "role": "assistant", "model": "claude-sonnet-4-5"}
+MESSAGES_STREAM = "".join(
+    [
+        messages_event("message_start", message={**MESSAGE, "content": [], "usage": {"input_tokens": 250}}),
+        messages_event("content_block_start", index=0, content_block={"type": "text", "text": ""}),
+        messages_event("content_block_delta", index=0, delta={"type": "text_delta", "text": " word"}) * 12,
+        messages_event("content_block_stop", index=0),
+        messages_event("message_delta", delta={"stop_reason": "end_turn"}, usage={"output_tokens": 12}),
+        messages_event("message_stop"),
+    ]
+)
+MESSAGES_ANSWER = json.dumps(
+    {
+        **MESSAGE,
+        "content": [{"type": "text", "text": "word " * 80}],
+        "stop_reason": "end_turn",
+        "usage": {"input_tokens": 250, "output_tokens": 80},
+    }
+)
+
+
 def canned(status: int, text: str) -> str:
     """nginx directives that answer with `text`."""
-    kind = "text/event-stream" if text.startswith("data:") else "application/json"
+    kind = "text/event-stream" if text.startswith(("data:", "event:")) else "application/json"
     return f"default_type {kind}; return {status} '{text}';"
 
 
@@ -52,6 +80,11 @@ class Server:
     pid: int
     port: int
 
+    def call(self, path: str, body: str) -> None:
+        headers = {"content-type": "application/json", "authorization": KEY}
+        with urlopen(Request(f"http://127.0.0.1:{self.port}{path}", body.encode(), headers)) as reply:
+            reply.read()
+
     def cpu_seconds(self) -> float:
         threads = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
         return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
@@ -65,6 +98,9 @@ class Server:
 
     def descriptors(self) -> int:
         return len(os.listdir(f"/proc/{self.pid}/fd"))
+
+
+Running = contextlib.AbstractContextManager[Server]
 
 
 @dataclass
@@ -95,27 +131,47 @@ class Rig:
             child.kill()
             child.wait()
 
-    def nginx(self, cores: str, server: str, http: str = "") -> contextlib.AbstractContextManager[Server]:
+    @functools.cached_property
+    def certificate(self) -> Path:
+        """A file with a key and a certificate for 127.0.0.1, which vouches for itself."""
+        path = self.folder / "certificate.pem"
+        flags = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=provider -keyout - -out -"
+        extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+        command = f"openssl req {flags} {extensions}".split()
+        path.write_bytes(subprocess.run(command, check=True, capture_output=True).stdout)
+        return path
+
+    def nginx(self, cores: str, server: str, http: str = "", listen: str = "") -> Running:
         config = f"""
             daemon off; master_process off; pid {self.folder}/PORT.pid; events {{ worker_connections 32768; }}
             http {{
                 access_log off; keepalive_requests 1000000000; client_max_body_size 0; client_body_buffer_size 256k;
                 {http}
-                server {{ listen 127.0.0.1:PORT backlog=4096; {server} }}
+                server {{ listen 127.0.0.1:PORT backlog=4096 {listen}; {server} }}
             }}"""
         return self.start(cores, ["nginx", "-e", "stderr", "-c"], config)
 
-    def provider(self, text: str) -> contextlib.AbstractContextManager[Server]:
+    def provider(self, text: str) -> Running:
         return self.nginx("0", canned(200, text))
 
-    def plain_proxy(self, provider: int) -> contextlib.AbstractContextManager[Server]:
-        pool = f"upstream provider {{ server 127.0.0.1:{provider}; keepalive 256; keepalive_requests 1000000000; }}"
-        passing = 'proxy_pass http://provider; proxy_http_version 1.1; proxy_set_header Connection "";'
-        return self.nginx("1", f"location / {{ {passing} proxy_buffering off; }}", pool)
+    def tls_provider(self, text: str, protocol: str) -> Running:
+        """Refuses any other `protocol`. Its mirror makes it read the whole body, which HTTP/2 would let it skip."""
+        server = f"""
+            ssl_certificate {self.certificate}; ssl_certificate_key {self.certificate}; ssl_protocols TLSv1.3;
+            if ($server_protocol != {protocol}) {{ return 505; }}
+            location / {{ mirror /read; try_files /none @answer; }}
+            location = /read {{ return 204; }}
+            location @answer {{ {canned(200, text)} }}"""
+        return self.nginx("0", server, listen="ssl http2")
 
-    def gateway(self, provider: int, cores: str = "1", more: str = "") -> contextlib.AbstractContextManager[Server]:
+    def plain_proxy(self, provider: int, scheme: str = "http") -> Running:
+        pool = f"upstream provider {{ server 127.0.0.1:{provider}; keepalive 256; keepalive_requests 1000000000; }}"
+        passing = f'proxy_pass {scheme}://provider; proxy_http_version 1.1; proxy_set_header Connection "";'
+        return self.nginx("1", f"location / {{ {passing} proxy_buffering off; proxy_ssl_protocols TLSv1.3; }}", pool)
+
+    def gateway(self, provider: int, cores: str = "1", more: str = "", scheme: str = "http") -> Running:
         """`more` goes on in the table of the deployment `main`."""
-        config = f"[deployments.main]\nbase_url = 'http://127.0.0.1:{provider}/v1'\n"
+        config = f"[deployments.main]\nbase_url = '{scheme}://127.0.0.1:{provider}/v1'\n"
         return self.start(cores, [str(self.binary), "serve", "--listen", "127.0.0.1:PORT", "--config"], config + more)
 
     def load(self, target: Server, script: str, seconds: int, connections: int = 32) -> tuple[int, int]:
@@ -130,16 +186,23 @@ class Rig:
         requests, errors = (re.findall(pattern, report) for pattern in (r"(\d+) requests in", r"responses: (\d+)"))
         return int(requests[0]), sum(map(int, errors))
 
+    def answered(self, target: Server, body: str, connections: int) -> int:
+        """The calls that `target` answers in a second. None may fail."""
+        requests, errors = self.load(target, f"wrk.body = [[{body}]]", 1, connections)
+        if errors or not requests:
+            raise SystemExit(f"{errors} of {requests} calls failed")
+        return requests
+
     def microseconds(self, target: Server, body: str, connections: int = 32) -> float:
         """The CPU time that `target` takes for each call."""
         return self.microseconds_together([target], body, connections)
 
     def microseconds_together(self, targets: list[Server], body: str, connections: int = 32) -> float:
         """The CPU time for each call, of `targets` that share the connections."""
+        # A gateway's first call loads the price table.
+        for target in targets:
+            target.call(CHAT, body)
         before, each = sum(target.cpu_seconds() for target in targets), connections // len(targets)
         with ThreadPoolExecutor() as pool:
-            counts = pool.map(lambda target: self.load(target, f"wrk.body = [[{body}]]", 2, each), targets)
-            requests, errors = map(sum, zip(*counts, strict=True))
-        if errors:
-            raise SystemExit(f"{errors} of {requests} calls failed")
-        return (sum(target.cpu_seconds() for target in targets) - before) / int(requests) * 1e6
+            requests = sum(pool.map(lambda target: self.answered(target, body, each), targets))
+        return (sum(target.cpu_seconds() for target in targets) - before) / requests * 1e6
