@@ -213,8 +213,9 @@ fn output_price(router: &Router, line: &Line, call: &Estimate) -> f64 {
         (tokens != 0.0).then_some((call.typical_cost? - call.declared_cost?) / tokens)
     };
     let without_limit = || {
-        let model = Members::parse(str::from_utf8(&line.body).ok()?).ok()?.get("model");
-        let body = object(model.map(|model| ("model", model.get()))).into();
+        let members = Members::parse(str::from_utf8(&line.body).ok()?).ok()?;
+        let priced_by = ["model", "service_tier"].into_iter();
+        let body = object(priced_by.filter_map(|name| Some((name, members.get(name)?.get())))).into();
         slope(&request(&Line { body, ..line.clone() }).and_then(|request| router.estimate(request)).ok()?)
     };
     slope(call).or_else(without_limit).unwrap_or(0.0)

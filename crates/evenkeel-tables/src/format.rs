@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::text::cannot_read;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -68,8 +70,9 @@ pub(crate) fn is_gzip(path: &Path) -> bool {
 
 /// Refuses a file that would otherwise be read as CSV for want of a known ending.
 pub fn ensure_known_format(path: &Path) -> Result<()> {
+    let metadata = path.metadata().with_context(|| cannot_read(path))?;
     ensure!(
-        path.is_dir() || Format::of_input(path).is_some(),
+        metadata.is_dir() || Format::of_input(path).is_some(),
         "{} is not a folder, or in a format that evenkeel knows. A table's name must end in .csv, .tsv, .xlsx, .xlsm, \
          .parquet, .json, .jsonl or .ndjson, with .gz after that if it is compressed",
         path.display()

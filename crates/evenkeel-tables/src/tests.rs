@@ -323,12 +323,16 @@ fn each_way_to_save_json_or_to_compress_a_table_reads_like_the_plain_one() {
         ("in.json", lines),
         ("in.json", list),
         ("in.json", columns),
+        ("in.json", br#"{"text": ["NaN \"}]", "b"], "x": [NaN, [-Infinity, null]]}"#),
         ("in.JSON.GZ", &gzip(list)),
         ("in.jsonl.gz", &in_two_members),
     ] {
         assert_eq!(text(name, input, "csv"), expected, "{name}");
     }
     assert_eq!(text("in.json", br#"{"text": {"7": "a"}}"#, "csv"), "text,index,n\na,7,1\n");
+    for one_row in [&br#"{"text": [{}, {}]}"#[..], br#"{"text": [1, 2], "x": [3]}"#] {
+        assert_eq!(text("in.json", one_row, "csv").lines().count(), 2);
+    }
 }
 
 #[test]

@@ -114,6 +114,7 @@ pub async fn run(runner: &Runner, options: &JobOptions, query: impl Query) -> Re
 
     let plan = Plan {
         name: job_name(runner, options, &*query)?,
+        is_anonymous: options.is_temporary,
         digest: format!("{TABLE_DIGEST}{:032x}:", u128::from_be_bytes(query.identity().bytes())),
         reuse: if options.job.is_none() { Reuse::AnyJobsAnswers } else { Reuse::OwnAnswers },
         may_change: true,

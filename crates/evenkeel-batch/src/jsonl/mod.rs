@@ -67,6 +67,7 @@ pub async fn run(runner: &Runner, options: RunOptions) -> Result<u8> {
     };
     let plan = Plan {
         name,
+        is_anonymous: false,
         digest: digest.clone(),
         reuse: Reuse::EarlierVersions,
         may_change: options.update,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use evenkeel_display::count;
-use evenkeel_queue::store::{BatchTarget, Revision, Standing, Wanted};
+use evenkeel_queue::store::{BatchTarget, JobId, Revision, Standing, Wanted};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Pipeline, RowMap, Slot, Source};
@@ -28,6 +28,8 @@ pub struct Loaded {
     pub batch_targets: BTreeSet<BatchTarget>,
     /// A deployment that it cannot send them to.
     pub lacks_batch_api: Option<String>,
+    /// Another job that has one of those rows in a provider's batch.
+    pub submitted_by: Option<JobId>,
 }
 
 /// Of rows.
@@ -74,6 +76,7 @@ impl Pipeline<'_> {
             other_source: None,
             batch_targets: BTreeSet::new(),
             lacks_batch_api: None,
+            submitted_by: None,
         };
         while let Some((rows, _stored)) = groups.recv().await {
             let outline = |row: &Wanted| {
@@ -104,6 +107,7 @@ impl Pipeline<'_> {
                         Err(deployment) => loaded.lacks_batch_api = Some(deployment.into()),
                     }
                 }
+                loaded.submitted_by = loaded.submitted_by.or(placed.submitted_by);
                 if let Some(earlier) = placed.other_source {
                     loaded.other_source.get_or_insert_with(|| (earlier, sources.to_string()));
                 }

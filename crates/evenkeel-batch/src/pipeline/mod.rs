@@ -15,9 +15,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use evenkeel_display::{counted, harmless};
-use evenkeel_queue::store::{Identity, Job, Line, Location, Reuse, Revision, Store, Terms, Totals, Wanted};
+use evenkeel_queue::store::{
+    Identity, Job, JobId, Line, Location, Reuse, Revision, Store, Terms, Totals, Wanted,
+};
 use evenkeel_queue::worker::{Ending, Policy, Task};
 use evenkeel_tables::WholeFile;
 
@@ -76,6 +78,8 @@ pub(crate) struct Drafts {
 /// How a job is run.
 pub(crate) struct Plan {
     pub name: JobName,
+    /// The name is made from the input, so an earlier version of that had another.
+    pub is_anonymous: bool,
     /// Stands for a file of requests, or for what is asked of a table.
     pub digest: String,
     pub reuse: Reuse,
@@ -134,10 +138,21 @@ async fn open_store(runner: &Runner, sink: &dyn Sink) -> Result<(Store, Option<t
 impl Pipeline<'_> {
     async fn run(&self, source: Arc<dyn Source>, sink: Box<dyn Sink>) -> Result<u8> {
         let Self { runner, plan, store } = self;
-        let mut forecast = self.forecast(&*source).await.map_err(|error| store.blame(error))?;
-        let mut revision = self.revise(&*source).await.map_err(|error| store.blame(error))?;
-        let loaded =
-            self.load(&mut revision, source, RowMap::beside(sink.paths()[0])?, forecast.as_mut()).await?;
+        let blame = |error| store.blame(error);
+        let (forecast, revision, loaded) = loop {
+            let mut forecast = self.forecast(&*source).await.map_err(blame)?;
+            let mut revision = self.revise(&*source).await.map_err(blame)?;
+            let row_map = RowMap::beside(sink.paths()[0])?;
+            let loaded = self.load(&mut revision, source.clone(), row_map, forecast.as_mut()).await?;
+            match loaded.submitted_by.filter(|_| !runner.dry_run) {
+                // A job with batches of its own goes on, or two jobs could each wait for the other.
+                Some(other) if !revision.has_submitted().await.map_err(blame)? => {
+                    drop(revision);
+                    self.take_over(other).await?;
+                }
+                _ => break (forecast, revision, loaded),
+            }
+        };
         self.tell_changes(&revision, &loaded)?;
         if let Some(forecast) = forecast.as_ref().filter(|_| runner.dry_run) {
             if let Some(deployment) = &loaded.lacks_batch_api {
@@ -151,12 +166,28 @@ impl Pipeline<'_> {
             return Ok(0);
         }
         let job = if plan.only_writes { revision.commit_borrowed().await } else { revision.commit().await };
-        let job = job.map_err(|error| store.blame(error))?;
+        let job = job.map_err(blame)?;
         let time_per_row = forecast.map(|forecast| forecast.time_per_row(&plan.policy)).unwrap_or_default();
         Ok(self
             .work(&job, loaded, time_per_row, sink)
             .await
             .unwrap_or_else(|error| runner.paused(&error, &plan.resume)))
+    }
+
+    /// Goes on as the job that has some of this one's rows in a provider's batch, or refuses to pay for those again.
+    async fn take_over(&self, other: JobId) -> Result<()> {
+        let Self { plan, store, .. } = self;
+        let jobs = store.jobs().await.map_err(|error| store.blame(error))?;
+        let other = jobs.iter().find(|job| job.id == other).context("a job was deleted from the store")?;
+        let is_taken = plan.is_anonymous
+            && store.take_over(other, &plan.name.full).await.map_err(|error| store.blame(error))?;
+        ensure!(
+            is_taken,
+            "the job {:?} has some of these rows in a provider's batch. Finish that job first, and its answers will be \
+             used here. To pay for the rows again, give --job a new name",
+            other.name
+        );
+        Ok(())
     }
 
     /// An empty forecast, for a dry run or a job with a deadline.

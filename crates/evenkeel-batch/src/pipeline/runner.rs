@@ -108,10 +108,11 @@ impl Runner {
             }
             Ending::Capped { next } => self.say(format!(
                 "Paused by --max-cost {}: the job has cost {} over all its runs, and the next call may cost {}.\n\
-                 {reassurance}To go on, raise --max-cost.",
+                 {reassurance}To go on, raise --max-cost{}.",
                 money(self.max_cost.unwrap_or_default()),
                 money(report.job.totals.spent.dollars()),
                 money(*next as f64 / 1e9),
+                if self.within.is_some() { ", or set a low token limit, since each row reserves its longest answer" } else { "" },
             )),
             Ending::Unfinished(cause) => self.say(format!("Paused, because {cause}.\n{reassurance}Resume with{resume}")),
             Ending::Hopeless(CommonFailure { rows, kind, message }) => self.say(format!(

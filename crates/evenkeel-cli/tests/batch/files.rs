@@ -98,8 +98,8 @@ async fn nothing_is_called_or_made_by_a_dry_run_or_a_command_that_cannot_succeed
 }
 
 #[tokio::test]
-async fn a_waiting_job_names_the_address_that_it_cannot_reach() {
-    let bench = Bench::new(&Provider::start(echo).await, 1, "");
+async fn a_waiting_job_names_the_address_that_it_cannot_reach_and_why() {
+    let bench = Bench::new(&Provider::start(echo).await, 24, "");
     // Bound and not listening, so it refuses connections and nobody else can take it.
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
@@ -107,7 +107,7 @@ async fn a_waiting_job_names_the_address_that_it_cannot_reach() {
     let mut job =
         bench.spawn(&format!("batch run in.jsonl --upstream http://{address}/v1 --output out.jsonl"));
     let line = hears(&mut job, "waiting: ").await;
-    assert!(line.contains(&address), "{line}");
+    assert!(line.contains(&address) && line.contains("connect"), "{line}");
 }
 
 #[tokio::test]

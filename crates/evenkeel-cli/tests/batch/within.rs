@@ -170,6 +170,45 @@ async fn a_change_while_a_batch_runs_asks_only_what_is_new() {
     assert_eq!(api.assert_clean(), (5, 0));
 }
 
+/// Python's calls are such temporary jobs, and have another name for each version of a frame.
+#[tokio::test]
+async fn rows_in_another_jobs_batch_are_not_paid_for_again() {
+    let server = Postgres::start();
+    for store in ["queue.db", &server.url()] {
+        let (bench, api) = start(4, "").await;
+        let ask = format!("{ASK} --store {store} --temporary-output --within 60s");
+        let earlier = ask.replace("out.csv", "earlier.csv");
+        api.account.lock().is_stalled = true;
+        let mut running = bench.spawn(&earlier);
+        api.is_polled().await;
+        bench.write_table([5, 3, 2]);
+        bench.run(&ask, 2).await.says("Finish that job first");
+        running.kill().await.unwrap();
+        api.account.lock().is_stalled = false;
+        bench.run(&format!("{ASK} --store {store}"), 2).await.says("Finish that job first");
+        bench.run(&ask, 0).await;
+        bench.assert_labelled([5, 3, 2]);
+        bench.write_table(0..4);
+        bench.run(&earlier, 0).await.says("4 answered before");
+        assert_eq!(api.assert_clean(), (5, 0));
+    }
+}
+
+#[tokio::test]
+async fn a_dry_run_halves_the_price_once_for_a_batch_or_the_flex_tier() {
+    let (bench, api) = start(500, "").await;
+    let ask = format!("batch ask in.csv --output out.csv --upstream {} --model gpt-5-mini", api.url);
+    let dollars = async |flags: &str| {
+        let command = format!("{ask} --prompt '{{{{text}}}}' --max-tokens 200 --dry-run {flags}");
+        let said = bench.run(&command, 0).await.stdout;
+        said.split('$').nth(1).unwrap().split([' ', ';']).next().unwrap().parse::<f64>().unwrap()
+    };
+    let (full, flex) = (dollars("").await, r#"--set 'service_tier="flex"'"#);
+    for flags in ["--within 8h", flex, &format!("--within 8h {flex}")] {
+        assert!((full / dollars(flags).await - 2.0).abs() < 0.01, "{flags}");
+    }
+}
+
 #[tokio::test]
 async fn a_batch_for_another_prompt_or_model_is_cancelled_and_its_answers_are_not_used() {
     for (prompt, setting) in [("{{id}}", ""), ("{{text}}", "model = 'other'")] {

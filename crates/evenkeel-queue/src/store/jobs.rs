@@ -135,6 +135,26 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
+    /// Gives `name` to a job that has been left with batches at a provider. False if a worker is looking after those,
+    /// or another job has the name.
+    pub async fn take_over(&self, job: &Job, name: &str) -> Result<bool> {
+        let rename = format!(
+            "UPDATE evenkeel_batch_jobs SET name = $1 WHERE name = $2
+                 AND NOT EXISTS (SELECT 1 FROM evenkeel_batch_jobs WHERE name = $1)
+                 AND NOT EXISTS (SELECT 1 FROM evenkeel_batch_deadlines WHERE job = $3 AND due > {})",
+            self.dialect.now()
+        );
+        let mut transaction = self.write().await?;
+        let rename = sql(rename).bind(name).bind(&job.name).bind(job.id.0);
+        if rename.execute(transaction.connection()).await?.rows_affected() == 0 {
+            return Ok(false);
+        }
+        let holds = sql("UPDATE evenkeel_batch_holds SET name = $1 WHERE name = $2");
+        holds.bind(name).bind(&job.name).execute(transaction.connection()).await?;
+        transaction.commit().await?;
+        Ok(true)
+    }
+
     /// The job of this name, which is made with no rows if it is new.
     pub async fn ensure_job(&self, name: &str) -> Result<Job> {
         let mut transaction = self.write().await?;

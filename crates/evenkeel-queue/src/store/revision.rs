@@ -55,6 +55,8 @@ pub struct Placed {
     pub is_to_ask: bool,
     /// The source of an earlier answer that no longer counts.
     pub other_source: Option<String>,
+    /// Another job that has this request in a provider's batch, so that asking it would pay twice.
+    pub submitted_by: Option<JobId>,
 }
 
 /// Dropped before it is committed, it changes nothing.
@@ -80,6 +82,7 @@ struct Known {
     own: Option<(i64, Standing)>,
     lender: Option<((JobId, i64), Standing)>,
     other_source: Option<String>,
+    submitted_by: Option<JobId>,
 }
 
 /// What a group of rows adds to the store.
@@ -174,6 +177,8 @@ impl Revision<'_> {
                 }
             } else if self.may_borrow(found) {
                 known.lender = Some(((found.job, found.line), found.standing));
+            } else if found.is_submitted && !is_own && self.terms.reuse == Reuse::AnyJobsAnswers {
+                known.submitted_by = Some(found.job);
             }
         }
         let keeps_own = match known.own {
@@ -215,7 +220,8 @@ impl Revision<'_> {
             known.own = Some((number, lender.map_or(Standing::Unasked, |(_, standing)| standing)));
         }
         let Some((number, standing)) = &mut known.own else {
-            return Placed { line: None, standing: Standing::Unasked, is_to_ask: false, other_source };
+            let (standing, submitted_by) = (Standing::Unasked, None);
+            return Placed { line: None, standing, is_to_ask: false, other_source, submitted_by };
         };
         if row.is_selected && self.terms.redrive && *standing == Standing::Dead {
             changes.redriven.push(*number);
@@ -232,7 +238,13 @@ impl Revision<'_> {
         self.present.insert(*number as usize);
         let is_to_ask =
             row.is_selected && *standing == Standing::Queued && self.to_ask.insert(*number as usize);
-        Placed { line: Some(*number), standing: *standing, is_to_ask, other_source }
+        let submitted_by = known.submitted_by.filter(|_| is_to_ask);
+        Placed { line: Some(*number), standing: *standing, is_to_ask, other_source, submitted_by }
+    }
+
+    /// Whether the job has rows in a provider's batch.
+    pub async fn has_submitted(&mut self) -> Result<bool> {
+        Ok(!self.lines_in("queue", "AND worker < 0").await?.is_empty())
     }
 
     /// Keeps the answers that were borrowed, and leaves the queue as it is, for a run that may be working on it.

@@ -133,7 +133,9 @@ impl RedeliveryPolicy {
         });
         // Our own breaker only repeats what an earlier call found.
         if error.attempts() > 0 || streak.latest.attempts() == 0 {
-            streak.latest = error.clone();
+            // A failed probe comes back as the breaker's refusal, with the failure behind it.
+            let failure = std::error::Error::source(error).and_then(|source| source.downcast_ref::<Error>());
+            streak.latest = failure.unwrap_or(error).clone().with_attempts(error.attempts());
         }
         if delivery.call > streak.last_call_of_round {
             streak.last_call_of_round = self.calls;

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::value::RawValue;
 
 use super::jsonl::without_nan;
 use crate::header;
@@ -89,10 +90,22 @@ fn split(source: &Source, output: &mut impl Write) -> Result<bool> {
     Ok(rows == 1 && !has_list)
 }
 
-/// What pandas writes by default: for each column, an object from the index to the cell.
+/// For each column, an object from the index to the cell, as pandas writes by default, or a list of cells.
 fn columns(text: &str) -> Option<Vec<(String, Members<'_>)>> {
-    let columns = Members::parse(text).ok()?.0.into_iter();
-    columns.map(|(name, cells)| Some((name, Members::parse(cells.get()).ok()?))).collect()
+    let columns = Members::parse(text).ok()?.0;
+    let indexed = columns.iter().map(|(name, cells)| Some((name.clone(), Members::parse(cells.get()).ok()?)));
+    indexed.collect::<Option<_>>().or_else(|| listed(&columns))
+}
+
+/// `None` for what is more likely one row: lists of different lengths, or only lists of objects, such as a conversation.
+fn listed<'a>(columns: &[(String, &'a RawValue)]) -> Option<Vec<(String, Members<'a>)>> {
+    let lists = columns.iter().map(|(_, cells)| serde_json::from_str::<Vec<&RawValue>>(cells.get()).ok());
+    let lists: Vec<_> = lists.collect::<Option<_>>()?;
+    let is_table = lists.iter().all(|cells| cells.len() == lists[0].len())
+        && lists.iter().flatten().any(|cell| !cell.get().starts_with('{'));
+    let numbered = |cells: Vec<_>| Members((0_u64..).map(|row| row.to_string()).zip(cells).collect());
+    is_table
+        .then(|| columns.iter().map(|(name, _)| name.clone()).zip(lists.into_iter().map(numbered)).collect())
 }
 
 fn transpose(columns: &[(String, Members<'_>)], output: &mut impl Write) -> Result<()> {
