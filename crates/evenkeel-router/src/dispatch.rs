@@ -19,7 +19,7 @@ use super::upstream::repairs::Visit;
 use super::upstream::{Upstream, translation};
 use super::{ParsedRequest, Router, money};
 use evenkeel_core::boxed::boxed;
-use evenkeel_core::pipeline::{Delivery, Plan, Prepared, Progress, RequestId, Scope, Waiting, drive};
+use evenkeel_core::pipeline::{Answered, Delivery, Plan, Prepared, Progress, RequestId, Scope, Waiting, drive};
 use evenkeel_core::policy::request::{Hedging, Terms};
 use evenkeel_core::{CacheUse, Error};
 
@@ -156,7 +156,7 @@ impl Router {
             visit.attempt(outbound, sent, progress.unwrap_or_default())
         };
         drive(&plan, prepare, try_at, |index, delivery| {
-            let outcome = self.deliver(&parsed, &outbounds, index, delivery);
+            let outcome = self.deliver(&parsed, &outbounds, index, delivery.and_then(Answered::keep_guard));
             let outcome = outcome.or_else(|failure| parsed.empty_answers.take().ok_or(failure));
             let _ = caller.send(outcome.or_else(|failure| {
                 match parsed.may_be_estimated && failure.error.allows_fallback() {

@@ -275,7 +275,7 @@ impl AttemptGuard {
 
         let (target, size) = (&scope.target, self.admission.size);
         target.live.in_flight.fetch_sub(1, Relaxed);
-        let usage = billed(scope, size, self.notes, outcome, self.admission.funds.as_deref_mut());
+        let usage = billed(scope, size, &self.notes, outcome, self.admission.funds.as_deref_mut());
         // An answer that came second reached nobody, so it is waste.
         let outcome =
             if self.has_lost && matches!(outcome, Outcome::Answered) { Outcome::Cancelled } else { outcome };

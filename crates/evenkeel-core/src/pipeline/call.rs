@@ -66,6 +66,7 @@ impl Size {
         usage.input.saturating_sub(exempt).saturating_add(usage.output)
     }
 
+    #[inline]
     pub fn typical(self) -> Usage {
         Usage::new(self.input, self.output_cap.unwrap_or(u64::MAX).min(TYPICAL_OUTPUT))
     }

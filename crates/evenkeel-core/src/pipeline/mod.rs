@@ -38,7 +38,7 @@ pub use context::AttemptRecord;
 pub use context::RequestContext;
 pub use context::RequestId;
 pub use context::Waiting;
-pub use drive::Delivery;
+pub use drive::{Answered, Delivery};
 pub use drive::{Plan, Prepared, drive};
 pub use env::Env;
 pub use event::{BreakerState, CacheUse, Event, Outcome, RequestEnd};

@@ -30,6 +30,7 @@ impl RetryBudget {
     }
 
     /// Counts a first attempt of `tokens` input tokens, or of unknown size if that is zero.
+    #[inline]
     pub(crate) fn deposit(&mut self, tokens: u64, now: Instant) {
         self.window.at(now)[0].first += weight(tokens);
     }

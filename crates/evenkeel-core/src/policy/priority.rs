@@ -26,16 +26,19 @@ pub enum Priority {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Headroom {
     until: Option<Instant>,
+    /// A call before this need not move it.
+    moves_after: Option<Instant>,
 }
 
 impl Headroom {
     /// Notes a call. If that has moved the end of the headroom, it returns the new end.
     #[inline]
     pub fn note(&mut self, priority: Priority, now: Instant) -> Option<Instant> {
-        if priority == Priority::Low || self.until.is_some_and(|until| until - now >= HEADROOM_LASTS) {
+        if priority == Priority::Low || self.moves_after >= Some(now) {
             return None;
         }
-        self.until = Some(now + HEADROOM_LASTS + STEP);
+        self.moves_after = Some(now + STEP);
+        self.extend(Some(now + STEP + HEADROOM_LASTS));
         self.until
     }
 

@@ -22,10 +22,19 @@ impl<T: Copy + Default> Window<T> {
     }
 
     /// The counts, newest first, with all that is older than the span forgotten.
+    #[inline]
     pub(crate) fn at(&mut self, now: Instant) -> &mut [T; SLICES] {
+        if self.newest_ends <= Some(now) {
+            self.slide(now);
+        }
+        &mut self.slices
+    }
+
+    #[cold]
+    fn slide(&mut self, now: Instant) {
         for _ in 0..SLICES {
             match self.newest_ends {
-                Some(end) if now < end => return &mut self.slices,
+                Some(end) if now < end => return,
                 Some(end) => self.newest_ends = Some(after(end, self.slice)),
                 None => break,
             }
@@ -34,7 +43,6 @@ impl<T: Copy + Default> Window<T> {
         }
         self.slices = [T::default(); SLICES];
         self.newest_ends = Some(after(now, self.slice));
-        &mut self.slices
     }
 
     pub(crate) fn clear(&mut self) {

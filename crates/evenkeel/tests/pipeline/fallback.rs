@@ -37,7 +37,7 @@ async fn it_moves_on_as_soon_as_the_next_is_the_better_bet() {
         (Fail(ContextLength), 1, 0),
         (Fail(QuotaExhausted), 1, 0),
         (Wait(RateLimited, 4), 1, 0),
-        (Fail(ServerError), 2, 1),
+        (Fail(ServerError), 2, 0),
         (Hang, 1, 20),
     ];
     for (step, calls, moved_at) in cases {

@@ -262,10 +262,11 @@ impl Funds {
 }
 
 /// The tokens that the provider will charge for, as far as they are known.
+#[inline]
 pub(super) fn billed(
     scope: &Scope,
     size: Size,
-    notes: Notes,
+    notes: &Notes,
     outcome: Outcome<'_>,
     funds: Option<&mut Funds>,
 ) -> Usage {
@@ -293,7 +294,7 @@ pub(super) fn billed(
     // A program's own call that reports nothing has an answer that we cannot see the size of.
     if let Some(funds) = funds.filter(|funds| was_cut || notes.usage.is_some() || funds.reply_bytes.is_some())
     {
-        funds.assume_the_worst(scope, notes, was_cut);
+        funds.assume_the_worst(scope, *notes, was_cut);
     }
     usage
 }

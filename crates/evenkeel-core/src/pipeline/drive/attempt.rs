@@ -35,10 +35,10 @@ pin_project! {
     }
 }
 
-#[allow(clippy::large_enum_variant, reason = "a box would make every answer allocate")]
 pub(super) enum Polled<T> {
     Event(Event),
-    Answer(T, AttemptGuard),
+    /// Its guard stays in place until it is taken, or the attempt is finished.
+    Answer(T),
     /// It must be polled again by that time, if there is one.
     Pending(Option<Instant>),
 }
@@ -151,17 +151,23 @@ impl<Admitting, Sending> Attempt<Admitting, Sending> {
         };
         let mut this = self.project();
         this.sending.set(None);
-        match (result, this.guard.take()) {
-            (Ok(answer), Some(mut guard)) => {
+        let Some(guard) = this.guard else { return Polled::Pending(None) };
+        match result {
+            Ok(answer) => {
                 guard.absorb();
-                Polled::Answer(answer, guard)
+                Polled::Answer(answer)
             }
-            (Err(error), Some(mut guard)) => {
+            Err(error) => {
                 guard.end(Outcome::Failed(&error));
+                *this.guard = None;
                 Polled::Event(Event::Failed(error))
             }
-            (_, None) => Polled::Pending(None),
         }
+    }
+
+    #[inline]
+    pub(super) fn guard(self: Pin<&mut Self>) -> &mut Option<AttemptGuard> {
+        self.project().guard
     }
 
     /// Reports each silence of a stream once. It would otherwise be looked at again at `look_at`.

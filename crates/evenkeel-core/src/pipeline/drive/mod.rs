@@ -13,13 +13,37 @@ use std::task::{Context, Poll};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{AttemptGuard, Progress, Sent};
-use crate::Error;
 use crate::policy::request::Order;
+use crate::{Error, Outcome};
 use attempt::{Attempt, Polled};
 use course::{Course, Next};
 pub use plan::{Plan, Prepared};
 
-/// An answer with the guard that holds its permits until it has been read, or the failure to pass on.
+/// The attempt that has answered a request. It ends when this is dropped, unless the guard is kept.
+#[derive(Debug)]
+pub struct Answered<'a>(&'a mut Option<AttemptGuard>);
+
+impl Answered<'_> {
+    /// The guard, which holds the attempt's permits until the rest of the answer has been read.
+    pub fn keep_guard<T>((answer, answered): (T, Self)) -> Delivery<T> {
+        let guard =
+            answered.0.take().ok_or_else(|| Error::other("internal error: an answer has no attempt"))?;
+        Ok((answer, guard))
+    }
+}
+
+// The guard is large, and moving it would be a good part of what a call costs.
+impl Drop for Answered<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(guard) = self.0 {
+            guard.end(Outcome::Answered);
+            *self.0 = None;
+        }
+    }
+}
+
+/// An answer with its guard, or the failure to pass on.
 pub type Delivery<T> = Result<(T, AttemptGuard), Error>;
 
 /// Makes attempts until one is answered or the request must fail, and gives that to `deliver` with its place on
@@ -30,7 +54,7 @@ pub async fn drive<R, T, Preparing, Sending>(
     plan: &Plan<'_>,
     prepare: impl Fn(usize) -> Preparing,
     mut send: impl FnMut(usize, R, Sent, Option<Arc<Progress>>) -> Sending,
-    deliver: impl FnOnce(usize, Delivery<T>),
+    deliver: impl FnOnce(usize, Result<(T, Answered<'_>), Error>),
 ) where
     Preparing: Future<Output = Result<Prepared<R>, Error>>,
     Sending: Future<Output = Result<T, Error>>,
@@ -54,12 +78,19 @@ pub async fn drive<R, T, Preparing, Sending>(
                 loop {
                     match attempt.as_mut().poll(plan, &mut send, cx) {
                         Polled::Event(event) => course.handle(attempt.order(), event),
-                        Polled::Answer(answer, guard) => match deliver.take() {
+                        Polled::Answer(answer) => match deliver.take() {
                             Some(deliver) => {
                                 winner = Some(attempt.order());
-                                deliver(attempt.order().place, Ok((answer, guard)));
+                                deliver(
+                                    attempt.order().place,
+                                    Ok((answer, Answered(attempt.as_mut().guard()))),
+                                );
                             }
-                            None => guard.answered_too_late(),
+                            None => {
+                                if let Some(guard) = attempt.as_mut().guard().take() {
+                                    guard.answered_too_late();
+                                }
+                            }
                         },
                         Polled::Pending(until) => break wake_at = earlier(wake_at, until),
                     }
@@ -68,7 +99,9 @@ pub async fn drive<R, T, Preparing, Sending>(
                     break;
                 }
             }
-            others.retain(|attempt| attempt.is_live());
+            if !others.is_empty() {
+                others.retain(|attempt| attempt.is_live());
+            }
             if let Some(winner) = winner {
                 course.answered(winner);
                 for attempt in once(first.as_mut()).chain(others.iter_mut().map(Pin::as_mut)) {

@@ -152,6 +152,7 @@ impl Route for Plan<'_> {
         self.scopes.len()
     }
 
+    #[inline]
     fn settings(&self, place: usize) -> &Settings {
         self.own_settings.as_ref().map_or(&self.scopes[place].target.settings, |own| &own[place])
     }

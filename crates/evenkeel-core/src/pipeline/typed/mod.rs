@@ -91,12 +91,7 @@ impl Pipeline {
             &plan,
             prepare,
             |_, (), _, _| operation(),
-            |_, delivery| {
-                result = Some(delivery.map(|(answer, guard)| {
-                    guard.answered();
-                    answer
-                }));
-            },
+            |_, delivery| result = Some(delivery.map(|(answer, _)| answer)),
         )
         .await;
         result.unwrap_or_else(undelivered)

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::stream::{self, Guarded, Part};
-use crate::pipeline::{AttemptGuard, Plan, Prepared, Progress, Scope, Sent, Size, drive, span};
+use crate::pipeline::{Answered, AttemptGuard, Plan, Prepared, Progress, Scope, Sent, Size, drive, span};
 use crate::policy::class::Class;
 use crate::policy::request::{Hedging, Terms};
 use crate::{Error, Outcome, Usage};
@@ -170,7 +170,9 @@ impl<'a> Request<'a> {
         span.record("gen_ai.request.model", self.scopes.first().map(|scope| &*scope.model))
             .record("gen_ai.request.stream", is_stream.then_some(true));
         let mut result = None;
-        drive(&plan, prepare, send, |_, delivery| result = Some(delivery)).instrument(span.clone()).await;
+        drive(&plan, prepare, send, |_, delivery| result = Some(delivery.and_then(Answered::keep_guard)))
+            .instrument(span.clone())
+            .await;
         let mut result = result.unwrap_or_else(super::undelivered);
         if span.is_disabled() {
             return result;

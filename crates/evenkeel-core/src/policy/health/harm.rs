@@ -59,9 +59,10 @@ impl Harm {
     /// True if that has ended the distrust.
     #[inline]
     pub(super) fn serve_well(&mut self, is_stream: bool, now: Instant) -> bool {
-        if (self.cuts == 0 && self.trouble.is_none()) || !self.concerns(is_stream) {
-            return false;
-        }
+        (self.cuts > 0 || self.trouble.is_some()) && self.concerns(is_stream) && self.lengthen_clean_run(now)
+    }
+
+    fn lengthen_clean_run(&mut self, now: Instant) -> bool {
         self.clean += 1;
         // The longer the run, the sooner it is worth another copy.
         if let Some(trouble) = &mut self.trouble {

@@ -68,14 +68,15 @@ impl Health {
         if self.wariness == 0 {
             own.callers_patience = None;
         }
-        own.waits.note(now - ticket.sent);
+        let wait = now - ticket.sent;
+        own.waits.note(wait);
         own.suspects = 0;
         own.limit.answer(own.running + own.promised, self.usual_load, now);
         if ticket.late_at.is_some() {
             // Races that were lost to it show that it was slow, if it turns out to crawl.
             own.crawls += own.record.streak.requests;
         }
-        if now - ticket.sent > ticket.patience {
+        if wait > ticket.patience {
             own.miss_caller(now);
         } else {
             let is_too_slow = own.costly.is_some_and(|costly| costly.symptom == Symptom::TooSlow);

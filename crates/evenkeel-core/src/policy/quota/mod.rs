@@ -151,6 +151,7 @@ impl Quota {
     }
 
     /// Spends a reservation. Charging only now keeps calls that queued elsewhere from leaving in a bunch.
+    #[inline]
     pub(crate) fn send(&mut self, cost: Cost, now: Instant) -> Mark {
         self.reserved -= cost;
         self.sent += cost;
