@@ -19,7 +19,9 @@ use super::upstream::repairs::Visit;
 use super::upstream::{Upstream, translation};
 use super::{ParsedRequest, Router, money};
 use evenkeel_core::boxed::boxed;
-use evenkeel_core::pipeline::{Answered, Delivery, Plan, Prepared, Progress, RequestId, Scope, Waiting, drive};
+use evenkeel_core::pipeline::{
+    Answered, Delivery, Plan, Prepared, Progress, RequestId, Scope, Waiting, drive,
+};
 use evenkeel_core::policy::request::{Hedging, Terms};
 use evenkeel_core::{CacheUse, Error};
 
