@@ -165,6 +165,10 @@ async fn caller(current: &Mutex<Router>, number: u64, mut rng: Rng) -> Option<St
     Some(format!("{} {} {} {:?}", got.status, got.kind(), got.header("x-evenkeel-translated"), got.took))
 }
 
+fn host_and_request(call: &Call) -> (&str, &http::HeaderValue) {
+    (call.host(), &call.request.headers()["x-request-id"])
+}
+
 fn check_calls(calls: &[Call], truth: &Truth) {
     let mut processed = BTreeMap::new();
     for (call, &(was_processed, named)) in calls.iter().zip(&truth.calls) {
@@ -177,8 +181,7 @@ fn check_calls(calls: &[Call], truth: &Truth) {
             );
         }
         if let Some((heard, ends)) = named.filter(|&(heard, _)| call.closed >= Some(heard)) {
-            let mut retries =
-                calls.iter().filter(|next| next.host() == call.host() && next.text() == call.text());
+            let mut retries = calls.iter().filter(|next| host_and_request(next) == host_and_request(call));
             let early = retries.find(|next| heard < next.at && next.at < ends);
             assert!(early.is_none(), "a named wait was undercut: {call:?} {early:?}");
         }
@@ -190,9 +193,10 @@ fn check_calls(calls: &[Call], truth: &Truth) {
 fn check_attempts(route: &evenkeel_router::RouteOutline, calls: &[Call]) {
     const FREE_REFUSALS: u32 = 16;
     let mut counts = BTreeMap::new();
-    calls.iter().filter(|call| !call.text().contains("assistant")).for_each(|call| {
-        *counts.entry((call.host(), &call.request.headers()["x-request-id"])).or_insert(0) += 1
-    });
+    calls
+        .iter()
+        .filter(|call| !call.text().contains("assistant"))
+        .for_each(|call| *counts.entry(host_and_request(call)).or_insert(0) += 1);
     for ((host, request), count) in counts {
         let settings = route.steps.iter().find(|stop| *stop.name == *host).unwrap().settings;
         let is_capped = settings.caps_attempts;
