@@ -10,6 +10,7 @@ import collections
 import contextlib
 import datetime
 import json
+import re
 import sqlite3
 import statistics
 import subprocess
@@ -101,6 +102,9 @@ def main() -> int:
                 seconds = measure(args.binary, config, since, by, DAYS * len(rows) * SUMS[0])
                 slowest = max(slowest, seconds)
                 print(f"{store:10}  by {by:23}  {seconds:.2f} s")
+        memory = subprocess.run(["redis-cli", "-u", url, "info", "memory"], capture_output=True, check=True, text=True)
+        in_redis, in_file = re.findall(r"used_memory:(\d+)", memory.stdout)[0], Path(folder, "state.db").stat().st_size
+        print(f"the state file has {in_file >> 20} MiB, and Redis {int(in_redis) >> 20} MiB")
     return int(slowest >= 1)
 
 
