@@ -70,6 +70,33 @@ async fn every_form_of_the_report_agrees_and_a_client_sees_only_its_own() {
 }
 
 #[tokio::test]
+async fn usage_in_redis_expires_and_no_caller_can_make_it_grow_without_end() {
+    let (provider, redis) = (Provider::start(&[ANSWER]).await, Redis::start());
+    let config = format!("{CLIENTS}fleet.url = '{}'\n{}", redis.url(), provider.deployment("main"));
+    let gateway = Gateway::start(&config, &ENV).await;
+    let call_and_report = async |model: &str| {
+        let body = json!({ "model": model }).to_string();
+        send(gateway.port, "POST", "/v1/chat/completions", &key("ck-ann"), &body).await;
+        gateway.get("/_evenkeel/usage", &key("ck-ann")).await.json()
+    };
+    call_and_report("first").await;
+    let hashes = redis.command(&["KEYS", "*:usage:*"]);
+    assert_eq!(hashes.lines().count(), 2, "a day and a month");
+    for hash in hashes.lines() {
+        let days = redis.command(&["TTL", hash]).parse::<u64>().unwrap() / 86_400;
+        assert!((400..=431).contains(&days), "{hash} lasts for {days} days");
+        let fill =
+            "for n = 1, 20000 do redis.call('HSET', KEYS[1], cjson.encode({'bob', 'main', 'm' .. n}), 1) end";
+        redis.command(&["EVAL", fill, "1", hash]);
+    }
+    call_and_report("second").await;
+    call_and_report("third").await;
+    let report = call_and_report("first").await;
+    let rows = report["rows"].as_array().unwrap().iter().map(|row| json!([row["model"], row["calls"]]));
+    assert_eq!(Value::from_iter(rows), json!([["(other)", 2], ["first", 2]]));
+}
+
+#[tokio::test]
 async fn a_config_that_keeps_no_usage_says_how_to() {
     let gateway = Gateway::start("deployments.a.base_url = 'http://127.0.0.1:1'", &[]).await;
     let ((code, message), reply) = (usage(&gateway, &[]), gateway.get("/_evenkeel/usage", &[]).await);
