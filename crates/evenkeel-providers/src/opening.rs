@@ -1,8 +1,11 @@
 //! Tells conversations apart by their opening, which is the same at every turn.
 
-use serde::Deserialize;
+use std::fmt;
 
-use super::json::{Field, items, object, plain_text, read};
+use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use super::json::{Field, object, plain_text};
 
 /// The most messages that are read in search of the user's first.
 const MOST_MESSAGES: usize = 8;
@@ -10,12 +13,13 @@ const MOST_MESSAGES: usize = 8;
 const DEEPEST: usize = 8;
 
 #[derive(Deserialize)]
-struct Message<'a> {
-    #[serde(borrow)]
-    role: Field<'a>,
-    content: Field<'a>,
-    parts: Field<'a>,
-    text: Field<'a>,
+#[serde(field_identifier, rename_all = "lowercase")]
+enum Key {
+    Role,
+    #[serde(alias = "content", alias = "parts")]
+    Text,
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Deserialize)]
@@ -33,33 +37,77 @@ struct Conversation<'a> {
 pub fn opening(body: &[u8]) -> u64 {
     let mut hasher = blake3::Hasher::new();
     if let Ok(Conversation { system, messages, input, contents, prompt }) = object(body) {
-        add_text(system, 0, &mut hasher);
-        let mut first = Vec::new();
-        match messages.or(input).or(contents).or(prompt) {
-            Some(list) if list.get().starts_with('[') => {
-                items(list, |message| first.extend((first.len() < MOST_MESSAGES).then_some(message)))
-            }
-            only => first.extend(only),
-        }
-        for message in first {
-            add_text(Some(message), 0, &mut hasher);
-            let role = read::<Message<'_>>(Some(message)).and_then(|message| message.role);
-            if !matches!(plain_text(role), Some("system" | "developer" | "assistant")) {
-                break;
-            }
+        for (field, are_turns) in [(system, false), (messages.or(input).or(contents).or(prompt), true)] {
+            let mut json = serde_json::Deserializer::from_str(field.map_or("null", |raw| raw.get()));
+            // Turns that are left unread end in an error, and so does what is not text.
+            let _ = TextHasher { hasher: &mut hasher, depth: 0, are_turns }.deserialize(&mut json);
         }
     }
     hasher.finalize().as_bytes().first_chunk().copied().map_or(0, u64::from_le_bytes)
 }
 
-fn add_text(value: Field<'_>, depth: usize, hasher: &mut blake3::Hasher) {
-    let Some(value) = value.filter(|_| depth < DEEPEST) else { return };
-    if let Some(text) = read::<String>(Some(value)) {
-        hasher.update(text.as_bytes());
-    } else if let Ok(Message { content, parts, text, .. }) = object(value.get().as_bytes()) {
-        [content, parts, text].into_iter().for_each(|inner| add_text(inner, depth + 1, hasher));
-    } else {
-        items(value, |item| add_text(Some(item), depth + 1, hasher));
+/// Hashes the text in a value as it is read. It gives false if the opening ends with that value.
+struct TextHasher<'a> {
+    hasher: &'a mut blake3::Hasher,
+    depth: usize,
+    /// If the value is a list, it holds a conversation's messages.
+    are_turns: bool,
+}
+
+impl TextHasher<'_> {
+    fn inner(&mut self) -> TextHasher<'_> {
+        TextHasher { hasher: self.hasher, depth: self.depth + 1, are_turns: false }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for TextHasher<'_> {
+    type Value = bool;
+
+    fn deserialize<D: Deserializer<'de>>(self, value: D) -> Result<bool, D::Error> {
+        if self.depth > DEEPEST {
+            return IgnoredAny::deserialize(value).map(|_| false);
+        }
+        value.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for TextHasher<'_> {
+    type Value = bool;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text")
+    }
+
+    fn visit_unit<E>(self) -> Result<bool, E> {
+        Ok(true)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<bool, E> {
+        self.hasher.update(text.as_bytes());
+        Ok(false)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<bool, A::Error> {
+        let mut count = 0;
+        while let Some(goes_on) = list.next_element_seed(self.inner())? {
+            count += 1;
+            if self.are_turns && (!goes_on || count == MOST_MESSAGES) {
+                break;
+            }
+        }
+        Ok(false)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<bool, A::Error> {
+        let mut role = None;
+        while let Some(key) = map.next_key()? {
+            match key {
+                Key::Role => role = plain_text(map.next_value()?),
+                Key::Text => _ = map.next_value_seed(self.inner())?,
+                Key::Other => _ = map.next_value::<IgnoredAny>()?,
+            }
+        }
+        Ok(matches!(role, Some("system" | "developer" | "assistant")))
     }
 }
 
@@ -70,7 +118,9 @@ mod tests {
     #[test]
     fn later_turns_and_other_forms_have_the_same_opening() {
         let first = opening(br#"{"system":"Be brief.","messages":[{"role":"user","content":"Hi"}]}"#);
+        assert_eq!(first.to_le_bytes(), blake3::hash(b"Be brief.Hi").as_bytes()[..8]);
         for same in [
+            r#"{"messages":[{"content":null,"role":"assistant"},{"content":"\u0048i","n":1},"No"],"system":"Be brief."}"#,
             r#"{"system":[{"type":"text","text":"Be brief.","cache_control":{"type":"ephemeral"}}],"messages":[
                 {"role":"user","content":[{"type":"text","text":"Hi"}]},{"role":"assistant","content":"Hello"}]}"#,
             r#"{"messages":[{"role":"system","content":"Be brief."},{"role":"user","content":"Hi"},{"role":"user"}]}"#,
