@@ -36,7 +36,7 @@ pub enum Format {
 
 /// Logs text at the level in `RUST_LOG`, or else only what a summary would not show: errors and a lost fleet.
 pub fn start_quietly(writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
-    let wanted = Targets::new().with_default(Level::ERROR).with_target("evenkeel::fleet", Level::WARN);
+    let wanted = Targets::new().with_default(Level::ERROR).with_target("evenkeel_store::fleet", Level::WARN);
     tracing_subscriber::registry().with(lines_to(writer, Format::Text, wanted)).init();
 }
 

@@ -202,10 +202,10 @@ async fn bad_rows_at_the_top_fail_by_themselves_if_one_is_answered_or_the_user_i
 async fn the_cost_cap_holds_over_runs_and_what_was_paid_for_is_written() {
     let provider = Provider::start(repeat).await;
     let bench = Bench::with_table(&provider, 10..50);
-    // Each answer costs two cents, and each reserves more.
+    // Each answer costs two cents, and each reserves thirty, at a token for each byte.
     for _ in 0..2 {
-        bench.run(&format!("{ASK} --max-tokens 5 --max-cost 0.5"), 3).await.says("Paused by --max-cost");
-        assert!((15..=25).contains(&provider.count()), "{}", provider.count());
+        bench.run(&format!("{ASK} --max-tokens 5 --max-cost 0.7"), 3).await.says("Paused by --max-cost");
+        assert_eq!(provider.count(), 20);
     }
     assert_eq!(bench.read("out.csv").matches(",item ").count(), 40 + provider.count());
     bench
@@ -259,7 +259,7 @@ async fn a_row_that_cannot_be_embedded_fails_alone_and_vectors_are_reused() {
     let bench = Bench::with_table(&provider, 0..200);
     bench.run(EMBED, 1).await.says("199 answered, 1 failed");
     for (n, row) in bench.rows("out.jsonl").iter().enumerate() {
-        assert_eq!(row["embedding"], if n == 70 { Value::Null } else { json!([n, 0.1]) });
+        assert_eq!(row["embedding"], if n == 70 { Value::Null } else { json!([n as f64, 0.1]) });
     }
     // Four calls, and two for each halving of the one that failed.
     assert_eq!(provider.count(), 4 + 2 * 6);
