@@ -181,7 +181,10 @@ fn check_calls(calls: &[Call], truth: &Truth) {
             );
         }
         if let Some((heard, ends)) = named.filter(|&(heard, _)| call.closed >= Some(heard)) {
-            let mut retries = calls.iter().filter(|next| host_and_request(next) == host_and_request(call));
+            // A resumption has another body, and is a request of its own.
+            let mut retries = calls.iter().filter(|next| {
+                host_and_request(next) == host_and_request(call) && next.text() == call.text()
+            });
             let early = retries.find(|next| heard < next.at && next.at < ends);
             assert!(early.is_none(), "a named wait was undercut: {call:?} {early:?}");
         }
