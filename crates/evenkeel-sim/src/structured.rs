@@ -7,6 +7,15 @@ use serde_json::{Map, Value, json};
 const MAX_VALUES: u32 = 1000;
 const MAX_DEPTH: u32 = 16;
 const TEXT: &str = "This is a simulated answer.";
+const FORMATS: [(&str, &str); 7] = [
+    ("date", "2025-01-31"),
+    ("time", "09:30:00Z"),
+    ("date-time", "2025-01-31T09:30:00Z"),
+    ("duration", "PT1H"),
+    ("email", "someone@example.com"),
+    ("uri", "https://example.com/"),
+    ("uuid", "00000000-0000-4000-8000-000000000000"),
+];
 
 /// The JSON, escaped so that it can stand inside a JSON string. One seed gives one answer.
 pub fn answer(schema: &Value, seed: u64) -> String {
@@ -52,6 +61,9 @@ impl Maker<'_> {
                 members.collect::<Map<_, _>>().into()
             }
             _ => {
+                if let Some((_, example)) = FORMATS.iter().find(|(format, _)| schema["format"] == *format) {
+                    return (*example).into();
+                }
                 let length = schema["maxLength"].as_u64().unwrap_or(u64::MAX).min(TEXT.len() as u64);
                 TEXT[..length as usize].into()
             }
@@ -77,11 +89,15 @@ mod tests {
     #[test]
     fn the_answer_has_the_shape_that_was_asked_for() {
         let schema = json!({"$defs": {"mood": {"enum": ["\"glad\""]}}, "properties": {
+            "day": {"type": "string", "format": "date"},
             "mood": {"$ref": "#/$defs/mood"},
             "stars": {"type": "integer", "minimum": 7, "maximum": 7},
             "tags": {"type": "array", "items": {"type": ["string", "null"], "maxLength": 4}},
         }});
-        assert_eq!(made(&schema), json!({"mood": "\"glad\"", "stars": 7, "tags": ["This"]}));
+        assert_eq!(
+            made(&schema),
+            json!({"day": "2025-01-31", "mood": "\"glad\"", "stars": 7, "tags": ["This"]})
+        );
         assert_eq!(made(&json!({"$ref": "#"})), Value::Null);
     }
 }

@@ -40,6 +40,7 @@ on_both_stores!(
     kills_lose_no_row_and_repeat_only_calls_in_flight,
     an_update_carries_each_rows_own_result,
     stores_that_were_written_before_resume,
+    a_job_of_the_first_release_goes_on_and_can_be_updated,
 );
 
 async fn only_what_is_new_is_asked(store: &str) {
@@ -163,46 +164,67 @@ async fn an_update_carries_each_rows_own_result(store: &str) {
     assert_eq!(provider.count(), 4);
 }
 
-async fn stores_that_were_written_before_resume(store: &str) {
-    let is_postgres = store.contains("://");
-    let fixture = |name: &str| {
-        let dialect = if is_postgres { "postgres" } else { "sqlite" };
-        std::fs::read_to_string(format!(
-            "{}/tests/fixtures/batch/{name}.{dialect}.sql",
-            env!("CARGO_MANIFEST_DIR")
-        ))
-        .unwrap()
+/// Puts a fixture in place of the store, and then makes these changes to it.
+async fn restore(bench: &Bench, provider: &Provider, store: &str, name: &str, changes: &str) {
+    let (url, dialect, before, after) = match store.contains("://") {
+        true => (
+            store.to_owned(),
+            "postgres",
+            "DROP SCHEMA public CASCADE; CREATE SCHEMA public;",
+            "SELECT setval('evenkeel_batch_jobs_job_seq', 1)",
+        ),
+        false => (format!("sqlite://{}?mode=rwc", bench.path(store).display()), "sqlite", "", ""),
     };
+    let fixture = format!("{}/tests/fixtures/batch/{name}.{dialect}.sql", env!("CARGO_MANIFEST_DIR"));
+    let fixture =
+        std::fs::read_to_string(fixture).unwrap().replace("http://provider.invalid/v1", &provider.url);
     sqlx::any::install_default_drivers();
+    let mut connection = AnyConnection::connect(&url).await.unwrap();
+    let statements = sqlx::AssertSqlSafe(format!("{before}{fixture}{changes}{after}"));
+    sqlx::raw_sql(statements).execute(&mut connection).await.unwrap();
+    connection.close().await.unwrap();
+}
+
+async fn stores_that_were_written_before_resume(store: &str) {
     // The first release's store has none of the tables that `batch ask` needs.
     for (name, turns) in [("store-v1", &[1, 1][..]), ("table-v1", &[3]), ("table-v2", &[3])] {
         let provider = Provider::start(repeat).await;
         let bench = Bench::with_table(&provider, 0..2);
-        let url = if is_postgres {
-            store.to_owned()
-        } else {
-            format!("sqlite://{}?mode=rwc", bench.path(store).display())
-        };
-        let (before, after) = match is_postgres {
-            true => (
-                "DROP SCHEMA public CASCADE; CREATE SCHEMA public;",
-                "SELECT setval('evenkeel_batch_jobs_job_seq', 1)",
-            ),
-            false => ("", ""),
-        };
-        let mut connection = AnyConnection::connect(&url).await.unwrap();
-        let statements = fixture(name).replace("http://provider.invalid/v1", &provider.url);
-        sqlx::raw_sql(sqlx::AssertSqlSafe(format!("{before}{statements}{after}")))
-            .execute(&mut connection)
-            .await
-            .unwrap();
-        connection.close().await.unwrap();
-
+        restore(&bench, &provider, store, name, "").await;
         bench.run(&format!("{ASK} --store {store}"), 0).await;
         bench.assert_labelled(0..2);
         let sent: Vec<_> =
             provider.calls().iter().map(|call| call.body["messages"].as_array().unwrap().len()).collect();
         assert_eq!(sent, turns);
+    }
+}
+
+/// The fixture has an answer, a dead letter and a leased row. They are given real requests, and those requests' digest.
+async fn a_job_of_the_first_release_goes_on_and_can_be_updated(store: &str) {
+    const DIGEST: &str = "7e5552ad9407c3c27f23594054ea20f2ea24e378d8553b6f5d0eda87854ad39c";
+    let provider = Provider::start(echo).await;
+    let (bench, run) = (Bench::new(&provider, 0, ""), format!("{RUN} --store {store}"));
+    let body = |id: &str| format!(r#"{{"model":"m","messages":[{{"content":"{id}"}}]}}"#);
+    let line =
+        |id| format!("{{\"custom_id\":\"{id}\",\"url\":\"/v1/chat/completions\",\"body\":{}}}\n", body(id));
+    let bytes = if store.contains("://") { "BYTEA" } else { "BLOB" };
+    let changes = format!(
+        "UPDATE evenkeel_batch_jobs SET name = 'in.jsonl', digest = '{DIGEST}';
+         UPDATE evenkeel_batch_lines SET body = CAST('{}' AS {bytes});",
+        body("' || custom_id || '")
+    );
+    restore(&bench, &provider, store, "store-v1", &changes).await;
+    for (input, flag, answered) in
+        [(["a", "b", "c"], "", ["a", "c"]), (["c", "b", "a"], "--update", ["c", "a"])]
+    {
+        bench.write("in.jsonl", &input.map(line).concat());
+        bench.run(&format!("{run} {flag}"), 1).await;
+        assert_eq!(
+            Vec::from_iter(bench.rows("out.jsonl").iter().map(|row| row["custom_id"].clone())),
+            answered
+        );
+        assert_eq!(bench.rows("out.errors.jsonl")[0]["custom_id"], "b");
+        assert_eq!(provider.count(), 1);
     }
 }
 
