@@ -68,7 +68,7 @@ async fn test_in_turn(router: &Router, subjects: Vec<&Subject>) -> Vec<Row> {
         let mut results = same.map(|row| row.results.clone()).unwrap_or_default();
         if same.is_none() {
             for &test in subject.tests() {
-                results.push(run(router, subject, test).await);
+                results.push(run(router, subject, test, &results).await);
             }
         }
         rows.push(Row { subject: subject.clone(), results });
@@ -76,14 +76,14 @@ async fn test_in_turn(router: &Router, subjects: Vec<&Subject>) -> Vec<Row> {
     rows
 }
 
-async fn run(router: &Router, subject: &Subject, test: Test) -> TestResult {
+async fn run(router: &Router, subject: &Subject, test: Test, earlier: &[TestResult]) -> TestResult {
     let mut result = TestResult::new(test);
     match subject.untried {
         Some(Untried::LacksApi) => result.fail_for_lack_of_api(subject),
         Some(why) => result.skip(why),
         None => match converse(router, subject, test, &mut result).await {
             Ok(()) => result.ok = Some(true),
-            Err(error) => result.fail(&error),
+            Err(error) => result.fail(&error, earlier),
         },
     }
     result

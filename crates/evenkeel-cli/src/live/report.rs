@@ -48,11 +48,14 @@ impl TestResult {
     }
 
     /// The router has already blanked any key that the provider quoted.
-    pub fn fail(&mut self, error: &Error) {
+    pub fn fail(&mut self, error: &Error, earlier: &[Self]) {
         let status = error.status().map(|status| format!(" (HTTP {status})")).unwrap_or_default();
         self.ok = Some(false);
         self.error = Some(harmless(&format!("{}{status}: {}", error.kind(), error.message())));
-        self.note = Some(fix(error.kind(), self.test));
+        // A feature is to blame only where a plain call is answered.
+        let is_feature = matches!(self.test, Test::Tools | Test::Json)
+            && earlier.iter().any(|result| result.test == Test::Text && result.ok == Some(true));
+        self.note = Some(fix(error.kind(), is_feature));
     }
 
     pub fn fail_for_lack_of_api(&mut self, subject: &Subject) {
@@ -79,7 +82,7 @@ impl TestResult {
     }
 }
 
-fn fix(kind: ErrorKind, test: Test) -> &'static str {
+fn fix(kind: ErrorKind, is_feature: bool) -> &'static str {
     use ErrorKind::*;
     match kind {
         Auth => "Give it a valid key or cloud credentials, with the right to call this model.",
@@ -94,9 +97,7 @@ fn fix(kind: ErrorKind, test: Test) -> &'static str {
         }
         InvalidResponse => "Check that `base_url`, `apis` and `translate_to` fit the server.",
         ContextLength | RequestTooLarge => "Give the model a larger context, or raise the limit.",
-        _ if matches!(test, Test::Tools | Test::Json) => {
-            "If your callers use this feature, choose a model that has it."
-        }
+        _ if is_feature => "If your callers use this feature, choose a model that has it.",
         _ => "Check that `base_url`, `apis`, `translate_to` and `model` fit the server.",
     }
 }
@@ -142,16 +143,17 @@ impl Report {
 
     /// One wrong key fails many tests, so each deployment's tests are grouped by what is said of them.
     fn write_remarks(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut groups = BTreeMap::<_, BTreeSet<_>>::new();
+        let mut groups = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>)>::new();
         for Row { subject, results } in &self.rows {
             for result in results.iter().filter(|result| !result.remarks().is_empty()) {
-                let group = (&subject.deployment, result.remarks());
-                groups.entry(group).or_default().insert(result.test);
+                let (apis, tests) = groups.entry((&subject.deployment, result.remarks())).or_default();
+                apis.insert(name(subject.api));
+                tests.insert(result.test);
             }
         }
-        for ((deployment, remarks), tests) in groups {
+        for ((deployment, remarks), (apis, tests)) in groups {
             let tests: Vec<_> = tests.into_iter().map(Test::name).collect();
-            writeln!(f, "\n{deployment} ({})", tests.join(", "))?;
+            writeln!(f, "\n{deployment} in {} ({})", Vec::from_iter(apis).join(", "), tests.join(", "))?;
             remarks.iter().try_for_each(|remark| writeln!(f, "  {remark}"))?;
         }
         Ok(())

@@ -85,6 +85,18 @@ async fn no_retry_fallback_cache_or_resumption_hides_a_failure_and_a_model_is_pa
     assert!(table.contains("Fix: Give it a valid key") && table.contains("8 not tested"), "{table}");
 }
 
+#[tokio::test]
+async fn a_feature_is_blamed_only_where_a_plain_call_is_answered() {
+    const REFUSAL: (u16, &str) = (400, r#"{"error":{"message":"No."}}"#);
+    let (plain, broken) =
+        (Provider::start(&[ANSWER, STREAM, REFUSAL]).await, Provider::start(&[REFUSAL]).await);
+    let config = plain.deployment("plain") + &broken.deployment("broken");
+    let (_, table) = live(&config, &["--model", "m"]).await;
+    let said = "\n  invalid_request (HTTP 400): No.\n  Fix:";
+    assert!(table.contains(&format!("plain in chat (tools, json){said} If your callers use")), "{table}");
+    assert!(table.contains(&format!("broken in chat (text, stream, tools, json){said} Check")), "{table}");
+}
+
 async fn status(gateway: &Gateway, name: &str) -> Value {
     let status = gateway.get("/_evenkeel/status", &[]).await.json();
     status["deployments"].as_array().unwrap().iter().find(|one| one["name"] == name).unwrap().clone()
