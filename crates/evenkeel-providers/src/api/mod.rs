@@ -7,7 +7,7 @@ mod chat;
 mod gemini;
 mod interactions;
 mod media;
-mod messages;
+pub(crate) mod messages;
 mod openai;
 pub(crate) mod other;
 pub(crate) mod responses;

@@ -4,6 +4,7 @@ use http::HeaderMap;
 
 use super::hints::{HINTS, Hint, Kind};
 use crate::api::Api;
+use crate::api::messages::strip::allows_manual_thinking;
 use crate::json::edit::Object;
 use crate::json::elements;
 use crate::translate::omissions::printable;
@@ -32,6 +33,8 @@ pub enum Repair {
     Effort(&'static str, Vec<Level>),
     /// The field at this path has this JSON.
     Set(&'static str, String),
+    /// Adaptive thinking becomes thinking by this budget, or goes where the request allows none.
+    ThinkByBudget(u64),
     /// The stop sequences are left out, and we look for them in the answer. Translation does that.
     CutAtStops,
 }
@@ -103,6 +106,7 @@ impl<'a> Draft<'a> {
             Repair::LowerCap(most) => self.lower_cap(*most),
             Repair::Effort(path, allowed) => self.move_effort(path, allowed),
             Repair::Set(path, json) => self.set(path, json.clone()),
+            Repair::ThinkByBudget(budget) => self.think_by_budget(*budget),
             Repair::CutAtStops => return self.each(Kind::Stop).next().is_some(),
         }
         self.changed.len() > before
@@ -173,6 +177,21 @@ impl<'a> Draft<'a> {
                 (..LEAST_BUDGET, Some(thinking)) => self.drop(thinking),
                 (room, _) => self.set("thinking.budget_tokens", room.to_string()),
             }
+        }
+    }
+
+    fn think_by_budget(&mut self, budget: u64) {
+        let cap = self.body.number("max_tokens").unwrap_or_default() as u64;
+        let budget = budget.max(LEAST_BUDGET).min(cap - cap / 4);
+        let forces_a_tool =
+            self.body.text("tool_choice.type").is_some_and(|kind| kind == "any" || kind == "tool");
+        if budget >= LEAST_BUDGET
+            && !forces_a_tool
+            && self.body.get("messages").is_some_and(allows_manual_thinking)
+        {
+            self.set("thinking", format!(r#"{{"type":"enabled","budget_tokens":{budget}}}"#));
+        } else if let Some(thinking) = Hint::at("thinking") {
+            self.drop(thinking);
         }
     }
 

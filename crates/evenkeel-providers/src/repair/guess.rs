@@ -109,8 +109,10 @@ impl Guess<'_> {
         let Some(kind) = self.draft.body.text("thinking.type") else { return };
         let takes_budget = self.model.takes_sampling;
         match (&*kind, &self.model.reasoning, self.model.off) {
-            ("enabled" | "adaptive", Reasoning::Unable, _) | ("adaptive", Reasoning::Budget(_), _) => {
-                self.drop("thinking")
+            ("enabled" | "adaptive", Reasoning::Unable, _) => self.drop("thinking"),
+            ("adaptive", Reasoning::Budget(_), _) => {
+                let level = self.draft.each(Kind::Effort).find_map(|(_, json)| level(json));
+                self.make(Repair::ThinkByBudget(Effort::of_level(level.unwrap_or(Level::High)).budget));
             }
             ("enabled", Reasoning::Levels(_), _) if !takes_budget => {
                 self.make(Repair::Set("thinking", r#"{"type":"adaptive"}"#.to_owned()));

@@ -155,6 +155,8 @@ fn refused_reasoning_is_told_from_a_refused_setting() {
 
 #[test]
 fn a_model_of_another_kind_gets_its_own_fields() {
+    let in_tool_loop = r#""max_tokens":9000,"messages":[{"role":"assistant","content":[{"type":"tool_use"}]},
+        {"role":"user","content":[{"type":"tool_result"}]}]"#;
     for (api, asked, model, sent, wanted) in [
         (
             Api::Chat,
@@ -189,8 +191,22 @@ fn a_model_of_another_kind_gets_its_own_fields() {
             Api::Messages,
             "claude-opus-5-5",
             "claude-haiku-4-5",
-            r#""max_tokens":128000,"thinking":{"type":"adaptive"}"#,
-            r#""max_tokens":64000"#,
+            r#""max_tokens":128000,"thinking":{"type":"adaptive"},"output_config":{"effort":"low"}"#,
+            r#""max_tokens":64000,"thinking":{"type":"enabled","budget_tokens":2048},"output_config":{}"#,
+        ),
+        (
+            Api::Messages,
+            "claude-opus-5-5",
+            "claude-haiku-4-5",
+            r#""max_tokens":1000,"thinking":{"type":"adaptive"}"#,
+            r#""max_tokens":1000"#,
+        ),
+        (
+            Api::Messages,
+            "claude-opus-5-5",
+            "claude-haiku-4-5",
+            &*format!(r#"{in_tool_loop},"thinking":{{"type":"adaptive"}}"#),
+            in_tool_loop,
         ),
         (
             Api::Messages,

@@ -6,7 +6,7 @@ mod reply;
 mod resume;
 mod signs;
 mod stream;
-mod strip;
+pub(crate) mod strip;
 mod write_request;
 
 use super::{Api, Fields, TextApi};

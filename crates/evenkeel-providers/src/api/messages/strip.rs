@@ -2,7 +2,7 @@
 
 use crate::api::{IsForeign, Strip};
 use crate::json::build::Json;
-use crate::json::node::Node;
+use crate::json::node::{Document, Node, count_values};
 use crate::translate::ids::CallIds;
 use crate::translate::mark::is_mark;
 use crate::translate::models::Model;
@@ -60,6 +60,17 @@ impl Strip for super::Messages {
 
 fn blocks(message: Node<'_>) -> impl Iterator<Item = Node<'_>> {
     message.at("content").items()
+}
+
+/// Whether a history, in JSON, can go on with manual thinking. One that is too large to look through is taken not to.
+pub(crate) fn allows_manual_thinking(messages: &str) -> bool {
+    const MOST_VALUES: usize = 100_000;
+    let allows = |messages: Node<'_>| {
+        let is_prefilled = messages.items().last().is_some_and(|last| last.at("role").word() == "assistant");
+        !is_prefilled && tool_loop_opens_with_thinking(messages, &|_| false)
+    };
+    count_values(messages.as_bytes()) <= MOST_VALUES
+        && Document::parse(messages.as_bytes()).is_ok_and(|document| allows(document.root()))
 }
 
 /// Whether manual thinking can stay on: either no tool loop is under way, or the provider's own thinking opens it.
