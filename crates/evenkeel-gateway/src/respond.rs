@@ -112,10 +112,10 @@ impl Gateway {
             Ok(body) => {
                 let (trace, request) = (CallersTrace::of(&head.headers), Request::from_parts(head, body));
                 let response = trace.around(pin!(self.call(&setup, request, &identity, options))).await;
-                if !response.status().is_success() {
-                    if let Some(error) = response.extensions().get() {
-                        self.note_shortage(error);
-                    }
+                if !response.status().is_success()
+                    && let Some(error) = response.extensions().get()
+                {
+                    self.note_shortage(error);
                 }
                 yield_once().await;
                 response

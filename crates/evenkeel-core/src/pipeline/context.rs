@@ -80,7 +80,7 @@ impl RequestContext {
         let mut totals = self.totals.lock();
         let place = totals.attempts;
         totals.attempts = place + 1;
-        totals.queued = totals.queued + queued;
+        totals.queued += queued;
         if self.id.is_some() && (place as usize) < MOST_RECORDED {
             let mut attempts = self.attempts.lock();
             // Most requests make one attempt, and their records are kept for a long time.

@@ -11,6 +11,7 @@ pub mod overrides;
 pub(crate) mod parking;
 pub mod pool;
 pub mod priority;
+#[cfg_attr(not(feature = "http"), allow(dead_code, reason = "limits are learned only from headers"))]
 pub mod quota;
 pub mod request;
 pub(crate) mod retry_state;

@@ -12,6 +12,7 @@ impl Phrases {
         Self(patterns, OnceLock::new())
     }
 
+    #[expect(clippy::expect_used, reason = "patterns are constants, and the tests use them all")]
     pub(super) fn regex(&self) -> &Regex {
         let build = || RegexBuilder::new(&self.0.join("|")).unicode(false).case_insensitive(true).build();
         self.1.get_or_init(|| build().expect("a valid pattern"))

@@ -288,6 +288,7 @@ impl Batcher<'_> {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one at a time, and nearly all are `Read`")]
 enum Next {
     Read(Reading),
     AnotherBatch,

@@ -86,7 +86,7 @@ impl Batcher<'_> {
         self.pause = Some(match error.kind() {
             ErrorKind::Auth | ErrorKind::QuotaExhausted | ErrorKind::BudgetExceeded => Ending::Paused(error),
             kind if kind == ErrorKind::InvalidResponse || matches!(error.status(), Some(404 | 405 | 501)) => {
-                Ending::no_batch_api(name, &error.summary().to_string())
+                Ending::no_batch_api(name, &error.summary())
             }
             _ => Ending::Unfinished(format!(
                 "the Batch API of `{name}` has refused a batch: {}. Fix that, or leave out --within",

@@ -195,7 +195,7 @@ impl Batcher<'_> {
             self.seen(submission).stuck = Some(format!(
                 "some results of the provider's batch {batch} cannot be read ({}), and may have been paid for. To ask those \
                  rows again, add --redrive",
-                harmless(&error.summary().to_string())
+                harmless(&error.summary())
             ));
         }
         Ok(())
@@ -236,7 +236,7 @@ impl Batcher<'_> {
             (self.say)(&format!(
                 "warning: the provider still has the rows or results of {}, which could not be deleted ({}).",
                 submission.label(),
-                harmless(&error.summary().to_string())
+                harmless(&error.summary())
             ));
         }
         self.submissions.forget(submission).await

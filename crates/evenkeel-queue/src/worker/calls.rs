@@ -123,7 +123,7 @@ impl Worker {
                         Reading::Settled(outcome) => self.settle(&row, outcome),
                         Reading::Repair(body) => {
                             row.line.body = body;
-                            row.repairs = row.repairs + 1;
+                            row.repairs += 1;
                             self.ended.push((row.number, Disposition::Repaired(row)));
                         }
                     }

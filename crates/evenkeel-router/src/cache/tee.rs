@@ -83,8 +83,8 @@ impl Recording {
         while self.size + chunk.len() > most
             && let Some(oldest) = self.chunks.pop_front()
         {
-            self.size = self.size - oldest.len();
-            self.forgotten = self.forgotten + 1;
+            self.size -= oldest.len();
+            self.forgotten += 1;
             self.registration = None;
         }
         self.size += chunk.len();
