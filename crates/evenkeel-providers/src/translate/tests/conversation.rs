@@ -15,7 +15,9 @@ fn a_conversation_changes_api_at_every_turn_and_comes_back() {
             for (issuer, signature) in &issued {
                 assert_eq!(sent.contains(signature), *issuer == to, "{from:?} to {to:?}: {sent}");
             }
-            let history = parse(&sent)[history_field(to)].as_array().unwrap().clone();
+            // The marker moves to the last block, and is no part of what is cached.
+            let unmarked = sent.replacen(r#","cache_control":{"type":"ephemeral"}"#, "", 1);
+            let history = parse(&unmarked)[history_field(to)].as_array().unwrap().clone();
             assert!(history.starts_with(&before[to as usize]), "a new turn changed what was before it");
             before[to as usize] = history;
             issued.push((to, signature));

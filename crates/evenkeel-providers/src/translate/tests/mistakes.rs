@@ -122,7 +122,7 @@ fn sampling_is_clamped_or_dropped_and_never_rescaled() {
 #[test]
 fn empty_text_is_left_out() {
     let messages = json!([{"role": "user", "content": "a"}, {"role": "assistant", "content": " \n"}, {"role": "user", "content": "b"}]);
-    let texts = json!([{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]);
+    let texts = json!([{"type": "text", "text": "a"}, {"type": "text", "text": "b", "cache_control": {"type": "ephemeral"}}]);
     assert_eq!(
         sent(Chat, json!({"messages": messages}), Messages)["messages"],
         json!([{"role": "user", "content": texts}])
@@ -222,7 +222,10 @@ fn only_leading_system_messages_are_hoisted() {
 
 #[test]
 fn claude_is_asked_to_cache_and_others_are_not() {
-    assert_eq!(sent(Chat, json!({}), Messages)["cache_control"]["type"], "ephemeral");
+    // Bedrock refuses the marker at the top.
+    let body = sent(Chat, json!({}), Messages);
+    assert_eq!(body["messages"][0]["content"][0]["cache_control"]["type"], "ephemeral");
+    assert_eq!(body.get("cache_control"), None);
     let system = json!([{"type": "text", "text": "a", "cache_control": {"type": "ephemeral"}}]);
     let (body, dropped) = to_model(Messages, json!({"system": system}), Chat, "m");
     assert!(!body.to_string().contains("cache_control") && dropped == ["cache_control"]);
