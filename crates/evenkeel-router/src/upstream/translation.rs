@@ -1,4 +1,4 @@
-//! Translation for one deployment. Without the `translate` feature, `no_translation.rs` takes this module's place.
+//! Translation for one deployment.
 
 use std::cell::Cell;
 use std::sync::Arc;
