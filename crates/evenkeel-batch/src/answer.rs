@@ -20,16 +20,18 @@ struct Embedding<'a> {
 /// The text, or a list of the texts if several were asked for. Where there is none, the JSON of the tool calls or
 /// vectors, or of a reply of unknown shape.
 pub fn text(reply: &[u8]) -> String {
-    if let Ok(Embeddings { data }) = serde_json::from_slice(reply) {
-        let vectors: Vec<String> =
-            data.iter().map(|one| one.embedding.get().split_whitespace().collect()).collect();
-        return vectors.join("\n");
-    }
     match answers(reply) {
         Some(several) if several.len() > 1 => Value::from(several).to_string(),
         Some(one) => one.concat(),
-        None => String::from_utf8_lossy(reply).into(),
+        None => vectors(reply).unwrap_or_else(|| String::from_utf8_lossy(reply).into()),
     }
+}
+
+fn vectors(reply: &[u8]) -> Option<String> {
+    let Embeddings { data } = serde_json::from_slice(reply).ok()?;
+    let vectors: Vec<String> =
+        data.iter().map(|one| one.embedding.get().split_whitespace().collect()).collect();
+    Some(vectors.join("\n"))
 }
 
 #[cfg(test)]

@@ -68,6 +68,11 @@ impl Sources {
         })
     }
 
+    /// Whether sending the request twice could do something twice.
+    pub(crate) fn has_side_effects(&self) -> bool {
+        self.route.iter().any(|destination| !destination.is_replayable)
+    }
+
     /// One deployment, or the members of a pool.
     fn first_choices(&self) -> impl Iterator<Item = &Destination> {
         self.route.iter().filter(|destination| !destination.is_fallback)

@@ -95,13 +95,14 @@ pub fn request(line: &Line) -> Result<Request<Bytes>, Error> {
 pub async fn call(
     router: Router,
     line: Line,
+    sources: Sources,
     job_limit: SpendLimit,
     longest_wait: Duration,
     mut recall: watch::Receiver<bool>,
 ) -> Called {
     let departure = Departure::default();
     let (reply, spent) = loop {
-        let mut sending = pin!(send(&router, &line, job_limit.clone(), departure.clone()));
+        let mut sending = pin!(send(&router, &line, &sources, job_limit.clone(), departure.clone()));
         let is_recalled = tokio::select! {
             biased;
             _ = async { recall.wait_for(|is_recalled| *is_recalled).await.is_ok() } => true,
@@ -145,12 +146,16 @@ fn sender(router: &Router, line: &Line) -> Result<CallOptions, Error> {
     })
 }
 
-async fn send(router: &Router, line: &Line, job_limit: SpendLimit, departure: Departure) -> (Reply, Spent) {
-    let sources = Sources::of(router, line).unwrap_or_default();
-    let is_replayable =
-        || request(line).and_then(|request| router.estimate(request)).is_ok_and(|call| call.is_replayable);
+async fn send(
+    router: &Router,
+    line: &Line,
+    sources: &Sources,
+    job_limit: SpendLimit,
+    departure: Departure,
+) -> (Reply, Spent) {
+    let is_replayable = !sources.has_side_effects();
     let failure = |error: Error, reply: Outcome| {
-        let may_repeat = may_repeat(is_replayable(), &error);
+        let may_repeat = may_repeat(is_replayable, &error);
         let message = error.message().chars().take(LONGEST_MESSAGE).collect();
         // One client's budget or routes must not pause the calls of all the others.
         let is_final = error.culprit() == Culprit::Client && is_account_fault(&error);
@@ -182,7 +187,7 @@ async fn send(router: &Router, line: &Line, job_limit: SpendLimit, departure: De
         receipt.granted_cap.is_some()
             && Ending::of(&answer.body) == Ending::Capped
             && line.client.is_empty()
-            && is_replayable()
+            && is_replayable
     };
     let deployment = response.headers().get("x-evenkeel-deployment").cloned();
     let deployment = deployment.as_ref().and_then(|name| str::from_utf8(name.as_bytes()).ok());
@@ -261,6 +266,7 @@ mod tests {
                 call(
                     router.clone(),
                     line.clone(),
+                    Sources::of(&router, &line).unwrap(),
                     SpendLimit::for_job(None),
                     longest_wait,
                     recall.subscribe(),

@@ -8,7 +8,8 @@ use super::redelivery::{Delivery, Verdict};
 use super::task::Reading;
 use super::trial::{TRIAL_ROWS, Trial};
 use super::{Ending, Worker, release};
-use crate::store::{Disposition, Lease, Line, Outcome, Spent};
+use crate::sources::Sources;
+use crate::store::{Disposition, Lease, Outcome, Spent};
 
 /// Rows share a call up to this size, which is well below what providers take.
 const BYTES_PER_CALL: usize = 128 << 10;
@@ -44,7 +45,9 @@ impl Worker {
                     continue;
                 }
             };
-            if self.ready.range(..count).any(|row| !row.is_started) && self.has_side_effects(&line) {
+            // The router refuses a row that has no route, and says why.
+            let sources = Sources::of(&self.router, &line).unwrap_or_default();
+            if self.ready.range(..count).any(|row| !row.is_started) && sources.has_side_effects() {
                 // The rows come back to `ready` once the store knows, so that a kill cannot have them sent twice.
                 self.ended
                     .extend(self.ready.drain(..count).map(|row| (row.number, Disposition::Starting(row))));
@@ -58,6 +61,7 @@ impl Worker {
             let calling = call::call(
                 self.router.clone(),
                 line,
+                sources,
                 self.cost.limit.clone(),
                 self.policy.longest_wait(),
                 self.recall.subscribe(),
@@ -68,12 +72,6 @@ impl Worker {
                 EndedCall { attached_bytes, delivery, rows, reply, spent }
             });
         }
-    }
-
-    fn has_side_effects(&self, line: &Line) -> bool {
-        call::request(line)
-            .and_then(|request| self.router.estimate(request))
-            .is_ok_and(|call| !call.is_replayable)
     }
 
     /// A trial pays for no more rows than it needs.

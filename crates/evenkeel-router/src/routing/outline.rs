@@ -83,6 +83,8 @@ pub struct Destination {
     /// The model that it would be asked for.
     pub model: String,
     pub is_fallback: bool,
+    /// Whether the request has no side effects there.
+    pub is_replayable: bool,
     /// What its Batch API would call the endpoint, if it has one that we speak.
     pub batch_url: Option<&'static str>,
 }
@@ -150,6 +152,7 @@ impl Router {
                         base_url,
                         model: model.to_owned(),
                         is_fallback,
+                        is_replayable: parsed.is_replayable,
                         batch_url: upstream.batch_url(&parsed),
                     });
                 }
