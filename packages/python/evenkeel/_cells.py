@@ -14,7 +14,7 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
 
 def typed(value: object, is_narrow: bool = False) -> object:
     """The value as JSON in which every object names a type. Times are in nanoseconds."""
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, (str, int)):
         return value
     if isinstance(value, float):
         return {"float32" if is_narrow else "float64": repr(float(value))}

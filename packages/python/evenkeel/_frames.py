@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import pyarrow  # type: ignore[import-untyped]
 
 FRAME_ENDING = ".evenkeel-frame"
+_CELLS_AT_ONCE = 256
 
 IsNeeded = Callable[[str], bool]
 Kind = TypeVar("Kind", bound=Sized)
@@ -80,7 +81,8 @@ def save_rows(folder: Path, count: int, columns: Mapping[str, Iterator[object] |
     with path.open("w", encoding="ascii", newline="") as file:
         for number, *cells in zip_longest(range(count), *filled.values()):
             row = {} if number else dict.fromkeys(columns)
-            print(json.dumps(row | dict(zip(filled, cells, strict=True))), file=file)
+            row.update(zip(filled, cells, strict=True))
+            file.write(json.dumps(row) + "\n")
     return path
 
 
@@ -100,6 +102,10 @@ class _Pandas(Table["pandas.DataFrame"]):
 
     @staticmethod
     def _cells(column: "pandas.Series[Any] | pandas.Index[Any]") -> Iterator[object]:
+        if column.dtype.kind in "iub" or str(column.dtype) in ("str", "string"):
+            # An array is slow to hand out its values one by one.
+            parts = (column.array[first : first + _CELLS_AT_ONCE] for first in range(0, len(column), _CELLS_AT_ONCE))
+            return map(typed, chain.from_iterable(part.tolist() for part in parts))
         # Some kinds of column hand out their 32-bit floats as Python's own.
         categories = getattr(column.dtype, "categories", None)
         kind = str(column.dtype if categories is None else categories.dtype).lower()

@@ -94,9 +94,11 @@ def settings(params: Mapping[str, Any] | None) -> list[str]:
 def _read(output: Path, has_rows: bool) -> list[Column]:
     with output.open("rb") as lines:
         columns = [Column(name, kind, []) for name, kind in json.loads(next(lines)).items()]
-        for line in lines if has_rows else ():
-            for column, cell in zip(columns, json.loads(line), strict=True):
-                column.cells.append(float(cell) if column.kind == "number" and cell is not None else cell)
+        while has_rows and (block := lines.readlines(1 << 20)):
+            rows = json.loads(b"[%s]" % b",".join(block))
+            for column, cells in zip(columns, zip(*rows, strict=True), strict=True):
+                is_number = column.kind == "number"
+                column.cells += [cell if cell is None else float(cell) for cell in cells] if is_number else cells
     return columns
 
 

@@ -1,5 +1,6 @@
 """`ask` and `embed` on each kind of table, and with Python's own types."""
 
+import datetime
 import enum
 import json
 from collections.abc import Callable
@@ -91,3 +92,13 @@ def test_a_pydantic_class_is_held_to_its_own_validators_too(provider: Provider) 
     got = evenkeel.ask(table, model="m", prompt="{{n}}", schema=Count, upstream=provider.url)
     assert [row["even"] for row in got] == [2, None, None]
     assert "it is odd" in got[1]["error"] and got[2]["error"].startswith("invalid_answer")
+
+
+def test_a_long_frame_with_gaps_and_pictures_goes_through_a_batch_api_at_half_price() -> None:
+    numbers = pandas.array([None, *range(1, 300)], dtype="Int64")
+    frame = pandas.DataFrame({"n": numbers, "text": [None, *"x" * 299], "scan": [None, *[b"\x89PNG\r\n"] * 299]})
+    arguments: dict[str, Any] = {"prompt": "{{n}} {{text}}", "attach": "scan", "details": True, "demo": True}
+    ordinary = evenkeel.ask(frame, model="gpt-5-mini", store="ordinary.db", **arguments)
+    batched = evenkeel.ask(frame, model="gpt-5-mini", within=datetime.timedelta(seconds=200), **arguments)
+    assert batched["answer"].notna().tolist() == [False] + [True] * 299
+    assert batched["cost"].sum() == pytest.approx(ordinary["cost"].sum() / 2, rel=0.01)
