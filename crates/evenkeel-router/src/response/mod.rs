@@ -226,24 +226,6 @@ fn in_dollars(cost: Nanos) -> Option<HeaderValue> {
     [whole.format(cost / DOLLAR), point, fraction].concat().try_into().ok()
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_cost_is_a_plain_decimal() {
-        for (nanos, text) in [
-            (0, "0"),
-            (1, "0.000000001"),
-            (2_500_000, "0.0025"),
-            (10_000_000_000, "10"),
-            (10_500_000_000, "10.5"),
-        ] {
-            assert_eq!(in_dollars(nanos).unwrap(), text);
-        }
-    }
-}
-
 /// An error for a request that never reached the router, in the request's dialect.
 pub fn refusal(
     request: &http::request::Parts,
@@ -261,4 +243,22 @@ pub fn refusal(
     *response.status_mut() = status;
     *response.headers_mut() = headers;
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cost_is_a_plain_decimal() {
+        for (nanos, text) in [
+            (0, "0"),
+            (1, "0.000000001"),
+            (2_500_000, "0.0025"),
+            (10_000_000_000, "10"),
+            (10_500_000_000, "10.5"),
+        ] {
+            assert_eq!(in_dollars(nanos).unwrap(), text);
+        }
+    }
 }
