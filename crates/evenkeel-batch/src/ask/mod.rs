@@ -117,6 +117,7 @@ pub async fn run(runner: &Runner, options: &JobOptions, query: impl Query) -> Re
         is_anonymous: options.is_temporary,
         digest: format!("{TABLE_DIGEST}{:032x}:", u128::from_be_bytes(query.identity().bytes())),
         reuse: if options.job.is_none() { Reuse::AnyJobsAnswers } else { Reuse::OwnAnswers },
+        stores_vectors: query.gives_vectors(),
         may_change: true,
         only_writes: options.limit == Some(0),
         has_trial: !options.keep_going,

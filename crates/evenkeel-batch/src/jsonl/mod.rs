@@ -70,6 +70,7 @@ pub async fn run(runner: &Runner, options: RunOptions) -> Result<u8> {
         is_anonymous: false,
         digest: digest.clone(),
         reuse: Reuse::EarlierVersions,
+        stores_vectors: false,
         may_change: options.update,
         only_writes: false,
         has_trial: false,

@@ -32,7 +32,10 @@ impl Pipeline<'_> {
             ));
         }
         if let Some(within) = runner.within.filter(|_| loaded.counts.to_ask > 0) {
-            store.set_deadline(job.id, within, time_per_row).await.map_err(blame)?;
+            store
+                .set_deadline(job.id, within, runner.started.elapsed(), time_per_row)
+                .await
+                .map_err(blame)?;
             if within < SHORTEST_SAFE_WITHIN {
                 runner.say("warning: with --within under an hour the job may be late, since a provider can take ten minutes to cancel a batch.");
             }

@@ -83,6 +83,7 @@ pub(crate) struct Plan {
     /// Stands for a file of requests, or for what is asked of a table.
     pub digest: String,
     pub reuse: Reuse,
+    pub stores_vectors: bool,
     /// Whether the job may go on if its digest or its model has changed.
     pub may_change: bool,
     /// No row is selected, and the queue is left as it is.
@@ -112,7 +113,7 @@ pub(crate) async fn run(
     source: Arc<dyn Source>,
     sink: Box<dyn Sink>,
 ) -> Result<u8> {
-    let (store, _scratch) = open_store(runner, &*sink).await?;
+    let (store, _scratch) = open_store(runner, &plan, &*sink).await?;
     let pipeline = Pipeline { runner, plan, store: Arc::new(store) };
     let code = pipeline.run(source, sink).await;
     pipeline.store.close().await;
@@ -120,13 +121,20 @@ pub(crate) async fn run(
 }
 
 /// A dry run makes no store. Where there is none, it counts the different requests in a temporary one.
-async fn open_store(runner: &Runner, sink: &dyn Sink) -> Result<(Store, Option<tempfile::TempDir>)> {
+async fn open_store(
+    runner: &Runner,
+    plan: &Plan,
+    sink: &dyn Sink,
+) -> Result<(Store, Option<tempfile::TempDir>)> {
     let found = Store::existing(&runner.store).await?;
     let replaceable = overwrite::ensure_replaceable(sink, found.as_ref()).await;
     if let Some(store) = &found {
         store.close().await;
     }
     replaceable?;
+    if found.is_none() && !runner.dry_run && plan.stores_vectors {
+        return Ok((Store::create_for_vectors(&runner.store).await?, None));
+    }
     if found.is_some() || !runner.dry_run {
         return Ok((Store::create(&runner.store).await?, None));
     }

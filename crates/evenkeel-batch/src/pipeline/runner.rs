@@ -13,6 +13,7 @@ use evenkeel_queue::sources::Sources;
 use evenkeel_queue::store::{Line, Location};
 use evenkeel_queue::worker::{CommonFailure, Ending, LONGEST_WAIT, Stop, View};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::exit;
 use crate::forecast::Forecast;
@@ -40,6 +41,8 @@ pub struct Runner {
     pub max_cost: Option<f64>,
     /// The time in which to be done, through a Batch API.
     pub within: Option<Duration>,
+    /// When that time began, since a large input takes a while to check.
+    pub started: Instant,
     pub redrive: bool,
     pub dry_run: bool,
 }

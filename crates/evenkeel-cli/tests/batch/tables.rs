@@ -278,3 +278,16 @@ async fn the_demo_answers_in_the_shape_that_was_asked_for() {
     let rows = bench.rows("out.jsonl");
     assert!(rows.len() == 40 && rows.iter().all(|row| row["mood"].is_string() && row["score"].is_i64()));
 }
+
+#[tokio::test]
+async fn a_store_of_vectors_is_little_larger_than_their_floats() {
+    let provider = Provider::start(|call| {
+        let vector = json!({"embedding": vec![1; 1536]});
+        reply(200, &json!({"data": vec![vector; call.body["input"].as_array().unwrap().len()]}))
+    })
+    .await;
+    let bench = Bench::with_table(&provider, 0..800);
+    bench.run(&EMBED.replace("out.jsonl", "out.parquet"), 0).await;
+    let bytes = bench.path("out.queue.db").metadata().unwrap().len();
+    assert!(bytes < 800 * 1536 * 4 * 13 / 10, "{bytes}");
+}

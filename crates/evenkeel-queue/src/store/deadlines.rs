@@ -22,10 +22,16 @@ pub struct Deadline {
 
 impl Store {
     /// The saved deadline stays if it allows the same time, unless it has passed and nothing is at the provider.
-    pub async fn set_deadline(&self, job: JobId, allowed: Duration, time_per_row: Duration) -> Result<()> {
+    pub async fn set_deadline(
+        &self,
+        job: JobId,
+        allowed: Duration,
+        used: Duration,
+        time_per_row: Duration,
+    ) -> Result<()> {
         let now = self.dialect.now();
         let set = format!(
-            "INSERT INTO evenkeel_batch_deadlines (job, began, allowed, micros_per_row) VALUES ($1, {now}, $2, $3)
+            "INSERT INTO evenkeel_batch_deadlines (job, began, allowed, micros_per_row) VALUES ($1, {now} - $4, $2, $3)
              ON CONFLICT (job) DO UPDATE SET began = excluded.began, allowed = excluded.allowed,
                  micros_per_row = excluded.micros_per_row
              WHERE evenkeel_batch_deadlines.allowed <> excluded.allowed
@@ -34,7 +40,13 @@ impl Store {
         );
         let micros = time_per_row.as_micros().min(1 << 50) as i64;
         let mut transaction = self.write().await?;
-        sql(set).bind(job.0).bind(millis(allowed)).bind(micros).execute(transaction.connection()).await?;
+        sql(set)
+            .bind(job.0)
+            .bind(millis(allowed))
+            .bind(micros)
+            .bind(millis(used))
+            .execute(transaction.connection())
+            .await?;
         // This run may have brought new rows.
         sql("UPDATE evenkeel_batch_deadlines SET is_calling = 0 WHERE job = $1")
             .bind(job.0)

@@ -55,6 +55,13 @@ impl Store {
         Ok(store)
     }
 
+    /// The same, with pages that suit vectors.
+    pub async fn create_for_vectors(location: &Location) -> Result<Self> {
+        let store = Self::with_schema(location, &schema::FOR_VECTORS)?;
+        store.migrate().await?;
+        Ok(store)
+    }
+
     /// Brings the tables up to date. A store that is damaged or newer is refused, and left as it is.
     async fn migrate(&self) -> Result<()> {
         let migrating = async {
@@ -100,7 +107,11 @@ impl Store {
     }
 
     fn at(location: &Location) -> Result<Self> {
-        let database = location.address().and_then(|address| Ok(Database::new(address, &schema::SCHEMA)?));
+        Self::with_schema(location, &schema::SCHEMA)
+    }
+
+    fn with_schema(location: &Location, schema: &'static evenkeel_store::sql::Schema) -> Result<Self> {
+        let database = location.address().and_then(|address| Ok(Database::new(address, schema)?));
         let database = database.map_err(|error| blame(location, error))?;
         Ok(Self { location: location.clone(), dialect: database.dialect(), database })
     }

@@ -78,8 +78,8 @@ impl QueueArgs {
         // Each open call takes a descriptor, and the usual soft limit is 256 or 1024.
         let _ = rlimit::increase_nofile_limit(u64::MAX);
         let Self { max_cost, within, redrive, dry_run, .. } = *self;
-        let runner =
-            Runner { console: Box::new(Terminal), config, router, store, max_cost, within, redrive, dry_run };
+        let (console, started) = (Box::new(Terminal), tokio::time::Instant::now());
+        let runner = Runner { console, config, router, store, max_cost, within, started, redrive, dry_run };
         let code = work(&runner).await;
         runtime.close().await;
         Ok(code?.into())
