@@ -101,4 +101,6 @@ def test_a_long_frame_with_gaps_and_pictures_goes_through_a_batch_api_at_half_pr
     ordinary = evenkeel.ask(frame, model="gpt-5-mini", store="ordinary.db", **arguments)
     batched = evenkeel.ask(frame, model="gpt-5-mini", within=datetime.timedelta(seconds=200), **arguments)
     assert batched["answer"].notna().tolist() == [False] + [True] * 299
-    assert batched["cost"].sum() == pytest.approx(ordinary["cost"].sum() / 2, rel=0.01)
+    # The demo fails some calls, and a row that fails in three batches is an ordinary call.
+    shares = batched["cost"].dropna() / ordinary["cost"].dropna()
+    assert set(shares.round(2)) <= {0.5, 1.0} and shares.mean() < 0.6
