@@ -46,10 +46,14 @@ fn definition<'a>(apis: &'a [PublicApi], name: &str) -> Option<(&'a PublicApi, &
     let depth = |item: &PublicItem| {
         let line = item.to_string();
         let kinds: &[&str] =
-            if name.starts_with(char::is_uppercase) { &["struct", "enum", "trait"] } else { &["fn"] };
+            if name.starts_with(char::is_uppercase) { &["struct", "enum", "trait", "type"] } else { &["fn"] };
         let is_definition = kinds.iter().any(|kind| line.contains(&format!("pub {kind} ")));
         let path = line.split(|c| !is_in_path(c)).find(|word| word.contains("::"))?.trim_end_matches(':');
-        (is_definition && path.ends_with(&format!("::{name}"))).then(|| path.matches("::").count())
+        let parent = path.strip_suffix(&format!("::{name}"))?;
+        // An associated type follows the name of a type, or its parameters.
+        let is_associated = parent.contains(char::is_uppercase) || line.split(" = ").next()?.contains(">::");
+        let is_member = line.starts_with("pub type ") && is_associated;
+        (is_definition && !is_member).then(|| path.matches("::").count())
     };
     let items = apis.iter().flat_map(|api| api.items().map(move |item| (api, item)));
     let named = items.filter_map(|(api, item)| Some((depth(item)?, api, item)));

@@ -16,6 +16,7 @@ use crate::{Backoff, ConfigError, Price, SpendLimit};
 pub struct PipelineBuilder {
     #[doc(hidden)]
     pub name: Arc<str>,
+    #[doc(hidden)]
     pub env: Env,
     pub(crate) quota: Option<SharedQuota>,
     pub(crate) spend: Option<SpendLimit>,

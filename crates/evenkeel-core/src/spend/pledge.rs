@@ -8,6 +8,7 @@ use crate::{Error, ErrorKind};
 
 impl SpendLimit {
     /// What nobody has spent or pledged, as the ledger has it now.
+    #[doc(hidden)]
     pub async fn free(&self, now: SystemTime) -> Nanos {
         self.write_and_read(now).await;
         self.account().totals.lock().room(None).left
@@ -15,6 +16,7 @@ impl SpendLimit {
 
     /// Sets `amount` aside for `job`, if it fits. It is written before it is checked, so that of two processes that
     /// reach for the same money, the later one sees both.
+    #[doc(hidden)]
     pub async fn pledge(&self, job: u128, amount: Nanos, now: SystemTime) -> Result<(), Error> {
         self.account().totals.lock().pledge(job, amount);
         self.write_and_read(now).await;
@@ -41,6 +43,7 @@ impl SpendLimit {
     }
 
     /// Charges what `job` has cost, and frees what was set aside for it.
+    #[doc(hidden)]
     pub fn redeem(&self, job: u128, cost: Nanos, now: SystemTime) {
         let mut totals = self.account().totals.lock();
         totals.advance(unix_seconds(now), false);

@@ -78,6 +78,7 @@ impl Api {
     }
 }
 
+#[doc(hidden)]
 impl From<Api> for Dialect {
     fn from(api: Api) -> Self {
         match api {

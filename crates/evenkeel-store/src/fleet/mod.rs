@@ -117,6 +117,7 @@ impl Fleet {
     }
 }
 
+#[doc(hidden)]
 impl Membership for Fleet {
     fn limiter(
         &self,
