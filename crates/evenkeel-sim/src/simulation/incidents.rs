@@ -273,6 +273,15 @@ incidents! {
     long_answers_burst_into_a_limit: ALONE,
         &shape("duration = '1s', burst = 20", &["latency = '20s'\nphases = [{ limit.concurrency = 10 }]"]),
         |run| run.answers(1.0).calls(2.6);
+    a_backlog_stays_away_from_a_backup_that_lacks_the_model: BACKED,
+        &shape(STEADY, &[
+            "latency = '700ms'\nphases = [{ from = '10s', until = '20s', faults.unavailable = 1 }]",
+            "phases = [{ faults.no_model = 1 }]",
+        ]),
+        |run| {
+            let calls = run.report.config.calls_by_deployment[1] as f64;
+            run.answers(1.0).holds("calls to the backup", calls, ..=20.0)
+        };
     a_lone_deployment_hangs_and_recovers: ALONE,
         &shape(STEADY, &["phases = [{ from = '10s', until = '18s', faults.hang = 1 }]"]),
         |run| run.answers(1.0).latency(99, 25.0).calls(1.25).latency_of(after(30.0), 100, 0.5);

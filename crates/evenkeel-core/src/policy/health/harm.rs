@@ -51,6 +51,14 @@ impl Harm {
         self.clean = 0;
     }
 
+    /// Whether a stream is held back until it is whole. A backup must not cost an answer, so there one cut is enough.
+    /// A copy is there to show a clean answer, so it is read to its end whatever the harm was.
+    #[inline]
+    pub(super) fn holds_stream(&self, is_backup: bool, is_copy: bool) -> bool {
+        (is_backup && self.cuts > 0)
+            || self.trouble.is_some_and(|trouble| trouble.symptom == Symptom::CutStreams || is_copy)
+    }
+
     /// Whether it concerns a call. Cuts say nothing about plain calls.
     pub(super) fn concerns(&self, is_stream: bool) -> bool {
         is_stream || self.trouble.is_some_and(|trouble| trouble.symptom == Symptom::Slow)

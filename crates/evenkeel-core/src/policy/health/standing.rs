@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::limit::eased;
 use super::outage::{STRIKES, Symptom, Trouble};
 use super::{ClassHealth, Entry, Health, Purpose, Ticket};
 use crate::policy::class::Class;
 
 /// Rates are often by the minute, so a refusal this soon after an answer means "not so many" and not "none at all".
 pub(super) const RATE_PERIOD: Duration = Duration::from_secs(60);
+/// The room for an outage's backlog doubles in this time.
+const RECOVERY_DOUBLES: Duration = Duration::from_secs(7);
 /// What callers are told to wait while a probe is out, whose end cannot be known.
 const WHILE_PROBING: Duration = Duration::from_secs(1);
 
@@ -176,7 +177,8 @@ impl Health {
         recovery.is_none_or(|recovery| {
             arrived >= recovery.at
                 || now - recovery.at >= 2 * (recovery.at - arrived)
-                || (self.busy + 1) as f32 <= eased(recovery.calls, recovery.at, now)
+                || (self.busy + 1) as f32
+                    <= recovery.calls * ((now - recovery.at).div_duration_f32(RECOVERY_DOUBLES)).exp2()
         })
     }
 
@@ -226,19 +228,14 @@ impl Health {
         own.running += 1;
         own.last_sent = self.sent;
         own.limit.send();
-        // A copy is there to show a clean answer, so it is read to its end whatever the harm was.
-        let cuts = |record: &super::Record| {
-            record
-                .harm
-                .trouble
-                .is_some_and(|trouble| trouble.symptom == Symptom::CutStreams || purpose == Purpose::Copy)
-        };
+        let holds =
+            |record: &super::Record| record.harm.holds_stream(entry.is_backup, purpose == Purpose::Copy);
         Some(Ticket {
             purpose,
             // A refused request is refused again through no fault of its own, so it counts anew after each answer.
             is_repeat: entry.failures > 0 && entry.refused_at.is_none_or(|at| Some(at) > self.last_answer),
             is_trial: grant.is_some_and(|grant| grant.is_trial),
-            should_hold: entry.class.is_stream && (cuts(&self.whole) || cuts(&own.record)),
+            should_hold: entry.class.is_stream && (holds(&self.whole) || holds(&own.record)),
             stall_after: if entry.class.is_stream { own.stall_after() } else { Duration::MAX },
             ..Ticket::new(self.sent, slot, entry, now)
         })

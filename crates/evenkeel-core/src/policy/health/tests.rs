@@ -15,6 +15,7 @@ struct Model {
     health: Health,
     settings: Settings,
     now: Instant,
+    is_backup: bool,
 }
 
 fn plain() -> Class {
@@ -34,7 +35,7 @@ const ANSWERED: Observation = Observation::Answered(Output { tokens: 50, longest
 impl Model {
     fn new() -> Self {
         let settings = Pipeline::builder("test").settings().unwrap();
-        Self { health: Health::new(&settings), settings, now: Instant::now() }
+        Self { health: Health::new(&settings), settings, now: Instant::now(), is_backup: false }
     }
 
     fn pass(&mut self, seconds: f64) {
@@ -50,7 +51,7 @@ impl Model {
                 failures,
                 refused_at: None,
                 patience: None,
-                is_backup: false,
+                is_backup: self.is_backup,
             },
             None,
             self.now,
@@ -146,6 +147,20 @@ fn a_deployment_that_cuts_streams_needs_twenty_clean_ones() {
     assert!(held.should_hold);
     model.end(held, ANSWERED);
     assert_eq!(model.symptom(streams), None);
+}
+
+#[test]
+fn one_cut_is_enough_to_hold_a_backups_streams() {
+    for is_backup in [false, true] {
+        let (mut model, streams) = (Model { is_backup, ..Model::new() }, Class::new(true, 0, None));
+        let mut ticket = model.send(streams, Purpose::Answer, 0).unwrap();
+        assert!(!ticket.should_hold);
+        model.health.begin(&mut ticket, model.now);
+        model.end(ticket, failed(ErrorKind::InvalidResponse, 200));
+        assert_eq!(model.send(streams, Purpose::Answer, 0).unwrap().should_hold, is_backup);
+        model.play(20, streams, ANSWERED);
+        assert!(!model.send(streams, Purpose::Answer, 0).unwrap().should_hold);
+    }
 }
 
 #[test]

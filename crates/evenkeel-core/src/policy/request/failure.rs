@@ -99,9 +99,10 @@ impl Machine {
         let is_harmless = fault.named_wait.is_some() || fault.is_unsent || is_excused || is_down;
         visit.owes_retry = !is_harmless && counted > settings.free_retries;
 
+        let is_over_a_rate = fault.kind == ErrorKind::RateLimited && is_full;
         let is_requeued =
             is_full && standing.is_limited && !standing.is_idle && visit.refusals <= QUICK_REFUSALS;
-        let step = if is_full && standing.is_limited {
+        let step = if is_over_a_rate && standing.is_limited {
             visit.refusals.saturating_sub(QUICK_REFUSALS)
         } else {
             visit.failures.saturating_sub(visit.probes)
@@ -121,7 +122,6 @@ impl Machine {
             || (self.terms.tries_once && !is_requeued && fault.blame != Blame::Request);
 
         // Retries of one request do not make an outage, so a lone request keeps to `wait_out` by itself.
-        let is_over_a_rate = fault.kind == ErrorKind::RateLimited && is_full;
         if settings.retries_quickly()
             && standing.last_answer < Some(first_failed)
             && !is_over_a_rate

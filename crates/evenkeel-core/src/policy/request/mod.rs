@@ -3,6 +3,7 @@
 //! It owns every decision to retry, wait, move, race, probe or give up, and does no I/O. `pipeline/drive/`
 //! carries out its actions.
 
+mod candidates;
 mod choice;
 mod failure;
 mod give_up;
