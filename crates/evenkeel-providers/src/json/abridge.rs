@@ -24,8 +24,7 @@ impl<'a> Abridged<'a> {
     pub(crate) fn new(json: &'a [u8]) -> Self {
         let (mut cuts, mut start) = (Vec::new(), 1);
         while json.len() >= LEAST && start < json.len() {
-            let blocks = json[start - 1..].windows(BLOCK + 1).step_by(BLOCK);
-            let end = start + BLOCK * blocks.take_while(|block| is_plain(block)).count();
+            let end = plain_end(json, start);
             cuts.extend(middle(json, start..end));
             start = end + BLOCK;
         }
@@ -42,6 +41,12 @@ impl<'a> Abridged<'a> {
     pub(crate) fn original(&self, at: usize) -> usize {
         self.cuts.iter().fold(at, |at, cut| if cut.start <= at { at + cut.len() } else { at })
     }
+}
+
+/// Where the plain blocks from `start` end. `start` is not zero.
+pub(super) fn plain_end(json: &[u8], start: usize) -> usize {
+    let blocks = json[start - 1..].windows(BLOCK + 1).step_by(BLOCK);
+    start + BLOCK * blocks.take_while(|block| is_plain(block)).count()
 }
 
 /// Whether, after its first byte, `block` has nothing that could end a string or be wrong in one.
@@ -86,6 +91,15 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 3000, ..evenkeel_testkit::seeded() })]
+
+        #[test]
+        fn skipping_blocks_finds_the_true_end_of_a_string(
+            parts in prop::collection::vec((0..6_usize, 0..40_usize), 1..6),
+        ) {
+            let text: String = parts.iter().map(|&(text, times)| TEXTS[text].repeat(times)).collect();
+            let json = format!("\"{text}\",\"{text}\"");
+            prop_assert_eq!(crate::json::node::string_end(json.as_bytes(), 1), text.len() + 2);
+        }
 
         #[test]
         fn it_is_json_exactly_if_the_original_is(

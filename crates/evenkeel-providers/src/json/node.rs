@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use serde_json::value::RawValue;
 
 use super::text::Text;
-use crate::json::abridge::Abridged;
+use crate::json::abridge::{Abridged, plain_end};
 use crate::json::is_json;
 use crate::translate::omissions::Refusal;
 
@@ -284,8 +284,14 @@ pub(crate) fn count_values(json: &[u8]) -> usize {
 }
 
 /// Just past the first quote from `from` on that is not escaped.
-pub(crate) fn string_end(json: &[u8], from: usize) -> usize {
+pub(crate) fn string_end(json: &[u8], mut from: usize) -> usize {
     let is_escaped = |at: usize| json[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
-    let mut quotes = memchr::memchr_iter(b'"', &json[from..]).map(|at| from + at);
-    quotes.find(|&at| !is_escaped(at)).map_or(json.len(), |at| at + 1)
+    while let Some(at) = memchr::memchr(b'"', &json[from..]).map(|at| from + at) {
+        if !is_escaped(at) {
+            return at + 1;
+        }
+        // Text with one quote has many, and whole blocks of it are quicker to pass.
+        from = plain_end(json, at + 1);
+    }
+    json.len()
 }
