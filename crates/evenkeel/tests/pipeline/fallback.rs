@@ -12,7 +12,7 @@ struct Pair {
 
 impl Pair {
     fn new(main: Step, spare: Step) -> Self {
-        let build = |name| policy(name).max_attempts(5).attempt_timeout(secs(20)).concurrency(1, 9).build();
+        let build = |name| fixed(name).max_attempts(5).attempt_timeout(secs(20)).concurrency(1, 9).build();
         let pipelines = ["main", "spare"].map(|name| build(name).unwrap());
         Self { pipelines, main: Llm::new([main]), spare: Llm::new([spare]) }
     }
@@ -37,7 +37,7 @@ async fn it_moves_on_as_soon_as_the_next_is_the_better_bet() {
         (Fail(ContextLength), 1, 0),
         (Fail(QuotaExhausted), 1, 0),
         (Wait(RateLimited, 4), 1, 0),
-        (Fail(ServerError), 2, 0),
+        (Fail(ServerError), 2, 1),
         (Hang, 1, 20),
     ];
     for (step, calls, moved_at) in cases {

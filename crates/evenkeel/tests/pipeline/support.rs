@@ -11,8 +11,9 @@ pub const fn secs(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
-/// The settings that users get.
+/// The settings that users get, with the same jitter on every run.
 pub fn policy(name: &str) -> PipelineBuilder {
+    fastrand::seed(1);
     Pipeline::builder(name)
 }
 
