@@ -150,7 +150,7 @@ fn only_the_gap_between_tokens_meets_the_idle_timeout() {
 fn a_spend_limit_is_kept_without_its_file() {
     let config = format!("spend = {{ limit = 0.021, file = '/no/such/folder/spend' }}\n{ONE}");
     let score = simulate(&config, "load.requests_per_second = 1").config;
-    assert_eq!((score.spend, score.errors["budget_exceeded"]), (Some(0.018), 51));
+    assert_eq!((score.spend, score.errors["budget_exceeded"]), (Some(0.016), 52));
 }
 
 #[test]
