@@ -45,10 +45,13 @@ impl Asking {
             |recipe: &Recipe| Key::of([&*recipe.url(), &recipe.body("", None), schema].map(str::as_bytes));
         let with_tier = key(&hashed);
         let tier = hashed.settings.extract_if(.., |setting| setting.key == "service_tier").last();
-        // A row that failed in one tier is worth asking in another.
-        let tier_variant = tier
-            .as_ref()
-            .map_or(0, |tier| i128::from_be_bytes(Key::of([tier.json.as_bytes()]).bytes()) as i64);
+        // A row that failed is worth asking in another tier, or without a setting that would have been added.
+        let left_out =
+            hashed.settings.iter().filter(|setting| setting.json == "null").map(|setting| &setting.key);
+        let variant = (tier.iter().map(|tier| &tier.json).chain(left_out))
+            .fold(token_limit, |variant, text| {
+                variant ^ i128::from_be_bytes(Key::of([text.as_bytes()]).bytes()) as i64
+            });
         if let Some(shape) = shape {
             ask_for_structure(&mut recipe, &shape.schema);
         }
@@ -56,7 +59,7 @@ impl Asking {
             recipe,
             settings: key(&hashed),
             tiered_settings: tier.map(|_| with_tier),
-            variant: token_limit ^ tier_variant,
+            variant,
             limit_option,
         })
     }
@@ -110,6 +113,25 @@ fn ask_for_structure(recipe: &mut Recipe, schema: &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn leaving_out_a_setting_keeps_the_answers_and_asks_the_other_rows_anew() {
+        let identity = |settings: &[&str]| {
+            let settings = settings.iter().map(|text| Setting::parse(text).unwrap()).collect();
+            let recipe = Recipe {
+                api: Api::Chat,
+                model: "m".into(),
+                prompt: "Rate {{text}}".into(),
+                system: None,
+                max_tokens: None,
+                settings,
+            };
+            Asking::new(recipe, None).unwrap().identity("Rate it", None)
+        };
+        let (with, without) = (identity(&[]), identity(&["response_format=null"]));
+        assert_eq!(with.key, without.key);
+        assert_ne!(with.variant, without.variant);
+    }
 
     /// The texts are those that releases hashed. Users' answers are stored under these keys.
     #[test]

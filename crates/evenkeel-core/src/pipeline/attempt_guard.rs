@@ -206,6 +206,11 @@ impl AttemptGuard {
         )
     }
 
+    /// Says that its answer is the request's.
+    pub(super) fn win(&self) {
+        self.context.iter().for_each(|context| context.billing.note_grant(self.sent.grant));
+    }
+
     /// Says that its request no longer needs it.
     pub(super) fn lose(&mut self) {
         self.has_lost = true;

@@ -216,3 +216,13 @@ async fn a_deployment_with_no_price_is_skipped_for_one_that_has_one() {
     let (router, providers) = scripted(over(deployments), &[&[ok()], &[ok()]]);
     assert_eq!((ask(&router, large()).await.status, &*providers.hosts()), (200, "b"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_live_stream_names_the_cap_that_it_was_given() {
+    let chat = &crate::grammar::CHAT;
+    let stream = events([text(chat.preamble), text(chat.token), Piece::Wait(1000), text(chat.end)]);
+    let (router, providers, _) = at_a_cent(2.0, &[stream]);
+    let got = ask(&router, post(chat.path, r#"{"model":"m","stream":true}"#)).await;
+    assert!(sent(&providers)[0].contains("_tokens\":200"), "{:?}", sent(&providers));
+    assert_eq!(got.header("x-evenkeel-max-tokens"), "200");
+}

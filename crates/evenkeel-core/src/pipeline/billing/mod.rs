@@ -47,6 +47,11 @@ impl RequestBilling {
         self.job_limit.is_some()
     }
 
+    /// Notes the grant of the attempt that has answered, before any of its answer is passed on.
+    pub(super) fn note_grant(&self, grant: Option<SpendGrant>) {
+        self.granted_cap.store(grant.and_then(|grant| grant.output_cap).map_or(0, NonZeroU32::get), Relaxed);
+    }
+
     /// The cap that a spend limit put on the answer.
     pub fn granted_cap(&self) -> Option<u32> {
         Some(self.granted_cap.load(Relaxed)).filter(|&cap| cap > 0)
@@ -321,10 +326,6 @@ pub(super) fn settle(
             ledger.record_usage(key, sums(calls, usage, cost, is_used));
         }
     };
-    if let Some(context) = context.filter(|_| is_used) {
-        let cap = funds.grant.and_then(|grant| grant.output_cap);
-        context.billing.granted_cap.store(cap.map_or(0, NonZeroU32::get), Relaxed);
-    }
     let (job, owed) = match (funds.job, context) {
         (Some(JobPart::Starts(job)), _) => (Some(job), Vec::new()),
         (Some(JobPart::Ends(job, bill)), _) => (Some(job), vec![bill]),

@@ -28,6 +28,7 @@ impl Answered<'_> {
     pub fn keep_guard<T>((answer, answered): (T, Self)) -> Delivery<T> {
         let guard =
             answered.0.take().ok_or_else(|| Error::other("internal error: an answer has no attempt"))?;
+        guard.win();
         Ok((answer, guard))
     }
 }

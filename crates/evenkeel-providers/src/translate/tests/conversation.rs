@@ -31,6 +31,19 @@ fn a_conversation_changes_api_at_every_turn_and_comes_back() {
     }
 }
 
+/// The replies were written by the first release that had marks.
+#[test]
+fn a_stored_mark_gives_its_issuer_the_signature() {
+    for row in include_str!("../../../fixtures/marks-v1.jsonl").lines().map(parse) {
+        let [from, to] =
+            ["from", "to"].map(|key| APIS.into_iter().find(|api| row[key] == api.as_str()).unwrap());
+        let mut body = hello(from);
+        answer_call(from, &mut body, &row["reply"]);
+        let sent = translate(from, &body, target(to)).unwrap().body;
+        assert!(sent.contains("signed+/1=") && !sent.contains(mark::MARK), "{from:?} to {to:?}: {sent}");
+    }
+}
+
 #[test]
 fn a_prompt_that_only_mentions_our_mark_passes_untouched() {
     for api in APIS {
