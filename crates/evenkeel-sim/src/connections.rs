@@ -18,6 +18,8 @@ impl Reuse {
 
 pub struct Connections {
     pub reuse: Reuse,
+    /// The next call passes over the idle ones.
+    pub wants_new: bool,
     opened: u64,
     /// The most recently used is last.
     idle: Vec<Idle>,
@@ -37,23 +39,23 @@ pub struct Connection {
 
 impl Connections {
     pub fn new() -> Self {
-        Self { reuse: Reuse::SDK, opened: 0, idle: Vec::new() }
+        Self { reuse: Reuse::SDK, wants_new: false, opened: 0, idle: Vec::new() }
     }
 
     /// The most recently used connection, or a new one.
     pub fn take(&mut self, now: Duration) -> Connection {
-        match self
-            .idle
-            .pop()
-            .map(|idle| Connection { id: idle.id, was_idle_for: now.saturating_sub(idle.since) })
-        {
-            Some(connection) if connection.was_idle_for <= self.reuse.longest_idle => connection,
-            _ => {
-                self.idle.clear();
-                self.opened += 1;
-                Connection { id: self.opened, was_idle_for: Duration::ZERO }
+        if !std::mem::take(&mut self.wants_new) {
+            match self
+                .idle
+                .pop()
+                .map(|idle| Connection { id: idle.id, was_idle_for: now.saturating_sub(idle.since) })
+            {
+                Some(connection) if connection.was_idle_for <= self.reuse.longest_idle => return connection,
+                _ => self.idle.clear(),
             }
         }
+        self.opened += 1;
+        Connection { id: self.opened, was_idle_for: Duration::ZERO }
     }
 
     /// Takes back a connection whose reply has been read to its end.

@@ -76,6 +76,11 @@ impl Provider {
         self
     }
 
+    /// Has the next call come on a new connection.
+    pub(crate) fn expect_new_connection(&self) {
+        self.planner.lock().connections.wants_new = true;
+    }
+
     /// Starts the scenario's clock, at the date `today`, unless it is running. The first call also does.
     pub fn start(&self, today: SystemTime) -> (Instant, SystemTime) {
         *self.start.get_or_init(|| (Instant::now(), today))

@@ -22,6 +22,8 @@ fn mended_incidents_stay_mended() {
         (100_197, "a limit on calls at once names a wait for each refusal"),
         (100_641, "the slowest answers of a burst end last"),
         (100_715, "a provider names the end of its outage"),
+        (200_044, "errors inside a 200 are tied to some connections"),
+        (200_439, "a member of a pool hangs, and callers leave before a call is late"),
         (252, "a hung call takes up the provider's only place"),
     ];
     for (seed, incident) in mended {

@@ -66,6 +66,7 @@ impl AttemptGuard {
             refused_at,
             patience: plan.terms.patience,
             is_backup: order.place >= plan.terms.pool_size,
+            has_pool: plan.terms.pool_size > 1,
         };
         let is_first = number == 1 && !is_hedge;
         let (ticket, parking) =
@@ -91,7 +92,8 @@ impl AttemptGuard {
             stall_after: ticket.stall_after,
             idle: settings.idle,
             connect_timeout: (order.can_move && settings.races).then_some(SHORTEST_LATE),
-            needs_new_connection: order.met_silence,
+            // The pooled connections may be what is down.
+            needs_new_connection: order.suspects_connection || purpose == Purpose::Probe,
             grant: admission.funds.as_ref().and_then(|funds| funds.grant),
             mark: admission.send(),
         };

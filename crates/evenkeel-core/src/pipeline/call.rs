@@ -96,7 +96,7 @@ pub struct Sent {
     /// The silence after which it is cut.
     pub idle: Duration,
     pub connect_timeout: Option<Duration>,
-    /// An earlier attempt has had no reply, which may be its connection's fault.
+    /// An earlier failure may have been its connection's fault.
     pub needs_new_connection: bool,
 }
 

@@ -77,13 +77,17 @@ impl Network {
         let (head, payload) = request.into_parts();
         let wanted = head.headers.get(SIMULATED_DEPLOYMENT);
         let deployment = self.names.iter().position(|name| wanted.is_some_and(|wanted| wanted == &**name));
-        let connect_timeout = payload.connect_timeout();
+        let (connect_timeout, needs_new_connection) =
+            (payload.connect_timeout(), payload.needs_new_connection());
         let (deployment, number) = (deployment.zip(self.requests.number_in(&payload.into_bytes())))
             .ok_or_else(|| Error::other("the call is not one of the simulated load"))?;
         // The payload lacks the prompt's padding.
         let mut call = self.requests.mock_request(number);
         // A deployment that translates is called in its own API.
         call.api = api_of(head.uri.path()).unwrap_or(call.api);
+        if needs_new_connection {
+            self.providers[deployment].expect_new_connection();
+        }
         let plan = self.plan(deployment, number, &call);
         self.answer(deployment, call, plan, connect_timeout).await
     }

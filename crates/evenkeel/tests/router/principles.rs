@@ -111,8 +111,12 @@ async fn a_call_that_outlasts_the_sdks_timeout_goes_only_to_that_callers_retry()
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_an_attempt_that_follows_silence_asks_for_a_new_connection() {
-    for (failure, is_new) in [(hang(), true), (server_error(), false)] {
+async fn an_attempt_that_follows_silence_or_a_false_200_asks_for_a_new_connection() {
+    for (failure, is_new) in [
+        (hang(), true),
+        (reply(200, r#"{"error":{"message":"internal error"}}"#), true),
+        (server_error(), false),
+    ] {
         let (router, providers) = scripted(untuned(&["a"]), &[&[failure, ok()]]);
         assert_eq!(ask(&router, chat()).await.status, 200);
         let asked: Vec<_> = providers.calls().iter().map(|call| call.needs_new_connection).collect();

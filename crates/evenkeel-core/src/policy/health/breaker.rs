@@ -32,6 +32,7 @@ impl Health {
             refused_at: None,
             patience: None,
             is_backup: false,
+            has_pool: false,
         };
         let slot = self.slot(class);
         self.recent_failures = Some((self.recent_failures(now) + 1.0, now));

@@ -219,10 +219,11 @@ impl Health {
         let own = &mut self.classes[ticket.slot];
         let is_known = own.waits.is_known();
         // A caller who leaves before most answers come may only have changed its mind.
+        let least = if ticket.was_our_choice { SHORTEST_LATE / 2 } else { SHORTEST_LATE };
         let has_waited_enough = silence
             >= ticket.patience.saturating_sub(SHORTEST_SILENCE).max(SHORTEST_SILENCE)
-            || (is_known && silence > own.waits.above_usual(0.5).max(SHORTEST_LATE))
-            || (!is_known && ticket.is_backup && silence > SHORTEST_LATE / 2);
+            || (is_known && silence > own.waits.above_usual(0.5).max(least))
+            || (!is_known && ticket.was_our_choice && silence > least);
         let had_its_chance = ticket.sent - ticket.arrived < silence / 2;
         if has_caller_left && had_its_chance && has_waited_enough && settings.avoids_harm() {
             own.miss_caller(now);

@@ -168,6 +168,8 @@ pub(crate) struct Entry {
     pub(crate) patience: Option<Duration>,
     /// The deployment is not one of its route's first choices.
     pub(crate) is_backup: bool,
+    /// Those first choices are a pool.
+    pub(crate) has_pool: bool,
 }
 
 /// One running call, as the model follows it.
@@ -180,7 +182,8 @@ pub(crate) struct Ticket {
     failures: u32,
     arrived: Instant,
     patience: Duration,
-    is_backup: bool,
+    /// With no gateway, its caller might never have come to this deployment.
+    was_our_choice: bool,
     is_repeat: bool,
     is_trial: bool,
     /// The deployment cuts streams, so this one should be held back until it is whole.
@@ -207,7 +210,7 @@ impl Ticket {
             failures: entry.failures,
             patience: entry.patience.unwrap_or(Duration::MAX),
             arrived: entry.arrived,
-            is_backup: entry.is_backup,
+            was_our_choice: entry.is_backup || entry.has_pool,
             is_repeat: false,
             is_trial: false,
             should_hold: false,

@@ -52,6 +52,7 @@ impl Model {
                 refused_at: None,
                 patience: None,
                 is_backup: self.is_backup,
+                has_pool: false,
             },
             None,
             self.now,

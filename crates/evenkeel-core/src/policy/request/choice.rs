@@ -98,7 +98,7 @@ impl Machine {
             is_hedge: self.serving().next().is_some(),
             failures: visit.failures,
             refused_at: visit.refused_at,
-            met_silence: visit.met_silence,
+            suspects_connection: visit.suspects_connection,
             can_move,
             since,
         };

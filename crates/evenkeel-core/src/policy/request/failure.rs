@@ -80,7 +80,7 @@ impl Machine {
         visit.failures += u32::from(attempt.late_at.is_none());
         visit.refusals += u32::from(fault.is_refusal());
         visit.refused_at = (fault.is_refusal() && has_only_refusals).then_some(now);
-        visit.met_silence |= fault.status.is_none();
+        visit.suspects_connection |= fault.status.is_none_or(|status| status < 300);
 
         let is_probe = attempt.order.purpose != Purpose::Answer;
         let is_down = standing.access >= Access::Down;

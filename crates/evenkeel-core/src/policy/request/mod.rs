@@ -121,8 +121,8 @@ pub(crate) struct Order {
     /// How often the request has failed there, or been late, and when it was last refused if it has only been refused.
     pub(crate) failures: u32,
     pub(crate) refused_at: Option<Instant>,
-    /// An earlier attempt there has had no reply, so this one must not use the same connection.
-    pub(crate) met_silence: bool,
+    /// An earlier attempt there has had no reply, or a failure inside a 200, so this one needs another connection.
+    pub(crate) suspects_connection: bool,
     /// Another deployment could take it, so it does not wait long for a rate or a connection.
     pub(crate) can_move: bool,
     /// Since when the request has waited for this attempt.
@@ -141,7 +141,7 @@ impl Order {
             is_hedge: false,
             failures: 0,
             refused_at: None,
-            met_silence: false,
+            suspects_connection: false,
             can_move,
             since: now,
         }
@@ -219,7 +219,7 @@ struct Visit {
     strikes: u32,
     not_before: Option<Instant>,
     owes_retry: bool,
-    met_silence: bool,
+    suspects_connection: bool,
     /// It has left this deployment's queue for another.
     has_spilled: bool,
     /// It has had one call more than it was allowed, because a pooled connection had died.
@@ -273,12 +273,12 @@ impl Machine {
                 visit.strikes += 2;
                 visit.failures += 1;
                 visit.refused_at = None;
-                visit.met_silence = true;
+                visit.suspects_connection = true;
             }
             Event::Silent => {
                 attempt.is_silent = true;
                 visit.strikes += 2;
-                visit.met_silence = true;
+                visit.suspects_connection = true;
             }
             Event::Flowing => {
                 attempt.is_silent = false;
