@@ -37,7 +37,6 @@ pub struct AttemptGuard {
     context: Option<Arc<RequestContext>>,
     span: Span,
     request_span: Option<Box<Span>>,
-    is_hedge: bool,
     class: Class,
     priority: Priority,
     /// Its request no longer needs it.
@@ -86,6 +85,7 @@ impl AttemptGuard {
         let sent = Sent {
             number,
             place,
+            is_hedge,
             at: now,
             due: after(now, limit).min(admission.deadline),
             holds_stream: ticket.should_hold && (plan.can_hold || purpose == Purpose::Copy),
@@ -109,7 +109,6 @@ impl AttemptGuard {
             context: plan.context.cloned(),
             span,
             request_span: None,
-            is_hedge,
             class: plan.class,
             priority: plan.priority,
             has_lost: false,
@@ -362,7 +361,7 @@ impl AttemptGuard {
             deployment: &scope.target.name,
             model: job_model.unwrap_or(&scope.model),
             number: self.sent.number,
-            is_hedge: self.is_hedge,
+            is_hedge: self.sent.is_hedge,
             outcome,
             queued: self.sent.at - self.admission.arrived,
             elapsed: now - self.sent.at,

@@ -83,6 +83,8 @@ pub struct Sent {
     pub(crate) number: u32,
     /// Its place among all of the request's attempts, from 0.
     pub place: u32,
+    /// It was started beside another.
+    pub is_hedge: bool,
     pub at: Instant,
     /// When the answer, or a stream's first token, is due.
     pub due: Instant,

@@ -131,10 +131,12 @@ impl Guard {
             let mut notes = progress.0.lock();
             notes.usage = Some(self.usage());
             if self.has_started {
-                notes.first_token.get_or_insert_with(Instant::now);
+                let is_empty = self.reader.ending() == Ending::Empty;
+                if !is_empty {
+                    notes.first_token.get_or_insert_with(Instant::now);
+                }
                 // Only the usage, which comes last, tells whether an empty answer is asked for again.
-                let is_empty = self.reader.ending() == Ending::Empty && self.source.is_some();
-                if commit != Commit::End && !is_empty {
+                if commit != Commit::End && !(is_empty && self.source.is_some()) {
                     return Ok(());
                 }
             }

@@ -161,7 +161,7 @@ pub(crate) async fn attempt(
     let (translation, affinity) =
         (outbound.translation.as_deref(), affinity.filter(|_| outbound.translation.is_none()));
     let ask_again = |headers: &HeaderMap, bytes: &Bytes, is_events| {
-        EmptyAnswers::ask_again(parsed, || {
+        EmptyAnswers::ask_again(parsed, sent.is_hedge, || {
             let head = Head {
                 status,
                 headers: headers.clone(),

@@ -23,9 +23,11 @@ struct Kept {
 
 impl EmptyAnswers {
     /// For an empty answer whose usage says so too: fails its attempt, unless the caller should have it now.
+    /// It never wins a race, since the other attempt may give a real answer.
     #[cold]
     pub(crate) fn ask_again(
         parsed: &ParsedRequest,
+        is_hedge: bool,
         answer: impl FnOnce() -> ProviderResponse,
     ) -> Result<(), Error> {
         let is_worth_it = parsed.is_replayable
@@ -33,7 +35,8 @@ impl EmptyAnswers {
             && !parsed.is_resumption
             && last_turn::is_users(&parsed.body);
         let mut kept = parsed.empty_answers.0.lock();
-        if !is_worth_it || kept.count >= MOST_REPEATS {
+        let is_last = kept.count >= MOST_REPEATS;
+        if !is_worth_it || (is_last && !is_hedge) {
             return Ok(());
         }
         let error = Error::new(ErrorKind::InvalidResponse, "the model's answer is empty");
@@ -41,7 +44,7 @@ impl EmptyAnswers {
             return Err(error);
         }
         *kept = Kept { count: kept.count + 1, latest: Some(Box::new(answer())) };
-        Err(blame(error, Culprit::Model))
+        Err(blame(if is_last { error.forbidding_retry() } else { error }, Culprit::Model))
     }
 
     /// The latest, for a request that has had nothing better.

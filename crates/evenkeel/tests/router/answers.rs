@@ -351,6 +351,15 @@ async fn an_empty_answer_gives_way_to_a_real_one_and_not_to_a_failure() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_empty_answer_does_not_win_a_race() {
+    let (path, _, empty) = empty_answers().remove(0);
+    let (router, providers, _) = watched(&[&[ok().after(100_000)], &[reply(200, &empty)]]);
+    let got = ask(&router, question(path, false)).await;
+    assert_eq!((got.status, got.body.as_str()), (200, ANSWER));
+    assert_eq!(providers.hosts().matches('b').count(), 3);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_answer_with_a_reason_to_be_empty_is_passed_on_at_once() {
     for (role, reason, tokens) in [("tool", "stop", 0), ("user", "length", 0), ("user", "stop", 200)] {
         let usage = json!({"prompt_tokens": 9, "completion_tokens": tokens});

@@ -76,10 +76,14 @@ impl Health {
             // Races that were lost to it show that it was slow, if it turns out to crawl.
             own.crawls += own.record.streak.requests;
         }
-        if wait > ticket.patience {
+        let is_too_slow = own.costly.is_some_and(|costly| costly.symptom == Symptom::TooSlow);
+        // Nobody gives up on a copy, so it is held to the wait at which the last caller did.
+        let is_in_vain = is_too_slow
+            && ticket.purpose != Purpose::Answer
+            && own.missed_after.is_some_and(|missed| wait > missed);
+        if wait > ticket.patience || is_in_vain {
             own.miss_caller(now);
         } else {
-            let is_too_slow = own.costly.is_some_and(|costly| costly.symptom == Symptom::TooSlow);
             if ticket.late_at.is_some() && !is_too_slow {
                 own.waste = 0.0;
             }
@@ -226,6 +230,7 @@ impl Health {
             || (!is_known && ticket.was_our_choice && silence > least);
         let had_its_chance = ticket.sent - ticket.arrived < silence / 2;
         if has_caller_left && had_its_chance && has_waited_enough && settings.avoids_harm() {
+            own.missed_after = Some(silence);
             own.miss_caller(now);
         }
         // Where callers often give up, the slowest answer that is seen is just short of their patience.

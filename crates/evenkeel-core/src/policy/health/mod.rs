@@ -104,6 +104,8 @@ struct ClassHealth {
     next_scout: Option<Instant>,
     /// The time after which callers have lately hung up on a silent call.
     callers_patience: Option<Duration>,
+    /// How long the last caller had waited who gave up, whether or not its call had hung.
+    missed_after: Option<Duration>,
     has_witness: bool,
     /// How many late calls in a row were left to finish and never did.
     witnesses_lost: u32,
