@@ -133,8 +133,20 @@ pub fn answer<'a>(endpoint: &Endpoint, body: &'a [u8]) -> Result<ParsedReply<'a>
         answer.states_no_output = has_usage && answer.usage.is_none_or(|usage| usage.output == 0);
         // An ordinary answer is read only once.
         answer.ending = if answer.states_no_output { ending.with_content(body) } else { ending };
+    } else if endpoint.purpose == Purpose::Embed && has_no_vectors(body) {
+        answer.states_no_output = true;
+        answer.ending = Ending::Empty;
     }
     Ok(answer)
+}
+
+fn has_no_vectors(reply: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Vectors {
+        #[serde(alias = "embeddings", alias = "embedding", alias = "predictions")]
+        data: Vec<serde::de::IgnoredAny>,
+    }
+    reply.len() <= LARGEST_FLAT_ERROR && object::<Vectors>(reply).is_ok_and(|vectors| vectors.data.is_empty())
 }
 
 /// Ollama's own API has no usage object, and gives the counts at the top.

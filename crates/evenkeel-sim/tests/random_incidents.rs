@@ -26,6 +26,7 @@ fn mended_incidents_stay_mended() {
         (200_439, "a member of a pool hangs, and callers leave before a call is late"),
         (201_015, "a member of a pool gives empty answers, and gives them first"),
         (201_671, "a member of a pool is too slow for its callers, but answers copies"),
+        (200_124, "a member of a pool gives empty lists of embeddings"),
         (252, "a hung call takes up the provider's only place"),
     ];
     for (seed, incident) in mended {

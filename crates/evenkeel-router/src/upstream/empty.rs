@@ -1,4 +1,4 @@
-//! An empty answer to a user's message is asked for again. It is kept meanwhile, since it is better than a failure.
+//! An empty answer is asked for again, unless it follows a tool's result. It is kept meanwhile, since it is better than a failure.
 
 use parking_lot::Mutex;
 
@@ -6,6 +6,7 @@ use crate::ParsedRequest;
 use crate::answer::ProviderResponse;
 use evenkeel_core::error::{Culprit, blame};
 use evenkeel_core::{Error, ErrorKind};
+use evenkeel_providers::endpoint::Purpose;
 use evenkeel_providers::last_turn;
 
 /// How many of a request's empty answers are followed by another attempt.
@@ -33,7 +34,7 @@ impl EmptyAnswers {
         let is_worth_it = parsed.is_replayable
             && parsed.endpoint.is_model_call()
             && !parsed.is_resumption
-            && last_turn::is_users(&parsed.body);
+            && (parsed.endpoint.purpose == Purpose::Embed || last_turn::is_users(&parsed.body));
         let mut kept = parsed.empty_answers.0.lock();
         let is_last = kept.count >= MOST_REPEATS;
         if !is_worth_it || (is_last && !is_hedge) {

@@ -303,7 +303,13 @@ fn empty_answers() -> Vec<(&'static str, bool, String)> {
     let chat = json!({"choices": [{"message": {"content": ""}, "finish_reason": "stop"}], "usage": {"total_tokens": 0}});
     let gemini = json!({"candidates": [{"finishReason": "STOP"}], "usageMetadata": {"promptTokenCount": 9}});
     let ollama = json!({"message": {"content": ""}, "done": true, "prompt_eval_count": 9});
-    let documents = [(CHAT.path, chat), ("/v1beta/models/m:generateContent", gemini), ("/api/chat", ollama)];
+    let documents = [
+        (CHAT.path, chat),
+        ("/v1beta/models/m:generateContent", gemini),
+        ("/api/chat", ollama),
+        ("/v1/embeddings", json!({"object": "list", "data": []})),
+        ("/v1beta/models/m:batchEmbedContents", json!({"embeddings": []})),
+    ];
     let streams = ALL.iter().map(|grammar| (grammar.path, true, [grammar.preamble, grammar.end].concat()));
     let streams = streams.map(|(path, streams, body)| (path, streams, body.replace(":100}", ":0}")));
     documents.map(|(path, body)| (path, false, body.to_string())).into_iter().chain(streams).collect()
@@ -353,10 +359,10 @@ async fn an_empty_answer_gives_way_to_a_real_one_and_not_to_a_failure() {
 #[tokio::test(start_paused = true)]
 async fn an_empty_answer_does_not_win_a_race() {
     let (path, _, empty) = empty_answers().remove(0);
-    let (router, providers, _) = watched(&[&[ok().after(100_000)], &[reply(200, &empty)]]);
+    let (router, providers, _) = watched(&[&[ok().after(100_000), reply(200, &empty)]]);
     let got = ask(&router, question(path, false)).await;
     assert_eq!((got.status, got.body.as_str()), (200, ANSWER));
-    assert_eq!(providers.hosts().matches('b').count(), 3);
+    assert_eq!(providers.calls().len(), 4);
 }
 
 #[tokio::test(start_paused = true)]
