@@ -38,7 +38,7 @@ const MOST_ORIGINS: usize = 1024;
 pub struct Adapter(Arc<Routing>);
 
 enum Routing {
-    ByOrigin { policy: Box<PipelineBuilder>, routers: Mutex<Lru<String, Router>> },
+    ByOrigin { policy: Box<PipelineBuilder>, routers: Mutex<Lru<String, Router, MOST_ORIGINS>> },
     Routed(Router),
 }
 
@@ -59,10 +59,7 @@ impl Adapter {
     }
 
     fn by_origin(policy: PipelineBuilder) -> Self {
-        Self(Arc::new(Routing::ByOrigin {
-            policy: policy.into(),
-            routers: Mutex::new(Lru::new(MOST_ORIGINS)),
-        }))
+        Self(Arc::new(Routing::ByOrigin { policy: policy.into(), routers: Mutex::default() }))
     }
 
     /// Handles `request`, sending each attempt over `transport`. Every attempt starts before this returns. It fails

@@ -2,23 +2,24 @@
 
 use std::collections::BTreeMap;
 
-/// A bounded map that forgets what has gone longest unused. It is ordered, so that runs repeat exactly.
+/// A map of at most `CAPACITY` entries that forgets what has gone longest unused. It is ordered, so that runs repeat
+/// exactly.
 ///
 /// Entries live in two generations. When the young one is full the old one is dropped, and a look-up moves
 /// an entry back to the young one.
 #[derive(Debug)]
-pub struct Lru<K, V> {
+pub struct Lru<K, V, const CAPACITY: usize> {
     young: BTreeMap<K, V>,
     old: BTreeMap<K, V>,
-    capacity: usize,
 }
 
-impl<K: Ord + Clone, V: Clone> Lru<K, V> {
-    /// An empty map that will hold at most `capacity` entries.
-    pub fn new(capacity: usize) -> Self {
-        Self { young: BTreeMap::new(), old: BTreeMap::new(), capacity }
+impl<K, V, const CAPACITY: usize> Default for Lru<K, V, CAPACITY> {
+    fn default() -> Self {
+        Self { young: BTreeMap::new(), old: BTreeMap::new() }
     }
+}
 
+impl<K: Ord + Clone, V: Clone, const CAPACITY: usize> Lru<K, V, CAPACITY> {
     /// The value at `key`, which now counts as used.
     pub fn get(&mut self, key: K) -> Option<V> {
         if let Some(value) = self.young.get(&key) {
@@ -39,7 +40,7 @@ impl<K: Ord + Clone, V: Clone> Lru<K, V> {
 
     /// Adds an entry, which may push out the ones longest unused.
     pub fn insert(&mut self, key: K, value: V) {
-        if self.young.len() >= self.capacity / 2 {
+        if self.young.len() >= CAPACITY / 2 {
             self.old = std::mem::take(&mut self.young);
         }
         self.young.insert(key, value);
@@ -56,7 +57,7 @@ mod tests {
 
     #[test]
     fn an_entry_in_use_outlives_a_flood_of_new_ones() {
-        let mut map = Lru::new(8);
+        let mut map = Lru::<_, _, 8>::default();
         map.insert(0, "busy");
         for key in 1..1000 {
             map.insert(key, "once");

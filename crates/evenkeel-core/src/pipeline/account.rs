@@ -93,13 +93,13 @@ impl Account {
 #[derive(Clone)]
 pub struct SharedQuota {
     pub(crate) name: Arc<str>,
-    by_key: Arc<Mutex<Lru<u128, Arc<Account>>>>,
+    by_key: Arc<Mutex<Lru<u128, Arc<Account>, MOST_KEYS>>>,
 }
 
 impl SharedQuota {
     /// A new account. Its name identifies it to the other members of a fleet.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into().into(), by_key: Arc::new(Mutex::new(Lru::new(MOST_KEYS))) }
+        Self { name: name.into().into(), by_key: Arc::default() }
     }
 
     pub(super) fn account(&self, owner: KeyOwner) -> Arc<Account> {

@@ -20,14 +20,8 @@ use evenkeel_core::spend::Ledger;
 const MOST_JOBS: usize = 100_000;
 
 /// The jobs that this process knows, by a hash of the id. One that has been paid for is `None`. It outlives a reload.
-#[derive(Clone)]
-pub(crate) struct Jobs(Arc<Mutex<Lru<u128, Option<Arc<Job>>>>>);
-
-impl Default for Jobs {
-    fn default() -> Self {
-        Self(Arc::new(Mutex::new(Lru::new(MOST_JOBS))))
-    }
-}
+#[derive(Clone, Default)]
+pub(crate) struct Jobs(Arc<Mutex<Lru<u128, Option<Arc<Job>>, MOST_JOBS>>>);
 
 /// This is its note in the ledger too.
 #[derive(Deserialize, Serialize)]

@@ -16,14 +16,8 @@ const MOST_SIZES: usize = 100_000;
 const MOST_NAMED: usize = 10_000;
 
 /// In tokens, by a hash of the id. It outlives a reload.
-#[derive(Clone)]
-pub(crate) struct Sizes(Arc<Mutex<Lru<u128, u64>>>);
-
-impl Default for Sizes {
-    fn default() -> Self {
-        Self(Arc::new(Mutex::new(Lru::new(MOST_SIZES))))
-    }
-}
+#[derive(Clone, Default)]
+pub(crate) struct Sizes(Arc<Mutex<Lru<u128, u64, MOST_SIZES>>>);
 
 fn key(id: &[u8]) -> u128 {
     digest([b"size", &*identity(State::Stored, id)])

@@ -18,23 +18,13 @@ use evenkeel_providers::stored::{Given, State, given_in, identity};
 const MOST_STORED_IDS: usize = 400_000;
 
 /// All are kept by a hash of the id, and outlive a reload.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct AffinityTable {
     /// The part of the ledger's record that this process has written or read.
-    origins: Arc<Mutex<Lru<u128, Origin>>>,
+    origins: Arc<Mutex<Lru<u128, Origin, MOST_STORED_IDS>>>,
     /// The deployment that last gave out anything else. It steers requests, and says nothing of an owner.
-    seen_at: Arc<Mutex<Lru<u128, Arc<str>>>>,
+    seen_at: Arc<Mutex<Lru<u128, Arc<str>, MOST_STORED_IDS>>>,
     pub(crate) sizes: Sizes,
-}
-
-impl Default for AffinityTable {
-    fn default() -> Self {
-        Self {
-            origins: Arc::new(Mutex::new(Lru::new(MOST_STORED_IDS))),
-            seen_at: Arc::new(Mutex::new(Lru::new(MOST_STORED_IDS))),
-            sizes: Sizes::default(),
-        }
-    }
 }
 
 impl AffinityTable {

@@ -18,17 +18,12 @@ const KEPT_FOR: Duration = Duration::from_secs(60 * 60);
 const MOST_MODELS: usize = 1024;
 const MOST_PER_MODEL: usize = 32;
 
+#[derive(Default)]
 pub(crate) struct Lessons {
     /// Each with the time when it ends, oldest first.
-    by_model: Mutex<Lru<u128, Vec<(Lesson, Instant)>>>,
+    by_model: Mutex<Lru<u128, Vec<(Lesson, Instant)>, MOST_MODELS>>,
     /// Spares a request the look-up until something has been learned.
     has_any: AtomicBool,
-}
-
-impl Default for Lessons {
-    fn default() -> Self {
-        Self { by_model: Mutex::new(Lru::new(MOST_MODELS)), has_any: false.into() }
-    }
 }
 
 impl Lessons {

@@ -65,8 +65,9 @@ pub(crate) struct Upstream {
     scopes: Arc<Mutex<Scopes>>,
 }
 
+#[derive(Default)]
 struct Scopes {
-    recent: Lru<u128, Arc<Scope>>,
+    recent: Lru<u128, Arc<Scope>, MOST_SCOPES>,
     /// Most calls are for the same model as the one before, and need no hash.
     last: Option<Arc<Scope>>,
 }
@@ -115,7 +116,7 @@ impl Upstream {
             allow_paths: deployment.allow_paths,
             weight: deployment.weight,
             resume_with: deployment.resume_with,
-            scopes: Arc::new(Mutex::new(Scopes { recent: Lru::new(MOST_SCOPES), last: None })),
+            scopes: Arc::default(),
         })
     }
 

@@ -15,8 +15,9 @@ const MOST_NOTICES: usize = 32_768;
 /// Updates take time to arrive, so the same end time can seem later by this much when it is received again.
 const DUPLICATE_MARGIN: Duration = Duration::from_millis(20);
 
+#[derive(Default)]
 pub(super) struct GateCache {
-    notices: Mutex<Lru<u128, Notice>>,
+    notices: Mutex<Lru<u128, Notice, MOST_NOTICES>>,
     /// The generation of the newest notice, so that a scope can see without a lock that nothing has changed.
     generation: AtomicU64,
 }
@@ -41,10 +42,6 @@ impl Notice {
 }
 
 impl GateCache {
-    pub(super) fn new() -> Self {
-        Self { notices: Mutex::new(Lru::new(MOST_NOTICES)), generation: AtomicU64::new(0) }
-    }
-
     pub(super) fn hear(&self, gate: &str, until: Option<Instant>) {
         if let Ok(key) = u128::from_str_radix(gate, 16) {
             self.pin(key, until, false);

@@ -78,7 +78,7 @@ impl Fleet {
             id,
             server,
             local: Mutex::default(),
-            gate_cache: GateCache::new(),
+            gate_cache: GateCache::default(),
             has_link: false.into(),
         };
         let member = Arc::new(member);
