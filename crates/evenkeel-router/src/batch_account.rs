@@ -193,7 +193,7 @@ impl BatchAccount {
         if !table.records_usage && self.scope.spend_limit().is_none() {
             return Ok(());
         }
-        let notes = table.ledger.read_notes(&[key]).await.map_err(|cause| cause.to_string())?;
+        let notes = table.ledger.read_notes(&[key]).await?;
         if notes.iter().any(Option::is_some) {
             return Ok(());
         }
@@ -205,7 +205,7 @@ impl BatchAccount {
         }
         table.ledger.write_note(key, Some("settled".into()));
         // The answer to this shows that all of the above was written.
-        table.ledger.read_notes(&[key]).await.map(drop).map_err(|cause| cause.to_string())
+        table.ledger.read_notes(&[key]).await.map(drop)
     }
 
     fn now(&self) -> SystemTime {

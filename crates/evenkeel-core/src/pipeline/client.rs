@@ -121,10 +121,7 @@ impl Client {
         overrides.check()?;
         // No deployment's name has that dot.
         let key = format!("client\u{b7}{name}");
-        let limits = match &fleet {
-            Some(fleet) => Limits::shared(&key, None, limits, fleet),
-            None => Limits::local(&key, None, limits, Some(limiters)),
-        };
+        let limits = Limits::new(&key, None, limits, fleet.as_ref(), Some(limiters));
         Ok(Self { name, id, weight, priority, overrides, routes, limits, budget })
     }
 

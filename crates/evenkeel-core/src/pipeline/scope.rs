@@ -179,30 +179,23 @@ impl Scope {
 
     /// Why it takes no call of `class`.
     pub(super) fn refusal(&self, class: Class, now: Instant) -> Error {
-        let (error, wait) = match (self.gate(now), self.standing(class, Priority::Normal, now, now).trouble) {
-            (Some((BreakerState::Parked, wait)), _) => (
-                Error::new(
-                    ErrorKind::QuotaExhausted,
-                    format!("the deployment {}", Symptom::NoCredit.describe()),
-                ),
-                wait,
-            ),
-            (None, Some(trouble)) => {
-                let kind = match trouble.symptom {
-                    Symptom::Paused | Symptom::RateLimited => ErrorKind::RateLimited,
-                    Symptom::NoCredit => ErrorKind::QuotaExhausted,
-                    _ => ErrorKind::CircuitOpen,
-                };
-                (
-                    Error::new(kind, format!("the deployment {}", trouble.symptom.describe())),
-                    Some(trouble.retry_after),
-                )
+        let (symptom, wait) = match (self.gate(now), self.standing(class, Priority::Normal, now, now).trouble)
+        {
+            (Some((BreakerState::Parked, wait)), _) => (Symptom::NoCredit, wait),
+            (None, Some(trouble)) => (trouble.symptom, Some(trouble.retry_after)),
+            _ => {
+                return Error::new(
+                    ErrorKind::CircuitOpen,
+                    "an operator has held the deployment out of service",
+                );
             }
-            _ => (
-                Error::new(ErrorKind::CircuitOpen, "an operator has held the deployment out of service"),
-                None,
-            ),
         };
+        let kind = match symptom {
+            Symptom::Paused | Symptom::RateLimited => ErrorKind::RateLimited,
+            Symptom::NoCredit => ErrorKind::QuotaExhausted,
+            _ => ErrorKind::CircuitOpen,
+        };
+        let error = Error::new(kind, format!("the deployment {}", symptom.describe()));
         wait.into_iter().fold(error, Error::with_retry_after)
     }
 

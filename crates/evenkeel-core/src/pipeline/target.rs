@@ -39,17 +39,9 @@ impl Target {
         let (name, settings) = (&builder.name, builder.settings()?);
         // No deployment's name has that dot.
         let quota = builder.quota.as_ref().map(|quota| format!("quota\u{b7}{}", quota.name));
-        let limits = match &builder.fleet {
-            Some(fleet) => Limits::shared(
-                name,
-                quota.as_deref().filter(|_| builder.shares_rates),
-                settings.limits(),
-                fleet,
-            ),
-            None => Limits::local(name, quota.as_deref(), settings.limits(), limiters),
-        };
+        let quota = quota.filter(|_| builder.fleet.is_none() || builder.shares_rates);
         Ok(Self {
-            limits,
+            limits: Limits::new(name, quota.as_deref(), settings.limits(), builder.fleet.as_ref(), limiters),
             name: builder.name,
             settings,
             env: builder.env,

@@ -31,16 +31,6 @@ pub struct Origin {
     pub owner: Option<Arc<str>>,
 }
 
-/// Why the ledger cannot be read now.
-#[derive(Clone, Debug)]
-pub struct Unreadable(pub(crate) String);
-
-impl fmt::Display for Unreadable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
 /// How the store is.
 pub(super) enum Link {
     Up,
@@ -150,13 +140,7 @@ impl Ledger {
     pub fn open(&self) -> Result<(), String> {
         let Some(handle) = &self.0 else { return Ok(()) };
         if !handle.serials.lock().is_empty() {
-            return handle
-                .shared
-                .progress
-                .borrow()
-                .trouble
-                .as_deref()
-                .map_or(Ok(()), |cause| Err(cause.into()));
+            return handle.shared.check();
         }
         handle.shared.is_opening.store(true, Relaxed);
         let probe = Account::new(Payer::Job, None, Period::Day);
@@ -211,23 +195,17 @@ impl Ledger {
         self.wake();
     }
 
-    pub async fn read_notes(&self, keys: &[u128]) -> Result<Vec<Option<String>>, Unreadable> {
+    pub async fn read_notes(&self, keys: &[u128]) -> Result<Vec<Option<String>>, String> {
         let Some(handle) = self.0.as_ref().filter(|_| !keys.is_empty()) else {
             return Ok(vec![None; keys.len()]);
         };
-        let unreadable = || {
-            let trouble = handle.shared.progress.borrow().trouble.clone();
-            trouble.map(|cause| Unreadable(cause.to_string()))
-        };
-        if let Some(cause) = unreadable() {
-            return Err(cause);
-        }
+        handle.shared.check()?;
         let (answer, answered) = oneshot::channel();
         handle.shared.queue.lock().lookups.push(Lookup { keys: keys.to_vec(), answer });
         self.wake();
         match tokio::time::timeout(NOTE_TIMEOUT, answered).await {
             Ok(Ok(notes)) => Ok(notes),
-            _ => Err(unreadable().unwrap_or_else(|| Unreadable("the ledger did not answer in time".into()))),
+            _ => handle.shared.check().and(Err("the ledger did not answer in time".into())),
         }
     }
 
@@ -241,7 +219,7 @@ impl Ledger {
     }
 
     /// The origin of each of `ids`, in order.
-    pub async fn origins(&self, ids: &[u128]) -> Result<Vec<Option<Origin>>, Unreadable> {
+    pub async fn origins(&self, ids: &[u128]) -> Result<Vec<Option<Origin>>, String> {
         let read = |note: Option<String>| {
             let (owner, deployment) = note.as_ref()?.split_once('\n')?;
             Some(Origin { deployment: deployment.into(), owner: (!owner.is_empty()).then(|| owner.into()) })

@@ -124,6 +124,11 @@ impl Shared {
         if self.has_progressed.wait_while_for(&mut self.queue.lock(), is_due, limit).timed_out() {
             return Err(format!("the ledger did not answer in {} s", limit.as_secs()));
         }
+        self.check()
+    }
+
+    /// Fails with the cause while the store is down.
+    pub(super) fn check(&self) -> Result<(), String> {
         self.progress.borrow().trouble.as_deref().map_or(Ok(()), |cause| Err(cause.into()))
     }
 

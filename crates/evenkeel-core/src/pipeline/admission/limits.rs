@@ -43,12 +43,17 @@ pub(in crate::pipeline) struct Grant {
 impl Limits {
     /// The permits are kept under `name`, and the rates under the name of any `quota`. Nothing is limited until
     /// [`activate`](Self::activate).
-    pub(in crate::pipeline) fn local(
+    pub(in crate::pipeline) fn new(
         name: &str,
         quota: Option<&str>,
         settings: LimitSettings,
+        fleet: Option<&Arc<dyn Membership>>,
         limiters: Option<&Limiters>,
     ) -> Self {
+        if let Some(fleet) = fleet {
+            let fleet = Some(Box::new(FleetLimits::new(fleet, name, quota, &settings)));
+            return Self { settings, slots: None, rates: None, fleet };
+        }
         // A router counts calls even if there is no limit, so that a reload can bring one.
         let counts_calls = limiters.is_some() || settings.concurrency.is_some();
         let own = Limiters::default();
@@ -61,17 +66,6 @@ impl Limits {
                 .then(|| rates.lock().entry(quota.unwrap_or(name).into()).or_default().clone()),
             fleet: None,
         }
-    }
-
-    /// As [`local`](Self::local), for the whole of `fleet`.
-    pub(in crate::pipeline) fn shared(
-        name: &str,
-        quota: Option<&str>,
-        settings: LimitSettings,
-        fleet: &Arc<dyn Membership>,
-    ) -> Self {
-        let fleet = Some(Box::new(FleetLimits::new(fleet, name, quota, &settings)));
-        Self { settings, slots: None, rates: None, fleet }
     }
 
     /// Puts the settings into force, once the whole config is known to be valid. In a fleet, the `spend` limit of
