@@ -26,8 +26,7 @@ pub use access::{Access, ClientKeys, read_key_file};
 pub use build::NullTransport;
 pub use runtime::Runtime;
 pub use usage::UsageSource;
-pub use values::Api;
-pub use values::Commit;
+pub use values::{Api, Commit};
 
 use file::{Deployment, File, Route};
 use source::ConfigText;

@@ -58,7 +58,6 @@ pub struct Totals {
 
 /// One call to a provider.
 #[derive(Clone, Debug)]
-#[allow(missing_docs, reason = "reachable only through `internal`")]
 pub struct AttemptRecord {
     pub deployment: Arc<str>,
     /// The name that was sent to the deployment.

@@ -1,5 +1,4 @@
 //! A snapshot of a deployment, for the status page and the batch runner's progress line.
-#![expect(missing_docs, reason = "reachable only through `internal`")]
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

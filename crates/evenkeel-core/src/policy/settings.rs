@@ -34,7 +34,6 @@ pub enum Preset {
 
 /// One deployment's policy, with every default filled in. The builder's methods describe the fields.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(missing_docs, reason = "reachable only through `internal`")]
 pub struct Settings {
     pub max_attempts: u32,
     pub backoff: Backoff,
@@ -70,7 +69,6 @@ pub struct Settings {
 
 /// When a deployment is treated as down.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(missing_docs, reason = "reachable only through `internal`")]
 pub struct BreakerSettings {
     pub enabled: bool,
     /// How old an outage may be for callers to wait for its end.
@@ -81,7 +79,6 @@ pub struct BreakerSettings {
 
 /// When a breaker opens, and for how long.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(missing_docs, reason = "reachable only through `internal`")]
 pub struct Thresholds {
     pub failure_ratio: f64,
     pub min_throughput: u32,

@@ -19,11 +19,9 @@ mod sync;
 pub(crate) mod table;
 
 pub use account::Payer;
-pub use ledger::Ledger;
-pub use ledger::Origin;
+pub use ledger::{Ledger, Origin};
 pub use limit::SpendLimit;
-pub use period::Period;
-pub use period::{DAY, unix_seconds};
+pub use period::{DAY, Period, unix_seconds};
 pub use price::Price;
 pub(crate) use reservation::{Limits, Quote, Reservation};
 use store::Store;

@@ -14,7 +14,6 @@ const LONGEST_TEXT: usize = 200;
 const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 #[derive(Clone, Debug)]
-#[allow(missing_docs, reason = "reachable only through `internal`")]
 pub struct RequestReport {
     pub id: RequestId,
     /// The caller's own `x-request-id`.
