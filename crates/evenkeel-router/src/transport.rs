@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use http_body::{Frame, SizeHint};
 
 use super::Body;
 use crate::file_body::FileBody;
+use crate::memory::MemoryBudget;
 use evenkeel_core::Error;
 
 /// The future that a [`Transport`] returns.
@@ -83,6 +85,24 @@ impl Payload {
             [whole, name, rest] if name.is_empty() && rest.is_empty() => whole,
             pieces => pieces.concat().into(),
         }
+    }
+
+    /// As [`into_bytes`](Self::into_bytes), with any copy counted.
+    pub(crate) fn joined(&self, memory: &Arc<MemoryBudget>) -> Result<Bytes, Error> {
+        match &self.pieces {
+            [whole, name, rest] if name.is_empty() && rest.is_empty() => Ok(whole.clone()),
+            pieces => memory.count(pieces.concat()),
+        }
+    }
+
+    /// Takes an edited body, of which only the first and last pieces are copies and so are counted.
+    pub(crate) fn set_pieces(
+        &mut self,
+        [before, shared, after]: [Bytes; 3],
+        memory: &Arc<MemoryBudget>,
+    ) -> Result<(), Error> {
+        self.pieces = [memory.count(before.into())?, shared, memory.count(after.into())?];
+        Ok(())
     }
 
     fn len(&self) -> usize {

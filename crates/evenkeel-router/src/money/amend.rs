@@ -4,11 +4,9 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::Request;
-
 use super::lacks_usage;
 use crate::upstream::outbound::Outbound;
-use crate::{ParsedRequest, Payload, Router, Sending, Transport};
+use crate::{MemoryBudget, ParsedRequest, Payload};
 use evenkeel_core::pipeline::{Scope, Sent};
 use evenkeel_core::{Error, ErrorKind};
 use evenkeel_providers::endpoint::{Api, Endpoint, Purpose};
@@ -38,7 +36,7 @@ pub(super) fn cap_path(endpoint: &Endpoint, path: &str, model: &str) -> Option<&
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Amendments {
+pub(crate) struct Amendments {
     cap: Option<(&'static str, u32)>,
     run_cap: Option<NonZeroU32>,
     asks_for_usage: bool,
@@ -64,8 +62,23 @@ impl Amendments {
         self.cap.is_none() && self.run_cap.is_none() && !self.asks_for_usage
     }
 
-    pub(super) fn applied_to(self, router: &Router) -> Router {
-        router.with_transport(Amending { amendments: self, router: router.clone() })
+    pub(crate) fn apply(self, payload: &mut Payload, memory: &Arc<MemoryBudget>) -> Result<(), Error> {
+        let bytes = payload.joined(memory)?;
+        let unreadable =
+            || Error::new(ErrorKind::InvalidRequest, "the body must be an object of at most 1,024 fields");
+        let mut body = Object::read(&bytes).ok_or_else(unreadable)?;
+        if let Some((path, cap)) = self.cap {
+            // A translation may have put in a lower cap of its own.
+            let lower = body.get(path).and_then(|old| old.parse().ok()).filter(|old| (1..cap).contains(old));
+            body.set(path, lower.unwrap_or(cap));
+        }
+        if let Some(runs) = self.run_cap {
+            body.set("max_tool_calls", runs.get());
+        }
+        if self.asks_for_usage {
+            body.set("stream_options.include_usage", true);
+        }
+        payload.set_pieces(body.splice(&bytes), memory)
     }
 
     /// Changes what `error` may be about, as far as the limit allows. False if there is nothing to try.
@@ -96,45 +109,6 @@ impl Amendments {
     pub(super) fn note_accepted(self, scope: &Scope) {
         if self.has_dropped_usage {
             scope.billing.refuses_stream_options.store(true, Relaxed);
-        }
-    }
-}
-
-/// Amends each request on its way to the router's own transport.
-struct Amending {
-    amendments: Amendments,
-    router: Router,
-}
-
-impl Amending {
-    fn amend(&self, payload: &mut Payload) -> Result<(), Error> {
-        let memory = &self.router.table.resources.memory;
-        let bytes = payload.joined(memory)?;
-        let unreadable =
-            || Error::new(ErrorKind::InvalidRequest, "the body must be an object of at most 1,024 fields");
-        let mut body = Object::read(&bytes).ok_or_else(unreadable)?;
-        if let Some((path, cap)) = self.amendments.cap {
-            // A translation may have put in a lower cap of its own.
-            let lower = body.get(path).and_then(|old| old.parse().ok()).filter(|old| (1..cap).contains(old));
-            body.set(path, lower.unwrap_or(cap));
-        }
-        if let Some(runs) = self.amendments.run_cap {
-            body.set("max_tool_calls", runs.get());
-        }
-        if self.amendments.asks_for_usage {
-            body.set("stream_options.include_usage", true);
-        }
-        let [before, shared, after] = body.splice(&bytes);
-        payload.pieces = [memory.count(before.into())?, shared, memory.count(after.into())?];
-        Ok(())
-    }
-}
-
-impl Transport for Amending {
-    fn send(&self, mut request: Request<Payload>) -> Sending<'_> {
-        match self.amend(request.body_mut()) {
-            Ok(()) => Arc::as_ref(&self.router.transport).send(request),
-            Err(error) => Box::pin(async { Err(error.unsent()) }),
         }
     }
 }

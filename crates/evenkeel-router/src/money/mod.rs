@@ -13,10 +13,10 @@ use std::sync::Arc;
 use futures_util::future::Either;
 use http::{HeaderMap, StatusCode};
 
-use super::upstream::Upstream;
-use super::upstream::attempt::{self, Reply};
+use super::upstream::attempt::{self, Reply, Visit};
 use super::upstream::outbound::Outbound;
-use super::{ParsedRequest, Router, Table};
+use super::{ParsedRequest, Table};
+pub(crate) use amend::Amendments;
 use evenkeel_core::Error;
 use evenkeel_core::pipeline::billing::{Terms, is_under_limit};
 use evenkeel_core::pipeline::{Progress, Scope, Sent};
@@ -43,31 +43,21 @@ pub(super) async fn prepare(table: &Table, parsed: &ParsedRequest, scopes: &[Arc
 
 /// One call to a provider, with what a limit or a background job adds to it.
 pub(super) fn attempt<'a>(
-    router: &'a Router,
-    upstream: &'a Upstream,
-    scope: &'a Scope,
-    (parsed, outbound): (&'a ParsedRequest, Arc<Outbound>),
+    visit: &'a Visit<'a>,
+    outbound: &'a Outbound,
     sent: Sent,
-    progress: Arc<Progress>,
+    progress: &'a Progress,
 ) -> impl Future<Output = Result<(StatusCode, HeaderMap, Reply), Error>> + 'a {
-    let mut amendments = amend::Amendments::due(scope, parsed, &outbound, &sent);
+    let Visit { router, scope, parsed, .. } = *visit;
+    let mut amendments = Amendments::due(scope, parsed, outbound, &sent);
     if amendments.is_empty() && !parsed.endpoint.polls_job && !batches::are_concerned(parsed) {
-        return Either::Left(attempt::attempt(router, upstream, scope, (parsed, outbound), sent, progress));
+        return Either::Left(attempt::attempt(visit, outbound, None, sent, progress));
     }
     Either::Right(Box::pin(async move {
         let polled = jobs::polled(&router.table, parsed).await;
         loop {
-            let router = if amendments.is_empty() { router.clone() } else { amendments.applied_to(router) };
-            match attempt::attempt(
-                &router,
-                upstream,
-                scope,
-                (parsed, outbound.clone()),
-                sent,
-                progress.clone(),
-            )
-            .await
-            {
+            let due = (!amendments.is_empty()).then_some(&amendments);
+            match attempt::attempt(visit, outbound, due, sent, progress).await {
                 // A refusal is free, so the same reservation covers the call that follows it.
                 Err(error) if amendments.retreat(&error) => {}
                 Err(error) => return Err(error),

@@ -1,6 +1,5 @@
 //! One call to one provider, up to the point where the caller can be given its reply.
 
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -10,13 +9,13 @@ use tokio::time::{Instant, timeout};
 use super::Upstream;
 use super::document::{DocumentReader, PaddedBody, keep_results_here, no_answer, read_answer, usage_or};
 use super::empty::EmptyAnswers;
-use super::outbound::Outbound;
+use super::outbound::{Outbound, Outbounds};
 use super::shape::{Shape, shape, sniff};
 use super::unpack::unpack;
 use crate::answer::{Head, ProviderResponse};
 use crate::body::LARGEST_REPLY;
 use crate::memory::ReplyRoom;
-use crate::money::Background;
+use crate::money::{Amendments, Background};
 use crate::response::report::provider_request_id;
 use crate::routing::affinity::Affinity;
 use crate::stream::body::{OpaqueBody, StreamBody};
@@ -100,15 +99,26 @@ impl Reply {
     }
 }
 
+/// One request at one of its deployments.
+#[derive(Clone, Copy)]
+pub(crate) struct Visit<'a> {
+    pub(crate) router: &'a Router,
+    pub(crate) upstream: &'a Upstream,
+    pub(crate) scope: &'a Scope,
+    pub(crate) parsed: &'a ParsedRequest,
+    pub(crate) outbounds: &'a Outbounds,
+    /// The deployment's place in `outbounds`.
+    pub(crate) index: usize,
+}
+
 pub(crate) async fn attempt(
-    router: &Router,
-    upstream: &Upstream,
-    scope: &Scope,
-    (parsed, outbound): (&ParsedRequest, Arc<Outbound>),
+    visit: &Visit<'_>,
+    outbound: &Outbound,
+    amendments: Option<&Amendments>,
     sent: Sent,
-    progress: Arc<Progress>,
+    progress: &Progress,
 ) -> Result<(StatusCode, HeaderMap, Reply), Error> {
-    let outbound = &*outbound;
+    let Visit { router, upstream, scope, parsed, .. } = *visit;
     if let Some(departure) = &parsed.options.departure {
         departure.get_or_init(|| sent.at);
     }
@@ -116,6 +126,9 @@ pub(crate) async fn attempt(
         let mut request = outbound.request(upstream, parsed).await;
         request.body_mut().connect_timeout = sent.connect_timeout;
         request.body_mut().needs_new_connection = sent.needs_new_connection;
+        if let Some(amendments) = amendments {
+            amendments.apply(request.body_mut(), &router.table.resources.memory).map_err(Error::unsent)?;
+        }
         router.transport.send(request)
     };
     let (status, mut headers, body) = sending.await.map(|response| {
@@ -199,7 +212,7 @@ pub(crate) async fn attempt(
                     progress.0.lock().is_unanswered = true;
                     guard.expect_first_token(sent.due);
                 }
-                commit => guard.hold(commit, &headers, &progress, parsed.held.as_deref()).await?,
+                commit => guard.hold(commit, &headers, progress, parsed.held.as_deref()).await?,
             }
             // Gemini's stream is a JSON list unless the caller asks for events.
             let is_list = translation.is_some() && parsed.streams && !parsed.wants_events;

@@ -158,7 +158,7 @@ impl Outbound {
         }
         repairs.lessons.iter().for_each(|lesson| apply(&mut draft, &lesson.repair));
         if !draft.changed.is_empty() {
-            self.set_body(draft.body.splice(&body), resources)?;
+            self.payload.set_pieces(draft.body.splice(&body), &resources.memory)?;
             self.dropped.append(&mut draft.changed);
             self.betas = Some(draft.betas);
         }
@@ -180,12 +180,6 @@ impl Outbound {
     }
 
     /// Only the middle piece is shared with a body that is already counted.
-    fn set_body(&mut self, [before, shared, after]: [Bytes; 3], resources: &Resources) -> Result<(), Error> {
-        self.payload.pieces =
-            [resources.memory.count(before.into())?, shared, resources.memory.count(after.into())?];
-        Ok(())
-    }
-
     pub(super) fn sends_same_as(&self, other: &Self) -> bool {
         let bytes = |outbound: &Self| outbound.payload.pieces.clone().into_iter().flatten();
         self.betas == other.betas && bytes(self).eq(bytes(other))
@@ -338,7 +332,7 @@ impl Outbound {
             streams: parsed.streams,
         })?;
         if let Some(pieces) = call.body.take() {
-            self.set_body(pieces, resources)?;
+            self.payload.set_pieces(pieces, &resources.memory)?;
         }
         self.is_ours |= call.uri.is_some() || !call.dropped.is_empty();
         self.dropped.append(&mut call.dropped);
@@ -381,16 +375,6 @@ impl Outbound {
             }
         }
         headers
-    }
-}
-
-impl Payload {
-    /// As [`into_bytes`](Self::into_bytes), with any copy counted.
-    pub(crate) fn joined(&self, memory: &Arc<crate::memory::MemoryBudget>) -> Result<Bytes, Error> {
-        match &self.pieces {
-            [whole, name, rest] if name.is_empty() && rest.is_empty() => Ok(whole.clone()),
-            pieces => memory.count(pieces.concat()),
-        }
     }
 }
 

@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode};
 
-use super::Upstream;
-use super::attempt::Reply;
-use super::outbound::{Outbound, Outbounds};
-use crate::{ParsedRequest, Router, money};
-use evenkeel_core::pipeline::{Progress, RequestId, Scope, Sent};
+use super::attempt::{Reply, Visit};
+use super::outbound::Outbound;
+use crate::money;
+use evenkeel_core::pipeline::{Progress, RequestId, Sent};
 use evenkeel_core::{Error, ErrorKind};
 use evenkeel_providers::repair::{Lesson, diagnose, refuses_reasoning};
 
@@ -27,18 +26,6 @@ pub(crate) struct Repairs {
     last_refusal: Option<Error>,
 }
 
-/// One request at one of its deployments.
-#[derive(Clone, Copy)]
-pub(crate) struct Visit<'a> {
-    pub(crate) router: &'a Router,
-    pub(crate) upstream: &'a Upstream,
-    pub(crate) scope: &'a Scope,
-    pub(crate) parsed: &'a ParsedRequest,
-    pub(crate) outbounds: &'a Outbounds,
-    /// The deployment's place in `outbounds`.
-    pub(crate) index: usize,
-}
-
 impl Visit<'_> {
     pub(crate) async fn attempt(
         self,
@@ -46,18 +33,8 @@ impl Visit<'_> {
         sent: Sent,
         progress: Arc<Progress>,
     ) -> Result<(StatusCode, HeaderMap, Reply), Error> {
-        let Self { router, upstream, scope, parsed, .. } = self;
         loop {
-            let error = match money::attempt(
-                router,
-                upstream,
-                scope,
-                (parsed, outbound.clone()),
-                sent,
-                progress.clone(),
-            )
-            .await
-            {
+            let error = match money::attempt(&self, &outbound, sent, &progress).await {
                 Ok((status, mut headers, reply)) => {
                     outbound.name_dropped(&mut headers);
                     self.remember(&outbound);
