@@ -14,7 +14,6 @@ use evenkeel_providers::batches::batch_url;
 use evenkeel_providers::endpoint::Endpoint;
 use evenkeel_providers::{prompt, reply};
 use http::{HeaderMap, Method, Request, StatusCode};
-use tokio::time::Instant;
 
 use crate::upstream::Upstream;
 use crate::upstream::document::{no_answer, usage_or};
@@ -57,13 +56,6 @@ impl Upstream {
     }
 }
 
-fn parse(request: Request<Bytes>) -> Result<Box<ParsedRequest>, Error> {
-    let mut options = CallOptions::default();
-    let context = options.take_context();
-    let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
-    ParsedRequest::unrouted(request, (endpoint, options), Instant::now(), context)
-}
-
 fn half(cost: Nanos) -> Nanos {
     cost.div_ceil(2)
 }
@@ -71,7 +63,7 @@ fn half(cost: Nanos) -> Nanos {
 impl Router {
     #[doc(hidden)]
     pub async fn batch_row(&self, request: Request<Bytes>) -> Result<BatchRow, Error> {
-        let parsed = parse(request)?;
+        let parsed = ParsedRequest::unrecorded(request, CallOptions::default())?;
         let upstream = self.first_on_route(&parsed)?;
         let url = upstream.batch_url(&parsed);
         let url =
@@ -100,7 +92,7 @@ impl Router {
         request: Request<Bytes>,
         answer: Bytes,
     ) -> Result<Bytes, Error> {
-        let parsed = parse(request)?;
+        let parsed = ParsedRequest::unrecorded(request, CallOptions::default())?;
         let outbound = self.outbound(self.first_on_route(&parsed)?, &parsed).await?;
         match &outbound.translation {
             Some(translation) => translation.reply(answer, &self.table.resources).await,
@@ -122,10 +114,9 @@ impl Router {
     }
 
     fn first_on_route(&self, parsed: &ParsedRequest) -> Result<&Upstream, Error> {
-        let steps = &self.table.routes.all[self.table.route_for(parsed)?].steps;
-        let mut members =
-            steps.iter().flat_map(|step| &step.members).map(|&index| &self.table.upstreams[index]);
-        let first = members.find(|upstream| upstream.serves(&parsed.endpoint) || upstream.translates(parsed));
+        let route = &self.table.routes.all[self.table.route_for(parsed)?];
+        let first =
+            route.members().map(|index| &self.table.upstreams[index]).find(|upstream| upstream.takes(parsed));
         first
             .ok_or_else(|| Error::new(ErrorKind::ModelNotFound, "no deployment of the route serves this API"))
     }
@@ -138,7 +129,7 @@ impl Router {
 impl BatchAccount {
     /// Sends `body` with the method, path and headers of `head`, once. Gives the body of a success.
     pub async fn send(&self, head: Request<Bytes>, body: Payload) -> Result<Body, Error> {
-        let parsed = parse(head).map_err(Error::unsent)?;
+        let parsed = ParsedRequest::unrecorded(head, CallOptions::default()).map_err(Error::unsent)?;
         let outbound = self.router.outbound(&self.upstream, &parsed).await.map_err(Error::unsent)?;
         let request = outbound.request(&self.upstream, &parsed).await.map(|_| body);
         let (mut head, body) = self.router.transport.send(request).await?.into_parts();

@@ -6,11 +6,9 @@ use bytes::Bytes;
 use evenkeel_core::spend::dollars;
 use evenkeel_core::usage::Tier;
 use evenkeel_core::{Error, Usage};
-use evenkeel_providers::endpoint::Endpoint;
 use http::Request;
-use tokio::time::Instant;
 
-use crate::{CallOptions, ParsedRequest, Router};
+use crate::{ParsedRequest, Router};
 
 /// What a request would use at the first deployment that would take it.
 #[derive(Clone, Debug)]
@@ -45,10 +43,8 @@ impl Router {
     /// Reads and routes `request` as [`Router::call`] would, and sends nothing.
     #[doc(hidden)]
     pub fn estimate(&self, mut request: Request<Bytes>) -> Result<Estimate, Error> {
-        let mut options: CallOptions = request.extensions_mut().remove().unwrap_or_default();
-        let context = options.take_context();
-        let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
-        let mut parsed = ParsedRequest::unrouted(request, (endpoint, options), Instant::now(), context)?;
+        let options = request.extensions_mut().remove().unwrap_or_default();
+        let mut parsed = ParsedRequest::unrecorded(request, options)?;
         parsed.route = self.table.route_for(&parsed)?;
         let candidates = self.table.candidates(&parsed)?;
         let scope = self.table.upstreams[candidates[0]].scope(&parsed);

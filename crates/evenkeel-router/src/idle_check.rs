@@ -11,11 +11,9 @@ use evenkeel_providers::dialect::Dialect;
 use evenkeel_providers::endpoint::Endpoint;
 use http::Request;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-use crate::body::LARGEST_REPLY;
 use crate::inbound::options::CallOptions;
-use crate::memory::ReplyRoom;
 use crate::upstream::Upstream;
 use crate::upstream::attempt::http_error;
 use crate::upstream::document::DocumentReader;
@@ -106,17 +104,14 @@ impl Router {
         if !upstream.serves(&endpoint) {
             return Err(Error::other("it has no list of models"));
         }
-        let mut options = CallOptions::default();
-        let context = options.take_context();
-        let parsed = ParsedRequest::unrouted(request, (endpoint, options), Instant::now(), context)?;
-        let resources = &self.table.resources;
+        let parsed = ParsedRequest::unrecorded(request, CallOptions::default())?;
         let outbound = Outbounds::new(1).get(0, upstream, &parsed, &self.table).await?;
         let sent = timeout(TIMEOUT, self.transport.send(outbound.request(upstream, &parsed).await)).await;
         let (head, body) = sent.map_err(|_| Error::new(ErrorKind::Timeout, "no reply"))??.into_parts();
         if head.status.is_success() {
             return Ok(());
         }
-        let body = DocumentReader::new(body, LARGEST_REPLY, ReplyRoom::new(&resources.memory));
+        let body = DocumentReader::of_reply(body, &self.table.resources);
         Err(http_error(head.status, head.headers, body, self.env().date()).await)
     }
 }

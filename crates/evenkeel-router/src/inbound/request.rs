@@ -126,6 +126,13 @@ impl ParsedRequest {
         Ok(())
     }
 
+    /// Reads a request that does not come through [`Router::call`](crate::Router::call), and so has no record.
+    pub(crate) fn unrecorded(request: Request<Bytes>, mut options: CallOptions) -> Result<Box<Self>, Error> {
+        let context = options.take_context();
+        let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
+        Self::unrouted(request, (endpoint, options), Instant::now(), context)
+    }
+
     pub(crate) fn unrouted(
         request: Request<Bytes>,
         (endpoint, options): (Endpoint, CallOptions),
@@ -259,7 +266,7 @@ impl ParsedRequest {
     }
 }
 
-pub(super) fn invalid(message: impl Into<String>) -> Error {
+pub(crate) fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidRequest, message)
 }
 

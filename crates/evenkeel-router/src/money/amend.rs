@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::lacks_usage;
+use crate::inbound::request::invalid;
 use crate::upstream::outbound::Outbound;
 use crate::{MemoryBudget, ParsedRequest, Payload};
 use evenkeel_core::pipeline::{Scope, Sent};
@@ -64,8 +65,7 @@ impl Amendments {
 
     pub(crate) fn apply(self, payload: &mut Payload, memory: &Arc<MemoryBudget>) -> Result<(), Error> {
         let bytes = payload.joined(memory)?;
-        let unreadable =
-            || Error::new(ErrorKind::InvalidRequest, "the body must be an object of at most 1,024 fields");
+        let unreadable = || invalid("the body must be an object of at most 1,024 fields");
         let mut body = Object::read(&bytes).ok_or_else(unreadable)?;
         if let Some((path, cap)) = self.cap {
             // A translation may have put in a lower cap of its own.

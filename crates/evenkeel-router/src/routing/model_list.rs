@@ -4,8 +4,6 @@ use bytes::Bytes;
 
 use super::table::Table;
 use crate::answer::{ProviderResponse, RouteFailure};
-use crate::body::LARGEST_REPLY;
-use crate::memory::ReplyRoom;
 use crate::upstream::document::DocumentReader;
 use crate::{ParsedRequest, RequestRecord, Router};
 use evenkeel_core::ErrorKind;
@@ -68,13 +66,7 @@ impl Router {
             match answer {
                 Ok(ProviderResponse { head, body }) => {
                     deployment = head.deployment;
-                    theirs = DocumentReader::new(
-                        body,
-                        LARGEST_REPLY,
-                        ReplyRoom::new(&self.table.resources.memory),
-                    )
-                    .whole()
-                    .await?;
+                    theirs = DocumentReader::of_reply(body, &self.table.resources).whole().await?;
                 }
                 // Callers list the models to test their key.
                 Err(failure) if failure.error.kind() == ErrorKind::Auth => return Err(failure),

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::Request;
-use tokio::time::Instant;
 
 use crate::inbound::options::CallOptions;
 use crate::{Api, ParsedRequest, Router};
@@ -15,7 +14,7 @@ use evenkeel_core::policy::request::Hedging;
 use evenkeel_core::policy::settings::Settings;
 use evenkeel_core::spend::dollars;
 use evenkeel_core::{Error, Usage};
-use evenkeel_providers::endpoint::{Endpoint, Purpose};
+use evenkeel_providers::endpoint::Purpose;
 
 #[derive(Debug)]
 pub struct RouteOutline {
@@ -103,7 +102,7 @@ impl Router {
         let routes = table.routes.all.iter().enumerate().map(|(place, resolved)| {
             let route = &resolved.settings;
             let asked = if resolved.is_pattern() { any_model } else { Some(&*route.model) };
-            let steps = resolved.steps.iter().flat_map(|step| &step.members).map(|&index| {
+            let steps = resolved.members().map(|index| {
                 let upstream = &table.upstreams[index];
                 let (target, model) = (&upstream.target, upstream.model.as_deref().or(asked));
                 RouteStep {
@@ -134,10 +133,8 @@ impl Router {
     /// Everywhere that `request` may go, in its route's order, whatever the deployments' health.
     #[doc(hidden)]
     pub fn destinations(&self, request: Request<Bytes>) -> Result<Vec<Destination>, Error> {
-        let (table, mut options) = (&self.table, CallOptions::default());
-        let context = options.take_context();
-        let endpoint = Endpoint::of(request.method(), request.uri().path(), request.headers());
-        let parsed = ParsedRequest::unrouted(request, (endpoint, options), Instant::now(), context)?;
+        let table = &self.table;
+        let parsed = ParsedRequest::unrecorded(request, CallOptions::default())?;
         let mut found = Vec::<Destination>::new();
         for step in &table.routes.all[table.route_for(&parsed)?].steps {
             let is_fallback = !found.is_empty();
@@ -145,7 +142,7 @@ impl Router {
                 let model = upstream.model_for(&parsed);
                 let mixes_vectors = parsed.endpoint.purpose == Purpose::Embed
                     && found.first().is_some_and(|first| first.model != model);
-                if (upstream.serves(&parsed.endpoint) || upstream.translates(&parsed)) && !mixes_vectors {
+                if upstream.takes(&parsed) && !mixes_vectors {
                     let (deployment, base_url) = (upstream.target.name.clone(), upstream.base_url.shown());
                     found.push(Destination {
                         deployment,

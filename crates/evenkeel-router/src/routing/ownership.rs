@@ -12,8 +12,6 @@ use tokio::time::timeout;
 use super::affinity::key;
 use super::table::Table;
 use crate::answer::{ProviderResponse, RouteFailure};
-use crate::body::LARGEST_REPLY;
-use crate::memory::ReplyRoom;
 use crate::upstream::document::DocumentReader;
 use crate::{Body, ParsedRequest, Router};
 use evenkeel_core::error::{Culprit, blame};
@@ -225,9 +223,7 @@ impl Router {
             if kind.is_some_and(|kind| !kind.trim().to_ascii_lowercase().ends_with("/json")) {
                 return Ok(ProviderResponse { head, body });
             }
-            let json = DocumentReader::new(body, LARGEST_REPLY, ReplyRoom::new(&self.table.resources.memory))
-                .whole()
-                .await?;
+            let json = DocumentReader::of_reply(body, &self.table.resources).whole().await?;
             if client.is_some() && str::from_utf8(&json).is_err() {
                 let message = "the provider's reply is not text, so what it lists cannot be checked";
                 return Err(Error::new(ErrorKind::InvalidResponse, message).into());

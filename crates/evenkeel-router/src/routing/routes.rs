@@ -110,6 +110,11 @@ impl ResolvedRoute {
         self.name.contains('*')
     }
 
+    /// The place of each upstream on it, step by step.
+    pub(crate) fn members(&self) -> impl Iterator<Item = usize> {
+        self.steps.iter().flat_map(|step| &step.members).copied()
+    }
+
     /// How many of the first `candidates` are members of one step.
     pub(crate) fn pool_size(&self, candidates: &[usize]) -> usize {
         if self.steps.len() == self.step_of.len() {

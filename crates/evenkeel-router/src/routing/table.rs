@@ -100,8 +100,7 @@ impl Table {
             _ => Vec::new(),
         };
         if candidates.is_empty() {
-            candidates = self
-                .members(parsed, |upstream| upstream.serves(&parsed.endpoint) || upstream.translates(parsed));
+            candidates = self.members(parsed, |upstream| upstream.takes(parsed));
         }
         let Some(&first) = candidates.first() else {
             let message = format!(
@@ -116,8 +115,8 @@ impl Table {
             && (parsed.model().is_some_and(embeds) || embeds(self.upstreams[first].model_for(parsed)));
         if parsed.endpoint.purpose == Purpose::Embed || may_embed {
             // The route's own order says which model is meant, whichever member of a pool is chosen.
-            let members = self.routes.all[parsed.route].steps.iter().flat_map(|step| &step.members);
-            let meant = members.copied().find(|&index| self.upstreams[index].serves(&parsed.endpoint));
+            let mut members = self.routes.all[parsed.route].members();
+            let meant = members.find(|&index| self.upstreams[index].serves(&parsed.endpoint));
             let model = self.upstreams[meant.unwrap_or(first)].model_for(parsed);
             candidates = self.members(parsed, |upstream| {
                 upstream.serves(&parsed.endpoint) && upstream.model_for(parsed) == model

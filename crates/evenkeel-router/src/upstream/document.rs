@@ -12,7 +12,7 @@ use http::{HeaderMap, StatusCode};
 use http_body::Body as _;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use crate::body::{ChunkBuffer, Chunks, PolledChunk, too_large};
+use crate::body::{ChunkBuffer, Chunks, LARGEST_REPLY, PolledChunk, too_large};
 use crate::memory::ReplyRoom;
 use crate::resources::{LONG_SCAN, Resources};
 use crate::routing::affinity::Affinity;
@@ -37,6 +37,11 @@ pub(crate) struct DocumentReader {
 impl DocumentReader {
     pub(crate) fn new(body: Body, limit: usize, room: ReplyRoom) -> Self {
         Self { body, buffer: ChunkBuffer::default(), limit, room, has_begun: false }
+    }
+
+    /// For a reply that no attempt has made room for.
+    pub(crate) fn of_reply(body: Body, resources: &Resources) -> Self {
+        Self::new(body, LARGEST_REPLY, ReplyRoom::new(&resources.memory))
     }
 
     /// Takes in one chunk, and gives the whole if that was the end.

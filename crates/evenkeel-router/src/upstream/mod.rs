@@ -166,6 +166,11 @@ impl Upstream {
             && translation::can_translate(parsed)
     }
 
+    /// Whether it takes the request, as it is or translated.
+    pub(crate) fn takes(&self, parsed: &ParsedRequest) -> bool {
+        self.serves(&parsed.endpoint) || self.translates(parsed)
+    }
+
     pub(crate) fn allows_key_for(&self, parsed: &ParsedRequest) -> bool {
         let is_below = |path: &str, allowed: &str| {
             path.strip_prefix(allowed.trim_end_matches('/'))

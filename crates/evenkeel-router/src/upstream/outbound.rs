@@ -11,10 +11,11 @@ use super::key::callers_key;
 use super::repairs::Repairs;
 use super::translation::{self, Stripped, Translation};
 use super::{Upstream, headers};
+use crate::inbound::request::invalid;
 use crate::resources::Resources;
 use crate::{ParsedRequest, Payload, Table};
+use evenkeel_core::Error;
 use evenkeel_core::pipeline::Size;
-use evenkeel_core::{Error, ErrorKind};
 use evenkeel_providers::dialect::Dialect;
 use evenkeel_providers::endpoint::{Endpoint, Purpose};
 use evenkeel_providers::repair::{Draft, Lesson, Repair, first_guess};
@@ -126,7 +127,7 @@ impl Outbound {
             self.translation.is_none() && asked != model && parsed.endpoint.purpose == Purpose::Generate;
         match parsed.endpoint.api.filter(|_| is_replaced && translation::can_translate(parsed)) {
             Some(api) => first_guess(api, asked, upstream.base_model_for(parsed), &parsed.body)
-                .map_err(|refusal| Error::new(ErrorKind::InvalidRequest, refusal.to_string())),
+                .map_err(|refusal| invalid(refusal.to_string())),
             None => Ok(Vec::new()),
         }
     }
@@ -227,8 +228,7 @@ impl Outbound {
         if let Some(way) = upstream.resume_with.filter(|_| parsed.is_resumption) {
             let marked =
                 plain.endpoint.text_api().and_then(|api| mark(api, &plain.payload.clone().into_bytes(), way));
-            let lost =
-                || Error::new(ErrorKind::InvalidRequest, "the unfinished answer cannot be sent in this API");
+            let lost = || invalid("the unfinished answer cannot be sent in this API");
             let marked = resources.memory.count(marked.ok_or_else(lost)?)?;
             plain.payload = Payload::new(marked.clone(), parsed.is_replayable);
             body = Some(marked);
@@ -379,10 +379,7 @@ impl Outbound {
 }
 
 fn no_url() -> Error {
-    Error::new(
-        ErrorKind::InvalidRequest,
-        "the request's path and this deployment's `model` do not make a valid URL",
-    )
+    invalid("the request's path and this deployment's `model` do not make a valid URL")
 }
 
 fn key_header(upstream: &Upstream, endpoint: &Endpoint, is_azure: bool) -> HeaderName {

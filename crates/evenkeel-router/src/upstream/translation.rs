@@ -11,9 +11,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use super::Upstream;
 use super::headers::{DROPPED, TRANSLATED};
 use crate::ParsedRequest;
+use crate::inbound::request::invalid;
 use crate::memory::{UNCOUNTED_REPLY, UNCOUNTED_REQUEST};
 use crate::resources::Resources;
-use evenkeel_core::{Error, ErrorKind};
+use evenkeel_core::Error;
 use evenkeel_providers::endpoint::{Api, Endpoint, Purpose};
 use evenkeel_providers::request::{RequestFields, peek};
 use evenkeel_providers::translate::{self, Context, Incoming, LeftOut, Target};
@@ -112,10 +113,6 @@ async fn rewrite<T: Send + 'static>(
     resources.run(is_long, move || work(&body).map(|(about, new)| (about, hold.attach(new.into())))).await?
 }
 
-fn invalid(message: String) -> Error {
-    Error::new(ErrorKind::InvalidRequest, message)
-}
-
 /// The reply to a call that counts tokens, from our own estimate.
 pub(crate) fn count_tokens(parsed: &ParsedRequest) -> Option<String> {
     translate::count_tokens(api_of(parsed)?, &parsed.body)
@@ -133,7 +130,7 @@ impl Translation {
         let settings = &upstream.translation;
         let api = if upstream.translates(parsed) { settings.api } else { parsed.endpoint.api };
         let (caller, api) = (api_of(parsed).zip(api))
-            .ok_or_else(|| invalid("this call has no counterpart in the deployment's API".into()))?;
+            .ok_or_else(|| invalid("this call has no counterpart in the deployment's API"))?;
         let (deployment, model) = (upstream.target.name.clone(), upstream.model_for(parsed).to_owned());
         let base_model = upstream.base_model.clone();
         let (max_output_tokens, drop) = (settings.max_output_tokens, settings.drop.clone());
@@ -158,8 +155,7 @@ impl Translation {
             Ok((translated, body))
         };
         let (translated, body) = rewrite(parsed.body.clone(), resources, translate).await?;
-        let uri =
-            translated.path.parse().map_err(|_| invalid("the model's name cannot be put in a URL".into()))?;
+        let uri = translated.path.parse().map_err(|_| invalid("the model's name cannot be put in a URL"))?;
         let (context, headers, dropped) = (translated.context, translated.headers, translated.dropped);
         Ok((Self { caller, context, headers, dropped }, uri, body))
     }

@@ -16,9 +16,10 @@ use http::{HeaderMap, HeaderName, Request, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::url::BaseUrl;
+use crate::inbound::request::invalid;
 use crate::upstream::deployment::KeySource;
 use crate::{Body, Deployment, Payload};
-use evenkeel_core::{ConfigError, Error, ErrorKind};
+use evenkeel_core::{ConfigError, Error};
 use evenkeel_providers::endpoint::{Api, Endpoint, Purpose};
 use evenkeel_providers::json::edit::Object;
 
@@ -269,8 +270,4 @@ impl PlainCall<'_> {
     fn below(&self, path: &str, query: Option<&str>) -> Result<Uri, Error> {
         self.base_url.below(path, query).ok_or_else(|| invalid("the model's name cannot be put in a URL"))
     }
-}
-
-fn invalid(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidRequest, message)
 }
