@@ -18,9 +18,7 @@ use super::upstream::outbound::Outbounds;
 use super::upstream::{Upstream, translation};
 use super::{ParsedRequest, Router, money};
 use evenkeel_core::boxed::boxed;
-use evenkeel_core::pipeline::{
-    Answered, Delivery, Plan, Prepared, Progress, RequestId, Scope, Waiting, drive,
-};
+use evenkeel_core::pipeline::{Answered, Delivery, Plan, Prepared, Progress, Scope, Waiting, drive};
 use evenkeel_core::policy::request::{Hedging, Terms};
 use evenkeel_core::{CacheUse, Error};
 
@@ -201,7 +199,7 @@ impl Router {
 
 /// Passes over a deployment that cannot take a request. The caller hears `refusal` only if no other does better.
 fn skip(parsed: &ParsedRequest, upstream: &Upstream, refusal: &Error) -> Error {
-    let request = parsed.context.id.as_ref().map(RequestId::as_str);
+    let request = parsed.context.request_id();
     refusal_log::log(refusal.kind(), request, Some(upstream.name()), &refusal.summary());
     refusal.clone().skipping_deployment()
 }

@@ -74,6 +74,10 @@ pub struct AttemptRecord {
 }
 
 impl RequestContext {
+    pub fn request_id(&self) -> Option<&str> {
+        self.id.as_ref().map(RequestId::as_str)
+    }
+
     /// Returns the attempt's place among the request's.
     pub(super) fn begin_attempt(&self, scope: &Scope, queued: Duration, sent: Instant) -> u32 {
         let mut totals = self.totals.lock();

@@ -42,7 +42,6 @@ pub struct ScopeStatus {
     pub pause: Option<Duration>,
     /// All that sends its calls elsewhere or holds them back, the worst first.
     pub troubles: Vec<Verdict>,
-    pub failures_in_a_row: u32,
     /// The age of the oldest running call that no answer has followed.
     pub silent_for: Option<Duration>,
     /// The lowest limit on calls at once that refusals have shown.
@@ -139,7 +138,6 @@ impl Scope {
             wait,
             pause,
             troubles: snapshot.troubles.clone(),
-            failures_in_a_row: snapshot.failures_in_a_row,
             silent_for: snapshot.silent_for,
             limit: snapshot.limit.map(|(calls, _)| calls),
             admitted: snapshot.taken,

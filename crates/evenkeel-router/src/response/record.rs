@@ -76,7 +76,7 @@ impl RequestRecord {
     }
 
     pub(crate) fn id(&self) -> Option<&str> {
-        self.context.id.as_ref().map(RequestId::as_str)
+        self.context.request_id()
     }
 
     /// Notes the model, and names the span. Its provider is the one whose API is spoken, and each attempt says where

@@ -17,7 +17,7 @@ use crate::memory::{Hold, UNCOUNTED_REPLY};
 use crate::response::relay::Answering;
 use crate::{Body, ParsedRequest, Router};
 use evenkeel_core::Error;
-use evenkeel_core::pipeline::{RequestContext, RequestId};
+use evenkeel_core::pipeline::RequestContext;
 use evenkeel_core::time::after;
 use evenkeel_providers::ending::Ending;
 use evenkeel_providers::endpoint::{Api, Endpoint, Purpose};
@@ -182,7 +182,7 @@ impl ResumingBody {
                             return Poll::Ready(Some(Err(cut)));
                         };
                         tracing::warn!(
-                            request = resumption.context.id.as_ref().map(RequestId::as_str),
+                            request = resumption.context.request_id(),
                             deployment = &*self.deployment,
                             "the stream was cut: {} ({}); asking for the rest of the answer",
                             cut.kind(),

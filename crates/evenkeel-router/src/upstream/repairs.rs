@@ -10,7 +10,7 @@ use http::{HeaderMap, StatusCode};
 use super::attempt::{Reply, Visit};
 use super::outbound::Outbound;
 use crate::money;
-use evenkeel_core::pipeline::{Progress, RequestId, Sent};
+use evenkeel_core::pipeline::{Progress, Sent};
 use evenkeel_core::{Error, ErrorKind};
 use evenkeel_providers::repair::{Lesson, diagnose, refuses_reasoning};
 
@@ -107,7 +107,7 @@ impl Visit<'_> {
 
     fn log(self, changed: &[String]) {
         tracing::info!(
-            request = self.parsed.context.id.as_ref().map(RequestId::as_str),
+            request = self.parsed.context.request_id(),
             deployment = self.upstream.name(),
             "the request was refused; sending it again with a change to: {}",
             if changed.is_empty() { "stop".to_owned() } else { changed.join(", ") }

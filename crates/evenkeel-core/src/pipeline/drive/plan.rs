@@ -10,7 +10,7 @@ use crate::Error;
 use crate::pipeline::admission::{Admission, admit};
 use crate::pipeline::billing::costs_nothing;
 use crate::pipeline::queue::Promise;
-use crate::pipeline::{Call, Progress, RequestContext, RequestId, Scope, Size};
+use crate::pipeline::{Call, Progress, RequestContext, Scope, Size};
 use crate::policy::class::Class;
 use crate::policy::fair_queue::Turn;
 use crate::policy::health::{Patience, Purpose, Standing};
@@ -79,7 +79,7 @@ impl<'a> Plan<'a> {
     }
 
     pub(super) fn request_id(&self) -> Option<&'a str> {
-        self.context?.id.as_ref().map(RequestId::as_str)
+        self.context?.request_id()
     }
 
     /// With no client keys, callers take turns by their own keys.
