@@ -107,7 +107,7 @@ impl<'a> AdminRoute<'a> {
                 let viewer = reader(setup, request).await?;
                 setup.authenticator.allow_search(&viewer, request)?;
                 let search = Search::parse(request.uri.query().unwrap_or_default())
-                    .map_err(|problem| Refusal::new(400, ErrorKind::InvalidRequest, problem))?;
+                    .map_err(|problem| Refusal::invalid(400, problem))?;
                 Ok(reply("application/json", setup.observer.requests.list(&viewer, &search).to_string()))
             }
             Self::Request { id } => {
@@ -120,7 +120,7 @@ impl<'a> AdminRoute<'a> {
                 let unknown = "no recent request of yours has that id; it may still be running, or be too old to be \
                                kept, in which case `access_log` would have it";
                 let found = setup.observer.requests.find(&viewer, &id);
-                let found = found.ok_or_else(|| Refusal::new(404, ErrorKind::InvalidRequest, unknown))?;
+                let found = found.ok_or_else(|| Refusal::invalid(404, unknown))?;
                 Ok(reply("application/json", found.to_string()))
             }
             Self::Page(file) => only_reads(request).map(|()| file.response()),
@@ -137,11 +137,7 @@ impl<'a> AdminRoute<'a> {
             }
             Self::Unknown | Self::Job { .. } => {
                 setup.authenticator.admit_viewer(request).await?;
-                Err(Refusal::new(
-                    404,
-                    ErrorKind::InvalidRequest,
-                    "the gateway has no such route; the status page is at /_evenkeel/",
-                ))
+                Err(Refusal::invalid(404, "the gateway has no such route; the status page is at /_evenkeel/"))
             }
         }
     }
@@ -160,7 +156,7 @@ async fn reader(setup: &Setup, request: &Parts) -> Result<Identity, Refusal> {
 fn only_reads(request: &Parts) -> Result<(), Refusal> {
     match request.method {
         Method::GET | Method::HEAD => Ok(()),
-        _ => Err(Refusal::new(405, ErrorKind::InvalidRequest, "this route takes only GET")),
+        _ => Err(Refusal::invalid(405, "this route takes only GET")),
     }
 }
 
@@ -178,18 +174,16 @@ fn hold(setup: &Setup, request: &Parts, deployment: &str) -> Result<Response<Bod
         Method::POST => true,
         Method::DELETE => false,
         _ => {
-            return Err(Refusal::new(
+            return Err(Refusal::invalid(
                 405,
-                ErrorKind::InvalidRequest,
                 "use POST to take this deployment out of service, or DELETE to put it back",
             ));
         }
     };
     let deployment = &*percent_decode_str(deployment).decode_utf8_lossy();
     if !setup.router.hold(deployment, is_held) {
-        return Err(Refusal::new(
+        return Err(Refusal::invalid(
             404,
-            ErrorKind::InvalidRequest,
             "there is no deployment of that name; /_evenkeel/status lists them",
         ));
     }

@@ -19,7 +19,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use crate::Gateway;
-use crate::resources::{Caller, Phase};
+use crate::callers::{Caller, Phase};
 
 /// Bounds a request's headers, and what is read ahead or written behind.
 const MAX_BUFFER: usize = 256 << 10;

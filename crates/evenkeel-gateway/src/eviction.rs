@@ -9,7 +9,7 @@ use evenkeel_router::refusal_log;
 use tokio::time::sleep;
 
 use crate::Gateway;
-use crate::resources::{Caller, Phase};
+use crate::callers::{Caller, Phase};
 
 const EVERY: Duration = Duration::from_millis(250);
 

@@ -6,11 +6,11 @@
 mod admin;
 mod async_jobs;
 mod auth;
+mod callers;
 mod connection;
 mod eviction;
 pub mod observe;
 mod request_body;
-mod resources;
 mod respond;
 mod response_body;
 mod server;
@@ -27,7 +27,7 @@ use parking_lot::RwLock;
 
 pub use server::{bind, serve};
 
-use resources::Callers;
+use callers::Callers;
 use respond::Refusal;
 use setup::Setup;
 

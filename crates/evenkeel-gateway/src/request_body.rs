@@ -14,7 +14,7 @@ use http_body::Body;
 use tokio::time::{Instant, timeout_at};
 
 use crate::Refusal;
-use crate::resources::Caller;
+use crate::callers::Caller;
 
 /// A body has this long, and a second more for each `LEAST_PACE` bytes that have arrived.
 const GRACE: Duration = Duration::from_secs(30);
@@ -81,8 +81,7 @@ async fn next_chunk(
     });
     let frame =
         timeout_at(due, next).await.map_err(|_| too_slow("the request's body arrives too slowly"))??;
-    let cut =
-        |_| Refusal::new(400, ErrorKind::InvalidRequest, "the request's body is cut short or malformed");
+    let cut = |_| Refusal::invalid(400, "the request's body is cut short or malformed");
     Ok(frame.transpose().map_err(cut)?.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
@@ -106,7 +105,7 @@ mod tests {
     use http_body_util::StreamBody;
 
     use super::*;
-    use crate::resources::Callers;
+    use crate::callers::Callers;
 
     /// `count` chunks of a kibibyte, each after `gap`.
     fn trickle(count: usize, gap: Duration) -> impl Body<Data = Bytes> + Unpin {

@@ -20,9 +20,9 @@ use tokio::time::Instant;
 
 use crate::admin::AdminRoute;
 use crate::auth::Identity;
+use crate::callers::{Caller, Phase};
 use crate::connection::Surplus;
 use crate::observe::traces::CallersTrace;
-use crate::resources::{Caller, Phase};
 use crate::response_body::ResponseBody;
 use crate::{Gateway, OUT_OF_TIME, Setup, request_body};
 
@@ -38,6 +38,11 @@ pub(crate) struct Refusal {
 impl Refusal {
     pub(crate) fn new(status: u16, kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { status, kind, message: message.into() }
+    }
+
+    /// For a mistake in the request.
+    pub(crate) fn invalid(status: u16, message: impl Into<String>) -> Self {
+        Self::new(status, ErrorKind::InvalidRequest, message)
     }
 
     pub(crate) fn answer(self, request: &Parts, id: RequestId) -> Response<Body> {
@@ -87,7 +92,7 @@ impl Gateway {
         if asks_for_websocket(&head) {
             // Not a failure: an agent asks at the start of each session, and takes this status as its cue to use HTTP.
             let message = "this gateway does not carry WebSockets; make the call over HTTP";
-            return Refusal::new(426, ErrorKind::InvalidRequest, message).answer(&head, id);
+            return Refusal::invalid(426, message).answer(&head, id);
         }
         let arrived = Instant::now();
         let (identity, options) = match setup.authenticator.admit_client(&head).await {

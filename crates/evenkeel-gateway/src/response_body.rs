@@ -15,7 +15,7 @@ use http::request::Parts;
 use http::{HeaderValue, Response};
 use http_body::{Body as _, Frame, SizeHint};
 
-use crate::resources::{Caller, Phase};
+use crate::callers::{Caller, Phase};
 use crate::{Gateway, OUT_OF_TIME};
 
 pub(super) struct ResponseBody {

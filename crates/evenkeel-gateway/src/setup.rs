@@ -7,8 +7,8 @@ use evenkeel_config::{Config, Runtime};
 
 use crate::Connect;
 use crate::auth::{Authenticator, Identity};
+use crate::callers::Callers;
 use crate::observe::{Observer, Snapshot};
-use crate::resources::Callers;
 
 pub(crate) struct Setup {
     pub(crate) config: Config,

@@ -17,7 +17,7 @@ const WRITE_PATIENCE: Duration = Duration::from_millis(500);
 static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 pub(crate) async fn report(setup: &Setup, viewer: &Identity, query: &str) -> Result<String, Refusal> {
-    let invalid = |problem| Refusal::new(400, ErrorKind::InvalidRequest, problem);
+    let invalid = |problem| Refusal::invalid(400, problem);
     let unavailable = |cause| Refusal::new(503, ErrorKind::Overloaded, cause);
     let mut query =
         Query::new(&options(query).map_err(invalid)?, unix_seconds(wall_clock())).map_err(invalid)?;
@@ -25,7 +25,7 @@ pub(crate) async fn report(setup: &Setup, viewer: &Identity, query: &str) -> Res
         query.client = Some(viewer.client().map(|client| client.name.to_string()).unwrap_or_default());
     }
     let source = setup.config.usage_source();
-    let source = source.map_err(|error| Refusal::new(404, ErrorKind::InvalidRequest, error.to_string()))?;
+    let source = source.map_err(|error| Refusal::invalid(404, error.to_string()))?;
 
     let turn = TURN.lock().await;
     let _ = tokio::time::timeout(WRITE_PATIENCE, setup.runtime.ledger().flush()).await;

@@ -55,7 +55,7 @@ impl Lanes {
     /// The lane for a call, which is made if it is new.
     pub(super) async fn for_call(&self, store: &Store, client: &str, call: &Estimate) -> Result<Job> {
         let shared = format!("{PREFIX}:{client}:");
-        let api = call.api.map_or("other".into(), |api| format!("{api:?}").to_lowercase());
+        let api = call.api.map_or("other", |api| api.as_str());
         let model: String =
             call.model.iter().flat_map(|model| model.chars()).filter(char::is_ascii_graphic).collect();
         let own = format!("{shared}{api}:{model}");

@@ -144,16 +144,11 @@ impl AsyncJobs {
     ) -> Result<Response<Body>, Refusal> {
         let key = setup.authenticator.admit_client(request).await?.0.owner();
         if request.method != Method::GET {
-            return Err(Refusal::new(
-                405,
-                ErrorKind::InvalidRequest,
-                "Use GET to fetch a queued call's reply.",
-            ));
+            return Err(Refusal::invalid(405, "Use GET to fetch a queued call's reply."));
         }
         let unknown = || {
-            Refusal::new(
+            Refusal::invalid(
                 404,
-                ErrorKind::InvalidRequest,
                 "There is no queued call at this address for this key. Use the key that made the call. Replies are kept for 24 hours.",
             )
         };

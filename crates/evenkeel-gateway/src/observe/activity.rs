@@ -121,6 +121,6 @@ pub(super) fn stalled_attempts(request: &RequestReport) -> impl Iterator<Item = 
     })
 }
 
-fn time_given(request: &RequestReport, attempt: &AttemptRecord) -> Duration {
+pub(super) fn time_given(request: &RequestReport, attempt: &AttemptRecord) -> Duration {
     attempt.ended.unwrap_or(request.arrived + request.elapsed) - attempt.sent
 }

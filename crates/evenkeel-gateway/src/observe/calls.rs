@@ -74,13 +74,10 @@ impl Subject {
 }
 
 impl CallersChoose {
-    /// Of one value for each [`Subject`], those that count against the deployment.
-    fn leave<T>(self, [provider, key, model]: [T; 3]) -> impl Iterator<Item = T> {
-        [Some(provider), (!self.key).then_some(key), (!self.model).then_some(model)].into_iter().flatten()
-    }
-
-    fn calls(self, Counts { answered, failed, unanswered }: Counts) -> Calls {
-        Calls { answered, failed: self.leave(failed).sum(), unanswered }
+    /// Keeps the failures that count against the deployment.
+    fn calls(self, Counts { answered, failed: [provider, key, model], unanswered }: Counts) -> Calls {
+        let failed = provider + if self.key { 0 } else { key } + if self.model { 0 } else { model };
+        Calls { answered, failed, unanswered }
     }
 }
 

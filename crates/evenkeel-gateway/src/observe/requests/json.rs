@@ -6,6 +6,7 @@ use evenkeel_core::pipeline::AttemptRecord;
 use evenkeel_router::RequestReport;
 use serde::{Serialize, Serializer};
 
+use crate::observe::activity::time_given;
 use crate::observe::status::seconds;
 
 #[derive(Serialize)]
@@ -82,7 +83,7 @@ fn attempts<'a, S: Serializer>(report: &&'a RequestReport, out: S) -> Result<S::
         model: Some(&*attempt.model).filter(|model| !model.is_empty()),
         start_seconds: seconds(attempt.sent - report.arrived),
         queued_seconds: seconds(attempt.queued),
-        seconds: seconds(attempt.ended.unwrap_or(report.arrived + report.elapsed) - attempt.sent),
+        seconds: seconds(time_given(report, attempt)),
         status: attempt.status,
         error: attempt.error,
         provider_request_id: attempt.provider_request_id.as_deref(),

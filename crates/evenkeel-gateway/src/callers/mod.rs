@@ -3,6 +3,9 @@
 //! A connection only counts its bytes. A periodic check of the counts finds the stalls, so a call reads no clock
 //! and sets no timer for this. A stalled caller is disconnected only when another call needs its resources.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
 use std::sync::Arc;
