@@ -24,12 +24,12 @@ fn source_name(model: &str, base_url: &str) -> String {
     format!("{model:?} at {base_url}")
 }
 
-impl Origin {
-    pub(crate) fn first_choice(model: &str, base_url: &str) -> Self {
-        Self {
-            source: source_name(model, base_url),
+impl BatchTarget {
+    pub fn origin(&self) -> Origin {
+        Origin {
+            source: source_name(&self.model, &self.base_url),
             in_place_of: String::new(),
-            answered_by: model.replace('\0', " "),
+            answered_by: self.model.replace('\0', " "),
         }
     }
 }

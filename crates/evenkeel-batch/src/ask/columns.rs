@@ -94,15 +94,12 @@ impl NewColumns {
 
 /// What is not known stays empty, so that nobody takes it for nothing.
 fn usage(outcome: &Outcome) -> Option<[Cell; 3]> {
-    let usage = Stored::read(&outcome.body).ok()?.usage();
-    let cost = if usage.nanodollars > 0 {
-        Cell::Number((usage.nanodollars as f64 / 1e9).to_string())
-    } else {
-        Cell::Empty
-    };
-    (usage.input_tokens + usage.output_tokens > 0).then_some([
-        Cell::Integer(usage.input_tokens),
-        Cell::Integer(usage.output_tokens),
+    let Stored { input_tokens, output_tokens, nanodollars, .. } = Stored::read(&outcome.body).ok()?;
+    let cost =
+        if nanodollars > 0 { Cell::Number((nanodollars as f64 / 1e9).to_string()) } else { Cell::Empty };
+    (input_tokens + output_tokens > 0).then_some([
+        Cell::Integer(input_tokens),
+        Cell::Integer(output_tokens),
         cost,
     ])
 }

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use evenkeel_queue::store::Spent;
 use serde::{Deserialize, Serialize};
 
 use super::files::{FileHash, Files};
-use super::stored::Usage;
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -20,7 +20,7 @@ pub struct Notes {
     pub mark: String,
     pub files: Vec<FileHash>,
     /// Of the answers that were refused.
-    pub usage: Usage,
+    pub usage: Spent,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

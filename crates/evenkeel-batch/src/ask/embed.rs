@@ -11,7 +11,7 @@ use evenkeel_tables::{Cell, Column, InputCells, Inputs, Kind};
 use serde::Deserialize;
 
 use super::query::Request;
-use super::stored::{Answer, Usage};
+use super::stored::Answer;
 use super::{Query, Stored};
 use crate::recipe::Setting;
 
@@ -133,7 +133,7 @@ impl Task for Embed {
         let reading = |(row, vector): (&Lease, Vector)| {
             let bytes = row.line.body.len();
             let share = |whole: i64| (whole as f64 * bytes as f64 / all_bytes as f64).round() as i64;
-            let usage = Usage {
+            let usage = Spent {
                 input_tokens: share(spent.input_tokens),
                 output_tokens: 0,
                 nanodollars: share(spent.nanodollars),

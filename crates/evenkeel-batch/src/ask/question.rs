@@ -213,7 +213,8 @@ impl Task for Question {
         let damaged = |cause: anyhow::Error| Error::new(ErrorKind::InvalidRequest, cause.to_string());
         let row = &rows[0];
         let Draft { notes, request } = Draft::read(&row.line.body).map_err(damaged)?;
-        let usage = notes.usage.and(spent);
+        let mut usage = notes.usage;
+        usage.add(spent);
         let text = answer::text(&reply.body);
         let ending = match Ending::of(&reply.body) {
             // A cell has room only for text.

@@ -51,7 +51,7 @@ impl Source for TableSource {
     fn lengths(&self, _: Totals, bodies: &[Vec<u8>]) -> Result<Option<Lengths>> {
         let answers = bodies.iter().map(|body| Stored::read(body)).collect::<Result<Vec<_>>>()?;
         // A provider that reports no usage tells nothing.
-        let has_usage = |answer: &Stored<'_>| answer.usage().input_tokens + answer.usage().output_tokens > 0;
+        let has_usage = |answer: &Stored<'_>| answer.input_tokens + answer.output_tokens > 0;
         let answers: Vec<_> = answers.into_iter().filter(has_usage).collect();
         let sum = |part: fn(&Stored<'_>) -> f64| answers.iter().map(part).sum::<f64>();
         Ok(Some(match answers.len() {
@@ -62,9 +62,9 @@ impl Source for TableSource {
                 is_measured: false,
             },
             count => Lengths {
-                answer: sum(|answer| answer.usage().output_tokens as f64) / count as f64,
+                answer: sum(|answer| answer.output_tokens as f64) / count as f64,
                 tokens_per_byte: Some(
-                    sum(|answer| answer.usage().input_tokens as f64)
+                    sum(|answer| answer.input_tokens as f64)
                         / sum(|answer| answer.request_bytes as f64).max(1.0),
                 ),
                 is_measured: true,

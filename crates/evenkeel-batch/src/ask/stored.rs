@@ -4,27 +4,20 @@
 
 use anyhow::{Context, Result};
 use evenkeel_queue::store::{Outcome, Spent};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::value::RawValue;
-
-/// Of all the answers that a row was given, the refused ones included.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Usage {
-    pub input_tokens: i64,
-    pub output_tokens: i64,
-    /// Zero if the price is not known.
-    pub nanodollars: i64,
-}
 
 #[derive(Deserialize)]
 pub struct Stored<'a> {
     #[serde(borrow)]
     pub answer: &'a RawValue,
     pub request_bytes: u64,
-    input_tokens: i64,
-    output_tokens: i64,
+    /// These three are of all the answers that the row was given, the refused ones included.
+    pub input_tokens: i64,
+    pub output_tokens: i64,
+    /// Zero if the price is not known.
     #[serde(default)]
-    nanodollars: i64,
+    pub nanodollars: i64,
     #[serde(skip)]
     vector: &'a [u8],
 }
@@ -34,19 +27,9 @@ pub enum Answer<'a> {
     Vector(&'a [f32]),
 }
 
-impl Usage {
-    pub fn and(self, spent: Spent) -> Self {
-        Self {
-            input_tokens: self.input_tokens + spent.input_tokens,
-            output_tokens: self.output_tokens + spent.output_tokens,
-            nanodollars: self.nanodollars + spent.nanodollars,
-        }
-    }
-}
-
 impl<'a> Stored<'a> {
-    pub fn outcome(answer: Answer<'_>, request_bytes: usize, usage: Usage, reply: &Outcome) -> Outcome {
-        let Usage { input_tokens, output_tokens, nanodollars } = usage;
+    pub fn outcome(answer: Answer<'_>, request_bytes: usize, usage: Spent, reply: &Outcome) -> Outcome {
+        let Spent { input_tokens, output_tokens, nanodollars } = usage;
         let json = if let Answer::Json(json) = answer { json } else { "null" };
         let mut body = format!(
             r#"{{"answer":{json},"request_bytes":{request_bytes},"input_tokens":{input_tokens},"output_tokens":{output_tokens},"nanodollars":{nanodollars}}}"#
@@ -72,14 +55,6 @@ impl<'a> Stored<'a> {
         Ok(Self { vector: parts.next().unwrap_or_default(), ..stored.context(DAMAGED)? })
     }
 
-    pub fn usage(&self) -> Usage {
-        Usage {
-            input_tokens: self.input_tokens,
-            output_tokens: self.output_tokens,
-            nanodollars: self.nanodollars,
-        }
-    }
-
     pub fn vector(&self) -> Result<Vec<f32>> {
         match self.vector {
             // Version 1 of the store has it as a list in the JSON.
@@ -98,7 +73,7 @@ mod tests {
     #[test]
     fn a_vector_takes_four_bytes_a_number_and_one_that_a_release_stored_is_read_too() {
         let numbers = [0.1, 0.0, -6.929_283_5e-3].repeat(100);
-        let body = Stored::outcome(Answer::Vector(&numbers), 5, Usage::default(), &Outcome::default()).body;
+        let body = Stored::outcome(Answer::Vector(&numbers), 5, Spent::default(), &Outcome::default()).body;
         assert!(body.len() < 4 * numbers.len() + 100);
         assert_eq!(Stored::read(&body).unwrap().vector().unwrap(), numbers);
 

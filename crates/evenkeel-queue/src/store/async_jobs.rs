@@ -44,10 +44,7 @@ impl Store {
              FROM evenkeel_batch_lines l LEFT JOIN evenkeel_batch_results r ON r.job = l.job AND r.line = l.line
              WHERE l.job = $1 AND l.line = $2 AND l.owner = $3"
         );
-        let mut transaction = self.read().await?;
-        let rows =
-            sql(select).bind(job.0).bind(number).bind(owner).fetch_all(transaction.connection()).await?;
-        transaction.commit().await?;
+        let rows = self.fetch(sql(select).bind(job.0).bind(number).bind(owner)).await?;
         let Some(row) = rows.first() else { return Ok(None) };
         let is_settled = row.try_get::<i64, _>("settled_line")? >= 0;
         Ok(Some(is_settled.then(|| Outcome::read(row)).transpose()?))

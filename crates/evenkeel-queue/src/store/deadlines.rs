@@ -60,10 +60,7 @@ impl Store {
             "SELECT allowed, {} - began AS elapsed, micros_per_row, is_calling FROM evenkeel_batch_deadlines WHERE job = $1",
             self.dialect.now()
         );
-        let mut transaction = self.read().await?;
-        let row = sql(select).bind(job.0).fetch_all(transaction.connection()).await?.pop();
-        transaction.commit().await?;
-        let Some(row) = row else { return Ok(None) };
+        let Some(row) = self.fetch(sql(select).bind(job.0)).await?.pop() else { return Ok(None) };
         let number = |column| anyhow::Ok(row.try_get::<i64, _>(column)?.max(0).unsigned_abs());
         Ok(Some(Deadline {
             allowed: Duration::from_millis(number("allowed")?),
@@ -78,8 +75,6 @@ impl Store {
         let clear = "DELETE FROM evenkeel_batch_deadlines WHERE job = $1
                      AND NOT EXISTS (SELECT 1 FROM evenkeel_batch_submissions WHERE job = $1)
                      AND NOT EXISTS (SELECT 1 FROM evenkeel_batch_queue WHERE job = $1)";
-        let mut transaction = self.write().await?;
-        sql(clear).bind(job.0).execute(transaction.connection()).await?;
-        Ok(transaction.commit().await?)
+        self.execute(sql(clear).bind(job.0)).await.map(drop)
     }
 }

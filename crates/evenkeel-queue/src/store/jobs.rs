@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
@@ -31,8 +32,8 @@ pub struct Totals {
     pub spent: Spent,
 }
 
-/// The tokens of answers, and the cost of all calls, failed ones included.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// The tokens of answers, and the cost of all calls, failed ones included. The fields are keys in stored requests.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq, Serialize)]
 pub struct Spent {
     pub input_tokens: i64,
     pub output_tokens: i64,
@@ -108,11 +109,8 @@ impl Spent {
 impl Store {
     /// Every job, the oldest first.
     pub async fn jobs(&self) -> Result<Vec<Job>> {
-        let mut transaction = self.read().await?;
         let select = format!("SELECT {TOTALS}, job, name, digest FROM evenkeel_batch_jobs ORDER BY job");
-        let rows = sql(select).fetch_all(transaction.connection()).await?;
-        transaction.commit().await?;
-        rows.iter().map(Job::read).collect()
+        self.fetch(sql(select)).await?.iter().map(Job::read).collect()
     }
 
     pub(super) async fn job_in(&self, transaction: &mut Transaction, name: &str) -> Result<Job> {
@@ -130,9 +128,7 @@ impl Store {
         let claim =
             "UPDATE evenkeel_batch_jobs SET name = $1, lacks_folder = 0 WHERE name = $2 AND lacks_folder = 1
                      AND NOT EXISTS (SELECT 1 FROM evenkeel_batch_jobs WHERE name = $1 AND name <> $2)";
-        let mut transaction = self.write().await?;
-        sql(claim).bind(name).bind(without_folder).execute(transaction.connection()).await?;
-        Ok(transaction.commit().await?)
+        self.execute(sql(claim).bind(name).bind(without_folder)).await.map(drop)
     }
 
     /// Gives `name` to a job that has been left with batches at a provider. False if a worker is looking after those,

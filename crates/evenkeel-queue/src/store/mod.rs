@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use evenkeel_store::sql::{Database, Dialect, Transaction};
-use sqlx::any::AnyArguments;
+use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
 use sqlx::{Any, AssertSqlSafe, SqlSafeStr};
 
@@ -40,6 +40,8 @@ const CHECK_STORE: &str = "Give --store the store that `evenkeel batch run` name
 
 /// The most rows in one `INSERT`. Each count up to it is a statement, and they all fit sqlx's cache.
 const ROWS_PER_INSERT: usize = 64;
+
+type Statement = Query<'static, Any, AnyArguments>;
 
 pub struct Store {
     location: Location,
@@ -133,6 +135,22 @@ impl Store {
     async fn write(&self) -> Result<Transaction> {
         Ok(self.database.write().await?)
     }
+
+    /// The rows of a statement that is a transaction by itself.
+    async fn fetch(&self, select: Statement) -> Result<Vec<AnyRow>> {
+        let mut transaction = self.read().await?;
+        let rows = select.fetch_all(transaction.connection()).await?;
+        transaction.commit().await?;
+        Ok(rows)
+    }
+
+    /// Makes a change that is a transaction by itself, and says how many rows it affected.
+    async fn execute(&self, change: Statement) -> Result<u64> {
+        let mut transaction = self.write().await?;
+        let affected = change.execute(transaction.connection()).await?.rows_affected();
+        transaction.commit().await?;
+        Ok(affected)
+    }
 }
 
 /// sqlx repeats each cause in its own message, so only the innermost is kept.
@@ -141,7 +159,7 @@ fn blame(location: &Location, error: anyhow::Error) -> anyhow::Error {
 }
 
 /// A statement. Its text is made of this module's own fragments; every value is bound.
-fn sql<T>(text: T) -> Query<'static, Any, AnyArguments>
+fn sql<T>(text: T) -> Statement
 where
     AssertSqlSafe<T>: SqlSafeStr,
 {

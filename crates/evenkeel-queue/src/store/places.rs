@@ -34,14 +34,10 @@ impl Store {
         let select = sql(
             "SELECT place, line FROM evenkeel_batch_places WHERE job = $1 AND place >= $2 AND place < $3",
         );
-        let mut transaction = self.read().await?;
         let mut moved = BTreeMap::<i64, i64>::new();
-        for row in
-            select.bind(job.0).bind(places.start).bind(places.end).fetch_all(transaction.connection()).await?
-        {
+        for row in self.fetch(select.bind(job.0).bind(places.start).bind(places.end)).await? {
             moved.insert(row.try_get("place")?, row.try_get("line")?);
         }
-        transaction.commit().await?;
         Ok(places.map(|place| moved.get(&place).copied().unwrap_or(place)).collect())
     }
 }

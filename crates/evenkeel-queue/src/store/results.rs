@@ -142,9 +142,7 @@ impl Store {
     /// The bodies of the answers to the job's last rows.
     pub async fn latest_answers(&self, job: JobId, most: i64) -> Result<Vec<Vec<u8>>> {
         let select = "SELECT body FROM evenkeel_batch_results WHERE job = $1 AND kind = '' ORDER BY line DESC LIMIT $2";
-        let mut transaction = self.read().await?;
-        let rows = sql(select).bind(job.0).bind(most).fetch_all(transaction.connection()).await?;
-        transaction.commit().await?;
+        let rows = self.fetch(sql(select).bind(job.0).bind(most)).await?;
         rows.iter().map(|row| Ok(row.try_get("body")?)).collect()
     }
 
@@ -172,9 +170,7 @@ impl Store {
                       FROM (SELECT kind, flaw, count(*) AS lines, min(line) AS earliest FROM evenkeel_batch_results
                             WHERE job = $1 AND (kind <> '' OR flaw <> '') GROUP BY kind, flaw) t
                       ORDER BY lines DESC, kind, flaw";
-        let mut transaction = self.read().await?;
-        let rows = sql(select).bind(job.0).fetch_all(transaction.connection()).await?;
-        transaction.commit().await?;
+        let rows = self.fetch(sql(select).bind(job.0)).await?;
         let problem = |row: &AnyRow| {
             let kind: String = row.try_get("kind")?;
             let is_dead = !kind.is_empty();

@@ -11,7 +11,7 @@ use sqlx::Row;
 
 use super::dialect::QueueSql;
 use super::jobs::numbers;
-use super::{Disposition, Exchange, JobId, Lease, Origin, Spent, Store, Transaction, WorkerId, millis, sql};
+use super::{Disposition, Exchange, JobId, Lease, Spent, Store, Transaction, WorkerId, millis, sql};
 
 /// A row that has been in this many batches without a result is an ordinary call.
 const MOST_BATCHES: i64 = 3;
@@ -102,12 +102,6 @@ pub struct Submissions<'a> {
     pub lease: Duration,
 }
 
-impl BatchTarget {
-    pub fn origin(&self) -> Origin {
-        Origin::first_choice(&self.model, &self.base_url)
-    }
-}
-
 impl Submission {
     pub fn new_id() -> i64 {
         -fastrand::i64(2..)
@@ -130,11 +124,8 @@ impl Submission {
 
 impl Store {
     pub async fn submissions(&self, job: JobId) -> Result<Vec<Submission>> {
-        let select = sql("SELECT record FROM evenkeel_batch_submissions WHERE job = $1 ORDER BY submission")
-            .bind(job.0);
-        let mut transaction = self.read().await?;
-        let rows = select.fetch_all(transaction.connection()).await?;
-        transaction.commit().await?;
+        let select = "SELECT record FROM evenkeel_batch_submissions WHERE job = $1 ORDER BY submission";
+        let rows = self.fetch(sql(select).bind(job.0)).await?;
         let read = |row: &sqlx::any::AnyRow| {
             serde_json::from_str(&row.try_get::<String, _>("record")?)
                 .ok()
@@ -152,10 +143,7 @@ impl Submissions<'_> {
             "UPDATE evenkeel_batch_deadlines SET worker = $2, due = {now} + $3 WHERE job = $1 AND (worker = $2 OR due <= {now})"
         );
         let claim = sql(claim).bind(self.job.0).bind(self.worker.0).bind(millis(self.lease));
-        let mut transaction = self.store.write().await?;
-        let is_claimed = claim.execute(transaction.connection()).await?.rows_affected() > 0;
-        transaction.commit().await?;
-        Ok(is_claimed)
+        Ok(self.store.execute(claim).await? > 0)
     }
 
     /// Keeps the charge for another `lease`, if this worker has it. Zero gives it up.
@@ -325,10 +313,7 @@ impl Submissions<'_> {
     /// The submissions that have a row which the input still has.
     pub async fn wanted(&self) -> Result<Vec<i64>> {
         let select = "SELECT DISTINCT worker AS line FROM evenkeel_batch_queue WHERE job = $1 AND worker < 0 AND unwanted = 0";
-        let mut transaction = self.store.read().await?;
-        let ids = numbers(sql(select).bind(self.job.0).fetch_all(transaction.connection()).await?)?;
-        transaction.commit().await?;
-        Ok(ids)
+        numbers(self.store.fetch(sql(select).bind(self.job.0)).await?)
     }
 
     /// Saves results together with the submission, whose sums have them, so that each is counted once.
