@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use evenkeel::router::Api;
 use evenkeel::{Error, ErrorKind};
 use evenkeel_display::{counted, harmless, money};
 use serde::{Serialize, Serializer};
@@ -61,7 +60,7 @@ impl TestResult {
     pub fn fail_for_lack_of_api(&mut self, subject: &Subject) {
         self.ok = Some(false);
         self.error =
-            Some(format!("it does not serve the {} API, so it is no fallback there", name(subject.api)));
+            Some(format!("it does not serve the {} API, so it is no fallback there", subject.api.as_str()));
         self.note = Some("Add that API to its `apis`, or set `translate_to`.");
     }
 
@@ -102,10 +101,6 @@ fn fix(kind: ErrorKind, is_feature: bool) -> &'static str {
     }
 }
 
-fn name(api: Api) -> String {
-    format!("{api:?}").to_lowercase()
-}
-
 impl Report {
     pub fn has_failures(&self) -> bool {
         self.count(Some(false)) > 0
@@ -119,10 +114,11 @@ impl Report {
         let head = ["Route", "Deployment", "Model", "API"].into_iter().chain(Test::ALL.map(Test::name));
         let mut table = vec![head.map(str::to_owned).collect::<Vec<_>>()];
         for Row { subject, results } in &self.rows {
-            let translation = subject.translated_to.map(|api| format!("->{}", name(api))).unwrap_or_default();
+            let translation =
+                subject.translated_to.map(|api| format!("->{}", api.as_str())).unwrap_or_default();
             let model = subject.model.as_deref().unwrap_or("-");
-            let about = [&subject.route, &*subject.deployment, model, &(name(subject.api) + &translation)]
-                .map(harmless);
+            let api = format!("{}{translation}", subject.api.as_str());
+            let about = [&subject.route, &*subject.deployment, model, &api].map(harmless);
             let marks = results.iter().map(|result| match result.ok {
                 Some(true) => "ok".to_owned(),
                 Some(false) => "FAILED".to_owned(),
@@ -147,7 +143,7 @@ impl Report {
         for Row { subject, results } in &self.rows {
             for result in results.iter().filter(|result| !result.remarks().is_empty()) {
                 let (apis, tests) = groups.entry((&subject.deployment, result.remarks())).or_default();
-                apis.insert(name(subject.api));
+                apis.insert(subject.api.as_str());
                 tests.insert(result.test);
             }
         }
@@ -186,7 +182,7 @@ impl Serialize for Report {
                     "route": subject.route,
                     "deployment": *subject.deployment,
                     "model": subject.model,
-                    "api": name(subject.api),
+                    "api": subject.api.as_str(),
                     "test": result.test.name(),
                     "ok": result.ok,
                     "error": result.error,

@@ -4,7 +4,6 @@ use super::reply::{Parts, read_chunk, read_head, write_chunk};
 use crate::json::node::Node;
 use crate::json::text::Text;
 use crate::translate::reply::{Event, ReadEvents, Reply, WriteEvents};
-use crate::translate::request::ReplyOptions;
 use evenkeel_core::Error;
 
 #[derive(Debug, Default)]
@@ -22,13 +21,7 @@ impl ReadEvents for EventReader {
 }
 
 #[derive(Debug)]
-pub(crate) struct EventWriter(Parts);
-
-impl EventWriter {
-    pub(crate) fn new(options: ReplyOptions) -> Self {
-        Self(Parts::new(options))
-    }
-}
+pub(super) struct EventWriter(pub(super) Parts);
 
 impl WriteEvents for EventWriter {
     fn start(&mut self, _: &Reply, _: &mut String) {}

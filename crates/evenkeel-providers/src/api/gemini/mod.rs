@@ -9,6 +9,8 @@ mod stream;
 mod strip;
 mod write_request;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use super::{Api, Fields, TextApi};
 use crate::json::build::{Json, object};
 use crate::json::node::Node;
@@ -29,8 +31,12 @@ impl TextApi for Gemini {
         }
     }
 
+    /// The model's name may be the caller's, so it is encoded to stay one segment of the path.
     fn path(&self, model: &str, streams: bool) -> String {
-        write_request::path(model, streams)
+        const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'@');
+        let name = utf8_percent_encode(model.trim_start_matches("models/"), ENCODED);
+        let verb = if streams { "streamGenerateContent?alt=sse" } else { "generateContent" };
+        format!("/v1beta/models/{name}:{verb}")
     }
 
     fn write_prompt<'a>(&self, prompt: &Prompt<'a>) -> Json<'a> {
@@ -62,6 +68,6 @@ impl TextApi for Gemini {
     }
 
     fn event_writer(&self, options: ReplyOptions) -> Box<dyn WriteEvents> {
-        Box::new(events::EventWriter::new(options))
+        Box::new(events::EventWriter(reply::Parts::new(options)))
     }
 }

@@ -8,19 +8,6 @@ use crate::translate::request::{
     Choice, Format, Level, Media, MediaSource, PDF, Part, Request, Role, ToolResult, clamped,
 };
 
-/// The model's name may be the caller's, so it is encoded to stay one segment of the path.
-pub(crate) fn path(model: &str, streams: bool) -> String {
-    let mut path = "/v1beta/models/".to_owned();
-    for byte in model.trim_start_matches("models/").bytes() {
-        if byte.is_ascii_alphanumeric() || b"-._@".contains(&byte) {
-            path.push(byte.into());
-        } else {
-            path.push_str(&format!("%{byte:02X}"));
-        }
-    }
-    path + if streams { ":streamGenerateContent?alt=sse" } else { ":generateContent" }
-}
-
 impl crate::api::WriteRequest for super::Gemini {
     fn write_request<'a>(
         &self,
