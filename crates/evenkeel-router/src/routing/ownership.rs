@@ -267,6 +267,7 @@ fn copy(parsed: &ParsedRequest) -> Result<Box<ParsedRequest>, Error> {
     let call = (parsed.endpoint.clone(), parsed.options.clone());
     let mut copy = ParsedRequest::unrouted(request, call, parsed.arrived, parsed.context.clone())?;
     copy.route = parsed.route;
+    copy.overrides = parsed.overrides;
     copy.candidates = parsed.candidates.clone();
     Ok(copy)
 }

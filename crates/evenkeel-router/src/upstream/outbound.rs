@@ -180,7 +180,6 @@ impl Outbound {
         Draft::new(self.endpoint.text_api(), body, &self.headers(upstream, parsed))
     }
 
-    /// Only the middle piece is shared with a body that is already counted.
     pub(super) fn sends_same_as(&self, other: &Self) -> bool {
         let bytes = |outbound: &Self| outbound.payload.pieces.clone().into_iter().flatten();
         self.betas == other.betas && bytes(self).eq(bytes(other))
