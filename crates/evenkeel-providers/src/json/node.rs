@@ -41,7 +41,7 @@ impl<'a> Document<'a> {
                 .get(),
         };
         let mut spans: Vec<Span> = Vec::with_capacity(match json.len() {
-            small @ ..=16_384 => small / 16,
+            small @ ..=16_384 => small / 16 + 8,
             // Growing would leave a copy behind at each step.
             _ => count_values(bytes) + 1,
         });
@@ -81,6 +81,7 @@ impl<'a> Document<'a> {
         self.spans.take();
     }
 
+    #[inline]
     fn span(&self, index: u32) -> Span {
         self.spans.borrow().get(index as usize).copied().unwrap_or_default()
     }
@@ -113,8 +114,16 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// The first byte of [`raw`](Self::raw), which tells its type.
+    #[inline]
+    fn first_byte(self) -> Option<u8> {
+        let Span { start, end, .. } = self.document.span(self.index);
+        let first = self.document.json.as_bytes().get(start as usize).filter(|_| start < end);
+        if self.missing.is_some() { Some(b'n') } else { first.copied() }
+    }
+
     pub(crate) fn is_set(self) -> bool {
-        self.raw() != "null"
+        self.first_byte() != Some(b'n')
     }
 
     pub(crate) fn is_true(self) -> bool {
@@ -122,19 +131,19 @@ impl<'a> Node<'a> {
     }
 
     pub(crate) fn is_object(self) -> bool {
-        self.raw().starts_with('{')
+        self.first_byte() == Some(b'{')
     }
 
     pub(crate) fn is_list(self) -> bool {
-        self.raw().starts_with('[')
+        self.first_byte() == Some(b'[')
     }
 
     pub(crate) fn is_string(self) -> bool {
-        self.raw().starts_with('"')
+        self.first_byte() == Some(b'"')
     }
 
     pub(crate) fn is_number(self) -> bool {
-        self.raw().starts_with(|first: char| first == '-' || first.is_ascii_digit())
+        matches!(self.first_byte(), Some(b'-' | b'0'..=b'9'))
     }
 
     pub(crate) fn given(self) -> Option<Self> {
@@ -155,31 +164,33 @@ impl<'a> Node<'a> {
         found.map_or(Self { missing: self.missing.or(Some(name)), ..self }, |(_, value)| value)
     }
 
-    fn children(self, is_wanted: bool) -> impl Iterator<Item = Self> {
+    #[inline]
+    fn children(self, is_wanted: bool) -> impl Iterator<Item = (Span, Self)> {
         let (mut index, end) =
             (self.index + 1, if is_wanted { self.document.span(self.index).next } else { 0 });
         std::iter::from_fn(move || {
             let child = (index < end).then_some(Self { index, ..self })?;
-            index = self.document.span(index).next;
-            Some(child)
+            let span = self.document.span(index);
+            index = span.next;
+            Some((span, child))
         })
     }
 
     /// An object's keys, as they were written, and its values.
+    #[inline]
     pub(crate) fn members(self) -> impl Iterator<Item = (&'a str, Self)> {
         let mut from = self.document.span(self.index).start as usize;
-        self.children(self.is_object()).map(move |value| {
-            let span = self.document.span(value.index);
-            let between =
-                &self.document.json[std::mem::replace(&mut from, span.end as usize)..span.start as usize];
-            let opens = between.bytes().position(|byte| byte == b'"').map_or(0, |at| at + 1);
-            let closes = between.bytes().rposition(|byte| byte == b'"').unwrap_or(0);
-            (&between[opens..closes], value)
+        self.children(self.is_object()).map(move |(span, value)| {
+            let (json, start) = (self.document.json, std::mem::replace(&mut from, span.end as usize));
+            let between = &json.as_bytes()[start..span.start as usize];
+            let opens = between.iter().position(|&byte| byte == b'"').map_or(0, |at| at + 1);
+            let closes = between.iter().rposition(|&byte| byte == b'"').unwrap_or(0);
+            (&json[start + opens..start + closes], value)
         })
     }
 
     pub(crate) fn items(self) -> impl Iterator<Item = Self> {
-        self.children(self.is_list())
+        self.children(self.is_list()).map(|(_, item)| item)
     }
 
     /// A string as it was written, for comparing with a keyword.
