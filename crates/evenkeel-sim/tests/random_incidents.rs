@@ -34,3 +34,9 @@ fn mended_incidents_stay_mended() {
         assert!(trial.holds, "{incident}: {trial}");
     }
 }
+
+#[test]
+fn callers_move_to_the_backup_when_the_first_choice_usually_takes_longer_than_they_wait() {
+    let trial = Search::default().play(300_065).unwrap();
+    assert!(trial.checks.iter().all(|check| 4 * check.got > 3 * check.requests), "{trial}");
+}

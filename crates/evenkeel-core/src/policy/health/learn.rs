@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::harm::{CRAWLS_IN_A_ROW, Harm};
-use super::outage::{Symptom, Trouble};
+use super::outage::{STRIKES, Symptom, Trouble};
 use super::times::SHORTEST_LATE;
 use super::{Change, ClassHealth, Health, Purpose, Results, Ticket};
 use crate::ErrorKind;
@@ -222,11 +222,13 @@ impl Health {
         }
         let own = &mut self.classes[ticket.slot];
         let is_known = own.waits.is_known();
-        // A caller who leaves before most answers come may only have changed its mind.
+        // A caller who leaves before most answers come may only have changed its mind, unless all of them do.
+        let is_in_a_run = self.unanswered >= STRIKES;
         let least = if ticket.was_our_choice { SHORTEST_LATE / 2 } else { SHORTEST_LATE };
         let has_waited_enough = silence
             >= ticket.patience.saturating_sub(SHORTEST_SILENCE).max(SHORTEST_SILENCE)
             || (is_known && silence > own.waits.above_usual(0.5).max(least))
+            || (is_in_a_run && own.waits.typical().is_some_and(|usual| silence > least.max(usual / 2)))
             || (!is_known && ticket.was_our_choice && silence > least);
         let had_its_chance = ticket.sent - ticket.arrived < silence / 2;
         if has_caller_left && had_its_chance && has_waited_enough && settings.avoids_harm() {
