@@ -178,12 +178,16 @@ impl Store {
         name: &str,
         identify: impl Fn(&Line) -> Option<Identity>,
     ) -> Result<()> {
+        let lacking = sql("SELECT job FROM evenkeel_batch_jobs WHERE name = $1 AND lacks_keys = 1");
+        if self.fetch(lacking.bind(name)).await?.is_empty() {
+            return Ok(());
+        }
         let mut transaction = self.begin_change(name).await?;
         let claim = sql(
             "UPDATE evenkeel_batch_jobs SET lacks_keys = 0 WHERE name = $1 AND lacks_keys = 1 RETURNING job",
         );
         let Some(row) = claim.bind(name).fetch_all(transaction.connection()).await?.pop() else {
-            return Ok(transaction.commit().await?);
+            return self.commit_change(transaction).await;
         };
         let job = JobId(row.try_get("job")?);
         let mut next = Some(0_i64);
