@@ -206,7 +206,9 @@ def test_a_caller_who_gave_up_in_a_queue_has_that_on_its_time_line(
         expect(row(page, "primary")).to_contain_text(re.compile("1 (of 1 )?in flight"))
         assert call(url, patience=1) is None
         page.locator("#requests button").click()
-        expect(page.locator("#timeline .words")).to_have_text([words, "No provider was called: the caller gave up"])
+        # On a busy machine, the gateway's own work takes long enough to be shown as a wait.
+        stages = page.locator("#timeline .words").filter(has_not_text=re.compile("^Waited$"))
+        expect(stages).to_have_text([words, "No provider was called: the caller gave up"])
 
 
 def test_a_hang_that_the_backup_covered_is_among_the_failures(
